@@ -1,0 +1,1 @@
+"""Errors, text and hashes that every other part uses."""

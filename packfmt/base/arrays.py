@@ -1,0 +1,63 @@
+"""Small array operations that replace loops over records."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+NDArray = npt.NDArray[Any]
+
+
+def objects(values: Iterable[Any], count: int = -1) -> NDArray:
+    """A 1-D object array, even where the values are themselves sequences of one length."""
+    return np.fromiter(values, dtype=object, count=count)
+
+
+def edges_of(lengths: NDArray) -> NDArray:
+    """Where consecutive pieces start, followed by where the last one ends."""
+    edges = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=edges[1:])
+    return edges
+
+
+def expand_runs(starts: NDArray, lengths: NDArray) -> NDArray:
+    """The numbers start, start + 1, ... of every run, end to end."""
+    edges = edges_of(lengths)
+    numbers: NDArray = np.repeat(starts - edges[:-1], lengths)
+    numbers += np.arange(edges[-1])
+    return numbers
+
+
+def stretch_edges(values: NDArray) -> NDArray:
+    """The edges of the stretches of equal neighbours."""
+    if not len(values):
+        return np.zeros(1, np.int64)
+    return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
+
+
+def pieces(sequence: Any, edges: NDArray) -> Iterator[Any]:
+    """The slices of a sequence between edges, with no Python code run per slice."""
+    bounds = edges.tolist()
+    return map(sequence.__getitem__, map(slice, bounds, bounds[1:]))
+
+
+def sums_between(values: NDArray, edges: NDArray) -> NDArray:
+    return np.diff(edges_of(values)[edges])
+
+
+def distinct(values: NDArray) -> tuple[NDArray, NDArray | None]:
+    """The sorted distinct values, and the indices that give `values` back (None if they are the same)."""
+    if (values[1:] > values[:-1]).all():
+        return values, None
+    unique, inverse = np.unique(values, return_inverse=True)
+    return unique, inverse
+
+
+def by_owner(owners: NDArray) -> tuple[list[tuple[int, NDArray]], NDArray]:
+    """Group positions by owner. Also returns the indices that put the joined groups back in order."""
+    order = np.argsort(owners, kind="stable")
+    edges = stretch_edges(owners[order])
+    back = np.empty(len(order), np.int64)
+    back[order] = np.arange(len(order))
+    return list(zip(owners[order[edges[:-1]]].tolist(), pieces(order, edges), strict=True)), back

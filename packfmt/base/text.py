@@ -1,0 +1,55 @@
+"""Sizes and names, to and from the text that people read and type."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from packfmt.base.errors import UsageError
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(ib|b|i)?|b)?\s*", re.IGNORECASE)
+
+
+def parse_size(name: str, value: int | str, least: int = 1) -> int:
+    """Bytes from an integer or a text such as "512MiB". MB is 10**6; MiB and a bare M are 2**20."""
+    match = _SIZE.fullmatch(str(value))
+    if not match:
+        raise UsageError(f'{name} must be a number of bytes or a size such as "512MiB", not {value!r}.')
+    number, prefix, unit = match.groups()
+    scale = (1000 if (unit or "").lower() == "b" else 1024) ** (" kmgt".index(prefix.lower()) if prefix else 0)
+    size = int(float(number) * scale)
+    if size < least:
+        raise UsageError(f"{name} must be at least {size_text(least)}, not {value!r}.")
+    return size
+
+
+def size_text(size: float) -> str:
+    if size < KIB:
+        return f"{size:.0f} B"
+    for unit in ("KiB", "MiB", "GiB", "TiB"):  # noqa: B007
+        size /= KIB
+        if size < KIB:
+            break
+    return f"{size:.1f} {unit}"
+
+
+def printable(text: object) -> str:
+    """Users' text with control characters spelled out, so that a terminal shows it and does not obey it."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def quoted(path: str | os.PathLike[str]) -> str:
+    """A path as it would be typed in a shell, for messages and the commands that they suggest."""
+    return printable(shlex.quote(os.fspath(path)))
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    """The first few of a list that may be long."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name) for name in names[:most]) + more

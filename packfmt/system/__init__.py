@@ -1,0 +1,1 @@
+"""What the operating system offers: reads, mappings, durable writes, locks and limits."""

@@ -1,0 +1,118 @@
+"""Writes that survive a power cut, and the locks that guard them."""
+
+import contextlib
+import errno
+import os
+import sys
+from typing import Any
+
+from packfmt.base.text import MIB
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
+TEMPORARY = ".tmp"
+
+
+class NewFile:
+    """A file that gets its real name only when all of it is on the disk."""
+
+    def __init__(self, temporary_path: str) -> None:
+        self._path = temporary_path
+        self._fd = os.open(temporary_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0), 0o666)
+        self._pending = bytearray()
+        self.size = 0
+
+    def write(self, data: Any) -> None:
+        view = memoryview(data)
+        self.size += len(view)
+        if len(view) >= MIB:
+            self._flush()
+            self._write_all(view)
+        else:
+            self._pending += view
+            if len(self._pending) >= MIB:
+                self._flush()
+
+    def seal(self, path: str) -> None:
+        """Sync and rename. The new name is durable once its folder is synced."""
+        self._flush()
+        _sync(self._fd)
+        self._close()
+        os.replace(self._path, path)
+
+    def discard(self) -> None:
+        """Remove the file unless it was sealed."""
+        with contextlib.suppress(OSError):
+            self._close()
+        with contextlib.suppress(OSError):
+            os.unlink(self._path)
+
+    def _close(self) -> None:
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            os.close(fd)
+
+    def _flush(self) -> None:
+        pending, self._pending = self._pending, bytearray()
+        self._write_all(memoryview(pending))
+
+    def _write_all(self, view: memoryview) -> None:
+        while len(view):
+            view = view[os.write(self._fd, view) :]
+
+
+def _sync(fd: int) -> None:
+    if sys.platform == "darwin":  # its fsync leaves data in the drive's cache
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(fd)
+
+
+def sync_folder(path: str) -> None:
+    if sys.platform == "win32":
+        return
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        _sync(fd)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # some network file systems cannot
+            raise
+    finally:
+        os.close(fd)
+
+
+def make_folder(path: str) -> None:
+    """Like `mkdir -p`, durably."""
+    if not os.path.isdir(path):
+        parent = os.path.dirname(path)
+        make_folder(parent)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path)
+        sync_folder(parent)
+
+
+def replace_file(path: str, data: bytes) -> None:
+    """Give a file new contents in one step."""
+    file = NewFile(path + TEMPORARY)
+    try:
+        file.write(data)
+        file.seal(path)
+    finally:
+        file.discard()
+    sync_folder(os.path.dirname(path))
+
+
+def try_lock(fd: int, *, shared: bool = False) -> bool:
+    """Lock an open file unless another holds it. A file system without locks grants every request."""
+    try:
+        if sys.platform != "win32":
+            fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        elif not shared:
+            msvcrt.locking(fd, msvcrt.LK_NBLCK, 1)
+    except OSError as error:
+        return error.errno not in (errno.EAGAIN, errno.EACCES)
+    return True

@@ -1,0 +1,97 @@
+"""Reading files: through the page cache, around it, and ahead of need."""
+
+import contextlib
+import errno
+import mmap
+import os
+import stat
+import sys
+import threading
+
+from packfmt.base.text import KIB, MIB
+
+_DIRECT_ALIGNMENT = 4096
+_KEPT_BUFFER = 3 * MIB  # holds the largest merged request
+# Linux cuts each WILLNEED request down to the device's read-ahead, which is rarely below this.
+_ADVICE_STEP = 128 * KIB
+
+_local = threading.local()
+
+
+def open_regular(path: str, flags: int = 0) -> int:
+    """Open for reading. A pipe or a device is refused, since reading one could hang."""
+    fd = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0) | flags)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "Not a regular file", path)
+    return fd
+
+
+def advise(fd: int, offset: int, size: int, advice: str) -> None:
+    """Give a posix_fadvise hint, such as "DONTNEED", where the system takes them."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(fd, offset, size, getattr(os, "POSIX_FADV_" + advice))
+
+
+def read_ahead(fd: int, offset: int, size: int) -> None:
+    """Queue a range for reading into the page cache, without waiting for it."""
+    for start in range(offset, offset + size, _ADVICE_STEP):
+        advise(fd, start, min(_ADVICE_STEP, offset + size - start), "WILLNEED")
+
+
+def read_range(path: str, offset: int, size: int, *, cache: bool = True) -> memoryview:
+    """Read a range, or what the file has of it. The result is valid until this thread's next call.
+
+    With cache=False the bytes do not stay in the page cache.
+    """
+    if not cache and sys.platform == "linux":
+        try:
+            return _read_direct(path, offset, size)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # how file systems refuse O_DIRECT
+                raise
+    fd = open_regular(path)
+    try:
+        advise(fd, 0, 0, "RANDOM")  # the kernel's own read-ahead would run past the block
+        view = _fill(fd, _buffer(size), offset)
+        if not cache:
+            advise(fd, offset, size, "DONTNEED")
+        return view
+    finally:
+        os.close(fd)
+
+
+def _read_direct(path: str, offset: int, size: int) -> memoryview:
+    skip = offset % _DIRECT_ALIGNMENT
+    padded = skip + size + -(skip + size) % _DIRECT_ALIGNMENT
+    fd = open_regular(path, os.O_DIRECT)
+    try:
+        return _fill(fd, _buffer(padded), offset - skip, _DIRECT_ALIGNMENT)[skip : skip + size]
+    finally:
+        os.close(fd)
+
+
+def _buffer(size: int) -> memoryview:
+    """Page-aligned memory, private so that forked children do not share it."""
+    memory: mmap.mmap | None = getattr(_local, "memory", None)
+    if memory is None or size > _KEPT_BUFFER:
+        memory = mmap.mmap(-1, max(size, _KEPT_BUFFER), access=mmap.ACCESS_COPY)
+        if size <= _KEPT_BUFFER:
+            _local.memory = memory
+    return memoryview(memory)[:size]
+
+
+def _fill(fd: int, view: memoryview, offset: int, unit: int = 1) -> memoryview:
+    done = 0
+    while done < len(view):
+        if hasattr(os, "preadv"):
+            count = os.preadv(fd, [view[done:]], offset + done)
+        else:
+            with open(fd, "rb", buffering=0, closefd=False) as file:
+                file.seek(offset + done)
+                count = file.readinto(view[done:])
+        done += count
+        if not count or count % unit:  # the end of the file
+            break
+    return view[:done]

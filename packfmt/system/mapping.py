@@ -1,0 +1,104 @@
+"""Mapping files into memory, and asking which of their pages are cached.
+
+On Linux this calls libc: Python's mmap holds a descriptor for as long as the mapping
+lives, and has no mincore.
+"""
+
+import ctypes
+import mmap
+import os
+import sys
+import weakref
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.system.files import open_regular
+
+_MAP_NORESERVE = 0x4000
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+if sys.platform == "linux":
+    _libc = ctypes.CDLL(None, use_errno=True)
+    _libc.mmap.restype = ctypes.c_void_p
+    _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+    _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    _libc.mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
+
+
+def _map(fd: int, offset: int, size: int, protection: int, flags: int) -> int:
+    address: int = _libc.mmap(None, size, protection, flags, fd, offset)
+    if address == _MAP_FAILED:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return address
+
+
+def map_file(fd: int, *, editable: bool = False) -> NDArray:
+    """A whole file as bytes, mapped for as long as any view of them lives. Edits never reach the file."""
+    size = os.fstat(fd).st_size
+    if not size:
+        return np.zeros(0, np.uint8)
+    if sys.platform != "linux":
+        return np.frombuffer(mmap.mmap(fd, 0, access=mmap.ACCESS_COPY if editable else mmap.ACCESS_READ), np.uint8)
+    if editable:  # without NORESERVE a file larger than RAM is refused
+        address = _map(fd, 0, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    else:
+        address = _map(fd, 0, size, mmap.PROT_READ, mmap.MAP_SHARED)
+    memory = (ctypes.c_ubyte * size).from_address(address)
+    weakref.finalize(memory, _libc.munmap, address, size).atexit = False  # type: ignore[misc]
+    return np.frombuffer(memory if editable else memoryview(memory).toreadonly(), np.uint8)
+
+
+def map_path(path: str, *, editable: bool = False) -> NDArray:
+    fd = open_regular(path)
+    try:
+        return map_file(fd, editable=editable)
+    finally:
+        os.close(fd)
+
+
+class CachedPages:
+    """Which parts of a range of a file are in the page cache at this moment. Where that is unknown, none are."""
+
+    def __init__(self, path: str, start: int, stop: int) -> None:
+        self._first = start // mmap.PAGESIZE
+        self._pages = np.zeros(-(-stop // mmap.PAGESIZE) - self._first, np.uint8)
+        if sys.platform != "linux" or not len(self._pages):
+            return
+        try:
+            fd = open_regular(path)
+        except OSError:
+            return  # the read that follows reports it
+        try:
+            # Linux answers "all cached" to those who may not write the file. A page past its end shows that.
+            past_end = np.zeros(1, np.uint8)
+            _mincore(fd, os.fstat(fd).st_size // mmap.PAGESIZE + 4096, past_end)
+            if past_end[0]:
+                self._probe(fd)
+            else:
+                _mincore(fd, self._first, self._pages)
+        except OSError:
+            self._pages[:] = 0
+        finally:
+            os.close(fd)
+
+    def _probe(self, fd: int) -> None:
+        """Judge the whole range by reading a few bytes of it without waiting."""
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
+        for page in np.linspace(0, len(self._pages) - 1, 5, dtype=np.int64)[1:-1].tolist():
+            offset = (self._first + page) * mmap.PAGESIZE
+            os.preadv(fd, [bytearray(1)], offset, os.RWF_NOWAIT)  # raises BlockingIOError on a miss
+        self._pages[:] = 1
+
+    def hold(self, offset: int, size: int) -> bool:
+        first, last = offset // mmap.PAGESIZE - self._first, (offset + size - 1) // mmap.PAGESIZE - self._first
+        # A page at either end may be shared with a neighbour that went around the cache.
+        return bool(self._pages[first + 1 : last].all() if last - first > 1 else self._pages[first : last + 1].all())
+
+
+def _mincore(fd: int, first_page: int, out: NDArray) -> None:
+    size = len(out) * mmap.PAGESIZE
+    address = _map(fd, first_page * mmap.PAGESIZE, size, mmap.PROT_READ, mmap.MAP_SHARED)
+    _libc.mincore(address, size, out.ctypes.data)
+    _libc.munmap(address, size)
+    out &= 1
