@@ -1,0 +1,1 @@
+"""The bytes of a pack, as spec.md defines them. Nothing here decodes media."""

@@ -1,0 +1,303 @@
+"""Reading records from shards. The only path by which stored bytes become values, and it checks them all."""
+
+import errno
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from packfmt.base.arrays import NDArray, distinct, edges_of, expand_runs, objects, pieces, stretch_edges, sums_between
+from packfmt.base.errors import CorruptError, file_errors
+from packfmt.base.text import KIB, MIB, quoted
+from packfmt.format.frames import LONG_VIDEO_BYTES, StreamedFrames
+from packfmt.format.layout import FRAME_ARRAYS, media_parts
+from packfmt.format.limits import MAX_VALUE_BYTES
+from packfmt.format.manifest import repair_advice
+from packfmt.format.records import DAMAGE, POSITION, ROWS, Key, Records
+from packfmt.format.rows import Group
+from packfmt.format.schema import Video, raw_size
+from packfmt.format.store import Store
+from packfmt.system.files import read_range
+
+REQUEST_BYTES = 2 * MIB
+# A spinning disk passes over this much in less than a tenth of the time of a seek.
+_MERGED_GAP = 128 * KIB
+_DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
+
+FrameChoice = tuple[NDArray, NDArray]
+"""How many frames each record wants, and their numbers end to end."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One read, which covers the neighbouring extents `first` to `stop` of its Fetch."""
+
+    path: str
+    offset: int
+    size: int
+    address: int
+    """Where the read starts, counting through all the shards of the pack."""
+    first: int
+    stop: int
+
+
+class Fetch:
+    """The reads that some records need. Run `read` for each request, on any threads, then take `result`.
+
+    Records may repeat and come in any order: each extent is read and checked once.
+    """
+
+    def __init__(
+        self, store: Store, records: NDArray, fields: Sequence[str], frames: Mapping[str, FrameChoice] | None = None
+    ) -> None:
+        self._store, self._records, self._fields = store, records, fields
+        layout = store.layout
+        self._tables: list[tuple[NDArray, ...]] = []
+        self._extent_count = 0
+        self._media: dict[str, tuple[NDArray, NDArray | None]] = {}
+        for name in fields:
+            if name in layout.media:
+                self._plan_media(name, (frames or {}).get(name))
+        self._first_group = self._extent_count
+        self._row_fields = [name for name in fields if name in layout.slots]
+        if self._row_fields:
+            self._plan_rows()
+        self._payloads = np.empty(self._first_group, object)
+        self._problems: dict[int, str] = {}
+        self.requests = self._plan_requests() if self._extent_count else []
+
+    def _add_extents(self, shards: NDArray, arrays: Sequence[NDArray], chosen: NDArray) -> int:
+        self._tables.append((shards, *(array[chosen] for array in arrays)))
+        self._extent_count += len(chosen)
+        return self._extent_count - len(chosen)
+
+    def _plan_media(self, name: str, choice: FrameChoice | None) -> None:
+        store, wanted, edges = self._store, self._records, None
+        shard_edges = store.shard_edges
+        arrays = [store.extent_array(name, part) for part in ("offset", "size", "checksum")]
+        if isinstance(store.layout.schema[name], Video):
+            firsts = store.frame_edges(name)[wanted]
+            counts = choice[0] if choice else store.media_array(name, "frames")[wanted]
+            wanted = np.repeat(firsts, counts) + choice[1] if choice else expand_runs(firsts, counts)
+            edges, shard_edges = edges_of(counts), store.frame_edges(name)[shard_edges]
+        chosen, back = distinct(wanted)
+        first = self._add_extents(shard_edges.searchsorted(chosen, "right") - 1, arrays, chosen)
+        self._media[name] = (first + (np.arange(len(chosen)) if back is None else back), edges)
+
+    def _plan_rows(self) -> None:
+        store, layout = self._store, self._store.layout
+        self._row_records, self._row_back = distinct(self._records)
+        low, high = store.groups_of(self._row_records[[0, -1]]).tolist() if len(self._records) else (0, -1)
+        if high - low < len(self._row_records):
+            bounds = self._row_records.searchsorted(store.group_edges[low : high + 2])
+            self._groups = low + np.flatnonzero(bounds[1:] > bounds[:-1])
+        else:
+            self._groups = np.unique(store.groups_of(self._row_records))
+        starts = store.group_edges[self._groups]
+        self._row_edges = np.append(self._row_records.searchsorted(starts), len(self._row_records))
+        arrays = [store.group_array(part) for part in ("offset", "size", "checksum")]
+        self._add_extents(store.shards_of(starts), arrays, self._groups)
+        count = len(self._row_records)
+        self._rows: dict[Key, NDArray] = {ROWS: np.zeros((count, layout.stride), np.uint8)}
+        for name in self._row_fields:
+            if name in layout.heap_fields:
+                self._rows[name, "value"] = np.empty(count, object)
+            if name in store.contents.nullable:
+                self._rows[name, "null"] = np.zeros(count, bool)
+
+    def _plan_requests(self) -> list[Request]:
+        store = self._store
+        shards, offsets, sizes, checksums = (np.concatenate(column) for column in zip(*self._tables, strict=True))
+        room = store.shard_sizes[shards]
+        offsets, sizes = np.minimum(offsets, 1 << 62).astype(np.int64), sizes.astype(np.int64)
+        possible = (offsets + sizes <= room) & (sizes <= MAX_VALUE_BYTES + MIB)
+        self._problems = dict.fromkeys(np.flatnonzero(~possible).tolist(), "it lies outside its shard")
+        order = np.lexsort((offsets, shards))
+        order = order[possible[order]]
+        if not len(order):
+            return []
+        shards, offsets, sizes = shards[order], offsets[order], sizes[order]
+        self._extents = (order, offsets, sizes, checksums[order])
+        ends = offsets + sizes
+        apart = np.concatenate([[True], (shards[1:] != shards[:-1]) | (offsets[1:] - ends[:-1] > _MERGED_GAP)])
+        run_starts = offsets[apart][np.cumsum(apart) - 1]
+        steps = (offsets - run_starts) // REQUEST_BYTES
+        apart[1:] |= steps[1:] != steps[:-1]
+        firsts = np.flatnonzero(apart)
+        starts, shards = offsets[firsts], shards[firsts]
+        paths = {shard: store.shard_path(shard) for shard in set(shards.tolist())}
+        columns = (starts, np.maximum.reduceat(ends, firsts) - starts, store.shard_addresses[shards] + starts, firsts)
+        stops = [*firsts[1:].tolist(), len(order)]
+        return list(map(Request, map(paths.__getitem__, shards.tolist()), *(c.tolist() for c in columns), stops))
+
+    def read(self, request: Request, *, cache: bool = True) -> None:
+        extents = zip(*(column[request.first : request.stop].tolist() for column in self._extents), strict=True)
+        with file_errors(request.path):
+            try:
+                view = read_range(request.path, request.offset, request.size, cache=cache)
+            except OSError as error:
+                if error.errno not in _DAMAGE_ERRNOS:
+                    raise
+                self._after_failed_read(request, error)
+                return
+        base, first_group, payloads = request.offset, self._first_group, self._payloads
+        for extent, offset, size, checksum in extents:
+            data = view[offset - base : offset - base + size]
+            if xxh3_64_intdigest(data, offset) != checksum:
+                self._problems[extent] = "it fails its checksum" if len(data) == size else "the file is cut short"
+            elif extent < first_group:
+                payloads[extent] = data.tobytes()
+            else:
+                try:
+                    self._keep_rows(extent - first_group, data)
+                except ValueError as error:
+                    self._problems[extent] = str(error)
+
+    def _after_failed_read(self, request: Request, error: OSError) -> None:
+        """One bad sector should cost one extent, not all that were read with it."""
+        order, offsets, sizes, _ = self._extents
+        for at in range(request.first, request.stop):
+            if error.errno == errno.EIO and request.stop - request.first > 1:
+                self.read(Request(request.path, int(offsets[at]), int(sizes[at]), request.address, at, at + 1))
+            else:
+                missing = error.errno == errno.ENOENT
+                self._problems[int(order[at])] = "the file is missing" if missing else f"reading fails ({error.strerror})"
+
+    def _keep_rows(self, number: int, data: memoryview) -> None:
+        store, group_number = self._store, self._groups[number]
+        first, stop = store.group_edges[group_number : group_number + 2].tolist()
+        group = Group(store.layout, data, int(store.group_array("raw_size")[group_number]), stop - first)
+        place = slice(*self._row_edges[number : number + 2].tolist())
+        rows: Any = slice(None) if place.stop - place.start == stop - first else self._row_records[place] - first
+        for (name, part), out in self._rows.items():
+            if part == "rows":
+                out[place] = group.rows[rows]
+            elif part == "value":
+                out[place] = group.heap_values(name, rows)
+            elif group.nulls is not None:
+                out[place] = group.nulls[store.layout.row_fields.index(name)][rows]
+
+    def result(self) -> Records:
+        store, records, layout = self._store, self._records, self._store.layout
+        arrays: dict[Key, NDArray] = {}
+        if self._row_fields:
+            back = self._row_back
+            arrays |= self._rows if back is None else {key: array.take(back, 0) for key, array in self._rows.items()}
+        for name in self._fields:
+            if name in self._media:
+                extents, edges = self._media[name]
+                values = self._payloads[extents]
+                self._check_raw_sizes(name, extents)
+                arrays[name, "value"] = values if edges is None else objects(pieces(values.tolist(), edges), len(records))
+                arrays |= {(name, part): store.media_array(name, part)[records] for part in ("height", "width")}
+            elif name not in layout.slots:
+                arrays[name, "value"] = store.column(name, records)
+                if (nulls := store.column_nulls(name, records)) is not None:
+                    arrays[name, "null"] = nulls
+        if self._problems:
+            arrays[DAMAGE] = self._errors()
+        return Records(len(records), arrays, layout if self._row_fields else None)
+
+    def run(self) -> Records:
+        for request in self.requests:
+            self.read(request)
+        return self.result()
+
+    def _check_raw_sizes(self, name: str, extents: NDArray) -> None:
+        if (raw := raw_size(self._store.layout.schema[name])) and len(extents):
+            sizes = np.concatenate([table[2] for table in self._tables])
+            for extent in extents[sizes[extents] != raw[0] * raw[1] * 3].tolist():
+                self._problems.setdefault(extent, "its size is not that of its pixels")
+
+    def _errors(self) -> NDArray:
+        failed = np.zeros(self._extent_count, bool)
+        failed[list(self._problems)] = True
+        culprits = np.full(len(self._records), -1)
+        owned = list(self._media.values())
+        if self._row_fields:
+            owned.append((self._first_group + self._groups.searchsorted(self._store.groups_of(self._records)), None))
+        for extents, edges in owned:
+            hits = np.flatnonzero(failed[extents])
+            culprits[hits if edges is None else edges.searchsorted(hits, "right") - 1] = extents[hits]
+        errors = np.empty(len(self._records), object)
+        for at in np.flatnonzero(culprits >= 0).tolist():
+            errors[at] = record_damage(self._store, int(self._records[at]), self._problems[int(culprits[at])])
+        return errors
+
+
+def record_key(store: Store, record: int) -> str | None:
+    """A record's key, if the index has it."""
+    try:
+        has_keys = "key" in store.layout.columns and store.layout.schema["key"] is str
+        return str(store.column("key", np.array([record]))[0]) if has_keys else None
+    except CorruptError:
+        return None
+
+
+class RecordDamage(CorruptError):
+    """One record is damaged; `cause` says how."""
+
+    cause = ""
+
+
+def record_damage(store: Store, record: int, cause: object) -> RecordDamage:
+    key = record_key(store, record)
+    path = store.shard_path(int(store.shard_edges.searchsorted(record, "right")) - 1)
+    error = RecordDamage(
+        f"{quoted(path)}: record {store.first_record + record}{'' if key is None else f' ({key!r})'} is damaged: "
+        f"{cause}. {repair_advice(store.folder)}"
+    )
+    error.cause = str(cause)
+    return error
+
+
+def read_for_copy(store: Store, records: NDArray) -> Records:
+    """All that is stored about some records, ready for a ShardWriter. Long videos are read as they are written."""
+    layout = store.layout
+    videos = [name for name in layout.media if isinstance(layout.schema[name], Video)]
+    choices, long_ones = {}, {}
+    for name in videos:
+        counts = store.media_array(name, "frames")[records].astype(np.int64)
+        sizes = store.frame_facts(name, "size", records)
+        long_ones[name] = [(at, frames) for at, frames in enumerate(sizes) if frames.sum() > LONG_VIDEO_BYTES]
+        counts[[at for at, _ in long_ones[name]]] = 0
+        choices[name] = (counts, expand_runs(np.zeros_like(counts), counts))
+    result = Fetch(store, records, list(layout.schema), choices).run()
+    result.arrays[POSITION] = store.positions(records)
+    for name in layout.media:
+        result.arrays |= {(name, p): store.media_array(name, p)[records] for p in media_parts(layout.schema[name])}
+    for name in videos:
+        result.arrays |= {(name, part): store.frame_facts(name, part, records) for part in FRAME_ARRAYS}
+        for at, sizes in long_ones[name]:
+            reader = partial(stream_frames, store, name, int(records[at]))
+            result.arrays[name, "value"][at] = StreamedFrames(sizes.astype(np.int64), reader)
+    return result
+
+
+def stream_frames(store: Store, field: str, record: int) -> Iterator[bytes]:
+    """A video's frames, a few megabytes at a time."""
+    records = np.array([record])
+    sizes = store.frame_facts(field, "size", records)[0]
+    for numbers in pieces(np.arange(len(sizes)), stretch_edges(edges_of(sizes)[:-1] // REQUEST_BYTES)):
+        fetched = Fetch(store, records, [field], {field: (np.array([len(numbers)]), numbers)}).run()
+        yield from fetched.raise_damage()[field, "value"][0]
+
+
+def weight_edges(store: Store) -> NDArray:
+    """The bytes that the records before each group edge take once they are read."""
+    return edges_of(store.group_weights())
+
+
+def stretches(store: Store, size: int, start: int = 0) -> Iterator[NDArray]:
+    """The record numbers from `start` on, in whole groups of about `size` bytes together."""
+    edges = store.group_edges[stretch_edges(weight_edges(store)[:-1] // size)]
+    for first, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
+        if stop > start:
+            yield np.arange(max(first, start), stop)
+
+
+def video_bytes(store: Store, field: str) -> NDArray:
+    return sums_between(store.extent_array(field, "size"), store.frame_edges(field))

@@ -1,0 +1,119 @@
+"""Where each field of a schema is stored: in extents of its own, in rows, or in a column of the index."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from packfmt.base.arrays import NDArray
+from packfmt.format.limits import MAX_VALUE_BYTES, expect, expect_list
+from packfmt.format.schema import (
+    Array,
+    Field,
+    Schema,
+    Video,
+    checked_schema,
+    field_from_json,
+    field_to_json,
+    fixed_array,
+    fixed_shape,
+    is_media,
+)
+
+COLUMN_TYPES = (int, float, bool, str)
+SIZE_PARTS = ("width", "height", "original_width", "original_height")
+GROUP_ARRAYS = {"count": "<u4", "offset": "<u8", "size": "<u4", "raw_size": "<u4", "checksum": "<u8", "weight": "<u8"}
+EXTENT_ARRAYS = {"offset": "<u8", "size": "<u4", "checksum": "<u8"}
+FRAME_ARRAYS = {"number": "<i8", "time": "<f8"}
+
+
+def media_parts(field: Field) -> dict[str, str]:
+    """The facts that the index keeps about each record of a media field, with their dtypes."""
+    parts = dict.fromkeys(SIZE_PARTS, "<i4")
+    return {**parts, "frames": "<i4", "fps": "<f8"} if isinstance(field, Video) else parts
+
+
+@dataclass(frozen=True)
+class Layout:
+    schema: Schema
+    columns: tuple[str, ...]
+
+    @classmethod
+    def choose(cls, schema: Schema, compressed: bool) -> "Layout":
+        """Keep labels and keys in the index, but no second copy of a table."""
+        if any(map(is_media, schema.values())):
+            kinds: tuple[type, ...] = (int, float, bool)
+        elif not compressed and any(isinstance(field, Array) for field in schema.values()):
+            kinds = COLUMN_TYPES  # leaves the arrays at a constant stride, so that they can be mapped
+        else:
+            kinds = ()
+        wanted = {name: COLUMN_TYPES if name in ("label", "key") else kinds for name in schema}
+        return cls(schema, tuple(name for name, field in schema.items() if field in wanted[name]))
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.schema)}
+
+    @cached_property
+    def media(self) -> list[str]:
+        return [name for name, field in self.schema.items() if is_media(field)]
+
+    @cached_property
+    def row_fields(self) -> list[str]:
+        elsewhere = {*self.columns, *self.media}
+        return [name for name in self.schema if name not in elsewhere]
+
+    @cached_property
+    def heap_fields(self) -> list[str]:
+        """The row fields whose values vary in size."""
+        return [name for name in self.row_fields if not fixed_array(self.schema[name])]
+
+    @cached_property
+    def slots(self) -> dict[str, tuple[int, Array]]:
+        """Each row field's offset in a row, and what lies there: its value, or the lengths of that value."""
+        slots, end = {}, 0
+        for name in self.row_fields:
+            field = self.schema[name]
+            lengths = field.shape.count(None) if isinstance(field, Array) else 1
+            content = fixed_array(field) or Array("uint32", (lengths,))
+            end += -end % content.dtype.itemsize
+            slots[name] = (end, content)
+            end += _bytes_of(content)
+        return slots
+
+    @cached_property
+    def stride(self) -> int:
+        end = max((offset + _bytes_of(content) for offset, content in self.slots.values()), default=0)
+        return end + -end % max((content.dtype.itemsize for _, content in self.slots.values()), default=1)
+
+    def slot_view(self, rows: NDArray, name: str) -> NDArray:
+        """One field's slot in every row of a uint8 [N, stride] array, without a copy."""
+        offset, content = self.slots[name]
+        values = rows[:, offset : offset + _bytes_of(content)].view(content.dtype)
+        return values.reshape(len(rows), *fixed_shape(content))
+
+    def array_name(self, field: str, part: str) -> str:
+        return f"{self.numbers[field]}.{part}"
+
+    def to_json(self) -> list[dict[str, Any]]:
+        columns = set(self.columns)
+        return [
+            {"name": name, **field_to_json(field), **({"column": True} if name in columns else {})}
+            for name, field in self.schema.items()
+        ]
+
+    @classmethod
+    def from_json(cls, entries: Any) -> "Layout":
+        """Raises ValueError for a description that is not valid."""
+        fields = expect_list(entries, dict, "a field")
+        schema = checked_schema({expect(entry.get("name"), str, "a name"): field_from_json(entry) for entry in fields})
+        layout = cls(schema, tuple(entry["name"] for entry in fields if entry.get("column")))
+        if len(schema) != len(fields) or any(schema[name] not in COLUMN_TYPES for name in layout.columns):
+            raise ValueError("the fields repeat a name, or put one in a column that cannot hold it")
+        if layout.stride > MAX_VALUE_BYTES:
+            raise ValueError("a row is larger than 2 GiB")
+        return layout
+
+
+def _bytes_of(content: Array) -> int:
+    return math.prod(fixed_shape(content)) * content.dtype.itemsize

@@ -1,0 +1,221 @@
+"""manifest.json: the list of a pack's files. Writing it is what publishes a pack."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from packfmt.base.errors import CorruptError, PackError, file_errors
+from packfmt.base.text import quoted, size_text, some_of
+from packfmt.format.layout import Layout
+from packfmt.format.limits import MAX_DOCUMENT_BYTES, MAX_RECORDS, expect, expect_list, parse_json
+from packfmt.format.schema import schema_text
+from packfmt.format.table import VERSION
+from packfmt.system.files import open_regular
+
+MANIFEST = "manifest.json"
+SHARD_NAME = re.compile(r"shard-(\d{5,})-([0-9a-f]{16})\.bin")
+INDEX_NAME = re.compile(r"index-([0-9a-f]{16})\.bin")
+
+_FIRST_LINE = re.compile(rb'\{"packfmt": (\d{1,9}), "checksum": "([0-9a-f]{16})",\n')
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int
+    digest: str
+    size: int
+    records: int
+
+    @property
+    def name(self) -> str:
+        return f"shard-{self.number:05d}-{self.digest}.bin"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"digest": self.digest, "size": self.size, "records": self.records}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a pack holds. The index repeats it, so that a lost manifest can be made again."""
+
+    layout: Layout
+    shards: tuple[Shard, ...] = ()
+    classes: tuple[str, ...] | None = None
+    nullable: tuple[str, ...] = ()
+    mixed_runs: int = 0
+    """How many separately mixed stretches the records form; 0 if any stretch is not mixed."""
+    compress: str = "none"
+    report: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
+
+    @property
+    def size(self) -> int:
+        return sum(shard.size for shard in self.shards)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "required_features": [],
+            "ignorable_features": [],
+            "records": self.records,
+            "fields": self.layout.to_json(),
+            "classes": None if self.classes is None else list(self.classes),
+            "nullable": list(self.nullable),
+            "mixed_runs": self.mixed_runs,
+            "compress": self.compress,
+            "shards": [shard.to_json() for shard in self.shards],
+            "report": self.report,
+        }
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any], path: str) -> "Contents":
+        """Raises ValueError for a description that is not valid."""
+        if features := expect_list(document.get("required_features"), str, "a feature"):
+            raise PackError(f"{quoted(path)} needs {some_of(features)}, which this packfmt lacks. Upgrade packfmt.")
+        shards = tuple(
+            Shard(
+                number,
+                _digest(entry.get("digest")),
+                expect(entry.get("size"), int, "a shard's size"),
+                expect(entry.get("records"), int, "a shard's count"),
+            )
+            for number, entry in enumerate(expect_list(document.get("shards"), dict, "a shard"))
+        )
+        classes = document.get("classes")
+        contents = cls(
+            Layout.from_json(document.get("fields")),
+            shards,
+            None if classes is None else tuple(expect_list(classes, str, "a class")),
+            tuple(expect_list(document.get("nullable"), str, "a nullable field")),
+            expect(document.get("mixed_runs"), int, "mixed_runs"),
+            expect(document.get("compress"), str, "compress"),
+            _report(document.get("report")),
+        )
+        if contents.records != document.get("records") or contents.records > MAX_RECORDS or contents.size >= 1 << 62:
+            raise ValueError("its count of records is wrong or past the limit")
+        return contents
+
+
+@dataclass(frozen=True)
+class Manifest:
+    contents: Contents
+    index_digest: str
+    """Depends on every byte of the pack, so it also serves as the pack's identity."""
+
+    @property
+    def index_name(self) -> str:
+        return f"index-{self.index_digest}.bin"
+
+    def to_bytes(self) -> bytes:
+        rest = json.dumps({"index": self.index_digest, **self.contents.to_json()}, indent=1)[2:].encode() + b"\n"
+        if len(rest) > MAX_DOCUMENT_BYTES - 64:
+            raise PackError("The manifest would be larger than 128 MiB. Use larger shards or fewer classes.")
+        return f'{{"packfmt": {VERSION}, "checksum": "{xxh3_64_hexdigest(rest, seed=VERSION)}",\n'.encode() + rest
+
+
+def _digest(value: Any) -> str:
+    if not re.fullmatch("[0-9a-f]{16}", expect(value, str, "a digest")):
+        raise ValueError("a digest is not 16 hexadecimal digits")
+    return str(value)
+
+
+def _report(report: Any) -> dict[str, Any]:
+    """Check the members of the build report that packfmt itself reads."""
+    expect(report, dict, "the report")
+    for name in ("converted", "ignored"):
+        expect_list(list(expect(report.get(name, {}), dict, name).values()), int, name)
+    for entry in expect_list(report.get("skipped", []), dict, "skipped"):
+        expect_list([entry.get("name"), entry.get("reason")], str, "skipped")
+        expect(entry.get("position"), int, "skipped")
+    expect_list(report.get("notes", []), str, "a note")
+    if "part" in report:
+        part = expect(report["part"], dict, "the part")
+        expect_list([part.get(name) for name in ("number", "of", "seed")], int, "the part")
+        expect(part.get("build"), str, "the part")
+    return dict(report)
+
+
+def repair_advice(folder: str) -> str:
+    fixed = quoted(folder.rstrip("/") + ".repaired")
+    return f"Restore it from a copy, or run `packfmt repair {quoted(folder)} {fixed}` to save all that is sound."
+
+
+def damaged_file(folder: str, name: str, cause: object) -> CorruptError:
+    return CorruptError(f"{quoted(os.path.join(folder, name))} cannot be used: {cause}. {repair_advice(folder)}")
+
+
+def pack_files(folder: str) -> list[str]:
+    """The shards and indexes in a folder, whichever manifest they belong to."""
+    return sorted(name for name in os.listdir(folder) if SHARD_NAME.fullmatch(name) or INDEX_NAME.fullmatch(name))
+
+
+def is_pack(path: str) -> bool:
+    """Whether a folder is a pack, sound or not. Many other folders hold a manifest.json too."""
+    try:
+        with open(open_regular(os.path.join(path, MANIFEST)), "rb") as file:
+            return file.read(11) == b'{"packfmt":' or bool(pack_files(path))
+    except OSError:
+        return False
+
+
+def read_manifest(folder: str) -> Manifest:
+    path = os.path.join(folder, MANIFEST)
+    with file_errors(path):
+        if not is_pack(folder):
+            raise _no_pack(folder)
+        with open(open_regular(path), "rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_DOCUMENT_BYTES:
+                raise damaged_file(folder, MANIFEST, f"it is larger than the limit of {size_text(MAX_DOCUMENT_BYTES)}")
+            text = file.read()
+    first = _FIRST_LINE.match(text)
+    if not first or xxh3_64_hexdigest(text[first.end() :], seed=int(first[1])).encode() != first[2]:
+        raise damaged_file(folder, MANIFEST, "it fails its checksum, so it was edited or damaged")
+    if int(first[1]) != VERSION:
+        raise PackError(f"{quoted(folder)} has format version {int(first[1])}, which is newer. Upgrade packfmt.")
+    try:
+        document = parse_json(text)
+        return Manifest(Contents.from_json(document, folder), _digest(document.get("index")))
+    except ValueError as error:
+        raise damaged_file(folder, MANIFEST, error) from error
+
+
+def _no_pack(folder: str) -> PackError:
+    name = quoted(folder)
+    if os.path.isdir(folder + ".partial") or os.path.isdir(os.path.join(folder, ".partial")):
+        return PackError(f"{name} is not a pack yet: its build has not finished. Wait, or run the build again.")
+    if not os.path.exists(folder):
+        return PackError(f"{name} does not exist. Check the path, or make a pack with `packfmt build SRC {name}`.")
+    if not os.path.isdir(folder):
+        return PackError(f"{name} is a file, and a pack is a folder. Give the folder that `packfmt build` made.")
+    if os.path.lexists(os.path.join(folder, MANIFEST)):
+        os.close(open_regular(os.path.join(folder, MANIFEST)))  # names the cause if it cannot be read
+    if pack_files(folder):
+        return damaged_file(folder, MANIFEST, "it is missing")
+    return PackError(f"{name} is not a pack: it has no packfmt {MANIFEST}. Make one with `packfmt build {name} DST`.")
+
+
+def common_classes(packs: Sequence[tuple[str, Contents]]) -> tuple[str, ...] | None:
+    """The classes of packs that are to be joined. Refuses packs whose fields or class numbers disagree."""
+    first_name, first = max(packs, key=lambda pack: len(pack[1].classes or ()))
+    for name, contents in packs:
+        if contents.layout.schema != first.layout.schema:
+            raise PackError(
+                f"{quoted(name)} has the fields {schema_text(contents.layout.schema)}, but {quoted(first_name)} "
+                f"has {schema_text(first.layout.schema)}. Build them with the same options."
+            )
+        ours, theirs = contents.classes or (), first.classes or ()
+        if ours != theirs[: len(ours)] or bool(ours) != bool(theirs):
+            number = next((n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), 0)
+            raise PackError(
+                f"The classes are numbered differently: {number} is {theirs[number]!r} in {quoted(first_name)} but "
+                f"{repr(ours[number]) if ours else 'unnamed'} in {quoted(name)}. "
+                "Build one with `--classes` naming the other, or both with one class list."
+            )
+    return first.classes
