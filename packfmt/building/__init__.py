@@ -1,0 +1,1 @@
+"""`build`: from files as people have them to a pack."""

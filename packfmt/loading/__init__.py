@@ -1,0 +1,1 @@
+"""Shuffled batches at the speed that the disk streams."""

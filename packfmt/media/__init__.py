@@ -1,0 +1,1 @@
+"""Checking, decoding and encoding pictures, and choosing crops and clips."""

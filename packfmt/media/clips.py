@@ -1,0 +1,103 @@
+"""Choosing which frames of a video make a sample."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, objects
+from packfmt.base.chance import uniform_rows
+from packfmt.base.errors import UsageError, one_of, whole_number
+
+
+@dataclass(frozen=True)
+class Clip:
+    """`frames` frames, `stride` apart.
+
+    `start` is "random", "center", "first", or "uniform" to spread the `per_video` draws evenly.
+    A video that is too short starts again (`pad="loop"`) or repeats its last frame (`pad="last"`).
+    """
+
+    frames: int
+    stride: int = 1
+    start: str = "random"
+    pad: str = "loop"
+    per_video: int = 1
+
+    def __post_init__(self) -> None:
+        for name in ("frames", "stride", "per_video"):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name)))
+        one_of("start", self.start, ("random", "center", "first", "uniform"))
+        one_of("pad", self.pad, ("loop", "last"))
+
+    def choose(self, counts: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
+        room = np.maximum(counts - 1 - (self.frames - 1) * self.stride, 0)
+        if self.start == "random":
+            starts = (uniform_rows(keys, 1)[:, 0] * (room + 1)).astype(np.int64)
+        elif self.start == "uniform" and self.per_video > 1:
+            starts = np.rint(room * (draws % self.per_video) / (self.per_video - 1)).astype(np.int64)
+        else:
+            starts = room * 0 if self.start == "first" else room // 2
+        numbers = starts[:, None] + np.arange(self.frames) * self.stride
+        chosen: NDArray = numbers % counts[:, None] if self.pad == "loop" else np.minimum(numbers, counts[:, None] - 1)
+        return chosen
+
+
+@dataclass(frozen=True)
+class Segments:
+    """One frame from each of `n` equal parts of the video: a random one, or with `random=False` the middle one."""
+
+    n: int
+    random: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n", whole_number("n", self.n))
+
+    def choose(self, counts: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
+        if not self.random:
+            middles: NDArray = counts[:, None] * (2 * np.arange(self.n) + 1) // (2 * self.n)
+            return middles
+        edges = counts[:, None] * np.arange(self.n + 1) // self.n
+        chosen: NDArray = edges[:, :-1] + (uniform_rows(keys, self.n) * np.diff(edges)).astype(np.int64)
+        return chosen
+
+
+ClipChoice = Clip | Segments | Callable[[int, np.random.Generator], Sequence[int] | NDArray]
+
+
+def per_video(clip: ClipChoice | None) -> int:
+    return clip.per_video if isinstance(clip, Clip) else 1
+
+
+def choose_frames(clip: ClipChoice | None, counts: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
+    """For each sample an array of frame numbers, given how many frames its video has."""
+    counts = counts.astype(np.int64)
+    if clip is None:
+        return objects(map(np.arange, counts))
+    if isinstance(clip, Clip | Segments):
+        return objects(clip.choose(counts, keys, draws))
+    pairs = zip(counts.tolist(), keys.tolist(), strict=True)
+    return objects(_checked(clip(count, np.random.default_rng(key)), count) for count, key in pairs)
+
+
+def frames_read(clip: ClipChoice, counts: NDArray) -> NDArray:
+    """About how many distinct frames one draw takes from each video."""
+    if isinstance(clip, Clip | Segments):
+        return np.minimum(counts, clip.frames if isinstance(clip, Clip) else clip.n)
+    lengths, back = np.unique(counts, return_inverse=True)
+    zeros = np.zeros(len(lengths), np.uint64)
+    return np.array([len(np.unique(chosen)) for chosen in choose_frames(clip, lengths, zeros, zeros)])[back]
+
+
+def _checked(chosen: Any, count: int) -> NDArray:
+    try:
+        numbers = np.asarray(chosen)
+    except ValueError:
+        numbers = np.zeros(0)
+    if numbers.dtype.kind not in "iu" or not numbers.size or numbers.min() < 0 or numbers.max() >= count:
+        raise UsageError(
+            f"The clip function returned {chosen!r:.200} for a video of {count} frames. "
+            f"It must return whole numbers from 0 to {count - 1}, as one list or as lists of one length."
+        )
+    return np.atleast_1d(numbers).astype(np.int64)

@@ -1,0 +1,93 @@
+"""Whole pictures from bytes: the plain path, which defines what every faster one must give."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import PIL.Image
+import simplejpeg
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import BadMediaError
+from packfmt.format.limits import MAX_PIXELS
+from packfmt.format.schema import Field, Mask, raw_size
+from packfmt.media.jpeg import JPEG_START
+
+# Not all that Pillow knows: some of its plugins run other programs, or take any bytes for a picture.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+_BITS_PER_SAMPLE = 258
+
+
+@contextmanager
+def opened(data: bytes) -> Iterator[PIL.Image.Image]:
+    """A picture whose header has been read. Whatever goes wrong with it is a BadMediaError."""
+    if not data:
+        raise BadMediaError("it is empty")
+    try:
+        with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            check_pixel_count(image.height, image.width)
+            yield image
+    except BadMediaError:
+        raise
+    except PIL.UnidentifiedImageError:
+        raise BadMediaError("it is not an image in a known format, or its header is damaged") from None
+    except PIL.Image.DecompressionBombError:
+        raise BadMediaError(f"it has more than the limit of {MAX_PIXELS:,} pixels") from None
+    except Exception as error:  # Pillow's decoders raise nearly every built-in type
+        raise BadMediaError(f"it cannot be decoded ({error})") from error
+
+
+def check_pixel_count(height: int, width: int) -> None:
+    if not 0 < height * width <= MAX_PIXELS:
+        raise BadMediaError(f"it is {width}x{height}, and a picture must have 1 to {MAX_PIXELS:,} pixels")
+
+
+def is_deep_grey(image: PIL.Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG"))
+
+
+def rgb_of(image: PIL.Image.Image) -> NDArray:
+    """Pillow's convert("RGB"), except that grey of more than 8 bits is scaled and not clipped."""
+    if is_deep_grey(image):
+        bits = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, (16,))[0]
+        grey = np.rint(np.asarray(image) * np.float32(255 / (2**bits - 1))).clip(0, 255).astype(np.uint8)
+        return np.repeat(grey[..., None], 3, axis=2)
+    image.load()
+    image.info.pop("transparency", None)  # alpha is dropped in any case; Pillow would warn of it
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def is_plain_jpeg(data: bytes, size: tuple[int, int]) -> bool:
+    """Whether simplejpeg gives Pillow's picture for these bytes, at the size that the index says."""
+    if data[:3] != JPEG_START:
+        return False
+    try:
+        height, width, colorspace, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+    except (ValueError, KeyError):
+        return False
+    return (height, width) == size and colorspace not in ("CMYK", "YCCK")
+
+
+def decode_picture(field: Field, data: bytes, size: tuple[int, int]) -> NDArray:
+    """A stored image, frame or mask as a new array. `size` is its (height, width) in the index."""
+    if raw_size(field):
+        return np.frombuffer(data, np.uint8).reshape(*size, 3).copy()
+    if not isinstance(field, Mask) and is_plain_jpeg(data, size):
+        try:
+            pixels: NDArray = simplejpeg.decode_jpeg(data, strict=False)
+            return pixels
+        except ValueError:
+            pass  # Pillow decodes it, or words the error
+    with opened(data) as image:
+        if (image.height, image.width) != size:
+            raise BadMediaError("its picture does not have the size that the index gives")
+        if not isinstance(field, Mask):
+            return rgb_of(image)
+        if image.format != "PNG" or len(image.getbands()) != 1:
+            raise BadMediaError("its mask is not a PNG of one channel")
+        return np.asarray(image).astype(mask_dtype(data))
+
+
+def mask_dtype(png: bytes) -> type:
+    return np.uint16 if png[24:25] == b"\x10" else np.uint8  # the bit depth in its header

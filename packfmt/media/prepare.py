@@ -1,0 +1,191 @@
+"""Checking pictures, and deciding the bytes that are stored for them."""
+
+import io
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import simplejpeg
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import BadMediaError
+from packfmt.media.decode import check_pixel_count, is_deep_grey, is_plain_jpeg, opened, rgb_of
+from packfmt.media.jpeg import MAX_JPEG_SIDE, encode_jpeg
+from packfmt.media.resize import resize_ids, resize_rgb
+
+DEFAULT_QUALITY = 90
+
+_ORIENTATION, _SAMPLES_PER_PIXEL = 274, 277
+_STRAY_BYTES_AT_END = "extraneous bytes before marker 0xd9"
+_HARMLESS_JPEG_FAULT = re.compile(r"extraneous bytes before marker 0x(?!d[0-7])|unknown JFIF|Adobe color|Invalid SOS")
+_JPEG_DAMAGE = re.compile(r"Corrupt JPEG data|Premature end")
+_TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "tiff_adobe_deflate", "group4", "jpeg")
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How pictures are stored. With the defaults they stay as they are."""
+
+    max_side: int | None = None
+    short_side: int | None = None
+    quality: int | None = None
+    raw: tuple[int, int] | None = None
+    apply_exif: bool = False
+
+    def stored_size(self, height: int, width: int) -> tuple[int, int]:
+        if self.raw:
+            return self.raw
+        limit, side = (self.max_side, max(height, width)) if self.max_side else (self.short_side, min(height, width))
+        if not limit or side <= limit:
+            return height, width
+        return max(1, round(height * limit / side)), max(1, round(width * limit / side))
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Bytes to store. Sizes are (height, width). `conversion` says why they are not the original ones."""
+
+    data: bytes
+    size: tuple[int, int]
+    original_size: tuple[int, int]
+    conversion: str | None = None
+    orientation: int = 1
+    """The EXIF orientation that was applied."""
+
+
+def prepare_image(data: bytes, encoding: Encoding) -> Picture:
+    """Check an image file by decoding it. Raises BadMediaError."""
+    with opened(data) as image:
+        if image.format == "PNG":
+            image.verify()  # the CRCs, which decoding skips
+    with opened(data) as image:
+        size = (image.height, image.width)
+        orientation = _orientation(image) if encoding.apply_exif else 1
+        pixels, conversion = _checked_jpeg(data, size) if image.format in ("JPEG", "MPO") else (None, _unportable(image))
+        if pixels is None:
+            pixels = rgb_of(image)
+    if orientation != 1:
+        pixels, conversion = upright(pixels, orientation), "turned upright"
+    size = (pixels.shape[0], pixels.shape[1])
+    if encoding.raw or encoding.quality or encoding.stored_size(*size) != size:
+        picture = encode_pixels(pixels, encoding)
+        return Picture(picture.data, picture.size, size, None if encoding.raw else "re-encoded as JPEG", orientation)
+    if conversion:
+        return Picture(encode_png(pixels), size, size, f"{conversion}, stored as PNG", orientation)
+    return Picture(data, size, size)
+
+
+def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:
+    """Resize as asked, then store as raw pixels or a JPEG."""
+    height, width, _ = pixels.shape
+    check_pixel_count(height, width)
+    size = encoding.stored_size(height, width)
+    pixels = resize_rgb(pixels, size)
+    if encoding.raw:
+        data = pixels.tobytes()
+    elif max(size) > MAX_JPEG_SIDE:
+        data = encode_png(pixels)
+    else:
+        data = encode_jpeg(pixels, encoding.quality or DEFAULT_QUALITY)
+    return Picture(data, size, (height, width))
+
+
+def encode_png(pixels: NDArray) -> bytes:
+    if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():
+        pixels = pixels[..., 0]
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()
+
+
+def upright(pixels: NDArray, orientation: int) -> NDArray:
+    """Apply an EXIF orientation."""
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def prepare_mask(data: bytes, image: Picture | None = None) -> Picture:
+    """Check a mask file. It is turned and resized as its image was. Raises BadMediaError."""
+    with opened(data) as file:
+        if file.format in ("JPEG", "MPO", "AVIF"):
+            raise BadMediaError(f"it is a mask saved as {file.format}, which changes class ids; save masks as PNG")
+        packing = str(file.tile[0].args) if file.format == "PNG" else ""
+        ids = np.asarray(file)
+        if packing in ("L;2", "L;4"):  # Pillow stretches these to 0..255
+            ids = ids // (255 // (2 ** int(packing[2]) - 1))
+    if ids.ndim == 3:
+        if ids.shape[2] > 2 and (ids[..., :3] != ids[..., :1]).any():
+            raise BadMediaError("it is a mask in colour, whose class ids are unknown; save it as a palette or grey PNG")
+        ids = ids[..., 0]
+    if image:
+        ids = upright(ids, image.orientation)
+        if ids.shape != image.original_size:
+            height, width = image.original_size
+            raise BadMediaError(f"its mask is {ids.shape[1]}x{ids.shape[0]}, but the image is {width}x{height}")
+    size = (ids.shape[0], ids.shape[1])
+    unchanged = not image or (image.size == size and image.orientation == 1)
+    if unchanged and (packing in ("L", "I;16B") or packing.startswith("P")):
+        return Picture(data, size, size)
+    return encode_mask(ids, image.size if image else size)
+
+
+def encode_mask(ids: NDArray, size: tuple[int, int] | None = None) -> Picture:
+    if ids.ndim != 2 or ids.dtype.kind not in "biu":
+        raise BadMediaError(f"a mask must be integers [H, W], not {ids.dtype} {list(ids.shape)}")
+    height, width = ids.shape
+    check_pixel_count(height, width)
+    if ids.min() < 0 or ids.max() > 65535:
+        raise BadMediaError(f"a mask's ids must be 0 to 65535, not {ids.min()} to {ids.max()}")
+    ids = ids.astype(np.uint16 if ids.max() > 255 else np.uint8)
+    size = size or (height, width)
+    return Picture(encode_png(resize_ids(ids, (0, 0, height, width), size)), size, (height, width))
+
+
+def _orientation(image: PIL.Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these whenever it loads one
+        return 1
+    try:
+        orientation = image.getexif().get(_ORIENTATION, 1)
+    except Exception:  # damaged EXIF does not make the picture unusable
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _checked_jpeg(data: bytes, size: tuple[int, int]) -> tuple[NDArray | None, str | None]:
+    """Decode strictly, since Pillow paints over damage in silence. Gives the pixels if they are Pillow's too."""
+    try:
+        pixels = simplejpeg.decode_jpeg(data, strict=True)
+    except (ValueError, KeyError) as error:
+        fault = str(error)
+        if _STRAY_BYTES_AT_END in fault:
+            return None, None
+        if _HARMLESS_JPEG_FAULT.search(fault) or not _JPEG_DAMAGE.search(fault):
+            return None, "irregular JPEG"
+        raise BadMediaError(f"it is a damaged or truncated JPEG ({fault})") from error
+    return (pixels if is_plain_jpeg(data, size) else None), None
+
+
+def _unportable(image: Any) -> str | None:
+    """What kind of file this is, if DALI would fail on it or give another picture than Pillow."""
+    kind = image.format
+    if is_deep_grey(image):
+        return f"16-bit grey {kind}"
+    if kind == "BMP":
+        portable = image.info.get("compression") in (0, 1) and ";1" not in str(image.tile[0].args[0])[3:]
+    elif kind == "TIFF":
+        tags = image.tag_v2
+        portable = (
+            image.mode in ("RGB", "L", "P", "1")
+            and image.info.get("compression") in _TIFF_COMPRESSIONS
+            and tags.get(_ORIENTATION, 1) == 1
+            and (image.mode == "RGB" or image.mode == "1" or tags.get(262) != 0)  # 0: white is zero
+            and tags.get(_SAMPLES_PER_PIXEL, 1) == len(image.getbands())
+        )
+    elif kind == "PPM":
+        portable = image.mode in ("RGB", "L") and image.tile[0].codec_name == "raw"
+    else:
+        portable = kind in ("PNG", "WEBP") or (kind == "JPEG2000" and image.mode in ("RGB", "L"))
+    return None if portable else f"{kind}" if kind in ("GIF", "AVIF") else f"unusual {kind}"

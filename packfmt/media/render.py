@@ -1,0 +1,103 @@
+"""Decoding a stored picture straight into its place in a batch, cropped, resized and flipped."""
+
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from numpy.lib.stride_tricks import sliding_window_view
+
+from packfmt.base.arrays import NDArray
+from packfmt.format.schema import Field, Mask, raw_size
+from packfmt.media.crops import Boxes
+from packfmt.media.decode import decode_picture, is_plain_jpeg
+from packfmt.media.jpeg import cut_rows
+from packfmt.media.resize import Region, canvas, copy_rgb, resize_ids
+
+# A JPEG is decoded at reduced scale only while the resizer has this much left to shrink.
+# Less strays more than a grey level from Pillow's result.
+_SHRINK_LEFT = 2
+_SMALLEST_REDUCED_SIDE = 64
+
+
+class Cut(NamedTuple):
+    """One sample's box, worked out in plain numbers. Rectangles are top, left, height, width."""
+
+    size: tuple[int, int]
+    region: Region
+    view: tuple[int, int, int, int]
+    target: tuple[int, int, int, int]
+    flip: bool
+
+
+def cuts_of(boxes: Boxes, sizes: NDArray) -> list[Cut]:
+    regions, targets = boxes.visible(sizes)
+    columns = (sizes, regions, boxes.views(regions, sizes), targets)
+    return list(map(Cut, *(map(tuple, column.tolist()) for column in columns), boxes.flips.tolist()))
+
+
+def render(field: Field, data: bytes, cut: Cut, out: NDArray) -> None:
+    """Fill `out` with a cut of a stored picture. Raises BadMediaError."""
+    if cut.flip:
+        out = out[:, ::-1]
+    top, left, height, width = cut.target
+    if (height, width) != out.shape[:2]:
+        out[...] = 0
+        out = out[top : top + height, left : left + width]
+        if not out.size:
+            return
+    if isinstance(field, Mask):
+        out[...] = resize_ids(decode_picture(field, data, cut.size), cut.region, (height, width))
+        return
+    memory, stride, view, region = _decode_under(field, data, cut)
+    y, x, rows, columns = region
+    if (rows, columns) == (height, width) and y % 1 == x % 1 == 0:
+        y, x = int(y), int(x)
+        pixels = memory[y * stride * 4 : (y + height) * stride * 4].reshape(height, stride, 4)[:, x : x + width]
+    else:
+        pixels = canvas.resize(memory, stride, view, region, (height, width))
+    copy_rgb(pixels, out)
+
+
+def _decode_under(field: Field, data: bytes, cut: Cut) -> tuple[NDArray, int, tuple[int, int, int, int], Region]:
+    """Decode at least what a cut needs, 4 bytes a pixel. Gives the memory, its width, and the cut's place in it."""
+    (height, width), (y, x, rows, columns), (top, left, view_rows, view_columns), target, _ = cut
+    if not raw_size(field) and is_plain_jpeg(data, cut.size):
+        band, first, band_rows = cut_rows(data, top, top + view_rows, height)
+        spare = min(rows / target[2], columns / target[3]) / _SHRINK_LEFT
+        step = 1 if spare < 2 or min(band_rows, width) < _SMALLEST_REDUCED_SIDE else 2 if spare < 4 else 4 if spare < 8 else 8
+        band_rows, stride = -(-band_rows // step), -(-width // step)
+        memory = canvas.blank(band_rows, stride)
+        try:
+            shape = simplejpeg.decode_jpeg(band, "RGBX", False, False, band_rows * (step > 1), stride * (step > 1), 1, memory, False).shape
+        except ValueError:
+            shape = None  # the plain path decodes it, or words the error
+        if shape == (band_rows, stride, 4):
+            top, y = top - first, y - first
+            if step == 1:
+                return memory, stride, (top, left, view_rows, view_columns), (y, x, rows, columns)
+            bottom, right = -(-(top + view_rows) // step), -(-(left + view_columns) // step)
+            view = (top // step, left // step, bottom - top // step, right - left // step)
+            return memory, stride, view, (y / step, x / step, rows / step, columns / step)
+    pixels = decode_picture(field, data, cut.size)[top : top + view_rows, left : left + view_columns]
+    return canvas.holding(pixels), view_columns, (0, 0, view_rows, view_columns), (y - top, x - left, rows, columns)
+
+
+def needs_no_resizing(boxes: Boxes) -> bool:
+    return bool((boxes.regions[:, 2:] == boxes.size).all() and not (boxes.regions[:, :2] % 1).any())
+
+
+def render_raw(pixels: NDArray, boxes: Boxes, out: NDArray) -> None:
+    """Crop, pad and flip raw pictures [N, H, W, 3] that need no resizing, all at once."""
+    count, height, width, _ = pixels.shape
+    corners = boxes.regions[:, :2].astype(np.int64)
+    before = np.maximum(-corners.min(axis=0), 0)
+    after = np.maximum(corners.max(axis=0) + boxes.size - (height, width), 0)
+    if before.any() or after.any():
+        pixels = np.pad(pixels, [(0, 0), *zip(before, after, strict=True), (0, 0)])
+    corners += before
+    windows = sliding_window_view(pixels.reshape(count, pixels.shape[1], -1), (out.shape[1], out.shape[2] * 3), (1, 2))
+    out[...] = windows[np.arange(count), corners[:, 0], corners[:, 1] * 3].reshape(out.shape)
+    if boxes.flips.any():
+        mirrored = np.arange(out.shape[2] * 3).reshape(-1, 3)[::-1].ravel()
+        chosen = out[boxes.flips]
+        out[boxes.flips] = chosen.reshape(-1, len(mirrored)).take(mirrored, 1, mode="clip").reshape(chosen.shape)

@@ -1,0 +1,94 @@
+"""Resizing as Pillow does it, in a fifth of the time and without the GIL."""
+
+import threading
+
+import numpy as np
+import PIL.Image
+from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.text import MIB
+
+Region = tuple[float, float, float, float]
+"""Top, left, height, width."""
+
+_KEPT_BYTES = 16 * MIB
+
+
+class Canvas(threading.local):
+    """Each thread's reusable memory for pictures of 4 bytes a pixel, which is how the resizer takes them."""
+
+    def __init__(self) -> None:
+        self._resizer = Resizer()
+        self._options = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
+        self._source = np.empty(0, np.uint8)
+        self._resized = np.empty((0, 0, 4), np.uint8)
+        self._resized_image = PIL.Image.Image()
+
+    def blank(self, height: int, width: int) -> NDArray:
+        """Flat memory for a picture, with a spare row so that a view of any part of it can be described."""
+        size = (height + 1) * width * 4
+        if size > _KEPT_BYTES:
+            return np.empty(size, np.uint8)
+        if size > len(self._source):
+            self._source = np.empty(size, np.uint8)
+        return self._source
+
+    def holding(self, rgb: NDArray) -> NDArray:
+        height, width, _ = rgb.shape
+        memory = self.blank(height, width)
+        copy_rgb(rgb, memory[: height * width * 4].reshape(height, width, 4))
+        return memory
+
+    def resize(
+        self, memory: NDArray, stride: int, view: tuple[int, int, int, int], region: Region, size: tuple[int, int]
+    ) -> NDArray:
+        """Resize a region of a picture `stride` pixels wide, using no pixel outside `view`.
+
+        The result, [H, W, 4], is valid until this thread's next call.
+        """
+        top, left, height, width = view
+        # Pillow wraps memory without a copy only in some modes; CMYK is the one with no meaning for alpha.
+        pixels = memory[(top * stride + left) * 4 :]
+        source = PIL.Image.frombuffer("CMYK", (width, height), pixels, "raw", "CMYK", stride * 4, 1)
+        if self._resized.shape[:2] != size:
+            self._resized = np.empty((*size, 4), np.uint8)
+            self._resized_image = PIL.Image.frombuffer("CMYK", size[::-1], self._resized, "raw", "CMYK", 0, 1)
+            self._resized_image.readonly = 0
+        options = self._options
+        if region != view:
+            y, x = max(region[0] - top, 0), max(region[1] - left, 0)
+            options = options.copy()
+            options.crop_box = CropBox(x, y, min(region[3], width - x) - 1e-9, min(region[2], height - y) - 1e-9)
+        self._resizer.resize_pil(source, self._resized_image, options)
+        return self._resized
+
+
+canvas = Canvas()
+
+
+def copy_rgb(source: NDArray, out: NDArray) -> None:
+    """NumPy copies a plane at a time several times as fast as it copies runs of three bytes."""
+    out[..., 0] = source[..., 0]
+    out[..., 1] = source[..., 1]
+    out[..., 2] = source[..., 2]
+
+
+def resize_rgb(rgb: NDArray, size: tuple[int, int]) -> NDArray:
+    height, width, _ = rgb.shape
+    if (height, width) == size:
+        return rgb
+    out = np.empty((*size, 3), np.uint8)
+    whole = (0, 0, height, width)
+    copy_rgb(canvas.resize(canvas.holding(rgb), width, whole, whole, size), out)
+    return out
+
+
+def resize_ids(ids: NDArray, region: Region, size: tuple[int, int]) -> NDArray:
+    """Nearest-neighbour resizing of a region of a mask, by Pillow so that ties fall as they do in torchvision."""
+    top, left, height, width = region
+    y, x = int(top), int(left)
+    part = ids[y : int(np.ceil(top + height)), x : int(np.ceil(left + width))]
+    box = (left - x, top - y, min(left - x + width, part.shape[1]), min(top - y + height, part.shape[0]))
+    image = PIL.Image.fromarray(part if ids.dtype == np.uint8 else part.astype(np.int32))
+    return np.asarray(image.resize(size[::-1], PIL.Image.Resampling.NEAREST, box)).astype(ids.dtype, copy=False)

@@ -1,0 +1,1 @@
+"""Random access to packs, and looking inside them."""

@@ -1,0 +1,1 @@
+"""Turning records into a published pack: Writer, mixing, merge and repair."""
