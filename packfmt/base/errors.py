@@ -12,7 +12,11 @@ class PackError(Exception):
 
 
 class CorruptError(PackError):
-    """Part of a pack is not what was written."""
+    """Part of a pack is not what was written. `cause` says how, without the file and the remedy."""
+
+    def __init__(self, message: str, cause: object = "") -> None:
+        super().__init__(message)
+        self.cause = str(cause)
 
 
 class UsageError(PackError, ValueError):

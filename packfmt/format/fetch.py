@@ -4,6 +4,7 @@ import errno
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -238,20 +239,17 @@ def record_key(store: Store, record: int) -> str | None:
 
 
 class RecordDamage(CorruptError):
-    """One record is damaged; `cause` says how."""
-
-    cause = ""
+    """One record is damaged, and the others may be sound."""
 
 
 def record_damage(store: Store, record: int, cause: object) -> RecordDamage:
     key = record_key(store, record)
     path = store.shard_path(int(store.shard_edges.searchsorted(record, "right")) - 1)
-    error = RecordDamage(
+    return RecordDamage(
         f"{quoted(path)}: record {store.first_record + record}{'' if key is None else f' ({key!r})'} is damaged: "
-        f"{cause}. {repair_advice(store.folder)}"
+        f"{cause}. {repair_advice(store.folder)}",
+        cause,
     )
-    error.cause = str(cause)
-    return error
 
 
 def read_for_copy(store: Store, records: NDArray) -> Records:
@@ -286,17 +284,10 @@ def stream_frames(store: Store, field: str, record: int) -> Iterator[bytes]:
         yield from fetched.raise_damage()[field, "value"][0]
 
 
-def weight_edges(store: Store) -> NDArray:
-    """The bytes that the records before each group edge take once they are read."""
-    return edges_of(store.group_weights())
-
-
-def stretches(store: Store, size: int, start: int = 0) -> Iterator[NDArray]:
-    """The record numbers from `start` on, in whole groups of about `size` bytes together."""
-    edges = store.group_edges[stretch_edges(weight_edges(store)[:-1] // size)]
-    for first, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
-        if stop > start:
-            yield np.arange(max(first, start), stop)
+def stretches(store: Store, size: int, start: int = 0, stop: int | None = None) -> Iterator[NDArray]:
+    """The record numbers from `start` to `stop`, in whole groups of about `size` bytes together."""
+    edges = store.group_edges[stretch_edges(edges_of(store.group_weights())[:-1] // size)]
+    return starmap(np.arange, pairwise(np.unique(edges.clip(start, stop)).tolist()))
 
 
 def video_bytes(store: Store, field: str) -> NDArray:

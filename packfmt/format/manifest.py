@@ -148,7 +148,7 @@ def repair_advice(folder: str) -> str:
 
 
 def damaged_file(folder: str, name: str, cause: object) -> CorruptError:
-    return CorruptError(f"{quoted(os.path.join(folder, name))} cannot be used: {cause}. {repair_advice(folder)}")
+    return CorruptError(f"{quoted(os.path.join(folder, name))} cannot be used: {cause}. {repair_advice(folder)}", cause)
 
 
 def pack_files(folder: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Records in memory, column by column, so that no step needs Python code per record."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray
+from packfmt.format.frames import StreamedFrames, frame_sizes
 from packfmt.format.layout import Layout
 
 Key = tuple[str, str]
@@ -53,6 +55,11 @@ class Records:
         arrays = {key: array for key, array in self.arrays.items() if key != ROWS}
         return Records(self.count, arrays | {(name, "value"): self[name, "value"] for name in fixed})
 
+    def memory(self) -> int:
+        """About how many bytes these records hold."""
+        values = [array for array in self.arrays.values() if array.dtype == object]
+        return sum(array.nbytes for array in self.arrays.values()) + sum(sum(map(memory_of, a)) for a in values)
+
     def damaged(self) -> NDArray:
         """The positions of the records that could not be read."""
         return np.flatnonzero(self.arrays[DAMAGE].astype(bool)) if DAMAGE in self.arrays else np.zeros(0, np.int64)
@@ -74,6 +81,12 @@ class Records:
             for key, example in examples.items()
         }
         return Records(sum(map(len, parts)), arrays, parts[0].layout)
+
+
+def memory_of(value: Any) -> int:
+    if isinstance(value, list | StreamedFrames):
+        return int(frame_sizes(value).sum()) + 64 * len(value)
+    return value.nbytes + 128 if isinstance(value, np.ndarray) else sys.getsizeof(value)
 
 
 def _absent(example: NDArray, count: int) -> NDArray:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, expand_runs, objects, pieces
-from packfmt.base.errors import CorruptError, PackError, file_errors
-from packfmt.base.text import quoted
+from packfmt.base.errors import CorruptError, file_errors
 from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SIZE_PARTS, media_parts
 from packfmt.format.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
 from packfmt.format.manifest import Contents, Manifest, damaged_file, read_manifest
@@ -35,7 +34,7 @@ class Store:
         self.shard_sizes = np.array([shard.size for shard in contents.shards], np.int64)
         self.shard_addresses = edges_of(self.shard_sizes)
         self.count = int(self.shard_edges[-1])
-        self._table: Table | None = table
+        self.table = table
         self._derived: dict[Any, NDArray] = {}
         self.group_edges = self._read_group_edges()
 
@@ -58,7 +57,8 @@ class Store:
                 raise damaged_file(folder, name, "it is missing") from None
             try:
                 # The lock lasts as long as the mapping, and tells a build to leave these files in place.
-                try_lock(fd, shared=True)
+                if not try_lock(fd, shared=True) or not os.fstat(fd).st_nlink:
+                    raise damaged_file(folder, name, "it has just been removed")
                 data = map_file(fd)
             finally:
                 os.close(fd)
@@ -73,16 +73,6 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return Store.at, (self.folder, Manifest(self.contents, self.digest))
 
-    def close(self) -> None:
-        self._table = None
-        self._derived = {}
-
-    @property
-    def table(self) -> Table:
-        if self._table is None:
-            raise PackError(f"{quoted(self.folder)} has been closed. Open it again with packfmt.open.")
-        return self._table
-
     def shard_path(self, shard: int) -> str:
         return os.path.join(self.folder, self.contents.shards[shard].name)
 
@@ -96,8 +86,10 @@ class Store:
         return self._array("group." + part, GROUP_ARRAYS[part], len(self.group_edges) - 1)
 
     def group_weights(self) -> NDArray:
-        """The bytes that each group's records take once they are read."""
-        return self._remember("weights", lambda: self.group_array("weight").clip(0, _MAX_GROUP_WEIGHT).astype(np.int64))
+        """The memory that each group's records take once they are read."""
+        stored = self.group_array("weight").clip(0, _MAX_GROUP_WEIGHT).astype(np.int64)
+        weights: NDArray = stored + np.diff(self.group_edges) * self.layout.record_overhead
+        return weights
 
     def extent_array(self, field: str, part: str) -> NDArray:
         """A value for each picture of a media field: each record's image, or each frame of its video."""
@@ -115,6 +107,12 @@ class Store:
         if "position" in self.table:
             return self._array("position", "<i8", self.count)[records]
         return records + self.first_record
+
+    def next_position(self) -> int:
+        """The first position that no record of the source had."""
+        last = self._array("position", "<i8", self.count).max(initial=-1) if "position" in self.table else -1
+        skipped = [entry["position"] + 1 for entry in self.contents.report.get("skipped", [])]
+        return max([int(last) + 1, self.count, *skipped])
 
     def column(self, field: str, records: NDArray) -> NDArray:
         """Values of a field that lies in the index."""
@@ -159,10 +157,9 @@ class Store:
         return edges
 
     def _array(self, name: str, dtype: Any, count: int | None) -> NDArray:
-        table = self.table
         if name not in self._derived:
             try:
-                self._derived[name] = table.array(name, dtype, count) if self.count else np.zeros(0, dtype)
+                self._derived[name] = self.table.array(name, dtype, count) if self.count else np.zeros(0, dtype)
             except ValueError as error:
                 raise self._damage(error) from error
         return self._derived[name]

@@ -10,7 +10,7 @@ import PIL.Image
 import simplejpeg
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import BadMediaError
+from packfmt.base.errors import BadMediaError, UsageError, whole_number
 from packfmt.media.decode import check_pixel_count, is_deep_grey, is_plain_jpeg, opened, rgb_of
 from packfmt.media.jpeg import MAX_JPEG_SIDE, encode_jpeg
 from packfmt.media.resize import resize_ids, resize_rgb
@@ -53,6 +53,12 @@ class Picture:
     conversion: str | None = None
     orientation: int = 1
     """The EXIF orientation that was applied."""
+
+
+def check_quality(quality: int | None) -> int | None:
+    if quality is not None and whole_number("quality", quality) > 100:
+        raise UsageError(f"quality must be 1 to 100, not {quality}.")
+    return quality
 
 
 def prepare_image(data: bytes, encoding: Encoding) -> Picture:

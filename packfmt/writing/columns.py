@@ -1,0 +1,113 @@
+"""Checking Python values against their fields, and putting them in columns. No value is changed in silence."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, objects
+from packfmt.format.layout import SIZE_PARTS
+from packfmt.format.limits import check_nesting
+from packfmt.format.records import Key
+from packfmt.format.rows import decode_texts, encode_texts
+from packfmt.format.schema import Array, Field, Json, fixed_array, fixed_shape
+from packfmt.media.prepare import Picture
+from packfmt.media.video import Footage
+
+
+def media_columns(name: str, values: Sequence[Picture | Footage]) -> dict[Key, NDArray]:
+    sizes = np.array([(*value.size[::-1], *value.original_size[::-1]) for value in values], np.int32)
+    columns = {(name, part): sizes[:, at] for at, part in enumerate(SIZE_PARTS)}
+    videos = [value for value in values if isinstance(value, Footage)]
+    if not videos:
+        return {**columns, (name, "value"): objects(value.data for value in values if isinstance(value, Picture))}
+    return {
+        **columns,
+        (name, "value"): objects(video.frames for video in videos),
+        (name, "frames"): np.array([len(video.frames) for video in videos], np.int32),
+        (name, "fps"): np.array([video.fps for video in videos], np.float64),
+        (name, "number"): objects(video.numbers for video in videos),
+        (name, "time"): objects(video.times for video in videos),
+    }
+
+
+def plain_columns(name: str, field: Field, values: Sequence[Any]) -> dict[Key, NDArray]:
+    """A column from values that `checked_value` gave, and null flags if any of them is None."""
+    nulls = np.fromiter((value is None for value in values), bool, len(values))
+    fixed = fixed_array(field)
+    if nulls.any():
+        blank = blank_value(field)
+        values = [blank if value is None else value for value in values]
+    column = np.array(values, fixed.dtype).reshape(len(values), *fixed_shape(fixed)) if fixed else objects(values)
+    return {(name, "value"): column, **({(name, "null"): nulls} if nulls.any() else {})}
+
+
+def blank_value(field: Field) -> Any:
+    """What is stored beside a null flag."""
+    array = field if isinstance(field, Array) else fixed_array(field)
+    if array:
+        return np.full(fixed_shape(array), math.nan if array.dtype.kind == "f" else 0, array.dtype)
+    return "" if field is str else b""
+
+
+def checked_value(field: Field, value: Any) -> Any:
+    """A private copy of a value, in the form that is stored. Raises ValueError with the reason."""
+    if isinstance(field, Json):
+        return _json_text(value)
+    if value is None or value is np.ma.masked:
+        return None
+    if field is str:
+        if not isinstance(value, str):
+            raise ValueError(f"it needs a str, not {type(value).__name__}")
+        if not value.isascii() and next(decode_texts(encode_texts([value]))) != value:
+            raise ValueError("its surrogates would not read back the same")
+        return str.__str__(value)
+    if field is bytes:
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise ValueError(f"it needs bytes, not {type(value).__name__}")
+        return bytes(value)
+    if type(value) is field and (field is not int or -(2**63) <= value < 2**63):
+        return value
+    array = field if isinstance(field, Array) else fixed_array(field)
+    return checked_array(array, value) if array else value
+
+
+def checked_array(field: Array, value: Any, leading: tuple[int, ...] = ()) -> NDArray:
+    """A copy in the field's dtype. Floats may be rounded; nothing else may change."""
+    given = as_array(value)
+    wanted = (*leading, *field.shape)
+    if given.ndim != len(wanted) or any(n not in (None, m) for n, m in zip(wanted, given.shape, strict=True)):
+        raise ValueError(f"it needs the shape {wanted}, not {given.shape}")
+    if given.dtype == field.dtype:
+        return given.copy()
+    if given.dtype.kind not in "biuf" + ("c" if field.dtype.kind == "c" else ""):
+        raise ValueError(f"it needs {field.dtype}, not {value!r:.60}")
+    with np.errstate(all="ignore"):
+        cast = given.astype(field.dtype, order="C")
+        if field.dtype.kind in "fc":
+            changed = np.isfinite(given) != np.isfinite(cast)
+        else:
+            changed = (cast.astype(given.dtype) != given) | ((cast < 0) != (given < 0))
+    if changed.any():
+        raise ValueError(f"{field.dtype} cannot hold {given[changed].flat[0]}")
+    return cast
+
+
+def as_array(value: Any) -> NDArray:
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
+def _json_text(value: Any) -> bytes:
+    def plain(item: Any) -> Any:
+        if not hasattr(item, "tolist"):
+            raise ValueError(f"JSON cannot hold {type(item).__name__}")
+        return item.tolist()
+
+    try:
+        text = json.dumps(value, separators=(",", ":"), default=plain).encode()
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"JSON cannot hold it ({error})") from error
+    check_nesting(text)
+    return text

@@ -1,0 +1,203 @@
+"""A destination while it is being written: its lock, its work folder, and the one step that publishes it."""
+
+import contextlib
+import json
+import os
+import shutil
+from types import TracebackType
+from typing import Any
+
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import quoted
+from packfmt.format.limits import dump_json
+from packfmt.format.manifest import MANIFEST, Contents, Manifest, is_pack, pack_files, read_manifest
+from packfmt.format.store import Store
+from packfmt.format.table import INDEX_MAGIC, Table
+from packfmt.system.durable import make_folder, replace_file, sync_folder, try_lock
+from packfmt.system.mapping import map_path
+
+SUFFIX = ".partial"
+_LOCK, _JOURNAL, _WAS_EMPTY = "packfmt.lock", "journal.json", "was-empty"
+
+
+class Staging:
+    """A new pack grows in DST.partial and is renamed. An existing one gains files, then a new manifest."""
+
+    def __init__(self, destination: str | os.PathLike[str], *, append: bool = False, overwrite: bool = False) -> None:
+        if append and overwrite:
+            raise UsageError("Choose one of append and overwrite.")
+        if not os.fspath(destination):
+            raise UsageError("The destination is empty. Give a path, such as train.pack.")
+        self.destination = os.path.abspath(destination)
+        self._may_replace = append or overwrite
+        self.work = self._choose_work_folder()
+        self.journal: dict[str, Any] = {}
+        self._job: dict[str, Any] = {}
+        self._lock = self._take_lock()
+        self._in_place = os.path.isdir(self.destination)
+        self.folder = self.destination if self._in_place else os.path.join(self.work, "pack")
+        self._files_before: list[str] | None = None
+        try:
+            with contextlib.suppress(FileNotFoundError, ValueError), open(self._path(_JOURNAL), "rb") as file:
+                self.journal = json.load(file)
+            self._check_destination()
+            self._files_before = pack_files(self.folder) if self._in_place else None
+            self.base = Store.open(self.destination) if append and self._holds_a_pack() else None
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "Staging":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def published_earlier(self, fingerprint: str | None = None) -> Manifest | None:
+        """The pack, if an earlier run of this very job was stopped after it had published."""
+        if "publishing" in self.journal and fingerprint in (None, self.journal["fingerprint"]):
+            with contextlib.suppress(PackError):
+                manifest = read_manifest(self.destination)
+                return manifest if manifest.index_digest == self.journal["publishing"] else None
+        return None
+
+    def start(self, fingerprint: str | None) -> bool:
+        """Keep the journal if it is this job's, else clear the work folder. Says whether work was thrown away."""
+        job = {"fingerprint": fingerprint, "base": self.base.digest if self.base else None}
+        if fingerprint and job.items() <= self.journal.items():
+            return False
+        if self._holds_a_pack() and not self._may_replace:
+            raise self._exists()
+        had_work = bool(self.journal) and not self.published_earlier()
+        self.forget()
+        self._clear_work()
+        make_folder(self.folder)
+        self._job = job
+        return had_work
+
+    def save(self, **entries: Any) -> None:
+        """Record a point to resume from. What it refers to must be on the disk already."""
+        journal = {**(self.journal or self._job), **entries}
+        if journal["fingerprint"]:
+            replace_file(self._path(_JOURNAL), dump_json(journal))
+            self.journal = journal
+
+    def forget(self) -> None:
+        self.journal = {}
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path(_JOURNAL))
+            sync_folder(self.work)
+
+    def publish(self, manifest: Manifest) -> None:
+        sync_folder(self.folder)
+        self.save(publishing=manifest.index_digest)
+        self._files_before = None
+        replace_file(os.path.join(self.folder, MANIFEST), manifest.to_bytes())
+        if not self._in_place:
+            os.rename(self.folder, self.destination)
+        self.finish(manifest)
+
+    def finish(self, manifest: Manifest) -> None:
+        """Make a publication durable, and remove what it replaced."""
+        sync_folder(self.destination if self._in_place else os.path.dirname(self.destination))
+        self.base, self._files_before, self.journal = None, None, {}
+        with contextlib.suppress(OSError):
+            _remove_unused(self.destination, manifest)
+
+    def close(self) -> None:
+        """Release the lock. The work folder stays only if there is something to resume."""
+        if self._lock < 0:
+            return
+        try:
+            if not self.journal:
+                with contextlib.suppress(OSError):
+                    self._remove_work()
+        finally:
+            if self._lock >= 0:
+                os.close(self._lock)
+                self._lock = -1
+
+    def _remove_work(self) -> None:
+        if self._files_before is not None:
+            for name in set(pack_files(self.folder)) - set(self._files_before):
+                os.unlink(os.path.join(self.folder, name))
+        self._clear_work()
+        for name in (_WAS_EMPTY, _JOURNAL):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._path(name))
+        if os.name == "nt":  # where an open file cannot be removed
+            os.close(self._lock)
+            self._lock = -1
+        os.unlink(self._path(_LOCK))
+        os.rmdir(self.work)
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.work, name)
+
+    def _clear_work(self) -> None:
+        for name in set(os.listdir(self.work)) - {_LOCK, _JOURNAL, _WAS_EMPTY}:
+            (shutil.rmtree if os.path.isdir(self._path(name)) else os.unlink)(self._path(name))
+
+    def _choose_work_folder(self) -> str:
+        beside, inside = self.destination + SUFFIX, os.path.join(self.destination, SUFFIX)
+        if os.path.lexists(self.destination) and not os.path.isdir(self.destination):
+            raise PackError(f"{quoted(self.destination)} already exists and is not a pack. Choose another name.")
+        work = beside if _is_work_folder(beside) or not os.path.isdir(self.destination) else inside
+        if os.path.lexists(work) and not _is_work_folder(work):
+            raise PackError(f"{quoted(work)} is in the way: a build keeps its work there. Move it, or choose another name.")
+        return work
+
+    def _take_lock(self) -> int:
+        make_folder(self.work)
+        fd = os.open(self._path(_LOCK), os.O_RDWR | os.O_CREAT, 0o666)
+        if not try_lock(fd) or not os.fstat(fd).st_nlink:
+            os.close(fd)
+            raise PackError(f"Another build is writing {quoted(self.destination)}. Wait for it, or choose another name.")
+        return fd
+
+    def _holds_a_pack(self) -> bool:
+        if not self._in_place:
+            return False
+        return is_pack(self.folder) or (bool(pack_files(self.folder)) and not os.path.exists(self._path(_WAS_EMPTY)))
+
+    def _check_destination(self) -> None:
+        if self._holds_a_pack():
+            if not self._may_replace and not self.published_earlier():
+                raise self._exists()
+        elif self._in_place and not os.path.exists(self._path(_WAS_EMPTY)):
+            if set(os.listdir(self.destination)) - {SUFFIX, "lost+found", ".DS_Store"}:
+                raise PackError(
+                    f"{quoted(self.destination)} already exists and is not a pack, so it is left alone. "
+                    "Choose a new name or an empty folder."
+                )
+            replace_file(self._path(_WAS_EMPTY), b"")
+
+    def _exists(self) -> PackError:
+        return PackError(
+            f"{quoted(self.destination)} already exists. "
+            "Use --overwrite to replace it, --append to add to it, or choose another name."
+        )
+
+
+def _is_work_folder(path: str) -> bool:
+    return os.path.isdir(path) and (os.path.exists(os.path.join(path, _LOCK)) or not os.listdir(path))
+
+
+def _remove_unused(folder: str, manifest: Manifest) -> None:
+    """Remove the files of earlier manifests, except those that a running reader still uses."""
+    used = {manifest.index_name, *(shard.name for shard in manifest.contents.shards)}
+    for name in pack_files(folder):  # indexes sort before shards
+        path = os.path.join(folder, name)
+        if name in used:
+            continue
+        if name.startswith("index"):
+            with open(path, "r+b") as file:
+                if not try_lock(file.fileno()):
+                    with contextlib.suppress(ValueError):
+                        contents = Contents.from_json(Table(map_path(path), INDEX_MAGIC).facts, path)
+                        used.update(shard.name for shard in contents.shards)
+                    continue
+                if os.name != "nt":
+                    os.unlink(path)
+                    continue
+        os.unlink(path)

@@ -1,0 +1,191 @@
+"""Writing a pack from Python."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import PackError, UsageError, file_errors
+from packfmt.base.progress import Progress
+from packfmt.base.text import MIB, quoted, some_of
+from packfmt.format.records import POSITION, Key, Records, memory_of
+from packfmt.format.schema import Field, checked_schema, field_text, fixed_array, is_media
+from packfmt.media.prepare import Picture, check_quality
+from packfmt.media.video import Footage
+from packfmt.writing.assembler import Assembler, Storage
+from packfmt.writing.columns import checked_array, checked_value, media_columns, plain_columns
+from packfmt.writing.media_values import prepared
+from packfmt.writing.staging import Staging
+
+_HELD_RECORDS, _HELD_BYTES = 1024, 8 * MIB
+
+
+class Writer:
+    """Writes records, and publishes the pack when it is closed. After an exception nothing is published.
+
+        with packfmt.Writer("train.pack", {"image": packfmt.Image(), "label": int}) as writer:
+            writer.write({"image": "cat.jpg", "label": 3})
+
+    Image files keep their bytes. Pixels are stored as PNG, or as JPEG if `quality` is given.
+    A record that is refused leaves the writer as it was. The other keywords are those of `build`.
+    """
+
+    def __init__(
+        self,
+        dst: str | os.PathLike[str],
+        schema: Mapping[str, Field],
+        *,
+        classes: Sequence[str] | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        quality: int | None = None,
+        compress: str | None = None,
+        shard_size: int | str | None = None,
+        memory: int | str = "2GiB",
+        append: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        self.schema = checked_schema(schema)
+        self._quality = check_quality(quality)
+        if isinstance(classes, str) or not all(isinstance(name, str) for name in (() if classes is None else classes)):
+            raise UsageError(f"classes must be a list of names, not {classes!r:.60}.")
+        storage = Storage.choose(self.schema, seed if shuffle else None, shard_size, memory, compress)
+        self._held: list[dict[str, Any]] = []
+        self._held_bytes = self._count = 0
+        self._published = False
+        self._lock = threading.RLock()
+        with file_errors(dst):
+            self._staging = Staging(dst, append=append, overwrite=overwrite)
+            try:
+                self._staging.start(None)
+                if classes is None and self._staging.base:
+                    classes = self._staging.base.contents.classes
+                self._assembler = Assembler(self._staging, self.schema, classes, storage, arrive_sorted=not shuffle)
+            except BaseException:
+                self._staging.close()
+                raise
+        self._release = weakref.finalize(self, _release, self._assembler, self._staging, os.getpid())
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close() if kind is None else self.abort()
+
+    def __len__(self) -> int:
+        return self._count + len(self._held)
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        """Add one record. None stands for a missing value in any field but media."""
+        self._check_names(record)
+        checked = {name: self._checked(name, record[name], len(self)) for name in self.schema}
+        with self._writing():
+            self._held.append(checked)
+            self._held_bytes += sum(memory_of(_payload(v)) for v in checked.values())
+            if len(self._held) >= _HELD_RECORDS or self._held_bytes >= _HELD_BYTES:
+                self._flush()
+
+    def write_batch(self, columns: Mapping[str, Any]) -> None:
+        """Add many records, given as an array or a list for each field."""
+        self._check_names(columns)
+        counts = {
+            name: len(values) if hasattr(values, "__len__") and not isinstance(values, str | bytes) else None
+            for name, values in columns.items()
+        }
+        count = next(iter(counts.values()))
+        if count is None or len(set(counts.values())) > 1:
+            raise UsageError(f"write_batch needs a list or an array of one length for each field, not {counts}.")
+        arrays: dict[Key, NDArray] = {}
+        for name in self.schema if count else ():
+            arrays |= self._checked_column(name, columns[name], count)
+        with self._writing():
+            self._flush()
+            self._add(count, arrays)
+
+    def close(self) -> None:
+        """Publish the pack."""
+        if not self._published:
+            with self._writing():
+                self._flush()
+                self._assembler.finish(Progress())
+                self._published = True
+            self._release()
+
+    def abort(self) -> None:
+        """Give up, and leave the destination as it was."""
+        self._release()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._lock:
+            self._check_open()
+            try:
+                with file_errors(self._staging.destination, "write it again"):
+                    yield
+            except BaseException:
+                self.abort()
+                raise
+
+    def _check_open(self) -> None:
+        if not self._release.alive:
+            state = "is closed" if self._published else "stopped early, and published nothing"
+            raise PackError(f"The writer of {quoted(self._staging.destination)} {state}. Make a new Writer.")
+
+    def _check_names(self, record: Mapping[str, Any]) -> None:
+        self._check_open()
+        if not isinstance(record, Mapping):
+            raise UsageError(f"Give a dict with the fields {some_of(list(self.schema))}, not {type(record).__name__}.")
+        if missing := [name for name in self.schema if name not in record]:
+            raise UsageError(f"Record {len(self)} lacks {some_of(missing)}. Give every field; None is a missing value.")
+        if len(record) > len(self.schema):
+            extra = [name for name in record if name not in self.schema]
+            raise UsageError(f"Record {len(self)} has {some_of(extra)}, which the schema lacks. Add it or leave it out.")
+
+    def _checked(self, name: str, value: Any, number: int) -> Any:
+        field = self.schema[name]
+        try:
+            return prepared(field, value, self._staging.work, self._quality) if is_media(field) else checked_value(field, value)
+        except (ValueError, TypeError) as error:
+            raise UsageError(
+                f"Record {number}, field {name!r} ({field_text(field)}): {error}. Correct the value or the schema."
+            ) from error
+
+    def _checked_column(self, name: str, values: Any, count: int) -> dict[Key, NDArray]:
+        fixed = fixed_array(self.schema[name])
+        if fixed and hasattr(values, "shape") and not np.ma.is_masked(values):
+            try:
+                return {(name, "value"): checked_array(fixed, values, (count,))}
+            except ValueError:
+                pass  # value by value, there is room for None, and the error names the record
+        return self._column(name, [self._checked(name, value, len(self) + at) for at, value in enumerate(values)])
+
+    def _column(self, name: str, values: list[Any]) -> dict[Key, NDArray]:
+        field = self.schema[name]
+        return media_columns(name, values) if is_media(field) else plain_columns(name, field, values)
+
+    def _flush(self) -> None:
+        held, self._held, self._held_bytes = self._held, [], 0
+        arrays: dict[Key, NDArray] = {}
+        for name in self.schema if held else ():
+            arrays |= self._column(name, [record[name] for record in held])
+        self._add(len(held), arrays)
+
+    def _add(self, count: int, arrays: dict[Key, NDArray]) -> None:
+        self._assembler.add(Records(count, {**arrays, POSITION: np.arange(self._count, self._count + count)}), count)
+        self._count += count
+
+
+def _payload(value: Any) -> Any:
+    return value.data if isinstance(value, Picture) else value.frames if isinstance(value, Footage) else value
+
+
+def _release(assembler: Assembler, staging: Staging, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must not remove its parent's work
+        assembler.discard()
+        staging.close()
