@@ -54,7 +54,7 @@ class Fetch:
     def __init__(
         self, store: Store, records: NDArray, fields: Sequence[str], frames: Mapping[str, FrameChoice] | None = None
     ) -> None:
-        self._store, self._records, self._fields = store, records, fields
+        self.store, self._records, self._fields = store, records, fields
         layout = store.layout
         self._tables: list[tuple[NDArray, ...]] = []
         self._extent_count = 0
@@ -76,7 +76,7 @@ class Fetch:
         return self._extent_count - len(chosen)
 
     def _plan_media(self, name: str, choice: FrameChoice | None) -> None:
-        store, wanted, edges = self._store, self._records, None
+        store, wanted, edges = self.store, self._records, None
         shard_edges = store.shard_edges
         arrays = [store.extent_array(name, part) for part in ("offset", "size", "checksum")]
         if isinstance(store.layout.schema[name], Video):
@@ -89,7 +89,7 @@ class Fetch:
         self._media[name] = (first + (np.arange(len(chosen)) if back is None else back), edges)
 
     def _plan_rows(self) -> None:
-        store, layout = self._store, self._store.layout
+        store, layout = self.store, self.store.layout
         self._row_records, self._row_back = distinct(self._records)
         low, high = store.groups_of(self._row_records[[0, -1]]).tolist() if len(self._records) else (0, -1)
         if high - low < len(self._row_records):
@@ -110,7 +110,7 @@ class Fetch:
                 self._rows[name, "null"] = np.zeros(count, bool)
 
     def _plan_requests(self) -> list[Request]:
-        store = self._store
+        store = self.store
         shards, offsets, sizes, checksums = (np.concatenate(column) for column in zip(*self._tables, strict=True))
         room = store.shard_sizes[shards]
         offsets, sizes = np.minimum(offsets, 1 << 62).astype(np.int64), sizes.astype(np.int64)
@@ -168,7 +168,7 @@ class Fetch:
                 self._problems[int(order[at])] = "the file is missing" if missing else f"reading fails ({error.strerror})"
 
     def _keep_rows(self, number: int, data: memoryview) -> None:
-        store, group_number = self._store, self._groups[number]
+        store, group_number = self.store, self._groups[number]
         first, stop = store.group_edges[group_number : group_number + 2].tolist()
         group = Group(store.layout, data, int(store.group_array("raw_size")[group_number]), stop - first)
         place = slice(*self._row_edges[number : number + 2].tolist())
@@ -182,7 +182,7 @@ class Fetch:
                 out[place] = group.nulls[store.layout.row_fields.index(name)][rows]
 
     def result(self) -> Records:
-        store, records, layout = self._store, self._records, self._store.layout
+        store, records, layout = self.store, self._records, self.store.layout
         arrays: dict[Key, NDArray] = {}
         if self._row_fields:
             back = self._row_back
@@ -208,7 +208,7 @@ class Fetch:
         return self.result()
 
     def _check_raw_sizes(self, name: str, extents: NDArray) -> None:
-        if (raw := raw_size(self._store.layout.schema[name])) and len(extents):
+        if (raw := raw_size(self.store.layout.schema[name])) and len(extents):
             sizes = np.concatenate([table[2] for table in self._tables])
             for extent in extents[sizes[extents] != raw[0] * raw[1] * 3].tolist():
                 self._problems.setdefault(extent, "its size is not that of its pixels")
@@ -219,13 +219,13 @@ class Fetch:
         culprits = np.full(len(self._records), -1)
         owned = list(self._media.values())
         if self._row_fields:
-            owned.append((self._first_group + self._groups.searchsorted(self._store.groups_of(self._records)), None))
+            owned.append((self._first_group + self._groups.searchsorted(self.store.groups_of(self._records)), None))
         for extents, edges in owned:
             hits = np.flatnonzero(failed[extents])
             culprits[hits if edges is None else edges.searchsorted(hits, "right") - 1] = extents[hits]
         errors = np.empty(len(self._records), object)
         for at in np.flatnonzero(culprits >= 0).tolist():
-            errors[at] = record_damage(self._store, int(self._records[at]), self._problems[int(culprits[at])])
+            errors[at] = record_damage(self.store, int(self._records[at]), self._problems[int(culprits[at])])
         return errors
 
 

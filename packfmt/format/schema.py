@@ -111,6 +111,12 @@ def fixed_shape(array: Array) -> tuple[int, ...]:
     return tuple(length or 0 for length in array.shape)
 
 
+def is_pixel_array(field: Field) -> bool:
+    """Whether a field is a fixed uint8 [H, W, 3] array, which can be treated as a raw image."""
+    array = fixed_array(field)
+    return bool(array and array.dtype == np.uint8 and len(array.shape) == 3 and array.shape[2] == 3 and all(array.shape))
+
+
 def field_text(field: Field) -> str:
     return field.__name__ if isinstance(field, type) else repr(field)
 

@@ -1,0 +1,98 @@
+"""The coarse order: the samples cut into blocks, the blocks shuffled, and that sequence cut into shares."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, edges_of, expand_runs
+from packfmt.base.chance import key_of, permutation
+from packfmt.base.text import KIB, MIB
+from packfmt.loading.footprint import Costs, Population
+
+# At 200 MB/s and 13 ms a seek, 32 MiB keeps a drive streaming for 93% of the time.
+BLOCK_BYTES = 32 * MIB
+_LARGEST_BLOCK = 48 * MIB
+_MIXED_BLOCKS, _UNMIXED_BLOCKS = 32, 1024
+
+
+class Runs:
+    """A sequence of sample numbers, held as runs of consecutive ones. `cuts` are where its blocks meet."""
+
+    def __init__(self, starts: NDArray, lengths: NDArray, cuts: NDArray | None = None) -> None:
+        self.starts, self.lengths = starts[lengths > 0], lengths[lengths > 0]
+        self.edges = edges_of(self.lengths)
+        self.count = int(self.edges[-1])
+        self.cuts = self.edges if cuts is None else np.unique(np.concatenate([[0], cuts, [self.count]]).astype(np.int64))
+
+    @classmethod
+    def of(cls, samples: NDArray) -> "Runs":
+        """Sorted samples as one block."""
+        firsts = np.flatnonzero(np.diff(samples, prepend=-2) != 1)
+        return cls(samples[firsts], np.diff(firsts, append=len(samples)), firsts[:0])
+
+    @classmethod
+    def join(cls, parts: Sequence["Runs"]) -> "Runs":
+        offsets = edges_of(np.array([part.count for part in parts]))
+        cuts = np.concatenate([part.cuts + offset for part, offset in zip(parts, offsets, strict=False)])
+        return cls(np.concatenate([p.starts for p in parts]), np.concatenate([p.lengths for p in parts]), cuts)
+
+    def between(self, start: int, stop: int) -> "Runs":
+        first, last = max(self.edges.searchsorted(start, "right") - 1, 0), self.edges.searchsorted(stop)
+        edges = self.edges[first : last + 1].clip(start, stop)
+        cuts = self.cuts[self.cuts.searchsorted(start) : self.cuts.searchsorted(stop)]
+        return Runs(self.starts[first:last] + edges[:-1] - self.edges[first:last], np.diff(edges), cuts - start)
+
+    def in_disk_order(self) -> "Runs":
+        order = np.argsort(self.starts)
+        return Runs(self.starts[order], self.lengths[order])
+
+    def samples(self) -> NDArray:
+        return expand_runs(self.starts, self.lengths)
+
+    def share(self, rank: int, world_size: int) -> "Runs":
+        """One of equal parts. The first ranks get the samples left over."""
+        each, extra = divmod(self.count, world_size)
+        start = rank * each + min(rank, extra)
+        return self.between(start, start + each + (rank < extra))
+
+
+class RunCosts:
+    """Costs along a sequence of runs."""
+
+    def __init__(self, runs: Runs, costs: Costs) -> None:
+        self._runs, self._costs = runs, costs
+        self._at_starts = costs.before(runs.starts)
+
+    @cached_property
+    def _edges(self) -> NDArray:
+        return edges_of(self._costs.before(self._runs.starts + self._runs.lengths) - self._at_starts)
+
+    def before(self, positions: NDArray) -> NDArray:
+        runs = self._runs
+        run = runs.edges[:-1].searchsorted(positions, "right") - 1
+        costs: NDArray = self._costs.before(runs.starts[run] + positions - runs.edges[run])
+        return costs - self._at_starts[run] + self._edges[run]  # type: ignore[no-any-return]
+
+    def reaching(self, costs: NDArray) -> NDArray:
+        runs = self._runs
+        run = self._edges[:-1].searchsorted(costs, "right") - 1
+        samples = self._costs.reaching(costs - self._edges[run] + self._at_starts[run])
+        return np.minimum(runs.edges[run] + samples - runs.starts[run], runs.edges[run + 1])
+
+
+def block_bytes(total: int, mixed: bool) -> int:
+    """From the data alone: ranks that disagreed on it would lose records."""
+    if mixed:
+        return max(1, min(total // _MIXED_BLOCKS, _LARGEST_BLOCK))
+    # Large blocks of sorted data would fill whole batches with one class.
+    return min(max(total // _UNMIXED_BLOCKS, min(32 * KIB, total // 256 + 1)), MIB)
+
+
+def shuffled_blocks(population: Population, mixed: bool, key: int) -> Runs:
+    costs = population.costs
+    size = block_bytes(costs.total, mixed)
+    edges = costs.reaching(np.arange(key_of("phase", key) % size, costs.total, size))
+    edges = np.unique(np.concatenate([[0], edges - edges % population.draws, [costs.count]]))
+    order = permutation(key_of("blocks", key), len(edges) - 1)
+    return Runs(edges[order], np.diff(edges)[order])

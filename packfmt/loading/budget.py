@@ -1,0 +1,37 @@
+"""Sharing the machine's CPUs and memory between a loader, its siblings and the page cache."""
+
+import os
+
+from packfmt.base.errors import UsageError
+from packfmt.base.text import MIB, parse_size, size_text
+from packfmt.loading.ranks import local_ranks
+from packfmt.system.machine import usable_cpus, usable_memory
+
+READ_AHEAD_BYTES = 256 * MIB
+# The rest is for the model, the other programs, and pages on their way out of the cache.
+_CACHEABLE_SHARE = 0.6
+
+
+def default_threads() -> int:
+    cpus = usable_cpus()
+    has_own_cpus = "SLURM_CPUS_PER_TASK" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ
+    return cpus if has_own_cpus else max(1, cpus // local_ranks())
+
+
+def check_memory(window: int, share: int, batches: int) -> int:
+    """The most that the loaders of all local ranks hold. Raises if that cannot fit."""
+    held, ahead, ranks = min(window, share), min(READ_AHEAD_BYTES, share), local_ranks()
+    needed, memory = (held + ahead + batches) * ranks, usable_memory()
+    if needed > memory:
+        raise UsageError(
+            f"The loader needs {size_text(needed)} of memory: {size_text(held)} for its window, {size_text(ahead)} to "
+            f"read ahead and {size_text(batches)} for batches{f', on each of {ranks} ranks' if ranks > 1 else ''}. "
+            f"This machine or container has {size_text(memory)}. Use a smaller window, batch_size or prefetch."
+        )
+    return needed
+
+
+def cached_share(cache: int | str, size: int, held: int) -> float:
+    """The share of a pack of `size` bytes that is read through the page cache."""
+    room = _CACHEABLE_SHARE * usable_memory() - held if cache == "auto" else parse_size("cache", cache, 0)
+    return float("inf") if room >= size else max(room, 0) / size

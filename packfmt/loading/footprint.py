@@ -1,0 +1,117 @@
+"""Where the records of a dataset lie and what reading them costs: all that the order needs to know."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, edges_of, stretch_edges
+from packfmt.base.chance import uniform
+from packfmt.format.fetch import video_bytes
+from packfmt.format.schema import Video
+from packfmt.format.store import Store
+from packfmt.media.clips import ClipChoice, frames_read, per_video
+from packfmt.reading.selection import Selection
+
+# With more separately mixed stretches than this, a window of large blocks no longer spans them all.
+_MOST_MIXED_RUNS = 8
+
+
+class Costs:
+    """The cost of each of a row of things, constant between `edges`. Integers, so every machine agrees."""
+
+    def __init__(self, edges: NDArray, each: NDArray) -> None:
+        self.edges, self.each = edges, np.append(np.maximum(each, 1), 1)
+        self._before = edges_of(np.diff(edges) * self.each[:-1])
+        self.count, self.total = int(edges[-1]), int(self._before[-1])
+
+    def before(self, things: NDArray) -> NDArray:
+        piece = self.edges.searchsorted(things, "right") - 1
+        costs: NDArray = self._before[piece] + (things - self.edges[piece]) * self.each[piece]
+        return costs
+
+    def reaching(self, costs: NDArray) -> NDArray:
+        """The first thing that has at least this cost before it."""
+        piece = self._before.searchsorted(costs, "right") - 1
+        return np.minimum(self.edges[piece] - (self._before[piece] - costs) // self.each[piece], self.count)
+
+    def of(self, things: NDArray) -> "Costs":
+        """The costs of chosen things, in the order given."""
+        each = self.each[self.edges.searchsorted(things, "right") - 1]
+        edges = stretch_edges(each)
+        return Costs(edges, each[edges[:-1]])
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    """`costs` is by place on the disk. `places` has each record's place, or is None where they are the same."""
+
+    costs: Costs
+    places: NDArray | None
+    mixed_runs: int
+    identity: str
+    draws: int = 1
+    """Samples from each record."""
+
+    @classmethod
+    def of(cls, selection: Selection, clip: ClipChoice | None = None) -> "Footprint":
+        parts = [_record_costs(store, clip) for store in selection.stores]
+        edges = [edges[:-1] + start for (edges, _), start in zip(parts, selection.store_edges, strict=False)]
+        costs = Costs(np.concatenate([*edges, selection.store_edges[-1:]]), np.concatenate([each for _, each in parts]))
+        runs = [store.contents.mixed_runs for store in selection.stores if store.count]
+        mixed_runs = sum(runs) if all(runs) and sum(runs) <= _MOST_MIXED_RUNS else 0
+        return cls(costs, selection.chosen, mixed_runs, selection.identity, per_video(clip))
+
+    @property
+    def records(self) -> int:
+        return self.costs.count if self.places is None else len(self.places)
+
+    @cached_property
+    def disk_order(self) -> NDArray | None:
+        return None if self.places is None else np.argsort(self.places, kind="stable")
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """An epoch's samples, numbered in the order in which they are best read."""
+
+    costs: Costs
+    draws: int
+    records: NDArray | None = None
+    repeats: NDArray | None = None
+    """How often each record has come before."""
+
+    @classmethod
+    def of(cls, footprint: Footprint, weights: NDArray | None, key: int, *, shuffle: bool) -> "Population":
+        records = footprint.disk_order if shuffle else None
+        repeats = None
+        if weights is not None:
+            bounds = np.cumsum(weights if records is None else weights[records])
+            drawn = bounds.searchsorted(np.sort(uniform(key, np.arange(len(bounds)))) * bounds[-1], "right")
+            drawn = np.minimum(drawn, bounds.searchsorted(bounds[-1]))  # rounding must not reach a weight of 0
+            edges = stretch_edges(drawn)
+            repeats = np.arange(len(drawn)) - np.repeat(edges[:-1], np.diff(edges))
+            records = drawn if records is None else records[drawn]
+        places = records if footprint.places is None else footprint.places if records is None else footprint.places[records]
+        costs = footprint.costs if places is None else footprint.costs.of(places)
+        return cls(Costs(costs.edges * footprint.draws, costs.each[:-1] // footprint.draws), footprint.draws, records, repeats)
+
+    def identify(self, samples: NDArray) -> tuple[NDArray, NDArray]:
+        """Each sample's record number, and which draw from that record it is."""
+        entries, draws = np.divmod(samples, self.draws) if self.draws > 1 else (samples, np.zeros_like(samples))
+        if self.repeats is not None:
+            draws = draws + self.repeats[entries] * self.draws
+        return (entries if self.records is None else self.records[entries]), draws
+
+
+def _record_costs(store: Store, clip: ClipChoice | None) -> tuple[NDArray, NDArray]:
+    counts, weights = np.diff(store.group_edges), store.group_weights()
+    videos = [name for name in store.layout.media if isinstance(store.layout.schema[name], Video)]
+    if not clip or not videos or not store.count:
+        return store.group_edges, -(-weights // counts)
+    fetched = np.zeros(store.count, np.int64)
+    for name in videos:
+        sizes, frames = video_bytes(store, name), store.media_array(name, "frames").astype(np.int64)
+        weights = weights - np.add.reduceat(sizes, store.group_edges[:-1])
+        fetched += sizes // frames * np.minimum(frames_read(clip, frames) * per_video(clip), frames)
+    return np.arange(store.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)

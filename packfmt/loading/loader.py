@@ -1,0 +1,251 @@
+"""The loader: shuffled batches at the disk's streaming speed."""
+
+import os
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
+from packfmt.base.text import MIB
+from packfmt.format.schema import RESERVED_NAMES, Video
+from packfmt.loading.batches import Batch, Recipe, Transform
+from packfmt.loading.budget import cached_share, check_memory, default_threads
+from packfmt.loading.cursor import Place, Resumable
+from packfmt.loading.disk import StoppedError
+from packfmt.loading.footprint import Footprint
+from packfmt.loading.order import Order
+from packfmt.loading.pipeline import Pipeline, Settings
+from packfmt.loading.samples import SampleReader
+from packfmt.loading.scheduler import Schedulers
+from packfmt.loading.stats import STALL_SECONDS, Counters, Stats
+from packfmt.media.clips import Clip, ClipChoice, Segments, choose_frames
+from packfmt.media.crops import Crop
+from packfmt.reading.indices import field_names
+from packfmt.reading.pack import Pack, open_pack
+
+_CHUNK_BYTES = 2 * MIB
+_MOST_BATCHES_TOGETHER = 256
+_SKIPS_WARNED_OF = 20
+
+
+class Loader(Resumable):
+    """Batches of NumPy arrays. Each loop over it is the next epoch.
+
+        loader = packfmt.Loader("train.pack", batch_size=256, crop=packfmt.RandomResizedCrop(224, flip=True))
+        for batch in loader:
+            batch["image"], batch["label"], batch["index"]
+
+    Args:
+        shuffle, seed: False gives the pack's order.
+        fields: the fields to deliver; all by default.
+        decode: False gives each image's stored bytes, and a list of those for a clip.
+        crop: RandomResizedCrop, RandomCrop, CenterCrop or Resize. One box serves all pictures of a sample.
+        clip: Clip, Segments, or `f(n_frames, rng) -> frame numbers`; whole videos by default.
+        transform: `f(sample, rng) -> sample`, run on the decode threads.
+        weights: one for each record. An epoch then draws `len(pack)` records with repeats.
+        drop_last: leave out the last step if it cannot fill a batch on every rank.
+        window: the bytes that this process holds for shuffling.
+        prefetch: the batches held ready.
+        cache: the bytes of the pack that stay in the page cache between epochs.
+        threads: decode threads; by default this rank's share of the usable CPUs.
+        rank, world_size: by default from torch.distributed, torchrun or Slurm.
+        on_error: "skip" puts a sound record in a damaged one's place, warns and counts.
+    """
+
+    def __init__(
+        self,
+        pack: Pack | str | os.PathLike[str],
+        batch_size: int,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        fields: Sequence[str] | None = None,
+        decode: bool = True,
+        crop: Crop | None = None,
+        clip: ClipChoice | None = None,
+        transform: Transform | None = None,
+        weights: npt.ArrayLike | None = None,
+        drop_last: bool = False,
+        window: int | str = "1GiB",
+        prefetch: int = 3,
+        cache: int | str = "auto",
+        threads: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        on_error: str = "raise",
+    ) -> None:
+        selection = open_pack(pack).selection
+        self.pack = Pack(selection)
+        if fields is not None and not isinstance(fields, str):
+            fields = [name for name in fields if name not in RESERVED_NAMES]
+        names = field_names(selection.schema, fields)
+        _check_choices(self.pack, crop, clip, transform)
+        one_of("on_error", on_error, ("raise", "skip"))
+        self.batch_size, self.drop_last = whole_number("batch_size", batch_size), bool(drop_last)
+        self.threads = default_threads() if threads is None else whole_number("threads", threads)
+        self._order = order = Order(Footprint.of(selection, clip), shuffle=shuffle, seed=seed, window=window, weights=weights)
+        clip_name = repr(clip) if isinstance(clip, Clip | Segments) else clip and "a function"
+        self._cursor = order.cursor(batch_size, drop_last, rank, world_size, clip=clip_name)
+        has_draws = weights is not None or order.footprint.draws > 1
+        self._recipe = Recipe(selection, names, order.seed, bool(decode), crop, transform, has_draws)
+        self._prefetch = max(1, whole_number("prefetch", prefetch, 0))
+        self._batch_bytes = min(self.batch_size, order.samples) * _sample_bytes(self._recipe, clip, order)
+        held = check_memory(order.window, order.total_cost // self.world_size, self._batch_bytes * (self._prefetch + 1))
+        share = cached_share(cache, sum(store.contents.size for store in selection.stores), held)
+        self._reader = SampleReader(selection, names, clip, order.seed, share, on_error == "skip")
+        order.warn_if_unmixed(self.pack.path)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._counters = Counters()
+        self._threads = _Threads(Schedulers(self._reader, self._counters))
+        self._skips = 0
+        weakref.finalize(self, self._threads.stop)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_counters", "_threads")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_afresh()
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, so that nothing happens before the first batch is asked for: Lightning calls iter() twice.
+        asked = time.perf_counter()
+        if self._threads.owner != os.getpid():
+            self._start_afresh()
+        self._threads.stop()
+        cursor, counters = self._cursor, self._counters
+        place = cursor.begin()
+        loop, first = cursor.loop, cursor.batches
+        if first == place.total_batches:
+            return
+        pipeline = self._start(place)
+        try:
+            for batch, skipped in pipeline.batches():
+                if self._threads.pipeline is not pipeline:
+                    raise StoppedError
+                self._report(skipped)
+                is_first, is_last = first == place.legs[-1].batches, first + 1 == place.total_batches
+                first += 1
+                cursor.batches += cursor.loop == loop  # set_epoch may have chosen the next epoch already
+                if is_last:
+                    self._threads.stop()
+                given = time.perf_counter()
+                disk_wait, pipeline.disk_wait = pipeline.disk_wait, 0.0
+                waited = given - asked
+                counters.add(
+                    batches=1,
+                    samples=place.legs[-1].batch_size if first + 1 < place.total_batches else _size(place, first),
+                    disk_wait=disk_wait,
+                    work_wait=waited - disk_wait,
+                    **({"loops": 1, "first_wait": waited} if is_first else {"stalls": waited > STALL_SECONDS}),
+                )
+                yield batch
+                asked = time.perf_counter()
+                counters.add(step=asked - given)
+                if is_last:
+                    return
+        except StoppedError:
+            raise PackError("This loop cannot go on: the loader was closed, or a newer loop over it began.") from None
+        finally:
+            if self._threads.pipeline is pipeline:
+                self._threads.stop()
+
+    def stats(self, *, reset: bool = False) -> Stats:
+        """Where the time has gone since the loader was made, or since the last reset. Print it for a verdict."""
+        return Stats.of(self._counters.read(reset=reset), self.threads)
+
+    def close(self) -> None:
+        """End the threads and free what was read ahead. The state stays, and a new loop starts them again."""
+        self._threads.stop()
+        self._threads.schedulers.clear()
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def _finisher(self) -> Any:
+        """An adapter's last step for each batch. It runs on the threads, so it must not refer to the loader."""
+        return _unchanged
+
+    def _start(self, place: Place) -> Pipeline:
+        order, schedulers, recipe = self._order, self._threads.schedulers, self._recipe
+        following = Place(place.epoch + 1, (replace(place.legs[-1], batches=0),), place.rank, order.samples)
+        alone = recipe.transform or recipe.deferred or (recipe.needs_threads and not recipe.is_all_raw)
+        together = 1 if alone else min(max(_CHUNK_BYTES // max(self._batch_bytes, 1), 1), _MOST_BATCHES_TOGETHER)
+        self._threads.pipeline = Pipeline(
+            schedulers.begin(lambda: order.plan(place), place),
+            recipe,
+            Settings(self.threads, self._prefetch, together, self._finisher()),
+            self._counters,
+            lambda: schedulers.look_ahead(lambda: order.plan(following)),
+        )
+        return self._threads.pipeline
+
+    def _report(self, skipped: list[Exception]) -> None:
+        for error in skipped:
+            self._counters.add(skipped=1)
+            self._skips += 1
+            if self._skips <= _SKIPS_WARNED_OF:
+                more = " Further ones are only counted in stats()." if self._skips == _SKIPS_WARNED_OF else ""
+                warn(f"Skipped a record. {error}{more}")
+
+
+class _Threads:
+    """All that runs in the background, apart from the loader so that it can be stopped when that is collected."""
+
+    def __init__(self, schedulers: Schedulers) -> None:
+        self.schedulers, self.owner = schedulers, os.getpid()
+        self.pipeline: Pipeline | None = None
+
+    def stop(self) -> None:
+        pipeline, self.pipeline = self.pipeline, None
+        if pipeline and self.owner == os.getpid():
+            pipeline.stop()
+            self.schedulers.pause()
+
+
+def _unchanged(batch: Batch) -> Batch:
+    return batch
+
+
+def _size(place: Place, batches: int) -> int:
+    return place.delivered(batches) - place.delivered(batches - 1)
+
+
+def _check_choices(pack: Pack, crop: Any, clip: Any, transform: Any) -> None:
+    if crop is not None and not isinstance(crop, Crop):
+        raise UsageError(f"crop must be packfmt's RandomResizedCrop, RandomCrop, CenterCrop or Resize, not {crop!r}.")
+    if transform is not None and not callable(transform):
+        raise UsageError(f"transform must be a function f(sample, rng) -> sample, not {transform!r}.")
+    if clip is not None and not (isinstance(clip, Clip | Segments) or callable(clip)):
+        raise UsageError(f"clip must be a Clip, Segments or a function f(n_frames, rng), not {clip!r}.")
+    if clip is not None and not any(isinstance(field, Video) for field in pack.schema.values()):
+        raise UsageError("clip needs a pack of videos. For folders of frames, build with `--kind frames`.")
+
+
+def _sample_bytes(recipe: Recipe, clip: ClipChoice | None, order: Order) -> int:
+    """About what one sample takes in a batch, judged from a few."""
+    size = order.total_cost // max(order.samples, 1)
+    selection = recipe.selection
+    numbers = np.linspace(0, len(selection) - 1, min(len(selection), 64), dtype=np.int64)
+    for name, field in recipe.media.items() if recipe.decode and len(numbers) else ():
+        if recipe.crop:
+            pixels = np.full(len(numbers), recipe.crop.size[0] * recipe.crop.size[1])
+        else:
+            pixels = selection.media_facts(numbers, name, "height").astype(np.int64)
+            pixels *= selection.media_facts(numbers, name, "width")
+        if isinstance(field, Video):
+            counts = selection.media_facts(numbers, name, "frames")
+            pixels *= [f.size for f in choose_frames(clip, counts, numbers.astype(np.uint64), numbers * 0)]
+        size += 3 * int(pixels.mean())
+    return size

@@ -1,0 +1,77 @@
+"""Reading the samples of a unit: their records, their chosen frames, and stand-ins for damaged ones."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.chance import hashed, key_of
+from packfmt.format.records import DAMAGE, Key, Records
+from packfmt.format.schema import Video
+from packfmt.loading.disk import Disk, Job
+from packfmt.loading.order import Plan
+from packfmt.media.clips import ClipChoice, choose_frames
+from packfmt.reading.selection import Gather, Selection
+
+INDEX: Key = ("", "index")
+DRAW: Key = ("", "draw")
+REPLACED: Key = ("", "replaced")
+"""For a stand-in, the error of the record whose place it takes."""
+
+_MOST_STAND_INS_TRIED = 256
+
+
+def sample_keys(use: str, seed: int, epoch: int, indices: NDArray, draws: NDArray) -> NDArray:
+    """The source of one kind of randomness for each sample."""
+    return hashed(hashed(key_of(use, seed, epoch), indices), draws)
+
+
+class SampleReader:
+    """`cached_share` of each pack is read through the page cache, and the rest around it."""
+
+    def __init__(
+        self,
+        selection: Selection,
+        fields: Sequence[str],
+        clip: ClipChoice | None,
+        seed: int,
+        cached_share: float,
+        skip: bool,
+    ) -> None:
+        self._selection, self._fields, self._clip, self._seed = selection, fields, clip, seed
+        self._cached_share, self._skip = cached_share, skip
+        self._videos = [name for name in fields if isinstance(selection.schema[name], Video)]
+
+    def __call__(self, plan: Plan, samples: NDArray, disk: Disk) -> Records:
+        records = self._read(plan, samples, disk)
+        return self._with_stand_ins(plan, samples, records, disk) if self._skip and len(records.damaged()) else records
+
+    def _read(self, plan: Plan, samples: NDArray, disk: Disk) -> Records:
+        indices, draws = plan.population.identify(samples)
+        frames = {}
+        for name in self._videos:
+            keys = sample_keys("clip", self._seed, plan.place.epoch, indices, draws)
+            frames[name] = choose_frames(self._clip, self._selection.media_facts(indices, name, "frames"), keys, draws)
+        gather = Gather(self._selection, indices, self._fields, frames)
+        for fetch in gather.fetches:
+            disk.run(fetch.store.folder, Job(fetch, self._cached_share * int(fetch.store.shard_addresses[-1])))
+        records = gather.result()
+        records.arrays |= {INDEX: indices, DRAW: draws, **{(name, "chosen"): frames[name] for name in frames}}
+        return records
+
+    def _with_stand_ins(self, plan: Plan, samples: NDArray, records: Records, disk: Disk) -> Records:
+        """Try the next record, then ones far away. Neighbours get neighbours, so a lost shard costs few seeks."""
+        draws = plan.population.draws
+        entries = plan.population.costs.count // draws
+        stride = next(n for n in range(int(entries * 0.618) + 1, 2 * entries + 2) if math.gcd(n, entries) == 1)
+        parts, source, wanting = [records], np.arange(len(records)), records.damaged()
+        for attempt in range(min(entries, _MOST_STAND_INS_TRIED)):
+            tried = self._read(plan, (samples[wanting] + (1 + attempt * stride) * draws) % (entries * draws), disk)
+            tried.arrays[REPLACED] = records[DAMAGE][wanting]
+            sound = np.delete(np.arange(len(tried)), tried.damaged())
+            source[wanting[sound]] = sum(map(len, parts)) + sound
+            parts.append(tried)
+            if not len(wanting := wanting[tried.damaged()]):
+                break
+        return Records.concat(parts).take(source)

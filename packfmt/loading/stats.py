@@ -1,0 +1,91 @@
+"""Where a loader's time goes."""
+
+import threading
+from collections import defaultdict
+from typing import Any
+
+from packfmt.base.text import counted
+
+STALL_SECONDS = 0.1
+_NEGLIGIBLE_SHARE = 0.05
+
+
+class Counters:
+    """Sums that any thread may add to."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._sums: dict[str, float] = defaultdict(int)
+
+    def add(self, **amounts: float) -> None:
+        with self._lock:
+            for name, amount in amounts.items():
+                self._sums[name] += amount
+
+    def read(self, *, reset: bool) -> dict[str, float]:
+        with self._lock:
+            sums = self._sums.copy()
+            if reset:
+                self._sums.clear()
+        return sums
+
+
+class Stats(dict[str, Any]):
+    """A dict of figures, which are attributes too. It prints as a verdict.
+
+    The four `*_seconds` add up to `seconds`, the time spent in loops over the loader. Disk, decode and
+    transform count only the time for which the loop had to wait; step is the time that it spent itself.
+    """
+
+    @classmethod
+    def of(cls, sums: dict[str, float], threads: int) -> "Stats":
+        transform_share = sums["transform_work"] / max(sums["transform_work"] + sums["decode_work"], 1e-9)
+        times = {
+            "disk": sums["disk_wait"],
+            "decode": sums["work_wait"] * (1 - transform_share),
+            "transform": sums["work_wait"] * transform_share,
+            "step": sums["step"],
+        }
+        seconds, size = sum(times.values()), sums["bytes_from_disk"] + sums["bytes_from_cache"]
+        waits = {name: time for name, time in times.items() if name != "step"}
+        keeps_up = sum(waits.values()) - sums["first_wait"] <= _NEGLIGIBLE_SHARE * seconds < times["step"]
+        return cls(
+            {name: int(sums[name]) for name in ("batches", "samples", "skipped", "stalls")},
+            seconds=seconds,
+            **{f"{name}_seconds": time for name, time in times.items()},
+            first_batch_seconds=sums["first_wait"] / max(sums["loops"], 1),
+            samples_per_second=sums["samples"] / max(seconds, 1e-9),
+            bytes_read=int(size),
+            mb_per_second=size / 1e6 / max(seconds, 1e-9),
+            cache_hit_rate=sums["bytes_from_cache"] / max(size, 1),
+            threads=threads,
+            bottleneck="step" if keeps_up or not seconds else max(waits, key=waits.__getitem__),
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __repr__(self) -> str:
+        if not self.batches:
+            return "No batch has been delivered yet."
+        names = {"disk": "disk", "decode": "decoding", "transform": "transform", "step": "training step"}
+        shares = ", ".join(f"{text} {self[f'{name}_seconds'] / self.seconds:.0%}" for name, text in names.items())
+        skipped = f", {counted(self.skipped, 'damaged record')} skipped" if self.skipped else ""
+        return (
+            f"{self._verdict()}\n"
+            f"{self.samples_per_second:,.0f} samples/s, {self.mb_per_second:,.0f} MB/s, "
+            f"{self.cache_hit_rate:.0%} from the cache, {counted(self.stalls, 'stall')}{skipped}. Time: {shares}."
+        )
+
+    def _verdict(self) -> str:
+        if self.bottleneck == "step":
+            return "The loader keeps up: the training step sets the pace."
+        if self.bottleneck == "transform":
+            return "Your transform sets the pace. Move work to `crop` or the GPU; threads share the GIL."
+        if self.bottleneck == "decode":
+            return f"Decoding on {counted(self.threads, 'thread')} sets the pace. Build with --max-side, or use DALI."
+        if self.cache_hit_rate > 0.95:
+            return "Reading sets the pace, at the speed of memory: the data is cached and no disk holds it back."
+        return "The disk sets the pace. Build with --max-side or --quality, or cache more; `packfmt doctor` says more."

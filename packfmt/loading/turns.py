@@ -1,0 +1,129 @@
+"""Taking turns on a spinning disk, between ranks and between unrelated jobs.
+
+Each process that wants the disk posts a note as a one-byte read lock on the disk's mount point.
+The byte's offset is the message, and all can read all notes. That needs no write access, file or
+server, and the kernel removes a dead process's note. A note that stops being renewed is ignored.
+"""
+
+import contextlib
+import os
+import secrets
+import struct
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from packfmt.base.text import MIB
+from packfmt.system.machine import mount_of
+
+if sys.platform == "linux":
+    import fcntl
+
+_HOLDING, _URGENT, _READING_AHEAD = range(3)
+_CLOCK_BITS, _LANE_BITS = 20, 19
+_CLOCK = 1 << _CLOCK_BITS  # milliseconds, wrapping around
+_BOARD = 1 << 62  # far above any offset that another program would lock
+_STALE_MS, _RENEW_MS = 600, 50
+_FLOCK = struct.Struct("@hhqqi4x")
+# No single spinning disk reads this fast.
+_SOLID_STATE_RATE = 400e6
+
+_fast_mounts: set[str] = set()
+
+
+class _Note(NamedTuple):
+    """Notes sort in the order in which they get the disk."""
+
+    state: int
+    newness: int
+    lane: int
+
+
+class Turns:
+    """One process's place in the queue for the disk that holds `path`."""
+
+    def __init__(self, path: str) -> None:
+        mount = mount_of(path)
+        self._point = mount.point
+        self._possible = sys.platform == "linux" and not mount.is_network
+        self._lane = secrets.randbits(_LANE_BITS)
+        self._fd = self._posted = self._posted_state = -1
+        self._since = self._renewed = 0
+        self._fast_turns = 0
+
+    @property
+    def needed(self) -> bool:
+        return self._possible and self._point not in _fast_mounts
+
+    def wait(self, is_urgent: Callable[[], bool], is_stopped: Callable[[], bool]) -> None:
+        """Return when the disk is ours. Call `renew` at each sign of progress, and `release` in any case."""
+        self._since = _now()
+        try:
+            self._fd = os.open(self._point, os.O_RDONLY)
+            while not is_stopped():
+                state = _URGENT if is_urgent() else _READING_AHEAD
+                self._post(state)
+                own = _Note(state, -((_now() - self._since) % _CLOCK), self._lane)
+                ahead = sum(note < own for note in self._notes())
+                if not ahead:
+                    self._post(_HOLDING)
+                    if not any(note.state == _HOLDING for note in self._notes()):
+                        return
+                    self._post(state)
+                time.sleep(0.001 + secrets.randbelow(500) / 1e6 if ahead <= 1 else 0.01)
+        except OSError:  # a file system or a sandbox without such locks
+            self._possible = False
+            self.release()
+
+    def renew(self) -> None:
+        if self._fd >= 0:
+            with contextlib.suppress(OSError):
+                self._post(_HOLDING)
+
+    def release(self) -> None:
+        fd, self._fd, self._posted, self._posted_state = self._fd, -1, -1, -1
+        if fd >= 0:
+            with contextlib.suppress(OSError):  # a forked child would keep it alive past the close
+                _lock(fd, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _BOARD, 0)
+            os.close(fd)
+
+    def observe(self, size: int, seconds: float) -> None:
+        """Learn from a turn whether this is a spinning disk at all. Its `rotational` flag is often wrong."""
+        if size >= 4 * MIB:
+            self._fast_turns = self._fast_turns + 1 if size > _SOLID_STATE_RATE * seconds else 0
+            if self._fast_turns >= 2:
+                _fast_mounts.add(self._point)
+
+    def _post(self, state: int) -> None:
+        now = _now()
+        if state == self._posted_state and (now - self._renewed) % _CLOCK < _RENEW_MS:
+            return
+        offset = _BOARD | ((self._lane << 2 | state) << _CLOCK_BITS | self._since) << _CLOCK_BITS | now
+        _lock(self._fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, offset, 1)
+        if self._posted not in (-1, offset):
+            _lock(self._fd, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, self._posted, 1)
+        self._posted, self._posted_state, self._renewed = offset, state, now
+
+    def _notes(self) -> Iterator[_Note]:
+        """The other processes' fresh notes. The kernel names one lock per question, so ask on either side of each."""
+        ranges = [(_BOARD, _BOARD + (1 << 61))]
+        while ranges:
+            low, high = ranges.pop()
+            kind, start, length = _lock(self._fd, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, low, high - low)
+            if kind == fcntl.F_UNLCK or not length:
+                continue
+            ranges += [(a, b) for a, b in ((low, start), (start + length, high)) if a < b]
+            now, message = _now(), start - _BOARD
+            if (now - message) % _CLOCK < _STALE_MS:
+                waited = (now - (message >> _CLOCK_BITS)) % _CLOCK
+                yield _Note(message >> 2 * _CLOCK_BITS & 3, -waited, message >> 2 * _CLOCK_BITS + 2)
+
+
+def _now() -> int:
+    return time.monotonic_ns() // 1_000_000 % _CLOCK
+
+
+def _lock(fd: int, command: int, kind: int, start: int, length: int) -> tuple[int, int, int]:
+    kind, _, start, length, _ = _FLOCK.unpack(fcntl.fcntl(fd, command, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0)))
+    return kind, start, length

@@ -1,0 +1,159 @@
+"""The fine order: one rank's share, read unit by unit and dealt out through a sliding window.
+
+Time is counted in slots. A unit is read for the slot `first`, and its samples, shuffled, are dealt
+evenly over `span` slots from there. Each slot is shuffled in turn. So every slot needs one new
+unit, and how far each unit has been dealt is arithmetic: resuming replays nothing.
+"""
+
+import bisect
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, edges_of
+from packfmt.base.chance import key_of, permutation
+from packfmt.base.text import MIB
+from packfmt.loading.blocks import BLOCK_BYTES, RunCosts, Runs
+from packfmt.loading.footprint import Costs
+
+# Up to this many samples, waiting for all of an unmixed share to be read takes about as long as a disk needs.
+_MOST_SHUFFLED_WHOLE = 2_000_000
+_IN_ORDER_UNIT = 8 * MIB
+
+
+class Unit(NamedTuple):
+    number: int
+    samples: NDArray
+    """Sorted."""
+    dealing: NDArray
+    """Indices into `samples`, in the order in which they are dealt."""
+    cost: int
+
+
+class Slot(NamedTuple):
+    units: list[int]
+    counts: list[int]
+    order: NDArray | None
+    """How to shuffle what those units deal, end to end."""
+
+
+class Window:
+    """`key` is None for no shuffling. `repeat` is a sample to deliver once more, at the very end."""
+
+    def __init__(
+        self, share: Runs, costs: Costs, size: int, mixed_runs: int, key: int | None, repeat: int | None = None
+    ) -> None:
+        self._key, self._repeat = key, repeat
+        self.total = int(RunCosts(share, costs).before(np.array([share.count]))[0]) if share.count else 0
+        whole = key is not None and not mixed_runs and self.total <= size and share.count <= _MOST_SHUFFLED_WHOLE
+        self._share = share.in_disk_order() if whole else share
+        self._edges, cost_edges = self._cut(RunCosts(self._share, costs), size, mixed_runs)
+        self._counts, self._costs = np.diff(self._edges), np.diff(cost_edges)
+        units = len(self._counts)
+        self._first, self._span = np.arange(units), np.ones(units, np.int64)
+        if key is not None and units:
+            self._spread(cost_edges, size, mixed_runs, whole)
+        self._end = self._first + self._span
+        self._slots = int(self._end.max(initial=0))
+
+    def _cut(self, costs: RunCosts, size: int, mixed_runs: int) -> tuple[NDArray, NDArray]:
+        share = self._share
+        if not share.count:
+            return np.zeros(1, np.int64), np.zeros(1, np.int64)
+        if self._key is None or not mixed_runs:
+            unit = min(_IN_ORDER_UNIT if self._key is None else BLOCK_BYTES, size // 8 + 1)
+            edges = np.append(costs.reaching(np.arange(0, self.total, max(unit, self.total // share.count))), share.count)
+        else:
+            # A unit is a block, or a piece of one, so that the window holds at least four.
+            bounds = costs.before(share.cuts)
+            parts = np.minimum(-(-np.diff(bounds) // (size // 4 + 1)), np.diff(share.cuts))
+            part = np.arange(parts.sum()) - np.repeat(edges_of(parts)[:-1], parts)
+            inner = np.repeat(bounds[:-1], parts) + part * np.repeat(np.diff(bounds) // parts, parts)
+            edges = np.append(costs.reaching(inner), share.count)
+        edges = np.unique(edges)
+        return edges, costs.before(edges)
+
+    def _spread(self, cost_edges: NDArray, size: int, mixed_runs: int, whole: bool) -> None:
+        units = len(self._counts)
+        fitting = bisect.bisect(range(1, units + 1), size, key=lambda n: (cost_edges[n:] - cost_edges[:-n]).max())
+        held = max(fitting, 1)
+        # The first slot waits for the head. One block is a fair sample only of a pack that was mixed as one.
+        head_bytes = BLOCK_BYTES if mixed_runs <= 1 else 8 * BLOCK_BYTES
+        head = int(cost_edges.searchsorted(head_bytes, "right")) - 1
+        head = units if whole or (head >= units and held == units) else max(1, min(head, held // 2))
+        self._first = np.maximum(self._first - head + 1, 0)
+        widest = held if head == units else held - head + 1
+        # While the window grows, more is read than is delivered.
+        span = np.minimum(head + self._first * 2 // 5, widest) if mixed_runs == 1 else np.full(units, widest)
+        # The last units are dealt faster, so that the last slots still draw on many.
+        end = self._first[-1] + (span[-1] if head == units else (span[-1] + 1) // 2)
+        self._span = np.minimum(span, end - self._first)
+
+    def rest(self, delivered: int) -> tuple[Iterator[Unit], Iterator[Slot]]:
+        """What is still to be read and dealt after `delivered` samples. The two may run on different threads."""
+        slot, done, order = self._locate(delivered)
+        return self._units(slot, done), self._slots_from(slot, done, order)
+
+    def left(self, delivered: int) -> Runs:
+        """The samples not yet delivered, as blocks."""
+        slot, done, _ = self._locate(delivered)
+        low, high = self._live(slot)
+        units = (self._unit(number, slot, done) for number in range(low, high))
+        untouched = self._share.between(int(self._edges[high]), self._share.count)
+        return Runs.join([*(Runs.of(unit.samples) for unit in units), untouched])
+
+    def _live(self, slot: int) -> tuple[int, int]:
+        return int(self._end.searchsorted(slot, "right")), int(self._first.searchsorted(slot, "right"))
+
+    def _dealt_before(self, slot: int, units: slice) -> NDArray:
+        span, counts = self._span[units], self._counts[units]
+        # Units of fewer samples than slots would otherwise all wait for their last slot.
+        lead = (np.arange(len(self._counts))[units] * 7919) % span
+        dealt: NDArray = (counts * (slot - self._first[units]).clip(0, span) + lead) // span
+        return dealt
+
+    def _slot(self, slot: int) -> Slot:
+        low, high = self._live(slot)
+        counts = self._dealt_before(slot + 1, slice(low, high)) - self._dealt_before(slot, slice(low, high))
+        order = None if self._key is None else permutation(key_of("slot", self._key, slot), int(counts.sum()))
+        return Slot(list(range(low, high)), counts.tolist(), order)
+
+    def _locate(self, delivered: int) -> tuple[int, dict[int, NDArray], NDArray | None]:
+        """The slot under way, what each unit has delivered in it, and the order of the rest of it."""
+        everything = slice(None)
+        slot = bisect.bisect(range(1, self._slots + 1), delivered, key=lambda t: self._dealt_before(t, everything).sum())
+        offset = delivered - int(self._dealt_before(slot, everything).sum())
+        if not offset or slot == self._slots:
+            return slot, {}, None
+        units, counts, order = self._slot(slot)
+        gone = np.zeros(sum(counts), bool)
+        gone[slice(offset) if order is None else order[:offset]] = True
+        done = dict(zip(units, np.split(gone, np.cumsum(counts)[:-1]), strict=True))
+        return slot, done, None if order is None else (np.cumsum(~gone) - 1)[order[offset:]]
+
+    def _unit(self, number: int, slot: int, done: dict[int, NDArray]) -> Unit:
+        samples = self._share.between(*self._edges[number : number + 2].tolist()).in_disk_order().samples()
+        count = len(samples)
+        dealing = np.arange(count) if self._key is None else permutation(key_of("unit", self._key, number), count)
+        dealt = int(self._dealt_before(slot, slice(number, number + 1))[0])
+        if dealt or number in done:
+            dealing = np.delete(dealing[dealt:], np.flatnonzero(done.get(number, ())))
+            wanted = np.zeros(count, bool)
+            wanted[dealing] = True
+            samples, dealing = samples[wanted], (np.cumsum(wanted) - 1)[dealing]
+        return Unit(number, samples, dealing, int(self._costs[number]) * len(samples) // count)
+
+    def _units(self, slot: int, done: dict[int, NDArray]) -> Iterator[Unit]:
+        for number in range(self._live(slot)[0], len(self._counts)):
+            if len((unit := self._unit(number, slot, done)).samples):
+                yield unit
+        if self._repeat is not None:
+            yield Unit(len(self._counts), np.array([self._repeat]), np.zeros(1, np.int64), 1)
+
+    def _slots_from(self, start: int, done: dict[int, NDArray], order: NDArray | None) -> Iterator[Slot]:
+        if done:
+            yield Slot(list(done), [int((~gone).sum()) for gone in done.values()], order)
+        yield from map(self._slot, range(start + bool(done), self._slots))
+        if self._repeat is not None:
+            yield Slot([len(self._counts)], [1], None)

@@ -1,0 +1,174 @@
+"""Giving a pack's contents back as files."""
+
+import io
+import json
+import os
+import re
+import stat
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.errors import BadMediaError, PackError, file_errors
+from packfmt.base.progress import shown
+from packfmt.base.text import MIB, quoted
+from packfmt.format.fetch import read_for_copy, stretches
+from packfmt.format.records import Records
+from packfmt.format.schema import Array, Image, Video, fixed_array, fixed_shape, is_media, raw_size
+from packfmt.format.store import Store
+from packfmt.media.decode import decode_picture, opened
+from packfmt.media.prepare import encode_png
+from packfmt.reading.pack import open_pack
+from packfmt.reading.selection import Selection
+from packfmt.reading.values import plain_column, record_dicts
+
+_TABLE = "records.jsonl"
+_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}
+_UNSAFE = re.compile(r'[\0\\:*?"<>|]' if os.name == "nt" else r"\0")
+_LONGEST_NAME = 255
+
+
+def extract(pack: str | os.PathLike[str], folder: str | os.PathLike[str], *, progress: bool = False) -> int:
+    """Write a pack's contents into a new or empty folder. Returns the number of files.
+
+    Images go under their keys with their stored bytes, videos as folders of frames, fixed-shape arrays
+    as NAME.npy, and whatever the paths do not tell as records.jsonl.
+    """
+    selection = open_pack(pack).selection
+    store = selection.stores[0]
+    with file_errors(folder), shown(progress) as display:
+        os.makedirs(folder, exist_ok=True)
+        if os.listdir(folder):
+            raise PackError(f"{quoted(folder)} is not empty. Extract into a new folder, so that nothing is replaced.")
+        output = _Output(os.fspath(folder), selection)
+        display.stage("Extracting", store.count)
+        for numbers in stretches(store, 32 * MIB):
+            output.add(store, numbers, read_for_copy(store, numbers).raise_damage())
+            display.advance(len(numbers))
+    return output.files
+
+
+class _Output:
+    def __init__(self, folder: str, selection: Selection) -> None:
+        self._folder, self._selection = folder, selection
+        schema = selection.schema
+        self._media = [name for name, kind in schema.items() if is_media(kind)]
+        self._arrays = {
+            name: kind
+            for name, kind in schema.items()
+            if isinstance(kind, Array) and kind.shape and fixed_array(kind) and name not in selection.nullable
+        }
+        self._others = [name for name in schema if name not in self._media and name not in self._arrays]
+        self.files = 0
+        self._array_paths = {name: self._create(_safe(name.replace("/", "_")) + ".npy", _npy_header(kind, len(selection))) for name, kind in self._arrays.items()}
+        self._table = self._create(_TABLE, b"") if self._others and not self._paths_tell_all() else None
+
+    def _paths_tell_all(self) -> bool:
+        """Whether the labels are the class folders that the keys start with."""
+        selection = self._selection
+        if not self._media or not {"key"} <= set(self._others) <= {"key", "label"} or selection.schema["key"] is not str:
+            return False
+        if "label" not in self._others:
+            return True
+        if selection.schema["label"] is not int or selection.nullable:
+            return False
+        records = selection.read(np.arange(len(selection)), self._others)
+        names = dict(enumerate(selection.classes or ()))
+        pairs = zip(records["key", "value"], records["label", "value"].tolist(), strict=True)
+        return all(key.split("/")[0] == names.get(label) for key, label in pairs)
+
+    def add(self, store: Store, numbers: Any, records: Records) -> None:
+        rows = record_dicts(self._selection, numbers, records, self._others, decode=False) or [{} for _ in numbers]
+        for at, row in enumerate(rows):
+            key = row.get("key")
+            stem = _safe(key) if isinstance(key, str) else f"{numbers[at]:09d}"
+            for name in self._media:
+                row[name] = self._write_media(records, at, name, stem)
+        for name, path in self._array_paths.items():
+            self._append(path, plain_column(self._selection, records, name).tobytes())
+        if self._table:
+            self._append(self._table, "".join(json.dumps(row, default=_jsonable) + "\n" for row in rows).encode())
+
+    def _write_media(self, records: Records, at: int, name: str, stem: str) -> str:
+        field, value = self._selection.schema[name], records[name, "value"][at]
+        size = int(records[name, "height"][at]), int(records[name, "width"][at])
+        if name != self._media[0]:
+            stem = f"{_safe(name)}/{os.path.splitext(stem)[0]}"
+
+        def file(data: bytes) -> bytes:
+            return encode_png(decode_picture(field, data, size)) if raw_size(field) else data
+
+        if isinstance(field, Video):
+            folder = self._free_path(stem)
+            numbers = records[name, "number"][at]
+            numbers = numbers if (np.diff(numbers) > 0).all() and numbers[0] >= 0 else range(len(value))
+            for number, data in zip(numbers, map(file, value), strict=True):
+                self._create(f"{folder}/{number:06d}{_suffix(data)}", data)
+            return folder
+        data = file(value)
+        has_name = isinstance(field, Image) and name == self._media[0] and "key" in self._others
+        return self._create(stem if has_name else stem + _suffix(data), data)
+
+    def _create(self, name: str, data: bytes) -> str:
+        name = self._free_path(name)
+        os.makedirs(os.path.dirname(os.path.join(self._folder, name)), exist_ok=True)
+        with open(os.path.join(self._folder, name), "xb") as file:
+            file.write(data)
+        self.files += 1
+        return name
+
+    def _append(self, name: str, data: bytes) -> None:
+        with open(os.path.join(self._folder, name), "ab") as file:
+            file.write(data)
+
+    def _free_path(self, name: str) -> str:
+        """The name, numbered where it is taken, through real folders only."""
+        parts, path = name.split("/"), ""
+        for depth, part in enumerate(parts, 1):
+            for candidate in _numbered(part):
+                try:
+                    mode = os.lstat(os.path.join(self._folder, path, candidate)).st_mode
+                except FileNotFoundError:
+                    break
+                if depth < len(parts) and stat.S_ISDIR(mode):
+                    break
+            path = f"{path}/{candidate}" if path else candidate
+        return path
+
+
+def _numbered(name: str) -> Iterator[str]:
+    yield name
+    stem, suffix = os.path.splitext(_shortened(name, _LONGEST_NAME - 12))
+    yield from (f"{stem}~{number}{suffix}" for number in range(2, 1 << 31))
+
+
+def _shortened(name: str, length: int) -> str:
+    return os.fsdecode(os.fsencode(name)[-length:])
+
+
+def _safe(key: str) -> str:
+    """A relative path that cannot lead out of its folder."""
+    parts = [part for part in _UNSAFE.sub("_", key).split("/") if part not in ("", ".")]
+    return "/".join("__" if part == ".." else _shortened(part, _LONGEST_NAME) for part in parts) or "_"
+
+
+def _suffix(data: bytes) -> str:
+    try:
+        with opened(data) as image:
+            return _SUFFIXES.get(image.format or "", f".{image.format}".lower())
+    except BadMediaError:
+        return ".bin"
+
+
+def _npy_header(item: Array, count: int) -> bytes:
+    buffer = io.BytesIO()
+    facts = {"descr": item.dtype.str, "fortran_order": False, "shape": (count, *fixed_shape(item))}
+    np.lib.format.write_array_header_1_0(buffer, facts)
+    return buffer.getvalue()
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, complex):
+        return [value.real, value.imag]
+    return value.hex() if isinstance(value, bytes) else value.tolist()

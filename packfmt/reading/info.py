@@ -1,0 +1,107 @@
+"""A description of a pack, as data and as a table for notebooks."""
+
+import html
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.text import counted, printable, size_text
+from packfmt.format.layout import media_parts
+from packfmt.format.schema import field_text, is_media
+from packfmt.format.table import VERSION
+from packfmt.reading.selection import Selection
+from packfmt.writing.assembler import Tally
+
+_MOST_UNNAMED_LABELS = 100_000
+_CLASSES_SHOWN = 20
+
+
+def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
+    stores = selection.stores
+    tally = Tally()
+    for store in stores:
+        tally.add(Tally.from_json(store.contents.report))
+    return {
+        "path": stores[0].folder,
+        "format_version": VERSION,
+        "records": len(selection),
+        "bytes": sum(store.contents.size for store in stores),
+        "shards": sum(len(store.contents.shards) for store in stores),
+        "mixed": all(store.contents.mixed_runs for store in stores),
+        "fields": {name: _field(selection, name) for name in selection.schema},
+        "classes": None if selection.classes is None else list(selection.classes),
+        "class_counts": None if labels is None else _class_counts(labels, selection.classes),
+        **{"converted": {}, "ignored": {}, "skipped": [], "notes": [], **tally.to_json()},
+        "part": stores[0].contents.report.get("part"),
+    }
+
+
+def _field(selection: Selection, name: str) -> dict[str, Any]:
+    field = selection.schema[name]
+    facts: dict[str, Any] = {"type": field_text(field), "has_nulls": name in selection.nullable}
+    for part in media_parts(field) if is_media(field) and len(selection) else ():
+        values = selection.media_facts(np.arange(len(selection)), name, part)
+        if len(values := values[np.isfinite(values)]):
+            facts[part] = {"min": values.min().item(), "median": np.median(values).item(), "max": values.max().item()}
+    return facts
+
+
+def _class_counts(labels: NDArray, classes: tuple[str, ...] | None) -> dict[str, int] | None:
+    if labels.dtype == object:
+        labels = np.concatenate([np.zeros(0, np.int64), *(v.ravel() for v in labels if isinstance(v, np.ndarray))])
+    if labels.dtype.kind not in "iu" or labels.ndim > 1:
+        return None
+    values, counts = np.unique(np.ma.compressed(labels), return_counts=True)
+    if not classes and not 0 < len(values) <= _MOST_UNNAMED_LABELS:
+        return None
+    names = dict(enumerate(classes or ()))
+    found = dict.fromkeys(classes or (), 0)
+    for value, count in zip(values.tolist(), counts.tolist(), strict=True):
+        name = names.get(value, str(value))
+        found[name] = found.get(name, 0) + count  # two classes may share a name
+    return found
+
+
+def info_rows(info: dict[str, Any]) -> list[tuple[str, str]]:
+    """The description as (heading, text) for people to read."""
+    order = "mixed" if info["mixed"] else "not mixed"
+    size = f"{size_text(info['bytes'])} in {counted(info['shards'], 'shard')}"
+    rows = [("Pack", info["path"]), ("Records", f"{info['records']:,}, {order}"), ("Size", size)]
+    if part := info["part"]:
+        rows.append(("Part", f"{part['number']}/{part['of']}, to be joined by `packfmt merge`"))
+    for name, facts in info["fields"].items():
+        ranges = [f"{part} {_range(facts[part])}" for part in ("width", "height", "frames", "fps") if part in facts]
+        rows.append(("Fields", f"{name}: " + ", ".join([facts["type"], *ranges, *["with nulls"] * facts["has_nulls"]])))
+    if counts := info["class_counts"]:
+        rows.append(("Classes", f"{len(counts):,}, of {min(counts.values()):,} to {max(counts.values()):,} records"))
+        rows += _first("Classes", [f"{name}: {count:,}" for name, count in counts.items()])
+    return [(heading, printable(text)) for heading, text in rows + report_rows(info)]
+
+
+def report_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """What a build converted and left out."""
+    return [
+        *(("Converted", f"{count:,}: {what}") for what, count in report["converted"].items()),
+        *(("Ignored", f"{count:,}: {what}") for what, count in report["ignored"].items()),
+        *_first("Left out", [f"{entry['name']}: {entry['reason']}" for entry in report["skipped"]]),
+        *(("Notes", note) for note in report["notes"]),
+    ]
+
+
+def _first(heading: str, lines: list[str]) -> list[tuple[str, str]]:
+    more = [f"and {len(lines) - _CLASSES_SHOWN:,} more; `packfmt info --json` lists all"] * (len(lines) > _CLASSES_SHOWN)
+    return [(heading, line) for line in lines[:_CLASSES_SHOWN] + more]
+
+
+def _range(spread: dict[str, float]) -> str:
+    return f"{spread['min']:g}" + (f" to {spread['max']:g}" if spread["max"] != spread["min"] else "")
+
+
+def info_html(info: dict[str, Any]) -> str:
+    cells: dict[str, list[str]] = {}
+    for heading, text in info_rows(info):
+        cells.setdefault(heading, []).append(html.escape(text))
+    style = 'style="text-align:left;vertical-align:top"'
+    rows = (f"<tr><th {style}>{head}</th><td {style}>{'<br>'.join(lines)}</td></tr>" for head, lines in cells.items())
+    return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'

@@ -1,0 +1,147 @@
+"""Fixed-shape fields as arrays over the files, with nothing loaded."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import PackError, UsageError, file_errors
+from packfmt.base.text import quoted
+from packfmt.format.index import read_footer
+from packfmt.format.manifest import damaged_file
+from packfmt.format.schema import Array, Video, field_text, fixed_array, fixed_shape, raw_size
+from packfmt.format.store import Store
+from packfmt.format.table import HEADER_SIZE
+from packfmt.reading.indices import many_numbers
+from packfmt.reading.selection import Selection
+from packfmt.reading.values import plain_column
+from packfmt.system.mapping import map_path
+
+
+class NotMappableError(PackError):
+    """A field does not lie in one file at a constant stride."""
+
+
+class LazyArray:
+    """A read-only array [N, ...] that reads the records asked for. `numpy.asarray` loads them all."""
+
+    def __init__(self, take: Callable[[NDArray], NDArray], count: int, item: Array) -> None:
+        self._take = take
+        self.dtype, self.shape = item.dtype, (count, *fixed_shape(item))
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self.nbytes = self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        first, *rest = (index or (...,)) if isinstance(index, tuple) else (index,)
+        if first is Ellipsis or first is None:
+            return self[:][index]
+        numbers = many_numbers(first, len(self))
+        values = self._take(numbers.ravel())
+        if not rest:
+            return values.reshape((*numbers.shape, *self.shape[1:]))[()]
+        return values[(slice(None) if isinstance(first, slice) else np.arange(len(values)).reshape(numbers.shape), *rest)]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        return np.asarray(self[:], dtype)
+
+    def __repr__(self) -> str:
+        return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
+
+
+def item_type(selection: Selection, name: str) -> Array:
+    """The dtype and shape of one record's value."""
+    field = selection.schema[name]
+    if raw := raw_size(field):
+        if not isinstance(field, Video):
+            return Array("uint8", (*raw, 3))
+        counts = np.unique(selection.media_facts(np.arange(len(selection)), name, "frames")).tolist()
+        if len(counts) > 1:
+            raise UsageError(f"The videos of {name!r} have {counts[0]} to {counts[-1]} frames. Use a Loader with `clip`.")
+        return Array("uint8", (*(counts or [0]), *raw, 3))
+    if not (item := fixed_array(field)):
+        raise UsageError(
+            f"The field {name!r} is {field_text(field)}, which has no fixed shape and cannot be mapped. "
+            "Read it with a Loader, or build images with `--raw HxW`."
+        )
+    return item
+
+
+def array_like(selection: Selection, name: str) -> NDArray | LazyArray:
+    """The mapped array where there is one; otherwise the nearest thing."""
+    item = item_type(selection, name)
+    try:
+        whole = map_field(Selection(selection.stores, None), name)
+    except (NotMappableError, UsageError):
+        return LazyArray(lambda numbers: read_stacked(selection, numbers, [name], [item])[0], len(selection), item)
+    if selection.chosen is None:
+        return whole
+    return LazyArray(lambda numbers: whole[selection.places(numbers)], len(selection), item)
+
+
+def read_stacked(selection: Selection, numbers: NDArray, names: list[str], items: list[Array]) -> list[NDArray]:
+    """Fixed-shape fields through the checked path."""
+    records = selection.read(numbers, names)
+    arrays = []
+    for name, item in zip(names, items, strict=True):
+        field = selection.schema[name]
+        if raw_size(field):
+            values = records[name, "value"]
+            data = bytearray().join(map(b"".join, values) if isinstance(field, Video) else values)
+            arrays.append(np.frombuffer(data, np.uint8).reshape(len(numbers), *fixed_shape(item)))
+        else:
+            arrays.append(plain_column(selection, records, name))
+    return arrays
+
+
+def map_field(selection: Selection, name: str, *, editable: bool = False) -> NDArray:
+    """A zero-copy view. Raises NotMappableError with the reason where there is none."""
+    item, store = item_type(selection, name), selection.stores[0]
+    shape = (store.count, *fixed_shape(item))
+
+    def refuse(reason: str) -> NotMappableError:
+        return NotMappableError(f"The field {name!r} of {quoted(store.folder)} does not map as one tensor: {reason}.")
+
+    if selection.chosen is not None or len(selection.stores) > 1:
+        raise refuse("this is a subset or a concatenation. Index it, or map the whole pack")
+    if name in selection.nullable:
+        raise refuse("it holds nulls. Index it, or use `pack.column`")
+    if not store.count:
+        return np.zeros(shape, item.dtype)
+    with file_errors(store.folder):
+        if name in store.layout.columns:
+            store.column(name, np.zeros(0, np.int64))  # checks the array
+            start, stop = store.table.span(store.layout.array_name(name, "value"))
+            data = map_path(os.path.join(store.folder, store.table_name), editable=editable)
+            return data[start:stop].view(item.dtype)
+        if reason := _obstacle(store, name):
+            raise refuse(reason)
+        data = read_footer(store.folder, store.contents.shards[0], editable=editable).data
+    try:
+        if name in store.layout.slots:
+            stride = store.layout.stride
+            rows = data[HEADER_SIZE : HEADER_SIZE + store.count * stride].reshape(store.count, stride)
+            return store.layout.slot_view(rows, name)
+        return data[HEADER_SIZE : HEADER_SIZE + math.prod(shape)].reshape(shape)
+    except ValueError as error:
+        raise damaged_file(store.folder, store.table_name, "it lists more records than its shard holds") from error
+
+
+def _obstacle(store: Store, name: str) -> str | None:
+    layout, sizes = store.layout, store.group_array("size")
+    if len(store.contents.shards) > 1:
+        return f"it lies in {len(store.contents.shards)} shards. `packfmt merge --no-shuffle` joins them"
+    if (sizes != store.group_array("raw_size")).any():
+        return "its rows are compressed. Build it with `--compress none`"
+    if name in layout.slots:
+        between = [*layout.media, *layout.heap_fields, *(n for n in store.contents.nullable if n in layout.slots)]
+    else:
+        between = [other for other in (*layout.media, *layout.row_fields) if other != name]
+    if between:
+        return f"the field {between[0]!r} lies between its records. Index it, or build a pack without that field"
+    return None

@@ -1,0 +1,248 @@
+"""Random access to a pack."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from types import TracebackType
+from typing import Any, overload
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, objects
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import MIB, counted, quoted, size_text
+from packfmt.format.layout import FRAME_ARRAYS, media_parts
+from packfmt.format.manifest import common_classes
+from packfmt.format.records import Records
+from packfmt.format.schema import Schema, Video, is_media, schema_text
+from packfmt.format.store import Store
+from packfmt.reading.indices import NotFoundError, field_names, many_numbers, one_number
+from packfmt.reading.info import describe, info_html
+from packfmt.reading.mapped import LazyArray, array_like
+from packfmt.reading.selection import Selection
+from packfmt.reading.splitting import split_numbers
+from packfmt.reading.values import plain_column, record_dicts
+
+_STEP_RECORDS = 1 << 16
+_STEP_BYTES = 4 * MIB
+
+
+class Pack:
+    """A sequence of records. It pickles as its path, and is safe across fork and threads. Use `packfmt.open`."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection: Selection | None = selection
+        self.path = selection.stores[0].folder
+        self._key_hashes: tuple[NDArray, NDArray] | None = None
+
+    @property
+    def selection(self) -> Selection:
+        """For packfmt's own parts."""
+        if self._selection is None:
+            raise PackError(f"{quoted(self.path)} has been closed. Open it again with packfmt.open.")
+        return self._selection
+
+    @property
+    def schema(self) -> Schema:
+        return dict(self.selection.schema)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The name of each label, if the labels have names."""
+        classes = self.selection.classes
+        return None if classes is None else list(classes)
+
+    def __len__(self) -> int:
+        return len(self.selection)
+
+    @overload
+    def __getitem__(self, index: slice) -> "Pack": ...
+    @overload
+    def __getitem__(self, index: int) -> dict[str, Any]: ...
+    def __getitem__(self, index: int | slice) -> "dict[str, Any] | Pack":
+        if isinstance(index, str):
+            raise UsageError(f"A pack is indexed by record number. Use pack.column({index!r}) or pack.find({index!r}).")
+        return self.subset(index) if isinstance(index, slice) else self.read(index)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        selection, fields = self.selection, list(self.schema)
+        weight = sum(store.contents.size for store in selection.stores) // max(int(selection.store_edges[-1]), 1)
+        has_media = any(map(is_media, selection.schema.values()))
+        for numbers in self._steps(1 if has_media else max(1, min(4096, _STEP_BYTES // max(weight, 1)))):
+            yield from record_dicts(selection, numbers, selection.read(numbers, fields), fields, decode=True)
+
+    def read(
+        self,
+        index: int,
+        fields: Sequence[str] | None = None,
+        *,
+        frames: Iterable[int] | slice | None = None,
+        decode: bool = True,
+    ) -> dict[str, Any]:
+        """One record, or only some `fields` of it, or only some `frames` of its video."""
+        selection = self.selection
+        numbers, names = np.array([one_number(index, len(self))]), field_names(selection.schema, fields)
+        chosen = {}
+        for name in () if frames is None else self._videos(names):
+            count = int(selection.media_facts(numbers, name, "frames")[0])
+            chosen[name] = objects([many_numbers(frames, count, "frame")])
+        return record_dicts(selection, numbers, selection.read(numbers, names, chosen), names, decode=decode)[0] if names else {}
+
+    def raw(self, index: int, *, frames: Iterable[int] | slice | None = None) -> dict[str, Any]:
+        """One record with its media as stored: bytes for an image, a list of bytes for a video."""
+        return self.read(index, frames=frames, decode=False)
+
+    def frames(self, index: int, frames: Iterable[int] | slice) -> NDArray:
+        """Chosen frames of one video as uint8 [T, H, W, 3]. No other frame is read."""
+        name = self._videos(self.schema)[0]
+        video: NDArray = self.read(index, [name], frames=frames)[name]
+        return video
+
+    def column(self, name: str) -> NDArray:
+        """A field for all records. Nulls are masked in an array of numbers, and None in one of objects.
+
+        These are kept by every build: "position", "width", "height", "original_width", "original_height";
+        and for video "frames", "fps", "frame_number" and "frame_time". Where a field has the same name, or
+        there are several media fields, write ".position" or "image.width".
+        """
+        selection = self.selection
+        if name not in selection.schema:
+            return self._built_in_column(name)
+        if is_media(selection.schema[name]):
+            raise UsageError(f"The field {name!r} is media, not a column. Use pack[i], pack.mmap or a Loader.")
+        parts = [_only(selection.read(numbers, [name]), name) for numbers in self._column_steps(name)]
+        return plain_column(selection, Records.concat(parts), name)
+
+    def find(self, key: str) -> int:
+        """The number of the first record with this key. Raises KeyError if there is none."""
+        selection = self.selection
+        field_names(selection.schema, "key")
+        if self._key_hashes is None:
+            keys = (key for numbers in self._column_steps("key") for key in selection.read(numbers, ["key"])["key", "value"])
+            hashes = np.fromiter(map(hash, keys), np.int64, len(self))
+            order = np.argsort(hashes, kind="stable")
+            self._key_hashes = hashes[order], order
+        hashes, order = self._key_hashes
+        for number in order[hashes.searchsorted(hash(key)) : hashes.searchsorted(hash(key), "right")].tolist():
+            if self.read(number, ["key"])["key"] == key:
+                return int(number)
+        raise NotFoundError(f"{quoted(self.path)} has no record with the key {key!r}.")
+
+    def mmap(self, name: str) -> NDArray | LazyArray:
+        """A fixed-shape field as a read-only array [N, ...]. Nothing is loaded, and mapped bytes are not checked."""
+        return array_like(self.selection, field_names(self.schema, name)[0])
+
+    def subset(self, indices: Iterable[int] | slice) -> "Pack":
+        """The records with these numbers, in this order, repeats included; or those that a mask marks."""
+        numbers = many_numbers(indices, len(self))
+        if numbers.ndim != 1:
+            raise UsageError(f"subset takes a list of record numbers, not an array of shape {numbers.shape}.")
+        return Pack(self.selection.subset(numbers))
+
+    def split(
+        self,
+        fraction: float | Sequence[float],
+        seed: int = 0,
+        stratify: str | Sequence[Any] | NDArray | None = "label",
+        group: str | Sequence[Any] | NDArray | None = None,
+    ) -> tuple["Pack", ...]:
+        """Two random parts, the first with `fraction` of the records; or one part for each of several fractions.
+
+        Each value of `stratify` is divided in proportion, if the pack has labels. Records with the same value
+        of `group` stay together, and the fractions then count groups. Both take a field's name or an array.
+        """
+        if isinstance(stratify, str) and stratify == "label" and "label" not in self.schema:
+            stratify = None
+        strata, groups = (
+            None if by is None else self.column(by) if isinstance(by, str) else np.asarray(by) for by in (stratify, group)
+        )
+        return tuple(map(self.subset, split_numbers(len(self), fraction, seed, strata, groups)))
+
+    def info(self) -> dict[str, Any]:
+        """What `packfmt info --json` prints."""
+        labels = self.column("label") if "label" in self.schema and not is_media(self.schema["label"]) else None
+        return describe(self.selection, labels)
+
+    def close(self) -> None:
+        """Let go of the files. Subsets, loaders and mapped arrays made from this pack keep working."""
+        self._selection = self._key_hashes = None
+
+    def __enter__(self) -> "Pack":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pack, (self.selection,)
+
+    def __repr__(self) -> str:
+        if (selection := self._selection) is None:
+            return f"<Pack {self.path!r}, closed>"
+        whole = selection.chosen is None
+        size = size_text(sum(store.contents.size for store in selection.stores)) if whole else "a subset"
+        others = f" and {len(selection.stores) - 1} more" if len(selection.stores) > 1 else ""
+        classes = f", {counted(len(selection.classes), 'class', 'classes')}" if selection.classes else ""
+        return f"<Pack {self.path!r}{others}: {counted(len(self), 'record')}{classes}, {size}, {schema_text(self.schema)}>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self._selection is None else info_html(self.info())
+
+    def _videos(self, names: Iterable[str]) -> list[str]:
+        videos = [name for name in names if isinstance(self.selection.schema[name], Video)]
+        if not videos:
+            raise UsageError(f"Frames can only be chosen from a video, and {quoted(self.path)} gives none.")
+        return videos
+
+    def _steps(self, size: int) -> Iterator[NDArray]:
+        return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
+
+    def _column_steps(self, name: str) -> Iterator[NDArray]:
+        """Pieces of the pack small enough that the rows around a column fit in memory."""
+        stride = max(store.layout.stride if name in store.layout.slots else 0 for store in self.selection.stores)
+        yield from self._steps(max(1, min(_STEP_RECORDS, 8 * _STEP_BYTES // max(stride, 1))))
+        if not len(self):
+            yield np.zeros(0, np.int64)
+
+    def _built_in_column(self, name: str) -> NDArray:
+        selection, numbers = self.selection, np.arange(len(self))
+        owner, _, part = name.rpartition(".")
+        if part == "position" and not owner:
+            return selection.facts(numbers, Store.positions)
+        for field, kind in selection.schema.items():
+            if is_media(kind) and owner in ("", field):
+                if part in media_parts(kind):
+                    return selection.media_facts(numbers, field, part)
+                if isinstance(kind, Video) and part in (f"frame_{fact}" for fact in FRAME_ARRAYS):
+                    return selection.facts(numbers, lambda store, records: store.frame_facts(field, part[6:], records))  # noqa: B023
+        return self.column(field_names(selection.schema, name)[0])
+
+
+def _only(records: Records, name: str) -> Records:
+    nulls = {key: flags for key, flags in records.arrays.items() if key == (name, "null")}
+    return Records(len(records), {(name, "value"): records[name, "value"].copy(), **nulls})
+
+
+def open_pack(path: "str | os.PathLike[str] | Pack") -> Pack:
+    """Open the pack in a folder that `packfmt build` or a Writer made."""
+    if isinstance(path, Pack):
+        return path
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"Give a Pack or its path, not {type(path).__name__}. packfmt.concat joins several packs.")
+    store = Store.open(path)
+    return Pack(Selection((store,), store.contents.classes))
+
+
+def concat(packs: Iterable[Pack | str | os.PathLike[str]]) -> Pack:
+    """Packs end to end, with nothing copied. Their fields and class numbers must agree."""
+    selections = [open_pack(pack).selection for pack in packs]
+    if not selections:
+        raise UsageError("concat needs at least one pack.")
+    stores = tuple(store for selection in selections for store in selection.stores)
+    classes = common_classes([(store.folder, store.contents) for store in stores])
+    unique = tuple({store.digest: store for store in stores}.values())
+    if len(unique) == len(stores) and all(selection.chosen is None for selection in selections):
+        return Pack(Selection(stores, classes))
+    # Parts of one pack share its store, so that they are still read in one sweep.
+    starts = dict(zip((store.digest for store in unique), Selection(unique, None).store_edges.tolist(), strict=False))
+    places = [s.facts(np.arange(len(s)), lambda store, records: starts[store.digest] + records) for s in selections]
+    return Pack(Selection(unique, classes, np.concatenate(places)))

@@ -1,0 +1,95 @@
+"""A contact sheet: a labelled sample of a pack, to check by eye."""
+
+import colorsys
+import os
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import PIL.ImageDraw
+import PIL.ImageFont
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.chance import key_of, permutation
+from packfmt.base.errors import PackError, UsageError, file_errors, whole_number
+from packfmt.base.text import printable, quoted
+from packfmt.format.schema import Field, Image, Mask, Video, is_pixel_array
+from packfmt.reading.pack import Pack, open_pack
+
+_TILE, _GAP, _CAPTION, _COLUMNS = 160, 6, 30, 8
+_BACKGROUND, _TEXT = (24, 24, 24), (235, 235, 235)
+
+
+def preview(
+    pack: Pack | str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    count: int | None = None,
+    seed: int = 0,
+) -> PIL.Image.Image:
+    """Draw `count` random records: videos as film strips, masks laid over their images. Saves it to `out`."""
+    pack = open_pack(pack)
+    schema = pack.schema
+    name = next((name for name, field in schema.items() if _can_be_drawn(field)), None)
+    if name is None or not len(pack):
+        raise PackError(f"{quoted(pack.path)} has no pictures to show. `packfmt info` describes it.")
+    is_video = isinstance(schema[name], Video)
+    count = min(len(pack), whole_number("count", (8 if is_video else 32) if count is None else count))
+    numbers = np.sort(permutation(key_of("preview", seed), len(pack))[:count]).tolist()
+    across, tiles = (1, _COLUMNS) if is_video else (min(count, _COLUMNS), 1)
+    width, height = tiles * (_TILE + _GAP), _TILE + _CAPTION + _GAP
+    sheet = PIL.Image.new("RGB", (across * width + _GAP, -(-count // across) * height + _GAP), _BACKGROUND)
+    lengths = pack.column(f"{name}.frames") if is_video else None
+    for at, number in enumerate(numbers):
+        frames = None if lengths is None else np.unique(np.linspace(0, lengths[number] - 1, tiles).round().astype(int))
+        record = pack.read(number, [n for n in schema if n == name or not isinstance(schema[n], Video)], frames=frames)
+        masks = [record[n] for n, field in schema.items() if isinstance(field, Mask)]
+        x, y = _GAP + at % across * width, _GAP + at // across * height
+        for step, pixels in enumerate(record[name] if is_video else [record[name]]):
+            if pixels is not None:
+                tile = _tile(pixels, masks)
+                sheet.paste(tile, (x + step * (_TILE + _GAP) + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2))
+        _caption(sheet, (x, y + _TILE + 2), width - _GAP, [f"{number}: {_label(record, pack)}", record.get("key", "")])
+    if out is not None:
+        if os.path.splitext(out)[1].lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+            raise UsageError(f"{quoted(out)} must end in .png, .jpg or .webp.")
+        with file_errors(out):
+            sheet.save(out)
+    return sheet
+
+
+def _can_be_drawn(field: Field) -> bool:
+    return isinstance(field, Image | Video) or is_pixel_array(field)
+
+
+def _tile(pixels: NDArray, masks: list[NDArray]) -> PIL.Image.Image:
+    image = PIL.Image.fromarray(pixels)
+    scale = _TILE / max(image.size)
+    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    image = image.resize(size, PIL.Image.Resampling.BILINEAR)
+    for mask in masks:
+        ids = np.asarray(PIL.Image.fromarray(mask.astype(np.int32)).resize(size, PIL.Image.Resampling.NEAREST))
+        image.paste(PIL.Image.fromarray(_colours(ids)), mask=PIL.Image.fromarray((ids > 0).astype(np.uint8) * 140))
+    return image
+
+
+def _colours(ids: NDArray) -> NDArray:
+    values, back = np.unique(ids, return_inverse=True)
+    palette = np.array([colorsys.hsv_to_rgb(value * 0.618 % 1, 0.9, 255) for value in values.tolist()], np.uint8)
+    return palette[back.reshape(ids.shape)]
+
+
+def _label(record: dict[str, Any], pack: Pack) -> str:
+    names, label = dict(enumerate(pack.classes or ())), record.get("label")
+    labels = [] if label is None else label.ravel()[:10].tolist() if isinstance(label, np.ndarray) else [label]
+    return ", ".join(str(names.get(value, value) if isinstance(value, int) else value) for value in labels)
+
+
+def _caption(sheet: PIL.Image.Image, corner: tuple[int, int], width: int, lines: list[Any]) -> None:
+    strip, font = PIL.Image.new("RGB", (width, _CAPTION), _BACKGROUND), PIL.ImageFont.load_default(11)
+    for row, line in enumerate(lines):
+        text = printable(line)[-200:]
+        while row and font.getlength(text) > width:  # the end of a path says the most
+            text = "..." + text[4:]
+        PIL.ImageDraw.Draw(strip).text((0, 13 * row), text, _TEXT, font)
+    sheet.paste(strip, corner)
