@@ -154,8 +154,8 @@ class Assembler:
         self._held, self._held_bytes, self._last_run_time = [], 0, time.monotonic()
         self._staging.save(steps=self.steps, runs=self._run_count, tally=self.tally.to_json())
 
-    def finish(self, progress: Progress, parts: Sequence[Store] = (), **report: Any) -> Manifest:
-        """Write the shards and publish. `parts` are packs that are already sorted as this one will be."""
+    def finish(self, progress: Progress, listed: Tally, parts: Sequence[Store] = (), **report: Any) -> Manifest:
+        """Write the shards and publish. `listed` joins the report. `parts` are packs sorted as this one will be."""
         try:
             if self._run_count or parts:
                 self.save()
@@ -173,6 +173,7 @@ class Assembler:
             raise self._damaged_work() from error
         self._held = []
         tally = Tally.from_json(self._start.report)
+        tally.add(listed, self._offset)
         tally.add(self.tally, self._offset)
         mixed = self._storage.seed is not None and (self._start.mixed_runs or not self._start.records)
         runs_now = self._start.mixed_runs + 1 if mixed else 0

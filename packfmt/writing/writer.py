@@ -18,7 +18,7 @@ from packfmt.format.records import POSITION, Key, Records, memory_of
 from packfmt.format.schema import Field, checked_schema, field_text, fixed_array, is_media
 from packfmt.media.prepare import Picture, check_quality
 from packfmt.media.video import Footage
-from packfmt.writing.assembler import Assembler, Storage
+from packfmt.writing.assembler import Assembler, Storage, Tally
 from packfmt.writing.columns import checked_array, checked_value, media_columns, plain_columns
 from packfmt.writing.media_values import prepared
 from packfmt.writing.staging import Staging
@@ -113,7 +113,7 @@ class Writer:
         if not self._published:
             with self._writing():
                 self._flush()
-                self._assembler.finish(Progress())
+                self._assembler.finish(Progress(), Tally())
                 self._published = True
             self._release()
 

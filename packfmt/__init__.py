@@ -1,0 +1,59 @@
+"""Sharded record files, and a loader that reads them well shuffled at the disk's streaming speed.
+
+`packfmt.torch` and `packfmt.dali` hold the adapters. They are imported when first used.
+"""
+
+import importlib
+from types import ModuleType
+
+from packfmt.base.errors import BadFilesError, CorruptError, MissingExtraError, PackError, PackWarning, UsageError
+from packfmt.building.build import build, merge
+from packfmt.format.schema import Array, Image, Json, Mask, Video
+from packfmt.loading.loader import Loader
+from packfmt.media.clips import Clip, Segments
+from packfmt.media.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
+from packfmt.reading.extract import extract
+from packfmt.reading.pack import Pack, concat
+from packfmt.reading.pack import open_pack as open
+from packfmt.reading.preview import preview
+from packfmt.writing.repair import repair, verify
+from packfmt.writing.writer import Writer
+
+__version__ = "1.0.0"
+
+__all__ = [
+    "Array",
+    "BadFilesError",
+    "CenterCrop",
+    "Clip",
+    "CorruptError",
+    "Image",
+    "Json",
+    "Loader",
+    "Mask",
+    "MissingExtraError",
+    "Pack",
+    "PackError",
+    "PackWarning",
+    "RandomCrop",
+    "RandomResizedCrop",
+    "Resize",
+    "Segments",
+    "UsageError",
+    "Video",
+    "Writer",
+    "build",
+    "concat",
+    "extract",
+    "merge",
+    "open",
+    "preview",
+    "repair",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("torch", "dali"):
+        return importlib.import_module(f"packfmt.{name}")
+    raise AttributeError(f"module 'packfmt' has no attribute {name!r}")

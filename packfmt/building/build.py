@@ -1,0 +1,109 @@
+"""`build` and `merge`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from packfmt.base.errors import UsageError, file_errors, whole_number
+from packfmt.base.progress import Quiet, shown
+from packfmt.base.text import GIB
+from packfmt.building.job import Job, Summary
+from packfmt.building.options import Options, Path
+from packfmt.building.sources.detect import open_source
+from packfmt.building.sources.packs import PacksSource, PartsSource
+from packfmt.building.sources.source import Source
+from packfmt.format.manifest import is_pack
+from packfmt.format.store import Store
+from packfmt.writing.assembler import Tally
+from packfmt.writing.staging import Staging
+
+_AGAIN = "run the same command again; it goes on where it stopped"
+_FEWEST_PARTS, _MOST_PARTS = 8, 1024
+
+
+def build(
+    src: Path, dst: Path, *, executor: Any = None, parts: int | None = None, progress: bool = False, **options: Any
+) -> Summary:
+    """Pack a folder, an archive, a table or an array. The options are the flags of `packfmt build`, with underscores.
+
+    With an `executor` (a concurrent.futures.Executor, a Dask Client, or anything else with such a `submit`),
+    the source is built in `parts` pieces on its workers, which must see the same files, and then merged.
+    """
+    checked = Options.of(options)
+    if (parts and not executor) or (executor and (checked.part or checked.append)):
+        raise UsageError("`parts` needs an `executor`, and an executor cannot be combined with `part` or `append`.")
+    with file_errors(dst, _AGAIN), shown(progress) as display, _staging(dst, checked) as staging:
+        display.stage("Listing")
+        with file_errors(src):
+            source = open_source(src, checked, [staging.destination, staging.work])
+        for note in source.tally.notes:
+            display.note(note)
+        job = Job(source, checked, staging, display)
+        if not executor:
+            return job.begin() or job.run()
+        count = min(max(source.size // GIB, _FEWEST_PARTS), _MOST_PARTS) if parts is None else whole_number("parts", parts)
+        return job.begin(count) or _run_on(executor, job, max(min(count, source.count), 1))
+
+
+def merge(
+    packs: Sequence[Path] | Path,
+    dst: Path,
+    *,
+    shuffle: bool | None = None,
+    seed: int | None = None,
+    shard_size: int | str | None = None,
+    compress: str | None = None,
+    memory: int | str = "2GiB",
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Summary:
+    """Join packs into one that is fully mixed. The parts of a `--part` build give what a single build would have."""
+    options = Options(shuffle=shuffle, seed=seed or 0, shard_size=shard_size, compress=compress, memory=memory, overwrite=overwrite)
+    stores = [Store.open(path) for path in ([packs] if isinstance(packs, str | os.PathLike) else packs)]
+    if not stores:
+        raise UsageError("merge needs at least one pack.")
+    source = PartsSource(stores) if any("part" in store.contents.report for store in stores) else PacksSource(stores)
+    if isinstance(source, PartsSource):
+        options = source.with_their_settings(options, keep_seed=seed is None)
+    options = replace(options, compress=compress or stores[0].contents.compress)
+    with file_errors(dst, _AGAIN), shown(progress) as display, _staging(dst, options) as staging:
+        job = Job(source, options, staging, display)
+        if isinstance(source, PartsSource) and source.seed == job.storage.seed:
+            return job.begin() or job.join(source.stores, Tally())
+        return job.begin() or job.run()
+
+
+def _staging(dst: Path, options: Options) -> Staging:
+    return Staging(dst, append=options.append, overwrite=options.overwrite)
+
+
+def _run_on(executor: Any, job: Job, count: int) -> Summary:
+    job.staging.save()
+    paths = [os.path.join(job.staging.work, f"part-{number}") for number in range(count)]
+    # The source has read the labels and classes already.
+    options = replace(job.options, skip_bad=True, overwrite=False, labels=None, classes=None)
+    futures = [
+        executor.submit(_build_part, job.source.for_part(number, count), replace(options, part=(number, count)), path, os.urandom(8))
+        for number, path in enumerate(paths)
+        if not is_pack(path)
+    ]
+    job.progress.stage("Building parts", count, count - len(futures))
+    try:
+        for future in futures:
+            future.result()
+            job.progress.advance(1)
+    except BaseException:
+        for future in futures:
+            future.cancel()
+        raise
+    parts = PartsSource([Store.open(path) for path in paths])
+    return job.join(parts.stores, Tally(parts.tally.converted, skipped=parts.tally.skipped))
+
+
+def _build_part(source: Source, options: Options, path: str, nonce: bytes) -> None:
+    """The nonce keeps an engine from answering with a remembered result."""
+    with file_errors(path, _AGAIN), Staging(path) as staging:
+        job = Job(source, options, staging, Quiet())
+        if not job.begin():
+            job.run()

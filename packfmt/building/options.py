@@ -1,0 +1,156 @@
+"""The options of a build, checked."""
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from packfmt.base.errors import UsageError, one_of, whole_number
+from packfmt.base.text import parse_size
+from packfmt.format.schema import Image
+from packfmt.media.prepare import Encoding, check_quality
+
+KINDS = ("images", "frames", "videos", "table", "array")
+_MEDIA = KINDS[:3]
+_APPLIES_TO = {
+    **dict.fromkeys(("pattern", "max_side", "short_side", "quality", "raw", "key", "group"), _MEDIA),
+    **dict.fromkeys(("stack", "types", "decimal"), (*_MEDIA, "table")),
+    "masks": ("images",),
+    "apply_exif": ("images", "frames"),
+    "fps": ("frames", "videos"),
+    "labels": (*_MEDIA, "array"),
+    "dtype": ("array", "table"),
+    "shape": ("array",),
+}
+_NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
+_READ_BY_SOURCES = ("labels", "masks", "classes")
+
+Path = str | os.PathLike[str]
+
+
+@dataclass
+class Options:
+    """The flags of `packfmt build`, with underscores. Texts are taken as on the command line."""
+
+    kind: str | None = None
+    pattern: str | None = None
+    masks: Path | None = None
+    labels: Any = None
+    columns: Any = None
+    key: str | None = None
+    label: str | None = None
+    classes: Any = None
+    group: bool = False
+    stack: Any = None
+    types: Any = None
+    decimal: str | None = None
+    max_side: int | None = None
+    short_side: int | None = None
+    quality: int | None = None
+    raw: Any = None
+    apply_exif: bool = False
+    fps: float | None = None
+    dtype: Any = None
+    shape: Any = None
+    compress: str | None = None
+    shuffle: bool | None = None
+    seed: int = 0
+    shard_size: int | str | None = None
+    memory: int | str = "2GiB"
+    workers: int | None = None
+    skip_bad: bool = False
+    append: bool = False
+    overwrite: bool = False
+    part: Any = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Options":
+        known = [field.name for field in fields(cls)]
+        for name in given.keys() - set(known):
+            close = difflib.get_close_matches(name, known, 1)
+            raise UsageError(f"build has no option {name!r}. " + (f"Did you mean {close[0]!r}?" if close else ""))
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for name, choices in (("kind", KINDS), ("decimal", (".", ",")), ("compress", ("zstd", "none"))):
+            if getattr(self, name) is not None:
+                one_of(name, getattr(self, name), choices)
+        for name in ("max_side", "short_side", "workers"):
+            if getattr(self, name) is not None:
+                setattr(self, name, whole_number(name, getattr(self, name)))
+        self.seed = whole_number("seed", self.seed, 0)
+        check_quality(self.quality)
+        self.memory = parse_size("memory", self.memory)
+        self.shard_size = None if self.shard_size is None else parse_size("shard_size", self.shard_size)
+        if self.fps is not None and not (isinstance(self.fps, int | float) and 0 < self.fps < math.inf):
+            raise UsageError(f"fps must be a number above 0, not {self.fps!r}.")
+        if self.raw is not None:
+            sides = whole_numbers("raw", self.raw, "HxW, such as 32x32")
+            self.raw = Image(raw=sides * 2 if len(sides) == 1 else sides).raw  # type: ignore[arg-type]
+        if self.shape is not None:
+            self.shape = whole_numbers("shape", self.shape, "a record's axes, such as 3,32,32")
+        if self.part is not None:
+            self.part = whole_numbers("part", self.part, "I/N, such as 0/8")
+            if len(self.part) != 2 or not 0 <= self.part[0] < self.part[1]:
+                raise UsageError("part must be I/N with I from 0 to N-1, such as 0/8.")
+        self.columns = _names(self.columns)
+        self.stack = {name: _names(columns) for name, columns in _pairs("stack", self.stack).items()}
+        pairs = _pairs("types", _names(self.types) if isinstance(self.types, str) else self.types)
+        self.types = {name: getattr(kind, "__name__", kind) for name, kind in pairs.items()}
+        for name, kind in self.types.items():
+            one_of(f"The type of {name!r}", kind, ("int", "float", "bool", "str"))
+        for first, second in (("max_side", "short_side"), ("raw", "max_side"), ("raw", "short_side"), ("raw", "quality"), ("append", "overwrite"), ("append", "part")):
+            if getattr(self, first) and getattr(self, second):
+                raise UsageError(f"Choose one of {flag(first)} and {flag(second)}.")
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.max_side, self.short_side, self.quality, self.raw, self.apply_exif)
+
+    def check_against(self, kind: str) -> None:
+        """Refuse options that would do nothing."""
+        for name, kinds in _APPLIES_TO.items():
+            if kind not in kinds and self._is_given(name):
+                raise UsageError(f"{flag(name)} does not apply to a source of the kind {kind!r}. Leave it out, or give --kind.")
+        for name in ("columns", "key", "label", "group", "stack", "types", "decimal") if kind in _MEDIA else ():
+            if self.labels is None and self._is_given(name):
+                raise UsageError(f"{flag(name)} describes a label list. Give the list with --labels FILE.")
+
+    def fingerprint(self) -> str:
+        skipped = _NO_BEARING_ON_BYTES + _READ_BY_SOURCES
+        return repr({name: value for name, value in vars(self).items() if name not in skipped})
+
+    def _is_given(self, name: str) -> bool:
+        value = getattr(self, name)
+        return value is not None and value is not False and not (isinstance(value, dict) and not value)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def whole_numbers(name: str, value: Any, form: str) -> tuple[int, ...]:
+    parts = re.findall(r"[^\sx,/()\[\]]+", value.lower()) if isinstance(value, str) else value
+    try:
+        return tuple(int(str(part)) for part in (parts if isinstance(parts, Sequence) else [parts]))
+    except ValueError:
+        raise UsageError(f"{name} must be {form}, not {value!r}.") from None
+
+
+def _names(value: Any) -> list[str] | None:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split("," if "," in value else None) if name.strip()]
+    return None if value is None else list(map(str, value))
+
+
+def _pairs(name: str, value: Any) -> dict[str, Any]:
+    """From a dict, or texts of the form NAME=VALUE. A bare NAME has the value None."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    entries = [value] if isinstance(value, str) else value or ()
+    if not all(isinstance(entry, str) for entry in entries):
+        raise UsageError(f"{name} must be a dict or texts of the form NAME=VALUE, not {value!r}.")
+    return {key.strip(): rest.strip() or None for key, _, rest in (entry.partition("=") for entry in entries)}

@@ -1,0 +1,130 @@
+"""Telling a column's type from all of its text, by rules that label lists and tables share."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from packfmt.base.errors import PackError
+from packfmt.building.options import Options
+
+NULLS = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>", "\\N")
+TRUE = ("true", "True", "TRUE")
+
+_WHOLE = r"[+-]?(0|[1-9]\d{0,14})"  # a float holds no more digits; a leading zero marks a code
+_EXPONENT = r"([eE][+-]?\d+)?"
+_SPECIAL = r"[+-]?(inf|Inf|Infinity|nan|NaN|NAN)"
+_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?" + _EXPONENT
+PATTERNS = {
+    "int": r"[+-]?(0|[1-9]\d{0,18})",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "point": rf"{_WHOLE}(\.\d*)?{_EXPONENT}|[+-]?([1-9]\d*)?\.\d+{_EXPONENT}|{_SPECIAL}",
+    "comma": rf"{_WHOLE}(,\d+)?{_EXPONENT}|[+-]?([1-9]\d*)?,\d+{_EXPONENT}|{_SPECIAL}",
+    "point with thousands": rf"{_WHOLE}(\.\d+)?|[+-]?[1-9]\d{{0,2}}(,\d{{3}})+(\.\d+)?",
+    "comma with thousands": rf"{_WHOLE}(,\d+)?|[+-]?[1-9]\d{{0,2}}(\.\d{{3}})+(,\d+)?",
+    "any number": r"[+-]?(0|[1-9]\d*)?[.,]\d+|" + _WHOLE,
+    "ints": r"\[ *(-?(0|[1-9]\d{0,17})(, *-?(0|[1-9]\d{0,17}))*)? *\]",
+    "floats": rf"\[ *({_NUMBER}(, *{_NUMBER})*)? *\]",
+}
+"""Each is a way to read a column, and stays possible while every cell matches it."""
+_NUMERIC = ("point", "comma", "point with thousands", "comma with thousands")
+_DECLARED = {
+    "int": {"int": r"[+-]?\d{1,19}"},
+    "bool": {"bool": PATTERNS["bool"]},
+    "float": {name: PATTERNS[name].replace(_WHOLE, r"[+-]?\d+") for name in _NUMERIC},
+    "str": {},
+}
+
+Fail = Callable[[int, str], PackError]
+"""Makes the error for a row's number and a message."""
+
+
+@dataclass
+class Evidence:
+    """What the cells of one column, seen so far, allow."""
+
+    name: str
+    declared: str | None
+    possible: dict[str, str] = field(init=False)
+    ruled_out: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """For each reading, the first row and cell that it does not fit."""
+    first_value: int | None = None
+
+    def __post_init__(self) -> None:
+        self.possible = dict(_DECLARED[self.declared] if self.declared else PATTERNS)
+
+    def rule_out(self, reading: str, row: int, cell: str) -> None:
+        del self.possible[reading]
+        self.ruled_out[reading] = row, cell
+
+    def see(self, cells: Sequence[str]) -> None:
+        """For a whole column in memory."""
+        values = [(row, text) for row, cell in enumerate(cells) if (text := cell.strip()) not in NULLS]
+        self.first_value = values[0][0] if values else None
+        for reading, pattern in list(self.possible.items()):
+            fits = re.compile(pattern, re.ASCII).fullmatch
+            misfits = (v for v in values if not fits(v[1]) or (reading == "int" and not -(2**63) <= int(v[1]) < 2**63))
+            if misfit := next(misfits, None):
+                self.rule_out(reading, *misfit)
+
+    def decimal_marks(self) -> set[str]:
+        return {"," if reading.startswith("comma") else "." for reading in _NUMERIC if reading in self.possible}
+
+
+def choose_readings(columns: Sequence[Evidence], delimiter: str, options: Options, fail: Fail) -> list[str]:
+    """The reading of each column, or "str"."""
+    certain = {min(marks) for column in columns if len(marks := column.decimal_marks()) == 1}
+    mark = options.decimal or (min(certain) if len(certain) == 1 else None)
+    return [_reading(column, mark, delimiter, options.decimal, fail) for column in columns]
+
+
+def _reading(column: Evidence, mark: str | None, delimiter: str, chosen_mark: str | None, fail: Fail) -> str:
+    possible, name = column.possible, column.name
+    if column.first_value is None and not column.declared:
+        return "str"
+    for reading in ("int", "bool"):
+        if reading in possible:
+            return reading
+    numeric = [reading for reading in _NUMERIC if reading in possible]
+    if len(column.decimal_marks()) == 2 and not {"point", "comma"} <= set(numeric):
+        # Cells such as 1,234 or 1.234. Alone, a point is a decimal one, and so is a comma between semicolons.
+        row, cell = column.ruled_out["comma" if "point" in numeric else "point"]
+        if chosen_mark is None and (mark == "," if "point" in numeric else mark == "." or (not mark and delimiter != ";")):
+            raise fail(row, f"{cell!r} in the column {name!r} may hold decimals or thousands. Give --decimal . or --decimal ,")
+        wanted = "comma" if (chosen_mark or ("." if "point" in numeric else ",")) == "," else "point"
+        return next(reading for reading in numeric if reading.startswith(wanted))
+    if numeric:
+        return numeric[0]
+    if column.declared not in (None, "str"):
+        row, cell = max(column.ruled_out.values())
+        raise fail(row, f"{cell!r} in the column {name!r} is not a valid {column.declared}. Correct it, or change --types.")
+    if "any number" in possible:
+        row, cell = max(column.ruled_out[reading] for reading in ("point", "comma"))
+        raise fail(row, f"the column {name!r} mixes decimal points and commas, as in {cell!r}. Use one, or give --types {name}=str.")
+    return next((reading for reading in ("ints", "floats") if reading in possible), "str")
+
+
+def late_text(column: Evidence, reading: str) -> tuple[int, str] | None:
+    """The row and cell that made text of a column which began as numbers."""
+    row, cell = max((column.ruled_out.get(name, (0, "")) for name in ("int", *_NUMERIC)), default=(0, ""))
+    return (row, cell) if reading == "str" and row > (column.first_value or 0) and not cell.isdigit() else None
+
+
+def separators(reading: str) -> tuple[str, str]:
+    """The mark for thousands, and the one for decimals."""
+    return (".", ",") if reading.startswith("comma") else (",", ".")
+
+
+def cell_value(cell: str, reading: str) -> Any:
+    text = cell.strip()
+    if reading == "str":
+        return text
+    if text in NULLS:
+        return None
+    if reading in ("int", "bool"):
+        return int(text) if reading == "int" else text in TRUE
+    if reading in ("ints", "floats"):
+        return json.loads(text)
+    thousands, decimal = separators(reading)
+    return float(text.replace(thousands, "").replace(decimal, "."))

@@ -1,0 +1,193 @@
+"""CSV and TSV tables. Arrow cuts the cells; their types are settled here, from all of them."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from packfmt.base.errors import PackError
+from packfmt.base.text import KIB, MIB
+from packfmt.building.options import Options
+from packfmt.building.sources.arrow import arrow_columns, pa, pa_csv, pc
+from packfmt.building.sources.cells import NULLS, TRUE, Evidence, choose_readings, late_text, separators
+from packfmt.building.sources.tables import TableReader
+from packfmt.building.sources.text import Row, TextFile, filled_width, header_names, usual_width
+from packfmt.format.records import Records
+from packfmt.format.schema import Array, Field
+
+_FIELDS: dict[str, Field] = {"int": int, "bool": bool, "str": str, "ints": Array("int64", (None,)), "floats": Array("float64", (None,))}
+_NO_DELIMITER = "\x1f"
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+_ROWS_AT_A_TIME = 8192
+
+
+class CsvReader(TableReader):
+    def __init__(self, file: TextFile, options: Options) -> None:
+        self._file = file
+        self._delimiter = self._choose_delimiter()
+        sample = file.sample(self._delimiter)
+        if not sample:
+            raise file.error(None, "it is empty. Check the path.")
+        self._names, self._first_line = self._find_header(sample, options)
+        self._is_regular = True
+        try:
+            columns = self._look_through(options)
+        except pa.ArrowInvalid:
+            self._is_regular = False  # such as rows of different widths, which the csv module can place
+            columns = self._look_through(options)
+        readings = choose_readings(columns, self._delimiter, options, self._row_error)
+        self._readings = {
+            column.name: reading
+            for number, (column, reading) in enumerate(zip(columns, readings, strict=True), 1)
+            if column.first_value is not None or column.name != f"column_{number}"
+        }
+        self.schema = {name: _FIELDS.get(reading, float) for name, reading in self._readings.items()}
+        self.notes = [
+            f"The column {column.name!r} starts with numbers, but is stored as text: line {self._line_of(late[0])} has {late[1]!r:.40}."
+            for column, reading in zip(columns, readings, strict=True)
+            if (late := late_text(column, reading))
+        ]
+
+    def read(self, memory: int) -> Iterator[Records]:
+        for batch in self._batches():
+            arrays = {}
+            for name, reading in self._readings.items():
+                arrays |= arrow_columns(name, self.schema[name], _converted(batch[name], reading))
+            yield Records(len(batch), arrays)
+
+    def _choose_delimiter(self) -> str:
+        for delimiter in self._file.delimiters():
+            rows = self._file.sample(delimiter)
+            # A lone column of decimal commas has a header without one.
+            is_decimals = len(rows[0].cells) == 1 and all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(r.cells)) for r in rows[1:])
+            if delimiter != "," or not is_decimals:
+                return delimiter
+        return _NO_DELIMITER
+
+    def _find_header(self, sample: list[Row], options: Options) -> tuple[list[str], int]:
+        """The columns' names, and the line from which on rows are data."""
+        width = usual_width([len(row.cells) for row in sample])
+        filled = max(filled_width(row.cells) for row in sample)
+
+        def is_title(row: Row) -> bool:
+            cells = sum(bool(cell.strip()) for cell in row.cells)
+            padded = len(row.cells) == width and cells == 1 and filled_width(row.cells) == 1 < filled
+            return padded or row.cells[0].startswith("# ") or (len(row.cells) < min(width, filled) and (cells == 1 or cells < width - 1))
+
+        at = next((at for at, row in enumerate(sample) if not is_title(row)), 0)
+        top, after = sample[at], sample[at + 1].line if at + 1 < len(sample) else 1 << 62
+        cells = [cell.strip() for cell in top.cells]
+        numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
+        if options.columns:
+            if not filled <= len(options.columns) <= max(width, filled):
+                raise self._file.error(top.line, f"it has {filled} columns, and --columns names {len(options.columns)}. Name each.")
+            below = sample[at + 1].cells if at + 1 < len(sample) else []
+            is_header = cells[:filled] == options.columns or (not any(numbers) and any(map(_NUMBER.fullmatch, below)))
+            names = header_names(self._file, Row(top.line, options.columns + [""] * (width - len(options.columns))))
+            return names, after if is_header else top.line
+        counts_up = [cell for cell in cells if cell] == [str(n) for n in range(sum(map(bool, cells)))] and len(cells) > 2
+        looks_like_years = any(cell and not number for cell, number in zip(cells, numbers, strict=True)) and all(
+            re.fullmatch(r"(19|20)\d\d", cell) for cell, number in zip(cells, numbers, strict=True) if number
+        )
+        if any(numbers) and not counts_up and not looks_like_years:
+            raise self._file.error(top.line, "this looks like data, not a header. Name the columns, as in --columns a,b,c.")
+        return header_names(self._file, Row(top.line, cells + [""] * (width - len(cells)) * (len(cells) >= filled))), after
+
+    def _look_through(self, options: Options) -> list[Evidence]:
+        columns = [Evidence(name, options.types.get(name)) for name in self._names]
+        self.count = 0
+        for batch in self._batches():
+            for column in columns:
+                _see(column, _trimmed(batch[column.name]), self.count)
+            self.count += len(batch)
+        return columns
+
+    def _batches(self) -> Iterator[Any]:
+        """Batches of text, without the rows that hold nothing."""
+        for batch in self._parsed_by_arrow() if self._is_regular else self._parsed_by_python():
+            blank = pc.equal(pc.utf8_trim(batch[0], " \t\x1a"), "")
+            for column in batch.columns[1:] if pc.any(blank).as_py() else ():
+                blank = pc.and_(blank, pc.equal(pc.utf8_trim(column, " \t"), ""))
+            yield batch.filter(pc.invert(blank)) if pc.any(blank).as_py() else batch
+
+    def _parsed_by_arrow(self) -> Iterator[Any]:
+        with self._file.opened(newline="") as text:
+            for _ in islice(text, self._first_line - 1):
+                pass
+            if f'{self._delimiter} "' in (start := text.read(64 * KIB)):
+                raise pa.ArrowInvalid("quotes after spaces")
+            # Cut at the ends of records, here, so that Arrow starts no thread that calls back into Python.
+            while block := start + text.read(2 * MIB) + text.readline():
+                start = ""
+                while block.count('"') % 2 and len(block) < 16 * MIB and (more := text.read(KIB) + text.readline()):
+                    block += more
+                if block.count('"') % 2:
+                    raise pa.ArrowInvalid("a quote is not closed")
+                if block.strip():
+                    data = block.encode()
+                    yield from pa_csv.read_csv(
+                        pa.BufferReader(data),
+                        pa_csv.ReadOptions(column_names=self._names, use_threads=False, block_size=len(data) + 1),
+                        pa_csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
+                        pa_csv.ConvertOptions(column_types=dict.fromkeys(self._names, pa.string())),
+                    ).to_batches()
+
+    def _parsed_by_python(self) -> Iterator[Any]:
+        rows, width = self._rows(), len(self._names)
+        least = max(n for n, name in enumerate(self._names, 1) if name != f"column_{n}" or n == 1)
+        while group := list(islice(rows, _ROWS_AT_A_TIME)):
+            for row in group:
+                if len(row.cells) < least or filled_width(row.cells) > width:
+                    raise self._file.error(row.line, f"this row has {len(row.cells)} cells, and the header has {least}. Correct the row, or quote its text.")
+            columns = zip(*((row.cells + [""] * width)[:width] for row in group), strict=True)
+            yield pa.record_batch([pa.array(cells, pa.string()) for cells in columns], self._names)
+
+    def _rows(self) -> Iterator[Row]:
+        return (row for row in self._file.rows(self._delimiter) if row.line >= self._first_line)
+
+    def _line_of(self, row: int) -> int | None:
+        return next((found.line for found in islice(self._rows(), row, None)), None)
+
+    def _row_error(self, row: int, message: str) -> PackError:
+        return self._file.error(self._line_of(row), message)
+
+
+def _trimmed(cells: Any) -> Any:
+    """Without spaces around, and with nulls."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, pa.array(NULLS)), None, cells)
+
+
+def _see(column: Evidence, cells: Any, first_row: int) -> None:
+    if column.first_value is None and cells.null_count < len(cells):
+        column.first_value = first_row + pc.index(cells.is_valid(), True).as_py()
+    short_ints = "int" in column.possible and (pc.max(pc.binary_length(cells)).as_py() or 0) <= 15
+    for reading, pattern in list(column.possible.items()):
+        if short_ints and reading not in ("int", "bool", "ints", "floats") and "int" in column.possible:
+            continue  # whole numbers fit every numeric reading
+        fits = pc.match_substring_regex(cells, f"^({pattern})$")
+        if reading == "int" and not short_ints:
+            digits = pc.utf8_lpad(pc.utf8_ltrim(cells, "+-"), 19, "0")
+            limit = pc.if_else(pc.starts_with(cells, "-"), str(2**63), str(2**63 - 1))
+            fits = pc.and_(fits, pc.less_equal(digits, limit))
+        if (at := pc.index(fits, False).as_py()) >= 0:
+            column.rule_out(reading, first_row + at, cells[at].as_py())
+
+
+def _converted(cells: Any, reading: str) -> Any:
+    if reading == "str":
+        return cells
+    cells = _trimmed(cells)
+    if reading == "bool":
+        return pc.if_else(cells.is_valid(), pc.is_in(cells, pa.array(TRUE)), None)
+    if reading == "int":
+        return pc.utf8_ltrim(cells, "+").cast(pa.int64())
+    if reading in ("ints", "floats"):
+        inner = pc.utf8_trim(cells, "[] ")
+        lists = pc.split_pattern(pc.replace_substring(inner, " ", ""), ",")
+        lists = pc.if_else(pc.equal(inner, ""), pa.scalar([], lists.type), lists)
+        return pa.concat_arrays([lists.take(pa.array(range(len(lists)), pa.int64()))]).cast(pa.list_(pa.int64() if reading == "ints" else pa.float64()))
+    thousands, decimal = separators(reading)
+    if reading != "point":
+        cells = pc.replace_substring(pc.replace_substring(cells, thousands, ""), decimal, ".")
+    return cells.cast(pa.float64())

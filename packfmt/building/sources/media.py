@@ -1,0 +1,212 @@
+"""Images, bursts and video files as a source: read in the order in which they lie, prepared on threads."""
+
+import copy
+import math
+from collections import Counter, deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.errors import BadMediaError, PackError
+from packfmt.base.text import MIB, counted, quoted, some_of
+from packfmt.building.options import Options
+from packfmt.building.sources.items import Item
+from packfmt.building.sources.side_files import side_value
+from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
+from packfmt.building.sources.tree import Opener, Tree
+from packfmt.format.limits import MAX_VALUE_BYTES
+from packfmt.format.records import POSITION, Records
+from packfmt.format.schema import Image, Mask, Schema, is_media
+from packfmt.format.store import Store
+from packfmt.media.prepare import Encoding, Picture, prepare_image, prepare_mask
+from packfmt.media.video import Footage, collect_frames, prepare_video
+from packfmt.writing.assembler import Tally
+from packfmt.writing.columns import checked_value, media_columns, plain_columns
+
+_TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
+_MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256
+
+Staged = tuple[int, Item, list[Opener]]
+
+
+class MediaSource(Source):
+    """The first field of `schema` is the image or the video. `masks` is where the field "mask" lies, if elsewhere."""
+
+    mixed_by_default = True
+    one_record_per_step = False
+
+    def __init__(
+        self,
+        kind: str,
+        trees: tuple[Tree, Tree | None],
+        items: list[Item],
+        schema: Schema,
+        classes: Sequence[str] | None,
+        options: Options,
+        tally: Tally,
+    ) -> None:
+        self._kind, (self._tree, self._masks), self._items = kind, trees, items
+        self._encoding, self._fps = options.encoding, options.fps
+        self._first = 0
+        self.schema, self.classes, self.tally = schema, None if classes is None else tuple(classes), tally
+        self.count, self.size = len(items), sum(item.size for item in items)
+        if kind != "videos" and (raw := options.raw):
+            self.stored_size = 3 * raw[0] * raw[1] * sum(len(item.files) for item in items)
+        elif kind != "videos" and self._encoding == Encoding(apply_exif=options.apply_exif):
+            self.stored_size = self.size
+        files = [entry for item in items for entry in (*item.files, *item.beside.values())]
+        values = ((item.key, len(item.files), [_exact(value) for value in item.values.values()]) for item in items)
+        self.fingerprint = digest_of([kind, digest_of(values), digest_of((e.name, e.size) for e in files)])
+        self.stamp = digest_of(entry.stamp for entry in files)
+        for tree in filter(None, trees):
+            tree.entries = []
+
+    def for_part(self, number: int, parts: int) -> Source:
+        part = copy.copy(self)
+        part._first = self.count * number // parts
+        part._items = self._items[part._first : self.count * (number + 1) // parts]
+        part._tree, part._masks = copy.copy(self._tree), copy.copy(self._masks)
+        return part
+
+    def check_appendable(self, base: Store) -> None:
+        if base.layout.schema.get("key") is str and "key" in base.layout.columns:
+            if again := sorted(set(base.column("key", np.arange(base.count))) & {item.key for item in self._items}):
+                raise PackError(
+                    f"{quoted(base.folder)} already has {counted(len(again), 'key')} of this source: {some_of(again)}. "
+                    "Append only new files, or use --overwrite. To keep both, build another pack and `packfmt merge` them."
+                )
+
+    def read(self, steps: range, done: int, workspace: Workspace) -> Generator[Piece, None, None]:
+        items = self._items[steps.start - self._first : steps.stop - self._first]
+        order = workspace.remembered("order", lambda: self._tree.reading_order([item.files[0] for item in items]))
+        pool, stopped = ThreadPoolExecutor(workspace.workers, "packfmt-build"), Event()
+        running: deque[tuple[Future[Piece], int]] = deque()
+        room = min(workspace.memory, _MOST_READ_AHEAD)
+        try:
+            for task in _tasks([(steps.start + at, items[at]) for at in order[done:].tolist()], min(_TASK_BYTES, room // 4)):
+                staged = [(position, item, self._stage(item, workspace.folder)) for position, item in task]
+                running.append((pool.submit(self._prepare_all, staged, workspace.folder, stopped), self._weight(task)))
+                room -= running[-1][1]
+                while running and (running[0][0].done() or (len(running) > workspace.workers and (room < 0 or len(running) > _MOST_TASKS_AHEAD))):
+                    room += running[0][1]
+                    yield running.popleft()[0].result()
+            while running:
+                yield running.popleft()[0].result()
+        finally:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
+            for tree in filter(None, (self._tree, self._masks)):
+                tree.close()
+
+    def _weight(self, task: list[tuple[int, Item]]) -> int:
+        """The memory that a task may hold until its result is taken."""
+        if self._kind == "videos":
+            return 8 * MIB
+        raw = self._encoding.raw or (0, 0)
+        return sum(max(item.size, 3 * raw[0] * raw[1] * len(item.files)) for _, item in task)
+
+    def _stage(self, item: Item, folder: str) -> list[Opener]:
+        if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in item.files if self._kind != "videos"):
+            item.problem = item.problem or "it is larger than the limit of 2 GiB"
+            return []
+        if not self._masks:
+            return self._tree.stage([*item.files, *item.beside.values()], folder)
+        return self._tree.stage(item.files, folder) + self._masks.stage(list(item.beside.values()), folder)
+
+    def _prepare_all(self, staged: list[Staged], folder: str, stopped: Event) -> Piece:
+        rows, positions, tally = [], [], Tally()
+        for position, item, openers in staged:
+            try:
+                rows.append(self._prepare(item, [_guarded(opener, stopped) for opener in openers], folder))
+                positions.append(position)
+                media = rows[-1][next(iter(self.schema))]
+                tally.converted += media.conversions if isinstance(media, Footage) else Counter(filter(None, [media.conversion]))
+            except BadMediaError as error:
+                tally.skipped.append({"name": item.key, "reason": str(error), "position": position})
+        arrays = {POSITION: np.array(positions, np.int64)}
+        for name, field in self.schema.items() if rows else ():
+            values = [row[name] if name in row else checked_value(field, None) for row in rows]
+            arrays |= media_columns(name, values) if is_media(field) else plain_columns(name, field, values)
+        return Piece(Records(len(rows), arrays), len(staged), sum(item.size for _, item, _ in staged), tally)
+
+    def _prepare(self, item: Item, openers: list[Opener], folder: str) -> dict[str, Any]:
+        if item.problem:
+            raise BadMediaError(item.problem)
+        media: Picture | Footage
+        if self._kind == "images":
+            media = prepare_image(_contents(openers[0]), self._encoding)
+        elif self._kind == "frames":
+            media = replace(collect_frames(self._frames(item, openers), folder), fps=self._fps or math.nan)
+        else:
+            with openers[0]() as file:
+                media = prepare_video(file, self._encoding, self._fps, folder)
+        row = {next(iter(self.schema)): media, **item.values, "key": item.key}
+        for (name, entry), opener in zip(item.beside.items(), openers[len(item.files) :], strict=True):
+            try:
+                row[name] = self._side_file(name, _contents(opener), media)
+            except (ValueError, EOFError, RecursionError) as error:
+                raise BadMediaError(f"{entry.name}: {error}") from error
+        for name, field in self.schema.items():
+            if is_media(field) and name not in row:
+                raise BadMediaError(f"it has no {name} file beside it")
+        return row
+
+    def _side_file(self, name: str, data: bytes, media: Picture | Footage) -> Any:
+        field = self.schema[name]
+        if isinstance(field, Mask):
+            return prepare_mask(data, media if isinstance(media, Picture) else None)
+        if isinstance(field, Image):
+            return prepare_image(data, replace(self._encoding, raw=None))
+        value = side_value(field, data)
+        if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
+            raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")
+        return checked_value(field, value)
+
+    def _frames(self, item: Item, openers: list[Opener]) -> Iterator[tuple[Picture, int, float]]:
+        for entry, number, opener in zip(item.files, item.numbers, openers, strict=False):
+            try:
+                picture = prepare_image(_contents(opener), self._encoding)
+            except BadMediaError as error:
+                raise BadMediaError(f"{entry.name}: {error}") from error
+            yield picture, number, (number - item.numbers[0]) / self._fps if self._fps else math.nan
+
+
+def _tasks(items: list[tuple[int, Item]], most_bytes: int) -> Iterator[list[tuple[int, Item]]]:
+    task: list[tuple[int, Item]] = []
+    size = 0
+    for position, item in items:
+        task.append((position, item))
+        size += item.size if item.files[0].kind == "image" else most_bytes
+        if size >= most_bytes or len(task) == _TASK_ITEMS:
+            yield task
+            task, size = [], 0
+    if task:
+        yield task
+
+
+def _guarded(opener: Opener, stopped: Event) -> Opener:
+    def guarded() -> Any:
+        if stopped.is_set():
+            raise BadMediaError("the build has stopped")
+        try:
+            return opener()
+        except (FileNotFoundError, PermissionError) as error:
+            raise BadMediaError(f"it cannot be opened ({error.strerror})") from error
+
+    return guarded
+
+
+def _contents(opener: Opener) -> bytes:
+    with opener() as file:
+        try:
+            return file.read()
+        except OSError as error:
+            raise BadMediaError(f"it cannot be read ({error.strerror})") from error
+
+
+def _exact(value: Any) -> Any:
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value

@@ -1,0 +1,106 @@
+"""From a tree and the options to a media source: its records, their labels and their fields."""
+
+from collections.abc import Callable
+from typing import Any
+
+from packfmt.base.errors import BadFilesError, PackError, UsageError
+from packfmt.base.text import printable, quoted, some_of
+from packfmt.building.options import Options
+from packfmt.building.sources.arrays import is_label_array, read_label_array
+from packfmt.building.sources.bursts import burst_items, looks_like_bursts, note_irregular_numbers
+from packfmt.building.sources.classes import Classes, number_labels, read_classes
+from packfmt.building.sources.inference import field_for
+from packfmt.building.sources.items import Item, class_folders, guess_kind, matching, media_of, pair_masks
+from packfmt.building.sources.label_lists import LabelList
+from packfmt.building.sources.media import MediaSource
+from packfmt.building.sources.side_files import grouped_items
+from packfmt.building.sources.tree import Tree
+from packfmt.format.schema import Array, Image, Mask, Schema, Video, checked_schema
+from packfmt.media.video import import_av
+from packfmt.writing.assembler import Tally
+from packfmt.writing.columns import checked_value
+
+
+def media_source(tree: Tree, masks: Tree | None, options: Options) -> MediaSource:
+    tally = Tally(ignored=tree.ignored.copy())
+    entries = matching(tree, options.pattern, tally)
+    kind = options.kind or guess_kind(entries, tally)
+    options.check_against(kind)
+    grouped = grouped_items(tree, entries, kind, tally) if tree.is_archive and kind != "frames" and not masks else None
+    if grouped:
+        items, side_fields = grouped
+    else:
+        media, side_fields = media_of(entries, kind, tally), {}
+        items = burst_items(media, chosen_by_pattern=bool(options.pattern)) if kind == "frames" else [Item(e.name, [e]) for e in media]
+        if kind == "images" and not options.kind and not masks and options.labels is None and looks_like_bursts(tree, media):
+            tally.notes.append("These images look like the frames of videos. To make each folder one video, add --kind frames.")
+    if not items:
+        found = f"only {some_of(sorted(entry.name for entry in tree.entries), 3)}" if tree.entries else "it is empty"
+        raise PackError(f"{quoted(tree.name)} holds no {kind if options.kind else 'images or videos'}: {found}. Check the path and --kind.")
+    if kind == "videos":
+        import_av()
+    items, classes = _labelled(tree, items, kind, options, tally, has_labels="label" in side_fields)
+    if kind == "frames":
+        note_irregular_numbers(items, tally)
+        _refuse_mixed_series(items, options)
+    schema: Schema = {"image": Image(options.raw)} if kind == "images" else {"video": Video(options.raw)}
+    if masks:
+        pair_masks(items, masks, tally)
+        schema["mask"] = Mask()
+    schema |= _value_fields(items, options) | side_fields | {"key": str}
+    tally.ignored = +tally.ignored
+    return MediaSource(kind, (tree, masks), items, checked_schema(schema), classes and classes.names, options, tally)
+
+
+def _labelled(
+    tree: Tree, items: list[Item], kind: str, options: Options, tally: Tally, has_labels: bool
+) -> tuple[list[Item], Classes | None]:
+    given = read_classes(options.classes)
+    where: Callable[[int], str] = lambda at: quoted(f"{tree.name}/{items[at].key}")  # noqa: E731
+    if options.labels is not None and is_label_array(options.labels):
+        for item, label in zip(items, read_label_array(options.labels, len(items)).tolist(), strict=True):
+            item.values["label"] = label
+    elif options.labels is not None:
+        listed = LabelList(items, tree.name, kind, options, tally)
+        items, where = listed.items, listed.where
+    if has_labels:
+        if "label" in items[0].values:
+            raise UsageError("Both the archive's .cls files and the label list give labels. Leave one out, as with --pattern.")
+        return items, given
+    if "label" not in items[0].values:
+        # A list of paths alone takes its labels from the folders, unless those are plainly not classes.
+        in_classes = all("/" in item.key for item in items) and not items[0].values and (given or len(tree.top_folders) > 1)
+        names = None
+        if options.labels is None or in_classes:
+            items, names = class_folders(tree, items, tally, trusted=bool(given) or options.labels is not None)
+        if names is None:
+            return items, given
+        given = given or Classes(tuple(names))
+    labels, classes = number_labels([item.values["label"] for item in items], given, where)
+    for item, label in zip(items, labels, strict=True):
+        item.values["label"] = label
+    if not classes and all(type(label) is int for label in labels) and (distinct := set(labels)) == set(range(1, len(distinct) + 1)):
+        tally.notes.append("The labels count from 1, and are stored as they are. Give --classes FILE to number them from 0.")
+    return items, classes
+
+
+def _refuse_mixed_series(items: list[Item], options: Options) -> None:
+    """The listing shows these, so there is no need to build first."""
+    files = [(item.key, item.problem) for item in items if item.problem and "--pattern" in item.problem]
+    if files and not options.skip_bad:
+        lines = "\n".join(printable(f"  {name}: {reason}") for name, reason in files[:20])
+        raise BadFilesError(f"Folders of frames must hold one series each. Use --pattern, or --skip-bad to leave these out.\n{lines}", files)
+
+
+def _value_fields(items: list[Item], options: Options) -> Schema:
+    """The fields for the items' values, which are put in their stored form."""
+    schema: Schema = {}
+    for name in items[0].values:
+        values: list[Any] = [item.values[name] for item in items]
+        field = int if name == "label" and not any(value is not None for value in values) else field_for(values)
+        if isinstance(field, Array) and name in options.stack:
+            field = Array(field.dtype, (*field.shape[:-1], len(values[0][0] if options.group else values[0])))
+        schema[name] = field
+        for item in items:
+            item.values[name] = checked_value(field, item.values[name])
+    return schema

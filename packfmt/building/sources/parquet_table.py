@@ -1,0 +1,84 @@
+"""Parquet tables."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from packfmt.base.errors import PackError
+from packfmt.base.text import MIB, quoted
+from packfmt.building.sources.arrow import arrow_columns, pa, pq
+from packfmt.building.sources.tables import TableReader
+from packfmt.format.records import Records
+from packfmt.format.schema import Array, Field, Json
+from packfmt.writing.columns import checked_value, plain_columns
+
+_TYPES = pa.types
+
+
+class ParquetReader(TableReader):
+    """A struct's members become columns called "struct.member". Times and decimals become text."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self.count, self.notes = path, 0, []
+        self.schema = {}
+        for table in self._tables():
+            if len(set(table.column_names)) < table.num_columns:
+                raise PackError(f"{quoted(path)} has two columns of one name. Rename one.")
+            self.count += len(table)
+            for name in table.column_names:
+                if not isinstance(self.schema.get(name), Json):
+                    self.schema[name] = _field(_plain(table[name]))
+
+    def read(self, memory: int) -> Iterator[Records]:
+        for table in self._tables():
+            arrays = {}
+            for name, field in self.schema.items():
+                column = _plain(table[name])
+                if isinstance(field, Json):
+                    values = json.loads(json.dumps(column.to_pylist(), default=lambda v: v.hex() if isinstance(v, bytes) else str(v)))
+                    arrays |= plain_columns(name, field, [checked_value(field, value) for value in values])
+                else:
+                    arrays |= arrow_columns(name, field, column.cast(pa.large_string()) if field is str else column)
+            yield Records(len(table), arrays)
+
+    def _tables(self) -> Iterator[Any]:
+        try:
+            with open(self._path, "rb") as handle, pq.ParquetFile(handle, buffer_size=MIB, page_checksum_verification=True) as file:
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=1)
+                for batch in file.iter_batches(min(max(4 * MIB // max(row_bytes, 1), 1), 16384), use_threads=False):
+                    table = pa.Table.from_batches([batch])
+                    while any(map(_TYPES.is_struct, table.schema.types)):
+                        table = table.flatten()
+                    yield table
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise PackError(f"{quoted(self._path)} cannot be read as Parquet: {error}. Copy or save it again.") from error
+
+
+def _plain(column: Any) -> Any:
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(array, pa.ExtensionArray):
+        return array.storage
+    return array.dictionary_decode() if _TYPES.is_dictionary(array.type) else array
+
+
+def _field(array: Any) -> Field:
+    shape: list[int | None] = []
+    while _TYPES.is_list(array.type) or _TYPES.is_large_list(array.type) or _TYPES.is_fixed_size_list(array.type):
+        shape.append(getattr(array.type, "list_size", None))
+        array = array.flatten()
+        if array.null_count:
+            return Json()
+    kind = array.type
+    if not (_TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_boolean(kind)):
+        is_bytes = _TYPES.is_binary(kind) or _TYPES.is_large_binary(kind)
+        is_text = _TYPES.is_string(kind) or _TYPES.is_large_string(kind) or _TYPES.is_temporal(kind) or _TYPES.is_decimal(kind) or _TYPES.is_null(kind)
+        return Json() if shape or not (is_bytes or is_text) else bytes if is_bytes else str
+    field = Array({"halffloat": "float16", "float": "float32"}.get(str(kind), str(kind)), shape)
+    if None in shape[1:]:
+        return Json()
+    if shape or field.dtype.name in ("uint64", "float16", "float32"):
+        return field
+    return {"b": bool, "f": float}.get(field.dtype.kind, int)

@@ -1,0 +1,104 @@
+"""What a build needs from a source of any kind."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128
+
+from packfmt.base.arrays import NDArray
+from packfmt.format.records import Records
+from packfmt.format.schema import RESERVED_NAMES, Schema
+from packfmt.format.store import Store
+from packfmt.system.durable import replace_file
+from packfmt.writing.assembler import Tally
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: str
+    workers: int
+    memory: int
+
+    def remembered(self, name: str, compute: Callable[[], NDArray]) -> NDArray:
+        """An array that must be the same when the build is resumed."""
+        path = os.path.join(self.folder, name + ".npy")
+        if not os.path.exists(path):
+            buffer = io.BytesIO()
+            np.save(buffer, compute())
+            replace_file(path, buffer.getvalue())
+        array: NDArray = np.load(path)
+        return array
+
+
+@dataclass
+class Piece:
+    """What some steps gave. `size` is the bytes read for them."""
+
+    records: Records
+    steps: int
+    size: int
+    tally: Tally = field(default_factory=Tally)
+
+
+class Source(ABC):
+    """`count` steps, each of which gives one record or one bad file. A step's number is its record's position."""
+
+    schema: Schema
+    classes: tuple[str, ...] | None = None
+    count: int
+    size: int
+    """The bytes to read."""
+    stored_size: int = 0
+    """About what the pack will take, or 0 if that cannot be told."""
+    tally: Tally
+    """What listing the source found."""
+    fingerprint: str
+    """Of the contents, as far as is known without reading them; the same on every machine."""
+    stamp: str = ""
+    """Changes when a file is touched."""
+    mixed_by_default = False
+    one_record_per_step = True
+    """And in order."""
+
+    @abstractmethod
+    def read(self, steps: range, done: int, workspace: Workspace) -> Generator[Piece, None, None]:
+        """Carry out the steps, but for the `done` that an earlier call with this workspace gave first."""
+
+    def for_part(self, number: int, parts: int) -> "Source":
+        """What to send to the worker that builds one part."""
+        return self
+
+    def check_appendable(self, base: Store) -> None:  # noqa: B027
+        """Raise if this source has been added to the pack already."""
+
+
+def digest_of(values: Iterable[object]) -> str:
+    digest = xxh3_128()
+    for value in values:
+        digest.update(ascii(value).encode())
+    return digest.hexdigest()
+
+
+def file_stamp(path: str | os.PathLike[str]) -> tuple[int, int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def field_names_for(columns: Iterable[str], taken: Iterable[str], tally: Tally) -> dict[str, str]:
+    """A field's name for each column. Names that batches or the build use get an underscore, and a note."""
+    columns, blocked = list(columns), {*RESERVED_NAMES, *taken}
+    names: dict[str, Any] = {}
+    for column in columns:
+        name = column
+        while name in blocked or (name != column and name in columns):
+            name += "_"
+        if name != column:
+            tally.notes.append(f"The column {column!r} is stored as {name!r}, because its name is reserved.")
+        names[column] = name
+        blocked.add(name)
+    return names
