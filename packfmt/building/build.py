@@ -42,7 +42,9 @@ def build(
         job = Job(source, checked, staging, display)
         if not executor:
             return job.begin() or job.run()
-        count = min(max(source.size // GIB, _FEWEST_PARTS), _MOST_PARTS) if parts is None else whole_number("parts", parts)
+        count = (
+            min(max(source.size // GIB, _FEWEST_PARTS), _MOST_PARTS) if parts is None else whole_number("parts", parts)
+        )
         return job.begin(count) or _run_on(executor, job, max(min(count, source.count), 1))
 
 
@@ -59,7 +61,9 @@ def merge(
     progress: bool = False,
 ) -> Summary:
     """Join packs into one that is fully mixed. The parts of a `--part` build give what a single build would have."""
-    options = Options(shuffle=shuffle, seed=seed or 0, shard_size=shard_size, compress=compress, memory=memory, overwrite=overwrite)
+    options = Options(
+        shuffle=shuffle, seed=seed or 0, shard_size=shard_size, compress=compress, memory=memory, overwrite=overwrite
+    )
     stores = [Store.open(path) for path in ([packs] if isinstance(packs, str | os.PathLike) else packs)]
     if not stores:
         raise UsageError("merge needs at least one pack.")
@@ -84,7 +88,9 @@ def _run_on(executor: Any, job: Job, count: int) -> Summary:
     # The source has read the labels and classes already.
     options = replace(job.options, skip_bad=True, overwrite=False, labels=None, classes=None)
     futures = [
-        executor.submit(_build_part, job.source.for_part(number, count), replace(options, part=(number, count)), path, os.urandom(8))
+        executor.submit(
+            _build_part, job.source.for_part(number, count), replace(options, part=(number, count)), path, os.urandom(8)
+        )
         for number, path in enumerate(paths)
         if not is_pack(path)
     ]

@@ -50,7 +50,9 @@ class Job:
         shuffle = source.mixed_by_default if options.shuffle is None else options.shuffle
         seed = options.seed if shuffle else None
         self.storage = Storage.choose(source.schema, seed, options.shard_size, options.memory, options.compress)
-        self._content = _digest(source.fingerprint, options.fingerprint(), self.storage.seed, source.schema, source.classes)
+        self._content = _digest(
+            source.fingerprint, options.fingerprint(), self.storage.seed, source.schema, source.classes
+        )
         number, parts = options.part or (0, 1)
         self._steps = range(source.count * number // parts, source.count * (number + 1) // parts)
         self._started, self._resumed = time.monotonic(), False
@@ -62,7 +64,9 @@ class Job:
             self.staging.finish(manifest)
             return self._summary(manifest)
         if self.staging.start(fingerprint):
-            self.progress.note("The source or the options have changed since the unfinished build, so it starts afresh.")
+            self.progress.note(
+                "The source or the options have changed since the unfinished build, so it starts afresh."
+            )
         self._resumed = bool(self.staging.journal)
         if self.staging.base:
             self.source.check_appendable(self.staging.base)
@@ -114,7 +118,9 @@ class Job:
         size = self.source.stored_size * len(self._steps) // max(self.source.count, 1)
         # While runs are merged, one shard exists twice.
         twice = 0 if arrive_sorted or size < self.storage.memory // 3 else min(size, self.storage.shard_size + 64 * MIB)
-        needed = size * (len(self._steps) - done) // max(len(self._steps), 1) + (0 if "output" in self.staging.journal else twice)
+        needed = size * (len(self._steps) - done) // max(len(self._steps), 1) + (
+            0 if "output" in self.staging.journal else twice
+        )
         free = shutil.disk_usage(self.staging.work).free
         if needed > free:
             raise PackError(
@@ -127,7 +133,16 @@ class Job:
         report = {"converted": {}, "ignored": {}, "skipped": [], "notes": [], **contents.report}
         seconds = time.monotonic() - self._started
         path = os.fspath(self.staging.destination)
-        return Summary(path, contents.records, contents.size, len(contents.shards), contents.classes, seconds, self._resumed, report)
+        return Summary(
+            path,
+            contents.records,
+            contents.size,
+            len(contents.shards),
+            contents.classes,
+            seconds,
+            self._resumed,
+            report,
+        )
 
 
 def _digest(*parts: object) -> str:
@@ -139,7 +154,11 @@ def _bad_files(tally: Tally, total: int) -> BadFilesError:
     lines = [printable(f"  {name}: {reason}") for name, reason in files[:_BAD_FILES_IN_MESSAGE]]
     if len(files) > len(lines):
         lines.append(f"  and {len(files) - len(lines):,} more, in this error's `files`")
-    remedy = "Mend or remove them, or run the same command with --skip-bad to finish without them; the work so far is kept."
+    remedy = (
+        "Mend or remove them, or run the same command with --skip-bad to finish without them; the work so far is kept."
+    )
     if len(files) == total:
         remedy = "Nothing else is left to pack. Check the source and --kind."
-    return BadFilesError(f"{counted(len(files), 'file')} cannot be used, so nothing was published. {remedy}\n" + "\n".join(lines), files)
+    return BadFilesError(
+        f"{counted(len(files), 'file')} cannot be used, so nothing was published. {remedy}\n" + "\n".join(lines), files
+    )

@@ -102,7 +102,14 @@ class Options:
         self.types = {name: getattr(kind, "__name__", kind) for name, kind in pairs.items()}
         for name, kind in self.types.items():
             one_of(f"The type of {name!r}", kind, ("int", "float", "bool", "str"))
-        for first, second in (("max_side", "short_side"), ("raw", "max_side"), ("raw", "short_side"), ("raw", "quality"), ("append", "overwrite"), ("append", "part")):
+        for first, second in (
+            ("max_side", "short_side"),
+            ("raw", "max_side"),
+            ("raw", "short_side"),
+            ("raw", "quality"),
+            ("append", "overwrite"),
+            ("append", "part"),
+        ):
             if getattr(self, first) and getattr(self, second):
                 raise UsageError(f"Choose one of {flag(first)} and {flag(second)}.")
 
@@ -114,7 +121,9 @@ class Options:
         """Refuse options that would do nothing."""
         for name, kinds in _APPLIES_TO.items():
             if kind not in kinds and self._is_given(name):
-                raise UsageError(f"{flag(name)} does not apply to a source of the kind {kind!r}. Leave it out, or give --kind.")
+                raise UsageError(
+                    f"{flag(name)} does not apply to a source of the kind {kind!r}. Leave it out, or give --kind."
+                )
         for name in ("columns", "key", "label", "group", "stack", "types", "decimal") if kind in _MEDIA else ():
             if self.labels is None and self._is_given(name):
                 raise UsageError(f"{flag(name)} describes a label list. Give the list with --labels FILE.")

@@ -40,7 +40,9 @@ def npy_array(file: IO[bytes], size: int, name: str) -> BareArray:
     except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
         raise PackError(f"{quoted(name)} has a damaged .npy header ({error}). Copy or save it again.") from error
     if dtype.hasobject:
-        raise PackError(f"{quoted(name)} holds pickled Python objects, which are never loaded. Save a numeric array, or use a Writer.")
+        raise PackError(
+            f"{quoted(name)} holds pickled Python objects, which are never loaded. Save a numeric array, or use a Writer."
+        )
     needed = math.prod(shape) * dtype.itemsize
     if size - file.tell() != needed or min(shape, default=0) < 0:
         raise PackError(
@@ -59,10 +61,14 @@ def bare_array(path: str | os.PathLike[str], dtype: Any, shape: tuple[int, ...] 
             array = npy_array(file, size, os.fspath(path))
             shapes = (None, array.shape, array.shape[1:], (-1, *array.shape[1:]))
             if shape not in shapes or (dtype is not None and parse_dtype(dtype).name != array.dtype.name):
-                raise UsageError(f"{quoted(path)} says that it holds {array.dtype} {array.shape}. Leave out the dtype and the shape.")
+                raise UsageError(
+                    f"{quoted(path)} says that it holds {array.dtype} {array.shape}. Leave out the dtype and the shape."
+                )
             return array
     if dtype is None or shape is None:
-        raise UsageError(f"{quoted(path)} does not say what it holds. Give its dtype and one record's shape, as in --dtype float32 --shape 16.")
+        raise UsageError(
+            f"{quoted(path)} does not say what it holds. Give its dtype and one record's shape, as in --dtype float32 --shape 16."
+        )
     dtype = parse_dtype(dtype)
     is_whole = shape[:1] == (-1,) or (len(shape) > 1 and math.prod(shape) * dtype.itemsize == size)
     item = shape[is_whole:]

@@ -25,7 +25,7 @@ from packfmt.system.files import read_range
 
 REQUEST_BYTES = 2 * MIB
 # A spinning disk passes over this much in less than a tenth of the time of a seek.
-_MERGED_GAP = 128 * KIB
+MERGED_GAP = 128 * KIB
 _DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
 
 FrameChoice = tuple[NDArray, NDArray]
@@ -123,7 +123,7 @@ class Fetch:
         shards, offsets, sizes = shards[order], offsets[order], sizes[order]
         self._extents = (order, offsets, sizes, checksums[order])
         ends = offsets + sizes
-        apart = np.concatenate([[True], (shards[1:] != shards[:-1]) | (offsets[1:] - ends[:-1] > _MERGED_GAP)])
+        apart = np.concatenate([[True], (shards[1:] != shards[:-1]) | (offsets[1:] - ends[:-1] > MERGED_GAP)])
         run_starts = offsets[apart][np.cumsum(apart) - 1]
         steps = (offsets - run_starts) // REQUEST_BYTES
         apart[1:] |= steps[1:] != steps[:-1]
@@ -165,7 +165,9 @@ class Fetch:
                 self.read(Request(request.path, int(offsets[at]), int(sizes[at]), request.address, at, at + 1))
             else:
                 missing = error.errno == errno.ENOENT
-                self._problems[int(order[at])] = "the file is missing" if missing else f"reading fails ({error.strerror})"
+                self._problems[int(order[at])] = (
+                    "the file is missing" if missing else f"reading fails ({error.strerror})"
+                )
 
     def _keep_rows(self, number: int, data: memoryview) -> None:
         store, group_number = self.store, self._groups[number]
@@ -192,7 +194,9 @@ class Fetch:
                 extents, edges = self._media[name]
                 values = self._payloads[extents]
                 self._check_raw_sizes(name, extents)
-                arrays[name, "value"] = values if edges is None else objects(pieces(values.tolist(), edges), len(records))
+                arrays[name, "value"] = (
+                    values if edges is None else objects(pieces(values.tolist(), edges), len(records))
+                )
                 arrays |= {(name, part): store.media_array(name, part)[records] for part in ("height", "width")}
             elif name not in layout.slots:
                 arrays[name, "value"] = store.column(name, records)

@@ -76,7 +76,7 @@ Schema = dict[str, Field]
 
 _PLAIN: dict[str, Field] = {
     **{kind.__name__: kind for kind in (int, float, bool, str, bytes)},
-    **{"json": Json(), "mask": Mask()},
+    "json": Json(), "mask": Mask(),
 }
 _SCALARS: dict[Field, Array] = {int: Array("int64"), float: Array("float64"), bool: Array("bool")}
 
@@ -114,7 +114,9 @@ def fixed_shape(array: Array) -> tuple[int, ...]:
 def is_pixel_array(field: Field) -> bool:
     """Whether a field is a fixed uint8 [H, W, 3] array, which can be treated as a raw image."""
     array = fixed_array(field)
-    return bool(array and array.dtype == np.uint8 and len(array.shape) == 3 and array.shape[2] == 3 and all(array.shape))
+    return bool(
+        array and array.dtype == np.uint8 and len(array.shape) == 3 and array.shape[2] == 3 and all(array.shape)
+    )
 
 
 def field_text(field: Field) -> str:

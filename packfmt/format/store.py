@@ -143,7 +143,9 @@ class Store:
                 sound = sound and bool((values == raw[part == "width"]).all())
             elif part in ("height", "width"):
                 other = self.layout.array_name(field, "width" if part == "height" else "height")
-                sound = sound and not (values.astype(np.int64) * self._array(other, "<i4", self.count) > MAX_PIXELS).any()
+                sound = (
+                    sound and not (values.astype(np.int64) * self._array(other, "<i4", self.count) > MAX_PIXELS).any()
+                )
             if not sound:
                 raise self._damage(f"the {part} of {field!r} is impossible or past the limit")
         return values
@@ -152,7 +154,11 @@ class Store:
         counts = self._array("group.count", "<u4", None)
         edges = edges_of(counts)
         in_range = not len(counts) or (counts.min() >= 1 and counts.max() <= MAX_GROUP_ROWS)
-        if not in_range or edges[-1] != self.count or (edges[edges.searchsorted(self.shard_edges)] != self.shard_edges).any():
+        if (
+            not in_range
+            or edges[-1] != self.count
+            or (edges[edges.searchsorted(self.shard_edges)] != self.shard_edges).any()
+        ):
             raise self._damage("its groups do not add up to the records of the shards")
         return edges
 

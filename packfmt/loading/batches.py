@@ -1,5 +1,6 @@
 """Making batches from records: clip, crop, transform, stack."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,10 +11,11 @@ import numpy as np
 from packfmt.base.arrays import NDArray, edges_of, pieces
 from packfmt.base.errors import UsageError
 from packfmt.format.records import Records
-from packfmt.format.schema import Array, Field, Image, Mask, fixed_shape, is_media, is_pixel_array
+from packfmt.format.schema import Array, Field, Image, Mask, Video, fixed_shape, is_media, is_pixel_array
 from packfmt.loading.pictures import Pictures
 from packfmt.loading.samples import DRAW, INDEX, sample_keys
 from packfmt.loading.stats import Counters
+from packfmt.media.clips import ClipChoice, choose_frames
 from packfmt.media.crops import Boxes, Crop
 from packfmt.reading.selection import Selection
 from packfmt.reading.values import each_value, picture_sizes, plain_column, stacked
@@ -31,6 +33,7 @@ class Recipe:
     seed: int
     decode: bool
     crop: Crop | None
+    clip: ClipChoice | None
     transform: Transform | None
     has_draws: bool
     deferred: frozenset[str] = frozenset()
@@ -53,6 +56,24 @@ class Recipe:
     def needs_threads(self) -> bool:
         return bool(self.transform or (self.decode and self.media))
 
+    def frames_per_sample(self, name: str) -> int:
+        """On average, judged from a few."""
+        if not isinstance(self.media[name], Video) or not len(numbers := self._few()):
+            return 1
+        counts = self.selection.media_facts(numbers, name, "frames")
+        return int(np.mean([f.size for f in choose_frames(self.clip, counts, numbers.astype(np.uint64), 0 * numbers)]))
+
+    def decoded_bytes(self) -> int:
+        """About what the pictures of one sample take."""
+        size, numbers = 0, self._few()
+        for name in self.media if self.decode and len(numbers) else ():
+            sides = (self.selection.media_facts(numbers, name, part).mean() for part in ("height", "width"))
+            size += 3 * int(math.prod(self.crop.size if self.crop else sides)) * self.frames_per_sample(name)
+        return size
+
+    def _few(self) -> NDArray:
+        return np.linspace(0, len(self.selection) - 1, min(len(self.selection), 64), dtype=np.int64)
+
 
 class Draft:
     """Batches whose pictures are not decoded yet. Run `fill` over all samples, on any threads, then `finish`."""
@@ -68,7 +89,9 @@ class Draft:
         }
         self._extras: dict[str, NDArray] = {"index": indices}
         self._pictures: dict[str, Pictures] = {}
-        sizes = {name: _sizes(records, name, field) for name, field in recipe.media.items() if recipe.crop or recipe.decode}
+        sizes = {
+            name: _sizes(records, name, field) for name, field in recipe.media.items() if recipe.crop or recipe.decode
+        }
         boxes = self._draw_boxes(sizes)
         for name, field in recipe.media.items():
             chosen = records.arrays.get((name, "chosen"))
@@ -77,7 +100,9 @@ class Draft:
             if recipe.decode:
                 stored = self._columns[name]
                 self._pictures[name] = Pictures(selection, field, indices, stored, sizes[name], boxes.get(name), chosen)
-                self._columns[name] = self._pictures[name] if name in recipe.deferred else self._pictures[name].allocate()
+                self._columns[name] = (
+                    self._pictures[name] if name in recipe.deferred else self._pictures[name].allocate()
+                )
         if recipe.has_draws:
             self._extras["draw"] = records[DRAW]
         self._samples: list[Mapping[str, Any]] = self._untransformed() if recipe.transform else []
@@ -151,7 +176,9 @@ class Draft:
         first = self._samples[0]
         for sample in self._samples:
             if sample.keys() != first.keys():
-                raise UsageError(f"The transform must return the same keys each time, not {list(first)} and {list(sample)}.")
+                raise UsageError(
+                    f"The transform must return the same keys each time, not {list(first)} and {list(sample)}."
+                )
         batch = {name: stacked([sample[name] for sample in self._samples]) for name in first}
         return batch | {name: self._finished(name, extra) for name, extra in self._extras.items() if name not in batch}
 

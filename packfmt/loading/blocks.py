@@ -23,7 +23,9 @@ class Runs:
         self.starts, self.lengths = starts[lengths > 0], lengths[lengths > 0]
         self.edges = edges_of(self.lengths)
         self.count = int(self.edges[-1])
-        self.cuts = self.edges if cuts is None else np.unique(np.concatenate([[0], cuts, [self.count]]).astype(np.int64))
+        self.cuts = (
+            self.edges if cuts is None else np.unique(np.concatenate([[0], cuts, [self.count]]).astype(np.int64))
+        )
 
     @classmethod
     def of(cls, samples: NDArray) -> "Runs":

@@ -99,17 +99,21 @@ class Cursor:
     def set_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, 0)
         if epoch != self.epoch or self._running:
-            self._go_to(epoch, ())
+            self.go_to(epoch, ())
 
     def peek(self) -> Place:
         """Where the next loop will start."""
-        return self._place(self.epoch + 1, ()) if self._running else self._place(self.epoch, self._earlier)
+        return self.fresh(self.epoch + 1) if self._running else self._place(self.epoch, self._earlier)
+
+    def fresh(self, epoch: int) -> Place:
+        """The start of an epoch."""
+        return self._place(epoch, ())
 
     def begin(self) -> Place:
         """Start a loop. Count each batch in `batches` before it is handed over."""
         place = self.peek()
         leg = place.legs[-1]
-        self._go_to(place.epoch, place.legs[:-1])
+        self.go_to(place.epoch, place.legs[:-1])
         self._running, self.batches = leg, leg.batches
         if (short := place.total_batches * leg.world_size - place.samples) > 0:
             warn(
@@ -117,7 +121,9 @@ class Cursor:
                 "Use drop_last=True to leave that step out; a sampler needs no repeat if it is given batch_size."
             )
         if leg.drop_last and self._samples and not len(self):
-            warn(f"{counted(self._samples, 'sample')} fill no batch on every rank, so drop_last leaves the epoch empty.")
+            warn(
+                f"{counted(self._samples, 'sample')} fill no batch on every rank, so drop_last leaves the epoch empty."
+            )
         return place
 
     def __len__(self) -> int:
@@ -150,15 +156,17 @@ class Cursor:
         try:
             epoch, legs, samples = whole_number("epoch", state["epoch"], 0), [], self._samples
             for entry in state["legs"]:
-                sizes = {name: whole_number(name, entry[name]) for name in ("world_size", "batch_size", "window", "batches")}
+                sizes = {
+                    name: whole_number(name, entry[name]) for name in ("world_size", "batch_size", "window", "batches")
+                }
                 legs.append(Leg(drop_last=bool(entry["drop_last"]), **sizes))
                 if not (samples := legs[-1].left(samples)):
                     raise ValueError("it lies past the end of the epoch")
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"The saved state is damaged ({error}). Use another checkpoint, or set_epoch.") from error
-        self._go_to(epoch, tuple(legs))
+        self.go_to(epoch, tuple(legs))
 
-    def _go_to(self, epoch: int, earlier: tuple[Leg, ...]) -> None:
+    def go_to(self, epoch: int, earlier: tuple[Leg, ...]) -> None:
         self.epoch, self._earlier, self._running, self.batches = epoch, earlier, None, 0
         self.loop += 1
 

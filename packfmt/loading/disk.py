@@ -32,6 +32,7 @@ class Job(NamedTuple):
 
     reads: Reads
     cached_below: float
+    fills_cache_only: bool = False
 
 
 class StoppedError(Exception):
@@ -56,6 +57,15 @@ class Disk:
         self._pool.shutdown(cancel_futures=True)
 
     def run(self, folder: str, job: Job) -> None:
+        warm, cold = self._sort_out(job)
+        if cold:
+            self._read_cold(folder, job, cold)
+        if not job.fills_cache_only:
+            self._read(Job(job.reads, float("inf")), warm, _BYTES_IN_FLIGHT, None)
+        self._counters.add(bytes_from_cache=sum(r.size for r in warm), bytes_from_disk=sum(r.size for r in cold))
+
+    def _sort_out(self, job: Job) -> tuple[list[Request], list[Request]]:
+        """The requests that the page cache can serve, and the others."""
         warm: list[Request] = []
         cold: list[Request] = []
         for path, group in groupby(job.reads.requests, lambda request: request.path):
@@ -63,10 +73,7 @@ class Disk:
             pages = CachedPages(path, requests[0].offset, requests[-1].offset + requests[-1].size)
             for request in requests:
                 (warm if not request.size or pages.hold(request.offset, request.size) else cold).append(request)
-        if cold:
-            self._read_cold(folder, job, cold)
-        self._read(Job(job.reads, float("inf")), warm, _BYTES_IN_FLIGHT, None)
-        self._counters.add(bytes_from_cache=sum(r.size for r in warm), bytes_from_disk=sum(r.size for r in cold))
+        return warm, cold
 
     def _read_cold(self, folder: str, job: Job, requests: Sequence[Request]) -> None:
         turns = self._turns.get(folder) or self._turns.setdefault(folder, Turns(folder))
@@ -97,7 +104,9 @@ class Disk:
                 size -= land()
             if self._signals.stopped.is_set():
                 raise StoppedError
-            flying.append((self._pool.submit(job.reads.read, request, cache=request.address < job.cached_below), request.size))
+            flying.append(
+                (self._pool.submit(job.reads.read, request, cache=request.address < job.cached_below), request.size)
+            )
             size += request.size
         while flying:
             land()

@@ -92,9 +92,13 @@ class Population:
             edges = stretch_edges(drawn)
             repeats = np.arange(len(drawn)) - np.repeat(edges[:-1], np.diff(edges))
             records = drawn if records is None else records[drawn]
-        places = records if footprint.places is None else footprint.places if records is None else footprint.places[records]
+        places = (
+            records if footprint.places is None else footprint.places if records is None else footprint.places[records]
+        )
         costs = footprint.costs if places is None else footprint.costs.of(places)
-        return cls(Costs(costs.edges * footprint.draws, costs.each[:-1] // footprint.draws), footprint.draws, records, repeats)
+        return cls(
+            Costs(costs.edges * footprint.draws, costs.each[:-1] // footprint.draws), footprint.draws, records, repeats
+        )
 
     def identify(self, samples: NDArray) -> tuple[NDArray, NDArray]:
         """Each sample's record number, and which draw from that record it is."""

@@ -3,12 +3,10 @@
 import os
 import time
 import weakref
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
-import numpy as np
 import numpy.typing as npt
 
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
@@ -24,7 +22,7 @@ from packfmt.loading.pipeline import Pipeline, Settings
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.scheduler import Schedulers
 from packfmt.loading.stats import STALL_SECONDS, Counters, Stats
-from packfmt.media.clips import Clip, ClipChoice, Segments, choose_frames
+from packfmt.media.clips import Clip, ClipChoice, Segments
 from packfmt.media.crops import Crop
 from packfmt.reading.indices import field_names
 from packfmt.reading.pack import Pack, open_pack
@@ -89,13 +87,17 @@ class Loader(Resumable):
         one_of("on_error", on_error, ("raise", "skip"))
         self.batch_size, self.drop_last = whole_number("batch_size", batch_size), bool(drop_last)
         self.threads = default_threads() if threads is None else whole_number("threads", threads)
-        self._order = order = Order(Footprint.of(selection, clip), shuffle=shuffle, seed=seed, window=window, weights=weights)
+        self._order = order = Order(
+            Footprint.of(selection, clip), shuffle=shuffle, seed=seed, window=window, weights=weights
+        )
         clip_name = repr(clip) if isinstance(clip, Clip | Segments) else clip and "a function"
         self._cursor = order.cursor(batch_size, drop_last, rank, world_size, clip=clip_name)
         has_draws = weights is not None or order.footprint.draws > 1
-        self._recipe = Recipe(selection, names, order.seed, bool(decode), crop, transform, has_draws)
+        self._recipe = Recipe(selection, names, order.seed, bool(decode), crop, clip, transform, has_draws)
         self._prefetch = max(1, whole_number("prefetch", prefetch, 0))
-        self._batch_bytes = min(self.batch_size, order.samples) * _sample_bytes(self._recipe, clip, order)
+        self._batch_bytes = min(self.batch_size, order.samples) * (
+            order.total_cost // max(order.samples, 1) + self._recipe.decoded_bytes()
+        )
         held = check_memory(order.window, order.total_cost // self.world_size, self._batch_bytes * (self._prefetch + 1))
         share = cached_share(cache, sum(store.contents.size for store in selection.stores), held)
         self._reader = SampleReader(selection, names, clip, order.seed, share, on_error == "skip")
@@ -116,6 +118,10 @@ class Loader(Resumable):
         self._start_afresh()
 
     def __iter__(self) -> Iterator[Batch]:
+        return self._loop(lambda batch: batch)
+
+    def _loop(self, finish: Callable[[Batch], Batch]) -> Iterator[Batch]:
+        """`finish` is an adapter's last step. It runs on the threads, so it must not refer to the loader."""
         # A generator, so that nothing happens before the first batch is asked for: Lightning calls iter() twice.
         asked = time.perf_counter()
         if self._threads.owner != os.getpid():
@@ -126,7 +132,7 @@ class Loader(Resumable):
         loop, first = cursor.loop, cursor.batches
         if first == place.total_batches:
             return
-        pipeline = self._start(place)
+        pipeline = self._start(place, finish)
         try:
             for batch, skipped in pipeline.batches():
                 if self._threads.pipeline is not pipeline:
@@ -173,19 +179,15 @@ class Loader(Resumable):
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.close()
 
-    def _finisher(self) -> Any:
-        """An adapter's last step for each batch. It runs on the threads, so it must not refer to the loader."""
-        return _unchanged
-
-    def _start(self, place: Place) -> Pipeline:
+    def _start(self, place: Place, finish: Callable[[Batch], Batch]) -> Pipeline:
         order, schedulers, recipe = self._order, self._threads.schedulers, self._recipe
-        following = Place(place.epoch + 1, (replace(place.legs[-1], batches=0),), place.rank, order.samples)
+        following = self._cursor.fresh(place.epoch + 1)
         alone = recipe.transform or recipe.deferred or (recipe.needs_threads and not recipe.is_all_raw)
         together = 1 if alone else min(max(_CHUNK_BYTES // max(self._batch_bytes, 1), 1), _MOST_BATCHES_TOGETHER)
         self._threads.pipeline = Pipeline(
             schedulers.begin(lambda: order.plan(place), place),
             recipe,
-            Settings(self.threads, self._prefetch, together, self._finisher()),
+            Settings(self.threads, self._prefetch, together, finish),
             self._counters,
             lambda: schedulers.look_ahead(lambda: order.plan(following)),
         )
@@ -214,10 +216,6 @@ class _Threads:
             self.schedulers.pause()
 
 
-def _unchanged(batch: Batch) -> Batch:
-    return batch
-
-
 def _size(place: Place, batches: int) -> int:
     return place.delivered(batches) - place.delivered(batches - 1)
 
@@ -231,21 +229,3 @@ def _check_choices(pack: Pack, crop: Any, clip: Any, transform: Any) -> None:
         raise UsageError(f"clip must be a Clip, Segments or a function f(n_frames, rng), not {clip!r}.")
     if clip is not None and not any(isinstance(field, Video) for field in pack.schema.values()):
         raise UsageError("clip needs a pack of videos. For folders of frames, build with `--kind frames`.")
-
-
-def _sample_bytes(recipe: Recipe, clip: ClipChoice | None, order: Order) -> int:
-    """About what one sample takes in a batch, judged from a few."""
-    size = order.total_cost // max(order.samples, 1)
-    selection = recipe.selection
-    numbers = np.linspace(0, len(selection) - 1, min(len(selection), 64), dtype=np.int64)
-    for name, field in recipe.media.items() if recipe.decode and len(numbers) else ():
-        if recipe.crop:
-            pixels = np.full(len(numbers), recipe.crop.size[0] * recipe.crop.size[1])
-        else:
-            pixels = selection.media_facts(numbers, name, "height").astype(np.int64)
-            pixels *= selection.media_facts(numbers, name, "width")
-        if isinstance(field, Video):
-            counts = selection.media_facts(numbers, name, "frames")
-            pixels *= [f.size for f in choose_frames(clip, counts, numbers.astype(np.uint64), numbers * 0)]
-        size += 3 * int(pixels.mean())
-    return size

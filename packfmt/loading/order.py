@@ -73,7 +73,9 @@ class Order:
 
         for number, leg in enumerate(place.legs[:-1]):
             ranks = range(leg.world_size)
-            runs = Runs.join([window(number, rank).left(leg.delivered(runs.count, rank, leg.batches)) for rank in ranks])
+            runs = Runs.join(
+                [window(number, rank).left(leg.delivered(runs.count, rank, leg.batches)) for rank in ranks]
+            )
         return Plan(place, population, window(len(place.legs) - 1, place.rank))
 
     def _population(self, epoch: int) -> Population:

@@ -40,7 +40,9 @@ class Pictures:
 
     @cached_property
     def all_at_once(self) -> bool:
-        return isinstance(self.field, Image) and bool(self.field.raw) and (not self.boxes or needs_no_resizing(self.boxes))
+        return (
+            isinstance(self.field, Image) and bool(self.field.raw) and (not self.boxes or needs_no_resizing(self.boxes))
+        )
 
     def allocate(self) -> NDArray | list[NDArray]:
         """The memory that `fill` fills: one array if all samples have one shape."""

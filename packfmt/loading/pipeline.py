@@ -41,7 +41,12 @@ class _Chunk:
 
 class Pipeline:
     def __init__(
-        self, scheduler: Scheduler, recipe: Recipe, settings: Settings, counters: Counters, look_ahead: Callable[[], None]
+        self,
+        scheduler: Scheduler,
+        recipe: Recipe,
+        settings: Settings,
+        counters: Counters,
+        look_ahead: Callable[[], None],
     ) -> None:
         self._scheduler, self._recipe, self._settings, self._counters = scheduler, recipe, settings, counters
         self._look_ahead = look_ahead
@@ -93,7 +98,9 @@ class Pipeline:
                 if scheduler.drained:
                     self._look_ahead()
                 with self._changed:
-                    self._changed.wait_for(lambda: len(self._chunks) < self._settings.prefetch or self._stopped.is_set())
+                    self._changed.wait_for(
+                        lambda: len(self._chunks) < self._settings.prefetch or self._stopped.is_set()
+                    )
                 if self._stopped.is_set():
                     return
                 self._submit(records, chunk_sizes)

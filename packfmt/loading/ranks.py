@@ -13,7 +13,9 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     found_rank, found_size = _from_launcher() if rank is None or world_size is None else (None, None)
     world_size = whole_number("world_size", (found_size or 1) if world_size is None else world_size)
     if rank is None and found_rank is None and world_size > 1:
-        raise UsageError(f"world_size is {world_size}, but this process's rank is unknown. Give `rank`, or use torchrun.")
+        raise UsageError(
+            f"world_size is {world_size}, but this process's rank is unknown. Give `rank`, or use torchrun."
+        )
     rank = whole_number("rank", (found_rank or 0) if rank is None else rank, 0)
     if rank >= world_size:
         raise UsageError(f"rank must be below world_size, and {rank} is not below {world_size}. Give both.")
@@ -43,7 +45,11 @@ def _from_launcher() -> tuple[int | None, int | None]:
 def _from_slurm() -> tuple[int | None, int | None]:
     # A batch script has these variables too, but is one process until it calls srun.
     in_batch_script = "SLURMD_NODENAME" in os.environ and not {"SLURM_STEP_ID", "SLURM_STEPID"} & set(os.environ)
-    if in_batch_script or "SLURM_PROCID" not in os.environ or os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive"):
+    if (
+        in_batch_script
+        or "SLURM_PROCID" not in os.environ
+        or os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    ):
         return None, None
     return _number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS")
 

@@ -135,7 +135,9 @@ class Schedulers:
 
     def begin(self, plan: Callable[[], Plan], place: object) -> Scheduler:
         upcoming, self._upcoming = self._upcoming, None
-        scheduler = upcoming if upcoming and upcoming.plan.place == place else Scheduler(plan(), self._load, self._counters)
+        scheduler = (
+            upcoming if upcoming and upcoming.plan.place == place else Scheduler(plan(), self._load, self._counters)
+        )
         scheduler.start()
         return scheduler
 

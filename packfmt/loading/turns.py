@@ -125,5 +125,7 @@ def _now() -> int:
 
 
 def _lock(fd: int, command: int, kind: int, start: int, length: int) -> tuple[int, int, int]:
-    kind, _, start, length, _ = _FLOCK.unpack(fcntl.fcntl(fd, command, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0)))
+    kind, _, start, length, _ = _FLOCK.unpack(
+        fcntl.fcntl(fd, command, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
+    )
     return kind, start, length

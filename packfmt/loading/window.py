@@ -63,7 +63,9 @@ class Window:
             return np.zeros(1, np.int64), np.zeros(1, np.int64)
         if self._key is None or not mixed_runs:
             unit = min(_IN_ORDER_UNIT if self._key is None else BLOCK_BYTES, size // 8 + 1)
-            edges = np.append(costs.reaching(np.arange(0, self.total, max(unit, self.total // share.count))), share.count)
+            edges = np.append(
+                costs.reaching(np.arange(0, self.total, max(unit, self.total // share.count))), share.count
+            )
         else:
             # A unit is a block, or a piece of one, so that the window holds at least four.
             bounds = costs.before(share.cuts)
@@ -122,7 +124,9 @@ class Window:
     def _locate(self, delivered: int) -> tuple[int, dict[int, NDArray], NDArray | None]:
         """The slot under way, what each unit has delivered in it, and the order of the rest of it."""
         everything = slice(None)
-        slot = bisect.bisect(range(1, self._slots + 1), delivered, key=lambda t: self._dealt_before(t, everything).sum())
+        slot = bisect.bisect(
+            range(1, self._slots + 1), delivered, key=lambda t: self._dealt_before(t, everything).sum()
+        )
         offset = delivered - int(self._dealt_before(slot, everything).sum())
         if not offset or slot == self._slots:
             return slot, {}, None

@@ -69,7 +69,9 @@ def prepare_image(data: bytes, encoding: Encoding) -> Picture:
     with opened(data) as image:
         size = (image.height, image.width)
         orientation = _orientation(image) if encoding.apply_exif else 1
-        pixels, conversion = _checked_jpeg(data, size) if image.format in ("JPEG", "MPO") else (None, _unportable(image))
+        pixels, conversion = (
+            _checked_jpeg(data, size) if image.format in ("JPEG", "MPO") else (None, _unportable(image))
+        )
         if pixels is None:
             pixels = rgb_of(image)
     if orientation != 1:

@@ -64,11 +64,21 @@ def _decode_under(field: Field, data: bytes, cut: Cut) -> tuple[NDArray, int, tu
     if not raw_size(field) and is_plain_jpeg(data, cut.size):
         band, first, band_rows = cut_rows(data, top, top + view_rows, height)
         spare = min(rows / target[2], columns / target[3]) / _SHRINK_LEFT
-        step = 1 if spare < 2 or min(band_rows, width) < _SMALLEST_REDUCED_SIDE else 2 if spare < 4 else 4 if spare < 8 else 8
+        step = (
+            1
+            if spare < 2 or min(band_rows, width) < _SMALLEST_REDUCED_SIDE
+            else 2
+            if spare < 4
+            else 4
+            if spare < 8
+            else 8
+        )
         band_rows, stride = -(-band_rows // step), -(-width // step)
         memory = canvas.blank(band_rows, stride)
         try:
-            shape = simplejpeg.decode_jpeg(band, "RGBX", False, False, band_rows * (step > 1), stride * (step > 1), 1, memory, False).shape
+            shape = simplejpeg.decode_jpeg(
+                band, "RGBX", False, False, band_rows * (step > 1), stride * (step > 1), 1, memory, False
+            ).shape
         except ValueError:
             shape = None  # the plain path decodes it, or words the error
         if shape == (band_rows, stride, 4):

@@ -115,9 +115,13 @@ def prepare_video(file: IO[bytes], encoding: Encoding, fps: float | None, spool_
                 raise BadMediaError("it has no video stream that can be decoded")
             stream = streams[0]
             check_pixel_count(stream.height or 1, stream.width or 1)
-            rate = next((float(r) for r in (stream.average_rate, stream.guessed_rate) if r and r <= 1000), _FALLBACK_FPS)
+            rate = next(
+                (float(r) for r in (stream.average_rate, stream.guessed_rate) if r and r <= 1000), _FALLBACK_FPS
+            )
             timed = _in_time_order(_decoded(container, stream), 1 / rate)
-            footage = collect_frames(_encoded(_resampled(timed, fps, 1 / rate) if fps else timed, encoding), spool_folder)
+            footage = collect_frames(
+                _encoded(_resampled(timed, fps, 1 / rate) if fps else timed, encoding), spool_folder
+            )
             declared = (container.duration or 0) / 1e6
     except av.FFmpegError as error:
         raise BadMediaError(f"it cannot be decoded as a video ({error.strerror})") from error

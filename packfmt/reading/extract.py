@@ -61,13 +61,20 @@ class _Output:
         }
         self._others = [name for name in schema if name not in self._media and name not in self._arrays]
         self.files = 0
-        self._array_paths = {name: self._create(_safe(name.replace("/", "_")) + ".npy", _npy_header(kind, len(selection))) for name, kind in self._arrays.items()}
+        self._array_paths = {
+            name: self._create(_safe(name.replace("/", "_")) + ".npy", _npy_header(kind, len(selection)))
+            for name, kind in self._arrays.items()
+        }
         self._table = self._create(_TABLE, b"") if self._others and not self._paths_tell_all() else None
 
     def _paths_tell_all(self) -> bool:
         """Whether the labels are the class folders that the keys start with."""
         selection = self._selection
-        if not self._media or not {"key"} <= set(self._others) <= {"key", "label"} or selection.schema["key"] is not str:
+        if (
+            not self._media
+            or not {"key"} <= set(self._others) <= {"key", "label"}
+            or selection.schema["key"] is not str
+        ):
             return False
         if "label" not in self._others:
             return True

@@ -44,7 +44,9 @@ def many_numbers(indices: Any, count: int, what: str = "record") -> NDArray:
     if not numbers.size:
         return np.zeros(numbers.shape, np.int64)
     if numbers.dtype.kind not in "iu":
-        raise UsageError(f"Give whole {what} numbers, or {count:,} booleans, not {numbers.dtype} {list(numbers.shape)}.")
+        raise UsageError(
+            f"Give whole {what} numbers, or {count:,} booleans, not {numbers.dtype} {list(numbers.shape)}."
+        )
     low = numbers.min()
     one_number(low, count, what)
     one_number(numbers.max(), count, what)

@@ -32,7 +32,7 @@ def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
         "fields": {name: _field(selection, name) for name in selection.schema},
         "classes": None if selection.classes is None else list(selection.classes),
         "class_counts": None if labels is None else _class_counts(labels, selection.classes),
-        **{"converted": {}, "ignored": {}, "skipped": [], "notes": [], **tally.to_json()},
+        "converted": {}, "ignored": {}, "skipped": [], "notes": [], **tally.to_json(),
         "part": stores[0].contents.report.get("part"),
     }
 
@@ -90,7 +90,9 @@ def report_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _first(heading: str, lines: list[str]) -> list[tuple[str, str]]:
-    more = [f"and {len(lines) - _CLASSES_SHOWN:,} more; `packfmt info --json` lists all"] * (len(lines) > _CLASSES_SHOWN)
+    more = [f"and {len(lines) - _CLASSES_SHOWN:,} more; `packfmt info --json` lists all"] * (
+        len(lines) > _CLASSES_SHOWN
+    )
     return [(heading, line) for line in lines[:_CLASSES_SHOWN] + more]
 
 

@@ -45,7 +45,9 @@ class LazyArray:
         values = self._take(numbers.ravel())
         if not rest:
             return values.reshape((*numbers.shape, *self.shape[1:]))[()]
-        return values[(slice(None) if isinstance(first, slice) else np.arange(len(values)).reshape(numbers.shape), *rest)]
+        return values[
+            (slice(None) if isinstance(first, slice) else np.arange(len(values)).reshape(numbers.shape), *rest)
+        ]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         return np.asarray(self[:], dtype)
@@ -62,7 +64,9 @@ def item_type(selection: Selection, name: str) -> Array:
             return Array("uint8", (*raw, 3))
         counts = np.unique(selection.media_facts(np.arange(len(selection)), name, "frames")).tolist()
         if len(counts) > 1:
-            raise UsageError(f"The videos of {name!r} have {counts[0]} to {counts[-1]} frames. Use a Loader with `clip`.")
+            raise UsageError(
+                f"The videos of {name!r} have {counts[0]} to {counts[-1]} frames. Use a Loader with `clip`."
+            )
         return Array("uint8", (*(counts or [0]), *raw, 3))
     if not (item := fixed_array(field)):
         raise UsageError(

@@ -85,7 +85,11 @@ class Pack:
         for name in () if frames is None else self._videos(names):
             count = int(selection.media_facts(numbers, name, "frames")[0])
             chosen[name] = objects([many_numbers(frames, count, "frame")])
-        return record_dicts(selection, numbers, selection.read(numbers, names, chosen), names, decode=decode)[0] if names else {}
+        return (
+            record_dicts(selection, numbers, selection.read(numbers, names, chosen), names, decode=decode)[0]
+            if names
+            else {}
+        )
 
     def raw(self, index: int, *, frames: Iterable[int] | slice | None = None) -> dict[str, Any]:
         """One record with its media as stored: bytes for an image, a list of bytes for a video."""
@@ -117,7 +121,9 @@ class Pack:
         selection = self.selection
         field_names(selection.schema, "key")
         if self._key_hashes is None:
-            keys = (key for numbers in self._column_steps("key") for key in selection.read(numbers, ["key"])["key", "value"])
+            keys = (
+                key for numbers in self._column_steps("key") for key in selection.read(numbers, ["key"])["key", "value"]
+            )
             hashes = np.fromiter(map(hash, keys), np.int64, len(self))
             order = np.argsort(hashes, kind="stable")
             self._key_hashes = hashes[order], order
@@ -153,7 +159,8 @@ class Pack:
         if isinstance(stratify, str) and stratify == "label" and "label" not in self.schema:
             stratify = None
         strata, groups = (
-            None if by is None else self.column(by) if isinstance(by, str) else np.asarray(by) for by in (stratify, group)
+            None if by is None else self.column(by) if isinstance(by, str) else np.asarray(by)
+            for by in (stratify, group)
         )
         return tuple(map(self.subset, split_numbers(len(self), fraction, seed, strata, groups)))
 
@@ -182,7 +189,9 @@ class Pack:
         size = size_text(sum(store.contents.size for store in selection.stores)) if whole else "a subset"
         others = f" and {len(selection.stores) - 1} more" if len(selection.stores) > 1 else ""
         classes = f", {counted(len(selection.classes), 'class', 'classes')}" if selection.classes else ""
-        return f"<Pack {self.path!r}{others}: {counted(len(self), 'record')}{classes}, {size}, {schema_text(self.schema)}>"
+        return (
+            f"<Pack {self.path!r}{others}: {counted(len(self), 'record')}{classes}, {size}, {schema_text(self.schema)}>"
+        )
 
     def _repr_html_(self) -> str | None:
         return None if self._selection is None else info_html(self.info())

@@ -48,7 +48,9 @@ def preview(
         for step, pixels in enumerate(record[name] if is_video else [record[name]]):
             if pixels is not None:
                 tile = _tile(pixels, masks)
-                sheet.paste(tile, (x + step * (_TILE + _GAP) + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2))
+                sheet.paste(
+                    tile, (x + step * (_TILE + _GAP) + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2)
+                )
         _caption(sheet, (x, y + _TILE + 2), width - _GAP, [f"{number}: {_label(record, pack)}", record.get("key", "")])
     if out is not None:
         if os.path.splitext(out)[1].lower() not in (".png", ".jpg", ".jpeg", ".webp"):

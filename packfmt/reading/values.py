@@ -41,7 +41,9 @@ def each_value(field: Field, column: NDArray) -> list[Any]:
         return values
     if not isinstance(column, np.ma.MaskedArray):
         return list(column)
-    return [None if np.any(mask) else value for value, mask in zip(column.data, np.ma.getmaskarray(column), strict=True)]
+    return [
+        None if np.any(mask) else value for value, mask in zip(column.data, np.ma.getmaskarray(column), strict=True)
+    ]
 
 
 def stacked(values: list[Any]) -> Any:

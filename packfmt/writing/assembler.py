@@ -49,7 +49,9 @@ class Storage:
         compress = compress or ("none" if has_tensors else "zstd")
         one_of("compress", compress, ("zstd", "none"))
         media = [kind for kind in fields if is_media(kind)]
-        mappable = all(map(raw_size, media)) if media else compress == "none" and any(isinstance(f, Array) for f in fields)
+        mappable = (
+            all(map(raw_size, media)) if media else compress == "none" and any(isinstance(f, Array) for f in fields)
+        )
         return cls(
             None if seed is None else whole_number("seed", seed, 0),
             (ONE_SHARD if mappable else GIB) if shard_size is None else parse_size("shard_size", shard_size),
@@ -133,7 +135,10 @@ class Assembler:
             self._held.append(records)
             self._held_bytes += records.memory()
         # Sorting copies the arrays once, and the source needs room to read ahead.
-        if self._held_bytes > self._storage.memory // 3 or time.monotonic() - self._last_run_time > _SECONDS_BETWEEN_RUNS:
+        if (
+            self._held_bytes > self._storage.memory // 3
+            or time.monotonic() - self._last_run_time > _SECONDS_BETWEEN_RUNS
+        ):
             self.save()
 
     def save(self) -> None:
@@ -178,7 +183,9 @@ class Assembler:
         mixed = self._storage.seed is not None and (self._start.mixed_runs or not self._start.records)
         runs_now = self._start.mixed_runs + 1 if mixed else 0
         mixed_runs = runs_now if contents.records > self._start.records else self._start.mixed_runs
-        manifest = write_index(self._staging.folder, replace(contents, mixed_runs=mixed_runs, report=tally.to_json() | report))
+        manifest = write_index(
+            self._staging.folder, replace(contents, mixed_runs=mixed_runs, report=tally.to_json() | report)
+        )
         self._staging.publish(manifest)
         return manifest
 

@@ -61,7 +61,9 @@ class Merge:
         if position is None:
             return 0
         last = sort_keys(np.array([position]), self._seed)[0]
-        return bisect.bisect(range(run.count), last, key=lambda n: sort_keys(run.positions(np.array([n])), self._seed)[0])
+        return bisect.bisect(
+            range(run.count), last, key=lambda n: sort_keys(run.positions(np.array([n])), self._seed)[0]
+        )
 
 
 class _Run:

@@ -81,7 +81,9 @@ def _sound_records(survey: Survey, findings: Findings, progress: Progress) -> It
     """The sound records in order, with None after each shard. The rest goes into `findings`."""
 
     def lose(record: int, file: str, cause: str, key: str | None = None, position: int | None = None) -> None:
-        findings.damaged_records.append({"record": record, "key": key, "position": position, "file": file, "cause": cause})
+        findings.damaged_records.append(
+            {"record": record, "key": key, "position": position, "file": file, "cause": cause}
+        )
 
     progress.stage("Checking", survey.contents.records)
     for shard, first, store in survey.shards():

@@ -144,7 +144,9 @@ class Staging:
             raise PackError(f"{quoted(self.destination)} already exists and is not a pack. Choose another name.")
         work = beside if _is_work_folder(beside) or not os.path.isdir(self.destination) else inside
         if os.path.lexists(work) and not _is_work_folder(work):
-            raise PackError(f"{quoted(work)} is in the way: a build keeps its work there. Move it, or choose another name.")
+            raise PackError(
+                f"{quoted(work)} is in the way: a build keeps its work there. Move it, or choose another name."
+            )
         return work
 
     def _take_lock(self) -> int:
@@ -152,7 +154,9 @@ class Staging:
         fd = os.open(self._path(_LOCK), os.O_RDWR | os.O_CREAT, 0o666)
         if not try_lock(fd) or not os.fstat(fd).st_nlink:
             os.close(fd)
-            raise PackError(f"Another build is writing {quoted(self.destination)}. Wait for it, or choose another name.")
+            raise PackError(
+                f"Another build is writing {quoted(self.destination)}. Wait for it, or choose another name."
+            )
         return fd
 
     def _holds_a_pack(self) -> bool:

@@ -134,7 +134,10 @@ class Survey:
                 with file_errors(os.path.join(self.folder, shard.name)):
                     alone = shard_store(self.folder, shard)
                     check_arrays(alone)
-                    if alone.layout != self.contents.layout or (alone.first_record, alone.count) != (first, shard.records):
+                    if alone.layout != self.contents.layout or (alone.first_record, alone.count) != (
+                        first,
+                        shard.records,
+                    ):
                         raise damaged_file(self.folder, shard.name, "it does not fit the other files")
                     store = store or alone
                     check_framing(alone)

@@ -145,12 +145,18 @@ class Writer:
             raise UsageError(f"Record {len(self)} lacks {some_of(missing)}. Give every field; None is a missing value.")
         if len(record) > len(self.schema):
             extra = [name for name in record if name not in self.schema]
-            raise UsageError(f"Record {len(self)} has {some_of(extra)}, which the schema lacks. Add it or leave it out.")
+            raise UsageError(
+                f"Record {len(self)} has {some_of(extra)}, which the schema lacks. Add it or leave it out."
+            )
 
     def _checked(self, name: str, value: Any, number: int) -> Any:
         field = self.schema[name]
         try:
-            return prepared(field, value, self._staging.work, self._quality) if is_media(field) else checked_value(field, value)
+            return (
+                prepared(field, value, self._staging.work, self._quality)
+                if is_media(field)
+                else checked_value(field, value)
+            )
         except (ValueError, TypeError) as error:
             raise UsageError(
                 f"Record {number}, field {name!r} ({field_text(field)}): {error}. Correct the value or the schema."

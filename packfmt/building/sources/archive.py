@@ -41,9 +41,19 @@ _DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
     b"\x1f\x8b": gzip.GzipFile,
     b"BZh": bz2.BZ2File,
     b"\xfd7zXZ": lzma.LZMAFile,
-    b"\x28\xb5\x2f\xfd": lambda path: zstandard.ZstdDecompressor().stream_reader(open(path, "rb"), read_across_frames=True),  # noqa: SIM115
+    b"\x28\xb5\x2f\xfd": lambda path: zstandard.ZstdDecompressor().stream_reader(
+        open(path, "rb"), read_across_frames=True
+    ),
 }
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
+DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zstandard.ZstdError,
+)
 _HELD_IN_MEMORY = 16 * MIB
 
 Member = tuple[str, int, int, bytes]
@@ -75,7 +85,11 @@ class Archives(Tree):
                 for raw_name, size, where, head in archive.members(self.ignored):
                     parts = [part for part in raw_name.split("/") if part not in ("", ".")]
                     is_folder = raw_name.endswith("/")
-                    if any(is_leftover(p, is_folder=is_folder or n < len(parts)) for n, p in enumerate(parts, 1) if p != ".."):
+                    if any(
+                        is_leftover(p, is_folder=is_folder or n < len(parts))
+                        for n, p in enumerate(parts, 1)
+                        if p != ".."
+                    ):
                         self.ignored[LEFTOVER] += not is_folder
                     elif is_folder:
                         folders.add("/".join(parts) + "/")
@@ -198,7 +212,9 @@ class _Tar:
                     files[name] = (info.name, info.size, info.offset_data, head)
                     yield files[name]
                 elif info.islnk() or info.issym():
-                    links[name] = posixpath.normpath(posixpath.join(posixpath.dirname(name) * info.issym(), info.linkname))
+                    links[name] = posixpath.normpath(
+                        posixpath.join(posixpath.dirname(name) * info.issym(), info.linkname)
+                    )
                 else:
                     ignored["pipes, devices and sparse files"] += 1
         if stream.last_read != bytes(512):  # tarfile takes a damaged header for the end

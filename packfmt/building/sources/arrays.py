@@ -59,7 +59,9 @@ class _Column:
                 if array.fortran_order:  # mapped anew for each piece, so that its pages are let go
                     values = np.ascontiguousarray(array.view(map_file(file.fileno()))[first : first + count])
                 else:
-                    values = np.frombuffer(file.read(count * array.stride), array.dtype).reshape(count, *array.shape[1:])
+                    values = np.frombuffer(file.read(count * array.stride), array.dtype).reshape(
+                        count, *array.shape[1:]
+                    )
                 yield values[self.part] if self.part else values
 
 
@@ -80,7 +82,9 @@ class ArraySource(Source):
         self.schema = {name: _field(path, *column.item, is_only=name == "x") for name, column in self._columns.items()}
         self._labels = None if labels is None else self._numbered(labels, path, options)
         self.schema = checked_schema(self.schema)
-        self.size = self.stored_size = self.count * sum(d.itemsize * math.prod(s) for d, s in (c.item for c in columns.values()))
+        self.size = self.stored_size = self.count * sum(
+            d.itemsize * math.prod(s) for d, s in (c.item for c in columns.values())
+        )
         self.stored_size *= options.compress != "zstd"
         self.fingerprint = digest_of([os.path.getsize(path), self._labels is not None and self._labels.tobytes()])
         self.stamp = repr(file_stamp(path))
@@ -88,7 +92,9 @@ class ArraySource(Source):
     def _numbered(self, labels: NDArray, path: str, options: Options) -> NDArray:
         given = read_classes(options.classes)
         if labels.ndim == 1 and (given or labels.dtype.kind in "OSU"):
-            numbers, classes = number_labels(_as_text(labels).tolist(), given, lambda at: f"{quoted(path)}, record {at}")
+            numbers, classes = number_labels(
+                _as_text(labels).tolist(), given, lambda at: f"{quoted(path)}, record {at}"
+            )
             labels, given = np.array(numbers, np.int64), classes
         self.classes = given.names if given else None
         self.schema["label"] = _field(path, labels.dtype, labels.shape[1:], is_only=False)
@@ -98,13 +104,17 @@ class ArraySource(Source):
         record_bytes = max(self.size // self.count, 1)
         step = max(min(_PIECE_BYTES, workspace.memory) // (record_bytes + 8), 1)
         start = steps.start + done
-        readers = {name: column.pieces(start, steps.stop, step, workspace.folder) for name, column in self._columns.items()}
+        readers = {
+            name: column.pieces(start, steps.stop, step, workspace.folder) for name, column in self._columns.items()
+        }
         for first in range(start, steps.stop, step):
             positions = np.arange(first, min(first + step, steps.stop))
             values = {name: next(reader) for name, reader in readers.items()}
             values |= {} if self._labels is None else {"label": self._labels[positions]}
             arrays = {(name, "value"): _stored(self.schema[name], array) for name, array in values.items()}
-            yield Piece(Records(len(positions), {**arrays, POSITION: positions}), len(positions), len(positions) * record_bytes)
+            yield Piece(
+                Records(len(positions), {**arrays, POSITION: positions}), len(positions), len(positions) * record_bytes
+            )
 
 
 def is_label_array(labels: Any) -> bool:
@@ -125,19 +135,28 @@ def read_label_array(labels: Any, count: int) -> NDArray:
     else:
         values = _label_lines(TextFile(labels), count)
     if values.shape[:1] != (count,):
-        raise PackError(f"{name} has {len(np.atleast_1d(values)):,} labels, and the source has {count:,} records. Give one for each.")
+        raise PackError(
+            f"{name} has {len(np.atleast_1d(values)):,} labels, and the source has {count:,} records. Give one for each."
+        )
     return _as_text(values[:, 0] if values.shape[1:] == (1,) else values)
 
 
 def _label_lines(file: TextFile, count: int) -> NDArray:
     lines = [(line, text.strip('"')) for line, text in file.lines()]
-    lines = lines[1:] if len(lines) == count + 1 and lines[0][1].lower() in ("label", "labels", "class", "target", "y") else lines
+    lines = (
+        lines[1:]
+        if len(lines) == count + 1 and lines[0][1].lower() in ("label", "labels", "class", "target", "y")
+        else lines
+    )
     column = Evidence("label", None)
     column.see([text for _, text in lines])
     (reading,) = choose_readings([column], ";", Options(), lambda row, message: file.error(lines[row][0], message))
     values = [cell_value(text, reading) for _, text in lines]
     if None in values or reading in ("ints", "floats"):
-        raise file.error(lines[values.index(None) if None in values else 0][0], "each line must hold one label. Use a .npy file for more.")
+        raise file.error(
+            lines[values.index(None) if None in values else 0][0],
+            "each line must hold one label. Use a .npy file for more.",
+        )
     return np.array(values)
 
 
@@ -173,7 +192,9 @@ def _columns_in(path: str, options: Options) -> dict[str, _Column]:
     if len(columns) > 1:
         return columns
     (only,) = columns.values()
-    return {part: _Column(only.path, only.array, only.member, part) for part in only.array.dtype.names or ()} or {"x": only}
+    return {part: _Column(only.path, only.array, only.member, part) for part in only.array.dtype.names or ()} or {
+        "x": only
+    }
 
 
 def _chosen(path: str, columns: dict[str, _Column], options: Options) -> dict[str, _Column]:
@@ -184,7 +205,9 @@ def _chosen(path: str, columns: dict[str, _Column], options: Options) -> dict[st
         columns = {name: columns[original] for name, original in pairs}
     shapes = {name: column.array.shape for name, column in columns.items()}
     if len({shape[:1] for shape in shapes.values()}) > 1:
-        raise PackError(f"The arrays in {quoted(path)} differ in length: {shapes}. Choose, as in --columns x=x_train,label=y_train.")
+        raise PackError(
+            f"The arrays in {quoted(path)} differ in length: {shapes}. Choose, as in --columns x=x_train,label=y_train."
+        )
     if next(iter(shapes.values()))[:1] in ((), (0,)):
         raise PackError(f"{quoted(path)} holds no records: its shape is {next(iter(shapes.values()))}. Check the file.")
     return columns

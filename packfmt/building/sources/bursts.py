@@ -34,7 +34,9 @@ def _burst(key: str, frames: list[Entry], chosen_by_pattern: bool) -> Item:
     parts = [_DIGITS.split(posix_stem(entry.name.rpartition("/")[2])) for entry in frames]
     series = sorted({"*".join(part[::2]) for part in parts})
     if len(series) > 1:
-        return Item(key, frames, problem=f"it mixes the series {some_of(series)}; choose one, as with --pattern '{series[0]}.*'")
+        return Item(
+            key, frames, problem=f"it mixes the series {some_of(series)}; choose one, as with --pattern '{series[0]}.*'"
+        )
     ordered = sorted(zip(([int(d) for d in part[1::2]] for part in parts), frames, strict=True))
     frames = [entry for _, entry in ordered]
     fields = list(zip(*(digits for digits, _ in ordered), strict=True))
@@ -45,7 +47,11 @@ def _burst(key: str, frames: list[Entry], chosen_by_pattern: bool) -> Item:
         return Item(key, frames, best)
     if varying and len(set(varying[-1])) < len(frames) and not chosen_by_pattern:
         names = some_of([frames[0].name.rpartition("/")[2], frames[-1].name.rpartition("/")[2]])
-        return Item(key, frames, problem=f"it seems to mix series, as in {names}; choose one with --pattern, or give --pattern '*' if it is one")
+        return Item(
+            key,
+            frames,
+            problem=f"it seems to mix series, as in {names}; choose one with --pattern, or give --pattern '*' if it is one",
+        )
     return Item(key, frames, range(len(frames)))
 
 
@@ -61,7 +67,9 @@ def note_irregular_numbers(items: Sequence[Item], tally: Tally) -> None:
     if gaps:
         tally.notes.append(f"Frame numbers have gaps in {counted(len(gaps), 'folder')}: {some_of(gaps)}.")
     if repeats:
-        tally.notes.append(f"Frame numbers are repeated in {counted(len(repeats), 'folder')}, and all are kept: {some_of(repeats)}.")
+        tally.notes.append(
+            f"Frame numbers are repeated in {counted(len(repeats), 'folder')}, and all are kept: {some_of(repeats)}."
+        )
 
 
 def looks_like_bursts(tree: Tree, entries: Sequence[Entry]) -> bool:
@@ -89,4 +97,6 @@ def _alike(tree: Tree, pair: Sequence[Entry]) -> bool:
     except (BadMediaError, OSError):
         return False
     first, second = pictures
-    return first.shape == second.shape and bool(np.abs(first - second).mean() < min(_ALIKE_GREY_LEVELS, first.std() / 2))
+    return first.shape == second.shape and bool(
+        np.abs(first - second).mean() < min(_ALIKE_GREY_LEVELS, first.std() / 2)
+    )

@@ -90,18 +90,27 @@ def _reading(column: Evidence, mark: str | None, delimiter: str, chosen_mark: st
     if len(column.decimal_marks()) == 2 and not {"point", "comma"} <= set(numeric):
         # Cells such as 1,234 or 1.234. Alone, a point is a decimal one, and so is a comma between semicolons.
         row, cell = column.ruled_out["comma" if "point" in numeric else "point"]
-        if chosen_mark is None and (mark == "," if "point" in numeric else mark == "." or (not mark and delimiter != ";")):
-            raise fail(row, f"{cell!r} in the column {name!r} may hold decimals or thousands. Give --decimal . or --decimal ,")
+        if chosen_mark is None and (
+            mark == "," if "point" in numeric else mark == "." or (not mark and delimiter != ";")
+        ):
+            raise fail(
+                row, f"{cell!r} in the column {name!r} may hold decimals or thousands. Give --decimal . or --decimal ,"
+            )
         wanted = "comma" if (chosen_mark or ("." if "point" in numeric else ",")) == "," else "point"
         return next(reading for reading in numeric if reading.startswith(wanted))
     if numeric:
         return numeric[0]
     if column.declared not in (None, "str"):
         row, cell = max(column.ruled_out.values())
-        raise fail(row, f"{cell!r} in the column {name!r} is not a valid {column.declared}. Correct it, or change --types.")
+        raise fail(
+            row, f"{cell!r} in the column {name!r} is not a valid {column.declared}. Correct it, or change --types."
+        )
     if "any number" in possible:
         row, cell = max(column.ruled_out[reading] for reading in ("point", "comma"))
-        raise fail(row, f"the column {name!r} mixes decimal points and commas, as in {cell!r}. Use one, or give --types {name}=str.")
+        raise fail(
+            row,
+            f"the column {name!r} mixes decimal points and commas, as in {cell!r}. Use one, or give --types {name}=str.",
+        )
     return next((reading for reading in ("ints", "floats") if reading in possible), "str")
 
 

@@ -37,7 +37,11 @@ class Classes:
         return found
 
     def number_of(self, label: int | str) -> int | None:
-        spellings = [label, _loosely(label), *([int(label)] if _NUMBER.fullmatch(label) else [])] if isinstance(label, str) else [label]
+        spellings = (
+            [label, _loosely(label), *([int(label)] if _NUMBER.fullmatch(label) else [])]
+            if isinstance(label, str)
+            else [label]
+        )
         return next((self._numbers[spelling] for spelling in spellings if spelling in self._numbers), None)
 
     def numbered(self, labels: Sequence[Any], where: Callable[[int], str]) -> list[Any]:
@@ -46,16 +50,22 @@ class Classes:
         if unknown := [label for label, number in numbers.items() if number is None]:
             at = next(at for at, label in enumerate(labels) if unknown[0] in _flat([label]))
             known = f"{min(self.ids or [0])} to {max(self.ids or [len(self.names) - 1])}: {some_of(self.names, 3)}"
-            raise PackError(f"{where(at)}: the classes ({known}) do not include {some_of(unknown)}. Correct the label, or add it to --classes.")
+            raise PackError(
+                f"{where(at)}: the classes ({known}) do not include {some_of(unknown)}. Correct the label, or add it to --classes."
+            )
         return [[numbers[one] for one in label] if isinstance(label, list) else numbers.get(label) for label in labels]
 
 
-def number_labels(labels: Sequence[Any], given: Classes | None, where: Callable[[int], str]) -> tuple[list[Any], Classes | None]:
+def number_labels(
+    labels: Sequence[Any], given: Classes | None, where: Callable[[int], str]
+) -> tuple[list[Any], Classes | None]:
     """Names are numbered in sorted order, as torchvision numbers folders. Numbers stay, unless classes are given."""
     kinds = {type(label) for label in _flat(labels)}
     if not kinds <= {int, str}:
         if given:
-            raise UsageError("--classes needs labels that are names or whole numbers. Choose another column with --label.")
+            raise UsageError(
+                "--classes needs labels that are names or whole numbers. Choose another column with --label."
+            )
         return list(labels), None
     if not given and kinds == {int, str}:
         raise PackError(f"{where(0)}: the labels mix names and numbers. Use one kind, or give --classes.")
@@ -81,7 +91,9 @@ def read_classes(given: Any) -> Classes | None:
     if hasattr(given, "classes") or os.path.isdir(given):
         names = given.classes if hasattr(given, "classes") else read_manifest(os.fspath(given)).contents.classes
         if names is None:
-            raise PackError(f"{quoted(getattr(given, 'path', given))} has no class names. Give --classes a list of names.")
+            raise PackError(
+                f"{quoted(getattr(given, 'path', given))} has no class names. Give --classes a list of names."
+            )
         return Classes(tuple(names))
     file = TextFile(given)
     pairs = _json_pairs(file) if file.is_json else _text_pairs(file)
@@ -98,18 +110,24 @@ def _json_pairs(file: TextFile) -> list[tuple[int, str]]:
     document = values[0] if len(values) == 1 else values
     try:
         if isinstance(document, list):
-            return [(int(v["id"]), str(v["name"])) if isinstance(v, dict) else (n, str(v)) for n, v in enumerate(document)]
+            return [
+                (int(v["id"]), str(v["name"])) if isinstance(v, dict) else (n, str(v)) for n, v in enumerate(document)
+            ]
         if all(_NUMBER.fullmatch(str(value)) for value in document.values()):
             return [(int(number), name) for name, number in document.items()]
         return [(int(number), str(name[0] if isinstance(name, list) else name)) for number, name in document.items()]
     except (ValueError, KeyError, TypeError, IndexError):
-        raise file.error(None, "it is not a list of names, nor a map between names and numbers. Write one of those.") from None
+        raise file.error(
+            None, "it is not a list of names, nor a map between names and numbers. Write one of those."
+        ) from None
 
 
 def _text_pairs(file: TextFile) -> list[tuple[int, str]]:
     for delimiter in (*file.delimiters(), SPACES):
         rows = [[cell.strip() for cell in row.cells[: filled_width(row.cells)]] for row in file.rows(delimiter)]
-        heading = next((at + 1 for at, row in enumerate(rows[:10]) if len(row) > 1 and all(map(_HEADINGS.fullmatch, row))), 0)
+        heading = next(
+            (at + 1 for at, row in enumerate(rows[:10]) if len(row) > 1 and all(map(_HEADINGS.fullmatch, row))), 0
+        )
         rows = rows[heading:]
         for number_at, name_at in ((0, slice(1, None)), (-1, slice(-1))):
             widths_fit = all(len(row) == 2 or (delimiter == SPACES and len(row) > 2) for row in rows)

@@ -15,7 +15,13 @@ from packfmt.building.sources.text import Row, TextFile, filled_width, header_na
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, Field
 
-_FIELDS: dict[str, Field] = {"int": int, "bool": bool, "str": str, "ints": Array("int64", (None,)), "floats": Array("float64", (None,))}
+_FIELDS: dict[str, Field] = {
+    "int": int,
+    "bool": bool,
+    "str": str,
+    "ints": Array("int64", (None,)),
+    "floats": Array("float64", (None,)),
+}
 _NO_DELIMITER = "\x1f"
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _ROWS_AT_A_TIME = 8192
@@ -59,7 +65,9 @@ class CsvReader(TableReader):
         for delimiter in self._file.delimiters():
             rows = self._file.sample(delimiter)
             # A lone column of decimal commas has a header without one.
-            is_decimals = len(rows[0].cells) == 1 and all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(r.cells)) for r in rows[1:])
+            is_decimals = len(rows[0].cells) == 1 and all(
+                re.fullmatch(r"-?\d+(,\d+)?", ",".join(r.cells)) for r in rows[1:]
+            )
             if delimiter != "," or not is_decimals:
                 return delimiter
         return _NO_DELIMITER
@@ -72,7 +80,11 @@ class CsvReader(TableReader):
         def is_title(row: Row) -> bool:
             cells = sum(bool(cell.strip()) for cell in row.cells)
             padded = len(row.cells) == width and cells == 1 and filled_width(row.cells) == 1 < filled
-            return padded or row.cells[0].startswith("# ") or (len(row.cells) < min(width, filled) and (cells == 1 or cells < width - 1))
+            return (
+                padded
+                or row.cells[0].startswith("# ")
+                or (len(row.cells) < min(width, filled) and (cells == 1 or cells < width - 1))
+            )
 
         at = next((at for at, row in enumerate(sample) if not is_title(row)), 0)
         top, after = sample[at], sample[at + 1].line if at + 1 < len(sample) else 1 << 62
@@ -80,18 +92,26 @@ class CsvReader(TableReader):
         numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
         if options.columns:
             if not filled <= len(options.columns) <= max(width, filled):
-                raise self._file.error(top.line, f"it has {filled} columns, and --columns names {len(options.columns)}. Name each.")
+                raise self._file.error(
+                    top.line, f"it has {filled} columns, and --columns names {len(options.columns)}. Name each."
+                )
             below = sample[at + 1].cells if at + 1 < len(sample) else []
             is_header = cells[:filled] == options.columns or (not any(numbers) and any(map(_NUMBER.fullmatch, below)))
             names = header_names(self._file, Row(top.line, options.columns + [""] * (width - len(options.columns))))
             return names, after if is_header else top.line
-        counts_up = [cell for cell in cells if cell] == [str(n) for n in range(sum(map(bool, cells)))] and len(cells) > 2
+        counts_up = [cell for cell in cells if cell] == [str(n) for n in range(sum(map(bool, cells)))] and len(
+            cells
+        ) > 2
         looks_like_years = any(cell and not number for cell, number in zip(cells, numbers, strict=True)) and all(
             re.fullmatch(r"(19|20)\d\d", cell) for cell, number in zip(cells, numbers, strict=True) if number
         )
         if any(numbers) and not counts_up and not looks_like_years:
-            raise self._file.error(top.line, "this looks like data, not a header. Name the columns, as in --columns a,b,c.")
-        return header_names(self._file, Row(top.line, cells + [""] * (width - len(cells)) * (len(cells) >= filled))), after
+            raise self._file.error(
+                top.line, "this looks like data, not a header. Name the columns, as in --columns a,b,c."
+            )
+        return header_names(
+            self._file, Row(top.line, cells + [""] * (width - len(cells)) * (len(cells) >= filled))
+        ), after
 
     def _look_through(self, options: Options) -> list[Evidence]:
         columns = [Evidence(name, options.types.get(name)) for name in self._names]
@@ -138,7 +158,10 @@ class CsvReader(TableReader):
         while group := list(islice(rows, _ROWS_AT_A_TIME)):
             for row in group:
                 if len(row.cells) < least or filled_width(row.cells) > width:
-                    raise self._file.error(row.line, f"this row has {len(row.cells)} cells, and the header has {least}. Correct the row, or quote its text.")
+                    raise self._file.error(
+                        row.line,
+                        f"this row has {len(row.cells)} cells, and the header has {least}. Correct the row, or quote its text.",
+                    )
             columns = zip(*((row.cells + [""] * width)[:width] for row in group), strict=True)
             yield pa.record_batch([pa.array(cells, pa.string()) for cells in columns], self._names)
 
@@ -186,7 +209,9 @@ def _converted(cells: Any, reading: str) -> Any:
         inner = pc.utf8_trim(cells, "[] ")
         lists = pc.split_pattern(pc.replace_substring(inner, " ", ""), ",")
         lists = pc.if_else(pc.equal(inner, ""), pa.scalar([], lists.type), lists)
-        return pa.concat_arrays([lists.take(pa.array(range(len(lists)), pa.int64()))]).cast(pa.list_(pa.int64() if reading == "ints" else pa.float64()))
+        return pa.concat_arrays([lists.take(pa.array(range(len(lists)), pa.int64()))]).cast(
+            pa.list_(pa.int64() if reading == "ints" else pa.float64())
+        )
     thousands, decimal = separators(reading)
     if reading != "point":
         cells = pc.replace_substring(pc.replace_substring(cells, thousands, ""), decimal, ".")

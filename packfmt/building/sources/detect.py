@@ -30,9 +30,13 @@ def open_source(src: Path, options: Options, excluded: Sequence[str]) -> Source:
     kind = _kind_of_file(path, options) if os.path.isfile(path) else None
     if kind:
         options.check_against(kind)
-        return ArraySource(path, options) if kind == "array" else TableSource(path, _table_reader(path, options), options)
+        return (
+            ArraySource(path, options) if kind == "array" else TableSource(path, _table_reader(path, options), options)
+        )
     if options.kind in ("table", "array") and os.path.isdir(path):
-        raise UsageError(f"{quoted(path)} is a folder, and --kind {options.kind} takes one file. Add further files with --append.")
+        raise UsageError(
+            f"{quoted(path)} is a folder, and --kind {options.kind} takes one file. Add further files with --append."
+        )
     masks = None if options.masks is None else open_tree(os.fspath(options.masks), excluded)
     tree = open_tree(path, [*excluded, *([masks.name] if masks else [])])
     if not tree.is_archive and not any(entry.kind != OTHER for entry in tree.entries):
@@ -53,14 +57,18 @@ def open_tree(path: str, excluded: Sequence[str] = ()) -> Tree:
     while outer and not os.path.lexists(outer) and outer != os.path.dirname(outer):
         outer = os.path.dirname(outer)
     if os.path.isfile(outer):
-        return Archives(path, [outer], os.path.relpath(path, outer).replace(os.sep, "/").removeprefix(".") if path != outer else "")
+        return Archives(
+            path, [outer], os.path.relpath(path, outer).replace(os.sep, "/").removeprefix(".") if path != outer else ""
+        )
     if found := _RANGE.search(path):
         numbers = range(int(found[1]), int(found[2]) + 1)
         return Archives(path, [f"{path[: found.start()]}{n:0{len(found[1])}d}{path[found.end() :]}" for n in numbers])
     if shards := sorted(filter(os.path.isfile, glob.glob(path))):
         return Archives(path, shards)
     if os.path.exists(path):
-        raise PackError(f"{quoted(path)} is a pipe or a device, and a source is read more than once. Save it to a file first.")
+        raise PackError(
+            f"{quoted(path)} is a pipe or a device, and a source is read more than once. Save it to a file first."
+        )
     raise PackError(f"{quoted(path)} does not exist. Check the path.")
 
 
@@ -71,8 +79,15 @@ def _kind_of_file(path: str, options: Options) -> str | None:
     if options.kind in ("table", "array"):
         return options.kind
     if options.shape is None and (kind_by_name(path) or kind_by_content(head)) != OTHER:
-        raise PackError(f"{quoted(path)} is a single picture or video. Give its folder, with --pattern to choose files.")
-    if head.startswith(NPY_MAGIC) or options.shape is not None or path.lower().endswith((".bin", ".npz")) or npz_members(path):
+        raise PackError(
+            f"{quoted(path)} is a single picture or video. Give its folder, with --pattern to choose files."
+        )
+    if (
+        head.startswith(NPY_MAGIC)
+        or options.shape is not None
+        or path.lower().endswith((".bin", ".npz"))
+        or npz_members(path)
+    ):
         kind = "array"
     elif path.lower().endswith((".xlsx", ".xls", ".ods")):
         raise PackError(f"{quoted(path)} is a spreadsheet. Save it as CSV.")
@@ -81,7 +96,9 @@ def _kind_of_file(path: str, options: Options) -> str | None:
     else:
         kind = "table"
     if options.kind:
-        raise UsageError(f"--kind {options.kind} needs a folder or an archive, and {quoted(path)} is neither. A label list goes after --labels.")
+        raise UsageError(
+            f"--kind {options.kind} needs a folder or an archive, and {quoted(path)} is neither. A label list goes after --labels."
+        )
     return kind
 
 

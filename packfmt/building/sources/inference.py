@@ -45,10 +45,16 @@ class FieldFinder:
             return str
         if len(self._axes) > 1 or self._largest >= 2**63 or (float in kinds and self._largest > _LARGEST_EXACT_FLOAT):
             return Json()
-        kind = float if kinds == {int, float} else int if not kinds else min(kinds, key=str) if len(kinds) == 1 else None
+        kind = (
+            float if kinds == {int, float} else int if not kinds else min(kinds, key=str) if len(kinds) == 1 else None
+        )
         if not axes:
             return kind if kind in (int, float, bool, str) else Json()
-        return Array({int: "int64", float: "float64", bool: "bool"}[kind], (None,) * axes) if kind in (int, float, bool) else Json()
+        return (
+            Array({int: "int64", float: "float64", bool: "bool"}[kind], (None,) * axes)
+            if kind in (int, float, bool)
+            else Json()
+        )
 
 
 def field_for(values: list[Any]) -> Field:

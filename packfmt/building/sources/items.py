@@ -12,7 +12,9 @@ from packfmt.base.text import counted, quoted, some_of
 from packfmt.building.sources.tree import IMAGE, VIDEO, Entry, Tree, glob_matcher, suffix_of
 from packfmt.writing.assembler import Tally
 
-SPLIT_NAME = re.compile(r"(\w+[_-])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([_-]?(\d+|set|data|images))?", re.I)
+SPLIT_NAME = re.compile(
+    r"(\w+[_-])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([_-]?(\d+|set|data|images))?", re.I
+)
 
 
 @dataclass(slots=True)
@@ -48,7 +50,9 @@ def matching(tree: Tree, pattern: str | None, tally: Tally) -> list[Entry]:
     entries = [entry for entry in tree.entries if matches(entry.name)]
     if not entries and tree.entries:
         names = sorted(entry.name for entry in tree.entries)
-        raise PackError(f"No file in {quoted(tree.name)} matches {pattern!r}. It holds {some_of(names, 3)}. Change --pattern.")
+        raise PackError(
+            f"No file in {quoted(tree.name)} matches {pattern!r}. It holds {some_of(names, 3)}. Change --pattern."
+        )
     tally.ignored["not matching --pattern"] += len(tree.entries) - len(entries)
     return entries
 
@@ -94,7 +98,10 @@ def _refuse_splits(tree: Tree, folders: list[str], items: Sequence[Item]) -> Non
         train = next((name for name in splits if "train" in name.lower()), splits[0])
         others = [name for name in splits if name != train]
         commands = [f"packfmt build {quoted(os.path.join(tree.name, train))} train.pack"]
-        commands += [f"packfmt build {quoted(os.path.join(tree.name, n))} {quoted(n + '.pack')} --classes train.pack" for n in others[:1]]
+        commands += [
+            f"packfmt build {quoted(os.path.join(tree.name, n))} {quoted(n + '.pack')} --classes train.pack"
+            for n in others[:1]
+        ]
         raise PackError(
             f"{quoted(tree.name)} holds the splits {some_of(splits)}, not classes. Pack each on its own: "
             f"`{'`, then `'.join(commands)}`. If they really are classes, list them in a file and give --classes FILE."
@@ -120,9 +127,15 @@ def pair_masks(items: Sequence[Item], masks: Tree, tally: Tally) -> None:
             item.beside["mask"] = found[0]
             used.add(found[0].name)
         else:
-            item.problem = f"it has several masks: {some_of(sorted(e.name for e in found))}" if found else f"it has no mask {stem}.png"
+            item.problem = (
+                f"it has several masks: {some_of(sorted(e.name for e in found))}"
+                if found
+                else f"it has no mask {stem}.png"
+            )
     if not used:
-        raise PackError(f"No mask in {quoted(masks.name)} has the name of an image such as {items[0].key!r}. Check --masks.")
+        raise PackError(
+            f"No mask in {quoted(masks.name)} has the name of an image such as {items[0].key!r}. Check --masks."
+        )
     tally.ignored["masks without an image"] += sum(map(len, by_stem.values())) - len(used)
 
 

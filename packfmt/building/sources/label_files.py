@@ -56,7 +56,9 @@ def _rows(file: TextFile, options: Options, names_a_file: NamesAFile) -> tuple[s
     candidates = [*file.delimiters(), SPACES]
 
     def cut(delimiter: str, rows: list[Row]) -> list[Row]:
-        return [_with_path_joined(row, names_a_file) for row in rows] if delimiter == SPACES and not options.key else rows
+        return (
+            [_with_path_joined(row, names_a_file) for row in rows] if delimiter == SPACES and not options.key else rows
+        )
 
     def hits(delimiter: str) -> int:
         return sum(any(map(names_a_file, row.cells)) for row in cut(delimiter, file.sample(delimiter)))
@@ -97,7 +99,11 @@ def _header_row(rows: list[Row], options: Options, names_a_file: NamesAFile) -> 
 
 def _without_title(rows: list[Row], width: int, names_a_file: NamesAFile) -> list[Row]:
     start = 0
-    while start < len(rows) - 1 and filled_width(rows[start].cells) == 1 < width and not names_a_file(rows[start].cells[0]):
+    while (
+        start < len(rows) - 1
+        and filled_width(rows[start].cells) == 1 < width
+        and not names_a_file(rows[start].cells[0])
+    ):
         start += 1
     return rows[start:]
 
@@ -121,7 +127,9 @@ def _columns(file: TextFile, names: list[str], rows: list[Row], names_a_file: Na
     takes_rest = names[-1] == "labels" or names[-1].endswith(("*", "..."))
     names = [*names[:-1], names[-1].rstrip("*.")]
     if len(kept := [name for name in names if name != "_"]) != len(set(kept)):
-        raise file.error(None, f"--columns repeats a name in {some_of(names, 20)}. Give each once; _ leaves a column out.")
+        raise file.error(
+            None, f"--columns repeats a name in {some_of(names, 20)}. Give each once; _ leaves a column out."
+        )
     table = []
     for row in rows:
         cells: list[Any] = [cell.strip() for cell in row.cells[: filled_width(row.cells)]]
@@ -160,7 +168,9 @@ def _document_rows(file: TextFile, document: Any, names_a_file: NamesAFile) -> l
     if any(names_a_file(str(value)) for value in document.values() if not isinstance(value, list | dict)) or not lists:
         return [document]
     if len(lists) > 1:
-        raise file.error(None, f"it holds several lists ({some_of(lists)}). Save the one with the files and labels on its own.")
+        raise file.error(
+            None, f"it holds several lists ({some_of(lists)}). Save the one with the files and labels on its own."
+        )
     return _document_rows(file, document[lists[0]], names_a_file)
 
 

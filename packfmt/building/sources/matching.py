@@ -54,7 +54,11 @@ class Matcher:
                     found = [number for number in found if not kind_by_name(self._keys[number])]
                 if found:
                     return found, "/".join(parts[:dropped])
-        return ([self._exact["."]], "") if "." in self._exact and _without_suffix(text).endswith(self._root_name) else ([], "")
+        return (
+            ([self._exact["."]], "")
+            if "." in self._exact and _without_suffix(text).endswith(self._root_name)
+            else ([], "")
+        )
 
     def is_own_prefix(self, dropped: str) -> bool:
         return dropped.rpartition("/")[2] in ("", self._root_name)

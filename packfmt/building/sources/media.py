@@ -87,11 +87,16 @@ class MediaSource(Source):
         running: deque[tuple[Future[Piece], int]] = deque()
         room = min(workspace.memory, _MOST_READ_AHEAD)
         try:
-            for task in _tasks([(steps.start + at, items[at]) for at in order[done:].tolist()], min(_TASK_BYTES, room // 4)):
+            for task in _tasks(
+                [(steps.start + at, items[at]) for at in order[done:].tolist()], min(_TASK_BYTES, room // 4)
+            ):
                 staged = [(position, item, self._stage(item, workspace.folder)) for position, item in task]
                 running.append((pool.submit(self._prepare_all, staged, workspace.folder, stopped), self._weight(task)))
                 room -= running[-1][1]
-                while running and (running[0][0].done() or (len(running) > workspace.workers and (room < 0 or len(running) > _MOST_TASKS_AHEAD))):
+                while running and (
+                    running[0][0].done()
+                    or (len(running) > workspace.workers and (room < 0 or len(running) > _MOST_TASKS_AHEAD))
+                ):
                     room += running[0][1]
                     yield running.popleft()[0].result()
             while running:
@@ -124,7 +129,9 @@ class MediaSource(Source):
                 rows.append(self._prepare(item, [_guarded(opener, stopped) for opener in openers], folder))
                 positions.append(position)
                 media = rows[-1][next(iter(self.schema))]
-                tally.converted += media.conversions if isinstance(media, Footage) else Counter(filter(None, [media.conversion]))
+                tally.converted += (
+                    media.conversions if isinstance(media, Footage) else Counter(filter(None, [media.conversion]))
+                )
             except BadMediaError as error:
                 tally.skipped.append({"name": item.key, "reason": str(error), "position": position})
         arrays = {POSITION: np.array(positions, np.int64)}

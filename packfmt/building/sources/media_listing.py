@@ -31,12 +31,26 @@ def media_source(tree: Tree, masks: Tree | None, options: Options) -> MediaSourc
         items, side_fields = grouped
     else:
         media, side_fields = media_of(entries, kind, tally), {}
-        items = burst_items(media, chosen_by_pattern=bool(options.pattern)) if kind == "frames" else [Item(e.name, [e]) for e in media]
-        if kind == "images" and not options.kind and not masks and options.labels is None and looks_like_bursts(tree, media):
-            tally.notes.append("These images look like the frames of videos. To make each folder one video, add --kind frames.")
+        items = (
+            burst_items(media, chosen_by_pattern=bool(options.pattern))
+            if kind == "frames"
+            else [Item(e.name, [e]) for e in media]
+        )
+        if (
+            kind == "images"
+            and not options.kind
+            and not masks
+            and options.labels is None
+            and looks_like_bursts(tree, media)
+        ):
+            tally.notes.append(
+                "These images look like the frames of videos. To make each folder one video, add --kind frames."
+            )
     if not items:
         found = f"only {some_of(sorted(entry.name for entry in tree.entries), 3)}" if tree.entries else "it is empty"
-        raise PackError(f"{quoted(tree.name)} holds no {kind if options.kind else 'images or videos'}: {found}. Check the path and --kind.")
+        raise PackError(
+            f"{quoted(tree.name)} holds no {kind if options.kind else 'images or videos'}: {found}. Check the path and --kind."
+        )
     if kind == "videos":
         import_av()
     items, classes = _labelled(tree, items, kind, options, tally, has_labels="label" in side_fields)
@@ -65,11 +79,15 @@ def _labelled(
         items, where = listed.items, listed.where
     if has_labels:
         if "label" in items[0].values:
-            raise UsageError("Both the archive's .cls files and the label list give labels. Leave one out, as with --pattern.")
+            raise UsageError(
+                "Both the archive's .cls files and the label list give labels. Leave one out, as with --pattern."
+            )
         return items, given
     if "label" not in items[0].values:
         # A list of paths alone takes its labels from the folders, unless those are plainly not classes.
-        in_classes = all("/" in item.key for item in items) and not items[0].values and (given or len(tree.top_folders) > 1)
+        in_classes = (
+            all("/" in item.key for item in items) and not items[0].values and (given or len(tree.top_folders) > 1)
+        )
         names = None
         if options.labels is None or in_classes:
             items, names = class_folders(tree, items, tally, trusted=bool(given) or options.labels is not None)
@@ -79,8 +97,14 @@ def _labelled(
     labels, classes = number_labels([item.values["label"] for item in items], given, where)
     for item, label in zip(items, labels, strict=True):
         item.values["label"] = label
-    if not classes and all(type(label) is int for label in labels) and (distinct := set(labels)) == set(range(1, len(distinct) + 1)):
-        tally.notes.append("The labels count from 1, and are stored as they are. Give --classes FILE to number them from 0.")
+    if (
+        not classes
+        and all(type(label) is int for label in labels)
+        and (distinct := set(labels)) == set(range(1, len(distinct) + 1))
+    ):
+        tally.notes.append(
+            "The labels count from 1, and are stored as they are. Give --classes FILE to number them from 0."
+        )
     return items, classes
 
 
@@ -89,7 +113,10 @@ def _refuse_mixed_series(items: list[Item], options: Options) -> None:
     files = [(item.key, item.problem) for item in items if item.problem and "--pattern" in item.problem]
     if files and not options.skip_bad:
         lines = "\n".join(printable(f"  {name}: {reason}") for name, reason in files[:20])
-        raise BadFilesError(f"Folders of frames must hold one series each. Use --pattern, or --skip-bad to leave these out.\n{lines}", files)
+        raise BadFilesError(
+            f"Folders of frames must hold one series each. Use --pattern, or --skip-bad to leave these out.\n{lines}",
+            files,
+        )
 
 
 def _value_fields(items: list[Item], options: Options) -> Schema:

@@ -79,7 +79,9 @@ def _complete_set(stores: Sequence[Store]) -> list[Store]:
                 "options or the number of parts differ. Build every part with one command, changing only I in --part I/N."
             )
         if by_number.setdefault(part["number"], store) is not store:
-            raise PackError(f"Part {part['number']} is given twice, the second time as {quoted(store.folder)}. Give each once.")
+            raise PackError(
+                f"Part {part['number']} is given twice, the second time as {quoted(store.folder)}. Give each once."
+            )
     if len(by_number) < expected["of"]:
         missing = [f"{n}/{expected['of']}" for n in range(min(expected["of"], 1 << 20)) if n not in by_number]
         raise PackError(f"Parts are missing: {some_of(missing)}. Build them with --part, and give all parts to merge.")

@@ -35,7 +35,9 @@ class ParquetReader(TableReader):
             for name, field in self.schema.items():
                 column = _plain(table[name])
                 if isinstance(field, Json):
-                    values = json.loads(json.dumps(column.to_pylist(), default=lambda v: v.hex() if isinstance(v, bytes) else str(v)))
+                    values = json.loads(
+                        json.dumps(column.to_pylist(), default=lambda v: v.hex() if isinstance(v, bytes) else str(v))
+                    )
                     arrays |= plain_columns(name, field, [checked_value(field, value) for value in values])
                 else:
                     arrays |= arrow_columns(name, field, column.cast(pa.large_string()) if field is str else column)
@@ -43,7 +45,10 @@ class ParquetReader(TableReader):
 
     def _tables(self) -> Iterator[Any]:
         try:
-            with open(self._path, "rb") as handle, pq.ParquetFile(handle, buffer_size=MIB, page_checksum_verification=True) as file:
+            with (
+                open(self._path, "rb") as handle,
+                pq.ParquetFile(handle, buffer_size=MIB, page_checksum_verification=True) as file,
+            ):
                 groups = map(file.metadata.row_group, range(file.num_row_groups))
                 row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=1)
                 for batch in file.iter_batches(min(max(4 * MIB // max(row_bytes, 1), 1), 16384), use_threads=False):
@@ -54,7 +59,9 @@ class ParquetReader(TableReader):
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None):
                 raise
-            raise PackError(f"{quoted(self._path)} cannot be read as Parquet: {error}. Copy or save it again.") from error
+            raise PackError(
+                f"{quoted(self._path)} cannot be read as Parquet: {error}. Copy or save it again."
+            ) from error
 
 
 def _plain(column: Any) -> Any:
@@ -74,7 +81,13 @@ def _field(array: Any) -> Field:
     kind = array.type
     if not (_TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_boolean(kind)):
         is_bytes = _TYPES.is_binary(kind) or _TYPES.is_large_binary(kind)
-        is_text = _TYPES.is_string(kind) or _TYPES.is_large_string(kind) or _TYPES.is_temporal(kind) or _TYPES.is_decimal(kind) or _TYPES.is_null(kind)
+        is_text = (
+            _TYPES.is_string(kind)
+            or _TYPES.is_large_string(kind)
+            or _TYPES.is_temporal(kind)
+            or _TYPES.is_decimal(kind)
+            or _TYPES.is_null(kind)
+        )
         return Json() if shape or not (is_bytes or is_text) else bytes if is_bytes else str
     field = Array({"halffloat": "float16", "float": "float32"}.get(str(kind), str(kind)), shape)
     if None in shape[1:]:

@@ -36,7 +36,9 @@ def grouped_items(tree: Tree, entries: Sequence[Entry], kind: str, tally: Tally)
     items, examples = [], {}
     for key in sorted(samples):
         files = dict(samples[key])
-        main = min((s for s, e in files.items() if e.kind == wanted), key=lambda s: (_is_mask(s), "." in s, -counts[s], s))
+        main = min(
+            (s for s, e in files.items() if e.kind == wanted), key=lambda s: (_is_mask(s), "." in s, -counts[s], s)
+        )
         entry = files.pop(main)
         items.append(Item(entry.name, [entry], beside=files))
         examples = files | examples
@@ -46,7 +48,9 @@ def grouped_items(tree: Tree, entries: Sequence[Entry], kind: str, tally: Tally)
     names |= {label: "label"} if label else {}
     for item in items:
         item.beside = {names[suffix]: entry for suffix, entry in item.beside.items()}
-    tally.ignored[f"side files without a {wanted}".replace("a i", "an i")] += len(entries) - sum(map(len, samples.values()))
+    tally.ignored[f"side files without a {wanted}".replace("a i", "an i")] += len(entries) - sum(
+        map(len, samples.values())
+    )
     return items, {names[suffix]: _field(tree, suffix, examples[suffix]) for suffix in suffixes}
 
 

@@ -7,7 +7,9 @@ from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 
 
-def stacked_columns(stacks: Mapping[str, list[str] | None], columns: Sequence[str], numeric: Sequence[str]) -> dict[str, list[str]]:
+def stacked_columns(
+    stacks: Mapping[str, list[str] | None], columns: Sequence[str], numeric: Sequence[str]
+) -> dict[str, list[str]]:
     """Members are names, globs or ranges such as a..f. With none, all `numeric` columns not yet taken."""
     chosen: dict[str, list[str]] = {}
     free = list(numeric)
@@ -15,7 +17,9 @@ def stacked_columns(stacks: Mapping[str, list[str] | None], columns: Sequence[st
         chosen[name] = list(free) if members is None else [c for member in members for c in _expanded(member, columns)]
         for column in chosen[name]:
             if column not in free:
-                raise UsageError(f"--stack {name} cannot take {column!r}: it is not numeric, or is the label, or is taken already.")
+                raise UsageError(
+                    f"--stack {name} cannot take {column!r}: it is not numeric, or is the label, or is taken already."
+                )
             free.remove(column)
         if not chosen[name]:
             raise UsageError(f"--stack {name} has no numeric column to take.")
@@ -30,7 +34,11 @@ def _expanded(member: str, columns: Sequence[str]) -> Sequence[str]:
     first, _, last = member.partition("..")
     if member in columns:
         return [member]
-    found = columns[columns.index(first) : columns.index(last) + 1] if first in columns and last in columns else [c for c in columns if fnmatchcase(c, member)]
+    found = (
+        columns[columns.index(first) : columns.index(last) + 1]
+        if first in columns and last in columns
+        else [c for c in columns if fnmatchcase(c, member)]
+    )
     if not found:
         raise UsageError(f"--stack names {member!r}, which matches none of the columns {some_of(columns, 20)}.")
     return found

@@ -53,7 +53,9 @@ class TableSource(Source):
             whole = all(scalars[member].dtype.kind in "biu" for member in members)
             columns = {column: kind for column, kind in columns.items() if column not in members}
             columns[name] = Array(options.dtype or ("int64" if whole else "float32"), (len(members),))
-        self._names = field_names_for([n for n in columns if n != self._label], ["label"] * bool(self._label), self.tally)
+        self._names = field_names_for(
+            [n for n in columns if n != self._label], ["label"] * bool(self._label), self.tally
+        )
         self._names |= {self._label: "label"} if self._label else {}
         self.schema = checked_schema({self._names[name]: kind for name, kind in columns.items()})
         self._classes = self._find_classes(read_classes(options.classes)) if self._label else None
@@ -63,7 +65,9 @@ class TableSource(Source):
     def _find_classes(self, given: Classes | None) -> Classes | None:
         if self.schema["label"] is not str:
             if given and self.schema["label"] is not int:
-                raise UsageError("--classes needs labels that are names or whole numbers. Choose another column with --label.")
+                raise UsageError(
+                    "--classes needs labels that are names or whole numbers. Choose another column with --label."
+                )
             return given
         if given:
             return given
@@ -89,13 +93,19 @@ class TableSource(Source):
             raise PackError(f"{quoted(self._path)} changed while it was read. Run the command again.")
 
     def _fields(self, records: Records, first: int) -> dict[Key, NDArray]:
-        arrays = {(self._names[n], part): a for (n, part), a in records.arrays.items() if n in self._names and n not in self._stacks}
+        arrays = {
+            (self._names[n], part): a
+            for (n, part), a in records.arrays.items()
+            if n in self._names and n not in self._stacks
+        }
         for name, members in self._stacks.items():
             field = self.schema[self._names[name]]
             columns = [self._member(records, member, field) for member in members if isinstance(field, Array)]
             arrays[self._names[name], "value"] = np.column_stack(columns)
         if self._classes:
-            numbers = self._classes.numbered(self._labels(records), lambda at: f"{quoted(self._path)}, row {first + at + 1}")
+            numbers = self._classes.numbered(
+                self._labels(records), lambda at: f"{quoted(self._path)}, row {first + at + 1}"
+            )
             arrays.pop(("label", "null"), None)
             arrays |= plain_columns("label", int, numbers)
         return arrays
@@ -109,4 +119,6 @@ class TableSource(Source):
                 values = np.where(nulls, np.nan, values)
             return checked_array(Array(field.dtype), values, (len(values),))
         except ValueError as error:
-            raise PackError(f"{quoted(self._path)}: the column {name!r} cannot be stacked: {error}. Give --dtype float64.") from error
+            raise PackError(
+                f"{quoted(self._path)}: the column {name!r} cannot be stacked: {error}. Give --dtype float64."
+            ) from error

@@ -24,7 +24,12 @@ SPACES = " "
 """As a delimiter: any run of spaces and tabs."""
 _DELIMITERS = ("\t", ";", ",", "|")
 _SAMPLE_LINES = 200
-_BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
 _UTF8_CHARACTER = re.compile("[\u00a0-\ud7ff\ue000-\U0010ffff]")
 
 
@@ -92,7 +97,9 @@ class TextFile:
     def lines(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers."""
         with self.opened() as file:
-            yield from ((number, text) for number, line in enumerate(file, 1) if (text := line.strip().strip("\x1a\ufeff")))
+            yield from (
+                (number, text) for number, line in enumerate(file, 1) if (text := line.strip().strip("\x1a\ufeff"))
+            )
 
     @property
     def is_json(self) -> bool:

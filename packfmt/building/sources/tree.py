@@ -14,7 +14,9 @@ HEAD_BYTES = 32
 LEFTOVER = "left behind by an operating system or a tool"
 
 _SUFFIXES = {
-    **dict.fromkeys("jpg jpeg jpe jfif png bmp gif webp tif tiff avif ppm pgm pbm jp2 mpo heic heif jxl".split(), IMAGE),  # noqa: SIM905
+    **dict.fromkeys(
+        ["jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff", "avif", "ppm", "pgm", "pbm", "jp2", "mpo", "heic", "heif", "jxl"], IMAGE
+    ),
     **dict.fromkeys("mp4 m4v mov avi webm mkv mpg mpeg wmv flv ogv 3gp mts m2ts".split(), VIDEO),  # noqa: SIM905
 }
 _SIGNATURES = {
@@ -24,7 +26,10 @@ _SIGNATURES = {
 }
 # Cameras' raw files begin like a TIFF, and hold only a thumbnail that could be decoded.
 _NEVER_MEDIA = ("cr2", "cr3", "nef", "arw", "dng", "orf", "rw2", "thm", "mka")
-_LEFTOVER_FILE = re.compile(r"\._.*|\.ds_store|(eh)?thumbs\.db|desktop\.ini|icon\r|\.directory|\.git\w+|\.trashed-.*|.*:zone\.identifier|.*@syno\w+", re.I | re.S)
+_LEFTOVER_FILE = re.compile(
+    r"\._.*|\.ds_store|(eh)?thumbs\.db|desktop\.ini|icon\r|\.directory|\.git\w+|\.trashed-.*|.*:zone\.identifier|.*@syno\w+",
+    re.I | re.S,
+)
 _LEFTOVER_FOLDER = re.compile(
     r"\..+|@eadir|@recycle|@recently-snapshot|@__thumb|#recycle|#snapshot|\$recycle\.bin|recycler|__macosx|__pycache__"
     r"|lost\+found|system volume information|network trash folder|temporary items",

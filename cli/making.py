@@ -1,0 +1,143 @@
+"""The commands that write: build, merge, repair and extract."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+import packfmt
+from packfmt.base.text import counted, quoted, size_text
+from packfmt.building.job import Summary
+from packfmt.building.options import KINDS
+from packfmt.reading.info import report_rows
+
+from .inspecting import say_findings
+from .output import say, say_rows
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def storage_options(command: Function) -> Function:
+    options = [
+        click.option(
+            "--compress", type=click.Choice(["zstd", "none"]), help="For rows. [default: zstd; none for arrays]"
+        ),
+        click.option(
+            "--shuffle/--no-shuffle",
+            default=None,
+            help="Mix the records. [default: yes; no for building tables and arrays]",
+        ),
+        click.option("--seed", type=int, metavar="N", help="For mixing. [default: 0]"),
+        click.option("--shard-size", metavar="SIZE", help="[default: 1GiB; a single shard for tensors]"),
+        click.option(
+            "--memory", metavar="SIZE", default="2GiB", show_default=True, help="For the records being mixed."
+        ),
+        click.option("--overwrite", is_flag=True, help="Replace the pack at DST, in one step."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("src")
+@click.argument("dst")
+@click.option("--kind", type=click.Choice(KINDS), help="Guessed from SRC, except frames.")
+@click.option("--pattern", metavar="GLOB", help="Take only these files, such as 'img_*.jpg'.")
+@click.option("--masks", metavar="DIR", help="Segmentation masks, named like their images.")
+@click.option("--labels", metavar="FILE", help="A label list, which selects the records; or a .npy array.")
+@click.option("--columns", metavar="NAMES", help="Names for columns without a header, such as path,start,end,label.")
+@click.option("--key", metavar="TEMPLATE", help="The path made from a list's columns, such as '{id}_{time}.jpg'.")
+@click.option("--label", metavar="COLUMN", help="The column that holds the class.")
+@click.option("--classes", metavar="FILE|PACK", help="Number the classes as this list or pack does.")
+@click.option("--group", is_flag=True, help="Join the rows of a list that name the same file.")
+@click.option(
+    "--stack", metavar="NAME[=COLUMNS]", multiple=True, help="Join numeric columns into one array, such as x=f0..f15."
+)
+@click.option("--types", metavar="NAME=TYPE,...", help="Read these columns as int, float, bool or str.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is ambiguous.")
+@click.option("--max-side", type=int, metavar="N", help="Shrink pictures whose long side is above N.")
+@click.option("--short-side", type=int, metavar="N", help="Shrink pictures whose short side is above N.")
+@click.option(
+    "--quality", type=int, metavar="Q", help="Encode all pictures as JPEG of this quality. [where needed: 90]"
+)
+@click.option("--raw", metavar="HxW", help="Store pixels, resized to this.")
+@click.option("--apply-exif", is_flag=True, help="Turn pictures upright.")
+@click.option("--fps", type=float, metavar="F", help="Resample video files to this rate; for frames, record it.")
+@click.option("--dtype", metavar="T", help="Of a bare binary file, or of --stack.")
+@click.option("--shape", metavar="S", help="Of one record of a bare binary file, such as 3,32,32.")
+@storage_options
+@click.option("--append", is_flag=True, help="Add to the pack at DST, in one step.")
+@click.option("--workers", type=int, metavar="N", help="[default: the usable CPUs]")
+@click.option("--skip-bad", is_flag=True, help="Leave out the files that cannot be used.")
+@click.option("--part", metavar="I/N", help="Build only part I (from 0) of N, for `packfmt merge`.")
+def build(src: str, dst: str, **options: Any) -> None:
+    """Pack a folder, an archive, a table or an array.
+
+    If it is stopped, the same command goes on from there.
+
+    \b
+    Examples:
+      packfmt build photos/train train.pack
+      packfmt build photos/val val.pack --classes train.pack
+      packfmt build videos videos.pack --fps 15 --short-side 256
+      packfmt build rows.csv rows.pack --stack x --label kind
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    _say_summary(dst, packfmt.build(src, dst, progress=True, **given))
+
+
+@click.command()
+@click.argument("packs", metavar="PACK...", nargs=-1, required=True)
+@click.argument("dst")
+@storage_options
+def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
+    """Join packs, or the parts of a build, into one mixed pack.
+
+    \b
+    Examples:
+      packfmt merge part-0.pack part-1.pack train.pack
+      packfmt merge sorted.pack mixed.pack
+    """
+    _say_summary(dst, packfmt.merge(packs, dst, progress=True, **options))
+
+
+@click.command()
+@click.argument("pack")
+@click.argument("dst")
+def repair(pack: str, dst: str) -> None:
+    """Write all that is sound in PACK to a new pack.
+
+    The exit status is 1 if records were lost; DST is written all the same.
+
+    \b
+    Example:
+      packfmt repair train.pack repaired.pack
+    """
+    findings = packfmt.repair(pack, dst, progress=True)
+    say_findings(findings)
+    lost = len(findings.damaged_records)
+    say(f"Wrote {counted(findings.records - lost, 'sound record')} to {quoted(dst)}; {lost:,} lost.")
+    raise SystemExit(1 if lost else 0)
+
+
+@click.command()
+@click.argument("pack")
+@click.argument("folder", metavar="DIR")
+def extract(pack: str, folder: str) -> None:
+    """Give the files back, in a new or empty folder.
+
+    \b
+    Example:
+      packfmt extract train.pack photos-again
+    """
+    say(f"Wrote {counted(packfmt.extract(pack, folder, progress=True), 'file')} to {quoted(folder)}.")
+
+
+def _say_summary(dst: str, summary: Summary) -> None:
+    classes = f" in {counted(len(summary.classes), 'class', 'classes')}" if summary.classes else ""
+    say(
+        f"{'Resumed and built' if summary.resumed else 'Built'} {quoted(dst)}: {counted(summary.records, 'record')}{classes}, "
+        f"{size_text(summary.size)} in {counted(summary.shards, 'shard')}, in {summary.seconds:.1f} s."
+    )
+    say_rows(report_rows({**summary.report, "notes": []}))

@@ -1,0 +1,63 @@
+"""Printing results and errors. Users' text is shown, never obeyed."""
+
+import io
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from packfmt import BadFilesError, PackError, UsageError
+from packfmt.base.text import printable
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Commands(click.Group):
+    """Turns the library's errors into a message and an exit status."""
+
+    def invoke(self, context: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+                return super().invoke(context)
+        except BadFilesError as error:
+            complain(f"Error: {error}".partition("\n")[0], *(f"  {name}: {reason}" for name, reason in error.files))
+        except (PackError, MemoryError) as error:
+            complain(
+                f"Error: {error}"
+                if isinstance(error, PackError)
+                else "Error: Out of memory. Use a lower --memory or --workers."
+            )
+            context.exit(2 if isinstance(error, UsageError) else 1)
+        except KeyboardInterrupt:
+            complain("Interrupted. A build or a merge goes on if you run the same command again.")
+            context.exit(130)
+        context.exit(1)
+
+
+def complain(*lines: str) -> None:
+    for line in lines:
+        click.echo(printable(line), err=True)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        click.echo(printable(line))
+
+
+def say_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def say_rows(rows: Sequence[Sequence[str]]) -> None:
+    """Aligned columns. A heading that repeats is given once."""
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    for at, (heading, *cells) in enumerate(rows):
+        heading = "" if at and rows[at - 1][0] == heading else heading
+        say("".join(map(str.ljust, (heading, *cells), widths)).rstrip())

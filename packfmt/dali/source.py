@@ -1,0 +1,194 @@
+"""A source for one's own DALI pipeline."""
+
+import json
+import os
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from nvidia.dali import fn
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import UsageError
+from packfmt.format.schema import RESERVED_NAMES, Json, Mask, Video, raw_size
+from packfmt.loading.batches import Batch
+from packfmt.loading.cursor import Place, Resumable
+from packfmt.loading.loader import Loader
+from packfmt.loading.stats import Stats
+from packfmt.media.decode import decode_picture
+from packfmt.reading.pack import Pack
+
+_HELD_BATCHES = 8  # with no_copy=True, DALI wants them kept for as long as they are queued
+
+
+class Source(Resumable):
+    """For `fn.external_source(source, num_outputs=len(fields), batch=True, batch_info=True)`, or `source.outputs()`.
+
+    An image is its encoded bytes. With a video, each frame is a sample and the other fields are repeated
+    for each frame, so the pipeline's batch size must be `pipeline_batch_size`. `fields` may also name
+    "index", "frame_index", "draw", and with `crop` "crop_box". The keywords are those of `packfmt.Loader`.
+    """
+
+    def __init__(
+        self,
+        pack: Pack | str | os.PathLike[str],
+        batch_size: int,
+        fields: Sequence[str] = ("image", "label"),
+        **keywords: Any,
+    ) -> None:
+        if refused := sorted({"decode", "transform"} & set(keywords)):
+            raise UsageError(f"Source takes no {refused[0]}: the pipeline does that work.")
+        self.fields = [fields] if isinstance(fields, str) else list(fields)
+        self._loader = loader = Loader(pack, batch_size, fields=self.fields, decode=False, **keywords)
+        self._cursor, self.pack, self.batch_size = loader._cursor, loader.pack, loader.batch_size
+        videos = [name for name in self.fields if isinstance(self.pack.schema.get(name), Video)]
+        if videos and keywords.get("clip") is None:
+            raise UsageError("A DALI batch has a fixed size, so a video needs `clip`, such as packfmt.Clip(16).")
+        given = {
+            "index": True,
+            "crop_box": loader._recipe.crop,
+            "frame_index": videos,
+            "draw": loader._recipe.has_draws,
+        }
+        if missing := [name for name in self.fields if name in RESERVED_NAMES and not given[name]]:
+            raise UsageError(
+                f"There is no {missing[0]!r}: crop_box needs `crop`, frame_index a video, and draw repeats."
+            )
+        self._frames = loader._recipe.frames_per_sample(videos[0]) if videos else 1
+        self.pipeline_batch_size = self.batch_size * self._frames
+        self._origin: tuple[int, Place] | None = None
+        """One of DALI's epoch numbers, and the place at which it starts."""
+        self._chosen = self._draining = False
+        self._delivered: int | None = None
+        self._expected: tuple[int, int] | None = None
+        self._batches: Iterator[Batch] = iter(())
+        self._held: deque[Any] = deque(maxlen=_HELD_BATCHES)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_expected": None, "_batches": iter(()), "_held": deque(maxlen=_HELD_BATCHES)}
+
+    def __bool__(self) -> bool:
+        return True  # DALI tests sources for truth, and an empty one is still a source
+
+    def __call__(self, info: Any) -> list[Any]:
+        if self._draining:
+            raise StopIteration
+        if not hasattr(info, "iteration") or hasattr(info, "idx_in_batch"):
+            raise UsageError("Give fn.external_source both batch=True and batch_info=True, or use source.outputs().")
+        if self._expected != (info.epoch_idx, info.iteration):
+            self._seek(info.epoch_idx, info.iteration)
+        self._expected = None
+        batch = next(self._batches)
+        self._expected = (info.epoch_idx, info.iteration + 1)
+        self._held.append([self._output(name, batch) for name in self.fields])
+        outputs: list[Any] = self._held[-1]
+        return outputs
+
+    def outputs(self, **keywords: Any) -> list[Any]:
+        """Inside a pipeline's definition: one node for each field. The keywords go to `fn.external_source`."""
+        return list(
+            fn.external_source(
+                self, num_outputs=len(self.fields), batch=True, batch_info=True, **{"no_copy": True, **keywords}
+            )
+        )
+
+    def iterate(self, pipeline: Any) -> Iterator[Any]:
+        """The next epoch, as what `pipeline.run()` gives. With this, `break`, `set_epoch` and `state_dict` are exact."""
+        if self._origin:  # DALI starts afresh only after the source has ended
+            self._draining = True
+            try:
+                while True:
+                    pipeline.run()
+            except StopIteration:
+                pipeline.reset()
+            finally:
+                self._draining = False
+        self._chosen, self._expected, self._delivered = True, None, 0
+        while True:
+            try:
+                outputs = pipeline.run()
+            except StopIteration:
+                return
+            self._delivered = None if self._delivered is None else self._delivered + 1
+            yield outputs
+
+    def set_epoch(self, epoch: int) -> None:
+        # DALI's iterators start on the next epoch before the script asks for it.
+        if self._delivered is not None or not self._expected or epoch != self.epoch:
+            super().set_epoch(epoch)
+            self._chosen, self._delivered = True, None
+
+    def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
+        """Without `iterate`, give `delivered`, the batches taken from the pipeline in this epoch: DALI reads ahead."""
+        return super().state_dict(self._delivered if delivered is None else delivered)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._chosen, self._delivered = True, None
+
+    def stats(self, *, reset: bool = False) -> Stats:
+        return self._loader.stats(reset=reset)
+
+    def close(self) -> None:
+        self._batches, self._expected = iter(()), None
+        self._loader.close()
+
+    def __enter__(self) -> "Source":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _seek(self, dali_epoch: int, iteration: int) -> None:
+        """A new epoch, or a pipeline that was restored from a checkpoint of DALI's own."""
+        if self._origin is None or (self._chosen and not iteration):
+            self._origin, self._chosen = (
+                (dali_epoch if self._chosen and not iteration else 0, self._cursor.peek()),
+                False,
+            )
+        first, place = self._origin
+        if dali_epoch != first:
+            place = self._cursor.fresh(max(place.epoch + dali_epoch - first, 0))
+        leg = place.legs[-1]
+        if leg.batches + iteration >= place.total_batches:
+            raise StopIteration
+        self._cursor.go_to(place.epoch, (*place.legs[:-1], replace(leg, batches=leg.batches + iteration)))
+        self._batches = iter(self._loader)
+
+    def _output(self, name: str, batch: Batch) -> NDArray | list[NDArray]:
+        values, field = batch[name], self.pack.schema.get(name)
+        if np.ma.is_masked(values) and values.dtype.kind == "f":
+            values = values.filled(np.nan)
+        if np.ma.is_masked(values) or (
+            isinstance(values, list) and not isinstance(field, Json) and any(v is None for v in values)
+        ):
+            raise UsageError(f"The field {name!r} holds nulls, and DALI cannot. Leave it out of `fields`.")
+        if isinstance(field, Video) or name == "frame_index":
+            if any(np.size(frames) != self._frames for frames in batch["frame_index"]):
+                raise UsageError("For DALI, the clip function must always choose the same number of frames.")
+            return (
+                values.reshape(-1) if field is None else [_as_array(field, frame) for clip in values for frame in clip]
+            )
+        if isinstance(values, np.ndarray):
+            return np.repeat(np.asarray(values), self._frames, axis=0)
+        if isinstance(field, Mask):  # DALI's decoder would turn a palette's ids into colours
+            sizes = (
+                self.pack.selection.media_facts(batch["index"], name, part).tolist() for part in ("height", "width")
+            )
+            values = [
+                decode_picture(field, data, size)[..., None]
+                for data, size in zip(values, zip(*sizes, strict=True), strict=True)
+            ]
+            values = [mask.astype(np.int32) for mask in values]
+        return [array for value in values for array in [_as_array(field, value)] * self._frames]
+
+
+def _as_array(field: Any, value: Any) -> NDArray:
+    if isinstance(field, Json):
+        value = json.dumps(value)
+    if isinstance(value, np.ndarray):
+        return value
+    data = np.frombuffer(value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value, np.uint8)
+    return data.reshape(*raw, 3) if (raw := raw_size(field)) else data

@@ -1,0 +1,109 @@
+"""From facts and measurements to a forecast, the bottleneck, and what to do."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from packfmt.base.errors import PackError, file_errors
+from packfmt.base.text import GIB, MIB, quoted, size_text
+from packfmt.doctor.facts import machine_facts
+from packfmt.doctor.folder_trials import measure_folder
+from packfmt.doctor.measuring import Measured
+from packfmt.doctor.pack_trials import measure_pack
+from packfmt.format.manifest import is_pack
+from packfmt.loading.budget import cached_share
+from packfmt.reading.pack import open_pack
+
+
+def diagnose(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """What `packfmt doctor --json` prints. It only reads, and takes under 30 seconds."""
+    path = os.path.abspath(path)
+    if not os.path.isdir(path):
+        raise PackError(f"{quoted(path)} is not a folder. Give a pack, or the folder with your data.")
+    with file_errors(path):
+        facts = machine_facts(path)
+        threads = facts["cpus"]["usable"]
+        return conclude(
+            path, facts, measure_pack(open_pack(path), threads) if is_pack(path) else measure_folder(path, threads)
+        )
+
+
+def conclude(path: str, facts: dict[str, Any], measured: Measured) -> dict[str, Any]:
+    decode_now, decode_packed = measured.decode_now or math.inf, measured.decode_packed or math.inf
+    bottleneck = (
+        "cpu"
+        if decode_now <= measured.disk_now
+        else "seeks"
+        if measured.disk_packed > 2 * measured.disk_now
+        else "bandwidth"
+    )
+    cached = min(cached_share("auto", measured.size, GIB), 1)
+    later = min(decode_packed, measured.disk_packed / (1 - cached) if cached < 1 else math.inf)
+    return {
+        "path": path,
+        "kind": measured.kind,
+        "samples": measured.samples,
+        "bytes": measured.size,
+        **measured.details,
+        **facts,
+        "measured": {
+            "sequential_mb_per_second": measured.sequential_mb_s,
+            "random_mb_per_second": measured.random_mb_s,
+            "random_reads_per_second": measured.random_reads_s,
+            "disk_samples_per_second": measured.disk_now,
+            "decode_samples_per_second": measured.decode_now,
+        },
+        "forecast": {
+            "now": min(measured.disk_now, decode_now),
+            "packed": min(measured.disk_packed, decode_packed),
+            "packed_later_epochs": None if math.isinf(later) else later,
+        },
+        "cached_share": cached,
+        "bottleneck": bottleneck,
+        "advice": [{"why": why, "command": command} for why, command in _advice(path, facts, measured, bottleneck)],
+    }
+
+
+def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: str) -> Iterator[tuple[str, str | None]]:
+    is_folder, details = measured.kind == "folder", measured.details
+    source, target = (quoted(path), quoted(path + ".pack")) if is_folder else ("SRC", quoted(path + ".small"))
+    if is_folder:
+        yield (
+            "Pack the folder, so that it is read in large blocks and decoded faster.",
+            f"packfmt build {source} {target}",
+        )
+    if details.get("scattered"):
+        yield (
+            "The pack is not mixed, so it is read in small blocks. Mix it once.",
+            f"packfmt merge {quoted(path)} {quoted(path + '.mixed')}",
+        )
+    if details["media"] and not details.get("small_files") and measured.size > 60_000 * measured.samples:
+        command = f"packfmt build {source} {target} --max-side 512 --quality 90"
+        yield "If you train on small crops, store smaller pictures: less to read and less to decode.", command
+    if bottleneck == "cpu" and details["media"]:
+        yield "With an NVIDIA GPU, let it decode: use packfmt.dali.Loader.", "pip install nvidia-dali-cuda120"
+    cpus, memory, family = facts["cpus"], facts["memory"], facts["filesystem"]["family"]
+    if cpus["usable"] < cpus["installed"]:
+        why = f"This process may use {cpus['usable']} of {cpus['installed']} CPUs. In Docker or Slurm, ask for more."
+        yield why, f"docker run --cpus {cpus['installed']} ..."
+    if memory["usable"] < min(memory["installed"], 2 * measured.size):
+        why = f"The memory limit of {size_text(memory['usable'])} counts the page cache too, so less of the data stays cached."
+        yield why, f"docker run --memory {max(memory['installed'] // GIB, 1)}g ..."
+    if family == "overlay":
+        yield (
+            "The data lies in the container's own layers. Keep it on the host and mount it.",
+            "docker run -v /host/data:/data:ro ...",
+        )
+    if family in ("network", "fuse"):
+        yield (
+            f"Each file opened on this {family} file system costs a round trip. A pack needs few; a local copy needs none.",
+            None,
+        )
+    if family == "tmpfs":
+        yield "The data lies in memory, and counts against the memory limit.", None
+    if facts["shm_bytes"] is not None and facts["shm_bytes"] < 512 * MIB:
+        why = f"/dev/shm has {size_text(facts['shm_bytes'])}, too little for a DataLoader's workers. packfmt's loaders need none."
+        yield why, "docker run --shm-size 8g ..."
+    if 0 < (facts["descriptor_limit"] or 0) < 1024:
+        yield "The descriptor limit is low for a DataLoader's workers. packfmt's loaders need few.", "ulimit -n 4096"

@@ -1,0 +1,132 @@
+"""Measuring a folder that has not been packed, as a DataLoader would read it and as a pack of it would be read."""
+
+import contextlib
+import io
+import itertools
+import os
+import random
+import stat
+import time
+
+import numpy as np
+import PIL.Image
+
+from packfmt.base.errors import BadMediaError, PackError
+from packfmt.base.text import MIB, quoted
+from packfmt.building.sources.tree import IMAGE, is_leftover, kind_by_name
+from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
+from packfmt.format.schema import Image
+from packfmt.media.crops import RandomResizedCrop
+from packfmt.media.decode import opened, rgb_of
+from packfmt.media.render import Cut, cuts_of, render
+from packfmt.system.physical import disk_address
+
+_LISTING_SECONDS = 6
+_MOST_FILES = 200_000
+_DECODED_SAMPLE = 200
+_PAGE = 4096
+
+File = tuple[str, int]
+
+
+def measure_folder(path: str, threads: int) -> Measured:
+    files, share = _some_files(path)
+    media = [file for file in files if kind_by_name(file[0]) not in (None, "other")]
+    if not (files := media or files):
+        raise PackError(f"{quoted(path)} holds no files to measure. Give a pack, or the folder with your data.")
+    size = sum(size for _, size in files)
+    shuffled = random.Random(0).sample(files, len(files))
+    reads, random_bytes = timed(read_cold, ((name, 0, min(size, 16 * MIB)) for name, size in shuffled), RANDOM_READERS)
+    sequential = _sweep_rate(files)
+    mean = size / len(files)
+    pictures = _pictures([name for name, size in shuffled if kind_by_name(name) == IMAGE and size < 64 * MIB])
+    side = min(CROP_SIDE, max((max(size) for _, size in pictures), default=CROP_SIDE))
+    now, packed = _decode_rates(pictures, side, threads) if pictures else (None, None)
+    details = {"estimated_count": share < 1, "media": bool(media), "small_files": mean < 8 * _PAGE}
+    details["assumes"] = (
+        f"RandomResizedCrop({side}) under a DataLoader with a worker for each CPU" if pictures else "whole files"
+    )
+    rates = (
+        sequential / 1e6,
+        random_bytes / 1e6,
+        reads,
+        random_bytes / mean,
+        max(sequential, random_bytes) / mean,
+        now,
+        packed,
+    )
+    return Measured("folder", round(len(files) / share), round(size / share), *rates, details)
+
+
+def _some_files(root: str) -> tuple[list[File], float]:
+    """The files found in the time allowed, and about what share of all they are."""
+    deadline, chance = time.monotonic() + _LISTING_SECONDS, random.Random(0)
+    files: list[File] = []
+    waiting, seen, covered = [(root, 1.0)], set(), 0.0
+    while waiting and (not files or len(files) < _MOST_FILES) and time.monotonic() < deadline:
+        folder, weight = waiting.pop()
+        found, folders = [], []
+        with contextlib.suppress(OSError), os.scandir(folder) as scan:
+            if (real := os.path.realpath(folder)) not in seen:
+                seen.add(real)
+                for item in itertools.takewhile(lambda _: time.monotonic() < deadline - 1 or not found, scan):
+                    if not is_leftover(item.name, is_folder=item.is_dir()):
+                        (folders if item.is_dir() else found).append(item)
+        chance.shuffle(folders)
+        waiting += [(item.path, weight / len(folders)) for item in folders]
+        done = 0
+        for item in sorted(found, key=os.DirEntry.inode):
+            if time.monotonic() > deadline and files:
+                break
+            done += 1
+            with contextlib.suppress(OSError):
+                if stat.S_ISREG((status := item.stat()).st_mode) and status.st_size:
+                    files.append((item.path, status.st_size))
+        covered += 0 if folders else weight * (done / len(found) if found else 1)
+    return files, 1.0 if not waiting and covered > 0.999 else max(covered, 1e-6)
+
+
+def _sweep_rate(files: list[File]) -> float:
+    """Bytes a second over the files that lie closest together: the nearest thing to one large file."""
+    deadline = time.monotonic() + TRIAL_SECONDS
+    placed = [
+        (disk_address(name), name, size)
+        for name, size in itertools.takewhile(lambda _: time.monotonic() < deadline, files)
+    ]
+    placed.sort(key=lambda file: file[0])
+    spans = (span for _, name, size in placed for span in in_requests(name, 0, size))
+    return timed(lambda span: -(-read_cold(span) // _PAGE) * _PAGE, spans, 16)[1]
+
+
+def _pictures(names: list[str]) -> list[tuple[bytes, tuple[int, int]]]:
+    pictures, deadline = [], time.monotonic() + 2 * TRIAL_SECONDS
+    for name in itertools.takewhile(lambda _: time.monotonic() < deadline, names[:_DECODED_SAMPLE]):
+        with (
+            contextlib.suppress(OSError, BadMediaError),
+            open(name, "rb") as file,
+            opened(data := file.read()) as image,
+        ):
+            pictures.append((data, rgb_of(image).shape[:2]))
+    return pictures
+
+
+def _decode_rates(pictures: list[tuple[bytes, tuple[int, int]]], side: int, threads: int) -> tuple[float, float]:
+    sizes = np.array([size for _, size in pictures])
+    boxes = RandomResizedCrop(side, flip=True).draw(sizes, np.arange(len(sizes), dtype=np.uint64))
+    tasks = list(zip((data for data, _ in pictures), cuts_of(boxes, sizes), strict=True))
+
+    def with_pillow(task: tuple[bytes, Cut]) -> int:
+        top, left, height, width = task[1].view
+        image = PIL.Image.open(io.BytesIO(task[0])).convert("RGB").crop((left, top, left + width, top + height))
+        image = image.resize((side, side), PIL.Image.Resampling.BILINEAR).transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)
+        np.asarray(image).transpose(2, 0, 1).copy()
+        return 1
+
+    def with_packfmt(task: tuple[bytes, Cut]) -> int:
+        render(Image(), *task, np.empty((side, side, 3), np.uint8))
+        return 1
+
+    # Workers are processes, which share no GIL.
+    return timed(with_pillow, itertools.cycle(tasks), 1)[0] * threads, timed(
+        with_packfmt, itertools.cycle(tasks), threads
+    )[0]

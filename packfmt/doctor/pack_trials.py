@@ -1,0 +1,101 @@
+"""Measuring a pack, with the loader's own reads and decoding."""
+
+import os
+import random
+import threading
+import time
+import warnings
+
+import numpy as np
+
+from packfmt.base.errors import PackError, PackWarning
+from packfmt.base.text import MIB, quoted
+from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
+from packfmt.format.fetch import Request
+from packfmt.format.schema import Video, is_media
+from packfmt.loading.disk import Disk, Job, Signals
+from packfmt.loading.footprint import Footprint
+from packfmt.loading.loader import Loader
+from packfmt.loading.order import Order
+from packfmt.loading.samples import SampleReader
+from packfmt.loading.stats import Counters
+from packfmt.media.clips import Clip
+from packfmt.media.crops import Crop, RandomCrop, RandomResizedCrop
+from packfmt.reading.pack import Pack
+
+_CLIP = Clip(16)
+_WARM_BYTES = 32 * MIB
+
+
+class _ColdDisk(Disk):
+    def _sort_out(self, job: Job) -> tuple[list[Request], list[Request]]:
+        return [], job.reads.requests
+
+
+def measure_pack(pack: Pack, threads: int) -> Measured:
+    if not len(pack):
+        raise PackError(f"{quoted(pack.path)} has no records, so there is nothing to measure. Give another path.")
+    contents = pack.selection.stores[0].contents
+    shards = [(os.path.join(pack.path, shard.name), shard.size) for shard in contents.shards]
+    clip = _CLIP if any(isinstance(field, Video) for field in pack.schema.values()) else None
+    crop = _usual_crop(pack)
+    _, sequential = timed(read_cold, (span for path, size in shards for span in in_requests(path, 0, size)), 3)
+    chance, record = random.Random(0), max(min(contents.size // len(pack), MIB), 4096)
+    picks = chance.choices(shards, [size for _, size in shards], k=20_000)
+    reads, random_bytes = timed(
+        read_cold, ((path, chance.randrange(size), record) for path, size in picks), RANDOM_READERS
+    )
+    order = Order(Footprint.of(pack.selection, clip), shuffle=True, seed=0, window="1GiB", weights=None)
+    disk_now, decode = _read_rate(pack, order, clip), _decode_rate(pack, crop, clip, threads)
+    scattered = not contents.mixed_runs and order.total_cost > order.window
+    disk_packed = max(disk_now, 0.95 * sequential * len(pack) / contents.size) if scattered else disk_now
+    details = {"mixed": bool(contents.mixed_runs), "scattered": scattered, "media": crop is not None}
+    details["assumes"] = ", ".join(repr(choice) for choice in (crop, clip) if choice) or "all fields"
+    rates = (sequential / 1e6, random_bytes / 1e6, reads, disk_now, disk_packed, decode, decode)
+    return Measured("pack", len(pack), contents.size, *rates, details)
+
+
+def _usual_crop(pack: Pack) -> Crop | None:
+    for name in (name for name, field in pack.schema.items() if is_media(field)):
+        heights, widths = pack.column(f"{name}.height"), pack.column(f"{name}.width")
+        if max(heights.max(), widths.max()) >= CROP_SIDE:
+            return RandomResizedCrop(CROP_SIDE, flip=True)
+        return RandomCrop((int(heights.min()), int(widths.min())), padding=4, flip=True)
+    return None
+
+
+def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
+    plan = order.plan(order.cursor(1, False, 0, 1).peek())
+    read = SampleReader(pack.selection, list(pack.schema), clip, 0, 0, skip=False)
+    disk = _ColdDisk(Counters(), Signals(threading.Event(), lambda: True))
+    try:
+        return timed(lambda unit: len(read(plan, unit.samples, disk).raise_damage()), plan.window.rest(0)[0], 1)[1]
+    finally:
+        disk.close()
+
+
+def _decode_rate(pack: Pack, crop: Crop | None, clip: Clip | None, threads: int) -> float:
+    """From a stretch of the pack that is in memory, repeated."""
+    count = min(max(len(pack) * _WARM_BYTES // pack.selection.stores[0].contents.size, 1), len(pack))
+    repeated = pack.subset(np.tile(np.arange(count), -(-20_000 // count)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PackWarning)
+        loader = Loader(
+            repeated,
+            4 if clip else 64 if crop else 256,
+            crop=crop,
+            clip=clip,
+            threads=threads,
+            shuffle=False,
+            world_size=1,
+        )
+    samples, started = -1, 0.0
+    with loader:
+        while True:
+            for batch in loader:
+                if samples < 0:
+                    samples, started = 0, time.perf_counter()
+                    continue
+                samples += len(batch["index"])
+                if (seconds := time.perf_counter() - started) > TRIAL_SECONDS:
+                    return samples / seconds

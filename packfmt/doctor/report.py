@@ -1,0 +1,67 @@
+"""A diagnosis in plain words."""
+
+from typing import Any
+
+from packfmt.base.text import counted, printable, size_text
+
+
+def report_text(report: dict[str, Any]) -> str:
+    rows = _rows(report)
+    lines = [f"{name:<{max(map(len, rows)) + 2}}{value}" for name, value in rows.items()]
+    lines += ["", _verdict(report), f"This assumes {report['assumes']}, and a cold cache."]
+    if report.get("small_files"):
+        lines.append("The files are too small to show the disk's streaming speed, so a pack may be read faster.")
+    lines += ["", "What to do:"] if report["advice"] else []
+    for advice in report["advice"]:
+        lines += [f"- {advice['why']}", *([f"    {advice['command']}"] if advice["command"] else [])]
+    return "\n".join(map(printable, lines))
+
+
+def comparison_rows(here: dict[str, Any], other: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """Two diagnoses side by side. Raises KeyError, TypeError or ValueError if `other` is not one."""
+    ours, theirs = _rows(here), _rows(other)
+    return [(name, printable(value), printable(theirs.get(name, ""))) for name, value in ours.items()]
+
+
+def _rows(report: dict[str, Any]) -> dict[str, str]:
+    drive, cpus, memory, measured = (report[name] for name in ("drive", "cpus", "memory", "measured"))
+    filesystem, forecast = report["filesystem"], report["forecast"]
+    about = "about " if report.get("estimated_count") else ""
+    parts = [drive["name"], drive["model"], "flagged " + ("rotational" if drive["rotational"] else "solid-state")]
+    rows = {
+        "Path": report["path"],
+        "Data": f"a {report['kind']} of {about}{counted(report['samples'], 'sample')}, {size_text(report['bytes'])}",
+        "File system": f"{filesystem['type']} ({filesystem['family']})",
+        "Drive": ", ".join(filter(None, parts)) if drive["name"] else "not visible",
+        "Read-ahead": "unknown" if drive["read_ahead_kib"] is None else f"{drive['read_ahead_kib']:,} KiB",
+        "CPUs": f"{cpus['usable']} of {cpus['installed']}" + (f", quota {cpus['quota']:g}" if cpus["quota"] else ""),
+        "Memory": f"{size_text(memory['usable'])} of {size_text(memory['installed'])}",
+        "/dev/shm": "none" if report["shm_bytes"] is None else size_text(report["shm_bytes"]),
+        "Descriptor limit": str(report["descriptor_limit"]),
+        "Sequential reads": f"{measured['sequential_mb_per_second']:,.0f} MB/s",
+        "Random reads": f"{measured['random_mb_per_second']:,.1f} MB/s, {measured['random_reads_per_second']:,.0f} a second",
+        "Decoding": _rate(measured["decode_samples_per_second"]),
+        "Bottleneck": report["bottleneck"],
+        "Expect now": _rate(forecast["now"]),
+        "After packing": _rate(forecast["packed"]),
+        "Later epochs": f"{_rate(forecast['packed_later_epochs'])}, with {report['cached_share']:.0%} of the pack cached",
+    }
+    if report["kind"] == "pack":
+        packed = rows.pop("After packing")
+        rows |= {"After mixing": packed} if report["scattered"] else {}
+    return rows
+
+
+def _rate(rate: float | None) -> str:
+    return "not measured" if rate is None else f"{rate:,.0f} samples/s" if rate >= 10 else f"{rate:.1f} samples/s"
+
+
+def _verdict(report: dict[str, Any]) -> str:
+    measured = report["measured"]
+    disk, decode = _rate(measured["disk_samples_per_second"]), _rate(measured["decode_samples_per_second"])
+    if report["bottleneck"] == "cpu":
+        return f"The CPU limits loading: {counted(report['cpus']['usable'], 'CPU')} can prepare {decode}, and the disk could give {disk}."
+    if report["bottleneck"] == "seeks":
+        streams = f"{measured['sequential_mb_per_second']:,.0f} MB/s"
+        return f"Seeks limit loading: the disk streams {streams}, but shuffled reads get only {disk} from it."
+    return f"The disk's bandwidth limits loading: it gives all that it can, which is {disk}."

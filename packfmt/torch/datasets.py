@@ -1,0 +1,127 @@
+"""Map-style datasets over a pack, for a stock DataLoader."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+import torch.utils.data
+
+from packfmt.base.errors import UsageError
+from packfmt.base.text import quoted
+from packfmt.format.schema import Image, Video
+from packfmt.media.clips import ClipChoice, choose_frames
+from packfmt.reading.indices import field_names, many_numbers, one_number
+from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.values import each_value, record_dicts
+
+
+class BatchedDataset(torch.utils.data.Dataset[Any]):
+    """Fetches a DataLoader's batch at once, unless a subclass has its own `__getitem__`."""
+
+    def _fetch(self, indices: Sequence[int]) -> list[Any]:
+        raise NotImplementedError
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        is_ours = type(self).__getitem__.__module__.startswith("packfmt.")
+        return self._fetch(indices) if is_ours else [self[index] for index in indices]
+
+
+class Dataset(BatchedDataset):
+    """The dicts of any pack, as `pack[i]` gives them, or as `pack.raw(i)` does with `decode=False`.
+
+    `clip` chooses frames as in a Loader, but draws from torch's random numbers. `transform` takes and gives a sample.
+    """
+
+    def __init__(
+        self,
+        pack: Pack | str | os.PathLike[str],
+        transform: Callable[[dict[str, Any]], Any] | None = None,
+        *,
+        fields: Sequence[str] | None = None,
+        decode: bool = True,
+        clip: ClipChoice | None = None,
+    ) -> None:
+        self.pack = Pack(open_pack(pack).selection)
+        self.fields = field_names(self.pack.schema, fields)
+        self.transform, self._decode, self._clip = transform, decode, clip
+        self._videos = [name for name in self.fields if isinstance(self.pack.schema[name], Video)]
+        if clip is not None and (not self._videos or getattr(clip, "per_video", 1) > 1):
+            raise UsageError("clip needs a video among the fields, and per_video needs a Loader.")
+
+    def __len__(self) -> int:
+        return len(self.pack)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._fetch([one_number(index, len(self.pack))])[0]
+
+    def _fetch(self, indices: Sequence[int]) -> list[Any]:
+        selection, numbers = self.pack.selection, many_numbers(indices, len(self.pack))
+        frames = {}
+        if self._clip is not None:
+            keys = torch.randint(2**62, (len(numbers),), device="cpu").numpy().astype(np.uint64)
+            for name in self._videos:
+                frames[name] = choose_frames(
+                    self._clip, selection.media_facts(numbers, name, "frames"), keys, 0 * numbers
+                )
+        records = selection.read(numbers, self.fields, frames)
+        samples = record_dicts(selection, numbers, records, self.fields, decode=self._decode)
+        return list(map(self.transform, samples)) if self.transform else samples
+
+
+class ImageFolder(BatchedDataset):
+    """(PIL image, label) from a pack: a stand-in for torchvision's ImageFolder."""
+
+    def __init__(
+        self,
+        pack: Pack | str | os.PathLike[str],
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.pack = Pack(open_pack(pack).selection)
+        self.root, self.transform, self.target_transform = self.pack.path, transform, target_transform
+        images = [name for name, field in self.pack.schema.items() if isinstance(field, Image)]
+        if not images or "label" not in self.pack.schema:
+            raise UsageError(f"{quoted(self.root)} lacks an image or a label. Use packfmt.torch.Dataset for it.")
+        self.fields = [images[0], "label"]
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return self.pack.classes or [str(label) for label in range(int(self.pack.column("label").max(initial=-1)) + 1)]
+
+    @cached_property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
+
+    @cached_property
+    def targets(self) -> list[Any]:
+        return each_value(self.pack.schema["label"], self.pack.column("label"))
+
+    @cached_property
+    def samples(self) -> list[tuple[str, Any]]:
+        """(key, label) for each record."""
+        return list(zip(self.pack.column("key").tolist(), self.targets, strict=True))
+
+    @property
+    def imgs(self) -> list[tuple[str, Any]]:
+        return self.samples
+
+    def __len__(self) -> int:
+        return len(self.pack)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        sample: tuple[Any, Any] = self._fetch([one_number(index, len(self.pack))])[0]
+        return sample
+
+    def _fetch(self, indices: Sequence[int]) -> list[Any]:
+        selection, numbers = self.pack.selection, many_numbers(indices, len(self.pack))
+        records, samples = selection.read(numbers, self.fields), []
+        for at in range(len(numbers)):  # one whole picture in memory at a time
+            (record,) = record_dicts(selection, numbers[at:], records.slice(at, at + 1), self.fields, decode=True)
+            image, label = PIL.Image.fromarray(record[self.fields[0]]), record["label"]
+            image = self.transform(image) if self.transform else image
+            samples.append((image, self.target_transform(label) if self.target_transform else label))
+        return samples

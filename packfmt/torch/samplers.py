@@ -1,0 +1,201 @@
+"""Samplers for a stock DataLoader."""
+
+import math
+import os
+import weakref
+from collections.abc import Iterator, Sized
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch.utils.data
+
+from packfmt.base.arrays import NDArray, pieces
+from packfmt.base.chance import key_of
+from packfmt.base.errors import UsageError, one_of, whole_number
+from packfmt.base.text import quoted
+from packfmt.loading.cursor import Cursor, Leg, Place, Resumable
+from packfmt.loading.order import Order
+from packfmt.loading.samples import INDEX
+from packfmt.loading.scheduler import Schedulers
+from packfmt.loading.skipping import skip_order
+from packfmt.loading.stats import Counters
+from packfmt.loading.warming import FileRows, PackRows
+from packfmt.reading.indices import many_numbers
+from packfmt.reading.pack import Pack, concat, open_pack
+from packfmt.torch.tensors import TensorDataset
+
+_STEP = 4096
+
+
+# A DistributedSampler, so that Lightning does not put one of its own around it.
+class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ignore[misc]
+    _batched: bool
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return self.world_size
+
+    @property
+    def sampler(self) -> "_Sampler":
+        """Where Lightning looks for `set_epoch` on a batch sampler."""
+        return self
+
+    def __iter__(self) -> Iterator[Any]:
+        # A generator, so that nothing happens before the first index is asked for: DataLoader calls iter() twice.
+        cursor = self._cursor
+        place = cursor.begin()
+        loop, first = cursor.loop, place.legs[-1].batches
+        if first == place.total_batches:
+            return
+        arrays = self._indices(place)
+        try:
+            indices = (
+                index
+                for array in arrays
+                for part in pieces(array, np.arange(0, len(array) + _STEP, _STEP))
+                for index in part.tolist()
+            )
+            batches = (list(islice(indices, size)) for size in place.batch_sizes()) if self._batched else indices
+            for batch in islice(batches, place.total_batches - first):
+                cursor.batches += cursor.loop == loop
+                yield batch
+        finally:
+            arrays.close()
+
+    def _indices(self, place: Place) -> Any:
+        """A generator of arrays: this rank's indices from the place on."""
+        raise NotImplementedError
+
+
+class WindowSampler(_Sampler):
+    """The Loader's order. It streams the coming blocks into the page cache, so that workers never seek.
+
+    `dataset` is one of packfmt's, a Pack, or a Subset or ConcatDataset of those. With `batch_size` it gives
+    lists, for DataLoader's `batch_sampler`; ranks then even out their last batches and repeat no record.
+    The other keywords are those of `packfmt.Loader`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        window: int | str = "1GiB",
+        weights: npt.ArrayLike | None = None,
+        batch_size: int | None = None,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self.dataset, self.seed, self.shuffle, self.drop_last = dataset, seed, shuffle, drop_last
+        self._rows = rows = _rows_of(dataset)
+        self._order = Order(rows.footprint(), shuffle=shuffle, seed=seed, window=window, weights=weights)
+        self._batched = batch_size is not None
+        self._cursor = self._order.cursor(
+            1 if batch_size is None else batch_size, drop_last, rank, world_size, clip=None
+        )
+        remedy = f"packfmt build {quoted(rows.path)} DST --shuffle" if isinstance(rows, FileRows) else None
+        self._order.warn_if_unmixed(rows.path, remedy)
+        self._schedulers: Schedulers | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_schedulers": None}
+
+    def _indices(self, place: Place) -> Iterator[NDArray]:
+        order, owner = self._order, os.getpid()
+        schedulers, self._schedulers = self._schedulers or Schedulers(self._rows.warm, Counters()), None
+        scheduler = schedulers.begin(lambda: order.plan(place), place)
+        following = self._cursor.fresh(place.epoch + 1)
+        stop = weakref.finalize(self, lambda: os.getpid() == owner and (scheduler.stop(), schedulers.pause()))
+        try:
+            for records, shuffle in scheduler.slots():
+                if scheduler.drained:
+                    schedulers.look_ahead(lambda: order.plan(following))
+                yield records[INDEX] if shuffle is None else records[INDEX][shuffle]
+        finally:
+            stop()
+            self._schedulers = schedulers
+
+
+class SkipSampler(_Sampler):
+    """Skips forward by heavy-tailed steps and wraps around, visiting each record once per epoch.
+
+    A step passes over `scale` times the size of a draw from the Cauchy distribution, or with
+    `distribution="t"` from Student's t with `df` degrees of freedom. It works on any sized dataset.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        distribution: str = "cauchy",
+        scale: float = 1.0,
+        df: float = 2.0,
+        *,
+        seed: int = 0,
+        batch_size: int | None = None,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        one_of("distribution", distribution, ("cauchy", "t"))
+        for name, value in (("scale", scale), ("df", df)):
+            if not isinstance(value, int | float) or not 0 < value < math.inf:
+                raise UsageError(f"{name} must be a number above 0, not {value!r}.")
+        self.dataset, self.seed, self.drop_last = dataset, whole_number("seed", seed, 0), drop_last  # type: ignore[assignment]
+        self._count, self._scale, self._df = len(dataset), float(scale), float(df if distribution == "t" else 1)
+        try:
+            contents = _rows_of(dataset).identity
+        except UsageError:
+            contents = None
+        identity = {
+            "order": "skip",
+            "pack": contents,
+            "records": self._count,
+            "seed": self.seed,
+            "scale": self._scale,
+            "df": self._df,
+        }
+        self._batched = batch_size is not None
+        sizes = Leg(1, whole_number("batch_size", 1 if batch_size is None else batch_size), 1, bool(drop_last))
+        self._cursor = Cursor(identity, self._count, sizes, rank, world_size)
+
+    def _indices(self, place: Place) -> Iterator[NDArray]:
+        order = skip_order(self._count, key_of("skip", self.seed, place.epoch), self._scale, self._df)
+        # Ranks take turns along one walk, so that together they still move forward.
+        for leg in place.legs[:-1]:
+            left = np.ones(len(order), bool)
+            for rank in range(leg.world_size):
+                left[rank :: leg.world_size][: leg.delivered(len(order), rank, leg.batches)] = False
+            order = order[left]
+        leg = place.legs[-1]
+        yield order[place.rank :: leg.world_size][place.delivered(leg.batches) :]
+        if leg.needs_repeat(len(order), place.rank):
+            yield order[[place.rank % len(order)]]
+
+
+def _rows_of(dataset: Any) -> PackRows | FileRows:
+    if isinstance(dataset, torch.utils.data.Subset):
+        rows = _rows_of(dataset.dataset)
+        return rows.subset(many_numbers(dataset.indices, len(dataset.dataset)))  # type: ignore[arg-type]
+    if isinstance(dataset, torch.utils.data.ConcatDataset):
+        parts = [rows for part in dataset.datasets if isinstance(rows := _rows_of(part), PackRows)]
+        if len(parts) == len(dataset.datasets):
+            return PackRows(concat(Pack(rows.selection) for rows in parts).selection, parts[0].fields)
+    elif isinstance(dataset, TensorDataset) and dataset.file:
+        return FileRows(dataset.file.path, dataset.file.array)
+    elif isinstance(dataset, Pack | str | os.PathLike):
+        return PackRows(open_pack(dataset).selection, None)
+    # A dataset of one's own is taken at its word if it keeps a pack, or another dataset, of its own length.
+    for inner in (getattr(dataset, "pack", None), getattr(dataset, "dataset", None)):
+        if isinstance(inner, Sized) and len(inner) == len(dataset):
+            rows = _rows_of(inner)
+            is_ours = type(dataset).__module__.startswith("packfmt.") and isinstance(rows, PackRows)
+            return replace(rows, fields=dataset.fields) if is_ours and isinstance(rows, PackRows) else rows
+    raise UsageError(
+        f"WindowSampler cannot tell where the records of a {type(dataset).__name__} lie. "
+        "Give it the Pack that the dataset reads, or one of packfmt's datasets."
+    )
