@@ -38,7 +38,7 @@ class Commands(click.Group):
         except KeyboardInterrupt:
             complain("Interrupted. A build or a merge goes on if you run the same command again.")
             context.exit(130)
-        context.exit(1)
+        raise SystemExit(1)
 
 
 def complain(*lines: str) -> None:

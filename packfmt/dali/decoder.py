@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
+from torch.utils.dlpack import from_dlpack
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError
@@ -59,8 +60,8 @@ class Decoder:
             ) from error
         with self._device:
             if same_shape:
-                return torch.from_dlpack(output.as_tensor())
-            return [torch.from_dlpack(output[at]) for at in range(len(output))]
+                return from_dlpack(output.as_tensor())
+            return [from_dlpack(output[at]) for at in range(len(output))]
 
     def _build(self) -> Any:
         on_gpu = self._device.type == "cuda"

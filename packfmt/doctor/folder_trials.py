@@ -7,6 +7,7 @@ import os
 import random
 import stat
 import time
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -42,7 +43,7 @@ def measure_folder(path: str, threads: int) -> Measured:
     pictures = _pictures([name for name, size in shuffled if kind_by_name(name) == IMAGE and size < 64 * MIB])
     side = min(CROP_SIDE, max((max(size) for _, size in pictures), default=CROP_SIDE))
     now, packed = _decode_rates(pictures, side, threads) if pictures else (None, None)
-    details = {"estimated_count": share < 1, "media": bool(media), "small_files": mean < 8 * _PAGE}
+    details: dict[str, Any] = {"estimated_count": share < 1, "media": bool(media), "small_files": mean < 8 * _PAGE}
     details["assumes"] = (
         f"RandomResizedCrop({side}) under a DataLoader with a worker for each CPU" if pictures else "whole files"
     )
@@ -65,11 +66,14 @@ def _some_files(root: str) -> tuple[list[File], float]:
     waiting, seen, covered = [(root, 1.0)], set(), 0.0
     while waiting and (not files or len(files) < _MOST_FILES) and time.monotonic() < deadline:
         folder, weight = waiting.pop()
-        found, folders = [], []
+        found: list[os.DirEntry[str]] = []
+        folders: list[os.DirEntry[str]] = []
         with contextlib.suppress(OSError), os.scandir(folder) as scan:
             if (real := os.path.realpath(folder)) not in seen:
                 seen.add(real)
-                for item in itertools.takewhile(lambda _: time.monotonic() < deadline - 1 or not found, scan):
+                for item in scan:
+                    if found and time.monotonic() > deadline - 1:
+                        break
                     if not is_leftover(item.name, is_folder=item.is_dir()):
                         (folders if item.is_dir() else found).append(item)
         chance.shuffle(folders)

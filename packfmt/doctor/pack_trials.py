@@ -5,6 +5,7 @@ import random
 import threading
 import time
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     disk_now, decode = _read_rate(pack, order, clip), _decode_rate(pack, crop, clip, threads)
     scattered = not contents.mixed_runs and order.total_cost > order.window
     disk_packed = max(disk_now, 0.95 * sequential * len(pack) / contents.size) if scattered else disk_now
-    details = {"mixed": bool(contents.mixed_runs), "scattered": scattered, "media": crop is not None}
+    details: dict[str, Any] = {"mixed": bool(contents.mixed_runs), "scattered": scattered, "media": crop is not None}
     details["assumes"] = ", ".join(repr(choice) for choice in (crop, clip) if choice) or "all fields"
     rates = (sequential / 1e6, random_bytes / 1e6, reads, disk_now, disk_packed, decode, decode)
     return Measured("pack", len(pack), contents.size, *rates, details)

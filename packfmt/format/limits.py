@@ -48,7 +48,7 @@ def dump_json(value: Any) -> bytes:
 
 def expect(value: Any, kind: type, what: str) -> Any:
     """Check the type of something parsed from a pack. Integers must be counts or sizes."""
-    if type(value) is not kind or (kind is int and not 0 <= value < 1 << 62):
+    if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 1 << 62):
         raise ValueError(f"{what} is not a valid {kind.__name__}")
     return value
 

@@ -38,7 +38,7 @@ def encode_rows(layout: Layout, records: Records) -> dict[Key, NDArray]:
     """Each record's row, its heap values, and the bytes that they take together."""
     rows = np.zeros((len(records), layout.stride), np.uint8)
     sizes = np.full(len(records), layout.stride, np.int64)
-    arrays = {ROWS: rows, ROW_BYTES: sizes}
+    arrays: dict[Key, NDArray] = {ROWS: rows, ROW_BYTES: sizes}
     heap_fields = set(layout.heap_fields)
     for name in layout.row_fields:
         field, values, slot = layout.schema[name], records[name, "value"], layout.slot_view(rows, name)

@@ -18,6 +18,17 @@ ARRAY_DTYPES = (
 )
 
 
+def parse_dtype(dtype: Any) -> np.dtype[Any]:
+    """A dtype that an Array can hold, in the byte order given. Takes torch's dtypes too."""
+    try:
+        parsed: np.dtype[Any] = np.dtype(str(dtype)[6:] if str(dtype).startswith("torch.") else dtype)
+        if parsed.name in ARRAY_DTYPES and dtype is not None:
+            return parsed
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise UsageError(f"The dtype {str(dtype)!r} cannot be stored. Use one of {', '.join(ARRAY_DTYPES)}.")
+
+
 @dataclass(frozen=True, repr=False)
 class _Pictures:
     raw: tuple[int, int] | None = None
@@ -76,20 +87,10 @@ Schema = dict[str, Field]
 
 _PLAIN: dict[str, Field] = {
     **{kind.__name__: kind for kind in (int, float, bool, str, bytes)},
-    "json": Json(), "mask": Mask(),
+    "json": Json(),
+    "mask": Mask(),
 }
 _SCALARS: dict[Field, Array] = {int: Array("int64"), float: Array("float64"), bool: Array("bool")}
-
-
-def parse_dtype(dtype: Any) -> np.dtype[Any]:
-    """A dtype that an Array can hold, in the byte order given. Takes torch's dtypes too."""
-    try:
-        parsed: np.dtype[Any] = np.dtype(str(dtype)[6:] if str(dtype).startswith("torch.") else dtype)
-        if parsed.name in ARRAY_DTYPES and dtype is not None:
-            return parsed
-    except (TypeError, ValueError, SyntaxError):
-        pass
-    raise UsageError(f"The dtype {str(dtype)!r} cannot be stored. Use one of {', '.join(ARRAY_DTYPES)}.")
 
 
 def is_media(field: Field) -> bool:

@@ -87,7 +87,8 @@ class Table:
             if f"{xxh3_64_intdigest(self.data[start:stop].data, seed=start):016x}" != self._entries[name][2]:
                 raise ValueError(f"the array {name!r} fails its checksum")
             self._checked.add(name)
-        return self.data[start:stop].view(dtype)
+        values: NDArray = self.data[start:stop].view(dtype)
+        return values
 
     def check_every_byte(self) -> int:
         """Check the header, the arrays and the padding between them. Returns where the first array starts."""

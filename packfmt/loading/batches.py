@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ class Draft:
         self._recipe, self._counters = recipe, counters
         self.count = len(records)
         selection, indices = recipe.selection, records[INDEX]
-        self._keys = lambda use: sample_keys(use, recipe.seed, epoch, indices, records[DRAW])
+        self._keys = partial(sample_keys, seed=recipe.seed, epoch=epoch, indices=indices, draws=records[DRAW])
         self._columns: dict[str, Any] = {
             name: records[name, "value"] if name in recipe.media else plain_column(selection, records, name)
             for name in recipe.fields

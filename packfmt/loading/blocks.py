@@ -73,14 +73,16 @@ class RunCosts:
     def before(self, positions: NDArray) -> NDArray:
         runs = self._runs
         run = runs.edges[:-1].searchsorted(positions, "right") - 1
-        costs: NDArray = self._costs.before(runs.starts[run] + positions - runs.edges[run])
-        return costs - self._at_starts[run] + self._edges[run]  # type: ignore[no-any-return]
+        samples = runs.starts[run] + positions - runs.edges[run]
+        costs: NDArray = self._costs.before(samples) - self._at_starts[run] + self._edges[run]
+        return costs
 
     def reaching(self, costs: NDArray) -> NDArray:
         runs = self._runs
         run = self._edges[:-1].searchsorted(costs, "right") - 1
         samples = self._costs.reaching(costs - self._edges[run] + self._at_starts[run])
-        return np.minimum(runs.edges[run] + samples - runs.starts[run], runs.edges[run + 1])
+        positions: NDArray = np.minimum(runs.edges[run] + samples - runs.starts[run], runs.edges[run + 1])
+        return positions
 
 
 def block_bytes(total: int, mixed: bool) -> int:

@@ -33,7 +33,8 @@ class Costs:
     def reaching(self, costs: NDArray) -> NDArray:
         """The first thing that has at least this cost before it."""
         piece = self._before.searchsorted(costs, "right") - 1
-        return np.minimum(self.edges[piece] - (self._before[piece] - costs) // self.each[piece], self.count)
+        things: NDArray = self.edges[piece] - (self._before[piece] - costs) // self.each[piece]
+        return things.clip(max=self.count)
 
     def of(self, things: NDArray) -> "Costs":
         """The costs of chosen things, in the order given."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import PIL.Image
+import PIL.ImageFile
 import simplejpeg
 
 from packfmt.base.arrays import NDArray
@@ -20,7 +21,7 @@ _BITS_PER_SAMPLE = 258
 
 
 @contextmanager
-def opened(data: bytes) -> Iterator[PIL.Image.Image]:
+def opened(data: bytes) -> Iterator[PIL.ImageFile.ImageFile]:
     """A picture whose header has been read. Whatever goes wrong with it is a BadMediaError."""
     if not data:
         raise BadMediaError("it is empty")

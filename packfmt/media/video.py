@@ -68,7 +68,8 @@ def _remove(path: str) -> None:
 def collect_frames(pictures: Iterable[tuple[Picture, int, float]], spool_folder: str) -> Footage:
     """Gather (picture, number, time) in little memory, however many there are. Raises BadMediaError."""
     held: list[bytes] = []
-    numbers, times = [], []
+    numbers: list[int] = []
+    times: list[float] = []
     conversions: Counter[str] = Counter()
     first, spool, held_bytes = None, None, 0
     for picture, number, time in pictures:

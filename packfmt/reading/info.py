@@ -32,7 +32,11 @@ def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
         "fields": {name: _field(selection, name) for name in selection.schema},
         "classes": None if selection.classes is None else list(selection.classes),
         "class_counts": None if labels is None else _class_counts(labels, selection.classes),
-        "converted": {}, "ignored": {}, "skipped": [], "notes": [], **tally.to_json(),
+        "converted": {},
+        "ignored": {},
+        "skipped": [],
+        "notes": [],
+        **tally.to_json(),
         "part": stores[0].contents.report.get("part"),
     }
 

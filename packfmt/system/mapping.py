@@ -45,8 +45,8 @@ def map_file(fd: int, *, editable: bool = False) -> NDArray:
     else:
         address = _map(fd, 0, size, mmap.PROT_READ, mmap.MAP_SHARED)
     memory = (ctypes.c_ubyte * size).from_address(address)
-    weakref.finalize(memory, _libc.munmap, address, size).atexit = False  # type: ignore[misc]
-    return np.frombuffer(memory if editable else memoryview(memory).toreadonly(), np.uint8)
+    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
+    return np.frombuffer(memoryview(memory) if editable else memoryview(memory).toreadonly(), np.uint8)
 
 
 def map_path(path: str, *, editable: bool = False) -> NDArray:

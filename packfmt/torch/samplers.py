@@ -31,7 +31,7 @@ _STEP = 4096
 
 
 # A DistributedSampler, so that Lightning does not put one of its own around it.
-class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ignore[misc]
+class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ignore[override]
     _batched: bool
 
     @property
@@ -110,7 +110,13 @@ class WindowSampler(_Sampler):
         schedulers, self._schedulers = self._schedulers or Schedulers(self._rows.warm, Counters()), None
         scheduler = schedulers.begin(lambda: order.plan(place), place)
         following = self._cursor.fresh(place.epoch + 1)
-        stop = weakref.finalize(self, lambda: os.getpid() == owner and (scheduler.stop(), schedulers.pause()))
+
+        def end_threads() -> None:
+            if os.getpid() == owner:  # a DataLoader's forked workers have none of them
+                scheduler.stop()
+                schedulers.pause()
+
+        stop = weakref.finalize(self, end_threads)
         try:
             for records, shuffle in scheduler.slots():
                 if scheduler.drained:

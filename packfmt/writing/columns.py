@@ -68,7 +68,7 @@ def checked_value(field: Field, value: Any) -> Any:
         if not isinstance(value, bytes | bytearray | memoryview):
             raise ValueError(f"it needs bytes, not {type(value).__name__}")
         return bytes(value)
-    if type(value) is field and (field is not int or -(2**63) <= value < 2**63):
+    if type(value) is field and (not isinstance(value, int) or -(2**63) <= value < 2**63):
         return value
     array = field if isinstance(field, Array) else fixed_array(field)
     return checked_array(array, value) if array else value

@@ -41,9 +41,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
     b"\x1f\x8b": gzip.GzipFile,
     b"BZh": bz2.BZ2File,
     b"\xfd7zXZ": lzma.LZMAFile,
-    b"\x28\xb5\x2f\xfd": lambda path: zstandard.ZstdDecompressor().stream_reader(
-        open(path, "rb"), read_across_frames=True
-    ),
+    b"\x28\xb5\x2f\xfd": zstandard.open,
 }
 DAMAGE = (
     tarfile.TarError,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError
 from packfmt.base.text import KIB, MIB
 from packfmt.building.options import Options
@@ -12,7 +13,7 @@ from packfmt.building.sources.arrow import arrow_columns, pa, pa_csv, pc
 from packfmt.building.sources.cells import NULLS, TRUE, Evidence, choose_readings, late_text, separators
 from packfmt.building.sources.tables import TableReader
 from packfmt.building.sources.text import Row, TextFile, filled_width, header_names, usual_width
-from packfmt.format.records import Records
+from packfmt.format.records import Key, Records
 from packfmt.format.schema import Array, Field
 
 _FIELDS: dict[str, Field] = {
@@ -56,7 +57,7 @@ class CsvReader(TableReader):
 
     def read(self, memory: int) -> Iterator[Records]:
         for batch in self._batches():
-            arrays = {}
+            arrays: dict[Key, NDArray] = {}
             for name, reading in self._readings.items():
                 arrays |= arrow_columns(name, self.schema[name], _converted(batch[name], reading))
             yield Records(len(batch), arrays)

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
@@ -42,7 +43,7 @@ def open_source(src: Path, options: Options, excluded: Sequence[str]) -> Source:
     if not tree.is_archive and not any(entry.kind != OTHER for entry in tree.entries):
         shards = sorted(entry.name for entry in tree.entries if ARCHIVE_NAME.fullmatch(entry.name))
         if options.pattern and (chosen := list(filter(glob_matcher(options.pattern), shards))):
-            shards, options = chosen, Options(**{**vars(options), "pattern": None})
+            shards, options = chosen, replace(options, pattern=None)
         tree = Archives(path, [os.path.join(path, name) for name in shards]) if shards else tree
     return media_source(tree, masks, options)
 

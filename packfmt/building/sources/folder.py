@@ -38,7 +38,7 @@ class Folder(Tree):
         self.name, self._root = os.fspath(root), os.path.abspath(root)
         self.entries, self.top_folders, self.ignored = [], set(), Counter()
         skipped = {_identity(os.stat(path)) for path in excluded if os.path.exists(path)}
-        waiting = deque([("", (_identity(os.stat(self._root)),))])
+        waiting: deque[tuple[str, tuple[tuple[int, int], ...]]] = deque([("", (_identity(os.stat(self._root)),))])
         while waiting:
             folder, ancestors = waiting.popleft()
             with os.scandir(self.path_of(folder)) as scan:

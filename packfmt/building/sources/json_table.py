@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
 from packfmt.building.sources.inference import FieldFinder
 from packfmt.building.sources.tables import TableReader
 from packfmt.building.sources.text import TextFile
-from packfmt.format.records import Records
+from packfmt.format.records import Key, Records
 from packfmt.writing.columns import checked_value, plain_columns
 
 
@@ -30,7 +31,7 @@ class JsonReader(TableReader):
     def read(self, memory: int) -> Iterator[Records]:
         rows, step = self._rows(), 16
         while group := list(islice(rows, step)):
-            arrays = {}
+            arrays: dict[Key, NDArray] = {}
             for name, field in self.schema.items():
                 values = []
                 for line, row in group:

@@ -241,7 +241,7 @@ class LabelList:
     def _settle_repeats(self) -> None:
         rows: dict[tuple[Any, ...], list[int]] = defaultdict(list)
         for at, item in enumerate(self.items):
-            rows[item.key, *item.numbers[:1], len(item.files)].append(at)
+            rows[item.key, tuple(item.numbers[:1]), len(item.files)].append(at)
         if self._options.group:
             for first, *others in rows.values():
                 group = [self.items[at].values for at in (first, *others)]

@@ -48,8 +48,8 @@ class Matcher:
             if dropped and self._is_another_split(parts[dropped - 1]):
                 break
             for spelling, spell in enumerate(_SPELLINGS):
-                found = self._index(spelling).get(spell("/".join(parts[dropped:])), [])
-                found = [number for whole, number in found if whole] or [n for _, n in found if not dropped]
+                endings = self._index(spelling).get(spell("/".join(parts[dropped:])), [])
+                found = [n for whole, n in endings if whole] or [n for _, n in endings if not dropped]
                 if spelling > 1 and has_suffix:  # a.png is not a.jpg, but a.avi may have become the frames in a/
                     found = [number for number in found if not kind_by_name(self._keys[number])]
                 if found:

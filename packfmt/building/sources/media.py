@@ -73,12 +73,13 @@ class MediaSource(Source):
         return part
 
     def check_appendable(self, base: Store) -> None:
-        if base.layout.schema.get("key") is str and "key" in base.layout.columns:
-            if again := sorted(set(base.column("key", np.arange(base.count))) & {item.key for item in self._items}):
-                raise PackError(
-                    f"{quoted(base.folder)} already has {counted(len(again), 'key')} of this source: {some_of(again)}. "
-                    "Append only new files, or use --overwrite. To keep both, build another pack and `packfmt merge` them."
-                )
+        has_keys = base.layout.schema.get("key") is str and "key" in base.layout.columns
+        keys = base.column("key", np.arange(base.count)) if has_keys else ()
+        if again := sorted(set(keys) & {item.key for item in self._items}):
+            raise PackError(
+                f"{quoted(base.folder)} already has {counted(len(again), 'key')} of this source: {some_of(again)}. "
+                "Append only new files, or use --overwrite. To keep both, build another pack and `packfmt merge` them."
+            )
 
     def read(self, steps: range, done: int, workspace: Workspace) -> Generator[Piece, None, None]:
         items = self._items[steps.start - self._first : steps.stop - self._first]

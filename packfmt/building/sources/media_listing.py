@@ -63,7 +63,9 @@ def media_source(tree: Tree, masks: Tree | None, options: Options) -> MediaSourc
         schema["mask"] = Mask()
     schema |= _value_fields(items, options) | side_fields | {"key": str}
     tally.ignored = +tally.ignored
-    return MediaSource(kind, (tree, masks), items, checked_schema(schema), classes and classes.names, options, tally)
+    return MediaSource(
+        kind, (tree, masks), items, checked_schema(schema), classes.names if classes else None, options, tally
+    )
 
 
 def _labelled(

@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted
 from packfmt.building.sources.arrow import arrow_columns, pa, pq
 from packfmt.building.sources.tables import TableReader
-from packfmt.format.records import Records
+from packfmt.format.records import Key, Records
 from packfmt.format.schema import Array, Field, Json
 from packfmt.writing.columns import checked_value, plain_columns
 
@@ -31,7 +32,7 @@ class ParquetReader(TableReader):
 
     def read(self, memory: int) -> Iterator[Records]:
         for table in self._tables():
-            arrays = {}
+            arrays: dict[Key, NDArray] = {}
             for name, field in self.schema.items():
                 column = _plain(table[name])
                 if isinstance(field, Json):

@@ -33,7 +33,8 @@ def grouped_items(tree: Tree, entries: Sequence[Entry], kind: str, tally: Tally)
     if not samples or 2 * sum(_has_side_file(files, wanted) for files in samples.values()) < len(samples):
         return None
     counts = Counter(suffix for files in samples.values() for suffix in files)
-    items, examples = [], {}
+    items: list[Item] = []
+    examples: dict[str, Entry] = {}
     for key in sorted(samples):
         files = dict(samples[key])
         main = min(

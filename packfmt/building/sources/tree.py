@@ -15,7 +15,28 @@ LEFTOVER = "left behind by an operating system or a tool"
 
 _SUFFIXES = {
     **dict.fromkeys(
-        ["jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff", "avif", "ppm", "pgm", "pbm", "jp2", "mpo", "heic", "heif", "jxl"], IMAGE
+        [
+            "jpg",
+            "jpeg",
+            "jpe",
+            "jfif",
+            "png",
+            "bmp",
+            "gif",
+            "webp",
+            "tif",
+            "tiff",
+            "avif",
+            "ppm",
+            "pgm",
+            "pbm",
+            "jp2",
+            "mpo",
+            "heic",
+            "heif",
+            "jxl",
+        ],
+        IMAGE,
     ),
     **dict.fromkeys("mp4 m4v mov avi webm mkv mpg mpeg wmv flv ogv 3gp mts m2ts".split(), VIDEO),  # noqa: SIM905
 }
