@@ -104,6 +104,8 @@ class Pipeline:
                 if self._stopped.is_set():
                     return
                 self._submit(records, chunk_sizes)
+        except StoppedError:
+            pass
         except BaseException as error:
             failed: Future[Iterable[Batch]] = Future()
             failed.set_exception(error)
@@ -145,9 +147,10 @@ class Pipeline:
                 unfinished.remove(piece)
                 if unfinished:
                     return
+            if errors or self._stopped.is_set():
+                result.set_exception(errors[min(errors)] if errors else StoppedError())
+                return
             try:
-                if errors or self._stopped.is_set():
-                    raise errors[min(errors)] if errors else StoppedError
                 started = time.perf_counter()
                 result.set_result([self._settings.finish(batch) for batch in draft.finish(sizes)])
                 self._counters.add(decode_work=time.perf_counter() - started)

@@ -109,6 +109,8 @@ class Scheduler:
                     self._changed.notify_all()
                 del records
             self._all_read = True
+        except StoppedError:
+            pass
         except BaseException as error:
             with self._changed:
                 self._error = error

@@ -1,0 +1,1 @@
+"""packfmt beside its peers. Run `python -m benchmarks --help` in the repository's root."""

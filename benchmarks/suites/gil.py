@@ -1,0 +1,49 @@
+"""The share of a sample's work that holds the GIL, by sampling a running loader with py-spy."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.suites.peers import photos_for
+
+RATE, SECONDS = 400, 12
+LOOP = """
+import sys, packfmt
+loader = packfmt.Loader(sys.argv[1], 256, crop=packfmt.RandomResizedCrop(224, flip=True), threads=1, window="256MiB")
+while True:
+    for batch in loader:
+        pass
+"""
+
+
+def run(bench):
+    packs = {
+        "Originals": photos_for(bench, "packfmt"),
+        "512 px": bench.pack(bench.photos, kind="images", max_side=512, quality=90),
+    }
+    for name, path in packs.items():
+        process, stacks = psutil.Popen([sys.executable, "-c", LOOP, path]), bench.work / "gil.txt"
+        try:
+            time.sleep(3)
+            before = sum(process.cpu_times()[:2])
+            spy = [
+                Path(sys.executable).with_name("py-spy"),
+                "record",
+                "--gil",
+                "--nonblocking",
+                "-f",
+                "raw",
+                "-o",
+                stacks,
+            ]
+            subprocess.run(
+                [*spy, "-r", str(RATE), "-d", str(SECONDS), "-p", str(process.pid)], check=True, capture_output=True
+            )
+            work = sum(process.cpu_times()[:2]) - before
+        finally:
+            process.kill()
+        held = sum(int(line.rpartition(" ")[2]) for line in stacks.read_text().splitlines()) / RATE
+        yield {"Pack": name, "CPU time that holds the GIL, %": 100 * held / work}

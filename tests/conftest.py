@@ -1,0 +1,56 @@
+import gc
+import threading
+
+import hypothesis
+import numpy as np
+import pytest
+from helpers import class_folders, encoded, picture
+
+import packfmt
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left_behind():
+    yield
+
+    def ours():
+        return [thread.name for thread in threading.enumerate() if thread.name.startswith("packfmt")]
+
+    if ours():
+        gc.collect()
+    assert not ours()
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return class_folders(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def photo_pack(photos, tmp_path_factory):
+    return packfmt.open(packfmt.build(photos, tmp_path_factory.mktemp("packs") / "photos.pack", shard_size="40KiB"))
+
+
+@pytest.fixture(scope="session")
+def video_pack(tmp_path_factory):
+    """Twelve videos of 3 to 25 frames, all different."""
+    path = tmp_path_factory.mktemp("packs") / "videos.pack"
+    with packfmt.Writer(path, {"video": packfmt.Video(), "label": int}, shuffle=True) as writer:
+        for number in range(12):
+            frames = [encoded(picture(100 * number + at, 48, 64), quality=90) for at in range(3 + 2 * number)]
+            writer.write({"video": frames, "label": number})
+    return packfmt.open(path)
+
+
+@pytest.fixture(scope="session")
+def mask_pack(tmp_path_factory):
+    """Each mask is its image's red channel in four steps, so that the two can be seen to stay together."""
+    path = tmp_path_factory.mktemp("packs") / "masks.pack"
+    with packfmt.Writer(path, {"image": packfmt.Image(), "mask": packfmt.Mask(), "label": int}) as writer:
+        for number in range(10):
+            pixels = picture(number, 60 + number, 80)
+            writer.write({"image": pixels, "mask": pixels[..., 0].astype(np.int64) // 64 * 100, "label": number})
+    return packfmt.open(path)

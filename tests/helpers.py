@@ -1,0 +1,130 @@
+"""Small datasets and tools that many tests use."""
+
+import io
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import PIL.Image
+from click.testing import CliRunner
+
+import packfmt
+from packfmt_cli import main
+
+REPOSITORY = Path(__file__).parent.parent
+
+
+def picture(seed, height=40, width=56):
+    """Smooth colours with some grain, like a photo."""
+    rng = np.random.default_rng(seed)
+    coarse = PIL.Image.fromarray(rng.integers(0, 256, (height // 16 + 3, width // 16 + 3, 3), np.uint8))
+    smooth = np.asarray(coarse.resize((width, height), PIL.Image.Resampling.BICUBIC))
+    return (smooth + rng.normal(0, 3, smooth.shape)).clip(0, 255).astype(np.uint8)
+
+
+def encoded(pixels, kind="JPEG", **options):
+    buffer = io.BytesIO()
+    (pixels if isinstance(pixels, PIL.Image.Image) else PIL.Image.fromarray(pixels)).save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def jpeg(seed, height=40, width=56):
+    return encoded(picture(seed, height, width), quality=90)
+
+
+def pillow_rgb(data):
+    return np.asarray(PIL.Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def distance(first, second):
+    assert np.shape(first) == np.shape(second)
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+def write_files(root, files):
+    """`files` maps names to contents. A list of names gets a different JPEG for each."""
+    files = files if isinstance(files, dict) else {name: jpeg(seed) for seed, name in enumerate(files)}
+    for name, data in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return root
+
+
+def class_folders(root, count=60, classes=("cat", "dog", "eel")):
+    files = {f"{classes[n % len(classes)]}/{n:03d}.jpg": jpeg(n, 40 + n % 7 * 9, 48 + n % 5 * 11) for n in range(count)}
+    return write_files(root, files)
+
+
+def files_in(root):
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in Path(root).rglob("*") if path.is_file()}
+
+
+def number_pack(path, count, padding=200, **options):
+    """Records that hold their own position."""
+    with packfmt.Writer(
+        path, {"n": int, "padding": bytes}, **{"shuffle": True, "compress": "none", **options}
+    ) as writer:
+        writer.write_batch({"n": np.arange(count), "padding": [bytes(padding + n % 50) for n in range(count)]})
+    return packfmt.open(path)
+
+
+def grey_frame(level, height=32, width=48):
+    return np.full((height, width, 3), level, np.uint8)
+
+
+def video_file(frames, container="mp4", codec="mpeg4", rate=10, stamps=None):
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format=container) as output:
+        stream = output.add_stream(codec, rate=rate)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt, stream.bit_rate = "yuv420p", 2_000_000
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame.pts, frame.time_base = stamps[number] if stamps else number, Fraction(1, rate)
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode())
+    return buffer.getvalue()
+
+
+def indices_of(batches):
+    return [int(index) for batch in batches for index in batch["index"]]
+
+
+def by_key(pack):
+    return {record["key"]: record for record in pack}
+
+
+def built(src, dst, **options):
+    return packfmt.open(packfmt.build(src, dst, **options))
+
+
+def flip_bit(path, offset, bit=0):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 1 << bit]))
+
+
+def damage_record(path, number):
+    """Flip a bit in a record's picture, or in its first frame."""
+    stored = next(iter(packfmt.open(path).raw(number).values()))
+    data = stored[0] if isinstance(stored, list) else stored
+    (shard,) = [shard for shard in Path(path).glob("shard-*") if data in shard.read_bytes()]
+    flip_bit(shard, shard.read_bytes().index(data) + len(data) // 2)
+
+
+def command(*arguments, status=0):
+    """Run the command in this process, and give all that it printed."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def run_python(*arguments, **options):
+    result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout

@@ -1,0 +1,129 @@
+"""A reader of format version 1 that follows spec.md and shares no code with packfmt."""
+
+import json
+import math
+import re
+import struct
+from pathlib import Path
+
+import numpy as np
+import zstandard
+from xxhash import xxh3_64_intdigest as xxh3
+
+SCALARS = {"int": "<i8", "float": "<f8", "bool": "?"}
+MEDIA = ("image", "mask", "video")
+
+
+def read_pack(folder):
+    """The records, each read from its shard alone. Media stays as it is stored."""
+    text = (Path(folder) / "manifest.json").read_bytes()
+    first_line, rest = text.split(b"\n", 1)
+    assert re.fullmatch(rb'\{"packfmt": 1, "checksum": "%016x",' % xxh3(rest, 1), first_line)
+    manifest = json.loads(text)
+    assert manifest["required_features"] == []
+    records = []
+    for number, shard in enumerate(manifest["shards"]):
+        data = (Path(folder) / f"shard-{number:05d}-{shard['digest']}.bin").read_bytes()
+        assert len(data) == shard["size"]
+        records += read_shard(data, shard["digest"])
+    assert len(records) == manifest["records"]
+    return records
+
+
+def read_table(data, magic, digest):
+    assert data[:64] == (magic + b"\1\0\0\0").ljust(64, b"\0")
+    size, checksum, end_magic = struct.unpack("<QQ8s", data[-24:])
+    start = len(data) - 24 - size
+    assert end_magic == magic
+    assert checksum == xxh3(data[start:-24], start) == int(digest, 16)
+    directory = json.loads(data[start:-24])
+    arrays = {
+        name: checked(data, offset, size, int(sum_, 16)) for name, (offset, size, sum_) in directory["arrays"].items()
+    }
+    return directory, arrays
+
+
+def checked(data, offset, size, checksum):
+    assert xxh3(data[offset : offset + size], offset) == checksum
+    return data[offset : offset + size]
+
+
+def read_shard(data, digest):
+    directory, arrays = read_table(data, b"\x89PKFMTs\n", digest)
+
+    def numbers(name, dtype):
+        return np.frombuffer(arrays[name], dtype).tolist()
+
+    def extents(owner):
+        columns = (
+            numbers(f"{owner}.offset", "<u8"),
+            numbers(f"{owner}.size", "<u4"),
+            numbers(f"{owner}.checksum", "<u8"),
+        )
+        return [checked(data, *extent) for extent in zip(*columns, strict=True)]
+
+    columns, in_rows = {}, []
+    for number, field in enumerate(directory["fields"]):
+        if field["type"] == "video":
+            columns[field["name"]] = cut(extents(number), numbers(f"{number}.frames", "<i4"))
+        elif field["type"] in MEDIA:
+            columns[field["name"]] = extents(number)
+        elif field.get("column"):
+            if field["type"] == "str":
+                values = [text_of(part) for part in cut(arrays[f"{number}.value"], numbers(f"{number}.length", "<u4"))]
+            else:
+                values = numbers(f"{number}.value", SCALARS[field["type"]])
+            nulls = arrays.get(f"{number}.null", bytes(len(values)))
+            columns[field["name"]] = [None if null else value for value, null in zip(values, nulls, strict=True)]
+        else:
+            in_rows.append(field)
+            columns[field["name"]] = []
+    for group, count, raw_size in zip(
+        extents("group"), numbers("group.count", "<u4"), numbers("group.raw_size", "<u4"), strict=True
+    ):
+        raw = group if len(group) == raw_size else zstandard.decompress(group)
+        for field, values in zip(in_rows, read_group(raw, count, in_rows), strict=True):
+            columns[field["name"]] += values
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def read_group(raw, count, fields):
+    slots, end = [], 0
+    for field in fields:
+        shape = field.get("shape", [])
+        varies = field["type"] not in (*SCALARS, "array") or None in shape
+        dtype = np.dtype("<u4" if varies else SCALARS.get(field["type"]) or field["dtype"])
+        items = max(shape.count(None), 1) if varies else math.prod(shape)
+        end += -end % dtype.itemsize
+        slots.append((end, dtype, items, varies))
+        end += items * dtype.itemsize
+    stride = end + -end % max((dtype.itemsize for _, dtype, _, _ in slots), default=1)
+    at, columns = count * stride, []
+    for field, (offset, dtype, items, varies) in zip(fields, slots, strict=True):
+        values = []
+        for row in range(count):
+            slot = np.frombuffer(raw, dtype, items, row * stride + offset)
+            if not varies:
+                values.append(slot.reshape(field["shape"]) if "shape" in field else slot.item())
+                continue
+            lengths = iter(slot.tolist())
+            shape = [next(lengths) if axis is None else axis for axis in field.get("shape", [None])]
+            size = math.prod(shape) * np.dtype(field.get("dtype", "u1")).itemsize
+            value, at = raw[at : at + size], at + size
+            if field["type"] == "array":
+                value = np.frombuffer(value, field["dtype"]).reshape(shape)
+            values.append(
+                text_of(value) if field["type"] == "str" else json.loads(value) if field["type"] == "json" else value
+            )
+        columns.append(values)
+    nulls = cut(raw[at:] or bytes(count * len(fields)), [count] * len(fields))
+    return [[None if null else v for v, null in zip(*pair, strict=True)] for pair in zip(columns, nulls, strict=True)]
+
+
+def cut(sequence, lengths):
+    edges = np.cumsum([0, *lengths]).tolist()
+    return [sequence[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+
+
+def text_of(data):
+    return data.decode("utf-8", "surrogateescape")

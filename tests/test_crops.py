@@ -1,0 +1,119 @@
+"""The fast decoding paths against Pillow and torchvision."""
+
+import numpy as np
+import PIL.Image
+import pytest
+import simplejpeg
+import torch
+from helpers import distance, encoded, picture, pillow_rgb
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision import transforms
+from torchvision.transforms import functional
+
+import packfmt
+from packfmt.media.jpeg import cut_rows, encode_jpeg
+
+
+@pytest.fixture(scope="module")
+def mixed_pack(tmp_path_factory):
+    """Every kind of file that takes another path through the decoder."""
+    path = tmp_path_factory.mktemp("crops") / "p"
+    large, small = PIL.Image.fromarray(picture(0, 611, 833)), picture(1, 97, 61)
+    files = [encoded(large, subsampling=n) for n in (0, 1, 2)] + [encoded(large, progressive=True)]
+    files += [encoded(large.convert(mode)) for mode in ("L", "CMYK")] + [
+        encoded(small, kind) for kind in ("PNG", "WEBP", "JPEG")
+    ]
+    files += [encode_jpeg(pixels, quality) for pixels in (np.asarray(large), small) for quality in (90, 97)]
+    with packfmt.Writer(path, {"image": packfmt.Image()}) as writer:
+        writer.write_batch({"image": files * 3})
+    return packfmt.open(path)
+
+
+def samples(pack, crop):
+    for batch in packfmt.Loader(pack, 8, crop=crop):
+        assert batch["crop_box"].dtype == np.int32
+        for index, image, box in zip(batch["index"], batch["image"], batch["crop_box"].tolist(), strict=True):
+            yield (
+                PIL.Image.fromarray(pillow_rgb(pack.raw(index)["image"])),
+                image[:, ::-1] if box[4] else image,
+                box[:4],
+            )
+
+
+@pytest.mark.parametrize("size", [(224, 224), (40, 64)])
+def test_random_resized_crop_is_within_a_grey_level_of_pillow(mixed_pack, size):
+    distances = [
+        distance(found, functional.resized_crop(whole, *box, size))
+        for whole, found, box in samples(mixed_pack, packfmt.RandomResizedCrop(size, flip=True))
+    ]
+    assert np.mean(distances) < 0.7
+    assert max(distances) < 2.5
+
+
+@pytest.mark.parametrize(
+    ("crop", "reference"),
+    [
+        (packfmt.CenterCrop(56, resize=64), transforms.Compose([transforms.Resize(64), transforms.CenterCrop(56)])),
+        (packfmt.CenterCrop(224, 256), transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])),
+        (packfmt.CenterCrop(90, resize=70), transforms.Compose([transforms.Resize(70), transforms.CenterCrop(90)])),
+        (packfmt.CenterCrop((80, 70)), transforms.CenterCrop((80, 70))),
+        (packfmt.Resize((100, 120)), transforms.Resize((100, 120))),
+    ],
+)
+def test_fixed_crops_are_torchvisions(mixed_pack, crop, reference):
+    assert np.mean([distance(found, reference(whole)) for whole, found, _ in samples(mixed_pack, crop)]) < 1
+
+
+def test_random_crop_is_exact(mixed_pack):
+    for whole, found, box in samples(mixed_pack, packfmt.RandomCrop(64, padding=20, flip=True)):
+        assert np.array_equal(found, functional.crop(whole, *box))
+
+
+@pytest.mark.parametrize("size", [(300, 400), (500, 40)])
+def test_boxes_are_distributed_as_torchvisions(size):
+    torch.manual_seed(0)
+    crop = packfmt.RandomResizedCrop(8, flip=True)
+    ours = crop.draw(
+        np.tile(size, (3000, 1)), np.random.default_rng(0).integers(2**63, size=3000).astype(np.uint64)
+    ).as_array()
+    theirs = [
+        transforms.RandomResizedCrop.get_params(torch.empty(3, *size), crop.scale, crop.ratio) for _ in range(3000)
+    ]
+    quantiles = [np.quantile(boxes, [0.1, 0.5, 0.9], axis=0) for boxes in (ours[:, :4], theirs)]
+    assert np.abs(quantiles[0] - quantiles[1]).max() < 0.04 * max(size)
+    assert 0.46 < ours[:, 4].mean() < 0.54
+
+
+@given(st.integers(1, 200), st.integers(1, 40), st.sampled_from([80, 97, None]), st.data())
+def test_rows_cut_from_a_jpeg_decode_as_in_the_whole(height, width, quality, data):
+    pixels = picture(height, height, width)
+    whole = encode_jpeg(pixels, quality) if quality else encoded(pixels)
+    top = data.draw(st.integers(0, height - 1))
+    bottom = data.draw(st.integers(top + 1, height))
+    band, first, rows = cut_rows(whole, top, bottom, height)
+    found = simplejpeg.decode_jpeg(band, strict=False)
+    assert len(found) == rows
+    assert np.array_equal(found[top - first : bottom - first], pillow_rgb(whole)[top:bottom])
+
+
+@pytest.mark.parametrize("field", [packfmt.Image(raw=(20, 24)), packfmt.Array("uint8", (20, 24, 3))])
+@pytest.mark.parametrize(
+    "crop", [packfmt.RandomCrop(20, (3, 5), flip=True), packfmt.RandomResizedCrop(16, flip=True), packfmt.CenterCrop(9)]
+)
+def test_raw_pixels_crop_as_encoded_ones_do(tmp_path, field, crop):
+    epochs = []
+    for name, kind in (("raw", field), ("png", packfmt.Image())):
+        with packfmt.Writer(tmp_path / name, {"image": kind}) as writer:
+            writer.write_batch({"image": [picture(n, 20, 24) for n in range(30)]})
+        epochs.append(list(packfmt.Loader(tmp_path / name, 7, crop=crop, shuffle=False)))
+    np.testing.assert_equal(*epochs)
+
+
+def test_a_mask_follows_its_image_and_keeps_its_ids(mask_pack):
+    for batch in packfmt.Loader(mask_pack, 4, crop=packfmt.RandomResizedCrop(50, flip=True)):
+        for index, mask, (*box, flipped) in zip(batch["index"], batch["mask"], batch["crop_box"].tolist(), strict=True):
+            whole = PIL.Image.fromarray(mask_pack[index]["mask"].astype(np.int32))
+            expected = np.asarray(functional.resized_crop(whole, *box, (50, 50), transforms.InterpolationMode.NEAREST))
+            assert np.array_equal(mask, expected[:, ::-1] if flipped else expected)
+        assert (batch["image"][..., 0].astype(int) // 64 * 100 == batch["mask"]).mean() > 0.9

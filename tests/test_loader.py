@@ -1,0 +1,180 @@
+import pickle
+import shutil
+import signal
+import threading
+import time
+from pathlib import Path
+
+import golden_data
+import numpy as np
+import psutil
+import pytest
+from helpers import REPOSITORY, damage_record, indices_of, number_pack
+
+import packfmt
+
+CROP = packfmt.RandomResizedCrop(24, flip=True)
+
+
+def resources():
+    return threading.active_count(), psutil.Process().num_fds()
+
+
+def test_batches_hold_the_records_that_they_name(photo_pack):
+    batches = list(packfmt.Loader(photo_pack, 16))
+    assert [len(batch["index"]) for batch in batches] == [16, 16, 16, 12]
+    for batch in batches:
+        assert (batch["index"].dtype, batch["label"].dtype, set(batch)) == (
+            np.int64,
+            np.int64,
+            {"image", "label", "key", "index"},
+        )
+        for at, index in enumerate(batch["index"]):
+            np.testing.assert_equal({name: batch[name][at] for name in photo_pack.schema}, photo_pack[index])
+    for batch in packfmt.Loader(photo_pack, 16, decode=False, fields=["image"]):
+        assert (set(batch), batch["image"]) == (
+            {"image", "index"},
+            [photo_pack.raw(i)["image"] for i in batch["index"]],
+        )
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+@pytest.mark.parametrize(
+    "options", [{}, {"transform": lambda sample, rng: sample}, {"fields": list(golden_data.SCHEMA)[4:]}]
+)
+def test_every_field_type_arrives(batch_size, options):
+    pack = packfmt.open(REPOSITORY / "tests/golden/v1.pack")
+    for batch in packfmt.Loader(pack, batch_size, **options):
+        for at, index in enumerate(batch["index"]):
+            for name in options.get("fields", pack.schema):
+                value = batch[name][at]
+                np.testing.assert_equal(None if np.ma.is_masked(value) else value, pack[index][name])
+
+
+def test_batches_do_not_depend_on_threads_and_crops_not_on_batching(photo_pack):
+    def noisy(sample, rng):
+        sample["image"][0, 0] = rng.integers(256)
+        return {"view": sample["image"][::-1], "noise": rng.random(), "same": sample["index"]}
+
+    def epoch(batch_size, **options):
+        batches = list(packfmt.Loader(photo_pack, batch_size, crop=CROP, transform=noisy, **options))
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    first, other = epoch(8, threads=1), epoch(5, shuffle=False)
+    np.testing.assert_equal(first, epoch(8, threads=7, cache=0))
+    np.testing.assert_equal(first, {name: values[first["index"]] for name, values in other.items()})
+    assert (len(set(first["noise"])), first["view"].shape) == (60, (60, 24, 24, 3))
+    assert np.array_equal(first["same"], first["index"])
+
+
+@pytest.mark.parametrize("ending", ["exhaust", "break", "close", "error", "interrupt"])
+def test_no_thread_or_descriptor_outlives_a_loop(photo_pack, ending):
+    def transform(sample, rng):
+        if ending == "error" and sample["index"] == 30:
+            raise ZeroDivisionError
+        if ending == "interrupt" and sample["index"] == 30:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.2)
+        return sample
+
+    before, loader = resources(), packfmt.Loader(photo_pack, 4, crop=CROP, transform=transform, shuffle=False)
+    if ending == "close":
+        batches = iter(loader)
+        next(batches)
+        loader.close()
+        with pytest.raises(packfmt.PackError, match="closed"):
+            next(batches)
+    elif ending in ("error", "interrupt"):
+        with pytest.raises(ZeroDivisionError if ending == "error" else KeyboardInterrupt):
+            for _ in loader:
+                pass
+    else:
+        for _ in loader:
+            if ending == "break":
+                break
+    assert resources() == before
+
+
+def test_damage_is_raised_at_its_batch_or_skipped(photo_pack, tmp_path):
+    path = shutil.copytree(photo_pack.path, tmp_path / "p")
+    damage_record(path, 33)
+    delivered = []
+    with pytest.raises(packfmt.CorruptError, match=rf"shard-.*record 33 \('{photo_pack[33]['key']}'\).*packfmt repair"):
+        for batch in packfmt.Loader(path, 8, shuffle=False, decode=False):
+            delivered += batch["index"].tolist()
+    assert delivered == list(range(32))
+    loader = packfmt.Loader(path, 8, on_error="skip", decode=False)
+    with pytest.warns(packfmt.PackWarning, match="record 33"):
+        batches = list(loader)
+    assert (len(indices_of(batches)), set(indices_of(batches)), loader.stats().skipped) == (
+        60,
+        set(range(60)) - {33},
+        1,
+    )
+    assert all(batch["image"] == [photo_pack.raw(i)["image"] for i in batch["index"]] for batch in batches)
+
+
+def test_a_lost_shard_can_be_skipped_but_not_all(photo_pack, tmp_path):
+    first, *others = sorted(Path(shutil.copytree(photo_pack.path, tmp_path / "p")).glob("shard-*"))
+    loader = packfmt.Loader(tmp_path / "p", 8, on_error="skip")
+    first.unlink()
+    with pytest.warns(packfmt.PackWarning, match="missing"):
+        assert len(indices_of(loader)) == 60
+    loader.close()
+    for shard in others:
+        shard.write_bytes(b"")
+    with pytest.raises(packfmt.CorruptError):
+        list(loader)
+
+
+def test_a_record_may_be_larger_than_the_window(tmp_path):
+    pack = number_pack(tmp_path / "p", 5, padding=3 << 20)
+    assert sorted(len(b["padding"][0]) for b in packfmt.Loader(pack, 1, window="1MiB")) == [
+        (3 << 20) + n for n in range(5)
+    ]
+
+
+def test_a_loader_that_cannot_fit_says_so_when_it_is_made(photo_pack):
+    with pytest.raises(packfmt.PackError, match="needs .* of memory.*smaller window, batch_size"):
+        packfmt.Loader(photo_pack, 60, crop=packfmt.Resize((10**5, 10**5)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"window": "big"},
+        {"fields": ["x"]},
+        {"crop": 224},
+        {"clip": packfmt.Clip(2)},
+        {"weights": [1]},
+        {"rank": 2, "world_size": 2},
+        {"on_error": "no"},
+        {"threads": 0},
+        {"cache": -1},
+        {"seed": 0.5},
+    ],
+)
+def test_wrong_arguments_are_refused_at_once(photo_pack, options):
+    with pytest.raises(packfmt.UsageError):
+        packfmt.Loader(photo_pack, 4, **options)
+
+
+def test_a_loader_pickles_with_its_place(photo_pack):
+    loader = packfmt.Loader(photo_pack, 16, crop=CROP)
+    list(loader)
+    assert indices_of(pickle.loads(pickle.dumps(loader))) == indices_of(loader)
+
+
+@pytest.mark.parametrize("slow", ["step", "transform"])
+def test_stats_name_what_is_slow(photo_pack, slow):
+    def transform(sample, rng):
+        time.sleep(0.02 * (slow == "transform"))
+        return sample
+
+    loader = packfmt.Loader(photo_pack, 8, transform=transform, threads=2)
+    for _ in loader:
+        time.sleep(0.1 * (slow == "step"))
+    stats = loader.stats(reset=True)
+    assert (stats["bottleneck"], stats.samples, stats.batches) == (slow, 60, 8)
+    assert f"{slow} sets the pace" in str(stats)
+    assert loader.stats().samples == 0

@@ -1,0 +1,206 @@
+"""Promises 2 to 4: exact epochs, a fixed order, and resuming. The plan alone is tested first, with no files."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import indices_of, number_pack
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import packfmt
+from packfmt.loading.footprint import Costs, Footprint
+from packfmt.loading.order import Order
+
+pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
+
+legs = st.tuples(st.integers(1, 5), st.integers(1, 9), st.sampled_from([1, 3000, 40_000, 10**9]), st.floats(0, 1))
+
+
+def footprint(count, cost=100, mixed_runs=1, draws=1):
+    each = np.random.default_rng(count).integers(1, 2 * cost, count)
+    return Footprint(Costs(np.arange(count + 1), each), None, mixed_runs, "test", draws)
+
+
+def planned(order, place):
+    """The samples of a loop, and the most bytes that its window held."""
+    units, slots = order.plan(place).window.rest(place.delivered(place.legs[-1].batches))
+    held, costs, samples, most = {}, {}, [], 0
+    for slot in slots:
+        dealt = []
+        for number, count in zip(slot.units, slot.counts, strict=True):
+            while count and number not in held:
+                unit = next(units)
+                held[unit.number], costs[unit.number] = unit.samples[unit.dealing].tolist(), unit.cost
+            dealt += held.get(number, [])[:count]
+            held[number] = held[number][count:] if count else held.get(number)
+            if held[number] is None:
+                del held[number]
+        most = max(most, sum(costs.values()))
+        costs = {number: cost for number, cost in costs.items() if held[number]}
+        samples += dealt if slot.order is None else np.array(dealt, int)[slot.order].tolist()
+    assert next(units, None) is None
+    return samples, most
+
+
+@settings(max_examples=300)
+@given(
+    st.integers(0, 400),
+    st.sampled_from([0, 1, 2]),
+    st.integers(1, 3),
+    st.booleans(),
+    st.lists(legs, min_size=1, max_size=4),
+)
+def test_any_chain_of_resumes_delivers_each_sample_once(count, mixed_runs, draws, shuffle, chain):
+    data, state, seen, steps, repeats = footprint(count, 100, mixed_runs, draws), None, Counter(), 0, 0
+    for number, (world_size, batch_size, window, share) in enumerate(chain):
+        order, lengths = Order(data, shuffle=shuffle, seed=3, window=window, weights=None), set()
+        for rank in range(world_size):
+            cursor = order.cursor(batch_size, False, rank, world_size)
+            if state:
+                cursor.load_state_dict(state)
+            length, place = len(cursor), cursor.begin()
+            sizes, (samples, _) = place.batch_sizes(), planned(order, place)
+            assert (sum(sizes), length) == (len(samples), steps + len(sizes))
+            assert all(0 < size <= batch_size for size in sizes)
+            taken = len(sizes) if number == len(chain) - 1 else min(int(share * len(sizes)), max(len(sizes) - 1, 0))
+            seen.update(samples[: sum(sizes[:taken])])
+            lengths.add(len(sizes))
+            cursor.batches += taken
+        assert len(lengths) == 1
+        repeats = max(place.total_batches * world_size - place.samples, 0)
+        state, steps = json.loads(json.dumps(cursor.state_dict())), steps + taken
+        if not count:
+            break
+    assert set(seen) == set(range(count * draws))
+    assert seen.total() == count * draws + repeats
+    assert (state["epoch"], state["legs"]) == (1, [])
+
+
+@pytest.mark.parametrize("mixed_runs", [0, 1, 3])
+@pytest.mark.parametrize("window", [64 << 20, 256 << 20, 1 << 30])
+def test_the_window_is_never_exceeded_and_is_used(mixed_runs, window):
+    order = Order(footprint(40_000, 110_000, mixed_runs), shuffle=True, seed=0, window=window, weights=None)
+    assert 0.45 * window < planned(order, order.cursor(256, False, 0, 1).peek())[1] <= window
+
+
+def test_batches_hold_as_many_classes_as_under_a_full_shuffle():
+    rng = np.random.default_rng(0)
+    labels = rng.permutation(np.arange(100_000) % 1000)
+    order = Order(footprint(100_000, 110_000), shuffle=True, seed=0, window="1GiB", weights=None)
+    samples, _ = planned(order, order.cursor(256, False, 0, 1).peek())
+
+    def variety(order):
+        return np.mean([len(set(labels[order[start : start + 256]])) for start in range(0, 99_000, 256)])
+
+    assert variety(samples) > 0.99 * variety(rng.permutation(100_000))
+
+
+@pytest.fixture(scope="module")
+def numbers(tmp_path_factory):
+    return number_pack(tmp_path_factory.mktemp("order") / "p", 103, shard_size=4000)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"window": 5000}, {"shuffle": False}, {"drop_last": True}, {"weights": np.arange(103)}]
+)
+def test_resuming_at_every_step_gives_the_same_batches(numbers, options):
+    def loader():
+        return packfmt.Loader(numbers, 10, rank=1, world_size=2, **options)
+
+    running, batches, states = loader(), [], []
+    for _ in range(3):
+        for batch in running:
+            batches.append(batch["index"].tolist())
+            states.append(json.loads(json.dumps(running.state_dict())))
+    length = len(running)
+    for step, state in enumerate(states[: 2 * length], 1):
+        resumed = loader()
+        resumed.load_state_dict(state)
+        resumed.set_epoch(step // length)
+        assert (len(resumed), resumed.state_dict()) == (length, state)
+        assert [batch["index"].tolist() for batch in resumed] == batches[step : (step // length + 1) * length]
+
+
+def test_a_loader_resumes_with_other_sizes(numbers):
+    seen, state = [], None
+    for world_size, batch_size, window, steps in [(3, 4, 3000, 2), (2, 7, "1GiB", 3), (4, 3, 9000, 99)]:
+        for rank in reversed(range(world_size)):
+            loader = packfmt.Loader(numbers, batch_size, window=window, rank=rank, world_size=world_size)
+            if state:
+                loader.load_state_dict(state)
+            seen += indices_of(batch for _, batch in zip(range(steps), loader, strict=False))
+        state = loader.state_dict()
+    assert sorted(seen) == list(range(103))
+
+
+def test_epochs_follow_each_other_and_can_be_chosen(numbers):
+    loader = packfmt.Loader(numbers, 10)
+    epochs = [indices_of(loader) for _ in range(3)]
+    assert epochs[0] != epochs[1] != epochs[2]
+    loader.set_epoch(0)
+    iter(loader)
+    assert indices_of([next(iter(loader))]) == epochs[0][:10]
+    assert (loader.state_dict()["epoch"], loader.state_dict()["legs"][0]["batches"]) == (0, 1)
+    assert indices_of(loader) == epochs[1]
+    loader.set_epoch(1)
+    assert indices_of(loader) == epochs[1]
+    assert indices_of(packfmt.Loader(numbers, 10, threads=5, cache=0, prefetch=1, fields=["n"])) == epochs[0]
+    assert indices_of(packfmt.Loader(numbers, 10, seed=1)) != epochs[0]
+
+
+def test_a_state_that_does_not_fit_is_refused_naming_the_difference(numbers, tmp_path):
+    state = packfmt.Loader(numbers, 10).state_dict()
+    for loader, message in [
+        (packfmt.Loader(number_pack(tmp_path / "p", 103, seed=1), 10), "the pack's contents"),
+        (packfmt.Loader(numbers[:50], 10), r"records \(saved 103, now 50\)"),
+        (packfmt.Loader(numbers, 10, seed=4), r"seed \(saved 0, now 4\)"),
+        (packfmt.Loader(numbers, 10, weights=np.ones(103)), "weights"),
+    ]:
+        with pytest.raises(packfmt.PackError, match=message):
+            loader.load_state_dict(state)
+    for damaged in ({}, {**state, "legs": [{}]}, {**state, "epoch": -1}, None):
+        with pytest.raises(packfmt.PackError):
+            packfmt.Loader(numbers, 10).load_state_dict(damaged)
+
+
+def test_a_record_is_repeated_only_where_ranks_outnumber_records(numbers):
+    with pytest.warns(packfmt.PackWarning, match="2 records will come twice"):
+        shares = [indices_of(packfmt.Loader(numbers[:2], 8, rank=rank, world_size=4)) for rank in range(4)]
+    assert (list(map(len, shares)), {share[0] for share in shares}) == ([1] * 4, {0, 1})
+
+
+def test_weights_draw_in_proportion(tmp_path):
+    pack = number_pack(tmp_path / "p", 3000, padding=0)
+    weights = np.array([0, 1, 4])[pack.column("n") % 3]
+    batches = [b for rank in range(2) for b in packfmt.Loader(pack, 100, weights=weights, rank=rank, world_size=2)]
+    counts = np.bincount(np.concatenate([batch["n"] for batch in batches]) % 3)
+    assert (counts[0], counts.sum()) == (0, 3000)
+    assert 530 < counts[1] < 670
+    assert len({pair for batch in batches for pair in zip(batch["index"], batch["draw"], strict=True)}) == 3000
+
+
+def test_sorted_data_gets_small_blocks_and_a_warning(tmp_path):
+    pack = number_pack(tmp_path / "p", 20_000, shuffle=False)
+    with pytest.warns(packfmt.PackWarning, match="packfmt merge"):
+        loader = packfmt.Loader(pack, 200, window="2MiB")
+    assert np.mean([len(set(batch["n"] // 2000)) for batch in loader]) > 8.5
+    assert min(len(set(batch["n"] // 2000)) for batch in packfmt.Loader(pack, 200)) == 10
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"RANK": "2", "WORLD_SIZE": "4"}, (2, 4)),
+        ({"SLURM_PROCID": "1", "SLURM_NTASKS": "3"}, (1, 3)),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "3", "SLURMD_NODENAME": "node"}, (0, 1)),
+        ({"RANK": "5", "WORLD_SIZE": "6", "SLURM_PROCID": "1", "SLURM_NTASKS": "3"}, (5, 6)),
+    ],
+)
+def test_ranks_come_from_the_launcher(numbers, monkeypatch, variables, expected):
+    loader = packfmt.Loader(numbers, 1)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert (loader.rank, loader.world_size) == expected
+    assert len(packfmt.Loader(numbers, 1, world_size=1)) == 103

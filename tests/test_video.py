@@ -1,0 +1,210 @@
+import struct
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import (
+    built,
+    by_key,
+    command,
+    damage_record,
+    distance,
+    encoded,
+    files_in,
+    grey_frame,
+    jpeg,
+    video_file,
+    write_files,
+)
+
+import packfmt
+from packfmt.media import video
+
+
+def levels(frames):
+    return [round(frame.mean() / 10) for frame in frames]
+
+
+def burst(names, folder="clip"):
+    return {f"{folder}/{name}": encoded(grey_frame(10 * at), "PNG") for at, name in enumerate(names)}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "numbers"),
+    [
+        ("frame{}.png", [8, 9, 10, 11]),
+        ("cam2_{}_v1.png", [0, 1, 2]),
+        ("{:04}.png", [9998, 9999, 10000, 10001]),
+        ("f{0}_t{0}5.png", [9, 10, 11]),
+    ],
+)
+def test_frames_are_ordered_by_number(tmp_path, pattern, numbers):
+    pack = built(
+        write_files(tmp_path / "src", burst(map(pattern.format, numbers))), tmp_path / "p", kind="frames", fps=10
+    )
+    assert (pack.classes, pack[0]["key"], levels(pack[0]["video"])) == (None, "clip", list(range(len(numbers))))
+    assert pack.column("frame_number")[0].tolist() == numbers
+    assert pack.column("frame_time")[0][1] == 0.1
+
+
+def test_class_folders_above_bursts_and_the_hint(tmp_path):
+    names = [f"{n}.png" for n in range(5)]
+    src = write_files(tmp_path / "src", burst(names, "run/a") | burst(names, "jump/a") | burst(names[:4], "jump/b"))
+    pack = built(src, tmp_path / "p", kind="frames")
+    assert {key: (r["label"], len(r["video"])) for key, r in by_key(pack).items()} == {
+        "jump/a": (0, 5),
+        "jump/b": (0, 4),
+        "run/a": (1, 5),
+    }
+    assert "--kind frames" in command("build", src, tmp_path / "images")
+    assert "--kind frames" not in command(
+        "build", write_files(tmp_path / "cats", [f"cat/{n}.jpg" for n in range(9)]), tmp_path / "c"
+    )
+
+
+def test_gaps_and_repeats_are_reported(tmp_path):
+    src = write_files(
+        tmp_path / "src", burst(["1.png", "2.png", "7.png"], "a") | burst(["01.png", "1.png", "2.png"], "b")
+    )
+    output = command("build", src, tmp_path / "p", "--kind", "frames")
+    assert "gaps in 1 folder: 'a: 2 to 7'" in output
+    assert "repeated in 1 folder, and all are kept: 'b: 1'" in output
+
+
+@pytest.mark.parametrize("other", ["x_{}.png", "cam2_{}.png"])
+def test_mixed_series_are_refused_until_a_pattern_chooses(tmp_path, other):
+    src = write_files(tmp_path / "src", burst([name.format(n) for name in ("cam1_{}.png", other) for n in range(3)]))
+    assert "--pattern" in command("build", src, tmp_path / "p", "--kind", "frames", status=1)
+    assert levels(built(src, tmp_path / "p", kind="frames", pattern="cam1_*")[0]["video"]) == [0, 1, 2]
+
+
+def test_mixed_sizes_are_refused(tmp_path):
+    src = write_files(tmp_path / "src", {"a/1.jpg": jpeg(1), "a/2.jpg": jpeg(2, 20, 20)})
+    assert "mixes frame sizes: frame 2 is 20x20" in command("build", src, tmp_path / "p", "--kind", "frames", status=1)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "container", "codec"),
+    [
+        ("mp4", "mp4", "libx264"),
+        ("avi", "avi", "mpeg4"),
+        ("webm", "webm", "libvpx"),
+        ("mkv", "matroska", "mpeg4"),
+        ("mov", "mov", "mpeg4"),
+    ],
+)
+def test_video_files(tmp_path, suffix, container, codec):
+    src = write_files(
+        tmp_path / "src", {f"v.{suffix}": video_file([grey_frame(10 * n) for n in range(20)], container, codec)}
+    )
+    pack = built(src, tmp_path / "all")
+    assert (levels(pack[0]["video"]), pack.column("fps")[0], pack.column("frames")[0]) == (list(range(20)), 10, 20)
+    pack = built(src, tmp_path / "half", fps=5, short_side=16, quality=80)
+    assert (levels(pack[0]["video"]), pack[0]["video"].shape[1:]) == (list(range(0, 20, 2)), (16, 24, 3))
+    assert (pack.column("frame_number")[0][3], pack.column("original_width")[0]) == (6, 48)
+    assert pack.column("frame_time")[0][3] == pytest.approx(0.6)
+
+
+def test_fps_follows_uneven_timestamps(tmp_path):
+    data = video_file([grey_frame(10 * n) for n in range(5)], "matroska", stamps=[0, 1, 2, 7, 8])
+    assert levels(built(write_files(tmp_path / "src", {"v.mkv": data}), tmp_path / "p", fps=10)[0]["video"]) == [
+        0,
+        1,
+        2,
+        2,
+        2,
+        3,
+        3,
+        3,
+        4,
+    ]
+
+
+@pytest.mark.parametrize(("matrix", "turns"), [((0, 1, -1, 0), -1), ((-1, 0, 0, -1), 2), ((0, -1, 1, 0), 1)])
+def test_rotation_metadata_is_applied(tmp_path, matrix, turns):
+    frame = grey_frame(0)
+    frame[:16, :16] = 255
+    data = bytearray(video_file([frame] * 2))
+    a, b, c, d = (value << 16 for value in matrix)
+    struct.pack_into(">5i", data, data.index(b"tkhd") + 44, a, b, 0, c, d)
+    pack = built(write_files(tmp_path / "src", {"v.mp4": data}), tmp_path / "p")
+    assert distance(pack[0]["video"][0], np.rot90(frame, turns)) < 3
+
+
+def test_videos_that_cannot_be_decoded_are_named(tmp_path):
+    good = video_file([grey_frame(9)] * 9)
+    playlist = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\ngood.mp4\n#EXT-X-ENDLIST\n"
+    src = write_files(
+        tmp_path / "src", {"good.mp4": good, "cut.mp4": good[:300], "empty.avi": b"", "list.mp4": playlist}
+    )
+    with pytest.raises(packfmt.BadFilesError) as caught:
+        packfmt.build(src, tmp_path / "p")
+    assert [name for name, _ in caught.value.files] == ["cut.mp4", "empty.avi", "list.mp4"]
+    assert len(built(src, tmp_path / "p", skip_bad=True)) == 1
+
+
+def test_long_videos_go_through_files_and_give_the_same_bytes(tmp_path, monkeypatch):
+    src = write_files(tmp_path / "src", {f"{v}/{n}.jpg": jpeg(50 * v + n) for v in range(4) for n in range(30)})
+    packfmt.build(src, tmp_path / "held", kind="frames")
+    monkeypatch.setattr(video, "LONG_VIDEO_BYTES", 5000)
+    monkeypatch.setattr("packfmt.format.fetch.LONG_VIDEO_BYTES", 5000)
+    packfmt.build(src, tmp_path / "spooled", kind="frames", memory="64KiB")
+    assert files_in(tmp_path / "held") == files_in(tmp_path / "spooled")
+
+
+def chosen(pack, clip, label):
+    batches = packfmt.Loader(pack.subset(pack.column("label") == label), 9, clip=clip, shuffle=False, decode=False)
+    return next(iter(batches))["frame_index"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("clip", "label", "expected"),
+    [
+        (packfmt.Clip(5), 0, [[0, 1, 2, 0, 1]]),
+        (packfmt.Clip(4, stride=2, pad="last"), 1, [[0, 2, 4, 4]]),
+        (packfmt.Clip(3, stride=2, start="center"), 4, [[3, 5, 7]]),
+        (packfmt.Clip(2, start="first"), 4, [[0, 1]]),
+        (packfmt.Clip(3, start="uniform", per_video=3), 4, [[0, 1, 2], [4, 5, 6], [8, 9, 10]]),
+        (packfmt.Segments(3, random=False), 3, [[1, 4, 7]]),
+        (lambda count, rng: [count - 1, 0, 0], 2, [[6, 0, 0]]),
+        (None, 0, [[0, 1, 2]]),
+    ],
+)
+def test_frames_are_chosen_as_described(video_pack, clip, label, expected):
+    assert chosen(video_pack, clip, label) == expected
+
+
+@pytest.mark.parametrize(
+    "clip", [packfmt.Clip(4, 2, per_video=3), packfmt.Segments(4), lambda n, rng: rng.integers(n, size=(2, 3))]
+)
+def test_clips_hold_their_frames_under_one_crop(video_pack, clip):
+    draws = Counter()
+    for batch in packfmt.Loader(video_pack, 5, clip=clip, crop=packfmt.RandomCrop(20, flip=True)):
+        draws.update(batch["index"].tolist())
+        for at, (top, left, _, _, flipped) in enumerate(batch["crop_box"]):
+            frames = video_pack[batch["index"][at]]["video"][batch["frame_index"][at]][
+                ..., top : top + 20, left : left + 20, :
+            ]
+            assert np.array_equal(batch["video"][at], frames[..., ::-1, :] if flipped else frames)
+    assert draws == dict.fromkeys(range(12), getattr(clip, "per_video", 1))
+
+
+def test_a_clip_function_that_goes_out_of_range_is_refused(video_pack):
+    with pytest.raises(packfmt.PackError, match="clip function returned"):
+        list(packfmt.Loader(video_pack, 2, clip=lambda count, rng: [count]))
+
+
+def test_only_chosen_frames_are_read_and_each_is_decoded_once(tmp_path, monkeypatch):
+    pack = built(write_files(tmp_path / "src", [f"v/{n}.jpg" for n in range(6)]), tmp_path / "p", kind="frames")
+    whole = pack[0]["video"]
+    damage_record(pack.path, 0)
+    assert np.array_equal(pack.frames(0, [5, 1, 1]), whole[[5, 1, 1]])
+    assert pack.raw(0, frames=[2])["video"] == [jpeg(2)]
+    from packfmt.loading import pictures
+
+    calls, decode = [], pictures.decode_picture
+    monkeypatch.setattr(pictures, "decode_picture", lambda *arguments: calls.append(1) or decode(*arguments))
+    (batch,) = packfmt.Loader(pack, 1, clip=lambda count, rng: [3, 4, 3, 3])
+    assert (np.array_equal(batch["video"][0], whole[[3, 4, 3, 3]]), len(calls)) == (True, 2)
+    with pytest.raises(packfmt.CorruptError):
+        pack[0]
