@@ -128,3 +128,7 @@ def run_python(*arguments, **options):
     result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def torchrun(processes):
+    return ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", processes]

@@ -10,9 +10,8 @@ from packfmt.base.chance import key_of, permutation
 from packfmt.base.text import KIB, MIB
 from packfmt.loading.footprint import Costs, Population
 
-# At 200 MB/s and 13 ms a seek, 32 MiB keeps a drive streaming for 93% of the time.
-BLOCK_BYTES = 32 * MIB
-_LARGEST_BLOCK = 48 * MIB
+# At 200 MB/s and 13 ms a seek, this keeps a drive streaming for 96% of the time.
+_LARGEST_BLOCK = 64 * MIB
 _MIXED_BLOCKS, _UNMIXED_BLOCKS = 32, 1024
 
 

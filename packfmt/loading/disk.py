@@ -3,20 +3,20 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple, Protocol
 
 from packfmt.base.text import MIB
-from packfmt.format.fetch import Request
+from packfmt.format.fetch import MERGED_GAP, Request
 from packfmt.loading.stats import Counters
 from packfmt.loading.turns import Turns
 from packfmt.system.mapping import CachedPages
 
 # A drive that is given neighbouring reads together orders them itself; an SSD or a server overlaps them.
-_REQUESTS_IN_FLIGHT = 16
+_RUNS_IN_FLIGHT = 16
 _BYTES_IN_FLIGHT = 8 * MIB
 _FAST_BYTES_IN_FLIGHT = 32 * MIB
 
@@ -50,7 +50,7 @@ class Disk:
 
     def __init__(self, counters: Counters, signals: Signals) -> None:
         self._counters, self._signals = counters, signals
-        self._pool = ThreadPoolExecutor(_REQUESTS_IN_FLIGHT, "packfmt-read")
+        self._pool = ThreadPoolExecutor(_RUNS_IN_FLIGHT, "packfmt-read")
         self._turns: dict[str, Turns] = {}
 
     def close(self) -> None:
@@ -61,7 +61,7 @@ class Disk:
         if cold:
             self._read_cold(folder, job, cold)
         if not job.fills_cache_only:
-            self._read(Job(job.reads, float("inf")), warm, _BYTES_IN_FLIGHT, None)
+            self._read(Job(job.reads, float("inf")), _singly(warm), _BYTES_IN_FLIGHT, None)
         self._counters.add(bytes_from_cache=sum(r.size for r in warm), bytes_from_disk=sum(r.size for r in cold))
 
     def _sort_out(self, job: Job) -> tuple[list[Request], list[Request]]:
@@ -78,35 +78,41 @@ class Disk:
     def _read_cold(self, folder: str, job: Job, requests: Sequence[Request]) -> None:
         turns = self._turns.get(folder) or self._turns.setdefault(folder, Turns(folder))
         if not turns.needed:
-            self._read(job, requests, _FAST_BYTES_IN_FLIGHT, None)
+            self._read(job, _singly(requests), _FAST_BYTES_IN_FLIGHT, None)
             return
         try:
             turns.wait(self._signals.is_urgent, self._signals.stopped.is_set)
             started = time.perf_counter()
-            self._read(job, requests, _BYTES_IN_FLIGHT, turns)
+            self._read(job, _unbroken_runs(requests), _BYTES_IN_FLIGHT, turns)
             turns.observe(sum(request.size for request in requests), time.perf_counter() - started)
         finally:
             turns.release()
 
-    def _read(self, job: Job, requests: Sequence[Request], most_bytes: int, turns: Turns | None) -> None:
+    def _read(self, job: Job, runs: Iterable[Sequence[Request]], most_bytes: int, turns: Turns | None) -> None:
+        """Runs overlap, up to `most_bytes`. The requests of one run follow each other on one thread."""
+
+        def read(run: Sequence[Request]) -> None:
+            for request in run:
+                if self._signals.stopped.is_set():
+                    raise StoppedError
+                job.reads.read(request, cache=request.address < job.cached_below)
+                if turns:
+                    turns.renew()
+
         flying: deque[tuple[Future[None], int]] = deque()
-        size = 0
-
-        def land() -> int:
-            future, landed = flying.popleft()
-            future.result()
-            if turns:
-                turns.renew()
-            return landed
-
-        for request in requests:
-            while len(flying) >= _REQUESTS_IN_FLIGHT or size >= most_bytes:
-                size -= land()
-            if self._signals.stopped.is_set():
-                raise StoppedError
-            flying.append(
-                (self._pool.submit(job.reads.read, request, cache=request.address < job.cached_below), request.size)
-            )
-            size += request.size
+        for run in runs:
+            while len(flying) >= _RUNS_IN_FLIGHT or sum(size for _, size in flying) >= most_bytes:
+                flying.popleft()[0].result()
+            flying.append((self._pool.submit(read, run), sum(request.size for request in run)))
         while flying:
-            land()
+            flying.popleft()[0].result()
+
+
+def _singly(requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
+    return ([request] for request in requests)
+
+
+def _unbroken_runs(requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
+    """Pieces of one stretch that reach a drive out of order cost a turn of the platter each: 117 MB/s against 187."""
+    breaks = [at for at, (a, b) in enumerate(pairwise(requests), 1) if b.address - a.address - a.size > MERGED_GAP]
+    return (requests[start:stop] for start, stop in pairwise([0, *breaks, len(requests)]))

@@ -15,8 +15,8 @@ from packfmt.loading.order import Plan
 from packfmt.loading.stats import Counters
 from packfmt.loading.window import Unit
 
-# Half of what is promised: the unit being read and the slot being dealt take the rest.
-_READ_AHEAD_BYTES = 128 * MIB
+# Of the 256 MiB that are promised, the slot being dealt and the threads' buffers take the rest.
+_READ_AHEAD_BYTES = 196 * MIB
 
 Load = Callable[[Plan, NDArray, Disk], Records]
 """Reads the sorted samples of one unit."""

@@ -10,6 +10,7 @@ import os
 import secrets
 import struct
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -51,6 +52,7 @@ class Turns:
         self._fd = self._posted = self._posted_state = -1
         self._since = self._renewed = 0
         self._fast_turns = 0
+        self._lock = threading.Lock()
 
     @property
     def needed(self) -> bool:
@@ -77,12 +79,14 @@ class Turns:
             self.release()
 
     def renew(self) -> None:
-        if self._fd >= 0:
-            with contextlib.suppress(OSError):
+        """May be called on any thread."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._fd >= 0:
                 self._post(_HOLDING)
 
     def release(self) -> None:
-        fd, self._fd, self._posted, self._posted_state = self._fd, -1, -1, -1
+        with self._lock:
+            fd, self._fd, self._posted, self._posted_state = self._fd, -1, -1, -1
         if fd >= 0:
             with contextlib.suppress(OSError):  # a forked child would keep it alive past the close
                 _lock(fd, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _BOARD, 0)

@@ -1,8 +1,8 @@
 """The fine order: one rank's share, read unit by unit and dealt out through a sliding window.
 
 Time is counted in slots. A unit is read for the slot `first`, and its samples, shuffled, are dealt
-evenly over `span` slots from there. Each slot is shuffled in turn. So every slot needs one new
-unit, and how far each unit has been dealt is arithmetic: resuming replays nothing.
+evenly over `span` slots from there. Each slot is shuffled in turn. So new units are needed at a
+steady pace, and how far each unit has been dealt is arithmetic: resuming replays nothing.
 """
 
 import bisect
@@ -14,12 +14,14 @@ import numpy as np
 from packfmt.base.arrays import NDArray, edges_of
 from packfmt.base.chance import key_of, permutation
 from packfmt.base.text import MIB
-from packfmt.loading.blocks import BLOCK_BYTES, RunCosts, Runs
+from packfmt.loading.blocks import RunCosts, Runs
 from packfmt.loading.footprint import Costs
 
 # Up to this many samples, waiting for all of an unmixed share to be read takes about as long as a disk needs.
 _MOST_SHUFFLED_WHOLE = 2_000_000
 _IN_ORDER_UNIT = 8 * MIB
+_UNIT_BYTES = 32 * MIB
+_SLOTS_PER_UNIT = 4  # a slot is copied whole, so it should be small beside the window
 
 
 class Unit(NamedTuple):
@@ -62,14 +64,16 @@ class Window:
         if not share.count:
             return np.zeros(1, np.int64), np.zeros(1, np.int64)
         if self._key is None or not mixed_runs:
-            unit = min(_IN_ORDER_UNIT if self._key is None else BLOCK_BYTES, size // 8 + 1)
+            unit = min(_IN_ORDER_UNIT if self._key is None else _UNIT_BYTES, size // 8 + 1)
             edges = np.append(
                 costs.reaching(np.arange(0, self.total, max(unit, self.total // share.count))), share.count
             )
         else:
             # A unit is a block, or a piece of one, so that the window holds at least four.
             bounds = costs.before(share.cuts)
-            parts = np.minimum(-(-np.diff(bounds) // (size // 4 + 1)), np.diff(share.cuts))
+            most = np.full(len(bounds) - 1, size // 4 + 1)
+            most[0] = min(most[0], _UNIT_BYTES)  # the first batch waits for it
+            parts = np.minimum(-(-np.diff(bounds) // most), np.diff(share.cuts))
             part = np.arange(parts.sum()) - np.repeat(edges_of(parts)[:-1], parts)
             inner = np.repeat(bounds[:-1], parts) + part * np.repeat(np.diff(bounds) // parts, parts)
             edges = np.append(costs.reaching(inner), share.count)
@@ -81,7 +85,7 @@ class Window:
         fitting = bisect.bisect(range(1, units + 1), size, key=lambda n: (cost_edges[n:] - cost_edges[:-n]).max())
         held = max(fitting, 1)
         # The first slot waits for the head. One block is a fair sample only of a pack that was mixed as one.
-        head_bytes = BLOCK_BYTES if mixed_runs <= 1 else 8 * BLOCK_BYTES
+        head_bytes = _UNIT_BYTES if mixed_runs <= 1 else 8 * _UNIT_BYTES
         head = int(cost_edges.searchsorted(head_bytes, "right")) - 1
         head = units if whole or (head >= units and held == units) else max(1, min(head, held // 2))
         self._first = np.maximum(self._first - head + 1, 0)
@@ -90,7 +94,7 @@ class Window:
         span = np.minimum(head + self._first * 2 // 5, widest) if mixed_runs == 1 else np.full(units, widest)
         # The last units are dealt faster, so that the last slots still draw on many.
         end = self._first[-1] + (span[-1] if head == units else (span[-1] + 1) // 2)
-        self._span = np.minimum(span, end - self._first)
+        self._first, self._span = self._first * _SLOTS_PER_UNIT, np.minimum(span, end - self._first) * _SLOTS_PER_UNIT
 
     def rest(self, delivered: int) -> tuple[Iterator[Unit], Iterator[Slot]]:
         """What is still to be read and dealt after `delivered` samples. The two may run on different threads."""

@@ -65,11 +65,19 @@ def read_range(path: str, offset: int, size: int, *, cache: bool = True) -> memo
 def _read_direct(path: str, offset: int, size: int) -> memoryview:
     skip = offset % _DIRECT_ALIGNMENT
     padded = skip + size + -(skip + size) % _DIRECT_ALIGNMENT
+    view, start = _buffer(padded), offset - skip
+    # A read that goes on from the last one shares a page with it. Asking again would send the drive backwards.
+    place, page = getattr(_local, "last_page", (None, b""))
+    known = len(page) if skip and place == (path, start) else 0
+    view[:known] = page[:known]
     fd = open_regular(path, os.O_DIRECT)
     try:
-        return _fill(fd, _buffer(padded), offset - skip, _DIRECT_ALIGNMENT)[skip : skip + size]
+        filled = known + len(_fill(fd, view[known:], start + known, _DIRECT_ALIGNMENT))
     finally:
         os.close(fd)
+    is_whole = filled == padded > 0
+    _local.last_page = (path, start + padded - _DIRECT_ALIGNMENT), bytes(view[-_DIRECT_ALIGNMENT:]) * is_whole
+    return view[:filled][skip : skip + size]
 
 
 def _buffer(size: int) -> memoryview:

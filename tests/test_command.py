@@ -1,0 +1,80 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import PIL.Image
+import pytest
+from helpers import REPOSITORY, command, number_pack, run_python
+
+import packfmt
+from packfmt_cli import main
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_every_help_has_an_example(name):
+    assert f"packfmt {name} " in command(name, "--help").partition("Example")[2]
+
+
+def test_info(photo_pack):
+    info = json.loads(command("info", photo_pack.path, "--json"))
+    assert (info["records"], info["class_counts"], info["fields"]["image"]["height"]["max"]) == (
+        60,
+        {"cat": 20, "dog": 20, "eel": 20},
+        94,
+    )
+    assert "image: Image(), width 48 to 92" in command("info", photo_pack.path)
+
+
+def test_preview(photo_pack, video_pack, mask_pack, tmp_path):
+    for pack, size in ((photo_pack, (1334, 790)), (video_pack, (1334, 1574))):
+        command("preview", pack.path, tmp_path / "sheet.png")
+        assert PIL.Image.open(tmp_path / "sheet.png").size == size
+    with packfmt.Writer(tmp_path / "bare", {"image": packfmt.Image(), "label": int}) as writer:
+        writer.write({"image": mask_pack[0]["image"], "label": 0})
+    changed = np.asarray(packfmt.preview(mask_pack[:1])) != np.asarray(packfmt.preview(tmp_path / "bare"))
+    assert 0.2 < changed.mean() < 0.6
+    assert "no pictures" in command("preview", number_pack(tmp_path / "n", 1).path, tmp_path / "x.png", status=1)
+    assert "must end in" in command("preview", photo_pack.path, tmp_path / "x", status=2)
+
+
+def test_importing_loads_no_extra():
+    script = (
+        "import sys, packfmt, packfmt_cli; print([m for m in ('torch', 'nvidia', 'av', 'pyarrow') if m in sys.modules])"
+    )
+    assert run_python("-c", script).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("missing", "use", "advice"),
+    [
+        ("torch", "packfmt.torch", "pip install torch"),
+        ("nvidia", "packfmt.dali", "pip install nvidia-dali-cuda120"),
+        ("av", "packfmt.build('.', '../p')", "pip install av"),
+        ("pyarrow", "packfmt.build('t.csv', '../p')", "pip install pyarrow"),
+    ],
+)
+def test_a_missing_extra_gives_its_install_command(tmp_path, missing, use, advice):
+    (tmp_path / "src").mkdir()
+    for name in ("v.mp4", "t.csv"):
+        (tmp_path / "src" / name).write_text("a,b\n1,2\n")
+    script = f"import sys; sys.modules[{missing!r}] = None\nimport packfmt\ntry: {use}\nexcept packfmt.PackError as error: print(error)"
+    assert advice in run_python("-c", script, cwd=tmp_path / "src")
+
+
+def test_every_package_is_in_the_wheel():
+    listed = (REPOSITORY / "pyproject.toml").read_text()
+    packages = [
+        ".".join(path.parent.relative_to(REPOSITORY).parts) for path in (REPOSITORY / "packfmt").rglob("__init__.py")
+    ]
+    assert [name for name in packages if f'"{name}",' not in listed] == []
+
+
+def test_the_installed_command_reports_errors_without_a_traceback(tmp_path):
+    program = shutil.which("packfmt", path=sys.executable.rpartition("/")[0]) or "packfmt"
+    result = subprocess.run(
+        [program, "info", "nothing-ü"], capture_output=True, text=True, cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}
+    )
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    assert "does not exist" in result.stderr

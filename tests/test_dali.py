@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+import torch
+from helpers import distance, pillow_rgb
+
+import packfmt
+import packfmt.torch
+
+dali = pytest.importorskip("nvidia.dali")
+
+CROP = packfmt.RandomResizedCrop(32, flip=True)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
+
+def assert_same_batches(pack, device, **options):
+    ours, plain = packfmt.dali.Loader(pack, 7, device=device, **options), packfmt.torch.Loader(pack, 7, **options)
+    scale, distances = 255 if "dtype" in options else 1, []
+    for _ in range(2):
+        for batch, expected in zip(list(ours), plain, strict=True):
+            assert list(batch) == list(expected)
+            for name, value in expected.items():
+                if name in ("image", "video"):
+                    assert (type(batch[name]), batch[name][0].dtype, batch[name][0].device.type) == (
+                        type(value),
+                        value[0].dtype,
+                        device,
+                    )
+                    assert batch[name][0].stride() == value[0].stride()
+                    distances += [scale * distance(a.cpu(), b) for a, b in zip(batch[name], value, strict=True)]
+                elif name == "key":
+                    assert batch[name] == value
+                else:
+                    torch.testing.assert_close(batch[name], value, check_device=False)
+    assert np.mean(distances) < (1 if device == "cpu" else 2)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "crop",
+    [
+        CROP,
+        packfmt.RandomCrop(36, 50, flip=True),
+        packfmt.CenterCrop(28, 32),
+        packfmt.CenterCrop(60),
+        packfmt.Resize((30, 90)),
+        None,
+    ],
+)
+def test_images_equal_the_torch_loaders(photo_pack, device, crop):
+    assert_same_batches(photo_pack, device, crop=crop)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_clips_and_masks_equal_the_torch_loaders(video_pack, mask_pack, device):
+    assert_same_batches(video_pack, device, crop=CROP, clip=packfmt.Clip(4, per_video=2), dtype=torch.float32)
+    assert_same_batches(video_pack, device, crop=CROP)
+    assert_same_batches(video_pack, device, clip=lambda count, rng: rng.integers(count, size=(2, 3)))
+    assert_same_batches(mask_pack, device, crop=CROP)
+
+
+def test_the_loader_breaks_and_resumes(photo_pack):
+    first, second = (packfmt.dali.Loader(photo_pack, 8, crop=CROP, device="cpu") for _ in range(2))
+    epoch = list(first)
+    first.set_epoch(0)
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    torch.testing.assert_close([batch["image"] for batch in second], [batch["image"] for batch in epoch[1:]])
+
+
+def pipeline_of(source, **options):
+    with dali.Pipeline(source.pipeline_batch_size, 1, None, **options) as pipeline:
+        pipeline.set_outputs(*source.outputs())
+    return pipeline
+
+
+def numbers(outputs):
+    return np.array(outputs[0].as_tensor()).tolist()
+
+
+def epochs_of(pack, count, **options):
+    loader = packfmt.Loader(pack, 8, decode=False, **options)
+    return [[batch["index"].tolist() for batch in loader] for _ in range(count)]
+
+
+def test_source_under_dalis_own_iterator(photo_pack):
+    from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+    source = packfmt.dali.Source(photo_pack, 8, fields=("image", "label", "index"), rank=1, world_size=2)
+    with dali.Pipeline(8, 1, None) as pipeline:
+        images, *others = dali.fn.external_source(source, num_outputs=3, batch=True, batch_info=True)
+        pipeline.set_outputs(
+            dali.fn.crop(dali.fn.decoders.image(images), crop=(9, 9), crop_pos_x=0, crop_pos_y=0), *others
+        )
+    iterator = DALIGenericIterator(pipeline, ["image", "label", "index"], auto_reset=True)
+    for epoch, expected in enumerate(epochs_of(photo_pack, 3, rank=1, world_size=2)):
+        source.set_epoch(epoch)
+        batches = [batch for (batch,) in iterator]
+        assert ([batch["index"].tolist() for batch in batches], len(source)) == (expected, 4)
+        record = photo_pack[batches[0]["index"][0]]
+        np.testing.assert_equal(
+            (batches[0]["image"][0].numpy(), batches[0]["label"][0].item()), (record["image"][:9, :9], record["label"])
+        )
+    source.close()
+
+
+@pytest.mark.parametrize("stop", [1, 6, 7, 8])
+def test_iterate_counts_what_was_delivered(photo_pack, stop):
+    epochs = epochs_of(photo_pack, 6)
+    source, resumed = (packfmt.dali.Source(photo_pack, 8, fields=["index"]) for _ in range(2))
+    pipeline = pipeline_of(source, prefetch_queue_depth=3)
+    assert [numbers(outputs) for _, outputs in zip(range(stop), source.iterate(pipeline), strict=False)] == epochs[0][
+        :stop
+    ]
+    resumed.load_state_dict(source.state_dict())
+    assert list(map(numbers, resumed.iterate(pipeline_of(resumed)))) == (epochs[0][stop:] or epochs[1])
+    assert list(map(numbers, source.iterate(pipeline))) == epochs[1]
+    source.set_epoch(5)
+    assert list(map(numbers, source.iterate(pipeline))) == epochs[5]
+
+
+def test_source_follows_dalis_checkpoints(photo_pack):
+    with (
+        packfmt.dali.Source(photo_pack, 8, ["index"]) as source,
+        packfmt.dali.Source(photo_pack, 8, ["index"]) as fresh,
+    ):
+        pipeline = pipeline_of(source, enable_checkpointing=True)
+        pipeline.run(), pipeline.run()
+        restored = pipeline_of(fresh, enable_checkpointing=True, checkpoint=pipeline.checkpoint())
+        assert numbers(restored.run()) == epochs_of(photo_pack, 1)[0][2]
+
+
+def test_source_gives_clips_frame_by_frame_and_masks_as_ids(video_pack, mask_pack):
+    with packfmt.dali.Source(
+        video_pack, 5, ("video", "index", "frame_index", "crop_box"), clip=packfmt.Clip(3), crop=CROP
+    ) as source:
+        frames, *others = pipeline_of(source).run()
+    indices, chosen, boxes = (np.array(output.as_tensor()) for output in others)
+    assert (len(frames), boxes.shape) == (15, (15, 5))
+    assert (boxes[::3] == boxes[2::3]).all()
+    for at in range(15):
+        assert np.array_equal(pillow_rgb(np.array(frames[at]).tobytes()), video_pack[indices[at]]["video"][chosen[at]])
+    with packfmt.dali.Source(mask_pack, 2, ["mask"], shuffle=False) as source:
+        assert np.array_equal(np.array(pipeline_of(source).run()[0][1])[..., 0], mask_pack[1]["mask"])

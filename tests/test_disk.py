@@ -1,0 +1,133 @@
+"""Turn-taking, and what stays in the page cache."""
+
+import errno
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+
+import pytest
+from helpers import indices_of, number_pack, run_python
+
+import packfmt
+from packfmt.loading import budget, turns
+from packfmt.loading.turns import Turns
+from packfmt.system.mapping import CachedPages
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tuned for Linux only")
+
+
+def take(path, urgent=False):
+    turn = Turns(str(path))
+    turn.wait(lambda: urgent, lambda: False)
+    return turn
+
+
+def test_one_at_a_time_and_the_urgent_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "_STALE_MS", 60_000)
+    holder, served = take(tmp_path), []
+
+    def wait(name):
+        turn = take(tmp_path, urgent=name == "urgent")
+        served.append(name)
+        turn.release()
+
+    threads = [threading.Thread(target=wait, args=[name]) for name in ("first", "second", "urgent")]
+    for count, thread in enumerate(threads, 1):
+        thread.start()
+        while len({note.lane for note in holder._notes()}) < count:
+            time.sleep(0.001)
+        time.sleep(0.01)
+    assert served == []
+    holder.release()
+    for thread in threads:
+        thread.join()
+    assert served == ["urgent", "first", "second"]
+
+
+def hold_for_ever(path, holding):
+    take(path)
+    holding.set()
+    time.sleep(600)
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_killed_or_stopped_process_holds_nobody_up(tmp_path, fate):
+    context = multiprocessing.get_context("spawn")
+    holding = context.Event()
+    process = context.Process(target=hold_for_ever, args=(tmp_path, holding))
+    process.start()
+    try:
+        assert holding.wait(100)
+        os.kill(process.pid, fate)
+        turn = take(tmp_path)
+        assert list(turn._notes()) == []
+        turn.release()
+    finally:
+        process.kill()
+        process.join()
+
+
+def test_a_fast_disk_and_a_warm_cache_need_no_turns(tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "_fast_mounts", set())
+    turn = Turns(str(tmp_path))
+    for seconds, needed in ((0.16, True), (0.01, True), (0.01, False)):
+        turn.observe(32 << 20, seconds)
+        assert turn.needed == needed
+    monkeypatch.delattr(Turns, "needed")
+    assert len(indices_of(packfmt.Loader(number_pack(tmp_path / "p", 100), 10))) == 100
+
+
+def evicted_pack(path):
+    pack = number_pack(path, 2000, padding=8000)
+    (shard,) = path.glob("shard-*")
+    with open(shard, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if cached_share(shard) > 0.1:
+        pytest.skip("this file system keeps everything in memory")
+    return pack, shard
+
+
+def cached_share(path):
+    return CachedPages(str(path), 0, path.stat().st_size)._pages.mean()
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+@pytest.mark.parametrize("refuse_direct", [False, True])
+def test_a_fixed_share_stays_in_the_cache(tmp_path, monkeypatch, share, refuse_direct):
+    pack, shard = evicted_pack(tmp_path / "p")
+    real_open = os.open
+
+    def no_direct(path, flags, *more):
+        if refuse_direct and flags & os.O_DIRECT:
+            raise OSError(errno.EINVAL, "Invalid argument")
+        return real_open(path, flags, *more)
+
+    monkeypatch.setattr(os, "open", no_direct)
+    with packfmt.Loader(pack, 100, cache=int(share * shard.stat().st_size)) as loader:
+        for _ in range(2):
+            assert sorted(n for batch in loader for n in batch["n"]) == list(range(2000))
+            assert cached_share(shard) == pytest.approx(share, abs=0.1)
+
+
+def test_auto_respects_the_containers_memory(monkeypatch):
+    monkeypatch.setattr(budget, "usable_memory", lambda: 10 << 30)
+    assert budget.cached_share("auto", 20 << 30, 1 << 30) == 0.25
+    assert budget.cached_share("auto", 1 << 30, 1 << 30) >= 1
+    with pytest.raises(packfmt.PackError, match="container has 10.0 GiB"):
+        budget.check_memory(16 << 30, 100 << 30, 0)
+
+
+def test_thousands_of_shards_under_a_low_descriptor_limit(tmp_path):
+    script = """
+import os, resource, sys, packfmt
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+os.fsync = lambda fd: None
+with packfmt.Writer(sys.argv[1], {"n": int}, shard_size=1) as writer:
+    writer.write_batch({"n": range(5000)})
+pack = packfmt.open(sys.argv[1])
+print(pack.info()["shards"], len({n for batch in packfmt.Loader(pack, 64, cache=0) for n in batch["n"]}))
+"""
+    assert run_python("-c", script, tmp_path / "p").split() == ["5000", "5000"]

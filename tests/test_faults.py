@@ -1,0 +1,160 @@
+"""Promise 6: whatever stops a build, the old pack or the new one opens, and the same command finishes the job."""
+
+import errno
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from helpers import class_folders, command, files_in, flip_bit, jpeg, write_files
+from power_cut import PowerCuts, restore
+
+import packfmt
+from packfmt.building.sources import media
+
+pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
+
+CASES = ["new", "empty folder", "append", "overwrite", "array"]
+
+
+class Case:
+    """A build small enough to fail at every step, with several runs and shards."""
+
+    def __init__(self, name, root):
+        self.root, self.options = root, {"memory": "64KiB", "shard_size": "16KiB", "workers": 1}
+        self.source = write_files(root / "src", {f"{'ab'[n % 2]}/{n}.jpg": jpeg(n, 120, 120) for n in range(10)})
+        self.start = root / "start"
+        self.start.mkdir()
+        if name == "array":
+            np.save(root / "x.npy", np.arange(12_000, dtype=np.int32).reshape(-1, 100))
+            self.source = root / "x.npy"
+        elif name == "empty folder":
+            (self.start / "p").mkdir()
+        elif name != "new":
+            packfmt.build(write_files(root / "old", ["a/old.jpg", "b/old.jpg"]), self.start / "p")
+            self.options[name] = True
+        self.old = self.contents(self.start)
+        self.run(finished := self.fresh())
+        self.new, self.new_files = self.contents(finished), files_in(finished)
+
+    def fresh(self):
+        shutil.rmtree(self.root / "disk", ignore_errors=True)
+        return shutil.copytree(self.start, self.root / "disk")
+
+    def run(self, disk):
+        packfmt.build(self.source, disk / "p", **self.options)
+
+    def contents(self, disk):
+        if not (disk / "p/manifest.json").exists():
+            with pytest.raises(packfmt.PackError):
+                packfmt.open(disk / "p")
+            return None
+        assert packfmt.verify(disk / "p").ok
+        return (disk / "p/manifest.json").read_bytes()
+
+    def check_and_finish(self, disk):
+        found = self.contents(disk)
+        assert found in (self.old, self.new)
+        try:
+            self.run(disk)
+        except packfmt.PackError as error:
+            assert found == self.new, error
+            assert "already" in str(error)
+        assert self.contents(disk) == self.new
+        assert found == self.new or files_in(disk) == self.new_files
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("lasting", [False, True])
+def test_each_write_sync_and_rename_fails_in_turn(tmp_path, monkeypatch, name, lasting):
+    monkeypatch.setattr(os, "fsync", lambda fd: None)
+    case = Case(name, tmp_path)
+    for doomed in itertools.count():
+        calls, disk = itertools.count(), case.fresh()
+
+        def failing(real, calls=calls, doomed=doomed):
+            def call(*arguments, **options):
+                if (number := next(calls)) == doomed or (lasting and number > doomed):
+                    raise OSError(errno.ENOSPC, "No space left on device")
+                return real(*arguments, **options)
+
+            return call
+
+        with monkeypatch.context() as patch:
+            for function in ("write", "fsync", "replace", "rename", "mkdir"):
+                patch.setattr(os, function, failing(getattr(os, function)))
+            try:
+                case.run(disk)
+            except packfmt.PackError as error:
+                assert "No space left on device. Free some space" in str(error)
+            else:
+                break
+        case.check_and_finish(disk)
+    assert doomed >= next(calls) > 15
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_power_cut_at_every_step(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(os, "fsync", lambda fd: None)
+    case = Case(name, tmp_path)
+    disk = case.fresh()
+    cuts = PowerCuts(disk)
+
+    def watched(real):
+        def call(*arguments, **options):
+            real(*arguments, **options)
+            cuts.snapshot()
+
+        return call
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", cuts.fsync)
+        for function in ("fsync", "replace", "rename", "unlink", "rmdir"):
+            patch.setattr(os, function, watched(getattr(os, function)))
+        case.run(disk)
+    assert case.contents(restore(cuts.only_synced(), tmp_path / "acknowledged")) == case.new
+    cuts.close()
+    assert len(cuts.states) > 15
+    for state in cuts.states:
+        shutil.rmtree(disk)
+        case.check_and_finish(restore(state, disk))
+
+
+def test_short_writes_are_completed(photos, tmp_path, monkeypatch):
+    write = os.write
+    monkeypatch.setattr(os, "write", lambda fd, data: write(fd, data[:999]))
+    assert packfmt.verify(packfmt.build(photos, tmp_path / "p")).ok
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_real_build_is_killed_and_goes_on(tmp_path, monkeypatch, stop):
+    source = write_files(tmp_path / "src", dict.fromkeys((f"{n % 3}/{n}.jpg" for n in range(500)), jpeg(0, 200, 200)))
+    flags = ["--memory", "128KiB", "--shard-size", "100KiB", "--kind", "images"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "packfmt_cli", "build", source, tmp_path / "p", *flags], stderr=subprocess.PIPE
+    ) as process:
+        while not (tmp_path / "p.partial/run-3").exists() and process.poll() is None:
+            time.sleep(0.002)
+        process.send_signal(stop)
+        assert b"Traceback" not in process.stderr.read()
+    assert not (tmp_path / "p").exists()
+    calls, prepare = [], media.prepare_image
+    monkeypatch.setattr(media, "prepare_image", lambda *arguments: calls.append(1) or prepare(*arguments))
+    assert "Resumed" in command("build", source, tmp_path / "p", *flags)
+    assert len(calls) < 500
+    command("build", source, tmp_path / "direct", *flags)
+    assert files_in(tmp_path / "p") == files_in(tmp_path / "direct")
+
+
+def test_damaged_work_is_not_published(tmp_path):
+    source = write_files(class_folders(tmp_path / "src", 9), {"cat/bad.jpg": "x"})
+    command("build", source, tmp_path / "p", status=1)
+    flip_bit(next((tmp_path / "p.partial").glob("run-0/shard-*")), 500)
+    assert "run the command again" in command("build", source, tmp_path / "p", "--skip-bad", status=1)
+    command("build", source, tmp_path / "p", "--skip-bad")
+    assert packfmt.verify(tmp_path / "p").records == 9

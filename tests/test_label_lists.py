@@ -1,0 +1,192 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import built, by_key, command, grey_frame, video_file, write_files
+
+import packfmt
+
+FILES = ["a/one.jpg", "a/my twö, too.jpg", "b/three.jpg", "b/unlisted.jpg"]
+EXPECTED = {"a/one.jpg": 1, "a/my twö, too.jpg": 0, "b/three.jpg": 1}
+CSV = 'path,label\na/one.jpg,dog\n"a/my twö, too.jpg",cat\nb/three.jpg,dog\n'
+NAMES = dict(zip(FILES, ["dog", "cat", "dog"], strict=False))
+
+
+@pytest.fixture
+def build(tmp_path):
+    def run(text, files=FILES, class_list=None, **options):
+        write_files(tmp_path / "src", files)
+        write_files(tmp_path, {"list": text, "classes": class_list or ""})
+        options |= {"classes": tmp_path / "classes"} if class_list else {}
+        return built(
+            tmp_path / "src", tmp_path / "p", labels=tmp_path / "list", shuffle=False, overwrite=True, **options
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV,
+        CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+        CSV.replace("\n", "\r"),
+        CSV.encode("utf-16"),
+        CSV.encode("utf-16-le"),
+        CSV.encode("cp1252"),
+        CSV.replace("ö", "o\u0308"),
+        CSV.partition("\n")[2],
+        "My labels,\n,\n" + CSV + ",\n\n",
+        "sep=,\n" + CSV.replace("\n", ",,\n"),
+        CSV.replace("path,label", "Datei,Tier"),
+        CSV.replace("path,label", " File Name , Class ").replace(",dog", " , dog "),
+        CSV.replace("/", "\\"),
+        CSV.replace("a/", "./a/").replace("b/", "/mnt/old/src/b/"),
+        CSV.replace("a/", "C:\\data\\a\\").replace("b/", "C:\\data\\b\\"),
+        CSV.replace("a/", "").replace("b/", "").replace(".jpg", ""),
+        CSV.replace(".jpg", ".JPG"),
+        "".join(f"{name};{label}\n" for name, label in NAMES.items()),
+        "".join(f"{label}\t{name}\n" for name, label in NAMES.items()),
+        "# made by hand\n" + "".join(f"{name}   {label} \n" for name, label in NAMES.items()),
+        json.dumps(NAMES, indent=2),
+        json.dumps(list(NAMES.items())),
+        json.dumps({"version": 1, "images": [{"file_name": name, "label": label} for name, label in NAMES.items()]}),
+        "\n".join(json.dumps({"image": name, "label": label}) for name, label in NAMES.items()).encode("utf-16"),
+    ],
+)
+def test_a_list_as_people_save_it_reads_like_a_clean_one(build, text):
+    pack = build(text)
+    assert (pack.classes, list(pack.schema)) == (["cat", "dog"], ["image", "label", "key"])
+    assert {key: record["label"] for key, record in by_key(pack).items()} == EXPECTED
+
+
+def test_rows_that_name_no_file_are_reported(build):
+    with pytest.warns(packfmt.PackWarning, match=r"2 rows.*'gone.jpg \(line 1\)', 'b/one.jpg \(line 3\)'"):
+        pack = build("gone.jpg 4\na/one.jpg 5\nb/one.jpg 6\n")
+    assert (pack.column("label").tolist(), pack.classes, pack.info()["ignored"]) == (
+        [5],
+        None,
+        {"not named by the label list": 3},
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("a/one.jpg 5 3 5\n", {}, "line 1.*several ways.*--columns"),
+        ("a/one.jpg 1\na/one.jpg 2\n", {}, "line 2.*another label.*--group"),
+        ("one.jpg 1\n", {"files": ["a/one.jpg", "b/one.jpg"]}, "line 1.*could be 'a/one.jpg', 'b/one.jpg'"),
+        ("x/a/one.jpg 1\ny/a/one.jpg 1\n", {}, "line 2.*both 'y' and 'x'"),
+        ("nothing.jpg 1\n", {}, "no row names a file"),
+        ("", {}, "no rows"),
+        ("path,label\na/one.jpg,1,2\n", {}, "line 2.*3 cells"),
+        ("path,label,label\na/one.jpg,1,2\n", {}, "line 1.*'label' 2 times"),
+        ('[{"path": "a/one.jpg",\n "label": }]', {}, "line 2.*not valid JSON"),
+        ("[" * 100 + "]" * 100, {}, "nested"),
+        (CSV, {"label": "kind"}, "no column 'kind'"),
+        (CSV, {"key": "{path.__class__}"}, "no column"),
+        (CSV, {"class_list": "cat\neel\n"}, "line 2.*do not include 'dog'"),
+        ("a/one.jpg 0\n", {"class_list": "1 cat\n2 dog\n"}, "line 1.*1 to 2.*do not include 0"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_gets_a_message(build, text, options, message):
+    with pytest.raises(packfmt.PackError, match=message):
+        build(text, **options)
+
+
+def test_a_list_for_another_split_does_not_leak(tmp_path):
+    write_files(tmp_path / "val", ["cat/1.jpg", "cat/2.jpg"])
+    write_files(tmp_path, {"list": "train/cat/1.jpg 0\ntrain/cat/2.jpg 0\nval/cat/2.jpg 5\n"})
+    assert "2 rows" in command("build", tmp_path / "val", tmp_path / "p", "--labels", tmp_path / "list")
+    assert [(record["key"], record["label"]) for record in packfmt.open(tmp_path / "p")] == [("cat/2.jpg", 5)]
+
+
+@pytest.mark.parametrize(
+    "class_list",
+    [
+        "dog\ncat\n",
+        "\ufeffdog\r\ncat\r\n\r\n",
+        "1 dog\n2 cat\n",
+        "id,name\n1,cat\n0,dog\n",
+        "dog;0\ncat;1\n",
+        '{"dog": "0", "cat": "1"}',
+        '["dog", "cat"]',
+        '{"1": "cat", "0": "dog"}',
+    ],
+)
+def test_class_lists(build, class_list):
+    pack = build(CSV, class_list=class_list)
+    assert (pack.classes, pack.column("label").tolist()) == (["dog", "cat"], [0, 1, 0])
+
+
+def test_ucf101(build):
+    videos = dict.fromkeys(["Run/v_1.avi", "Jump/v_2.avi"], video_file([grey_frame(0)] * 2, "avi"))
+    for text in ("Run/v_1.avi 1\r\nJump/v_2.avi 2\r\n", "Run/v_1.avi\r\nJump/v_2.avi\r\n"):
+        pack = build(text, videos, class_list="1 Run\r\n2 Jump\r\n")
+        assert (pack.classes, pack.column("label").tolist()) == (["Run", "Jump"], [0, 1])
+    with pytest.warns(packfmt.PackWarning, match="count from 1"):
+        assert build("Run/v_1.avi 1\nJump/v_2.avi 2\n", videos).column("label").tolist() == [1, 2]
+
+
+def test_kinetics(build):
+    text = "label,youtube_id,time_start,time_end,split\nrun,--6bJ,17,27,val\n"
+    pack = build(
+        text,
+        {"--6bJ_000017_000027.mp4": video_file([grey_frame(0)] * 2)},
+        key="{youtube_id}_{time_start:06d}_{time_end:06d}",
+    )
+    assert (pack.classes, pack[0]["time_end"], pack[0]["youtube_id"]) == (["run"], 27, "--6bJ")
+
+
+def test_jester_and_something_something(build):
+    frames = ["2/1.jpg", "34/1.jpg", "5/1.jpg"]
+    pack = build("34;Thumb Up\n2;No gesture\n", frames, class_list="Thumb Up\nNo gesture\n", kind="frames")
+    assert (pack.column("key").tolist(), pack.column("label").tolist()) == (["34", "2"], [0, 1])
+    assert list(build("5\n2\n", frames, kind="frames").schema) == ["video", "key"]
+    text = '[{"id": "5", "label": "closing jar", "template": "Closing [something]", "placeholders": ["jar"]}]'
+    with pytest.warns(packfmt.PackWarning, match="stored as 'label_'"):
+        pack = build(
+            text,
+            frames,
+            class_list='{"Opening something": "0", "Closing something": "1"}',
+            kind="frames",
+            label="template",
+        )
+    assert (pack[0]["label"], pack[0]["label_"], pack[0]["placeholders"]) == (1, "closing jar", ["jar"])
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "numbers", "labels"),
+    [
+        ("v 2 4 7\nv 4 5 8\n", "path,start,end,label", [[2, 3, 4], [4, 5]], [7, 8]),
+        ("v 2 3 7\n", "path,offset,frames,label", [[3, 4, 5]], [7]),
+        ("v 2 1\nv 3 3 5\n", "path,frames,labels", [[1, 2], [1, 2, 3]], [[1], [3, 5]]),
+        ("v 9 0\n", "path _ label", [[1, 2, 3, 4, 5, 6]], [0]),
+    ],
+)
+def test_frame_ranges_and_several_labels(build, text, columns, numbers, labels):
+    pack = build(text, [f"v/img_{n}.jpg" for n in range(1, 7)], kind="frames", columns=columns)
+    np.testing.assert_equal(list(pack.column("frame_number")), numbers)
+    np.testing.assert_equal(list(pack.column("label")), labels)
+
+
+def test_a_range_beyond_the_frames_is_a_bad_record(build):
+    with pytest.raises(packfmt.BadFilesError, match="start 0, end 2.*numbered 1 to 3"):
+        build("v 0 2 0\n", [f"v/{n}.jpg" for n in (1, 2, 3)], kind="frames", columns="path,start,end,label")
+
+
+def test_youtube_bb_with_its_boxes(build):
+    text = "id,ms,class_name,index,xmin,xmax\nq,0,cat,007,0.1,0.5\nq,0,dog,1,0.2,0.6\nq,1000,cat,2,0,\n"
+    options = {
+        "files": ["q_0.jpg", "q_1000.jpg"],
+        "key": "{id}_{ms}.jpg",
+        "label": "class_name",
+        "stack": "box=xmin..xmax",
+    }
+    with pytest.warns(packfmt.PackWarning) as caught:
+        rows, grouped = build(text, **options), build(text, group=True, **options)
+    assert any("'index_'" in str(warning.message) for warning in caught)
+    np.testing.assert_equal((rows.column("box"), rows[0]["index_"]), ([[0.1, 0.5], [0.2, 0.6], [0, np.nan]], "007"))
+    np.testing.assert_equal(
+        (len(grouped), grouped[0]["label"], grouped[0]["box"]), (2, [0, 1], [[0.1, 0.5], [0.2, 0.6]])
+    )

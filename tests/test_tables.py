@@ -1,0 +1,160 @@
+import datetime
+import gzip
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import built, files_in, write_files
+
+import packfmt
+
+CSV = 'id,price,code,ok,name,tokens\n1,1.5,007,true,"Müller, ""A""\nB","[1, 2]"\n-2,,010,False,NA,[]\n3,2e3,9,,,[7]\n'
+ROWS = [
+    {"id": 1, "price": 1.5, "code": "007", "ok": True, "name": 'Müller, "A"\nB', "tokens": [1, 2]},
+    {"id": -2, "price": None, "code": "010", "ok": False, "name": "NA", "tokens": []},
+    {"id": 3, "price": 2000.0, "code": "9", "ok": None, "name": "", "tokens": [7]},
+]
+SCHEMA = {"id": int, "price": float, "code": str, "ok": bool, "name": str, "tokens": packfmt.Array("int64", (None,))}
+SEMICOLONS = (
+    'id;price;code;ok;name;tokens\n1;1,5;007;TRUE;"Müller, ""A""\nB";[1, 2]\n-2;;010;FALSE;NA;[]\n3;2000;9;;;[7]\n'
+)
+
+
+@pytest.fixture
+def build(tmp_path):
+    return lambda text, **options: built(
+        write_files(tmp_path, {"table": text}) / "table", tmp_path / "p", overwrite=True, **options
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV,
+        CSV.rstrip(),
+        CSV.encode("utf-8-sig"),
+        CSV.encode("utf-16"),
+        CSV.encode("cp1252"),
+        gzip.compress(CSV.encode(), mtime=0),
+        CSV.replace("\n", "\r\n").replace('""\r\n', '""\n'),
+        "Prices of 2026\n\n" + CSV.replace("\n3", "\n\n,,,,,\n  \n3") + "\n\n",
+        "Prices,,,,,\n,,,,,\n" + CSV,
+        CSV.replace("\n", ",\n").replace('"",\n', '""\n'),
+        SEMICOLONS,
+        "sep=;\n" + SEMICOLONS.replace(";2000;", ";2.000,0;"),
+        SEMICOLONS.replace(";", "\t").encode("utf-16-be"),
+        "\n".join(map(json.dumps, ROWS)),
+        "\ufeff" + json.dumps(ROWS, indent=1),
+    ],
+)
+def test_a_table_as_people_save_it_reads_like_a_clean_one(build, text):
+    pack = build(text)
+    assert pack.schema == SCHEMA
+    np.testing.assert_equal(list(pack), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("a\n1,5\n2\n", {}, [1.5, 2]),
+        ("a;b\n1,234;x\n", {}, [1.234]),
+        ("a;b\n1.234;x\n", {}, [1.234]),
+        ('a,b\n"1,234",x\n', {"decimal": "."}, [1234]),
+        ('a,b\n"1,234.5",x\n', {}, [1234.5]),
+        ("a,b\n007,x\n", {"types": "a=int"}, [7]),
+        ("a,b\n7,x\n", {"types": {"a": str}}, ["7"]),
+        ("a\n9223372036854775807\n-9223372036854775808\n", {}, [2**63 - 1, -(2**63)]),
+        ("a\n9223372036854775808\n", {}, ["9223372036854775808"]),
+        ("1,2\n3,4\n", {"columns": "a,b"}, [1, 3]),
+        ("x,y\n3,4\n", {"columns": "a,b"}, [3]),
+        ('b, a\n1, "x, y"\n', {}, ["x, y"]),
+        ('a,b\n5" nail,1\n6" nail,2\n7" nail,3\n', {}, ['5" nail', '6" nail', '7" nail']),
+    ],
+)
+def test_cells(build, text, options, expected):
+    assert build(text, **options).column("a").tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2\n\n3\n4,5\n", "line 4.*1 cells"),
+        ("a,b\n1,2\n3,4,5\n", "line 3.*3 cells"),
+        ('a,b\n1,2\n3,"4\n5,6\n', "line 3"),
+        ('a,b\n5,x\n"1,234",y\n', "line 3.*--decimal"),
+        ("a;b\n1,5;1.234\n", "line 2.*--decimal"),
+        ("a;b\n1,5;x\n2.5;y\n", "line 3.*mixes decimal points and commas"),
+        ("1,2\n3,4\n", "line 1.*--columns"),
+        ("a,a\n1,2\n", "line 1.*2 times"),
+        ("a,b\n", "no rows"),
+        ("", "empty"),
+        ("a\nü\n".encode() + "é\n".encode("cp1252"), "line 3.*not UTF-8"),
+        ('{"a": 1}\n{"a": \n', "line 2"),
+        (b"PAR1 and no more", "Parquet"),
+        (b"\x01\x00\x02\xff\xfe\xfd\x03\x04\x05", "not a text file"),
+    ],
+)
+def test_what_is_ambiguous_gets_a_message_with_the_line(build, text, message):
+    with pytest.raises(packfmt.PackError, match=message):
+        build(text)
+
+
+def test_a_type_that_shows_only_at_the_end(build):
+    with pytest.warns(packfmt.PackWarning, match="'b' starts with numbers.*line 400002"):
+        pack = build("a,b,c\n" + "1,2,\n" * 400_000 + "1.5,x,3\n")
+    assert (pack.schema, pack[0], pack[-1]) == (
+        {"a": float, "b": str, "c": int},
+        {"a": 1, "b": "2", "c": None},
+        {"a": 1.5, "b": "x", "c": 3},
+    )
+
+
+def test_stacking_labels_and_reserved_names(build):
+    with pytest.warns(packfmt.PackWarning, match="'index_'"):
+        pack = build("index,f0,f1,kind\n5,1,0.5,dog\n6,,2,cat\n", stack="x=f*", label="kind")
+    (batch,) = packfmt.Loader(pack, 2, shuffle=False)
+    np.testing.assert_equal(batch, {"index_": [5, 6], "x": [[1, 0.5], [np.nan, 2]], "label": [1, 0], "index": [0, 1]})
+    assert (pack.classes, batch["x"].dtype) == (["cat", "dog"], np.float32)
+
+
+def test_parquet(tmp_path):
+    columns = {
+        "small": pa.array([1, None], pa.int8()),
+        "f": pa.array([0.5, None], pa.float32()),
+        "tokens": pa.array([None, [1, 2]], pa.list_(pa.int32())),
+        "fixed": pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)),
+        "holes": [[1], [None]],
+        "kind": pa.array(["a", None]).dictionary_encode(),
+        "day": [datetime.date(2026, 1, 2), None],
+        "blob": [b"\0", None],
+        "s": [{"a": 1, "b": ["x"]}, None],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "t", row_group_size=1)
+    first = {
+        "small": 1,
+        "f": 0.5,
+        "tokens": None,
+        "fixed": [1, 2],
+        "holes": [1],
+        "kind": "a",
+        "day": "2026-01-02",
+        "blob": b"\0",
+        "s.a": 1,
+        "s.b": ["x"],
+    }
+    second = dict.fromkeys(first) | {"tokens": [1, 2], "fixed": [3, 4], "holes": [None]}
+    np.testing.assert_equal(list(built(tmp_path / "t", tmp_path / "p")), [first, second])
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_table_in_parts_or_in_little_memory_gives_the_same_bytes(tmp_path, shuffle):
+    table = (
+        write_files(tmp_path, {"t.csv": "n,text\n" + "".join(f"{n or ''},row {n}\n" for n in range(20_000))}) / "t.csv"
+    )
+    packfmt.build(table, tmp_path / "one", shuffle=shuffle)
+    parts = [packfmt.build(table, tmp_path / f"{n}", shuffle=shuffle, part=(n, 3), memory="256KiB") for n in range(3)]
+    packfmt.merge(parts, tmp_path / "merged")
+    assert files_in(tmp_path / "one") == files_in(tmp_path / "merged")
+    assert packfmt.open(tmp_path / "one").info()["bytes"] < table.stat().st_size * (1.5 if shuffle else 0.5)
