@@ -49,7 +49,8 @@ class Job:
         self.source, self.options, self.staging, self.progress = source, options, staging, progress
         shuffle = source.mixed_by_default if options.shuffle is None else options.shuffle
         seed = options.seed if shuffle else None
-        self.storage = Storage.choose(source.schema, seed, options.shard_size, options.memory, options.compress)
+        compress = options.compress or source.compress
+        self.storage = Storage.choose(source.schema, seed, options.shard_size, options.memory, compress)
         self._content = _digest(
             source.fingerprint, options.fingerprint(), self.storage.seed, source.schema, source.classes
         )

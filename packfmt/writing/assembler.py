@@ -45,7 +45,7 @@ class Storage:
     ) -> "Storage":
         """Fixed-shape arrays stay uncompressed and in one shard by default, so that they map as one tensor."""
         fields = schema.values()
-        has_tensors = any(isinstance(kind, Array) and kind.shape and fixed_array(kind) for kind in fields)
+        has_tensors = any(isinstance(kind, Array) and fixed_array(kind) for kind in fields)
         compress = compress or ("none" if has_tensors else "zstd")
         one_of("compress", compress, ("zstd", "none"))
         media = [kind for kind in fields if is_media(kind)]

@@ -38,6 +38,7 @@ class Staging:
         self.folder = self.destination if self._in_place else os.path.join(self.work, "pack")
         self._files_before: list[str] | None = None
         try:
+            sync_folder(self.work)  # the lock is what marks the folder as ours
             with contextlib.suppress(FileNotFoundError, ValueError), open(self._path(_JOURNAL), "rb") as file:
                 self.journal = json.load(file)
             self._check_destination()
@@ -106,6 +107,7 @@ class Staging:
 
     def close(self) -> None:
         """Release the lock. The work folder stays only if there is something to resume."""
+        self.base = None  # while it is open, its files count as in use
         if self._lock < 0:
             return
         try:
@@ -125,6 +127,7 @@ class Staging:
         for name in (_WAS_EMPTY, _JOURNAL):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._path(name))
+        sync_folder(self.work)
         if os.name == "nt":  # where an open file cannot be removed
             os.close(self._lock)
             self._lock = -1

@@ -15,6 +15,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -157,16 +158,11 @@ class _Spool:
         return partial(self._opened, start, self._file.tell())
 
     def _opened(self, start: int, stop: int) -> IO[bytes]:
+        """tarfile's window onto a part of a file serves for any file."""
         info = tarfile.TarInfo()
         info.offset_data, info.size = start, stop - start
-        return tarfile.ExFileObject(_Holder(self._file), info)  # type: ignore[arg-type]
-
-
-class _Holder:
-    """Lets tarfile's window onto a part of a file serve for a spool."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.fileobj = file
+        holder: Any = SimpleNamespace(fileobj=self._file)
+        return tarfile.ExFileObject(holder, info)
 
 
 def _refuse(reason: str) -> IO[bytes]:

@@ -17,6 +17,7 @@ _HEADING = re.compile(
     r"((file|image|img|video|clip|frame|class|label|category)[ _]?)?(path|file|name|id|dir|url|label|class|category|target|image|video|key)(e?s)?",
     re.I,
 )
+_LIKE_DATA = re.compile(r"^[-+.,\d]+$|[/\\]|\.\w{2,4}$")
 _ROWS_SEARCHED = 200
 
 
@@ -88,13 +89,16 @@ def _header_row(rows: list[Row], options: Options, names_a_file: NamesAFile) -> 
         return None
     first_data = next((at for at, row in enumerate(cells) if any(map(names_a_file, row))), len(cells))
     seen_below = {cell for row in cells[first_data:] for cell in row}
-    width = len(cells[first_data]) if first_data < len(cells) else 1
-    for at, row in enumerate(cells[:first_data]):
-        # Above the first row that names a file there may be a title, a header, and rows whose files are missing.
-        is_data = any(cell in seen_below or re.search(r"^[-+.,\d]+$|[/\\]|\.\w{2,4}$", cell) for cell in row)
-        if not is_data and len(row) >= min(width, 2) and (any(map(_HEADING.fullmatch, row)) or len(row) == width > 2):
-            return at
-    return None
+    example = cells[first_data] if first_data < len(cells) else [""]
+    # Above the first row that names a file there may be a title, a header, and rows whose files are missing.
+    wordy = [
+        at
+        for at, row in enumerate(cells[:first_data])
+        if len(row) >= min(len(example), 2) and not any(cell in seen_below or _LIKE_DATA.search(cell) for cell in row)
+    ]
+    differs = len(example) > 2 or any(map(_LIKE_DATA.search, example))
+    named = [at for at in wordy if any(map(_HEADING.fullmatch, cells[at]))] or wordy * differs
+    return named[-1] if named else None
 
 
 def _without_title(rows: list[Row], width: int, names_a_file: NamesAFile) -> list[Row]:

@@ -93,7 +93,8 @@ def _field(tree: Tree, suffix: str, example: Entry) -> Field:
     if ending != "npy":
         return _TYPES.get(ending, bytes)
     try:
-        with tree.stage([example], None)[0]() as file:
+        (opener,) = tree.stage([example], None)
+        with opener() as file:
             array = np.load(io.BytesIO(file.read()), allow_pickle=False)
         return Array(array.dtype, (None,) * array.ndim)
     except (ValueError, EOFError):

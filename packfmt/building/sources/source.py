@@ -61,6 +61,8 @@ class Source(ABC):
     """Of the contents, as far as is known without reading them; the same on every machine."""
     stamp: str = ""
     """Changes when a file is touched."""
+    compress: str | None = None
+    """The default, where the fields alone would suggest another."""
     mixed_by_default = False
     one_record_per_step = True
     """And in order."""

@@ -47,6 +47,7 @@ class TableSource(Source):
         scalars = {name: array for name, kind in columns.items() if (array := fixed_array(kind)) and not array.shape}
         numeric = [name for name in scalars if name not in (self._label, "label")]
         self._stacks = stacked_columns(options.stack, list(columns), numeric)
+        self.compress = None if self._stacks else "zstd"
         if options.dtype is not None and not self._stacks:
             raise UsageError("For a table, --dtype is the dtype of --stack. Use --types NAME=TYPE for a column.")
         for name, members in self._stacks.items():

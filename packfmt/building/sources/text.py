@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, Any
 
 from packfmt.base.errors import PackError
@@ -24,6 +24,7 @@ SPACES = " "
 """As a delimiter: any run of spaces and tabs."""
 _DELIMITERS = ("\t", ";", ",", "|")
 _SAMPLE_LINES = 200
+_END = "\uffff"  # no character: it follows the last line, and a quote that is still open swallows it
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF8, "utf-8-sig"),
@@ -125,7 +126,7 @@ class TextFile:
             where = line or getattr(error, "lineno", None)
             raise self.error(where, f"it is not valid JSON ({getattr(error, 'msg', error)}). Correct it.") from error
 
-    def rows(self, delimiter: str) -> Iterator[Row]:
+    def rows(self, delimiter: str, *, strict: bool = True) -> Iterator[Row]:
         """The rows that hold anything."""
         if delimiter == SPACES:
             for line, text in self.lines():
@@ -133,9 +134,13 @@ class TextFile:
             return
         csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         with self.opened(newline="") as file:
-            reader, line = csv.reader(file, delimiter=delimiter, skipinitialspace=True), 1
+            reader, line = csv.reader(chain(file, [_END]), delimiter=delimiter, skipinitialspace=True), 1
             try:
                 for cells in reader:
+                    if cells and cells[-1].endswith(_END):
+                        if strict and cells != [_END]:
+                            raise self.error(line, "a quote is opened and never closed. Correct the row.")
+                        return
                     if any(cell.strip(" \t\x1a") for cell in cells) and not (line == 1 and cells[0].startswith("sep=")):
                         yield Row(line, cells)
                     line = reader.line_num + 1
@@ -143,7 +148,7 @@ class TextFile:
                 raise self.error(line, f"it cannot be read as CSV ({error}). Correct it.") from error
 
     def sample(self, delimiter: str) -> list[Row]:
-        return list(islice(self.rows(delimiter), _SAMPLE_LINES))
+        return list(islice(self.rows(delimiter, strict=False), _SAMPLE_LINES))
 
     def delimiters(self) -> list[str]:
         """Those that cut most lines into several cells, the one that cuts most evenly first."""
