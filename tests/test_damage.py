@@ -133,6 +133,7 @@ def test_a_bad_sector_costs_one_record(photo_pack, monkeypatch):
         return preadv(fd, buffers, offset, *flags)
 
     monkeypatch.setattr(os, "preadv", failing)
+    monkeypatch.delattr(os, "pread")
     assert [loss["record"] for loss in packfmt.verify(photo_pack.path).damaged_records] == [0]
 
 

@@ -1,7 +1,7 @@
 """Reading records from shards. The only path by which stored bytes become values, and it checks them all."""
 
 import errno
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, starmap
@@ -21,11 +21,13 @@ from packfmt.format.records import DAMAGE, POSITION, ROWS, Key, Records
 from packfmt.format.rows import Group
 from packfmt.format.schema import Video, raw_size
 from packfmt.format.store import Store
-from packfmt.system.files import read_range
+from packfmt.system.files import read_pieces, read_range
 
 REQUEST_BYTES = 2 * MIB
 # A spinning disk passes over this much in less than a tenth of the time of a seek.
 MERGED_GAP = 128 * KIB
+# From this size on, a system call for each extent costs less than copying it out of a shared buffer.
+_WORTH_A_CALL = 16 * KIB
 _DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
 
 FrameChoice = tuple[NDArray, NDArray]
@@ -134,26 +136,37 @@ class Fetch:
         stops = [*firsts[1:].tolist(), len(order)]
         return list(map(Request, map(paths.__getitem__, shards.tolist()), *(c.tolist() for c in columns), stops))
 
-    def read(self, request: Request, *, cache: bool = True) -> None:
-        extents = zip(*(column[request.first : request.stop].tolist() for column in self._extents), strict=True)
+    @property
+    def gains_from_threads(self) -> bool:
+        """Rows and small pictures keep the GIL busy, and threads that fight for it are slower than one."""
+        return sum(request.size for request in self.requests) >= _WORTH_A_CALL * self._extent_count and self._first_group > 0
+
+    def read(self, request: Request, *, cache: bool = True, resident: bool = False) -> None:
+        """`resident` says that the page cache holds these bytes."""
+        extents, offsets, sizes, checksums = (column[request.first : request.stop].tolist() for column in self._extents)
         with file_errors(request.path):
             try:
-                view = read_range(request.path, request.offset, request.size, cache=cache)
+                if cache and (len(extents) == 1 or (resident and request.size >= _WORTH_A_CALL * len(extents))):
+                    parts: Iterable[Any] = read_pieces(request.path, offsets, sizes)
+                else:
+                    view, base = read_range(request.path, request.offset, request.size, cache=cache), request.offset
+                    parts = [view[offset - base : offset - base + size] for offset, size in zip(offsets, sizes, strict=True)]
+                self._keep(zip(extents, parts, offsets, sizes, checksums, strict=True))
             except OSError as error:
                 if error.errno not in _DAMAGE_ERRNOS:
                     raise
                 self._after_failed_read(request, error)
-                return
-        base, first_group, payloads = request.offset, self._first_group, self._payloads
-        for extent, offset, size, checksum in extents:
-            data = view[offset - base : offset - base + size]
+
+    def _keep(self, extents: Iterable[tuple[int, Any, int, int, int]]) -> None:
+        first_group, payloads = self._first_group, self._payloads
+        for extent, data, offset, size, checksum in extents:
             if xxh3_64_intdigest(data, offset) != checksum:
                 self._problems[extent] = "it fails its checksum" if len(data) == size else "the file is cut short"
             elif extent < first_group:
-                payloads[extent] = data.tobytes()
+                payloads[extent] = bytes(data)
             else:
                 try:
-                    self._keep_rows(extent - first_group, data)
+                    self._keep_rows(extent - first_group, memoryview(data))
                 except ValueError as error:
                     self._problems[extent] = str(error)
 

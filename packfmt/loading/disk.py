@@ -24,7 +24,10 @@ _FAST_BYTES_IN_FLIGHT = 32 * MIB
 class Reads(Protocol):
     requests: list[Request]
 
-    def read(self, request: Request, *, cache: bool = True) -> None: ...
+    @property
+    def gains_from_threads(self) -> bool: ...
+
+    def read(self, request: Request, *, cache: bool = True, resident: bool = False) -> None: ...
 
 
 class Job(NamedTuple):
@@ -33,6 +36,7 @@ class Job(NamedTuple):
     reads: Reads
     cached_below: float
     fills_cache_only: bool = False
+    resident: bool = False
 
 
 class StoppedError(Exception):
@@ -61,7 +65,7 @@ class Disk:
         if cold:
             self._read_cold(folder, job, cold)
         if not job.fills_cache_only:
-            self._read(Job(job.reads, float("inf")), _singly(warm), _BYTES_IN_FLIGHT, None)
+            self._read(Job(job.reads, float("inf"), resident=True), _singly(warm) if job.reads.gains_from_threads else [warm], _BYTES_IN_FLIGHT, None)
         self._counters.add(bytes_from_cache=sum(r.size for r in warm), bytes_from_disk=sum(r.size for r in cold))
 
     def _sort_out(self, job: Job) -> tuple[list[Request], list[Request]]:
@@ -95,7 +99,7 @@ class Disk:
             for request in run:
                 if self._signals.stopped.is_set():
                     raise StoppedError
-                job.reads.read(request, cache=request.address < job.cached_below)
+                job.reads.read(request, cache=request.address < job.cached_below, resident=job.resident)
                 if turns:
                     turns.renew()
 

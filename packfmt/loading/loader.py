@@ -4,6 +4,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from types import TracebackType
 from typing import Any
 
@@ -21,13 +22,13 @@ from packfmt.loading.order import Order
 from packfmt.loading.pipeline import Pipeline, Settings
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.scheduler import Schedulers
-from packfmt.loading.stats import STALL_SECONDS, Counters, Stats
+from packfmt.loading.stats import Counters, LoopTimes, Stats
 from packfmt.media.clips import Clip, ClipChoice, Segments
 from packfmt.media.crops import Crop
 from packfmt.reading.indices import field_names
 from packfmt.reading.pack import Pack, open_pack
 
-_CHUNK_BYTES = 2 * MIB
+_CHUNK_BYTES = 4 * MIB
 _MOST_BATCHES_TOGETHER = 256
 _SKIPS_WARNED_OF = 20
 
@@ -105,7 +106,7 @@ class Loader(Resumable):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._counters = Counters()
+        self._counters, self._times = Counters(), LoopTimes()
         self._threads = _Threads(Schedulers(self._reader, self._counters))
         self._skips = 0
         weakref.finalize(self, self._threads.stop)
@@ -127,37 +128,27 @@ class Loader(Resumable):
         if self._threads.owner != os.getpid():
             self._start_afresh()
         self._threads.stop()
-        cursor, counters = self._cursor, self._counters
+        cursor, times = self._cursor, self._times
         place = cursor.begin()
-        loop, first = cursor.loop, cursor.batches
-        if first == place.total_batches:
+        loop, sizes = cursor.loop, place.batch_sizes()
+        if not sizes:
             return
         pipeline = self._start(place, finish)
         try:
-            for batch, skipped in pipeline.batches():
+            for number, size, (batch, skipped) in zip(count(1), sizes, pipeline.batches()):
                 if self._threads.pipeline is not pipeline:
                     raise StoppedError
-                self._report(skipped)
-                is_first, is_last = first == place.legs[-1].batches, first + 1 == place.total_batches
-                first += 1
+                if skipped:
+                    self._report(skipped)
                 cursor.batches += cursor.loop == loop  # set_epoch may have chosen the next epoch already
-                if is_last:
+                if number == len(sizes):  # the caller may never ask for more
                     self._threads.stop()
                 given = time.perf_counter()
-                disk_wait, pipeline.disk_wait = pipeline.disk_wait, 0.0
-                waited = given - asked
-                counters.add(
-                    batches=1,
-                    samples=place.legs[-1].batch_size if first + 1 < place.total_batches else _size(place, first),
-                    disk_wait=disk_wait,
-                    work_wait=waited - disk_wait,
-                    **({"loops": 1, "first_wait": waited} if is_first else {"stalls": waited > STALL_SECONDS}),
-                )
+                times.count_batch(size, given - asked, pipeline.disk_wait, is_first=number == 1)
+                pipeline.disk_wait = 0.0
                 yield batch
                 asked = time.perf_counter()
-                counters.add(step=asked - given)
-                if is_last:
-                    return
+                times.step += asked - given
         except StoppedError:
             raise PackError("This loop cannot go on: the loader was closed, or a newer loop over it began.") from None
         finally:
@@ -166,7 +157,10 @@ class Loader(Resumable):
 
     def stats(self, *, reset: bool = False) -> Stats:
         """Where the time has gone since the loader was made, or since the last reset. Print it for a verdict."""
-        return Stats.of(self._counters.read(reset=reset), self.threads)
+        stats = Stats.of(self._counters.read(reset=reset) | vars(self._times), self.threads)
+        if reset:
+            vars(self._times).update(vars(LoopTimes()))
+        return stats
 
     def close(self) -> None:
         """End the threads and free what was read ahead. The state stays, and a new loop starts them again."""
@@ -214,10 +208,6 @@ class _Threads:
         if pipeline and self.owner == os.getpid():
             pipeline.stop()
             self.schedulers.pause()
-
-
-def _size(place: Place, batches: int) -> int:
-    return place.delivered(batches) - place.delivered(batches - 1)
 
 
 def _check_choices(pack: Pack, crop: Any, clip: Any, transform: Any) -> None:

@@ -2,11 +2,12 @@
 
 import threading
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 from packfmt.base.text import counted
 
-STALL_SECONDS = 0.1
+_STALL_SECONDS = 0.1
 _NEGLIGIBLE_SHARE = 0.05
 
 
@@ -28,6 +29,31 @@ class Counters:
             if reset:
                 self._sums.clear()
         return sums
+
+
+@dataclass
+class LoopTimes:
+    """Sums that only the training loop's thread adds to. A lock for each batch would show with small rows."""
+
+    batches: int = 0
+    samples: int = 0
+    loops: int = 0
+    stalls: int = 0
+    first_wait: float = 0
+    disk_wait: float = 0
+    work_wait: float = 0
+    step: float = 0
+
+    def count_batch(self, size: int, waited: float, for_the_disk: float, *, is_first: bool) -> None:
+        self.batches += 1
+        self.samples += size
+        self.disk_wait += for_the_disk
+        self.work_wait += waited - for_the_disk
+        if is_first:
+            self.loops += 1
+            self.first_wait += waited
+        elif waited > _STALL_SECONDS:
+            self.stalls += 1
 
 
 class Stats(dict[str, Any]):

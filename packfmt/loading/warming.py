@@ -23,8 +23,9 @@ from packfmt.system.files import read_range
 @dataclass
 class _Warming:
     requests: list[Request]
+    gains_from_threads = True
 
-    def read(self, request: Request, *, cache: bool = True) -> None:
+    def read(self, request: Request, *, cache: bool = True, resident: bool = False) -> None:
         with contextlib.suppress(OSError):  # the worker that needs these bytes will report it
             read_range(request.path, request.offset, request.size)
 

@@ -11,7 +11,7 @@ from packfmt.format.schema import Field, Mask, raw_size
 from packfmt.media.crops import Boxes
 from packfmt.media.decode import decode_picture, is_plain_jpeg
 from packfmt.media.jpeg import cut_rows
-from packfmt.media.resize import Region, canvas, copy_rgb, resize_ids
+from packfmt.media.resize import Region, canvas, drop_fourth_byte, resize_ids
 
 # A JPEG is decoded at reduced scale only while the resizer has this much left to shrink.
 # Less strays more than a grey level from Pillow's result.
@@ -37,16 +37,16 @@ def cuts_of(boxes: Boxes, sizes: NDArray) -> list[Cut]:
 
 def render(field: Field, data: bytes, cut: Cut, out: NDArray) -> None:
     """Fill `out` with a cut of a stored picture. Raises BadMediaError."""
-    if cut.flip:
-        out = out[:, ::-1]
     top, left, height, width = cut.target
+    left = out.shape[1] - left - width if cut.flip else left
+    across = slice(None, None, -1 if cut.flip else 1)
     if (height, width) != out.shape[:2]:
         out[...] = 0
         out = out[top : top + height, left : left + width]
         if not out.size:
             return
     if isinstance(field, Mask):
-        out[...] = resize_ids(decode_picture(field, data, cut.size), cut.region, (height, width))
+        out[...] = resize_ids(decode_picture(field, data, cut.size), cut.region, (height, width))[:, across]
         return
     memory, stride, view, region = _decode_under(field, data, cut)
     y, x, rows, columns = region
@@ -55,7 +55,7 @@ def render(field: Field, data: bytes, cut: Cut, out: NDArray) -> None:
         pixels = memory[y * stride * 4 : (y + height) * stride * 4].reshape(height, stride, 4)[:, x : x + width]
     else:
         pixels = canvas.resize(memory, stride, view, region, (height, width))
-    copy_rgb(pixels, out)
+    drop_fourth_byte(pixels.view(np.uint32)[:, across, 0], out)
 
 
 def _decode_under(field: Field, data: bytes, cut: Cut) -> tuple[NDArray, int, tuple[int, int, int, int], Region]:
@@ -102,12 +102,18 @@ def render_raw(pixels: NDArray, boxes: Boxes, out: NDArray) -> None:
     corners = boxes.regions[:, :2].astype(np.int64)
     before = np.maximum(-corners.min(axis=0), 0)
     after = np.maximum(corners.max(axis=0) + boxes.size - (height, width), 0)
+    rows = pixels.reshape(count, height, width * 3)  # NumPy is slow over an innermost axis of 3
     if before.any() or after.any():
-        pixels = np.pad(pixels, [(0, 0), *zip(before, after, strict=True), (0, 0)])
+        top, left = before
+        bottom, right = top + height, left + width
+        padded = np.zeros((count, bottom + after[0], (right + after[1]) * 3), np.uint8)
+        padded[:, top:bottom, left * 3 : right * 3] = rows
+        rows = padded
     corners += before
-    windows = sliding_window_view(pixels.reshape(count, pixels.shape[1], -1), (out.shape[1], out.shape[2] * 3), (1, 2))
-    out[...] = windows[np.arange(count), corners[:, 0], corners[:, 1] * 3].reshape(out.shape)
-    if boxes.flips.any():
-        mirrored = np.arange(out.shape[2] * 3).reshape(-1, 3)[::-1].ravel()
-        chosen = out[boxes.flips]
-        out[boxes.flips] = chosen.reshape(-1, len(mirrored)).take(mirrored, 1, mode="clip").reshape(chosen.shape)
+    out_rows = out.reshape(count, out.shape[1], -1)
+    windows = sliding_window_view(rows, out_rows.shape[1:], (1, 2))
+    mirrored = np.arange(out_rows.shape[2]).reshape(-1, 3)[::-1].ravel()
+    for flip in (False, True):
+        chosen = np.flatnonzero(boxes.flips == flip)
+        cropped = windows[chosen, corners[chosen, 0], corners[chosen, 1] * 3]
+        out_rows[chosen] = cropped.take(mirrored, 2, mode="clip") if flip else cropped

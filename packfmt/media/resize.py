@@ -74,6 +74,18 @@ def copy_rgb(source: NDArray, out: NDArray) -> None:
     out[..., 2] = source[..., 2]
 
 
+def drop_fourth_byte(pixels: NDArray, out: NDArray) -> None:
+    """Copy uint32 [H, W] into uint8 [H, W, 3]."""
+    words = pixels.ravel()
+    channels = words.view(np.uint8).reshape(*pixels.shape, 4)
+    if not out.flags.c_contiguous:
+        copy_rgb(channels, out)
+        return
+    # Words written three bytes apart: each overwrites the spare byte of the one before. One pass instead of three.
+    np.ndarray(len(words) - 1, np.uint32, out, 0, 3)[...] = words[:-1]
+    out[-1, -1] = channels[-1, -1, :3]
+
+
 def resize_rgb(rgb: NDArray, size: tuple[int, int]) -> NDArray:
     height, width, _ = rgb.shape
     if (height, width) == size:

@@ -7,6 +7,7 @@ import os
 import stat
 import sys
 import threading
+from collections.abc import Iterator, Sequence
 
 from packfmt.base.text import KIB, MIB
 
@@ -58,6 +59,18 @@ def read_range(path: str, offset: int, size: int, *, cache: bool = True) -> memo
         if not cache:
             advise(fd, offset, size, "DONTNEED")
         return view
+    finally:
+        os.close(fd)
+
+
+def read_pieces(path: str, offsets: Sequence[int], sizes: Sequence[int]) -> Iterator[bytes]:
+    """Each piece is read straight into bytes of its own, with the GIL released."""
+    fd = open_regular(path)
+    try:
+        advise(fd, 0, 0, "RANDOM")
+        for offset, size in zip(offsets, sizes, strict=True):
+            data = os.pread(fd, size, offset) if hasattr(os, "pread") else b""
+            yield data if len(data) == size else bytes(_fill(fd, _buffer(size), offset))
     finally:
         os.close(fd)
 
