@@ -5,7 +5,11 @@ from torch import nn
 import packfmt
 
 BATCH_SIZE, EPOCHS = 32, 2
-PREPARATION = {"crop": packfmt.RandomResizedCrop(64, flip=True), "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+PREPARATION = {
+    "crop": packfmt.RandomResizedCrop(64, flip=True),
+    "mean": (0.485, 0.456, 0.406),
+    "std": (0.229, 0.224, 0.225),
+}
 
 
 def small_cnn(classes: int) -> nn.Module:

@@ -9,7 +9,18 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY, class_folders, command, encoded, grey_frame, jpeg, run_python, torchrun, video_file, write_files
+from helpers import (
+    REPOSITORY,
+    class_folders,
+    command,
+    encoded,
+    grey_frame,
+    jpeg,
+    run_python,
+    torchrun,
+    video_file,
+    write_files,
+)
 
 import packfmt
 
@@ -22,9 +33,26 @@ def datasets(tmp_path_factory):
     root, video = tmp_path_factory.mktemp("docs"), video_file([grey_frame(10 * n) for n in range(12)])
     class_folders(root / "photos/train", 20, ("cat", "dog"))
     class_folders(root / "photos/val", 2, ("dog",))
-    bursts = [f"{folder}/img_{n}.jpg" for folder in ("frames/jumping/0001", "jester/frames/34", "ssv2/frames/7", "rawframes/imgs") for n in range(1, 8)]
-    write_files(root, [*bursts, "rawframes/imgs/x_1.jpg", "scenes/images/a.jpg", "imagenet/val/v_79.JPEG", "ytbb/images/q_0.jpg", "tar/cifar10/train/cat/0.jpg"])
-    videos = [f"videos/{n % 2}/{n}.mp4" for n in range(4)] + ["ucf101/videos/Archery/v.avi", "kinetics/videos/q_000017_000027.mp4"]
+    bursts = [
+        f"{folder}/img_{n}.jpg"
+        for folder in ("frames/jumping/0001", "jester/frames/34", "ssv2/frames/7", "rawframes/imgs")
+        for n in range(1, 8)
+    ]
+    write_files(
+        root,
+        [
+            *bursts,
+            "rawframes/imgs/x_1.jpg",
+            "scenes/images/a.jpg",
+            "imagenet/val/v_79.JPEG",
+            "ytbb/images/q_0.jpg",
+            "tar/cifar10/train/cat/0.jpg",
+        ],
+    )
+    videos = [f"videos/{n % 2}/{n}.mp4" for n in range(4)] + [
+        "ucf101/videos/Archery/v.avi",
+        "kinetics/videos/q_000017_000027.mp4",
+    ]
     lists = {
         "scenes/masks/a.png": encoded(np.zeros((40, 56), np.uint8), "PNG"),
         "imagenet/val.txt": "v_79.JPEG 175\n",
@@ -45,10 +73,21 @@ def datasets(tmp_path_factory):
     write_files(root, lists | dict.fromkeys(videos, video))
     shutil.make_archive(root / "cifar10", "xztar", root / "tar")
     for n in range(2):
-        shutil.make_archive(root / f"shards/00{n}", "tar", write_files(root / f"wds{n}", {f"{n}.jpg": jpeg(n), f"{n}.cls": "1"}))
+        shutil.make_archive(
+            root / f"shards/00{n}", "tar", write_files(root / f"wds{n}", {f"{n}.jpg": jpeg(n), f"{n}.cls": "1"})
+        )
     x, y = np.random.default_rng(0).random((100, 16), np.float32), np.arange(100) % 2
-    np.save(root / "x.npy", x), np.save(root / "y.npy", y), np.savez(root / "all.npz", x_train=x, y_train=y), x.tofile(root / "x.bin")
-    for source, name, options in (("photos/train", "train", {}), ("videos", "videos", {}), ("x.npy", "rows", {"labels": y})):
+    (
+        np.save(root / "x.npy", x),
+        np.save(root / "y.npy", y),
+        np.savez(root / "all.npz", x_train=x, y_train=y),
+        x.tofile(root / "x.bin"),
+    )
+    for source, name, options in (
+        ("photos/train", "train", {}),
+        ("videos", "videos", {}),
+        ("x.npy", "rows", {"labels": y}),
+    ):
         packfmt.build(root / source, root / f"{name}.pack", **options)
     return root
 
@@ -89,7 +128,9 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_p
 def test_examples(datasets, launcher, script, pack):
     if "packfmt.dali" in (EXAMPLES / script).read_text():
         pytest.importorskip("nvidia.dali")
-    assert re.search(r"^epoch 1: (loss \d|20 images)", run_python(*launcher, EXAMPLES / script, datasets / f"{pack}.pack"), re.M)
+    assert re.search(
+        r"^epoch 1: (loss \d|20 images)", run_python(*launcher, EXAMPLES / script, datasets / f"{pack}.pack"), re.M
+    )
 
 
 def test_the_distributed_example_starts_from_a_cell(datasets):

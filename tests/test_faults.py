@@ -92,10 +92,10 @@ def test_each_write_sync_and_rename_fails_in_turn(tmp_path, monkeypatch, name, l
                 case.run(disk)
             except packfmt.PackError as error:
                 assert "No space left on device. Free some space" in str(error)
-            else:
-                break
         case.check_and_finish(disk)
-    assert doomed >= next(calls) > 15
+        if next(calls) <= doomed:
+            break
+    assert doomed > 15
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -23,6 +23,8 @@ def edges_of(lengths: NDArray) -> NDArray:
 
 def expand_runs(starts: NDArray, lengths: NDArray) -> NDArray:
     """The numbers start, start + 1, ... of every run, end to end."""
+    if len(starts) == 1:
+        return np.arange(starts[0], starts[0] + lengths[0], dtype=np.int64)
     edges = edges_of(lengths)
     numbers: NDArray = np.repeat(starts - edges[:-1], lengths)
     numbers += np.arange(edges[-1])

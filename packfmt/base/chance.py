@@ -9,6 +9,7 @@ import xxhash
 
 from packfmt.base.arrays import NDArray
 
+_IN_CACHE = 16384  # values that stay in the CPU's cache through all the steps of a hash
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -42,10 +43,10 @@ def uniform_rows(keys: NDArray, count: int) -> NDArray:
 def permutation(key: int, count: int) -> NDArray:
     """A shuffle of range(count). Sorting values that carry their index is several times as fast as argsort."""
     low = np.uint64((1 << count.bit_length()) - 1)
-    indices = np.arange(count, dtype=np.uint64)
-    values = hashed(key, indices)
-    values &= ~low
-    values |= indices
+    values = np.empty(count, np.uint64)
+    for start in range(0, count, _IN_CACHE):
+        indices = np.arange(start, min(start + _IN_CACHE, count), dtype=np.uint64)
+        values[start : start + _IN_CACHE] = hashed(key, indices) & ~low | indices
     values.sort()
     values &= low
     return values.view(np.int64)

@@ -104,7 +104,7 @@ class Fetch:
         arrays = [store.group_array(part) for part in ("offset", "size", "checksum")]
         self._add_extents(store.shards_of(starts), arrays, self._groups)
         count = len(self._row_records)
-        self._rows: dict[Key, NDArray] = {ROWS: np.zeros((count, layout.stride), np.uint8)}
+        self._rows: dict[Key, NDArray] = {ROWS: np.empty((count, layout.stride), np.uint8)}
         for name in self._row_fields:
             if name in layout.heap_fields:
                 self._rows[name, "value"] = np.empty(count, object)
@@ -139,7 +139,10 @@ class Fetch:
     @property
     def gains_from_threads(self) -> bool:
         """Rows and small pictures keep the GIL busy, and threads that fight for it are slower than one."""
-        return sum(request.size for request in self.requests) >= _WORTH_A_CALL * self._extent_count and self._first_group > 0
+        return (
+            sum(request.size for request in self.requests) >= _WORTH_A_CALL * self._extent_count
+            and self._first_group > 0
+        )
 
     def read(self, request: Request, *, cache: bool = True, resident: bool = False) -> None:
         """`resident` says that the page cache holds these bytes."""
@@ -150,7 +153,9 @@ class Fetch:
                     parts: Iterable[Any] = read_pieces(request.path, offsets, sizes)
                 else:
                     view, base = read_range(request.path, request.offset, request.size, cache=cache), request.offset
-                    parts = [view[offset - base : offset - base + size] for offset, size in zip(offsets, sizes, strict=True)]
+                    parts = [
+                        view[offset - base : offset - base + size] for offset, size in zip(offsets, sizes, strict=True)
+                    ]
                 self._keep(zip(extents, parts, offsets, sizes, checksums, strict=True))
             except OSError as error:
                 if error.errno not in _DAMAGE_ERRNOS:

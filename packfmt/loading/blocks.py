@@ -45,8 +45,11 @@ class Runs:
         return Runs(self.starts[first:last] + edges[:-1] - self.edges[first:last], np.diff(edges), cuts - start)
 
     def in_disk_order(self) -> "Runs":
+        """With runs that meet joined."""
         order = np.argsort(self.starts)
-        return Runs(self.starts[order], self.lengths[order])
+        starts, lengths = self.starts[order], self.lengths[order]
+        firsts = np.flatnonzero(starts != np.append(-1, (starts + lengths)[:-1]))
+        return Runs(starts[firsts], np.add.reduceat(lengths, firsts))
 
     def samples(self) -> NDArray:
         return expand_runs(self.starts, self.lengths)

@@ -65,7 +65,12 @@ class Disk:
         if cold:
             self._read_cold(folder, job, cold)
         if not job.fills_cache_only:
-            self._read(Job(job.reads, float("inf"), resident=True), _singly(warm) if job.reads.gains_from_threads else [warm], _BYTES_IN_FLIGHT, None)
+            self._read(
+                Job(job.reads, float("inf"), resident=True),
+                _singly(warm) if job.reads.gains_from_threads else [warm],
+                _BYTES_IN_FLIGHT,
+                None,
+            )
         self._counters.add(bytes_from_cache=sum(r.size for r in warm), bytes_from_disk=sum(r.size for r in cold))
 
     def _sort_out(self, job: Job) -> tuple[list[Request], list[Request]]:

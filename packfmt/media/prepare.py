@@ -63,8 +63,8 @@ def check_quality(quality: int | None) -> int | None:
 
 def prepare_image(data: bytes, encoding: Encoding) -> Picture:
     """Check an image file by decoding it. Raises BadMediaError."""
-    with opened(data) as image:
-        if image.format == "PNG":
+    if data.startswith(b"\x89PNG"):
+        with opened(data) as image:
             image.verify()  # the CRCs, which decoding skips
     with opened(data) as image:
         size = (image.height, image.width)

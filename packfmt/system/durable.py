@@ -1,6 +1,7 @@
 """Writes that survive a power cut, and the locks that guard them."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import sys
@@ -13,7 +14,12 @@ if sys.platform == "win32":
 else:
     import fcntl
 
+if sys.platform == "linux":
+    _libc = ctypes.CDLL(None)
+
 TEMPORARY = ".tmp"
+_WRITE_BEHIND = 8 * MIB
+_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 
 
 class NewFile:
@@ -23,7 +29,7 @@ class NewFile:
         self._path = temporary_path
         self._fd = os.open(temporary_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0), 0o666)
         self._pending = bytearray()
-        self.size = 0
+        self.size = self._sent = 0
 
     def write(self, data: Any) -> None:
         view = memoryview(data)
@@ -62,6 +68,13 @@ class NewFile:
     def _write_all(self, view: memoryview) -> None:
         while len(view):
             view = view[os.write(self._fd, view) :]
+        # Otherwise the disk would idle until the sync, and the CPU during it.
+        if sys.platform == "linux" and self.size - self._sent >= _WRITE_BEHIND:
+            end = self.size - self.size % MIB
+            _libc.sync_file_range(
+                self._fd, ctypes.c_int64(self._sent), ctypes.c_int64(end - self._sent), _START_WRITING
+            )
+            self._sent = end
 
 
 def _sync(fd: int) -> None:

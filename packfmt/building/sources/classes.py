@@ -124,7 +124,10 @@ def _json_pairs(file: TextFile) -> list[tuple[int, str]]:
 
 def _text_pairs(file: TextFile) -> list[tuple[int, str]]:
     for delimiter in (*file.delimiters(), SPACES):
-        rows = [[cell.strip() for cell in row.cells[: filled_width(row.cells)]] for row in file.rows(delimiter, strict=False)]
+        rows = [
+            [cell.strip() for cell in row.cells[: filled_width(row.cells)]]
+            for row in file.rows(delimiter, strict=False)
+        ]
         heading = next(
             (at + 1 for at, row in enumerate(rows[:10]) if len(row) > 1 and all(map(_HEADINGS.fullmatch, row))), 0
         )
