@@ -66,7 +66,8 @@ def verify(pack: str, as_json: bool) -> None:
     else:
         say_findings(findings)
         say(
-            f"{quoted(pack)} is damaged: {len(findings.damaged_records):,} of {findings.records:,} records. {repair_advice(pack)}"
+            f"{quoted(pack)} is damaged: {len(findings.damaged_records):,} of {findings.records:,} records. "
+            f"{repair_advice(pack)}"
         )
     raise SystemExit(0 if findings.ok else 1)
 

@@ -137,7 +137,8 @@ def extract(pack: str, folder: str) -> None:
 def _say_summary(dst: str, summary: Summary) -> None:
     classes = f" in {counted(len(summary.classes), 'class', 'classes')}" if summary.classes else ""
     say(
-        f"{'Resumed and built' if summary.resumed else 'Built'} {quoted(dst)}: {counted(summary.records, 'record')}{classes}, "
+        f"{'Resumed and built' if summary.resumed else 'Built'} {quoted(dst)}: "
+        f"{counted(summary.records, 'record')}{classes}, "
         f"{size_text(summary.size)} in {counted(summary.shards, 'shard')}, in {summary.seconds:.1f} s."
     )
     say_rows(report_rows({**summary.report, "notes": []}))

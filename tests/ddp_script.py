@@ -1,4 +1,4 @@
-"""Run by torchrun: a step of DistributedDataParallel for each batch of each reader, so that unequal counts would hang."""
+"""Run by torchrun: a DDP step for each batch of each reader, so that unequal counts would hang."""
 
 import datetime
 import json

@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 import zstandard
-from helpers import built, by_key, command, encoded, files_in, flip_bit, jpeg, video_file, grey_frame
+from helpers import built, by_key, command, encoded, files_in, flip_bit, grey_frame, jpeg, video_file
 
 import packfmt
 

@@ -51,7 +51,7 @@ def test_labels_from_an_array_a_file_or_a_member(tmp_path):
         order = pack.column("position")
         assert pack.schema == {"x": packfmt.Array("float32", (3, 4)), "label": int}
         np.testing.assert_equal((pack.mmap("x"), pack.column("label")), (X[order], labels[order]))
-    with pytest.raises(packfmt.PackError, match="9 labels.*500 records"):
+    with pytest.raises(packfmt.PackError, match=r"9 labels.*500 records"):
         packfmt.build(tmp_path / "x.npy", tmp_path / "q", labels=labels[:9])
     assert "--columns" in command("build", tmp_path / "all.npz", tmp_path / "q", status=1)
 

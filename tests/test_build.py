@@ -265,7 +265,7 @@ def test_parts_merge_into_what_a_single_build_gives(tmp_path, options):
     parts = [packfmt.build(src, tmp_path / f"part{n}", part=f"{n}/3", skip_bad=True, **options) for n in (2, 0, 1)]
     packfmt.merge(parts, tmp_path / "merged", memory="64KiB")
     with ThreadPoolExecutor(2) as executor:
-        with pytest.raises(packfmt.BadFilesError, match="dog/bad.jpg"):
+        with pytest.raises(packfmt.BadFilesError, match=r"dog/bad.jpg"):
             packfmt.build(src, tmp_path / "executed", executor=executor, **options)
         packfmt.build(src, tmp_path / "executed", executor=executor, skip_bad=True, **options)
     assert files_in(tmp_path / "single") == files_in(tmp_path / "merged") == files_in(tmp_path / "executed")

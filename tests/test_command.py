@@ -59,7 +59,10 @@ def test_a_missing_extra_gives_its_install_command(tmp_path, missing, use, advic
     (tmp_path / "src").mkdir()
     for name in ("v.mp4", "t.csv"):
         (tmp_path / "src" / name).write_text("a,b\n1,2\n")
-    script = f"import sys; sys.modules[{missing!r}] = None\nimport packfmt\ntry: {use}\nexcept packfmt.PackError as error: print(error)"
+    script = (
+        f"import sys; sys.modules[{missing!r}] = None\nimport packfmt\ntry: {use}\nexcept packfmt.PackError as error: "
+        "print(error)"
+    )
     assert advice in run_python("-c", script, cwd=tmp_path / "src")
 
 

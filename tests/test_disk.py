@@ -116,7 +116,7 @@ def test_auto_respects_the_containers_memory(monkeypatch):
     monkeypatch.setattr(budget, "usable_memory", lambda: 10 << 30)
     assert budget.cached_share("auto", 20 << 30, 1 << 30) == 0.25
     assert budget.cached_share("auto", 1 << 30, 1 << 30) >= 1
-    with pytest.raises(packfmt.PackError, match="container has 10.0 GiB"):
+    with pytest.raises(packfmt.PackError, match=r"container has 10.0 GiB"):
         budget.check_memory(16 << 30, 100 << 30, 0)
 
 

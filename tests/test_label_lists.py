@@ -60,6 +60,13 @@ def test_a_list_as_people_save_it_reads_like_a_clean_one(build, text):
     assert {key: record["label"] for key, record in by_key(pack).items()} == EXPECTED
 
 
+def test_spellings_of_one_label(build):
+    with pytest.warns(packfmt.PackWarning, match="differ only in case"):
+        pack = build(json.dumps(dict(zip(FILES, ["\u00e9", "e\u0301 ", "\u00c9", ""], strict=True))))
+    assert (pack.classes, pack.column("label").tolist()) == (["\u00c9", "\u00e9"], [1, 1, 0, None])
+    assert build("a/one.jpg,1.0\nb/three.jpg,\n").schema["label"] is int
+
+
 def test_rows_that_name_no_file_are_reported(build):
     with pytest.warns(packfmt.PackWarning, match=r"2 rows.*'gone.jpg \(line 1\)', 'b/one.jpg \(line 3\)'"):
         pack = build("gone.jpg 4\na/one.jpg 5\nb/one.jpg 6\n")
@@ -109,6 +116,7 @@ def test_a_list_for_another_split_does_not_leak(tmp_path):
         "1 dog\n2 cat\n",
         "id,name\n1,cat\n0,dog\n",
         "dog;0\ncat;1\n",
+        "id,name,remarks\n0.0,dog,good\n1.0,cat,\n",
         '{"dog": "0", "cat": "1"}',
         '["dog", "cat"]',
         '{"1": "cat", "0": "dog"}',
@@ -171,7 +179,7 @@ def test_frame_ranges_and_several_labels(build, text, columns, numbers, labels):
 
 
 def test_a_range_beyond_the_frames_is_a_bad_record(build):
-    with pytest.raises(packfmt.BadFilesError, match="start 0, end 2.*numbered 1 to 3"):
+    with pytest.raises(packfmt.BadFilesError, match=r"start 0, end 2.*numbered 1 to 3"):
         build("v 0 2 0\n", [f"v/{n}.jpg" for n in (1, 2, 3)], kind="frames", columns="path,start,end,label")
 
 

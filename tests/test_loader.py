@@ -135,7 +135,7 @@ def test_a_record_may_be_larger_than_the_window(tmp_path):
 
 
 def test_a_loader_that_cannot_fit_says_so_when_it_is_made(photo_pack):
-    with pytest.raises(packfmt.PackError, match="needs .* of memory.*smaller window, batch_size"):
+    with pytest.raises(packfmt.PackError, match=r"needs .* of memory.*smaller window, batch_size"):
         packfmt.Loader(photo_pack, 60, crop=packfmt.Resize((10**5, 10**5)))
 
 

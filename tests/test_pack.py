@@ -52,7 +52,7 @@ def test_subsets_and_concatenations_count_in_themselves(tmp_path):
 
 def test_concat_refuses_other_classes_and_fields(tmp_path, photo_pack):
     other = built(class_folders(tmp_path / "src", 4, ("dog", "eel")), tmp_path / "p")
-    with pytest.raises(packfmt.PackError, match="0 is 'cat'.*'dog'.*--classes"):
+    with pytest.raises(packfmt.PackError, match=r"0 is 'cat'.*'dog'.*--classes"):
         packfmt.concat([photo_pack, other])
     with pytest.raises(packfmt.PackError, match="has the fields"):
         packfmt.concat([photo_pack, number_pack(tmp_path / "n", 2)])

@@ -60,6 +60,9 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(build, text):
     [
         ("a\n1,5\n2\n", {}, [1.5, 2]),
         ("a;b\n1,234;x\n", {}, [1.234]),
+        ("a;b\n1 234,5;x\n\u22122\u00a0000;y\n", {}, [1234.5, -2000]),
+        ("b, a\n1, 007\n", {}, ["007"]),
+        ("b,a\n1,x\n  \n2, y\n", {}, ["x", " y"]),
         ("a;b\n1.234;x\n", {}, [1.234]),
         ('a,b\n"1,234",x\n', {"decimal": "."}, [1234]),
         ('a,b\n"1,234.5",x\n', {}, [1234.5]),
@@ -89,6 +92,8 @@ def test_cells(build, text, options, expected):
         ("1,2\n3,4\n", "line 1.*--columns"),
         ("a,a\n1,2\n", "line 1.*2 times"),
         ("a,b\n", "no rows"),
+        ("a,b\nkg,m\n1,2\n3,4\n", "line 2.*units"),
+        ('// rows\n{"a": 1, "b": 2}\n{"a": 1, "b": 2}\n', "line 1.*JSON"),
         ("", "empty"),
         ("a\nü\n".encode() + "é\n".encode("cp1252"), "line 3.*not UTF-8"),
         ('{"a": 1}\n{"a": \n', "line 2"),
@@ -102,7 +107,7 @@ def test_what_is_ambiguous_gets_a_message_with_the_line(build, text, message):
 
 
 def test_a_type_that_shows_only_at_the_end(build):
-    with pytest.warns(packfmt.PackWarning, match="'b' starts with numbers.*line 400002"):
+    with pytest.warns(packfmt.PackWarning, match=r"'b' starts with numbers.*line 400002"):
         pack = build("a,b,c\n" + "1,2,\n" * 400_000 + "1.5,x,3\n")
     assert (pack.schema, pack[0], pack[-1]) == (
         {"a": float, "b": str, "c": int},

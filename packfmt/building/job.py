@@ -126,7 +126,8 @@ class Job:
         if needed > free:
             raise PackError(
                 f"{quoted(self.staging.destination)} needs about {size_text(needed)} more space, and its disk has "
-                f"{size_text(free)} free. Free some, choose another disk, or store less with --max-side or --shard-size."
+                f"{size_text(free)} free. "
+                "Free some, choose another disk, or store less with --max-side or --shard-size."
             )
 
     def _summary(self, manifest: Manifest) -> Summary:

@@ -95,7 +95,7 @@ class Source(Resumable):
         )
 
     def iterate(self, pipeline: Any) -> Iterator[Any]:
-        """The next epoch, as what `pipeline.run()` gives. With this, `break`, `set_epoch` and `state_dict` are exact."""
+        """The next epoch, as `pipeline.run()` gives it. Here `break`, `set_epoch` and `state_dict` are exact."""
         if self._origin:  # DALI starts afresh only after the source has ended
             self._draining = True
             try:

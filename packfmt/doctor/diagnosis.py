@@ -88,7 +88,10 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
         why = f"This process may use {cpus['usable']} of {cpus['installed']} CPUs. In Docker or Slurm, ask for more."
         yield why, f"docker run --cpus {cpus['installed']} ..."
     if memory["usable"] < min(memory["installed"], 2 * measured.size):
-        why = f"The memory limit of {size_text(memory['usable'])} counts the page cache too, so less of the data stays cached."
+        why = (
+            f"The memory limit of {size_text(memory['usable'])} counts the page "
+            "cache too, so less of the data stays cached."
+        )
         yield why, f"docker run --memory {max(memory['installed'] // GIB, 1)}g ..."
     if family == "overlay":
         yield (
@@ -97,13 +100,17 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
         )
     if family in ("network", "fuse"):
         yield (
-            f"Each file opened on this {family} file system costs a round trip. A pack needs few; a local copy needs none.",
+            f"Each file opened on this {family} file system costs a round trip. A pack needs few; "
+            "a local copy needs none.",
             None,
         )
     if family == "tmpfs":
         yield "The data lies in memory, and counts against the memory limit.", None
     if facts["shm_bytes"] is not None and facts["shm_bytes"] < 512 * MIB:
-        why = f"/dev/shm has {size_text(facts['shm_bytes'])}, too little for a DataLoader's workers. packfmt's loaders need none."
+        why = (
+            f"/dev/shm has {size_text(facts['shm_bytes'])}, too little for a DataLoader's workers. "
+            "packfmt's loaders need none."
+        )
         yield why, "docker run --shm-size 8g ..."
     if 0 < (facts["descriptor_limit"] or 0) < 1024:
         yield "The descriptor limit is low for a DataLoader's workers. packfmt's loaders need few.", "ulimit -n 4096"

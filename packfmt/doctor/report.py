@@ -39,12 +39,16 @@ def _rows(report: dict[str, Any]) -> dict[str, str]:
         "/dev/shm": "none" if report["shm_bytes"] is None else size_text(report["shm_bytes"]),
         "Descriptor limit": str(report["descriptor_limit"]),
         "Sequential reads": f"{measured['sequential_mb_per_second']:,.0f} MB/s",
-        "Random reads": f"{measured['random_mb_per_second']:,.1f} MB/s, {measured['random_reads_per_second']:,.0f} a second",
+        "Random reads": (
+            f"{measured['random_mb_per_second']:,.1f} MB/s, {measured['random_reads_per_second']:,.0f} a second"
+        ),
         "Decoding": _rate(measured["decode_samples_per_second"]),
         "Bottleneck": report["bottleneck"],
         "Expect now": _rate(forecast["now"]),
         "After packing": _rate(forecast["packed"]),
-        "Later epochs": f"{_rate(forecast['packed_later_epochs'])}, with {report['cached_share']:.0%} of the pack cached",
+        "Later epochs": (
+            f"{_rate(forecast['packed_later_epochs'])}, with {report['cached_share']:.0%} of the pack cached"
+        ),
     }
     if report["kind"] == "pack":
         packed = rows.pop("After packing")
@@ -60,7 +64,10 @@ def _verdict(report: dict[str, Any]) -> str:
     measured = report["measured"]
     disk, decode = _rate(measured["disk_samples_per_second"]), _rate(measured["decode_samples_per_second"])
     if report["bottleneck"] == "cpu":
-        return f"The CPU limits loading: {counted(report['cpus']['usable'], 'CPU')} can prepare {decode}, and the disk could give {disk}."
+        return (
+            "The CPU limits loading: "
+            f"{counted(report['cpus']['usable'], 'CPU')} can prepare {decode}, and the disk could give {disk}."
+        )
     if report["bottleneck"] == "seeks":
         streams = f"{measured['sequential_mb_per_second']:,.0f} MB/s"
         return f"Seeks limit loading: the disk streams {streams}, but shuffled reads get only {disk} from it."

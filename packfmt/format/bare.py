@@ -41,13 +41,15 @@ def npy_array(file: IO[bytes], size: int, name: str) -> BareArray:
         raise PackError(f"{quoted(name)} has a damaged .npy header ({error}). Copy or save it again.") from error
     if dtype.hasobject:
         raise PackError(
-            f"{quoted(name)} holds pickled Python objects, which are never loaded. Save a numeric array, or use a Writer."
+            f"{quoted(name)} holds pickled Python objects, which are never loaded. "
+            "Save a numeric array, or use a Writer."
         )
     needed = math.prod(shape) * dtype.itemsize
     if size - file.tell() != needed or min(shape, default=0) < 0:
         raise PackError(
             f"{quoted(name)} has {size - file.tell():,} bytes of data, but {dtype} {shape} takes "
-            f"{math.prod(shape):,} x {dtype.itemsize} = {needed:,}. It is cut short or was added to; copy or save it again."
+            f"{math.prod(shape):,} x {dtype.itemsize} = {needed:,}. It is cut short or was added to; "
+            "copy or save it again."
         )
     return BareArray(dtype, shape, file.tell(), fortran_order)
 
@@ -67,7 +69,8 @@ def bare_array(path: str | os.PathLike[str], dtype: Any, shape: tuple[int, ...] 
             return array
     if dtype is None or shape is None:
         raise UsageError(
-            f"{quoted(path)} does not say what it holds. Give its dtype and one record's shape, as in --dtype float32 --shape 16."
+            f"{quoted(path)} does not say what it holds. "
+            "Give its dtype and one record's shape, as in --dtype float32 --shape 16."
         )
     dtype = parse_dtype(dtype)
     is_whole = shape[:1] == (-1,) or (len(shape) > 1 and math.prod(shape) * dtype.itemsize == size)
@@ -77,7 +80,9 @@ def bare_array(path: str | os.PathLike[str], dtype: Any, shape: tuple[int, ...] 
     stride = math.prod(item) * dtype.itemsize
     if size % stride:
         raise PackError(
-            f"{quoted(path)} has {size:,} bytes. A record of {dtype} {item} takes {math.prod(item):,} x {dtype.itemsize} = "
-            f"{stride:,} bytes, which gives {size // stride:,} records and {size % stride:,} bytes over. Check the dtype and the shape."
+            f"{quoted(path)} has {size:,} bytes. "
+            f"A record of {dtype} {item} takes {math.prod(item):,} x {dtype.itemsize} = "
+            f"{stride:,} bytes, which gives {size // stride:,} records and {size % stride:,} bytes over. "
+            "Check the dtype and the shape."
         )
     return BareArray(dtype, (size // stride, *item))

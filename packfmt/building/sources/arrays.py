@@ -136,7 +136,8 @@ def read_label_array(labels: Any, count: int) -> NDArray:
         values = _label_lines(TextFile(labels), count)
     if values.shape[:1] != (count,):
         raise PackError(
-            f"{name} has {len(np.atleast_1d(values)):,} labels, and the source has {count:,} records. Give one for each."
+            f"{name} has {len(np.atleast_1d(values)):,} labels, and the source has {count:,} records. "
+            "Give one for each."
         )
     return _as_text(values[:, 0] if values.shape[1:] == (1,) else values)
 

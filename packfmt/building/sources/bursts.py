@@ -50,7 +50,8 @@ def _burst(key: str, frames: list[Entry], chosen_by_pattern: bool) -> Item:
         return Item(
             key,
             frames,
-            problem=f"it seems to mix series, as in {names}; choose one with --pattern, or give --pattern '*' if it is one",
+            problem=f"it seems to mix series, as in {names}; "
+            "choose one with --pattern, or give --pattern '*' if it is one",
         )
     return Item(key, frames, range(len(frames)))
 

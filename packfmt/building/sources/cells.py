@@ -28,6 +28,9 @@ PATTERNS = {
     "floats": rf"\[ *({_NUMBER}(, *{_NUMBER})*)? *\]",
 }
 """Each is a way to read a column, and stays possible while every cell matches it."""
+TYPESET = "\u2212[0-9.,]+|[-+\u2212]?[0-9]{1,3}(([\u00a0\u202f][0-9]{3})+([.,][0-9]+)?|( [0-9]{3})+[.,][0-9]+)"
+"""A number with a real minus sign, or with spaces between its thousands."""
+_is_typeset = re.compile(TYPESET).fullmatch
 _NUMERIC = ("point", "comma", "point with thousands", "comma with thousands")
 _DECLARED = {
     "int": {"int": r"[+-]?\d{1,19}"},
@@ -60,7 +63,7 @@ class Evidence:
 
     def see(self, cells: Sequence[str]) -> None:
         """For a whole column in memory."""
-        values = [(row, text) for row, cell in enumerate(cells) if (text := cell.strip()) not in NULLS]
+        values = [(row, text) for row, cell in enumerate(cells) if (text := plain_text(cell)) not in NULLS]
         self.first_value = values[0][0] if values else None
         for reading, pattern in list(self.possible.items()):
             fits = re.compile(pattern, re.ASCII).fullmatch
@@ -109,7 +112,8 @@ def _reading(column: Evidence, mark: str | None, delimiter: str, chosen_mark: st
         row, cell = max(column.ruled_out[reading] for reading in ("point", "comma"))
         raise fail(
             row,
-            f"the column {name!r} mixes decimal points and commas, as in {cell!r}. Use one, or give --types {name}=str.",
+            f"the column {name!r} mixes decimal points and commas, as in {cell!r}. "
+            f"Use one, or give --types {name}=str.",
         )
     return next((reading for reading in ("ints", "floats") if reading in possible), "str")
 
@@ -125,11 +129,15 @@ def separators(reading: str) -> tuple[str, str]:
     return (".", ",") if reading.startswith("comma") else (",", ".")
 
 
-def cell_value(cell: str, reading: str) -> Any:
+def plain_text(cell: str) -> str:
     text = cell.strip()
+    return "".join(text.replace("\u2212", "-").split()) if _is_typeset(text) else text
+
+
+def cell_value(cell: str, reading: str) -> Any:
     if reading == "str":
-        return text
-    if text in NULLS:
+        return cell.strip()
+    if (text := plain_text(cell)) in NULLS:
         return None
     if reading in ("int", "bool"):
         return int(text) if reading == "int" else text in TRUE

@@ -38,7 +38,7 @@ class Classes:
 
     def number_of(self, label: int | str) -> int | None:
         spellings = (
-            [label, _loosely(label), *([int(label)] if _NUMBER.fullmatch(label) else [])]
+            [label, _tidy(label), _loosely(label), *([int(label)] if _NUMBER.fullmatch(label) else [])]
             if isinstance(label, str)
             else [label]
         )
@@ -51,15 +51,21 @@ class Classes:
             at = next(at for at, label in enumerate(labels) if unknown[0] in _flat([label]))
             known = f"{min(self.ids or [0])} to {max(self.ids or [len(self.names) - 1])}: {some_of(self.names, 3)}"
             raise PackError(
-                f"{where(at)}: the classes ({known}) do not include {some_of(unknown)}. Correct the label, or add it to --classes."
+                f"{where(at)}: the classes ({known}) do not include {some_of(unknown)}. "
+                "Correct the label, or add it to --classes."
             )
-        return [[numbers[one] for one in label] if isinstance(label, list) else numbers.get(label) for label in labels]
+        return [
+            [numbers[one] for one in _flat([label])] if isinstance(label, list) else numbers.get(label)
+            for label in labels
+        ]
 
 
 def number_labels(
     labels: Sequence[Any], given: Classes | None, where: Callable[[int], str]
 ) -> tuple[list[Any], Classes | None]:
     """Names are numbered in sorted order, as torchvision numbers folders. Numbers stay, unless classes are given."""
+    if all(isinstance(label, float) and label.is_integer() for label in _flat(labels)):  # as pandas saves whole numbers
+        labels = [label if label is None or isinstance(label, list) else int(label) for label in labels]
     kinds = {type(label) for label in _flat(labels)}
     if not kinds <= {int, str}:
         if given:
@@ -69,12 +75,25 @@ def number_labels(
         return list(labels), None
     if not given and kinds == {int, str}:
         raise PackError(f"{where(0)}: the labels mix names and numbers. Use one kind, or give --classes.")
-    classes = given or (Classes(tuple(sorted(set(_flat(labels))))) if str in kinds else None)
+    classes = given or (Classes(tuple(sorted(set(map(_tidy, _flat(labels)))))) if str in kinds else None)
     return (classes.numbered(labels, where) if classes else list(labels)), classes
 
 
 def _flat(labels: Iterable[Any]) -> Iterable[Any]:
-    return (one for label in labels for one in (label if isinstance(label, list) else [label]) if one is not None)
+    return (one for label in labels for one in (label if isinstance(label, list) else [label]) if one not in (None, ""))
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def alike_classes(classes: Classes | None) -> list[str]:
+    """A note on names that may be one class spelled in two ways."""
+    names = classes.names if classes else ()
+    spellings = [re.sub(r"\W", "", unicodedata.normalize("NFKC", name).casefold()) or name for name in names]
+    counts = Counter(spellings)
+    alike = [name for spelling, name in sorted(zip(spellings, names, strict=True)) if counts[spelling] > 1]
+    return [f"Some classes differ only in case or punctuation, and are kept apart: {some_of(alike)}."] * bool(alike)
 
 
 def _loosely(name: str) -> str:
@@ -128,16 +147,24 @@ def _text_pairs(file: TextFile) -> list[tuple[int, str]]:
             [cell.strip() for cell in row.cells[: filled_width(row.cells)]]
             for row in file.rows(delimiter, strict=False)
         ]
-        heading = next(
-            (at + 1 for at, row in enumerate(rows[:10]) if len(row) > 1 and all(map(_HEADINGS.fullmatch, row))), 0
-        )
-        rows = rows[heading:]
+        rows = _under_header(rows)
         for number_at, name_at in ((0, slice(1, None)), (-1, slice(-1))):
             widths_fit = all(len(row) == 2 or (delimiter == SPACES and len(row) > 2) for row in rows)
-            if rows and widths_fit and all(_NUMBER.fullmatch(row[number_at]) for row in rows):
-                return [(int(row[number_at]), " ".join(row[name_at])) for row in rows]
+            if rows and widths_fit and all(_NUMBER.fullmatch(row[number_at].removesuffix(".0")) for row in rows):
+                return [(int(row[number_at].removesuffix(".0")), " ".join(row[name_at])) for row in rows]
+        if delimiter != SPACES and len(rows) > 1 and all(row and _NUMBER.fullmatch(row[0]) for row in rows[1:]):
+            raise file.error(None, "it does not show which column holds the names. Give it the header id,name.")
     names = [text.rstrip(",;\t") for _, text in file.lines() if text.strip(",;\t") and not text.startswith("sep=")]
     names = [name[1:-1].replace('""', '"') if re.fullmatch('".*"', name) else name for name in names]
     if all(re.fullmatch(r"n\d{8} .*", name) for name in names):  # ImageNet's synsets, each with its words
         names = [name[:9] for name in names]
     return list(enumerate(names))
+
+
+def _under_header(rows: list[list[str]]) -> list[list[str]]:
+    """The rows below a header, cut down to the columns that it calls a number and a name. All rows if there is none."""
+    for at, header in enumerate(rows[:10]):
+        wanted = [column for column, heading in enumerate(header) if heading and _HEADINGS.fullmatch(heading)]
+        if len(wanted) == 2:
+            return [[row[column] for column in wanted if column < len(row)] for row in rows[at + 1 :]]
+    return rows

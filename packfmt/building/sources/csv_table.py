@@ -10,9 +10,19 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import KIB, MIB
 from packfmt.building.options import Options
 from packfmt.building.sources.arrow import arrow_columns, pa, pa_csv, pc
-from packfmt.building.sources.cells import NULLS, TRUE, Evidence, choose_readings, late_text, separators
+from packfmt.building.sources.cells import (
+    NULLS,
+    TRUE,
+    TYPESET,
+    Evidence,
+    choose_readings,
+    late_text,
+    plain_text,
+    separators,
+)
+from packfmt.building.sources.csv_header import choose_delimiter, find_header
 from packfmt.building.sources.tables import TableReader
-from packfmt.building.sources.text import Row, TextFile, filled_width, header_names, usual_width
+from packfmt.building.sources.text import Row, TextFile, filled_width
 from packfmt.format.records import Key, Records
 from packfmt.format.schema import Array, Field
 
@@ -23,20 +33,20 @@ _FIELDS: dict[str, Field] = {
     "ints": Array("int64", (None,)),
     "floats": Array("float64", (None,)),
 }
-_NO_DELIMITER = "\x1f"
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*", re.I)
 _ROWS_AT_A_TIME = 8192
 
 
 class CsvReader(TableReader):
     def __init__(self, file: TextFile, options: Options) -> None:
         self._file = file
-        self._delimiter = self._choose_delimiter()
-        sample = file.sample(self._delimiter)
-        if not sample:
-            raise file.error(None, "it is empty. Check the path.")
-        self._names, self._first_line = self._find_header(sample, options)
-        self._is_regular = True
+        self._delimiter = choose_delimiter(file)
+        self._names, self._first_line = find_header(file, self._delimiter, options)
+        # In a file written as "a, b, c" the spaces are layout. In any other they belong to the text.
+        first = next((text for line, text in file.lines() if line >= self._first_line), "")
+        self._is_spaced = self._delimiter in first and not re.search(f"{re.escape(self._delimiter)}[^ ]", first)
+        self._is_regular = not self._is_spaced
+        self._last_row: list[str] = []
         try:
             columns = self._look_through(options)
         except pa.ArrowInvalid:
@@ -50,10 +60,13 @@ class CsvReader(TableReader):
         }
         self.schema = {name: _FIELDS.get(reading, float) for name, reading in self._readings.items()}
         self.notes = [
-            f"The column {column.name!r} starts with numbers, but is stored as text: line {self._line_of(late[0])} has {late[1]!r:.40}."
+            f"The column {column.name!r} starts with numbers, but is stored as text: "
+            f"line {self._line_of(late[0])} has {late[1]!r:.40}."
             for column, reading in zip(columns, readings, strict=True)
             if (late := late_text(column, reading))
         ]
+        if _TOTAL.fullmatch(next(filter(None, self._last_row), "")):
+            self.notes.append(f"Line {self._line_of(self.count - 1)} looks like a total, and is stored as a record.")
 
     def read(self, memory: int) -> Iterator[Records]:
         for batch in self._batches():
@@ -62,58 +75,6 @@ class CsvReader(TableReader):
                 arrays |= arrow_columns(name, self.schema[name], _converted(batch[name], reading))
             yield Records(len(batch), arrays)
 
-    def _choose_delimiter(self) -> str:
-        for delimiter in self._file.delimiters():
-            rows = self._file.sample(delimiter)
-            # A lone column of decimal commas has a header without one.
-            is_decimals = len(rows[0].cells) == 1 and all(
-                re.fullmatch(r"-?\d+(,\d+)?", ",".join(r.cells)) for r in rows[1:]
-            )
-            if delimiter != "," or not is_decimals:
-                return delimiter
-        return _NO_DELIMITER
-
-    def _find_header(self, sample: list[Row], options: Options) -> tuple[list[str], int]:
-        """The columns' names, and the line from which on rows are data."""
-        width = usual_width([len(row.cells) for row in sample])
-        filled = max(filled_width(row.cells) for row in sample)
-
-        def is_title(row: Row) -> bool:
-            cells = sum(bool(cell.strip()) for cell in row.cells)
-            padded = len(row.cells) == width and cells == 1 and filled_width(row.cells) == 1 < filled
-            return (
-                padded
-                or row.cells[0].startswith("# ")
-                or (len(row.cells) < min(width, filled) and (cells == 1 or cells < width - 1))
-            )
-
-        at = next((at for at, row in enumerate(sample) if not is_title(row)), 0)
-        top, after = sample[at], sample[at + 1].line if at + 1 < len(sample) else 1 << 62
-        cells = [cell.strip() for cell in top.cells]
-        numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-        if options.columns:
-            if not filled <= len(options.columns) <= max(width, filled):
-                raise self._file.error(
-                    top.line, f"it has {filled} columns, and --columns names {len(options.columns)}. Name each."
-                )
-            below = sample[at + 1].cells if at + 1 < len(sample) else []
-            is_header = cells[:filled] == options.columns or (not any(numbers) and any(map(_NUMBER.fullmatch, below)))
-            names = header_names(self._file, Row(top.line, options.columns + [""] * (width - len(options.columns))))
-            return names, after if is_header else top.line
-        counts_up = [cell for cell in cells if cell] == [str(n) for n in range(sum(map(bool, cells)))] and len(
-            cells
-        ) > 2
-        looks_like_years = any(cell and not number for cell, number in zip(cells, numbers, strict=True)) and all(
-            re.fullmatch(r"(19|20)\d\d", cell) for cell, number in zip(cells, numbers, strict=True) if number
-        )
-        if any(numbers) and not counts_up and not looks_like_years:
-            raise self._file.error(
-                top.line, "this looks like data, not a header. Name the columns, as in --columns a,b,c."
-            )
-        return header_names(
-            self._file, Row(top.line, cells + [""] * (width - len(cells)) * (len(cells) >= filled))
-        ), after
-
     def _look_through(self, options: Options) -> list[Evidence]:
         columns = [Evidence(name, options.types.get(name)) for name in self._names]
         self.count = 0
@@ -121,6 +82,7 @@ class CsvReader(TableReader):
             for column in columns:
                 _see(column, _trimmed(batch[column.name]), self.count)
             self.count += len(batch)
+            self._last_row = [cells[-1].as_py() for cells in batch.columns] if len(batch) else self._last_row
         return columns
 
     def _batches(self) -> Iterator[Any]:
@@ -135,11 +97,8 @@ class CsvReader(TableReader):
         with self._file.opened(newline="") as text:
             for _ in islice(text, self._first_line - 1):
                 pass
-            if f'{self._delimiter} "' in (start := text.read(64 * KIB)):
-                raise pa.ArrowInvalid("quotes after spaces")
             # Cut at the ends of records, here, so that Arrow starts no thread that calls back into Python.
-            while block := start + text.read(2 * MIB) + text.readline():
-                start = ""
+            while block := text.read(2 * MIB) + text.readline():
                 while block.count('"') % 2 and len(block) < 16 * MIB and (more := text.read(KIB) + text.readline()):
                     block += more
                 if block.count('"') % 2:
@@ -161,13 +120,14 @@ class CsvReader(TableReader):
                 if len(row.cells) < least or filled_width(row.cells) > width:
                     raise self._file.error(
                         row.line,
-                        f"this row has {len(row.cells)} cells, and the header has {least}. Correct the row, or quote its text.",
+                        f"this row has {len(row.cells)} cells, and the header has {least}. "
+                        "Correct the row, or quote its text.",
                     )
             columns = zip(*((row.cells + [""] * width)[:width] for row in group), strict=True)
             yield pa.record_batch([pa.array(cells, pa.string()) for cells in columns], self._names)
 
     def _rows(self) -> Iterator[Row]:
-        return (row for row in self._file.rows(self._delimiter) if row.line >= self._first_line)
+        return (row for row in self._file.rows(self._delimiter, spaced=self._is_spaced) if row.line >= self._first_line)
 
     def _line_of(self, row: int) -> int | None:
         return next((found.line for found in islice(self._rows(), row, None)), None)
@@ -177,8 +137,10 @@ class CsvReader(TableReader):
 
 
 def _trimmed(cells: Any) -> Any:
-    """Without spaces around, and with nulls."""
+    """Ready to be read as numbers, with nulls."""
     cells = pc.utf8_trim_whitespace(cells)
+    if pc.any(is_typeset := pc.match_substring_regex(cells, f"^({TYPESET})$")).as_py():
+        cells = pc.replace_with_mask(cells, is_typeset, pa.array(map(plain_text, cells.filter(is_typeset).to_pylist())))
     return pc.if_else(pc.is_in(cells, pa.array(NULLS)), None, cells)
 
 
@@ -210,9 +172,8 @@ def _converted(cells: Any, reading: str) -> Any:
         inner = pc.utf8_trim(cells, "[] ")
         lists = pc.split_pattern(pc.replace_substring(inner, " ", ""), ",")
         lists = pc.if_else(pc.equal(inner, ""), pa.scalar([], lists.type), lists)
-        return pa.concat_arrays([lists.take(pa.array(range(len(lists)), pa.int64()))]).cast(
-            pa.list_(pa.int64() if reading == "ints" else pa.float64())
-        )
+        lists = lists.take(pa.array(range(len(lists)), pa.int64()))  # drops the texts that nulls hide
+        return lists.cast(pa.list_(pa.int64() if reading == "ints" else pa.float64()))
     thousands, decimal = separators(reading)
     if reading != "point":
         cells = pc.replace_substring(pc.replace_substring(cells, thousands, ""), decimal, ".")

@@ -98,7 +98,8 @@ def _kind_of_file(path: str, options: Options) -> str | None:
         kind = "table"
     if options.kind:
         raise UsageError(
-            f"--kind {options.kind} needs a folder or an archive, and {quoted(path)} is neither. A label list goes after --labels."
+            f"--kind {options.kind} needs a folder or an archive, and {quoted(path)} is neither. "
+            "A label list goes after --labels."
         )
     return kind
 

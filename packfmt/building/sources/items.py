@@ -74,7 +74,8 @@ def class_folders(tree: Tree, items: list[Item], tally: Tally, *, trusted: bool)
     if loose > len(inside):
         raise PackError(
             f"{quoted(tree.name)} holds {counted(loose, 'record')} at its top and {len(inside):,} in folders such as "
-            f"{inside[0].key.partition('/')[0]!r}. Choose with --pattern './*' (no labels) or --pattern '*/**' (classes)."
+            f"{inside[0].key.partition('/')[0]!r}. "
+            "Choose with --pattern './*' (no labels) or --pattern '*/**' (classes)."
         )
     if loose:
         tally.ignored["outside the class folders"] += loose

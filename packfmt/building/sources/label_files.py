@@ -14,7 +14,8 @@ PATH = "path"
 NamesAFile = Callable[[str], bool]
 
 _HEADING = re.compile(
-    r"((file|image|img|video|clip|frame|class|label|category)[ _]?)?(path|file|name|id|dir|url|label|class|category|target|image|video|key)(e?s)?",
+    r"((file|image|img|video|clip|frame|class|label|category)[ _]?)?"
+    r"(path|file|name|id|dir|url|label|class|category|target|image|video|key)(e?s)?",
     re.I,
 )
 _LIKE_DATA = re.compile(r"^[-+.,\d]+$|[/\\]|\.\w{2,4}$")
@@ -23,7 +24,7 @@ _ROWS_SEARCHED = 200
 
 @dataclass
 class Sheet:
-    """Columns of one length. With `is_text`, cells are as written, and lists of such in a column that takes the rest."""
+    """Columns of one length. With `is_text`, cells are as written; in a column that takes the rest, lists."""
 
     file: TextFile
     columns: dict[str, list[Any]]
@@ -119,7 +120,8 @@ def _names_without_header(file: TextFile, rows: list[Row], names_a_file: NamesAF
     if width > 2:
         raise file.error(
             widest.line,
-            f"{' '.join(widest.cells)!r:.200} can be read in several ways, and the list has no header. Name its columns: "
+            f"{' '.join(widest.cells)!r:.200} can be read in several ways, and the list has no header. "
+            "Name its columns: "
             "--columns path,frames,label or path,start,end,label or path,offset,frames,label. "
             "End with `labels` for several labels, and write _ for a column to leave out.",
         )

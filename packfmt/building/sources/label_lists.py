@@ -81,8 +81,10 @@ class LabelList:
         if len(likely) != 1:
             raise self._sheet.file.error(
                 None,
-                f"{'several' if best else 'none'} of its columns ({some_of(likely or list(columns), 20)}) name files in "
-                f"{quoted(self._root)}, such as {self._keys[0]!r}. Say how to make the path, as in --key '{{{next(iter(likely or columns))}}}'.",
+                f"{'several' if best else 'none'} of its columns "
+                f"({some_of(likely or list(columns), 20)}) name files in "
+                f"{quoted(self._root)}, such as {self._keys[0]!r}. "
+                f"Say how to make the path, as in --key '{{{next(iter(likely or columns))}}}'.",
             )
         return likely[0]
 
@@ -114,7 +116,8 @@ class LabelList:
         for name in names:
             if name not in self._sheet.columns:
                 raise UsageError(
-                    f"{quoted(self._sheet.file.path)} has no column {name!r}. It has {some_of(list(self._sheet.columns), 20)}. "
+                    f"{quoted(self._sheet.file.path)} has no column {name!r}. "
+                    f"It has {some_of(list(self._sheet.columns), 20)}. "
                     "If it has no header, name its columns with --columns."
                 )
 
@@ -135,13 +138,15 @@ class LabelList:
                 if first_prefix.setdefault(numbers[0], dropped) != dropped and not self._matcher.is_own_prefix(dropped):
                     raise self._error(
                         row,
-                        f"both {dropped!r} and {first_prefix[numbers[0]]!r} could be {quoted(self._root)}. Give their parent as SRC.",
+                        f"both {dropped!r} and {first_prefix[numbers[0]]!r} could be {quoted(self._root)}. "
+                        "Give their parent as SRC.",
                     )
                 found[row] = numbers[0]
         if not found:
             raise self._sheet.file.error(
                 None,
-                f"no row names a file in {quoted(self._root)}: it has {some_of(paths, 2)}, and the source has "
+                f"no row names a file in {quoted(self._root)}: "
+                f"it has {some_of(paths, 2) or 'no rows'}, and the source has "
                 f"{some_of(self._keys, 2)}. Check SRC and --kind, or make the paths with --key.",
             )
         if missing := [row for row in matches if row not in found]:
@@ -219,7 +224,8 @@ class LabelList:
             return
         if not all(bound is None or type(bound) is int for bound in bounds):
             raise PackError(
-                f"{self.where(at)}: start, end, offset and frames must be whole numbers. Correct them, or rename the column."
+                f"{self.where(at)}: start, end, offset and frames must be whole numbers. "
+                "Correct them, or rename the column."
             )
         numbers = item.numbers
         first = offset or 0 if start is None else bisect.bisect_left(numbers, start)
@@ -234,7 +240,10 @@ class LabelList:
             asked = ", ".join(
                 f"{name} {item.values[name]}" for name in ("start", "end", "offset", "frames") if name in item.values
             )
-            item.problem = f"the label list asks for {asked}, and its {len(numbers)} frames are numbered {numbers[0]} to {numbers[-1]}"
+            item.problem = (
+                f"the label list asks for {asked}, and its {len(numbers)} frames "
+                f"are numbered {numbers[0]} to {numbers[-1]}"
+            )
         else:
             item.files, item.numbers = item.files[first:stop], numbers[first:stop]
 
@@ -261,7 +270,8 @@ class LabelList:
                     )
         if repeated := list(Counter(self.items[group[0]].key for group in rows.values() if len(group) > 1)):
             self._tally.notes.append(
-                f"Each row is a record, also where rows name the same file ({some_of(repeated, 3)}). --group joins them."
+                f"Each row is a record, also where rows name the same file ({some_of(repeated, 3)}). "
+                "--group joins them."
             )
 
 

@@ -8,7 +8,7 @@ from packfmt.base.text import printable, quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.arrays import is_label_array, read_label_array
 from packfmt.building.sources.bursts import burst_items, looks_like_bursts, note_irregular_numbers
-from packfmt.building.sources.classes import Classes, number_labels, read_classes
+from packfmt.building.sources.classes import Classes, alike_classes, number_labels, read_classes
 from packfmt.building.sources.inference import field_for
 from packfmt.building.sources.items import Item, class_folders, guess_kind, matching, media_of, pair_masks
 from packfmt.building.sources.label_lists import LabelList
@@ -49,7 +49,8 @@ def media_source(tree: Tree, masks: Tree | None, options: Options) -> MediaSourc
     if not items:
         found = f"only {some_of(sorted(entry.name for entry in tree.entries), 3)}" if tree.entries else "it is empty"
         raise PackError(
-            f"{quoted(tree.name)} holds no {kind if options.kind else 'images or videos'}: {found}. Check the path and --kind."
+            f"{quoted(tree.name)} holds no {kind if options.kind else 'images or videos'}: {found}. "
+            "Check the path and --kind."
         )
     if kind == "videos":
         import_av()
@@ -97,6 +98,7 @@ def _labelled(
             return items, given
         given = given or Classes(tuple(names))
     labels, classes = number_labels([item.values["label"] for item in items], given, where)
+    tally.notes += [] if given else alike_classes(classes)
     for item, label in zip(items, labels, strict=True):
         item.values["label"] = label
     if (

@@ -76,7 +76,8 @@ def _complete_set(stores: Sequence[Store]) -> list[Store]:
         if (part.get("build"), part.get("of")) != (expected["build"], expected["of"]):
             raise PackError(
                 f"{quoted(store.folder)} is not a part of the same build as {quoted(first.folder)}: the source, the "
-                "options or the number of parts differ. Build every part with one command, changing only I in --part I/N."
+                "options or the number of parts differ. "
+                "Build every part with one command, changing only I in --part I/N."
             )
         if by_number.setdefault(part["number"], store) is not store:
             raise PackError(

@@ -10,7 +10,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
 from packfmt.building.options import Options
-from packfmt.building.sources.classes import Classes, number_labels, read_classes
+from packfmt.building.sources.classes import Classes, alike_classes, number_labels, read_classes
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
 from packfmt.building.sources.stacking import stacked_columns
 from packfmt.format.records import POSITION, Key, Records
@@ -73,7 +73,9 @@ class TableSource(Source):
         if given:
             return given
         names = {label for records in self._reader.read(1 << 26) for label in self._labels(records)}
-        return number_labels(list(names), None, str)[1]
+        classes = number_labels(list(names), None, str)[1]
+        self.tally.notes += alike_classes(classes)
+        return classes
 
     def _labels(self, records: Records) -> list[int | str | None]:
         name = self._label or ""

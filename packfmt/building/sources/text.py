@@ -104,7 +104,8 @@ class TextFile:
 
     @property
     def is_json(self) -> bool:
-        first = next((text for _, text in self.lines()), "")
+        # Past a comment, so that the error is about JSON.
+        first = next((text for _, text in self.lines() if not text.startswith(("//", "#", "```"))), "")
         return bool(re.match(r'[\[{]\s*(["\[{\]}]|$)|\[[-\d\s,.]*\]?$', first))
 
     def json_values(self) -> Iterator[tuple[int | None, Any]]:
@@ -126,15 +127,15 @@ class TextFile:
             where = line or getattr(error, "lineno", None)
             raise self.error(where, f"it is not valid JSON ({getattr(error, 'msg', error)}). Correct it.") from error
 
-    def rows(self, delimiter: str, *, strict: bool = True) -> Iterator[Row]:
-        """The rows that hold anything."""
+    def rows(self, delimiter: str, *, strict: bool = True, spaced: bool = True) -> Iterator[Row]:
+        """The rows that hold anything. With `spaced`, spaces after a delimiter are dropped."""
         if delimiter == SPACES:
             for line, text in self.lines():
                 yield Row(line, [a or b for a, b in re.findall(r'"([^"]+)"(?=\s|$)|(\S+)', text)])
             return
         csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         with self.opened(newline="") as file:
-            reader, line = csv.reader(chain(file, [_END]), delimiter=delimiter, skipinitialspace=True), 1
+            reader, line = csv.reader(chain(file, [_END]), delimiter=delimiter, skipinitialspace=spaced), 1
             try:
                 for cells in reader:
                     if cells and cells[-1].endswith(_END):

@@ -1,0 +1,61 @@
+"""Finding a delimited table's separator and header, from its first rows."""
+
+import re
+
+from packfmt.building.options import Options
+from packfmt.building.sources.cells import NULLS
+from packfmt.building.sources.text import Row, TextFile, filled_width, header_names, usual_width
+
+_NO_DELIMITER = "\x1f"
+_is_number = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*").fullmatch
+
+
+def choose_delimiter(file: TextFile) -> str:
+    for delimiter in file.delimiters():
+        header, *rows = file.sample(delimiter)
+        # A lone column of decimal commas has a header without one.
+        is_decimals = len(header.cells) == 1 and all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(row.cells)) for row in rows)
+        if delimiter != "," or not is_decimals:
+            return delimiter
+    return _NO_DELIMITER
+
+
+def find_header(file: TextFile, delimiter: str, options: Options) -> tuple[list[str], int]:
+    """The columns' names, and the line from which on rows are data."""
+    if not (sample := file.sample(delimiter)):
+        raise file.error(None, "it is empty. Check the path.")
+    width, filled = usual_width([len(row.cells) for row in sample]), max(filled_width(row.cells) for row in sample)
+    top, *body = sample[next((at for at, row in enumerate(sample) if not _is_title(row, width, filled)), 0) :]
+    cells, after = [cell.strip() for cell in top.cells], body[0].line if body else 1 << 62
+    if names := options.columns:
+        if not filled <= len(names) <= max(width, filled):
+            raise file.error(top.line, f"it has {filled} columns, and --columns names {len(names)}. Name each.")
+        above_numbers = body and not any(map(_is_number, cells)) and any(map(_is_number, body[0].cells))
+        first_line = after if cells[:filled] == names or above_numbers else top.line
+        return header_names(file, Row(top.line, names + [""] * (width - len(names)))), first_line
+    if not _can_be_names(list(filter(None, cells))):
+        raise file.error(top.line, "this looks like data, not a header. Name the columns, as in --columns a,b,c.")
+    if not options.types and _starts_with_more_headings(body):
+        raise file.error(after, "this looks like units or a second header. Remove the row, or keep it with --types.")
+    return header_names(file, Row(top.line, cells + [""] * (width - len(cells)) * (len(cells) >= filled))), after
+
+
+def _is_title(row: Row, width: int, filled: int) -> bool:
+    cells = sum(bool(cell.strip()) for cell in row.cells)
+    is_padded = len(row.cells) == width and filled_width(row.cells) == 1 < filled
+    is_short = len(row.cells) < min(width, filled) and (cells == 1 or cells < width - 1)
+    return is_padded or is_short or row.cells[0].startswith("# ")
+
+
+def _can_be_names(cells: list[str]) -> bool:
+    """Numbers can be names only as pandas counts columns, or as years beside other names."""
+    numbers = list(filter(_is_number, cells))
+    counts_up = len(cells) > 2 and cells == list(map(str, range(len(cells))))
+    return counts_up or (len(numbers) < len(cells) and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers))
+
+
+def _starts_with_more_headings(rows: list[Row]) -> bool:
+    """Whether the first row has no number in any column that holds only numbers below it."""
+    columns = zip(*(row.cells for row in rows), strict=False) if len(rows) > 2 else ()
+    firsts = [first.strip() for first, *rest in columns if all(map(_is_number, rest))]
+    return len(firsts) > 1 and not any(map(_is_number, firsts)) and any(first not in NULLS for first in firsts)
