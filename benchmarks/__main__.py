@@ -46,7 +46,7 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=T
     "--work", type=click.Path(path_type=Path, resolve_path=True), default="build/benchmarks", show_default=True
 )
 @click.option("--readers", help="Only these, with commas, such as packfmt,imagefolder,dali_files.")
-@click.option("--seconds", default=20.0, show_default=True, help="A slow reader's epoch is cut short after this.")
+@click.option("--seconds", default=15.0, show_default=True, help="A slow reader's epoch is cut short after this.")
 @click.option("--docs", is_flag=True, help="Put the tables and the chart in docs/.")
 def main(suites, photos, count, frames, cifar, disk, work, readers, seconds, docs):
     """Run SUITES, or all of them. The tables and a chart go to the work folder.

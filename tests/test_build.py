@@ -241,6 +241,18 @@ def test_exif_orientation_is_applied_only_on_request(tmp_path):
         assert np.array_equal(record["image"], PIL.ImageOps.exif_transpose(PIL.Image.open(src / name)))
 
 
+def test_masks_beside_their_images(tmp_path):
+    mask = encoded(np.full((40, 56), 3, np.uint8), "PNG")
+    src = write_files(
+        tmp_path / "src",
+        {"0.jpg": jpeg(0), "0_mask.png": mask, "1.png": encoded(picture(1), "PNG"), "1_mask.png": mask},
+    )
+    assert {key: r["mask"].max() for key, r in by_key(built(src, tmp_path / "p", masks=src)).items()} == {
+        "0.jpg": 3,
+        "1.png": 3,
+    }
+
+
 def test_masks_are_paired_and_keep_their_ids(tmp_path):
     ids = np.kron(np.array([[0, 3], [255, 7]], np.uint8), np.ones((20, 28), np.uint8))
     palette = PIL.Image.fromarray(ids).convert("P")

@@ -136,6 +136,18 @@ def test_ucf101(build):
         assert build("Run/v_1.avi 1\nJump/v_2.avi 2\n", videos).column("label").tolist() == [1, 2]
 
 
+def test_a_pack_passes_on_a_numbering_from_1(build, tmp_path):
+    build("a/one.jpg 1\n", class_list="1 a\n2 b\n3 c\n")
+    assert built(tmp_path / "src", tmp_path / "val", labels=tmp_path / "list", classes=tmp_path / "p")[0]["label"] == 0
+    with pytest.raises(packfmt.PackError, match="seems to count from 1"):
+        build("a/one.jpg 1\nb/three.jpg 2\n", class_list="a\nb\nc\n")
+
+
+def test_names_of_several_words_and_with_numbers(build):
+    pack = build("a/one.jpg Grade 1\n", class_list="Grade 2\nGrade 1\n", columns="path,label")
+    assert (pack.classes, pack[0]["label"]) == (["Grade 2", "Grade 1"], 1)
+
+
 def test_kinetics(build):
     text = "label,youtube_id,time_start,time_end,split\nrun,--6bJ,17,27,val\n"
     pack = build(

@@ -181,6 +181,20 @@ def test_weights_draw_in_proportion(tmp_path):
     assert len({pair for batch in batches for pair in zip(batch["index"], batch["draw"], strict=True)}) == 3000
 
 
+def test_weighted_packs_are_in_proportion_in_every_batch(tmp_path):
+    pack = packfmt.concat([number_pack(tmp_path / "a", 10_000), number_pack(tmp_path / "b", 200)])
+    loader = packfmt.Loader(pack, 200, weights=[1] * 10_000 + [50] * 200, window="400KiB")
+    assert all(0.35 < (batch["index"] < 10_000).mean() < 0.65 for batch in loader)
+
+
+def test_sorted_data_stays_mixed_after_a_resume_with_other_sizes(tmp_path):
+    pack = number_pack(tmp_path / "p", 20_000, shuffle=False)
+    first, resumed = packfmt.Loader(pack, 200), packfmt.Loader(pack, 200, rank=0, world_size=4)
+    next(iter(first))
+    resumed.load_state_dict(first.state_dict())
+    assert np.mean([len(set(batch["n"] // 2000)) for batch in resumed]) > 9
+
+
 def test_sorted_data_gets_small_blocks_and_a_warning(tmp_path):
     pack = number_pack(tmp_path / "p", 20_000, shuffle=False)
     with pytest.warns(packfmt.PackWarning, match="packfmt merge"):

@@ -63,7 +63,13 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(build, text):
         ("a;b\n1 234,5;x\n\u22122\u00a0000;y\n", {}, [1234.5, -2000]),
         ("b, a\n1, 007\n", {}, ["007"]),
         ("b,a\n1,x\n  \n2, y\n", {}, ["x", " y"]),
-        ("a;b\n1.234;x\n", {}, [1.234]),
+        ("a;b\n1.234;0.5\n", {}, [1.234]),
+        ("a;b\n1.234;x\n", {"decimal": ","}, [1234]),
+        ("NA,abc\n1,def\n", {"columns": "a,b"}, [None, 1]),
+        ("1,,\n2,3,4\n", {"columns": "a,b,c"}, [1, 2]),
+        ("# 1 fan,x\nok,y\n", {"columns": "a,b"}, ["# 1 fan", "ok"]),
+        ('a\tb\n"Hi there\t1\nbye" he said\t0\n', {}, ['"Hi there', 'bye" he said']),
+        ("Sales,Q1,\n,,\nname,a,b\nx,1,2\ny,2,3\n", {}, [1, 2]),
         ('a,b\n"1,234",x\n', {"decimal": "."}, [1234]),
         ('a,b\n"1,234.5",x\n', {}, [1234.5]),
         ("a,b\n007,x\n", {"types": "a=int"}, [7]),
@@ -92,6 +98,8 @@ def test_cells(build, text, options, expected):
         ("1,2\n3,4\n", "line 1.*--columns"),
         ("a,a\n1,2\n", "line 1.*2 times"),
         ("a,b\n", "no rows"),
+        ("a;b\nx;980\ny;1.234\n", "line 3.*--decimal"),
+        ('a,b\n"Hi" she said,1\n', "line 2.*text after"),
         ("a,b\nkg,m\n1,2\n3,4\n", "line 2.*units"),
         ('// rows\n{"a": 1, "b": 2}\n{"a": 1, "b": 2}\n', "line 1.*JSON"),
         ("", "empty"),
@@ -122,6 +130,18 @@ def test_stacking_labels_and_reserved_names(build):
     (batch,) = packfmt.Loader(pack, 2, shuffle=False)
     np.testing.assert_equal(batch, {"index_": [5, 6], "x": [[1, 0.5], [np.nan, 2]], "label": [1, 0], "index": [0, 1]})
     assert (pack.classes, batch["x"].dtype) == (["cat", "dog"], np.float32)
+
+
+def test_stacking_leaves_out_row_numbers_and_rounds_no_whole_number(build):
+    assert build(",a,b\n0,1.5,2\n", stack="x")[0]["x"].tolist() == [1.5, 2]
+    with pytest.raises(packfmt.PackError, match="would round 1700000001"):
+        build("a,b\n1.5,1700000001\n", stack="x")
+
+
+def test_appended_text_takes_the_packs_types(build, tmp_path):
+    build("a,b\n1.5,01\n")
+    pack = built(write_files(tmp_path, {"more": "a,b\n3,12\n"}) / "more", tmp_path / "p", append=True)
+    assert list(pack) == [{"a": 1.5, "b": "01"}, {"a": 3.0, "b": "12"}]
 
 
 def test_parquet(tmp_path):

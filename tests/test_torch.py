@@ -53,6 +53,14 @@ def test_clips_masks_and_views(video_pack, mask_pack, device):
     assert torch.equal(batch["frames"][:, :, 1], batch["image"])
 
 
+def test_pixel_arrays_and_tuples_are_normalised(tmp_path, photo_pack):
+    np.save(tmp_path / "x.npy", np.full((2, 4, 5, 3), 255, np.uint8))
+    (batch,) = packfmt.torch.Loader(built(tmp_path / "x.npy", tmp_path / "p"), 2, mean=0.5)
+    torch.testing.assert_close(batch["x"], torch.full((2, 3, 4, 5), 0.5))
+    (batch,) = packfmt.torch.Loader(photo_pack[:1], 1, crop=CROP, transform=lambda s, _: {"views": (s["image"],) * 2})
+    assert [view.shape for view in batch["views"][0]] == [(3, 24, 24)] * 2
+
+
 def test_values_of_several_shapes_and_nulls():
     (batch,) = packfmt.torch.Loader(
         pack := packfmt.open(REPOSITORY / "tests/golden/v1.pack"), 7, shuffle=False, dtype=torch.float32

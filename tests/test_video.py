@@ -135,11 +135,18 @@ def test_videos_that_cannot_be_decoded_are_named(tmp_path):
     good = video_file([grey_frame(9)] * 9)
     playlist = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\ngood.mp4\n#EXT-X-ENDLIST\n"
     src = write_files(
-        tmp_path / "src", {"good.mp4": good, "cut.mp4": good[:300], "empty.avi": b"", "list.mp4": playlist}
+        tmp_path / "src",
+        {
+            "good.mp4": good,
+            "cut.mp4": good[:300],
+            "cut.mkv": video_file([grey_frame(9)] * 99, "matroska")[:-500],
+            "empty.avi": b"",
+            "list.mp4": playlist,
+        },
     )
     with pytest.raises(packfmt.BadFilesError) as caught:
         packfmt.build(src, tmp_path / "p")
-    assert [name for name, _ in caught.value.files] == ["cut.mp4", "empty.avi", "list.mp4"]
+    assert [name for name, _ in caught.value.files] == ["cut.mkv", "cut.mp4", "empty.avi", "list.mp4"]
     assert len(built(src, tmp_path / "p", skip_bad=True)) == 1
 
 

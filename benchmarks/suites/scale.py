@@ -31,7 +31,8 @@ def run(bench):
             yield {
                 "Records": f"{count:,}, {'mixed' if shuffle else 'not mixed'}",
                 "Open, s": cold["opening"],
-                "Then the first batch, s": cold["first"] - cold["opening"],
+                "First batch, cold, s": cold["first"] - cold["opening"],
+                "First batch, warm, s": warm["first"] - warm["opening"],
                 "Cold epoch, s": cold["seconds"],
                 "Warm epoch, s": warm["seconds"],
                 "Memory, MiB": max(cold["memory"], warm["memory"]) >> 20,

@@ -31,7 +31,7 @@ def run(bench):
                 decode=work != "bytes",
                 workers=workers,
                 warm_up=0.5,
-                seconds=bench.seconds / 4,
+                seconds=bench.seconds / 3,
                 **options,
             )
             results[reader, work].append(result)

@@ -36,7 +36,8 @@ def build(
     with file_errors(dst, _AGAIN), shown(progress) as display, _staging(dst, checked) as staging:
         display.stage("Listing")
         with file_errors(src):
-            source = open_source(src, checked, [staging.destination, staging.work])
+            fields = staging.base.layout.schema if staging.base else {}
+            source = open_source(src, checked, [staging.destination, staging.work], fields)
         for note in source.tally.notes:
             display.note(note)
         job = Job(source, checked, staging, display)

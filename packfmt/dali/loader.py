@@ -57,6 +57,11 @@ class Loader(TorchLoader):
             most = self.batch_size * min(recipe.frames_per_sample(name), 64)
             fresh = Decoder(recipe.crop.size if recipe.crop else None, most, self.threads, converter.device)
             decoders[name] = self._decoders.setdefault((name, converter.device), fresh)
-        return lambda batch: converter.start(
-            batch | {name: decoder.decode(batch[name]) for name, decoder in decoders.items()}
-        )
+
+        def decode(batch: Batch) -> Batch:
+            with converter.on_stream():
+                return converter.start(
+                    batch | {name: decoder.decode(batch[name]) for name, decoder in decoders.items()}
+                )
+
+        return decode

@@ -11,7 +11,7 @@ import numpy as np
 from nvidia.dali import fn
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import UsageError
+from packfmt.base.errors import UsageError, warn
 from packfmt.format.schema import RESERVED_NAMES, Json, Mask, Video, raw_size
 from packfmt.loading.batches import Batch
 from packfmt.loading.cursor import Place, Resumable
@@ -60,7 +60,7 @@ class Source(Resumable):
         self.pipeline_batch_size = self.batch_size * self._frames
         self._origin: tuple[int, Place] | None = None
         """One of DALI's epoch numbers, and the place at which it starts."""
-        self._chosen = self._draining = False
+        self._chosen = self._draining = self._iterated = False
         self._delivered: int | None = None
         self._expected: tuple[int, int] | None = None
         self._batches: Iterator[Batch] = iter(())
@@ -105,7 +105,8 @@ class Source(Resumable):
                 pipeline.reset()
             finally:
                 self._draining = False
-        self._chosen, self._expected, self._delivered = True, None, 0
+        self._chosen = self._iterated = True
+        self._expected, self._delivered = None, 0
         while True:
             try:
                 outputs = pipeline.run()
@@ -117,14 +118,18 @@ class Source(Resumable):
     def set_epoch(self, epoch: int) -> None:
         # DALI's iterators start on the next epoch before the script asks for it.
         if self._delivered is not None or not self._expected or epoch != self.epoch:
+            self._warn_if_ahead("the epoch takes effect only with its next one. Choose it before you make the iterator")
             super().set_epoch(epoch)
             self._chosen, self._delivered = True, None
 
     def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
         """Without `iterate`, give `delivered`, the batches taken from the pipeline in this epoch: DALI reads ahead."""
+        if delivered is None:
+            self._warn_if_ahead("this state counts batches that you have not had yet. Give state_dict(delivered=n)")
         return super().state_dict(self._delivered if delivered is None else delivered)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._warn_if_ahead("the state takes effect only with its next epoch. Load it before you make the iterator")
         super().load_state_dict(state)
         self._chosen, self._delivered = True, None
 
@@ -140,6 +145,10 @@ class Source(Resumable):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _warn_if_ahead(self, consequence: str) -> None:
+        if self._expected and not self._iterated:
+            warn(f"DALI has read ahead, so {consequence}, or loop over source.iterate(pipeline).")
 
     def _seek(self, dali_epoch: int, iteration: int) -> None:
         """A new epoch, or a pipeline that was restored from a checkpoint of DALI's own."""

@@ -135,6 +135,7 @@ def _report(report: Any) -> dict[str, Any]:
         expect_list([entry.get("name"), entry.get("reason")], str, "skipped")
         expect(entry.get("position"), int, "skipped")
     expect_list(report.get("notes", []), str, "a note")
+    expect_list(report.get("class_ids", []), int, "a class id")
     if "part" in report:
         part = expect(report["part"], dict, "the part")
         expect_list([part.get(name) for name in ("number", "of", "seed")], int, "the part")

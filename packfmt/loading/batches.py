@@ -1,5 +1,6 @@
 """Making batches from records: clip, crop, transform, stack."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -193,8 +194,12 @@ def _sizes(records: Records, name: str, field: Field) -> NDArray:
 def _checked(sample: Any) -> Mapping[str, Any]:
     if not isinstance(sample, Mapping):
         raise UsageError(f"The transform must return the sample as a dict, not {type(sample).__name__}.")
-    # Tensors and PIL images stack like arrays.
-    return {
-        name: np.asarray(value) if hasattr(value, "__array__") or hasattr(value, "__array_interface__") else value
-        for name, value in sample.items()
-    }
+    return {name: _stackable(value) for name, value in sample.items()}
+
+
+def _stackable(value: Any) -> Any:
+    """Tensors and PIL images become arrays, unless NumPy has no such dtype."""
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        with contextlib.suppress(TypeError):
+            return np.asarray(value)
+    return value

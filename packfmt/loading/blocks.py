@@ -95,6 +95,17 @@ def block_bytes(total: int, mixed: bool) -> int:
     return min(max(total // _UNMIXED_BLOCKS, min(32 * KIB, total // 256 + 1)), MIB)
 
 
+def shuffled_again(runs: Runs, costs: Costs, key: int) -> Runs:
+    """What ranks left of an unmixed pack lies sorted within each of their windows. Cut it small, and permute it."""
+    along = RunCosts(runs, costs)
+    total = int(along.before(np.array([runs.count]))[0])
+    blocks = np.unique(along.reaching(np.arange(0, total, max(block_bytes(total, False), total // runs.count))))
+    firsts = np.union1d(runs.edges[:-1], blocks[blocks < runs.count])
+    run = runs.edges.searchsorted(firsts, "right") - 1
+    order = np.argsort(permutation(key, len(blocks))[blocks.searchsorted(firsts, "right") - 1], kind="stable")
+    return Runs((runs.starts[run] + firsts - runs.edges[run])[order], np.diff(firsts, append=runs.count)[order])
+
+
 def shuffled_blocks(population: Population, mixed: bool, key: int) -> Runs:
     costs = population.costs
     size = block_bytes(costs.total, mixed)

@@ -109,6 +109,11 @@ class Cursor:
         """The start of an epoch."""
         return self._place(epoch, ())
 
+    def samples_per_epoch(self) -> int:
+        """This rank's."""
+        place = self.fresh(0)
+        return place.delivered(place.total_batches)
+
     def begin(self) -> Place:
         """Start a loop. Count each batch in `batches` before it is handed over."""
         place = self.peek()

@@ -53,6 +53,8 @@ class Footprint:
     identity: str
     draws: int = 1
     """Samples from each record."""
+    pack_edges: NDArray | None = None
+    """The places at which concatenated packs meet."""
 
     @classmethod
     def of(cls, selection: Selection, clip: ClipChoice | None = None) -> "Footprint":
@@ -61,11 +63,14 @@ class Footprint:
         costs = Costs(np.concatenate([*edges, selection.store_edges[-1:]]), np.concatenate([each for _, each in parts]))
         runs = [store.contents.mixed_runs for store in selection.stores if store.count]
         mixed_runs = sum(runs) if all(runs) and sum(runs) <= _MOST_MIXED_RUNS else 0
-        return cls(costs, selection.chosen, mixed_runs, selection.identity, per_video(clip))
+        return cls(costs, selection.chosen, mixed_runs, selection.identity, per_video(clip), selection.store_edges)
 
     @property
     def records(self) -> int:
         return self.costs.count if self.places is None else len(self.places)
+
+    def places_of(self, records: NDArray) -> NDArray:
+        return records if self.places is None else self.places[records]
 
     @cached_property
     def disk_order(self) -> NDArray | None:
@@ -93,9 +98,10 @@ class Population:
             edges = stretch_edges(drawn)
             repeats = np.arange(len(drawn)) - np.repeat(edges[:-1], np.diff(edges))
             records = drawn if records is None else records[drawn]
-        places = (
-            records if footprint.places is None else footprint.places if records is None else footprint.places[records]
-        )
+            if shuffle and footprint.mixed_runs > 1 and footprint.pack_edges is not None:
+                order = _side_by_side(footprint.places_of(records), footprint.pack_edges)
+                records, repeats = records[order], repeats[order]
+        places = footprint.places if records is None else footprint.places_of(records)
         costs = footprint.costs if places is None else footprint.costs.of(places)
         return cls(
             Costs(costs.edges * footprint.draws, costs.each[:-1] // footprint.draws), footprint.draws, records, repeats
@@ -107,6 +113,12 @@ class Population:
         if self.repeats is not None:
             draws = draws + self.repeats[entries] * self.draws
         return (entries if self.records is None else self.records[entries]), draws
+
+
+def _side_by_side(places: NDArray, pack_edges: NDArray) -> NDArray:
+    """Go through all packs at once, each at its own pace, so that every block holds them in the weights' proportion."""
+    counts = np.diff(places.searchsorted(pack_edges))
+    return np.argsort(np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts]), kind="stable")
 
 
 def _record_costs(store: Store, clip: ClipChoice | None) -> tuple[NDArray, NDArray]:

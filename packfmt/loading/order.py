@@ -10,7 +10,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.chance import key_of
 from packfmt.base.errors import UsageError, warn, whole_number
 from packfmt.base.text import parse_size, quoted, size_text
-from packfmt.loading.blocks import Runs, shuffled_blocks
+from packfmt.loading.blocks import Runs, shuffled_again, shuffled_blocks
 from packfmt.loading.cursor import Cursor, Leg, Place
 from packfmt.loading.footprint import Footprint, Population
 from packfmt.loading.window import Window
@@ -76,6 +76,8 @@ class Order:
             runs = Runs.join(
                 [window(number, rank).left(leg.delivered(runs.count, rank, leg.batches)) for rank in ranks]
             )
+            if self.shuffle and not self.footprint.mixed_runs:
+                runs = shuffled_again(runs, population.costs, key_of("again", self.seed, place.epoch, number))
         return Plan(place, population, window(len(place.legs) - 1, place.rank))
 
     def _population(self, epoch: int) -> Population:

@@ -17,7 +17,7 @@ from packfmt.media.resize import resize_ids, resize_rgb
 
 DEFAULT_QUALITY = 90
 
-_ORIENTATION, _SAMPLES_PER_PIXEL = 274, 277
+_PHOTOMETRIC, _ORIENTATION, _SAMPLES_PER_PIXEL, _PLANAR = 262, 274, 277, 284
 _STRAY_BYTES_AT_END = "extraneous bytes before marker 0xd9"
 _HARMLESS_JPEG_FAULT = re.compile(r"extraneous bytes before marker 0x(?!d[0-7])|unknown JFIF|Adobe color|Invalid SOS")
 _JPEG_DAMAGE = re.compile(r"Corrupt JPEG data|Premature end")
@@ -189,7 +189,8 @@ def _unportable(image: Any) -> str | None:
             image.mode in ("RGB", "L", "P", "1")
             and image.info.get("compression") in _TIFF_COMPRESSIONS
             and tags.get(_ORIENTATION, 1) == 1
-            and (image.mode == "RGB" or image.mode == "1" or tags.get(262) != 0)  # 0: white is zero
+            and tags.get(_PHOTOMETRIC) != 0  # white is zero
+            and tags.get(_PLANAR, 1) == 1
             and tags.get(_SAMPLES_PER_PIXEL, 1) == len(image.getbands())
         )
     elif kind == "PPM":

@@ -108,6 +108,8 @@ def import_av() -> Any:
 def prepare_video(file: IO[bytes], encoding: Encoding, fps: float | None, spool_folder: str) -> Footage:
     """Decode a video file into upright frames, resampled to `fps` if that is given. Raises BadMediaError."""
     av = import_av()
+    if _is_cut_matroska(file):
+        raise BadMediaError("it is a truncated video")
     try:
         options = {"format_whitelist": _CONTAINERS}
         with av.open(file, "r", metadata_errors="ignore", container_options=options) as container:
@@ -132,6 +134,19 @@ def prepare_video(file: IO[bytes], encoding: Encoding, fps: float | None, spool_
     if span + 1 + 1 / footage.fps < 0.8 * declared:
         footage.conversions["video much shorter than its header says, kept as far as it goes"] += 1
     return footage
+
+
+def _is_cut_matroska(file: IO[bytes]) -> bool:
+    """FFmpeg reads what there is of an MKV or WebM file without complaint. Its segment says how long it should be."""
+    head, size = file.read(256), file.seek(0, os.SEEK_END)
+    file.seek(0)
+    at = head.find(b"\x18\x53\x80\x67") + 4
+    if not head.startswith(b"\x1a\x45\xdf\xa3") or not 4 <= at < len(head):
+        return False
+    width = 9 - head[at].bit_length()
+    unknown = (1 << 7 * width) - 1  # as a live recording has it
+    length = int.from_bytes(head[at : at + width], "big") & unknown
+    return length != unknown and at + width + length > size
 
 
 def _decoded(container: Any, stream: Any) -> Iterator[Any]:

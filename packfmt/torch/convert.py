@@ -1,6 +1,7 @@
 """NumPy batches as tensors: the layout, the copy to a device, and normalising."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,12 +40,13 @@ class Normaliser:
         if (deviations <= 0).any():
             raise UsageError(f"std must be above 0, not {std!r}.")
         self._dtype = dtype
+        self.gives_floats = dtype != torch.uint8
         self._terms = torch.tensor(np.stack([-means / deviations, 1 / (255 * deviations)]), dtype=torch.float32)
         self._placed: dict[torch.device, torch.Tensor] = {}
 
     def __call__(self, pixels: Pixels) -> torch.Tensor:
         tensor = pixels.tensor
-        if self._dtype != torch.uint8:
+        if self.gives_floats:
             if tensor.device not in self._placed:
                 self._placed[tensor.device] = self._terms.to(tensor.device)
             # Whole rows at a time: an innermost axis of 3 is several times slower.
@@ -65,13 +67,18 @@ class Converter:
             self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self.device = device
 
+    def on_stream(self) -> AbstractContextManager[Any]:
+        """For all work on the GPU that `complete` must wait for."""
+        return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
+
     def start(self, batch: Batch) -> Batch:
         batch = {name: self._tensors(name, value, 1) for name, value in batch.items()}
         if self.device.type == "cpu":
-            return _mapped(batch, self._normalised) if self._recipe.needs_threads else batch
+            has_pixels = self._recipe.needs_threads or self._normalise.gives_floats
+            return _mapped(batch, self._normalised) if has_pixels else batch
         if self._stream is None:
             return batch
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+        with self.on_stream():
             batch = _mapped(
                 batch, _on_tensors(lambda t: t if t.is_cuda else t.pin_memory().to(self.device, non_blocking=True))
             )
@@ -91,7 +98,7 @@ class Converter:
         return self._normalise(value) if isinstance(value, Pixels) else value
 
     def _tensors(self, name: str, value: Any, batch_axes: int) -> Any:
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return (
                 [self._tensors(name, one, 0) for one in value]
                 if value and not isinstance(value[0], str | bytes)
@@ -104,7 +111,8 @@ class Converter:
         recipe, axes = self._recipe, value.ndim - batch_axes
         if isinstance(recipe.media.get(name), Mask) and value.dtype.kind == "u":
             return torch.from_numpy(value.astype(np.int64))
-        may_be_media = recipe.transform or (recipe.decode and name in recipe.media)
+        is_asked_for = self._normalise.gives_floats and not recipe.media and name in recipe.fields
+        may_be_media = recipe.transform or (recipe.decode and name in recipe.media) or is_asked_for
         tensor = as_tensor(value)
         is_media = may_be_media and value.dtype == np.uint8 and axes >= 3 and value.shape[-1] == 3
         return Pixels(tensor, axes) if is_media else tensor

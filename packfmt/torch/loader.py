@@ -65,9 +65,7 @@ class EpochSampler:
         self._cursor.set_epoch(epoch)
 
     def __len__(self) -> int:
-        """This rank's samples in a whole epoch."""
-        place = self._cursor.fresh(0)
-        return place.delivered(place.total_batches)
+        return self._cursor.samples_per_epoch()
 
 
 def _checked_device(device: torch.device | str | int) -> torch.device:

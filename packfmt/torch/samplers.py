@@ -39,6 +39,14 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
         return self.world_size
 
     @property
+    def num_samples(self) -> int:  # type: ignore[override]
+        return self._cursor.samples_per_epoch()
+
+    @property
+    def total_size(self) -> int:  # type: ignore[override]
+        return self.num_samples * self.world_size
+
+    @property
     def sampler(self) -> "_Sampler":
         """Where Lightning looks for `set_epoch` on a batch sampler."""
         return self
@@ -149,7 +157,7 @@ class SkipSampler(_Sampler):
     ) -> None:
         one_of("distribution", distribution, ("cauchy", "t"))
         for name, value in (("scale", scale), ("df", df)):
-            if not isinstance(value, int | float) or not 0 < value < math.inf:
+            if not isinstance(value, int | float | np.integer | np.floating) or not 0 < value < math.inf:
                 raise UsageError(f"{name} must be a number above 0, not {value!r}.")
         self.dataset, self.seed, self.drop_last = dataset, whole_number("seed", seed, 0), drop_last  # type: ignore[assignment]
         self._count, self._scale, self._df = len(dataset), float(scale), float(df if distribution == "t" else 1)

@@ -68,17 +68,20 @@ class Tally:
     ignored: Counter[str] = field(default_factory=Counter)
     skipped: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    class_ids: list[int] = field(default_factory=list)
+    """The numbers that the source's labels had for the classes, if not 0, 1, 2..."""
 
     @classmethod
     def from_json(cls, report: dict[str, Any]) -> "Tally":
-        counters = (Counter(report.get(name, {})) for name in ("converted", "ignored"))
-        return cls(next(counters), next(counters), list(report.get("skipped", [])), list(report.get("notes", [])))
+        counters = {name: Counter(report.get(name, {})) for name in ("converted", "ignored")}
+        return cls(**counters, **{name: list(report.get(name, [])) for name in ("skipped", "notes", "class_ids")})  # type: ignore[arg-type]
 
     def add(self, other: "Tally", offset: int = 0) -> None:
         self.converted.update(other.converted)
         self.ignored.update(other.ignored)
         self.skipped += [{**entry, "position": entry["position"] + offset} for entry in other.skipped]
         self.notes += [note for note in other.notes if note not in self.notes]
+        self.class_ids = max(self.class_ids, other.class_ids, key=len)
 
     def to_json(self) -> dict[str, Any]:
         report = {
@@ -86,6 +89,7 @@ class Tally:
             "ignored": dict(sorted(self.ignored.items())),
             "skipped": sorted(self.skipped, key=lambda entry: entry["position"]),
             "notes": self.notes,
+            "class_ids": self.class_ids,
         }
         return {name: value for name, value in report.items() if value}
 

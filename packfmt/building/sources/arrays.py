@@ -151,7 +151,7 @@ def _label_lines(file: TextFile, count: int) -> NDArray:
     )
     column = Evidence("label", None)
     column.see([text for _, text in lines])
-    (reading,) = choose_readings([column], ";", Options(), lambda row, message: file.error(lines[row][0], message))
+    (reading,) = choose_readings([column], ",", Options(), lambda row, message: file.error(lines[row][0], message))
     values = [cell_value(text, reading) for _, text in lines]
     if None in values or reading in ("ints", "floats"):
         raise file.error(

@@ -91,15 +91,14 @@ def _reading(column: Evidence, mark: str | None, delimiter: str, chosen_mark: st
             return reading
     numeric = [reading for reading in _NUMERIC if reading in possible]
     if len(column.decimal_marks()) == 2 and not {"point", "comma"} <= set(numeric):
-        # Cells such as 1,234 or 1.234. Alone, a point is a decimal one, and so is a comma between semicolons.
+        # Cells such as 1,234 or 1.234. Another column may settle it; if none does, the usual mark is trusted.
         row, cell = column.ruled_out["comma" if "point" in numeric else "point"]
-        if chosen_mark is None and (
-            mark == "," if "point" in numeric else mark == "." or (not mark and delimiter != ";")
-        ):
+        written, usual = "." if "point" in numeric else ",", "," if delimiter == ";" else "."
+        if chosen_mark is None and written != (mark or usual):
             raise fail(
                 row, f"{cell!r} in the column {name!r} may hold decimals or thousands. Give --decimal . or --decimal ,"
             )
-        wanted = "comma" if (chosen_mark or ("." if "point" in numeric else ",")) == "," else "point"
+        wanted = "comma" if (chosen_mark or written) == "," else "point"
         return next(reading for reading in numeric if reading.startswith(wanted))
     if numeric:
         return numeric[0]

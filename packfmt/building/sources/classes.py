@@ -105,15 +105,15 @@ def read_classes(given: Any) -> Classes | None:
     """From a pack, a list of names, or a file: names line by line, numbers with names, or JSON of those."""
     if given is None:
         return None
-    if not isinstance(given, str | os.PathLike) and not hasattr(given, "classes"):
+    if not isinstance(given, str | os.PathLike) and not hasattr(given, "selection"):
         return Classes(tuple(map(str, given)))
-    if hasattr(given, "classes") or os.path.isdir(given):
-        names = given.classes if hasattr(given, "classes") else read_manifest(os.fspath(given)).contents.classes
-        if names is None:
-            raise PackError(
-                f"{quoted(getattr(given, 'path', given))} has no class names. Give --classes a list of names."
-            )
-        return Classes(tuple(names))
+    if hasattr(given, "selection") or os.path.isdir(given):
+        path = os.fspath(getattr(given, "path", given))
+        contents = read_manifest(path).contents
+        if contents.classes is None:
+            raise PackError(f"{quoted(path)} has no class names. Give --classes a list of names.")
+        ids = tuple(contents.report.get("class_ids", ()))
+        return Classes(contents.classes, ids if len(ids) == len(contents.classes) else None)
     file = TextFile(given)
     pairs = _json_pairs(file) if file.is_json else _text_pairs(file)
     if not pairs:
@@ -143,15 +143,14 @@ def _json_pairs(file: TextFile) -> list[tuple[int, str]]:
 
 def _text_pairs(file: TextFile) -> list[tuple[int, str]]:
     for delimiter in (*file.delimiters(), SPACES):
-        rows = [
-            [cell.strip() for cell in row.cells[: filled_width(row.cells)]]
-            for row in file.rows(delimiter, strict=False)
-        ]
+        rows = [[cell.strip() for cell in row.cells[: filled_width(row.cells)]] for row in file.rows(delimiter)]
         rows = _under_header(rows)
         for number_at, name_at in ((0, slice(1, None)), (-1, slice(-1))):
             widths_fit = all(len(row) == 2 or (delimiter == SPACES and len(row) > 2) for row in rows)
             if rows and widths_fit and all(_NUMBER.fullmatch(row[number_at].removesuffix(".0")) for row in rows):
-                return [(int(row[number_at].removesuffix(".0")), " ".join(row[name_at])) for row in rows]
+                pairs = [(int(row[number_at].removesuffix(".0")), " ".join(row[name_at])) for row in rows]
+                if delimiter != SPACES or _are_numbered(pairs, at_end=number_at == -1):
+                    return pairs
         if delimiter != SPACES and len(rows) > 1 and all(row and _NUMBER.fullmatch(row[0]) for row in rows[1:]):
             raise file.error(None, "it does not show which column holds the names. Give it the header id,name.")
     names = [text.rstrip(",;\t") for _, text in file.lines() if text.strip(",;\t") and not text.startswith("sep=")]
@@ -159,6 +158,12 @@ def _text_pairs(file: TextFile) -> list[tuple[int, str]]:
     if all(re.fullmatch(r"n\d{8} .*", name) for name in names):  # ImageNet's synsets, each with its words
         names = [name[:9] for name in names]
     return list(enumerate(names))
+
+
+def _are_numbered(pairs: list[tuple[int, str]], at_end: bool) -> bool:
+    """Or whether the numbers belong to the names, as in "Grade 2" and "BMW M3 2012"."""
+    numbers, names = map(set, zip(*pairs, strict=True))
+    return len(numbers) == len(pairs) and (not at_end or (2 * len(names) > len(pairs) and min(numbers) <= 1))
 
 
 def _under_header(rows: list[list[str]]) -> list[list[str]]:

@@ -7,6 +7,7 @@ from packfmt.building.sources.cells import NULLS
 from packfmt.building.sources.text import Row, TextFile, filled_width, header_names, usual_width
 
 _NO_DELIMITER = "\x1f"
+_NO_LINE = 1 << 62
 _is_number = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*").fullmatch
 
 
@@ -25,19 +26,34 @@ def find_header(file: TextFile, delimiter: str, options: Options) -> tuple[list[
     if not (sample := file.sample(delimiter)):
         raise file.error(None, "it is empty. Check the path.")
     width, filled = usual_width([len(row.cells) for row in sample]), max(filled_width(row.cells) for row in sample)
+    if options.columns:
+        return _given_header(file, sample, options.columns, width, filled)
     top, *body = sample[next((at for at, row in enumerate(sample) if not _is_title(row, width, filled)), 0) :]
-    cells, after = [cell.strip() for cell in top.cells], body[0].line if body else 1 << 62
-    if names := options.columns:
-        if not filled <= len(names) <= max(width, filled):
-            raise file.error(top.line, f"it has {filled} columns, and --columns names {len(names)}. Name each.")
-        above_numbers = body and not any(map(_is_number, cells)) and any(map(_is_number, body[0].cells))
-        first_line = after if cells[:filled] == names or above_numbers else top.line
-        return header_names(file, Row(top.line, names + [""] * (width - len(names)))), first_line
+    if "" in [*top.cells, *[""] * width][:filled] and _starts_with_more_headings(body) and all(body[0].cells[:filled]):
+        top, *body = body  # a title of several cells, or headings that span columns
+    cells, after = [cell.strip() for cell in top.cells], body[0].line if body else _NO_LINE
     if not _can_be_names(list(filter(None, cells))):
         raise file.error(top.line, "this looks like data, not a header. Name the columns, as in --columns a,b,c.")
     if not options.types and _starts_with_more_headings(body):
         raise file.error(after, "this looks like units or a second header. Remove the row, or keep it with --types.")
     return header_names(file, Row(top.line, cells + [""] * (width - len(cells)) * (len(cells) >= filled))), after
+
+
+def _given_header(
+    file: TextFile, sample: list[Row], names: list[str], width: int, filled: int
+) -> tuple[list[str], int]:
+    """With names given, a row is passed over only if it cannot be data."""
+    if not filled <= len(names) <= max(width, filled):
+        raise file.error(sample[0].line, f"it has {filled} columns, and --columns names {len(names)}. Name each.")
+
+    def is_data(at: int) -> bool:
+        cells, below = [cell.strip() for cell in sample[at].cells], sample[-1].cells
+        above_numbers = any(cell not in NULLS and _is_number(other) for cell, other in zip(cells, below, strict=False))
+        is_heading = cells[:filled] == names or (above_numbers and not any(map(_is_number, cells)))
+        return not is_heading and (len(cells) >= filled or not _is_title(sample[at], width, filled))
+
+    first_line = next((row.line for at, row in enumerate(sample) if is_data(at)), _NO_LINE)
+    return header_names(file, Row(sample[0].line, names + [""] * (width - len(names)))), first_line
 
 
 def _is_title(row: Row, width: int, filled: int) -> bool:

@@ -1,7 +1,8 @@
 """CSV and TSV tables. Arrow cuts the cells; their types are settled here, from all of them."""
 
+import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -38,20 +39,22 @@ _ROWS_AT_A_TIME = 8192
 
 
 class CsvReader(TableReader):
-    def __init__(self, file: TextFile, options: Options) -> None:
-        self._file = file
+    def __init__(self, file: TextFile, options: Options, known: Mapping[str, str]) -> None:
+        """`known` has the types of columns that the pack being appended to has."""
+        self._file, self._types = file, {**known, **options.types}
         self._delimiter = choose_delimiter(file)
+        file.settle_quoting(self._delimiter)
         self._names, self._first_line = find_header(file, self._delimiter, options)
         # In a file written as "a, b, c" the spaces are layout. In any other they belong to the text.
         first = next((text for line, text in file.lines() if line >= self._first_line), "")
         self._is_spaced = self._delimiter in first and not re.search(f"{re.escape(self._delimiter)}[^ ]", first)
-        self._is_regular = not self._is_spaced
+        self._is_regular = not self._is_spaced and file.quoting == csv.QUOTE_MINIMAL
         self._last_row: list[str] = []
         try:
-            columns = self._look_through(options)
+            columns = self._look_through()
         except pa.ArrowInvalid:
             self._is_regular = False  # such as rows of different widths, which the csv module can place
-            columns = self._look_through(options)
+            columns = self._look_through()
         readings = choose_readings(columns, self._delimiter, options, self._row_error)
         self._readings = {
             column.name: reading
@@ -75,8 +78,8 @@ class CsvReader(TableReader):
                 arrays |= arrow_columns(name, self.schema[name], _converted(batch[name], reading))
             yield Records(len(batch), arrays)
 
-    def _look_through(self, options: Options) -> list[Evidence]:
-        columns = [Evidence(name, options.types.get(name)) for name in self._names]
+    def _look_through(self) -> list[Evidence]:
+        columns = [Evidence(name, self._types.get(name)) for name in self._names]
         self.count = 0
         for batch in self._batches():
             for column in columns:

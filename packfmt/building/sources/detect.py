@@ -20,19 +20,22 @@ from packfmt.building.sources.text import TextFile
 from packfmt.building.sources.tree import HEAD_BYTES, OTHER, Tree, glob_matcher, kind_by_content, kind_by_name
 from packfmt.format.bare import NPY_MAGIC
 from packfmt.format.manifest import is_pack
+from packfmt.format.schema import Schema
 from packfmt.system.files import open_regular
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 
 
-def open_source(src: Path, options: Options, excluded: Sequence[str]) -> Source:
-    """`excluded` are folders that the build itself writes."""
+def open_source(src: Path, options: Options, excluded: Sequence[str], base: Schema) -> Source:
+    """`excluded` are folders that the build itself writes. `base` has the fields of a pack that is appended to."""
     path = os.fspath(src)
     kind = _kind_of_file(path, options) if os.path.isfile(path) else None
     if kind:
         options.check_against(kind)
         return (
-            ArraySource(path, options) if kind == "array" else TableSource(path, _table_reader(path, options), options)
+            ArraySource(path, options)
+            if kind == "array"
+            else TableSource(path, _table_reader(path, options, base), options)
         )
     if options.kind in ("table", "array") and os.path.isdir(path):
         raise UsageError(
@@ -104,14 +107,17 @@ def _kind_of_file(path: str, options: Options) -> str | None:
     return kind
 
 
-def _table_reader(path: str, options: Options) -> TableReader:
+def _table_reader(path: str, options: Options, base: Schema) -> TableReader:
     with open(path, "rb") as file:
         is_parquet = file.read(4) == b"PAR1"
     text = TextFile(path)
     if not is_parquet and not text.is_json:
         from packfmt.building.sources.csv_table import CsvReader
 
-        return CsvReader(text, options)
+        known = {name: kind.__name__ for name, kind in base.items() if isinstance(kind, type) and kind is not bytes}
+        if options.label or options.classes is not None:  # stored as numbers, whatever the file has
+            known.pop("label", None)
+        return CsvReader(text, options, known)
     if options.columns or options.types or options.decimal:
         raise UsageError(f"{quoted(path)} names and types its own columns. Leave out --columns, --types and --decimal.")
     if not is_parquet:

@@ -16,6 +16,8 @@ SPLIT_NAME = re.compile(
     r"(\w+[_-])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([_-]?(\d+|set|data|images))?", re.I
 )
 
+_ENDING = re.compile(r"[._-][A-Za-z]+$")
+
 
 @dataclass(slots=True)
 class Item:
@@ -109,13 +111,24 @@ def _refuse_splits(tree: Tree, folders: list[str], items: Sequence[Item]) -> Non
         )
 
 
+def images_and_masks(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """For a folder that holds both. A mask is a PNG named after another image."""
+    stems = Counter(posix_stem(entry.name) for entry in entries if entry.kind == IMAGE)
+
+    def is_mask(entry: Entry) -> bool:
+        stem = posix_stem(entry.name)
+        return suffix_of(entry.name) == "png" and (stems[stem] > 1 or stem != _ENDING.sub("", stem) in stems)
+
+    return [entry for entry in entries if not is_mask(entry)], list(filter(is_mask, entries))
+
+
 def pair_masks(items: Sequence[Item], masks: Tree, tally: Tally) -> None:
     """Give each image the mask with its path or, failing that, its name; a suffix such as _mask may follow."""
     by_stem: dict[str, list[Entry]] = defaultdict(list)
     for entry in masks.entries:
         if entry.kind == IMAGE:
             by_stem[posix_stem(entry.name)].append(entry)
-    endings = Counter(m[0] for stem in by_stem if (m := re.search(r"[._-][A-Za-z]+$", stem)))
+    endings = Counter(m[0] for stem in by_stem if (m := _ENDING.search(stem)))
     ending = next((text for text, count in endings.most_common(1) if count == len(by_stem)), "")
     names = Counter(posix_stem(item.key).rpartition("/")[2] for item in {item.key: item for item in items}.values())
     used = set()

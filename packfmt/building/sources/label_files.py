@@ -50,7 +50,9 @@ def read_sheet(file: TextFile, options: Options, names_a_file: NamesAFile) -> Sh
         names = _names_without_header(file, body, names_a_file)
     if not options.key and not any(names_a_file(cell) for cell in body[0].cells) if body else False:
         body = _without_title(body, len(names), names_a_file)
-    return Sheet(file, _columns(file, names, body, names_a_file), [row.line for row in body], True, delimiter)
+    return Sheet(
+        file, _columns(file, names, body, delimiter, names_a_file), [row.line for row in body], True, delimiter
+    )
 
 
 def _rows(file: TextFile, options: Options, names_a_file: NamesAFile) -> tuple[str, list[Row]]:
@@ -66,6 +68,7 @@ def _rows(file: TextFile, options: Options, names_a_file: NamesAFile) -> tuple[s
         return sum(any(map(names_a_file, row.cells)) for row in cut(delimiter, file.sample(delimiter)))
 
     delimiter = candidates[0] if options.key else max(candidates, key=hits)
+    file.settle_quoting(delimiter)
     return delimiter, cut(delimiter, [row for row in file.rows(delimiter) if not _is_comment(row, names_a_file)])
 
 
@@ -122,14 +125,16 @@ def _names_without_header(file: TextFile, rows: list[Row], names_a_file: NamesAF
             widest.line,
             f"{' '.join(widest.cells)!r:.200} can be read in several ways, and the list has no header. "
             "Name its columns: "
-            "--columns path,frames,label or path,start,end,label or path,offset,frames,label. "
+            "--columns path,label (a name of several words), path,frames,label or path,start,end,label. "
             "End with `labels` for several labels, and write _ for a column to leave out.",
         )
     hits = [sum(names_a_file(row.cells[at]) for row in found if at < len(row.cells)) for at in range(width)]
     return [PATH, "label"][:width] if hits[0] >= hits[-1] else ["label", PATH]
 
 
-def _columns(file: TextFile, names: list[str], rows: list[Row], names_a_file: NamesAFile) -> dict[str, list[Any]]:
+def _columns(
+    file: TextFile, names: list[str], rows: list[Row], delimiter: str, names_a_file: NamesAFile
+) -> dict[str, list[Any]]:
     takes_rest = names[-1] == "labels" or names[-1].endswith(("*", "..."))
     names = [*names[:-1], names[-1].rstrip("*.")]
     if len(kept := [name for name in names if name != "_"]) != len(set(kept)):
@@ -141,6 +146,8 @@ def _columns(file: TextFile, names: list[str], rows: list[Row], names_a_file: Na
         cells: list[Any] = [cell.strip() for cell in row.cells[: filled_width(row.cells)]]
         if takes_rest:
             cells[len(names) - 1 :] = [""] * (len(names) - 1 - len(cells)) + [[c for c in cells[len(names) - 1 :] if c]]
+        elif delimiter == SPACES and len(cells) > len(names) > 1 and not cells[len(names) - 1].isdigit():
+            cells[len(names) - 1 :] = [" ".join(cells[len(names) - 1 :])]  # a name of several words
         elif len(cells) > len(names) and any(map(names_a_file, cells)):
             raise file.error(
                 row.line,

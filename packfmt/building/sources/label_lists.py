@@ -243,6 +243,7 @@ class LabelList:
             item.problem = (
                 f"the label list asks for {asked}, and its {len(numbers)} frames "
                 f"are numbered {numbers[0]} to {numbers[-1]}"
+                "; to take all frames, call those columns _ in --columns"
             )
         else:
             item.files, item.numbers = item.files[first:stop], numbers[first:stop]

@@ -1,5 +1,6 @@
 """From a tree and the options to a media source: its records, their labels and their fields."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,15 @@ from packfmt.building.sources.arrays import is_label_array, read_label_array
 from packfmt.building.sources.bursts import burst_items, looks_like_bursts, note_irregular_numbers
 from packfmt.building.sources.classes import Classes, alike_classes, number_labels, read_classes
 from packfmt.building.sources.inference import field_for
-from packfmt.building.sources.items import Item, class_folders, guess_kind, matching, media_of, pair_masks
+from packfmt.building.sources.items import (
+    Item,
+    class_folders,
+    guess_kind,
+    images_and_masks,
+    matching,
+    media_of,
+    pair_masks,
+)
 from packfmt.building.sources.label_lists import LabelList
 from packfmt.building.sources.media import MediaSource
 from packfmt.building.sources.side_files import grouped_items
@@ -23,6 +32,8 @@ from packfmt.writing.columns import checked_value
 
 def media_source(tree: Tree, masks: Tree | None, options: Options) -> MediaSource:
     tally = Tally(ignored=tree.ignored.copy())
+    if masks and os.path.realpath(masks.name) == os.path.realpath(tree.name):
+        tree.entries, masks.entries = images_and_masks(tree.entries)
     entries = matching(tree, options.pattern, tally)
     kind = options.kind or guess_kind(entries, tally)
     options.check_against(kind)
@@ -99,6 +110,9 @@ def _labelled(
         given = given or Classes(tuple(names))
     labels, classes = number_labels([item.values["label"] for item in items], given, where)
     tally.notes += [] if given else alike_classes(classes)
+    tally.class_ids = list(given.ids or ()) if given else []
+    if given and all(type(item.values["label"]) is int for item in items):
+        _refuse_shifted_labels(items, labels, given, where)
     for item, label in zip(items, labels, strict=True):
         item.values["label"] = label
     if (
@@ -110,6 +124,20 @@ def _labelled(
             "The labels count from 1, and are stored as they are. Give --classes FILE to number them from 0."
         )
     return items, classes
+
+
+def _refuse_shifted_labels(items: list[Item], labels: list[int], classes: Classes, where: Callable[[int], str]) -> None:
+    """Class folders show when a list counts from 1 and its classes from 0."""
+    numbers = {name: number for number, name in enumerate(classes.names)}
+    if all(
+        numbers.get(item.key.rpartition("/")[0].partition("/")[0]) == n - 1
+        for item, n in zip(items, labels, strict=True)
+    ):
+        raise PackError(
+            f"{where(0)}: {items[0].key!r} would get the class {classes.names[labels[0]]!r}: "
+            "the list seems to count from 1. "
+            "Give --classes a file with each class's number, or take the labels from the folders with --columns path,_"
+        )
 
 
 def _refuse_mixed_series(items: list[Item], options: Options) -> None:

@@ -6,6 +6,9 @@ from fnmatch import fnmatchcase
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 
+# What pandas calls the row numbers that it saves. As a feature they would give away a sorted label.
+_ROW_NUMBERS = ("column_1", "Unnamed: 0", "index", "__index_level_0__")
+
 
 def stacked_columns(
     stacks: Mapping[str, list[str] | None], columns: Sequence[str], numeric: Sequence[str]
@@ -14,7 +17,11 @@ def stacked_columns(
     chosen: dict[str, list[str]] = {}
     free = list(numeric)
     for name, members in stacks.items():
-        chosen[name] = list(free) if members is None else [c for member in members for c in _expanded(member, columns)]
+        chosen[name] = (
+            [c for c in free if c not in _ROW_NUMBERS]
+            if members is None
+            else [c for member in members for c in _expanded(member, columns)]
+        )
         for column in chosen[name]:
             if column not in free:
                 raise UsageError(

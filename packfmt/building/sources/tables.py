@@ -120,7 +120,10 @@ class TableSource(Source):
                 if field.dtype.kind != "f":
                     raise ValueError("it has empty cells, which only floats can hold, as NaN")
                 values = np.where(nulls, np.nan, values)
-            return checked_array(Array(field.dtype), values, (len(values),))
+            stacked = checked_array(Array(field.dtype), values, (len(values),))
+            if records[name, "value"].dtype.kind in "iu" and (rounded := np.abs(stacked - values) > 0).any():
+                raise ValueError(f"{field.dtype} would round {values[rounded][0]:.0f}")
+            return stacked
         except ValueError as error:
             raise PackError(
                 f"{quoted(self._path)}: the column {name!r} cannot be stacked: {error}. Give --dtype float64."

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import IO, Any
 
 from packfmt.base.errors import PackError
@@ -24,7 +24,6 @@ SPACES = " "
 """As a delimiter: any run of spaces and tabs."""
 _DELIMITERS = ("\t", ";", ",", "|")
 _SAMPLE_LINES = 200
-_END = "\uffff"  # no character: it follows the last line, and a quote that is still open swallows it
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF8, "utf-8-sig"),
@@ -43,6 +42,8 @@ class Row:
 class TextFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
+        self.quoting: Any = csv.QUOTE_MINIMAL
+        csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
     def error(self, line: int | None, message: str) -> PackError:
         return PackError(f"{quoted(self.path)}{f', line {line}' if line else ''}: {message}")
@@ -127,29 +128,42 @@ class TextFile:
             where = line or getattr(error, "lineno", None)
             raise self.error(where, f"it is not valid JSON ({getattr(error, 'msg', error)}). Correct it.") from error
 
-    def rows(self, delimiter: str, *, strict: bool = True, spaced: bool = True) -> Iterator[Row]:
+    def rows(self, delimiter: str, *, spaced: bool = True) -> Iterator[Row]:
         """The rows that hold anything. With `spaced`, spaces after a delimiter are dropped."""
         if delimiter == SPACES:
             for line, text in self.lines():
                 yield Row(line, [a or b for a, b in re.findall(r'"([^"]+)"(?=\s|$)|(\S+)', text)])
             return
-        csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         with self.opened(newline="") as file:
-            reader, line = csv.reader(chain(file, [_END]), delimiter=delimiter, skipinitialspace=spaced), 1
+            reader, line = csv.reader(file, delimiter=delimiter, skipinitialspace=spaced, quoting=self.quoting), 1
             try:
                 for cells in reader:
-                    if cells and cells[-1].endswith(_END):
-                        if strict and cells != [_END]:
-                            raise self.error(line, "a quote is opened and never closed. Correct the row.")
-                        return
                     if any(cell.strip(" \t\x1a") for cell in cells) and not (line == 1 and cells[0].startswith("sep=")):
                         yield Row(line, cells)
                     line = reader.line_num + 1
             except csv.Error as error:
                 raise self.error(line, f"it cannot be read as CSV ({error}). Correct it.") from error
 
+    def settle_quoting(self, delimiter: str) -> None:
+        """Many programs write TSV without quoting, so that a quote is plain text. In CSV that is an error."""
+        with self.opened() as file:
+            if delimiter == SPACES or not any('"' in block for block in iter(lambda: file.read(MIB), "")):
+                return
+        padding = re.compile(f'" +(?={re.escape(delimiter)}|\\s*$)')
+        with self.opened(newline="") as file:
+            reader, line = csv.reader((padding.sub('"', text) for text in file), delimiter=delimiter, strict=True), 1
+            try:
+                for _ in reader:
+                    line = reader.line_num + 1
+            except csv.Error as error:
+                if delimiter != "\t":
+                    raise self.error(
+                        line, "a quoted cell is not closed, or has text after it. Double the quotes in its text."
+                    ) from error
+                self.quoting = csv.QUOTE_NONE
+
     def sample(self, delimiter: str) -> list[Row]:
-        return list(islice(self.rows(delimiter, strict=False), _SAMPLE_LINES))
+        return list(islice(self.rows(delimiter), _SAMPLE_LINES))
 
     def delimiters(self) -> list[str]:
         """Those that cut most lines into several cells, the one that cuts most evenly first."""
