@@ -39,7 +39,7 @@ def _chart(work, path):
     from matplotlib.figure import Figure
 
     panels = [
-        ("cold", "Cold disk, shuffled: MB/s", {"MB/s": "usual read-ahead", "MB/s at 4 MiB": "read-ahead of 4 MiB"}),
+        ("cold", "Cold disk, shuffled: MB/s read", {"MB/s": "usual read-ahead", "MB/s at 4 MiB": "read-ahead of 4 MiB"}),
         (
             "warm",
             "Warm, crop to 224 and flip: images/s",
@@ -49,10 +49,10 @@ def _chart(work, path):
     panels = [panel for panel in panels if (work / f"{panel[0]}.json").exists()]
     figure = Figure((6 * len(panels), 4.2), layout="constrained")
     for axes, (name, title, columns) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
-        rows = sorted(
-            json.loads((work / f"{name}.json").read_text()),
-            key=lambda row: next(filter(None, map(row.get, columns)), 0),
-        )
+        rows = json.loads((work / f"{name}.json").read_text())
+        # An epoch that is cut short still has data in its buffers, so give each reader all that it read.
+        rows = [row | {key[5:]: value for key, value in row.items() if key.startswith("Disk ")} for row in rows]
+        rows.sort(key=lambda row: next(filter(None, map(row.get, columns)), 0))
         for shift, colour, (column, label) in zip((0.2, -0.2), ("#1f5fa8", "#a9c4e4"), columns.items(), strict=True):
             shown = [(at + shift, row[column]) for at, row in enumerate(rows) if row.get(column)]
             if shown:

@@ -38,7 +38,7 @@ def build(tmp_path):
         CSV.partition("\n")[2],
         "My labels,\n,\n" + CSV + ",\n\n",
         "sep=,\n" + CSV.replace("\n", ",,\n"),
-        CSV.replace("path,label", "Datei,Tier"),
+        CSV.replace("path,label", "Datei,class_name"),
         CSV.replace("path,label", " File Name , Class ").replace(",dog", " , dog "),
         CSV.replace("/", "\\"),
         CSV.replace("a/", "./a/").replace("b/", "/mnt/old/src/b/"),
@@ -58,6 +58,11 @@ def test_a_list_as_people_save_it_reads_like_a_clean_one(build, text):
     pack = build(text)
     assert (pack.classes, list(pack.schema)) == (["cat", "dog"], ["image", "label", "key"])
     assert {key: record["label"] for key, record in by_key(pack).items()} == EXPECTED
+
+
+def test_a_lone_column_of_another_name_is_a_field(build):
+    with pytest.warns(packfmt.PackWarning, match="--label caption"):
+        assert build(CSV.replace("label", "caption")).column("caption").tolist() == ["dog", "cat", "dog"]
 
 
 def test_spellings_of_one_label(build):

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, stretch_edges
+from packfmt.base.arrays import NDArray, edges_of, stretch_edges, sums_between
 from packfmt.base.chance import uniform
-from packfmt.format.fetch import video_bytes
 from packfmt.format.schema import Video
 from packfmt.format.store import Store
 from packfmt.media.clips import ClipChoice, frames_read, per_video
@@ -128,7 +127,8 @@ def _record_costs(store: Store, clip: ClipChoice | None) -> tuple[NDArray, NDArr
         return store.group_edges, -(-weights // counts)
     fetched = np.zeros(store.count, np.int64)
     for name in videos:
-        sizes, frames = video_bytes(store, name), store.media_array(name, "frames").astype(np.int64)
+        sizes = sums_between(store.extent_array(name, "size"), store.frame_edges(name))
+        frames = store.media_array(name, "frames").astype(np.int64)
         weights = weights - np.add.reduceat(sizes, store.group_edges[:-1])
         fetched += sizes // frames * np.minimum(frames_read(clip, frames) * per_video(clip), frames)
     return np.arange(store.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)

@@ -13,7 +13,7 @@ import numpy as np
 from packfmt.base.errors import BadMediaError, PackError, file_errors
 from packfmt.base.progress import shown
 from packfmt.base.text import MIB, quoted
-from packfmt.format.fetch import read_for_copy, stretches
+from packfmt.format.copying import read_for_copy, stretches
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, Image, Video, fixed_array, fixed_shape, is_media, raw_size
 from packfmt.format.store import Store

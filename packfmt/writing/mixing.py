@@ -10,7 +10,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray, pieces
 from packfmt.base.chance import hashed, key_of
 from packfmt.base.text import MIB
-from packfmt.format.fetch import read_for_copy, stretches
+from packfmt.format.copying import read_for_copy, stretches
 from packfmt.format.records import POSITION, Records
 from packfmt.format.store import Store
 

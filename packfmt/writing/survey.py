@@ -10,7 +10,8 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, PackError, file_errors
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.format.fetch import RecordDamage, read_for_copy, record_damage, stretches
+from packfmt.format.copying import read_for_copy, stretches
+from packfmt.format.fetch import RecordDamage, record_damage
 from packfmt.format.frames import StreamedFrames
 from packfmt.format.index import footer_contents, read_footer
 from packfmt.format.limits import parse_json

@@ -16,9 +16,9 @@ from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.building.options import Options
-from packfmt.building.sources.archive import DAMAGE
 from packfmt.building.sources.cells import Evidence, cell_value, choose_readings
 from packfmt.building.sources.classes import number_labels, read_classes
+from packfmt.building.sources.containers import DAMAGE
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
 from packfmt.building.sources.text import TextFile
 from packfmt.format.bare import NPY_MAGIC, BareArray, bare_array, npy_array

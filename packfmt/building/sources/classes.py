@@ -46,16 +46,16 @@ class Classes:
 
     def numbered(self, labels: Sequence[Any], where: Callable[[int], str]) -> list[Any]:
         """Each label, or list of labels, as class numbers. `where` words the place of a label for the error."""
-        numbers = {label: self.number_of(label) for label in _flat(labels)}
+        numbers = {label: self.number_of(label) for label in each_label(labels)}
         if unknown := [label for label, number in numbers.items() if number is None]:
-            at = next(at for at, label in enumerate(labels) if unknown[0] in _flat([label]))
+            at = next(at for at, label in enumerate(labels) if unknown[0] in each_label([label]))
             known = f"{min(self.ids or [0])} to {max(self.ids or [len(self.names) - 1])}: {some_of(self.names, 3)}"
             raise PackError(
                 f"{where(at)}: the classes ({known}) do not include {some_of(unknown)}. "
                 "Correct the label, or add it to --classes."
             )
         return [
-            [numbers[one] for one in _flat([label])] if isinstance(label, list) else numbers.get(label)
+            [numbers[one] for one in each_label([label])] if isinstance(label, list) else numbers.get(label)
             for label in labels
         ]
 
@@ -64,9 +64,11 @@ def number_labels(
     labels: Sequence[Any], given: Classes | None, where: Callable[[int], str]
 ) -> tuple[list[Any], Classes | None]:
     """Names are numbered in sorted order, as torchvision numbers folders. Numbers stay, unless classes are given."""
-    if all(isinstance(label, float) and label.is_integer() for label in _flat(labels)):  # as pandas saves whole numbers
+    if all(
+        isinstance(label, float) and label.is_integer() for label in each_label(labels)
+    ):  # as pandas saves whole numbers
         labels = [label if label is None or isinstance(label, list) else int(label) for label in labels]
-    kinds = {type(label) for label in _flat(labels)}
+    kinds = {type(label) for label in each_label(labels)}
     if not kinds <= {int, str}:
         if given:
             raise UsageError(
@@ -75,11 +77,11 @@ def number_labels(
         return list(labels), None
     if not given and kinds == {int, str}:
         raise PackError(f"{where(0)}: the labels mix names and numbers. Use one kind, or give --classes.")
-    classes = given or (Classes(tuple(sorted(set(map(_tidy, _flat(labels)))))) if str in kinds else None)
+    classes = given or (Classes(tuple(sorted(set(map(_tidy, each_label(labels)))))) if str in kinds else None)
     return (classes.numbered(labels, where) if classes else list(labels)), classes
 
 
-def _flat(labels: Iterable[Any]) -> Iterable[Any]:
+def each_label(labels: Iterable[Any]) -> Iterable[Any]:
     return (one for label in labels for one in (label if isinstance(label, list) else [label]) if one not in (None, ""))
 
 

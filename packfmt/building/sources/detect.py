@@ -9,8 +9,9 @@ from dataclasses import replace
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
 from packfmt.building.options import Options, Path
-from packfmt.building.sources.archive import ARCHIVE_NAME, Archives, is_archive
+from packfmt.building.sources.archive import ARCHIVE_NAME, Archives
 from packfmt.building.sources.arrays import ArraySource, npz_members
+from packfmt.building.sources.containers import is_archive
 from packfmt.building.sources.folder import Folder
 from packfmt.building.sources.json_table import JsonReader
 from packfmt.building.sources.media_listing import media_source

@@ -1,11 +1,12 @@
 """Reading a label list into named columns: delimited text, with a header or without, or JSON."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
-from packfmt.base.text import some_of
+from packfmt.base.errors import UsageError
+from packfmt.base.text import quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.cells import PATTERNS
 from packfmt.building.sources.text import SPACES, Row, TextFile, filled_width, header_names
@@ -32,6 +33,18 @@ class Sheet:
     is_text: bool
     delimiter: str = ""
 
+    def only(self, rows: list[int]) -> "Sheet":
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.columns:
+                raise UsageError(
+                    f"{quoted(self.file.path)} has no column {name!r}. It has {some_of(list(self.columns), 20)}. "
+                    "If it has no header, name its columns with --columns."
+                )
+
 
 def read_sheet(file: TextFile, options: Options, names_a_file: NamesAFile) -> Sheet:
     if file.is_json:
@@ -48,7 +61,7 @@ def read_sheet(file: TextFile, options: Options, names_a_file: NamesAFile) -> Sh
         names = header_names(file, Row(rows[header].line, rows[header].cells[:width]))
     else:
         names = _names_without_header(file, body, names_a_file)
-    if not options.key and not any(names_a_file(cell) for cell in body[0].cells) if body else False:
+    if body and not options.key and not any(map(names_a_file, body[0].cells)):
         body = _without_title(body, len(names), names_a_file)
     return Sheet(
         file, _columns(file, names, body, delimiter, names_a_file), [row.line for row in body], True, delimiter

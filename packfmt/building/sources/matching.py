@@ -32,7 +32,7 @@ class Matcher:
     """A written path may have more leading folders than a key, or fewer, but none that differs."""
 
     def __init__(self, keys: Sequence[str], root: str) -> None:
-        self._keys, self._root_name = keys, os.path.basename(os.path.abspath(root))
+        self.keys, self.root, self._root_name = keys, root, os.path.basename(os.path.abspath(root))
         self._exact = {key: number for number, key in enumerate(keys)}
         self._index = cache(self._make_index)
 
@@ -51,7 +51,7 @@ class Matcher:
                 endings = self._index(spelling).get(spell("/".join(parts[dropped:])), [])
                 found = [n for whole, n in endings if whole] or [n for _, n in endings if not dropped]
                 if spelling > 1 and has_suffix:  # a.png is not a.jpg, but a.avi may have become the frames in a/
-                    found = [number for number in found if not kind_by_name(self._keys[number])]
+                    found = [number for number in found if not kind_by_name(self.keys[number])]
                 if found:
                     return found, "/".join(parts[:dropped])
         return (
@@ -71,7 +71,7 @@ class Matcher:
     def _make_index(self, spelling: int) -> dict[str, list[tuple[bool, int]]]:
         """From each ending of a key, to whether it is the whole key and that key's number."""
         index: dict[str, list[tuple[bool, int]]] = defaultdict(list)
-        for number, key in enumerate(self._keys):
+        for number, key in enumerate(self.keys):
             parts = _SPELLINGS[spelling](key).split("/")
             for start in range(len(parts)):
                 index["/".join(parts[start:])].append((not start, number))

@@ -108,7 +108,8 @@ def _labelled(
         if names is None:
             return items, given
         given = given or Classes(tuple(names))
-    labels, classes = number_labels([item.values["label"] for item in items], given, where)
+    labels = [None if item.values["label"] == "" else item.values["label"] for item in items]
+    labels, classes = number_labels(labels, given, where)
     tally.notes += [] if given else alike_classes(classes)
     tally.class_ids = list(given.ids or ()) if given else []
     if given and all(type(item.values["label"]) is int for item in items):

@@ -9,7 +9,7 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
-from packfmt.format.fetch import read_for_copy, stretches
+from packfmt.format.copying import read_for_copy, stretches
 from packfmt.format.manifest import common_classes
 from packfmt.format.records import POSITION
 from packfmt.format.store import Store

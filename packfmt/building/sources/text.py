@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted
-from packfmt.building.sources.archive import DAMAGE
+from packfmt.building.sources.containers import DAMAGE
 from packfmt.format.limits import check_nesting
 
 SPACES = " "
