@@ -39,7 +39,11 @@ def _chart(work, path):
     from matplotlib.figure import Figure
 
     panels = [
-        ("cold", "Cold disk, shuffled: MB/s read", {"MB/s": "usual read-ahead", "MB/s at 4 MiB": "read-ahead of 4 MiB"}),
+        (
+            "cold",
+            "Cold disk, shuffled: MB/s read",
+            {"MB/s": "usual read-ahead", "MB/s at 4 MiB": "read-ahead of 4 MiB"},
+        ),
         (
             "warm",
             "Warm, crop to 224 and flip: images/s",

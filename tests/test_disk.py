@@ -19,9 +19,9 @@ from packfmt.system.mapping import CachedPages
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tuned for Linux only")
 
 
-def take(path, urgent=False):
+def take(path, need=turns.READING_AHEAD):
     turn = Turns(str(path))
-    turn.wait(lambda: urgent, lambda: False)
+    turn.wait(lambda: need, lambda: False)
     return turn
 
 
@@ -30,11 +30,11 @@ def test_one_at_a_time_and_the_urgent_first(tmp_path, monkeypatch):
     holder, served = take(tmp_path), []
 
     def wait(name):
-        turn = take(tmp_path, urgent=name == "urgent")
+        turn = take(tmp_path, {"urgent": turns.URGENT, "next epoch": turns.NEXT_EPOCH}.get(name, turns.READING_AHEAD))
         served.append(name)
         turn.release()
 
-    threads = [threading.Thread(target=wait, args=[name]) for name in ("first", "second", "urgent")]
+    threads = [threading.Thread(target=wait, args=[name]) for name in ("next epoch", "first", "second", "urgent")]
     for count, thread in enumerate(threads, 1):
         thread.start()
         while len({note.lane for note in holder._notes()}) < count:
@@ -44,7 +44,7 @@ def test_one_at_a_time_and_the_urgent_first(tmp_path, monkeypatch):
     holder.release()
     for thread in threads:
         thread.join()
-    assert served == ["urgent", "first", "second"]
+    assert served == ["urgent", "first", "second", "next epoch"]
 
 
 def hold_for_ever(path, holding):

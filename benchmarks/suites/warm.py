@@ -1,13 +1,9 @@
 """From the page cache: encoded bytes, and a random resized crop to 224 with a flip."""
 
 import os
-from collections import defaultdict
 from pathlib import Path
-from statistics import median
 
 from benchmarks.suites.peers import NAMES, photos_for
-
-ROUNDS = 3
 
 
 def run(bench):
@@ -21,23 +17,17 @@ def run(bench):
         trials.append((reader, "originals", path, options))
         if reader == "packfmt":
             trials.append((reader, "small", bench.pack(bench.photos, kind="images", max_side=512, quality=90), options))
-    results = defaultdict(list)
-    for _ in range(ROUNDS):  # in turns, so that a noisy moment falls on all alike
-        for reader, work, path, options in trials:
-            fill_cache(path)
-            result = bench.trial(
-                f"readers.{reader}:read",
-                path,
-                decode=work != "bytes",
-                workers=workers,
-                warm_up=0.5,
-                seconds=bench.seconds / 3,
-                **options,
-            )
-            results[reader, work].append(result)
+    results = {}
+    for reader, work, path, options in trials:
+        fill_cache(path)
+        # Long runs: a short one mostly measures how much a reader fills its buffers with.
+        limits = {"warm_up": 0.5 if work != "bytes" else bench.seconds, "seconds": 2 * bench.seconds}
+        results[reader, work] = bench.trial(
+            f"readers.{reader}:read", path, decode=work != "bytes", workers=workers, **limits, **options
+        )
 
     def figure(reader, work, name, scale=1.0):
-        return median(result[name] for result in results[reader, work]) * scale if results[reader, work] else None
+        return results[reader, work][name] * scale if (reader, work) in results else None
 
     for reader in filter(bench.wants, NAMES):
         decoded = "small" if reader == "ffcv" else "originals"

@@ -20,6 +20,7 @@ from packfmt.loading.loader import Loader
 from packfmt.loading.order import Order
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.stats import Counters
+from packfmt.loading.turns import URGENT
 from packfmt.media.clips import Clip
 from packfmt.media.crops import Crop, RandomCrop, RandomResizedCrop
 from packfmt.reading.pack import Pack
@@ -68,7 +69,7 @@ def _usual_crop(pack: Pack) -> Crop | None:
 def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
     plan = order.plan(order.cursor(1, False, 0, 1).peek())
     read = SampleReader(pack.selection, list(pack.schema), clip, 0, 0, skip=False)
-    disk = _ColdDisk(Counters(), Signals(threading.Event(), lambda: True))
+    disk = _ColdDisk(Counters(), Signals(threading.Event(), lambda: URGENT))
     try:
         return timed(lambda unit: len(read(plan, unit.samples, disk).raise_damage()), plan.window.rest(0)[0], 1)[1]
     finally:

@@ -46,7 +46,8 @@ class StoppedError(Exception):
 @dataclass
 class Signals:
     stopped: threading.Event
-    is_urgent: Callable[[], bool]
+    need: Callable[[], int]
+    """How soon the data is wanted, as a state of `turns`."""
 
 
 class Disk:
@@ -90,7 +91,7 @@ class Disk:
             self._read(job, _singly(requests), _FAST_BYTES_IN_FLIGHT, None)
             return
         try:
-            turns.wait(self._signals.is_urgent, self._signals.stopped.is_set)
+            turns.wait(self._signals.need, self._signals.stopped.is_set)
             started = time.perf_counter()
             self._read(job, _unbroken_runs(requests), _BYTES_IN_FLIGHT, turns)
             turns.observe(sum(request.size for request in requests), time.perf_counter() - started)

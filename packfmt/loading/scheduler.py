@@ -13,6 +13,7 @@ from packfmt.format.records import Records
 from packfmt.loading.disk import Disk, Signals, StoppedError
 from packfmt.loading.order import Plan
 from packfmt.loading.stats import Counters
+from packfmt.loading.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 from packfmt.loading.window import Unit
 
 # Of the 256 MiB that are promised, the slot being dealt and the threads' buffers take the rest.
@@ -45,7 +46,7 @@ class Scheduler:
         self._unread: Unit | None = None
         self._ready: deque[tuple[Unit, Records]] = deque()
         self._error: BaseException | None = None
-        self._all_read = self._starved = False
+        self._all_read = self._starved = self._dealing = False
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
@@ -71,6 +72,7 @@ class Scheduler:
     def slots(self) -> Iterator[tuple[Records, NDArray | None]]:
         """Each slot's records, and the order in which to deliver them."""
         held: dict[int, _Held] = {}
+        self._dealing = True
         for units, counts, order in self._slots:
             parts = []
             for number, count in zip(units, counts, strict=True):
@@ -96,8 +98,13 @@ class Scheduler:
             self._changed.notify_all()
             return self._ready.popleft()
 
+    def _need(self) -> int:
+        if self._starved and not self._ready:
+            return URGENT
+        return READING_AHEAD if self._dealing else NEXT_EPOCH
+
     def _read_all(self) -> None:
-        disk = Disk(self._counters, Signals(self._stopped, lambda: self._starved and not self._ready))
+        disk = Disk(self._counters, Signals(self._stopped, self._need))
         try:
             while unit := self._unread or next(self._units, None):
                 self._unread = unit

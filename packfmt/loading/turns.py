@@ -21,11 +21,12 @@ from packfmt.system.machine import mount_of
 if sys.platform == "linux":
     import fcntl
 
-_HOLDING, _URGENT, _READING_AHEAD = range(3)
+_HOLDING, URGENT, READING_AHEAD, NEXT_EPOCH = range(4)
 _CLOCK_BITS, _LANE_BITS = 20, 19
 _CLOCK = 1 << _CLOCK_BITS  # milliseconds, wrapping around
 _BOARD = 1 << 62  # far above any offset that another program would lock
 _STALE_MS, _RENEW_MS = 600, 50
+_QUIET_SECONDS = 0.05  # longer than a rank pauses between two of its turns
 _FLOCK = struct.Struct("@hhqqi4x")
 # No single spinning disk reads this fast.
 _SOLID_STATE_RATE = 400e6
@@ -58,17 +59,18 @@ class Turns:
     def needed(self) -> bool:
         return self._possible and self._point not in _fast_mounts
 
-    def wait(self, is_urgent: Callable[[], bool], is_stopped: Callable[[], bool]) -> None:
+    def wait(self, need: Callable[[], int], is_stopped: Callable[[], bool]) -> None:
         """Return when the disk is ours. Call `renew` at each sign of progress, and `release` in any case."""
-        self._since = _now()
+        self._since, last_busy = _now(), time.monotonic()
         try:
             self._fd = os.open(self._point, os.O_RDONLY)
             while not is_stopped():
-                state = _URGENT if is_urgent() else _READING_AHEAD
+                state = need()
                 self._post(state)
                 own = _Note(state, -((_now() - self._since) % _CLOCK), self._lane)
                 ahead = sum(note < own for note in self._notes())
-                if not ahead:
+                last_busy = time.monotonic() if ahead else last_busy
+                if not ahead and (state != NEXT_EPOCH or time.monotonic() - last_busy > _QUIET_SECONDS):
                     self._post(_HOLDING)
                     if not any(note.state == _HOLDING for note in self._notes()):
                         return
