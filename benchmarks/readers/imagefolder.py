@@ -3,12 +3,15 @@ from pathlib import Path
 import torch
 from torchvision import datasets, transforms
 
-from benchmarks.readers.common import prepared, sizes_from
+from benchmarks.readers.common import BATCH, prepared, sizes_from
 
 
-def read(path, decode, workers):
+def read(path, decode, workers, batch_size=BATCH):
     return sizes_from(
-        datasets.ImageFolder(path, loader=lambda name: prepared(Path(name).read_bytes(), decode)), workers, shuffle=True
+        datasets.ImageFolder(path, loader=lambda name: prepared(Path(name).read_bytes(), decode)),
+        workers,
+        batch_size=batch_size,
+        shuffle=True,
     )
 
 

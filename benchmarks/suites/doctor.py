@@ -24,10 +24,9 @@ def run(bench):
                     "Bottleneck": report["bottleneck"],
                 }
                 disk.cold()
-                readers = 8 if report["bottleneck"] == "seeks" else workers
-                measured = bench.trial(
-                    f"readers.{reader}:read", path, decode=True, workers=readers, seconds=2 * bench.seconds
-                )["rate"]
+                # Small batches, or much of what slow workers have read would not be delivered yet.
+                options = {"workers": 8, "batch_size": 4} if report["bottleneck"] == "seeks" else {"workers": workers}
+                measured = bench.trial(f"readers.{reader}:read", path, decode=True, **options)["rate"]
                 yield row | {
                     "Forecast now": report["forecast"]["now"],
                     "Measured": measured,

@@ -26,6 +26,7 @@ _LISTING_SECONDS = 6
 _MOST_FILES = 200_000
 _DECODED_SAMPLE = 200
 _PAGE = 4096
+_LEFT_BY_A_DATALOADER = 0.9  # collating and passing batches between processes take the rest
 
 File = tuple[str, int]
 
@@ -43,6 +44,10 @@ def measure_folder(path: str, threads: int) -> Measured:
     pictures = _pictures([name for name, size in shuffled if kind_by_name(name) == IMAGE and size < 64 * MIB])
     side = min(CROP_SIDE, max((max(size) for _, size in pictures), default=CROP_SIDE))
     now, packed = _decode_rates(pictures, side, threads) if pictures else (None, None)
+    if now:  # a worker waits for each file before it decodes it
+        alone, _ = timed(read_cold, ((name, 0, min(size, 16 * MIB)) for name, size in shuffled[-100:]), 1)
+        waiting = 1 / (alone * threads) if alone * threads > now else 0  # on a slower disk, the disk's rate binds
+        now = 1 / (1 / (now * _LEFT_BY_A_DATALOADER) + waiting)
     details: dict[str, Any] = {"estimated_count": share < 1, "media": bool(media), "small_files": mean < 8 * _PAGE}
     details["assumes"] = (
         f"RandomResizedCrop({side}) under a DataLoader with a worker for each CPU" if pictures else "whole files"
