@@ -9,12 +9,15 @@ from pathlib import Path
 import av
 import numpy as np
 import PIL.Image
+import pytest
 from click.testing import CliRunner
 
 import packfmt
+from packfmt.building.sources import media
 from packfmt_cli import main
 
 REPOSITORY = Path(__file__).parent.parent
+needs_simplejpeg = pytest.mark.skipif(sys.version_info >= (3, 15), reason="simplejpeg has no wheel for this Python")
 
 
 def picture(seed, height=40, width=56):
@@ -99,6 +102,13 @@ def by_key(pack):
 
 def built(src, dst, **options):
     return packfmt.open(packfmt.build(src, dst, **options))
+
+
+def watch_images(monkeypatch):
+    """A list that gains each image file that a build decodes from now on."""
+    prepared, prepare = [], media.prepare_image
+    monkeypatch.setattr(media, "prepare_image", lambda data, *more: prepared.append(data) or prepare(data, *more))
+    return prepared
 
 
 def flip_bit(path, offset, bit=0):

@@ -4,6 +4,7 @@ import shutil
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -17,10 +18,12 @@ from helpers import (
     distance,
     encoded,
     files_in,
+    flip_bit,
     indices_of,
     jpeg,
     picture,
     pillow_rgb,
+    watch_images,
     write_files,
 )
 
@@ -139,19 +142,20 @@ def test_bad_files_are_all_named_and_the_work_is_kept(tmp_path, monkeypatch):
     assert all(text in output for text in (*bad, "eel/gone.jpg", "truncated", "limit", "--skip-bad"))
     assert "not finished" in command("info", tmp_path / "p", status=1)
     packfmt.build(src, tmp_path / "direct", skip_bad=True)
-    monkeypatch.delattr("packfmt.building.sources.media.prepare_image")
+    prepared = watch_images(monkeypatch)
     command("build", src, tmp_path / "p", "--skip-bad")
+    assert len(prepared) == len(bad)
     assert [entry["name"] for entry in packfmt.open(tmp_path / "p").info()["skipped"]] == [*bad, "eel/gone.jpg"]
     assert files_in(tmp_path / "p") == files_in(tmp_path / "direct")
 
 
-@pytest.mark.parametrize("change", ["mend", "option"])
+@pytest.mark.parametrize("change", ["stored file", "option"])
 def test_a_changed_source_or_option_is_noticed(tmp_path, change):
     src = write_files(class_folders(tmp_path / "src", 6), {"cat/bad.jpg": bytes(len(jpeg(99)))})
     command("build", src, tmp_path / "p", status=1)
-    flags = ["--skip-bad", "--max-side", "20"] if change == "option" else []
-    if change == "mend":
-        write_files(src, {"cat/bad.jpg": jpeg(99)})
+    flags = ["--skip-bad", "--max-side", "20"] if change == "option" else ["--skip-bad"]
+    if change == "stored file":
+        write_files(src, {"cat/000.jpg": jpeg(99)})
     assert "starts afresh" in command("build", src, tmp_path / "p", *flags)
     command("build", src, tmp_path / "direct", *flags)
     assert files_in(tmp_path / "p") == files_in(tmp_path / "direct")
@@ -216,18 +220,34 @@ def test_append_and_overwrite_leave_running_readers_unharmed(photos, tmp_path):
         packfmt.build(write_files(tmp_path / "dogs", ["dog/9.jpg"]), path, append=True)
 
 
-def test_what_not_every_backend_decodes_is_converted_without_loss(tmp_path):
-    deep = np.arange(0, 65536, 257, dtype=np.uint16).reshape(16, 16)
-    files = {"a.gif": encoded(picture(0), "GIF"), "b.avif": encoded(picture(1), "AVIF"), "c.png": encoded(deep, "PNG")}
-    kept = {
-        "d.webp": encoded(picture(2), "WEBP"),
-        "e.png": encoded(PIL.Image.fromarray(picture(3)).convert("RGBA"), "PNG"),
-    }
-    pack = built(write_files(tmp_path / "src", files | kept), tmp_path / "p", shuffle=False)
-    expected = [pillow_rgb(data) for data in (files | kept).values()]
-    expected[2] = np.dstack([deep // 257] * 3)
-    np.testing.assert_equal([record["image"] for record in pack], expected)
-    assert ([pack.raw(n)["image"] for n in (3, 4)], sum(pack.info()["converted"].values())) == (list(kept.values()), 3)
+def test_a_reader_keeps_its_files_when_an_equal_pack_replaces_them(photos, tmp_path):
+    reader = built(photos, tmp_path / "p")
+    for seed in (0, 1):
+        packfmt.build(photos, tmp_path / "p", overwrite=True, seed=seed)
+    assert len(list(reader)) == 60
+
+
+def test_overwriting_mends_a_damaged_index(photos, tmp_path):
+    packfmt.build(photos, tmp_path / "p")
+    flip_bit(next((tmp_path / "p").glob("index-*")), 70)
+    assert packfmt.verify(packfmt.build(photos, tmp_path / "p", overwrite=True)).ok
+
+
+@pytest.mark.parametrize("url", ["made-up://bucket/p", Path("made-up://bucket/p")])
+def test_a_url_is_not_taken_for_a_folder(photos, photo_pack, tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    for use in (
+        lambda: packfmt.build(photos, url),
+        lambda: packfmt.build(url, "p"),
+        lambda: packfmt.Writer(url, {"n": int}),
+        lambda: packfmt.merge(photo_pack.path, url),
+        lambda: packfmt.repair(photo_pack.path, url),
+        lambda: packfmt.extract(photo_pack, url),
+        lambda: packfmt.open(url),
+    ):
+        with pytest.raises(packfmt.UsageError, match="is a URL"):
+            use()
+    assert os.listdir() == []
 
 
 def test_exif_orientation_is_applied_only_on_request(tmp_path):

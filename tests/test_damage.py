@@ -149,6 +149,20 @@ def test_extract_writes_only_inside_its_folder(tmp_path):
     ]
 
 
+def test_extract_gives_deep_long_and_repeated_keys_back(tmp_path, monkeypatch):
+    keys = ["x/" * 1100 + "y.jpg", ("n" * 200 + "/") * 30 + "y.jpg", *["frame.jpg"] * 200]
+    with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(), "key": str}) as writer:
+        writer.write_batch({"image": [jpeg(0)] * len(keys), "key": keys})
+    lstat, tried = os.lstat, []
+    monkeypatch.setattr(os, "lstat", lambda path: tried.append(path) or lstat(path))
+    packfmt.extract(tmp_path / "p", tmp_path / "out")
+    monkeypatch.undo()
+    rows = list(map(json.loads, (tmp_path / "out/records.jsonl").read_text().splitlines()))
+    assert [row["key"] for row in rows] == keys
+    assert [(tmp_path / "out" / path).read_bytes() for path in {row["image"] for row in rows}] == [jpeg(0)] * len(keys)
+    assert len(tried) < 3 * len(keys)
+
+
 def test_extract_gives_every_field_back(tmp_path):
     pack = packfmt.open(REPOSITORY / "tests/golden/v1.pack")
     packfmt.extract(pack.path, tmp_path)

@@ -11,11 +11,10 @@ import time
 
 import numpy as np
 import pytest
-from helpers import class_folders, command, files_in, flip_bit, jpeg, write_files
+from helpers import class_folders, command, files_in, flip_bit, jpeg, watch_images, write_files
 from power_cut import PowerCuts, restore
 
 import packfmt
-from packfmt.building.sources import media
 
 pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
 
@@ -143,8 +142,7 @@ def test_a_real_build_is_killed_and_goes_on(tmp_path, monkeypatch, stop):
         process.send_signal(stop)
         assert b"Traceback" not in process.stderr.read()
     assert not (tmp_path / "p").exists()
-    calls, prepare = [], media.prepare_image
-    monkeypatch.setattr(media, "prepare_image", lambda *arguments: calls.append(1) or prepare(*arguments))
+    calls = watch_images(monkeypatch)
     assert "Resumed" in command("build", source, tmp_path / "p", *flags)
     assert len(calls) < 500
     command("build", source, tmp_path / "direct", *flags)

@@ -77,7 +77,8 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(build, text):
         ("a\n9223372036854775807\n-9223372036854775808\n", {}, [2**63 - 1, -(2**63)]),
         ("a\n9223372036854775808\n", {}, ["9223372036854775808"]),
         ("1,2\n3,4\n", {"columns": "a,b"}, [1, 3]),
-        ("x,y\n3,4\n", {"columns": "a,b"}, [3]),
+        ("a,b\n3,4\n", {"columns": "a,b"}, [3]),
+        ("bob,unknown\nann,?\ncid,31\n", {"columns": "a,b", "types": "b=str"}, ["bob", "ann", "cid"]),
         ('b, a\n1, "x, y"\n', {}, ["x, y"]),
         ('a,b\n5" nail,1\n6" nail,2\n7" nail,3\n', {}, ['5" nail', '6" nail', '7" nail']),
     ],
@@ -112,6 +113,18 @@ def test_cells(build, text, options, expected):
 def test_what_is_ambiguous_gets_a_message_with_the_line(build, text, message):
     with pytest.raises(packfmt.PackError, match=message):
         build(text)
+
+
+def test_no_row_is_left_out_without_a_word(build):
+    with pytest.warns(packfmt.PackWarning, match=r"2 rows .* 'line 1: bob,unknown', 'line 2: ann,\?'.*--types"):
+        assert list(build("bob,unknown\nann,?\ncid,31\n", columns="name,age")) == [{"name": "cid", "age": 31}]
+    assert build("Prices of 2026\n\n" + CSV).info()["ignored"] == {"rows above the header": 1}
+    assert build(CSV).info()["ignored"] == {}
+
+
+def test_a_seed_that_does_nothing_gets_a_note(build):
+    with pytest.warns(packfmt.PackWarning, match="--seed does nothing"):
+        build(CSV, seed=3)
 
 
 def test_a_type_that_shows_only_at_the_end(build):
@@ -171,6 +184,42 @@ def test_parquet(tmp_path):
     }
     second = dict.fromkeys(first) | {"tokens": [1, 2], "fixed": [3, 4], "holes": [None]}
     np.testing.assert_equal(list(built(tmp_path / "t", tmp_path / "p")), [first, second])
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "field"),
+    [
+        (pa.binary(2), [b"\0a", None, b"bc"], bytes),
+        (pa.binary_view(), [b"\0a", None, b""], bytes),
+        (pa.string_view(), ["ü", None, ""], str),
+        (pa.list_view(pa.int32()), [[1], None, [2, 3]], packfmt.Array("int32", (None,))),
+    ],
+    ids=str,
+)
+def test_parquets_other_types_for_the_same_values(tmp_path, kind, values, field):
+    try:
+        pq.write_table(pa.table({"a": pa.array(values, kind)}), tmp_path / "t")
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this Arrow cannot write the type")
+    pack = built(tmp_path / "t", tmp_path / "p")
+    assert pack.schema == {"a": field}
+    np.testing.assert_equal([record["a"] for record in pack], values)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_parquet_tensors_keep_their_shape(tmp_path, axes):
+    tensors = np.arange(120, dtype=np.float32).reshape(5, 2, 3, 4)
+    permutation = [axis - 1 for axis in axes[1:]]
+    kind = pa.fixed_shape_tensor(pa.float32(), (2, 3, 4), permutation=permutation)
+    flat = pa.FixedSizeListArray.from_arrays(tensors.ravel(), 24)
+    pq.write_table(pa.table({"a": pa.ExtensionArray.from_storage(kind, flat)}), tmp_path / "t", row_group_size=2)
+    assert np.array_equal(built(tmp_path / "t", tmp_path / "p").column("a"), tensors.transpose(axes))
+
+
+def test_bytes_that_become_text_get_a_note(tmp_path):
+    pq.write_table(pa.table({"a": [[b"\0a"]]}), tmp_path / "t")
+    with pytest.warns(packfmt.PackWarning, match="hexadecimal"):
+        assert built(tmp_path / "t", tmp_path / "p")[0] == {"a": ["0061"]}
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

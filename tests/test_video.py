@@ -1,6 +1,7 @@
 import struct
 from collections import Counter
 
+import av
 import numpy as np
 import pytest
 from helpers import (
@@ -103,6 +104,23 @@ def test_video_files(tmp_path, suffix, container, codec):
     assert (levels(pack[0]["video"]), pack[0]["video"].shape[1:]) == (list(range(0, 20, 2)), (16, 24, 3))
     assert (pack.column("frame_number")[0][3], pack.column("original_width")[0]) == (6, 48)
     assert pack.column("frame_time")[0][3] == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("transfer", [1, 3], ids=["BT.709", "reserved"])
+def test_hd_video_keeps_its_colours(tmp_path, transfer):
+    green_in_bt709 = np.repeat(np.uint8([146, 70, 60]), [32 * 48, 16 * 24, 16 * 24]).reshape(48, 48)
+    with av.open(str(write_files(tmp_path, {"src/v.mp4": ""}) / "src/v.mp4"), "w") as output:
+        tags = {"x264-params": "colormatrix=bt709", "qp": "0"}
+        stream = output.add_stream("libx264", rate=10, height=32, width=48, options=tags)
+        stream.codec_context.colorspace, stream.codec_context.color_trc = 1, transfer
+        frame = av.VideoFrame.from_ndarray(green_in_bt709, format="yuv420p")
+        output.mux([*stream.encode(frame), *stream.encode()])
+    assert np.abs(built(tmp_path / "src", tmp_path / "p")[0]["video"].mean((0, 1, 2)) - (30, 200, 29)).max() < 4
+
+
+def test_metadata_that_is_not_utf_8_does_not_matter(tmp_path):
+    data = video_file([grey_frame(90)] * 3, "avi").replace(b"Lavf", b"L\xe4vf")
+    assert levels(built(write_files(tmp_path / "src", {"v.avi": data}), tmp_path / "p")[0]["video"]) == [9] * 3
 
 
 def test_fps_follows_uneven_timestamps(tmp_path):

@@ -2,7 +2,6 @@ import golden_data
 import numpy as np
 import PIL.Image
 import pytest
-import torch
 from helpers import distance, files_in, grey_frame, jpeg, number_pack, picture, video_file
 from hypothesis import given
 from hypothesis import strategies as st
@@ -51,7 +50,7 @@ def test_bytes_depend_on_neither_batching_nor_memory(tmp_path, shuffle):
         writer.write_batch({"x": x, "label": np.arange(3000)})
     with packfmt.Writer(tmp_path / "b", schema, shuffle=shuffle, shard_size="100KiB", memory="64KiB") as writer:
         for number, row in enumerate(x):
-            writer.write({"x": torch.from_numpy(row), "label": np.int16(number)})
+            writer.write({"x": row.tolist(), "label": np.int16(number)})
     assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
     assert (packfmt.open(tmp_path / "a").column("label") == np.arange(3000)).all() != shuffle
 
@@ -152,3 +151,25 @@ def test_names_are_checked(tmp_path):
         with pytest.raises(packfmt.PackError, match="'other', which the schema lacks"):
             writer.write({**golden_data.record(0), "other": 1})
     assert list(packfmt.Loader(tmp_path / "p", 4)) == []
+
+
+def test_a_subclass_of_a_field_is_stored_as_its_base(tmp_path):
+    photo, points = type("Photo", (packfmt.Image,), {}), type("Points", (packfmt.Array,), {})
+    for _ in range(2):
+        with packfmt.Writer(tmp_path / "p", {"image": photo(), "x": points("int8", 1)}, append=True) as writer:
+            writer.write({"image": jpeg(0), "x": [1]})
+    pack = packfmt.open(tmp_path / "p")
+    assert (len(pack), pack.schema) == (2, {"image": packfmt.Image(), "x": packfmt.Array("int8", 1)})
+
+
+def test_a_description_past_the_limit_is_refused_before_any_record(tmp_path):
+    with pytest.raises(packfmt.UsageError, match="limit is 128 MiB"):
+        packfmt.Writer(tmp_path / "p", {"label": int}, classes=[f"{n}{'x' * 10**6}" for n in range(140)])
+    assert not list(tmp_path.iterdir())
+
+
+def test_tensors_are_taken_as_arrays(tmp_path):
+    torch = pytest.importorskip("torch")
+    with packfmt.Writer(tmp_path / "p", {"x": packfmt.Array("float32", (2,))}) as writer:
+        writer.write({"x": torch.ones(2, requires_grad=True)})
+    assert packfmt.open(tmp_path / "p")[0]["x"].tolist() == [1, 1]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from packfmt.base.errors import UsageError, file_errors, whole_number
 from packfmt.base.progress import Quiet, shown
@@ -15,7 +15,6 @@ from packfmt.building.sources.packs import PacksSource, PartsSource
 from packfmt.building.sources.source import Source
 from packfmt.format.manifest import is_pack
 from packfmt.format.store import Store
-from packfmt.writing.assembler import Tally
 from packfmt.writing.staging import Staging
 
 _AGAIN = "run the same command again; it goes on where it stopped"
@@ -65,7 +64,8 @@ def merge(
     options = Options(
         shuffle=shuffle, seed=seed or 0, shard_size=shard_size, compress=compress, memory=memory, overwrite=overwrite
     )
-    stores = [Store.open(path) for path in ([packs] if isinstance(packs, str | os.PathLike) else packs)]
+    is_one = isinstance(packs, str | os.PathLike) or hasattr(packs, "selection")  # a Pack would give its records
+    stores = [Store.open(path) for path in cast(Sequence[Path], [packs] if is_one else packs)]
     if not stores:
         raise UsageError("merge needs at least one pack.")
     source = PartsSource(stores) if any("part" in store.contents.report for store in stores) else PacksSource(stores)
@@ -75,7 +75,7 @@ def merge(
     with file_errors(dst, _AGAIN), shown(progress) as display, _staging(dst, options) as staging:
         job = Job(source, options, staging, display)
         if isinstance(source, PartsSource) and source.seed == job.storage.seed:
-            return job.begin() or job.join(source.stores, Tally())
+            return job.begin() or job.join(source.stores)
         return job.begin() or job.run()
 
 
@@ -84,8 +84,11 @@ def _staging(dst: Path, options: Options) -> Staging:
 
 
 def _run_on(executor: Any, job: Job, count: int) -> Summary:
+    if job.staging.journal.get("runs"):  # the parts are built already
+        return job.run()
     job.staging.save()
-    paths = [os.path.join(job.staging.work, f"part-{number}") for number in range(count)]
+    names = [f"part-{number}" for number in range(count)]
+    paths = [os.path.join(job.staging.work, name) for name in names]
     # The source has read the labels and classes already.
     options = replace(job.options, skip_bad=True, overwrite=False, labels=None, classes=None)
     futures = [
@@ -104,8 +107,7 @@ def _run_on(executor: Any, job: Job, count: int) -> Summary:
         for future in futures:
             future.cancel()
         raise
-    parts = PartsSource([Store.open(path) for path in paths])
-    return job.join(parts.stores, Tally(parts.tally.converted, skipped=parts.tally.skipped))
+    return job.run(names)
 
 
 def _build_part(source: Source, options: Options, path: str, nonce: bytes) -> None:

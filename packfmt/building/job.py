@@ -3,25 +3,28 @@
 import os
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from packfmt.base.errors import BadFilesError, PackError
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, counted, printable, quoted, size_text
 from packfmt.building.options import Options
-from packfmt.building.sources.source import Source, Workspace
+from packfmt.building.sources.source import Piece, Source, Workspace
 from packfmt.format.manifest import Manifest
 from packfmt.format.store import Store
 from packfmt.system.machine import usable_cpus
 from packfmt.writing.assembler import Assembler, Storage, Tally
+from packfmt.writing.runs import Signatures
 from packfmt.writing.staging import Staging
 
 _BAD_FILES_IN_MESSAGE = 20
+_WORK_VERSION = 2  # of what lies in a work folder; work of another version is not resumed
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Job:
         self.source, self.options, self.staging, self.progress = source, options, staging, progress
         shuffle = source.mixed_by_default if options.shuffle is None else options.shuffle
         seed = options.seed if shuffle else None
+        if options.seed and not shuffle:
+            progress.note("--seed does nothing here, since the records keep their order. Add --shuffle to mix them.")
         compress = options.compress or source.compress
         self.storage = Storage.choose(source.schema, seed, options.shard_size, options.memory, compress)
         self._content = _digest(
@@ -60,29 +65,40 @@ class Job:
 
     def begin(self, manner: object = None) -> Summary | None:
         """Pick up earlier work of the same job, or clear it. Returns a summary if that had published already."""
-        fingerprint = _digest(self._content, self.source.stamp, self.options.part, manner)
-        if manifest := self.staging.published_earlier(fingerprint):
-            self.staging.finish(manifest)
+        source, staging = self.source, self.staging
+        settings = _digest(
+            _WORK_VERSION, self.options.fingerprint(), self.storage.seed, source.schema, source.classes, manner
+        )
+        fingerprint = _digest(settings, source.fingerprint, source.stamp, self.options.part)
+        if manifest := staging.published_earlier(fingerprint):
+            staging.finish(manifest)
             return self._summary(manifest)
-        if self.staging.start(fingerprint):
+        if staging.journal.get("settings") == settings and self._runs_still_hold():
+            staging.save(fingerprint=fingerprint)
+        if staging.journal.get("fingerprint") == fingerprint and self._merge_lacks_a_mended_file():
+            staging.save(fingerprint="outdated")
+        if staging.start(fingerprint, settings=settings):
             self.progress.note(
                 "The source or the options have changed since the unfinished build, so it starts afresh."
             )
-        self._resumed = bool(self.staging.journal)
-        if self.staging.base:
-            self.source.check_appendable(self.staging.base)
+        self._resumed = bool(staging.journal)
+        if staging.base:
+            source.check_appendable(staging.base)
         return None
 
-    def run(self) -> Summary:
-        """Read the source."""
+    def run(self, parts: Sequence[str] = ()) -> Summary:
+        """Read the source. `parts` are packs in the work folder that hold what other workers have read of it."""
         source, progress = self.source, self.progress
-        arrive_sorted = source.one_record_per_step and self.storage.seed is None
-        assembler = Assembler(self.staging, source.schema, source.classes, self.storage, arrive_sorted=arrive_sorted)
+        has_runs = bool(parts or self.staging.journal.get("runs"))
+        arrive_sorted = source.one_record_per_step and self.storage.seed is None and not has_runs
+        assembler = self._assembler(arrive_sorted)
         try:
-            self._check_space(assembler.steps, arrive_sorted)
-            progress.stage("Resuming" if self._resumed else "Reading", len(self._steps), assembler.steps)
-            workspace = Workspace(self.staging.work, self.options.workers or usable_cpus(), self.storage.memory // 4)
-            with closing(source.read(self._steps, assembler.steps, workspace)) as pieces:
+            if parts:
+                assembler.adopt(parts, len(self._steps))
+            left = self._steps_left(assembler)
+            self._check_space(len(self._steps) - len(left), arrive_sorted)
+            progress.stage("Resuming" if self._resumed else "Reading", len(self._steps), len(self._steps) - len(left))
+            with closing(self._read(left)) as pieces:
                 for piece in pieces:
                     assembler.tally.add(piece.tally)
                     assembler.add(piece.records, piece.steps)
@@ -93,14 +109,62 @@ class Job:
         finally:
             assembler.discard()
 
-    def join(self, parts: Sequence[Store], found: Tally) -> Summary:
-        """Merge parts of this source that were built elsewhere. `found` is what reading them met."""
-        assembler = Assembler(self.staging, self.source.schema, self.source.classes, self.storage, arrive_sorted=False)
+    def join(self, parts: Sequence[Store]) -> Summary:
+        """Merge parts of this source that were built elsewhere."""
+        assembler = self._assembler(arrive_sorted=False)
         try:
-            assembler.tally = found
             return self._finish(assembler, parts)
         finally:
             assembler.discard()
+
+    def _assembler(self, arrive_sorted: bool) -> Assembler:
+        source, signatures = self.source, self._signatures()
+        return Assembler(
+            self.staging,
+            source.schema,
+            source.classes,
+            self.storage,
+            arrive_sorted=arrive_sorted,
+            signatures=signatures,
+        )
+
+    def _signatures(self) -> Signatures | None:
+        values = self.source.signatures
+        return None if values is None else Signatures(values[self._steps.start : self._steps.stop], self._steps.start)
+
+    def _read(self, steps: Sequence[int]) -> Generator[Piece, None, None]:
+        workspace = Workspace(self.staging.work, self.options.workers or usable_cpus(), self.storage.memory // 4)
+        if steps:
+            yield from self.source.read(steps, workspace)
+
+    def _steps_left(self, assembler: Assembler) -> Sequence[int]:
+        """Of files, all that no run holds, so that those which were bad are tried again."""
+        if self.source.one_record_per_step:
+            return self._steps[assembler.steps :]
+        if "output" in self.staging.journal:
+            return []
+        assembler.tally.skipped.clear()
+        left: list[int] = np.setdiff1d(
+            np.arange(self._steps.start, self._steps.stop), assembler.kept_positions()
+        ).tolist()
+        return left
+
+    def _runs_still_hold(self) -> bool:
+        """Whether every file that has been stored is unchanged. Those that were bad or unread may have changed."""
+        journal, signatures = self.staging.journal, self._signatures()
+        if not signatures or not journal.get("runs") or "output" in journal or "publishing" in journal:
+            return False
+        try:
+            return signatures.locate(os.path.join(self.staging.work, run) for run in journal["runs"]) is not None
+        except FileNotFoundError:
+            return False
+
+    def _merge_lacks_a_mended_file(self) -> bool:
+        """Once the merge has begun, no record can join it."""
+        journal = self.staging.journal
+        skipped = Tally.from_json(journal.get("tally", {})).skipped if "output" in journal else []
+        with closing(self._read([entry["position"] for entry in skipped])) as pieces:
+            return any(len(piece.records) for piece in pieces)
 
     def _may_skip(self, tally: Tally) -> bool:
         return self.options.skip_bad and (len(tally.skipped) < len(self._steps) or bool(self.options.part))
@@ -157,7 +221,8 @@ def _bad_files(tally: Tally, total: int) -> BadFilesError:
     if len(files) > len(lines):
         lines.append(f"  and {len(files) - len(lines):,} more, in this error's `files`")
     remedy = (
-        "Mend or remove them, or run the same command with --skip-bad to finish without them; the work so far is kept."
+        "Mend or remove them and run the same command again, or add --skip-bad to finish without them. "
+        "The work so far is kept."
     )
     if len(files) == total:
         remedy = "Nothing else is left to pack. Check the source and --kind."

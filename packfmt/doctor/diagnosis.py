@@ -14,11 +14,12 @@ from packfmt.doctor.pack_trials import measure_pack
 from packfmt.format.manifest import is_pack
 from packfmt.loading.budget import cached_share
 from packfmt.reading.pack import open_pack
+from packfmt.system.paths import local_path
 
 
 def diagnose(path: str | os.PathLike[str]) -> dict[str, Any]:
     """What `packfmt doctor --json` prints. It only reads, and takes under 30 seconds."""
-    path = os.path.abspath(path)
+    path = local_path(path)
     if not os.path.isdir(path):
         raise PackError(f"{quoted(path)} is not a folder. Give a pack, or the folder with your data.")
     with file_errors(path):

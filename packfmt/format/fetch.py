@@ -17,14 +17,14 @@ from packfmt.format.records import DAMAGE, ROWS, Key, Records
 from packfmt.format.rows import Group
 from packfmt.format.schema import Video, raw_size
 from packfmt.format.store import Store
-from packfmt.system.files import read_pieces, read_range
+from packfmt.system.files import read_pieces, read_range, with_retries
 
 REQUEST_BYTES = 2 * MIB
 # A spinning disk passes over this much in less than a tenth of the time of a seek.
 MERGED_GAP = 128 * KIB
 # From this size on, a system call for each extent costs less than copying it out of a shared buffer.
 _WORTH_A_CALL = 16 * KIB
-_DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
+DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
 
 FrameChoice = tuple[NDArray, NDArray]
 """How many frames each record wants, and their numbers end to end."""
@@ -65,7 +65,7 @@ class Fetch:
         if self._row_fields:
             self._plan_rows()
         self._payloads = np.empty(self._first_group, object)
-        self._problems: dict[int, str] = {}
+        self._problems: dict[int, str | OSError] = {}
         self.requests = self._plan_requests() if self._extent_count else []
 
     def _add_extents(self, shards: NDArray, arrays: Sequence[NDArray], chosen: NDArray) -> int:
@@ -142,21 +142,20 @@ class Fetch:
 
     def read(self, request: Request, *, cache: bool = True, resident: bool = False) -> None:
         """`resident` says that the page cache holds these bytes."""
-        extents, offsets, sizes, checksums = (column[request.first : request.stop].tolist() for column in self._extents)
         with file_errors(request.path):
             try:
-                if cache and (len(extents) == 1 or (resident and request.size >= _WORTH_A_CALL * len(extents))):
-                    parts: Iterable[Any] = read_pieces(request.path, offsets, sizes)
-                else:
-                    view, base = read_range(request.path, request.offset, request.size, cache=cache), request.offset
-                    parts = [
-                        view[offset - base : offset - base + size] for offset, size in zip(offsets, sizes, strict=True)
-                    ]
-                self._keep(zip(extents, parts, offsets, sizes, checksums, strict=True))
+                with_retries(lambda: self._read_once(request, cache, resident))
             except OSError as error:
-                if error.errno not in _DAMAGE_ERRNOS:
-                    raise
                 self._after_failed_read(request, error)
+
+    def _read_once(self, request: Request, cache: bool, resident: bool) -> None:
+        extents, offsets, sizes, checksums = (column[request.first : request.stop].tolist() for column in self._extents)
+        if cache and (len(extents) == 1 or (resident and request.size >= _WORTH_A_CALL * len(extents))):
+            parts: Iterable[Any] = read_pieces(request.path, offsets, sizes)
+        else:
+            view, base = read_range(request.path, request.offset, request.size, cache=cache), request.offset
+            parts = [view[offset - base : offset - base + size] for offset, size in zip(offsets, sizes, strict=True)]
+        self._keep(zip(extents, parts, offsets, sizes, checksums, strict=True))
 
     def _keep(self, extents: Iterable[tuple[int, Any, int, int, int]]) -> None:
         first_group, payloads = self._first_group, self._payloads
@@ -173,15 +172,18 @@ class Fetch:
 
     def _after_failed_read(self, request: Request, error: OSError) -> None:
         """One bad sector should cost one extent, not all that were read with it."""
+        if error.errno not in DAMAGE_ERRNOS:
+            raise error
         order, offsets, sizes, _ = self._extents
         for at in range(request.first, request.stop):
             if error.errno == errno.EIO and request.stop - request.first > 1:
-                self.read(Request(request.path, int(offsets[at]), int(sizes[at]), request.address, at, at + 1))
+                alone = Request(request.path, int(offsets[at]), int(sizes[at]), request.address, at, at + 1)
+                try:
+                    self._read_once(alone, cache=True, resident=False)
+                except OSError as own_error:
+                    self._after_failed_read(alone, own_error)
             else:
-                missing = error.errno == errno.ENOENT
-                self._problems[int(order[at])] = (
-                    "the file is missing" if missing else f"reading fails ({error.strerror})"
-                )
+                self._problems[int(order[at])] = "the file is missing" if error.errno == errno.ENOENT else error
 
     def _keep_rows(self, number: int, data: memoryview) -> None:
         store, group_number = self.store, self._groups[number]
@@ -260,11 +262,18 @@ class RecordDamage(CorruptError):
     """One record is damaged, and the others may be sound."""
 
 
+class UnreadableRecord(RecordDamage):
+    """The disk keeps failing to give a record. Its bytes may be sound, so this is no reason to remove anything."""
+
+
 def record_damage(store: Store, record: int, cause: object) -> RecordDamage:
     key = record_key(store, record)
     path = store.shard_path(int(store.shard_edges.searchsorted(record, "right")) - 1)
-    return RecordDamage(
-        f"{quoted(path)}: record {store.first_record + record}{'' if key is None else f' ({key!r})'} is damaged: "
-        f"{cause}. {repair_advice(store.folder)}",
-        cause,
-    )
+    where = f"{quoted(path)}: record {store.first_record + record}{'' if key is None else f' ({key!r})'}"
+    if isinstance(cause, OSError):
+        cause = f"reading fails ({cause.strerror})"
+        advice = (
+            f"Check the disk, then try again. If it still fails, the pack is damaged. {repair_advice(store.folder)}"
+        )
+        return UnreadableRecord(f"{where}: {cause}. {advice}", cause)
+    return RecordDamage(f"{where} is damaged: {cause}. {repair_advice(store.folder)}", cause)

@@ -58,7 +58,8 @@ def write_index(folder: str, contents: Contents) -> Manifest:
         file.write(header(INDEX_MAGIC))
         digest = write_table(file, INDEX_MAGIC, ((name, joined(name)) for name in names), contents.to_json())
         manifest = Manifest(contents, digest)
-        file.seal(os.path.join(folder, manifest.index_name))
+        # A running reader holds its lock on the file itself, so an equal index must not be replaced.
+        file.seal(os.path.join(folder, manifest.index_name), keep_equal=True)
     finally:
         file.discard()
     return manifest

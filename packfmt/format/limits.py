@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.text import GIB, MIB
+from packfmt.base.errors import UsageError
+from packfmt.base.text import GIB, MIB, size_text
 
 MAX_DOCUMENT_BYTES = 128 * MIB
 MAX_NESTING = 64
@@ -34,6 +35,15 @@ def check_nesting(text: bytes) -> None:
         if depths.max() > MAX_NESTING:
             raise ValueError(f"JSON is nested more than {MAX_NESTING} deep")
         depth = int(depths[-1])
+
+
+def check_document_size(size: int) -> None:
+    """For a manifest or a directory that is about to be written."""
+    if size > MAX_DOCUMENT_BYTES:
+        raise UsageError(
+            f"The pack's description would take {size_text(size)}, and the limit is 128 MiB. "
+            "Use fewer or shorter class and field names, or larger shards."
+        )
 
 
 def parse_json(text: bytes) -> Any:

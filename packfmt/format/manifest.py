@@ -12,15 +12,16 @@ from xxhash import xxh3_64_hexdigest
 from packfmt.base.errors import CorruptError, PackError, file_errors
 from packfmt.base.text import quoted, size_text, some_of
 from packfmt.format.layout import Layout
-from packfmt.format.limits import MAX_DOCUMENT_BYTES, MAX_RECORDS, expect, expect_list, parse_json
+from packfmt.format.limits import MAX_DOCUMENT_BYTES, MAX_RECORDS, check_document_size, expect, expect_list, parse_json
 from packfmt.format.schema import schema_text
 from packfmt.format.table import VERSION
-from packfmt.system.files import open_regular
+from packfmt.system.files import open_regular, with_retries
 
 MANIFEST = "manifest.json"
 SHARD_NAME = re.compile(r"shard-(\d{5,})-([0-9a-f]{16})\.bin")
 INDEX_NAME = re.compile(r"index-([0-9a-f]{16})\.bin")
 
+_START = b'{"packfmt":'
 _FIRST_LINE = re.compile(rb'\{"packfmt": (\d{1,9}), "checksum": "([0-9a-f]{16})",\n')
 
 
@@ -115,8 +116,7 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         rest = json.dumps({"index": self.index_digest, **self.contents.to_json()}, indent=1)[2:].encode() + b"\n"
-        if len(rest) > MAX_DOCUMENT_BYTES - 64:
-            raise PackError("The manifest would be larger than 128 MiB. Use larger shards or fewer classes.")
+        check_document_size(len(rest) + 64)
         return f'{{"packfmt": {VERSION}, "checksum": "{xxh3_64_hexdigest(rest, seed=VERSION)}",\n'.encode() + rest
 
 
@@ -161,20 +161,14 @@ def is_pack(path: str) -> bool:
     """Whether a folder is a pack, sound or not. Many other folders hold a manifest.json too."""
     try:
         with open(open_regular(os.path.join(path, MANIFEST)), "rb") as file:
-            return file.read(11) == b'{"packfmt":' or bool(pack_files(path))
+            return file.read(len(_START)) == _START or bool(pack_files(path))
     except OSError:
         return False
 
 
 def read_manifest(folder: str) -> Manifest:
-    path = os.path.join(folder, MANIFEST)
-    with file_errors(path):
-        if not is_pack(folder):
-            raise _no_pack(folder)
-        with open(open_regular(path), "rb") as file:
-            if os.fstat(file.fileno()).st_size > MAX_DOCUMENT_BYTES:
-                raise damaged_file(folder, MANIFEST, f"it is larger than the limit of {size_text(MAX_DOCUMENT_BYTES)}")
-            text = file.read()
+    with file_errors(os.path.join(folder, MANIFEST)):
+        text = with_retries(lambda: _manifest_bytes(folder))
     first = _FIRST_LINE.match(text)
     if not first or xxh3_64_hexdigest(text[first.end() :], seed=int(first[1])).encode() != first[2]:
         raise damaged_file(folder, MANIFEST, "it fails its checksum, so it was edited or damaged")
@@ -187,6 +181,20 @@ def read_manifest(folder: str) -> Manifest:
         raise damaged_file(folder, MANIFEST, error) from error
 
 
+def _manifest_bytes(folder: str) -> bytes:
+    try:
+        fd = open_regular(os.path.join(folder, MANIFEST))
+    except (FileNotFoundError, NotADirectoryError):
+        raise _no_pack(folder) from None
+    with open(fd, "rb") as file:
+        start = file.read(len(_START))
+        if start != _START and not pack_files(folder):
+            raise _no_pack(folder)
+        if os.fstat(fd).st_size > MAX_DOCUMENT_BYTES:
+            raise damaged_file(folder, MANIFEST, f"it is larger than the limit of {size_text(MAX_DOCUMENT_BYTES)}")
+        return start + file.read()
+
+
 def _no_pack(folder: str) -> PackError:
     name = quoted(folder)
     if os.path.isdir(folder + ".partial") or os.path.isdir(os.path.join(folder, ".partial")):
@@ -195,8 +203,6 @@ def _no_pack(folder: str) -> PackError:
         return PackError(f"{name} does not exist. Check the path, or make a pack with `packfmt build SRC {name}`.")
     if not os.path.isdir(folder):
         return PackError(f"{name} is a file, and a pack is a folder. Give the folder that `packfmt build` made.")
-    if os.path.lexists(os.path.join(folder, MANIFEST)):
-        os.close(open_regular(os.path.join(folder, MANIFEST)))  # names the cause if it cannot be read
     if pack_files(folder):
         return damaged_file(folder, MANIFEST, "it is missing")
     return PackError(f"{name} is not a pack: it has no packfmt {MANIFEST}. Make one with `packfmt build {name} DST`.")

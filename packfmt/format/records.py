@@ -90,6 +90,6 @@ def memory_of(value: Any) -> int:
 
 
 def _absent(example: NDArray, count: int) -> NDArray:
-    """Null flags and damage are left out where there are none."""
+    """Null flags and damage are left out where there are none, and so are rows that only some packs had to read."""
     filler: Any = None if example.dtype == object else 0
-    return np.full(count, filler, example.dtype)
+    return np.full((count, *example.shape[1:]), filler, example.dtype)

@@ -141,7 +141,14 @@ def checked_schema(schema: Mapping[str, Field]) -> Schema:
                 f"Field {name!r} has the unknown type {field!r}. Use Image(), Mask(), Video(), "
                 "Array(dtype, shape), Json(), int, float, bool, str or bytes."
             )
-    return dict(schema)
+    return {name: _base_type(field) for name, field in schema.items()}
+
+
+def _base_type(field: Field) -> Field:
+    """A pack cannot name a user's subclass, so it holds the type that the subclass is made from."""
+    if isinstance(field, _Pictures):
+        return Video(field.raw) if isinstance(field, Video) else Image(field.raw)
+    return Array(field.dtype, field.shape) if isinstance(field, Array) else field
 
 
 def field_to_json(field: Field) -> dict[str, Any]:

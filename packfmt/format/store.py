@@ -15,8 +15,9 @@ from packfmt.format.rows import decode_texts
 from packfmt.format.schema import Video, fixed_array, raw_size
 from packfmt.format.table import INDEX_MAGIC, Table
 from packfmt.system.durable import try_lock
-from packfmt.system.files import open_regular
+from packfmt.system.files import open_regular, with_retries
 from packfmt.system.mapping import map_file
+from packfmt.system.paths import local_path
 
 # No real record is this heavy, and sums of weights below it cannot overflow.
 _MAX_GROUP_WEIGHT = 1 << 44
@@ -40,7 +41,7 @@ class Store:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Store":
-        folder = os.path.abspath(path)
+        folder = local_path(path)
         manifest = read_manifest(folder)
         try:
             return cls.at(folder, manifest)
@@ -52,7 +53,7 @@ class Store:
         name = manifest.index_name
         with file_errors(os.path.join(folder, name)):
             try:
-                fd = open_regular(os.path.join(folder, name))
+                fd = with_retries(lambda: open_regular(os.path.join(folder, name)))
             except FileNotFoundError:
                 raise damaged_file(folder, name, "it is missing") from None
             try:

@@ -8,7 +8,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from packfmt.base.arrays import NDArray
-from packfmt.format.limits import MAX_DOCUMENT_BYTES, dump_json, expect, parse_json
+from packfmt.format.limits import MAX_DOCUMENT_BYTES, check_document_size, dump_json, expect, parse_json
 from packfmt.system.durable import NewFile
 
 VERSION = 1
@@ -38,6 +38,7 @@ def write_table(
             file.write(data)
         entries[name] = [offset, file.size - offset, checksum.hexdigest()]
     directory = dump_json({**facts, "arrays": entries})
+    check_document_size(len(directory))
     digest = xxh3_64_intdigest(directory, seed=file.size)
     file.write(directory + TRAILER.pack(len(directory), digest, magic))
     return f"{digest:016x}"

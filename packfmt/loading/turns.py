@@ -21,6 +21,7 @@ from packfmt.system.machine import mount_of
 if sys.platform == "linux":
     import fcntl
 
+_F_OFD_GETLK, _F_OFD_SETLK = 36, 37  # Pythons built on an old C library, such as conda's, lack the names
 _HOLDING, URGENT, READING_AHEAD, NEXT_EPOCH = range(4)
 _CLOCK_BITS, _LANE_BITS = 20, 19
 _CLOCK = 1 << _CLOCK_BITS  # milliseconds, wrapping around
@@ -91,7 +92,7 @@ class Turns:
             fd, self._fd, self._posted, self._posted_state = self._fd, -1, -1, -1
         if fd >= 0:
             with contextlib.suppress(OSError):  # a forked child would keep it alive past the close
-                _lock(fd, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _BOARD, 0)
+                _lock(fd, _F_OFD_SETLK, fcntl.F_UNLCK, _BOARD, 0)
             os.close(fd)
 
     def observe(self, size: int, seconds: float) -> None:
@@ -106,9 +107,9 @@ class Turns:
         if state == self._posted_state and (now - self._renewed) % _CLOCK < _RENEW_MS:
             return
         offset = _BOARD | ((self._lane << 2 | state) << _CLOCK_BITS | self._since) << _CLOCK_BITS | now
-        _lock(self._fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, offset, 1)
+        _lock(self._fd, _F_OFD_SETLK, fcntl.F_RDLCK, offset, 1)
         if self._posted not in (-1, offset):
-            _lock(self._fd, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, self._posted, 1)
+            _lock(self._fd, _F_OFD_SETLK, fcntl.F_UNLCK, self._posted, 1)
         self._posted, self._posted_state, self._renewed = offset, state, now
 
     def _notes(self) -> Iterator[_Note]:
@@ -116,7 +117,7 @@ class Turns:
         ranges = [(_BOARD, _BOARD + (1 << 61))]
         while ranges:
             low, high = ranges.pop()
-            kind, start, length = _lock(self._fd, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, low, high - low)
+            kind, start, length = _lock(self._fd, _F_OFD_GETLK, fcntl.F_WRLCK, low, high - low)
             if kind == fcntl.F_UNLCK or not length:
                 continue
             ranges += [(a, b) for a, b in ((low, start), (start + length, high)) if a < b]

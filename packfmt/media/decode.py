@@ -7,17 +7,17 @@ from contextlib import contextmanager
 import numpy as np
 import PIL.Image
 import PIL.ImageFile
-import simplejpeg
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.format.limits import MAX_PIXELS
 from packfmt.format.schema import Field, Mask, raw_size
+from packfmt.media.accelerators import simplejpeg
 from packfmt.media.jpeg import JPEG_START
 
 # Not all that Pillow knows: some of its plugins run other programs, or take any bytes for a picture.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
-_BITS_PER_SAMPLE = 258
+BITS_PER_SAMPLE = 258
 
 
 @contextmanager
@@ -48,11 +48,20 @@ def is_deep_grey(image: PIL.Image.Image) -> bool:
     return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG"))
 
 
+def deep_grey_of(image: PIL.Image.Image) -> NDArray:
+    """As uint16, with white at 65535 also where the file has 12 bits."""
+    scaled: NDArray = np.rint(np.asarray(image) * (65535 / _white_of(image)))
+    return scaled.clip(0, 65535).astype(np.uint16)
+
+
+def _white_of(image: PIL.Image.Image) -> int:
+    return int(2 ** getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (16,))[0] - 1)
+
+
 def rgb_of(image: PIL.Image.Image) -> NDArray:
     """Pillow's convert("RGB"), except that grey of more than 8 bits is scaled and not clipped."""
     if is_deep_grey(image):
-        bits = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, (16,))[0]
-        grey = np.rint(np.asarray(image) * np.float32(255 / (2**bits - 1))).clip(0, 255).astype(np.uint8)
+        grey = np.rint(np.asarray(image) * np.float32(255 / _white_of(image))).clip(0, 255).astype(np.uint8)
         return np.repeat(grey[..., None], 3, axis=2)
     image.load()
     image.info.pop("transparency", None)  # alpha is dropped in any case; Pillow would warn of it
@@ -61,7 +70,7 @@ def rgb_of(image: PIL.Image.Image) -> NDArray:
 
 def is_plain_jpeg(data: bytes, size: tuple[int, int]) -> bool:
     """Whether simplejpeg gives Pillow's picture for these bytes, at the size that the index says."""
-    if data[:3] != JPEG_START:
+    if not simplejpeg or data[:3] != JPEG_START:
         return False
     try:
         height, width, colorspace, _ = simplejpeg.decode_jpeg_header(data, strict=False)

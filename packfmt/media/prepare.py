@@ -1,27 +1,21 @@
 """Checking pictures, and deciding the bytes that are stored for them."""
 
 import io
-import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import PIL.Image
-import simplejpeg
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError, whole_number
-from packfmt.media.decode import check_pixel_count, is_deep_grey, is_plain_jpeg, opened, rgb_of
+from packfmt.format.limits import MAX_VALUE_BYTES
+from packfmt.media.decode import check_pixel_count, deep_grey_of, is_deep_grey, opened, rgb_of
 from packfmt.media.jpeg import MAX_JPEG_SIDE, encode_jpeg
+from packfmt.media.jpeg_check import checked_pixels, without_stray_bytes
+from packfmt.media.portable import ORIENTATION, check_pixel_type, fits_in_rgb, is_deep, unportable_kind
 from packfmt.media.resize import resize_ids, resize_rgb
 
 DEFAULT_QUALITY = 90
-
-_PHOTOMETRIC, _ORIENTATION, _SAMPLES_PER_PIXEL, _PLANAR = 262, 274, 277, 284
-_STRAY_BYTES_AT_END = "extraneous bytes before marker 0xd9"
-_HARMLESS_JPEG_FAULT = re.compile(r"extraneous bytes before marker 0x(?!d[0-7])|unknown JFIF|Adobe color|Invalid SOS")
-_JPEG_DAMAGE = re.compile(r"Corrupt JPEG data|Premature end")
-_TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "tiff_adobe_deflate", "group4", "jpeg")
 
 
 @dataclass(frozen=True)
@@ -63,25 +57,34 @@ def check_quality(quality: int | None) -> int | None:
 
 def prepare_image(data: bytes, encoding: Encoding) -> Picture:
     """Check an image file by decoding it. Raises BadMediaError."""
+    if len(data) > MAX_VALUE_BYTES:
+        raise BadMediaError("it is larger than the limit of 2 GiB")
     if data.startswith(b"\x89PNG"):
         with opened(data) as image:
             image.verify()  # the CRCs, which decoding skips
     with opened(data) as image:
-        size = (image.height, image.width)
+        check_pixel_type(image)
+        is_jpeg, deep = image.format in ("JPEG", "MPO"), is_deep(image, data)
+        # A file that PNG cannot hold whole is kept. The DALI adapters convert it when they read it.
+        unportable = unportable_kind(image)
+        to_convert = unportable and fits_in_rgb(image, data)
         orientation = _orientation(image) if encoding.apply_exif else 1
-        pixels, conversion = (
-            _checked_jpeg(data, size) if image.format in ("JPEG", "MPO") else (None, _unportable(image))
-        )
-        if pixels is None:
-            pixels = rgb_of(image)
-    if orientation != 1:
-        pixels, conversion = upright(pixels, orientation), "turned upright"
+        pixels = checked_pixels(data, (image.height, image.width)) if is_jpeg else None
+        pixels = upright(rgb_of(image) if pixels is None else pixels, orientation)
+        deep_grey = deep_grey_of(image) if orientation != 1 and is_deep_grey(image) else None
     size = (pixels.shape[0], pixels.shape[1])
     if encoding.raw or encoding.quality or encoding.stored_size(*size) != size:
         picture = encode_pixels(pixels, encoding)
         return Picture(picture.data, picture.size, size, None if encoding.raw else "re-encoded as JPEG", orientation)
-    if conversion:
-        return Picture(encode_png(pixels), size, size, f"{conversion}, stored as PNG", orientation)
+    if deep_grey is not None:
+        pixels = upright(deep_grey, orientation)
+    if orientation != 1:
+        depth = " of 8 bits" if deep and deep_grey is None else ""
+        return Picture(encode_png(pixels), size, size, f"turned upright, stored as PNG{depth}", orientation)
+    if to_convert:
+        return Picture(encode_png(pixels), size, size, f"{unportable}, stored as PNG")
+    if is_jpeg and len(tidy := without_stray_bytes(data)) < len(data):
+        return Picture(tidy, size, size, "JPEG with stray bytes in its header, stored without them")
     return Picture(data, size, size)
 
 
@@ -101,7 +104,7 @@ def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:
 
 
 def encode_png(pixels: NDArray) -> bytes:
-    if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():
+    if pixels.shape[2:] == (3,) and (pixels == pixels[..., :1]).all():
         pixels = pixels[..., 0]
     buffer = io.BytesIO()
     PIL.Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
@@ -156,45 +159,7 @@ def _orientation(image: PIL.Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these whenever it loads one
         return 1
     try:
-        orientation = image.getexif().get(_ORIENTATION, 1)
+        orientation = image.getexif().get(ORIENTATION, 1)
     except Exception:  # damaged EXIF does not make the picture unusable
         return 1
     return int(orientation) if orientation in range(1, 9) else 1
-
-
-def _checked_jpeg(data: bytes, size: tuple[int, int]) -> tuple[NDArray | None, str | None]:
-    """Decode strictly, since Pillow paints over damage in silence. Gives the pixels if they are Pillow's too."""
-    try:
-        pixels = simplejpeg.decode_jpeg(data, strict=True)
-    except (ValueError, KeyError) as error:
-        fault = str(error)
-        if _STRAY_BYTES_AT_END in fault:
-            return None, None
-        if _HARMLESS_JPEG_FAULT.search(fault) or not _JPEG_DAMAGE.search(fault):
-            return None, "irregular JPEG"
-        raise BadMediaError(f"it is a damaged or truncated JPEG ({fault})") from error
-    return (pixels if is_plain_jpeg(data, size) else None), None
-
-
-def _unportable(image: Any) -> str | None:
-    """What kind of file this is, if DALI would fail on it or give another picture than Pillow."""
-    kind = image.format
-    if is_deep_grey(image):
-        return f"16-bit grey {kind}"
-    if kind == "BMP":
-        portable = image.info.get("compression") in (0, 1) and ";1" not in str(image.tile[0].args[0])[3:]
-    elif kind == "TIFF":
-        tags = image.tag_v2
-        portable = (
-            image.mode in ("RGB", "L", "P", "1")
-            and image.info.get("compression") in _TIFF_COMPRESSIONS
-            and tags.get(_ORIENTATION, 1) == 1
-            and tags.get(_PHOTOMETRIC) != 0  # white is zero
-            and tags.get(_PLANAR, 1) == 1
-            and tags.get(_SAMPLES_PER_PIXEL, 1) == len(image.getbands())
-        )
-    elif kind == "PPM":
-        portable = image.mode in ("RGB", "L") and image.tile[0].codec_name == "raw"
-    else:
-        portable = kind in ("PNG", "WEBP") or (kind == "JPEG2000" and image.mode in ("RGB", "L"))
-    return None if portable else f"{kind}" if kind in ("GIF", "AVIF") else f"unusual {kind}"

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 from numpy.lib.stride_tricks import sliding_window_view
 
 from packfmt.base.arrays import NDArray
 from packfmt.format.schema import Field, Mask, raw_size
+from packfmt.media.accelerators import simplejpeg
 from packfmt.media.crops import Boxes
 from packfmt.media.decode import decode_picture, is_plain_jpeg
 from packfmt.media.jpeg import cut_rows

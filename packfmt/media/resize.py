@@ -4,10 +4,10 @@ import threading
 
 import numpy as np
 import PIL.Image
-from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
+from packfmt.media.accelerators import resizer
 
 Region = tuple[float, float, float, float]
 """Top, left, height, width."""
@@ -19,8 +19,9 @@ class Canvas(threading.local):
     """Each thread's reusable memory for pictures of 4 bytes a pixel, which is how the resizer takes them."""
 
     def __init__(self) -> None:
-        self._resizer = Resizer()
-        self._options = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
+        if resizer:
+            self._resizer = resizer.Resizer()
+            self._options = resizer.ResizeOptions(resizer.ResizeAlg.convolution(resizer.FilterType.bilinear))
         self._source = np.empty(0, np.uint8)
         self._resized = np.empty((0, 0, 4), np.uint8)
         self._resized_image = PIL.Image.Image()
@@ -51,15 +52,18 @@ class Canvas(threading.local):
         # Pillow wraps memory without a copy only in some modes; CMYK is the one with no meaning for alpha.
         pixels = memory[(top * stride + left) * 4 :]
         source = PIL.Image.frombuffer("CMYK", (width, height), pixels, "raw", "CMYK", stride * 4, 1)
+        y, x = max(region[0] - top, 0), max(region[1] - left, 0)
+        rows, columns = min(region[2], height - y), min(region[3], width - x)
+        if not resizer:
+            return np.asarray(source.resize(size[::-1], PIL.Image.Resampling.BILINEAR, (x, y, x + columns, y + rows)))
         if self._resized.shape[:2] != size:
             self._resized = np.empty((*size, 4), np.uint8)
             self._resized_image = PIL.Image.frombuffer("CMYK", size[::-1], self._resized, "raw", "CMYK", 0, 1)
             self._resized_image.readonly = 0
         options = self._options
         if region != view:
-            y, x = max(region[0] - top, 0), max(region[1] - left, 0)
             options = options.copy()
-            options.crop_box = CropBox(x, y, min(region[3], width - x) - 1e-9, min(region[2], height - y) - 1e-9)
+            options.crop_box = resizer.CropBox(x, y, columns - 1e-9, rows - 1e-9)
         self._resizer.resize_pil(source, self._resized_image, options)
         return self._resized
 

@@ -111,13 +111,14 @@ def prepare_video(file: IO[bytes], encoding: Encoding, fps: float | None, spool_
     if _is_cut_matroska(file):
         raise BadMediaError("it is a truncated video")
     try:
-        options = {"format_whitelist": _CONTAINERS}
-        with av.open(file, "r", metadata_errors="ignore", container_options=options) as container:
+        # Before PyAV 19, metadata that is not UTF-8 needs this keyword. From 19 on it is refused.
+        lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+        with av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}, **lenient) as container:
             streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
                 raise BadMediaError("it has no video stream that can be decoded")
             stream = streams[0]
-            check_pixel_count(stream.height or 1, stream.width or 1)
+            check_pixel_count(stream.codec_context.height or 1, stream.codec_context.width or 1)
             rate = next(
                 (float(r) for r in (stream.average_rate, stream.guessed_rate) if r and r <= 1000), _FALLBACK_FPS
             )

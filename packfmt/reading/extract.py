@@ -10,43 +10,59 @@ from typing import Any
 
 import numpy as np
 
+from packfmt.base.arrays import NDArray, edges_of, pieces, stretch_edges
 from packfmt.base.errors import BadMediaError, PackError, file_errors
 from packfmt.base.progress import shown
 from packfmt.base.text import MIB, quoted
-from packfmt.format.copying import read_for_copy, stretches
+from packfmt.format.copying import read_for_copy
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, Image, Video, fixed_array, fixed_shape, is_media, raw_size
 from packfmt.format.store import Store
 from packfmt.media.decode import decode_picture, opened
 from packfmt.media.prepare import encode_png
-from packfmt.reading.pack import open_pack
+from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Selection
 from packfmt.reading.values import plain_column, record_dicts
+from packfmt.system.paths import local_path
 
 _TABLE = "records.jsonl"
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}
 _UNSAFE = re.compile(r'[\0\\:*?"<>|]' if os.name == "nt" else r"\0")
-_LONGEST_NAME = 255
+_LONGEST_NAME, _LONGEST_PATH, _MOST_FOLDERS = 255, 2000, 64
+_STEP_BYTES = 32 * MIB
 
 
-def extract(pack: str | os.PathLike[str], folder: str | os.PathLike[str], *, progress: bool = False) -> int:
+def extract(pack: Pack | str | os.PathLike[str], folder: str | os.PathLike[str], *, progress: bool = False) -> int:
     """Write a pack's contents into a new or empty folder. Returns the number of files.
 
     Images go under their keys with their stored bytes, videos as folders of frames, fixed-shape arrays
     as NAME.npy, and whatever the paths do not tell as records.jsonl.
     """
     selection = open_pack(pack).selection
-    store = selection.stores[0]
     with file_errors(folder), shown(progress) as display:
-        os.makedirs(folder, exist_ok=True)
+        os.makedirs(local_path(folder), exist_ok=True)
         if os.listdir(folder):
             raise PackError(f"{quoted(folder)} is not empty. Extract into a new folder, so that nothing is replaced.")
         output = _Output(os.fspath(folder), selection)
-        display.stage("Extracting", store.count)
-        for numbers in stretches(store, 32 * MIB):
-            output.add(store, numbers, read_for_copy(store, numbers).raise_damage())
+        display.stage("Extracting", len(selection))
+        for numbers in _steps(selection):
+            groups, back = selection.by_store(numbers)
+            records = Records.concat([read_for_copy(store, own).raise_damage() for store, own, _ in groups])
+            output.add(numbers, records if back is None else records.take(back))
             display.advance(len(numbers))
     return output.files
+
+
+def _steps(selection: Selection) -> Iterator[NDArray]:
+    """All record numbers in order, as many at a time as fit in memory."""
+    numbers = np.arange(len(selection))
+    sizes = selection.facts(numbers, _record_sizes)
+    return pieces(numbers, stretch_edges(edges_of(sizes)[:-1] // _STEP_BYTES))
+
+
+def _record_sizes(store: Store, records: NDArray) -> NDArray:
+    sizes: NDArray = (store.group_weights() // np.diff(store.group_edges))[store.groups_of(records)]
+    return sizes
 
 
 class _Output:
@@ -61,6 +77,7 @@ class _Output:
         }
         self._others = [name for name in schema if name not in self._media and name not in self._arrays]
         self.files = 0
+        self._last_numbers: dict[tuple[str, str, bool], int] = {}
         self._array_paths = {
             name: self._create(_safe(name.replace("/", "_")) + ".npy", _npy_header(kind, len(selection)))
             for name, kind in self._arrays.items()
@@ -68,7 +85,7 @@ class _Output:
         self._table = self._create(_TABLE, b"") if self._others and not self._paths_tell_all() else None
 
     def _paths_tell_all(self) -> bool:
-        """Whether the labels are the class folders that the keys start with."""
+        """Whether each file is named as its key, and the labels are the class folders that the keys start with."""
         selection = self._selection
         if (
             not self._media
@@ -76,16 +93,19 @@ class _Output:
             or selection.schema["key"] is not str
         ):
             return False
-        if "label" not in self._others:
-            return True
-        if selection.schema["label"] is not int or selection.nullable:
+        if selection.nullable or selection.schema.get("label", int) is not int:
             return False
         records = selection.read(np.arange(len(selection)), self._others)
+        keys = records["key", "value"].tolist()
+        if len(set(keys)) < len(keys) or any(key != _safe(key) for key in keys):
+            return False
+        if "label" not in self._others:
+            return True
         names = dict(enumerate(selection.classes or ()))
-        pairs = zip(records["key", "value"], records["label", "value"].tolist(), strict=True)
+        pairs = zip(keys, records["label", "value"].tolist(), strict=True)
         return all(key.split("/")[0] == names.get(label) for key, label in pairs)
 
-    def add(self, store: Store, numbers: Any, records: Records) -> None:
+    def add(self, numbers: NDArray, records: Records) -> None:
         rows = record_dicts(self._selection, numbers, records, self._others, decode=False) or [{} for _ in numbers]
         for at, row in enumerate(rows):
             key = row.get("key")
@@ -133,21 +153,27 @@ class _Output:
         """The name, numbered where it is taken, through real folders only."""
         parts, path = name.split("/"), ""
         for depth, part in enumerate(parts, 1):
-            for candidate in _numbered(part):
-                try:
-                    mode = os.lstat(os.path.join(self._folder, path, candidate)).st_mode
-                except FileNotFoundError:
-                    break
-                if depth < len(parts) and stat.S_ISDIR(mode):
-                    break
-            path = f"{path}/{candidate}" if path else candidate
-        return path
+            is_folder = depth < len(parts)
+            number = self._last_numbers.get((path, part, is_folder), 1)
+            while self._is_taken(f"{path}{_numbered(part, number)}", is_folder):
+                number += 1
+                self._last_numbers[path, part, is_folder] = number
+            path += _numbered(part, number) + "/"
+        return path.removesuffix("/")
+
+    def _is_taken(self, name: str, for_a_folder: bool) -> bool:
+        try:
+            mode = os.lstat(os.path.join(self._folder, name)).st_mode
+        except FileNotFoundError:
+            return False
+        return not (for_a_folder and stat.S_ISDIR(mode))
 
 
-def _numbered(name: str) -> Iterator[str]:
-    yield name
+def _numbered(name: str, number: int) -> str:
+    if number == 1:
+        return name
     stem, suffix = os.path.splitext(_shortened(name, _LONGEST_NAME - 12))
-    yield from (f"{stem}~{number}{suffix}" for number in range(2, 1 << 31))
+    return f"{stem}~{number}{suffix}"
 
 
 def _shortened(name: str, length: int) -> str:
@@ -155,8 +181,9 @@ def _shortened(name: str, length: int) -> str:
 
 
 def _safe(key: str) -> str:
-    """A relative path that cannot lead out of its folder."""
-    parts = [part for part in _UNSAFE.sub("_", key).split("/") if part not in ("", ".")]
+    """A relative path that cannot lead out of its folder. Of one too long or too deep, the end is kept."""
+    parts = _UNSAFE.sub("_", _shortened(key, _LONGEST_PATH)).split("/")
+    parts = [part for part in parts if part not in ("", ".")][-_MOST_FOLDERS:]
     return "/".join("__" if part == ".." else _shortened(part, _LONGEST_NAME) for part in parts) or "_"
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import filecmp
 import os
 import sys
 from typing import Any
@@ -42,12 +43,18 @@ class NewFile:
             if len(self._pending) >= MIB:
                 self._flush()
 
-    def seal(self, path: str) -> None:
-        """Sync and rename. The new name is durable once its folder is synced."""
+    def seal(self, path: str, *, keep_equal: bool = False) -> None:
+        """Sync and rename. The new name is durable once its folder is synced.
+
+        With `keep_equal`, a file that has this name and the same bytes already stays in place.
+        """
         self._flush()
         _sync(self._fd)
         self._close()
-        os.replace(self._path, path)
+        if keep_equal and _are_equal(self._path, path):
+            os.unlink(self._path)
+        else:
+            os.replace(self._path, path)
 
     def discard(self) -> None:
         """Remove the file unless it was sealed."""
@@ -75,6 +82,14 @@ class NewFile:
                 self._fd, ctypes.c_int64(self._sent), ctypes.c_int64(end - self._sent), _START_WRITING
             )
             self._sent = end
+
+
+def _are_equal(path: str, other: str) -> bool:
+    filecmp.clear_cache()
+    try:
+        return filecmp.cmp(path, other, shallow=False)
+    except OSError:  # missing or unreadable
+        return False
 
 
 def _sync(fd: int) -> None:

@@ -7,7 +7,9 @@ import os
 import stat
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from packfmt.base.text import KIB, MIB
 
@@ -15,6 +17,11 @@ _DIRECT_ALIGNMENT = 4096
 _KEPT_BUFFER = 3 * MIB  # holds the largest merged request
 # Linux cuts each WILLNEED request down to the device's read-ahead, which is rarely below this.
 _ADVICE_STEP = 128 * KIB
+
+_MAY_PASS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN)
+RETRY_PAUSES = (0.05, 0.15, 0.5)
+
+Result = TypeVar("Result")
 
 _local = threading.local()
 
@@ -26,6 +33,18 @@ def open_regular(path: str, flags: int = 0) -> int:
         os.close(fd)
         raise OSError(errno.EINVAL, "Not a regular file", path)
     return fd
+
+
+def with_retries(read: Callable[[], Result]) -> Result:
+    """Try again after an error that may pass, as when a drive wakes up or a server restarts."""
+    for pause in RETRY_PAUSES:
+        try:
+            return read()
+        except OSError as error:
+            if error.errno not in _MAY_PASS:
+                raise
+        time.sleep(pause)
+    return read()
 
 
 def advise(fd: int, offset: int, size: int, advice: str) -> None:

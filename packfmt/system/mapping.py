@@ -1,21 +1,23 @@
 """Mapping files into memory, and asking which of their pages are cached.
 
 On Linux this calls libc: Python's mmap holds a descriptor for as long as the mapping
-lives, and has no mincore.
+lives, and has no mincore; and conda's Python has no preadv2.
 """
 
 import ctypes
 import mmap
 import os
+import secrets
 import sys
 import weakref
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.system.files import open_regular
+from packfmt.system.files import open_regular, with_retries
 
-_MAP_NORESERVE = 0x4000
+_MAP_NORESERVE, _RWF_NOWAIT = 0x4000, 8
+_PAGES_PROBED = 16
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 if sys.platform == "linux":
@@ -50,7 +52,7 @@ def map_file(fd: int, *, editable: bool = False) -> NDArray:
 
 
 def map_path(path: str, *, editable: bool = False) -> NDArray:
-    fd = open_regular(path)
+    fd = with_retries(lambda: open_regular(path))
     try:
         return map_file(fd, editable=editable)
     finally:
@@ -84,16 +86,26 @@ class CachedPages:
 
     def _probe(self, fd: int) -> None:
         """Judge the whole range by reading a few bytes of it without waiting."""
+        if not hasattr(_libc, "preadv2"):
+            return
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
-        for page in np.linspace(0, len(self._pages) - 1, 5, dtype=np.int64)[1:-1].tolist():
-            offset = (self._first + page) * mmap.PAGESIZE
-            os.preadv(fd, [bytearray(1)], offset, os.RWF_NOWAIT)  # raises BlockingIOError on a miss
+        # A miss makes the kernel read that page. Asking about the same pages each time would soon find them all.
+        inner = range(len(self._pages))[1:-1] or range(len(self._pages))
+        for page in secrets.SystemRandom().sample(inner, min(_PAGES_PROBED, len(inner))):
+            if not _reads_at_once(fd, (self._first + page) * mmap.PAGESIZE):
+                return
         self._pages[:] = 1
 
     def hold(self, offset: int, size: int) -> bool:
         first, last = offset // mmap.PAGESIZE - self._first, (offset + size - 1) // mmap.PAGESIZE - self._first
         # A page at either end may be shared with a neighbour that went around the cache.
         return bool(self._pages[first + 1 : last].all() if last - first > 1 else self._pages[first : last + 1].all())
+
+
+def _reads_at_once(fd: int, offset: int) -> bool:
+    byte = ctypes.c_char()
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+    return bool(_libc.preadv2(fd, vector, 1, ctypes.c_int64(offset), _RWF_NOWAIT) == 1)
 
 
 def _mincore(fd: int, first_page: int, out: NDArray) -> None:

@@ -4,29 +4,34 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, PackError, one_of, whole_number
 from packfmt.base.progress import Progress
 from packfmt.base.text import GIB, KIB, MIB, parse_size, quoted
+from packfmt.format.copying import read_for_copy, stretches
+from packfmt.format.fetch import UnreadableRecord
 from packfmt.format.index import write_index
 from packfmt.format.layout import Layout
-from packfmt.format.manifest import MANIFEST, Contents, Manifest, common_classes
+from packfmt.format.limits import check_document_size, dump_json
+from packfmt.format.manifest import Contents, Manifest, common_classes, read_manifest
 from packfmt.format.records import POSITION, Records
 from packfmt.format.schema import Array, Schema, fixed_array, is_media, raw_size
 from packfmt.format.shard import ShardWriter
 from packfmt.format.store import Store
-from packfmt.system.durable import make_folder, replace_file, sync_folder
+from packfmt.system.durable import sync_folder
 from packfmt.writing.mixing import Merge, in_order
+from packfmt.writing.runs import Signatures, positions_in, write_run
 from packfmt.writing.staging import Staging
-from packfmt.writing.survey import shard_is_sound, shard_store
+from packfmt.writing.survey import check_shard, shard_store
 
 ONE_SHARD = 1 << 60
-_RUN_SHARD_BYTES = 64 * MIB
 _SECONDS_BETWEEN_RUNS = 300
 
 
@@ -108,6 +113,7 @@ class Assembler:
         storage: Storage,
         *,
         arrive_sorted: bool,
+        signatures: Signatures | None = None,
     ) -> None:
         self._staging, self._storage, self._arrive_sorted = staging, storage, arrive_sorted
         layout = Layout.choose(schema, storage.compress == "zstd")
@@ -116,13 +122,16 @@ class Assembler:
         if base := staging.base:
             joined = common_classes([(staging.destination, base.contents), ("the new data", self._start)])
             self._start, self._offset = replace(base.contents, classes=joined), base.next_position()
+        check_document_size(len(dump_json(self._start.to_json())))  # now, not after all the work
+        self._signatures = signatures and replace(signatures, first=signatures.first + self._offset)
         journal = staging.journal
         written = Contents.from_json(journal["output"], staging.work) if "output" in journal else self._start
-        if not all(shard_is_sound(staging.folder, shard) for shard in written.shards[len(self._start.shards) :]):
-            raise self._damaged_work()
+        with self._reading_work():
+            for shard in written.shards[len(self._start.shards) :]:
+                check_shard(staging.folder, shard)
         self._writer = ShardWriter(staging.folder, written, storage.shard_size, self._after_shard)
         self._saved_size = written.size
-        self._run_count: int = journal.get("runs", 0)
+        self._runs: list[str] = list(journal.get("runs", []))
         self._merge: Merge | None = None
         self._held: list[Records] = []
         self._held_bytes, self._last_run_time = 0, time.monotonic()
@@ -138,48 +147,46 @@ class Assembler:
                 return
             self._held.append(records)
             self._held_bytes += records.memory()
-        # Sorting copies the arrays once, and the source needs room to read ahead.
-        if (
-            self._held_bytes > self._storage.memory // 3
-            or time.monotonic() - self._last_run_time > _SECONDS_BETWEEN_RUNS
-        ):
+        if self._held_bytes > self._run_bytes or time.monotonic() - self._last_run_time > _SECONDS_BETWEEN_RUNS:
             self.save()
+
+    def adopt(self, parts: Sequence[str], steps: int) -> None:
+        """Take packs in the work folder as runs. They hold what `steps` steps gave, sorted as this pack will be."""
+        for name in parts:
+            self.tally.converted.update(read_manifest(self._path(name)).contents.report.get("converted", {}))
+            self._add_run(name)
+        self.steps += steps
+        self.save()
 
     def save(self) -> None:
         """Seal what is held as a sorted run."""
         if self._held:
-            folder = self._run_folder(self._run_count)
-            shutil.rmtree(folder, ignore_errors=True)
-            make_folder(folder)
-            writer = ShardWriter(folder, Contents(self._start.layout, compress=self._start.compress), _RUN_SHARD_BYTES)
-            try:
-                for records in in_order(self._held, self._storage.seed):
-                    writer.add(records)
-                manifest = write_index(folder, writer.finish())
-            finally:
-                writer.discard()
-            replace_file(os.path.join(folder, MANIFEST), manifest.to_bytes())
-            self._run_count += 1
+            self._write_run(self._held)
         self._held, self._held_bytes, self._last_run_time = [], 0, time.monotonic()
-        self._staging.save(steps=self.steps, runs=self._run_count, tally=self.tally.to_json())
+        self._staging.save(steps=self.steps, runs=list(self._runs), tally=self.tally.to_json())
+
+    def kept_positions(self) -> NDArray:
+        """Where the runs' records lie in the source. Runs whose files have moved in it are sorted anew."""
+        with self._reading_work():
+            if self._signatures and (located := self._signatures.locate(map(self._path, self._runs))):
+                for name, positions in zip(list(self._runs), located, strict=True):
+                    if not np.array_equal(positions, positions_in(self._path(name))):
+                        self._renumber(name, positions)
+            kept = [positions_in(self._path(name)) - self._offset for name in self._runs]
+        return np.concatenate([np.zeros(0, np.int64), *kept])
 
     def finish(self, progress: Progress, listed: Tally, parts: Sequence[Store] = (), **report: Any) -> Manifest:
         """Write the shards and publish. `listed` joins the report. `parts` are packs sorted as this one will be."""
-        try:
-            if self._run_count or parts:
-                self.save()
-                runs = [Store.open(self._run_folder(number)) for number in range(self._run_count)]
-                merge = Merge([*runs, *parts], self._storage.seed, self._storage.memory)
-                self._merge = None if parts else merge
-                total = sum(run.count for run in (*runs, *parts))
-                self._write(merge.records(self._last_position()), total, progress)
-            else:
-                self._write(in_order(self._held, self._storage.seed), sum(map(len, self._held)), progress)
-            contents = self._writer.finish()
-        except CorruptError as error:
-            if parts:
-                raise
-            raise self._damaged_work() from error
+        if parts:
+            merge = Merge(parts, self._storage.seed, self._storage.memory)
+            self._write(merge.records(None), sum(part.count for part in parts), progress)
+        elif self._runs:
+            self.save()
+            with self._reading_work():
+                self._merge_runs(progress)
+        else:
+            self._write(in_order(self._held, self._storage.seed), sum(map(len, self._held)), progress)
+        contents = self._writer.finish()
         self._held = []
         tally = Tally.from_json(self._start.report)
         tally.add(listed, self._offset)
@@ -195,6 +202,40 @@ class Assembler:
 
     def discard(self) -> None:
         self._writer.discard()
+        self._merge = None  # it maps the runs, and NFS and Windows do not remove a file that is mapped
+
+    @property
+    def _run_bytes(self) -> int:
+        """Sorting copies the arrays once, and the source needs room to read ahead."""
+        return self._storage.memory // 3
+
+    def _write_run(self, parts: Sequence[Records]) -> None:
+        empty = Contents(self._start.layout, compress=self._start.compress)
+        self._add_run(write_run(self._staging.work, self._runs, empty, in_order(parts, self._storage.seed)))
+
+    def _add_run(self, name: str) -> None:
+        if self._signatures:
+            self._signatures.write(self._path(name))
+        self._runs.append(name)
+
+    def _renumber(self, name: str, positions: NDArray) -> None:
+        """Put runs with the new positions in a run's place, in one step of the journal."""
+        run = Store.open(self._path(name))
+        if len(positions) != run.count:
+            raise CorruptError("The run's signatures are cut short.")
+        for numbers in stretches(run, self._run_bytes):
+            records = read_for_copy(run, numbers).raise_damage()
+            records.arrays[POSITION] = positions[numbers]
+            self._write_run([records])
+        del run, records
+        self._runs.remove(name)
+        self.save()
+        shutil.rmtree(self._path(name), ignore_errors=True)
+
+    def _merge_runs(self, progress: Progress) -> None:
+        runs = [Store.open(self._path(name)) for name in self._runs]
+        self._merge = Merge(runs, self._storage.seed, self._storage.memory)
+        self._write(self._merge.records(self._last_position()), sum(run.count for run in runs), progress)
 
     def _write(self, slabs: Iterable[Records], total: int, progress: Progress) -> None:
         if total:
@@ -220,12 +261,23 @@ class Assembler:
         store = shard_store(self._staging.folder, shards[-1])
         return int(store.positions(np.array([store.count - 1]))[0])
 
-    def _run_folder(self, number: int) -> str:
-        return os.path.join(self._staging.work, f"run-{number}")
+    def _path(self, run: str) -> str:
+        return os.path.join(self._staging.work, run)
 
-    def _damaged_work(self) -> PackError:
-        self._staging.forget()
-        return PackError(
-            f"The unfinished work in {quoted(self._staging.work)} was damaged, and has been removed. "
-            "Check the disk, then run the command again."
-        )
+    @contextmanager
+    def _reading_work(self) -> Iterator[None]:
+        """Work that proves damaged is removed, so that the next run can succeed."""
+        work = quoted(self._staging.work)
+        try:
+            yield
+        except UnreadableRecord as error:
+            raise PackError(
+                f"In the unfinished work in {work}, {error.cause}. Check the disk, then run the command again. "
+                "If it fails again, delete that folder."
+            ) from error
+        except (CorruptError, FileNotFoundError) as error:
+            self._staging.forget()
+            raise PackError(
+                f"The unfinished work in {work} was damaged, and has been removed. "
+                "Check the disk, then run the command again."
+            ) from error

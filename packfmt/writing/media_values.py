@@ -12,7 +12,8 @@ import PIL.Image
 from packfmt.base.errors import BadMediaError, file_errors
 from packfmt.base.text import quoted
 from packfmt.format.schema import Field, Mask, Video, raw_size
-from packfmt.media.decode import check_pixel_count, rgb_of
+from packfmt.media.decode import check_pixel_count, deep_grey_of, is_deep_grey, rgb_of
+from packfmt.media.portable import check_pixel_type
 from packfmt.media.prepare import Encoding, Picture, encode_mask, encode_pixels, encode_png, prepare_image, prepare_mask
 from packfmt.media.video import Footage, collect_frames, prepare_video
 from packfmt.writing.columns import as_array
@@ -43,7 +44,12 @@ def _picture(value: Any, encoding: Encoding | None) -> Picture:
         return prepare_image(bytes(value), replace(encoding, quality=None)) if encoding else prepare_mask(bytes(value))
     if not encoding:
         return encode_mask(as_array(value))
-    pixels = rgb_of(value.copy()) if isinstance(value, PIL.Image.Image) else as_array(value)
+    if isinstance(value, PIL.Image.Image):
+        check_pixel_type(value)
+        if is_deep_grey(value):
+            return prepare_image(encode_png(deep_grey_of(value)), encoding)
+        value = value.convert("RGBA") if value.has_transparency_data else rgb_of(value.copy())
+    pixels = as_array(value)
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
@@ -52,10 +58,10 @@ def _picture(value: Any, encoding: Encoding | None) -> Picture:
         )
     height, width, channels = pixels.shape
     check_pixel_count(height, width)
-    pixels = np.repeat(pixels, 3, axis=2) if channels == 1 else np.ascontiguousarray(pixels[..., :3])
+    pixels = np.repeat(pixels, 3, axis=2) if channels == 1 else pixels
     if encoding.raw or encoding.quality:
-        return encode_pixels(pixels, encoding)
-    return Picture(encode_png(pixels), (height, width), (height, width))
+        return encode_pixels(np.ascontiguousarray(pixels[..., :3]), encoding)
+    return Picture(encode_png(np.ascontiguousarray(pixels)), (height, width), (height, width))
 
 
 def _video(value: Any, encoding: Encoding, spool_folder: str) -> Footage:

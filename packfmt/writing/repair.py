@@ -14,6 +14,7 @@ from packfmt.format.fetch import record_key
 from packfmt.format.index import write_index
 from packfmt.format.records import DAMAGE, Records
 from packfmt.format.shard import ShardWriter
+from packfmt.system.paths import local_path
 from packfmt.writing.assembler import ONE_SHARD, Tally
 from packfmt.writing.staging import Staging
 from packfmt.writing.survey import Survey, checked_stretches
@@ -45,7 +46,7 @@ class Findings:
 
 def verify(path: str | os.PathLike[str], *, progress: bool = False) -> Findings:
     """Check every byte of a pack. Damage is reported in the result, not raised."""
-    survey, findings = Survey(os.path.abspath(path)), Findings(os.path.abspath(path))
+    survey, findings = Survey(local_path(path)), Findings(local_path(path))
     with shown(progress) as display:
         for _ in _sound_records(survey, findings, display):
             pass
@@ -54,7 +55,7 @@ def verify(path: str | os.PathLike[str], *, progress: bool = False) -> Findings:
 
 def repair(path: str | os.PathLike[str], dst: str | os.PathLike[str], *, progress: bool = False) -> Findings:
     """Write all the sound records of a pack to a new one. The damaged pack is only read."""
-    survey, findings = Survey(os.path.abspath(path)), Findings(os.path.abspath(path))
+    survey, findings = Survey(local_path(path)), Findings(local_path(path))
     with file_errors(dst), Staging(dst) as staging, shown(progress) as display:
         staging.start(None)
         writer = ShardWriter(staging.folder, replace(survey.contents, shards=(), nullable=()), ONE_SHARD)

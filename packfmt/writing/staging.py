@@ -15,6 +15,7 @@ from packfmt.format.store import Store
 from packfmt.format.table import INDEX_MAGIC, Table
 from packfmt.system.durable import make_folder, replace_file, sync_folder, try_lock
 from packfmt.system.mapping import map_path
+from packfmt.system.paths import local_path
 
 SUFFIX = ".partial"
 _LOCK, _JOURNAL, _WAS_EMPTY = "packfmt.lock", "journal.json", "was-empty"
@@ -28,7 +29,7 @@ class Staging:
             raise UsageError("Choose one of append and overwrite.")
         if not os.fspath(destination):
             raise UsageError("The destination is empty. Give a path, such as train.pack.")
-        self.destination = os.path.abspath(destination)
+        self.destination = local_path(destination)
         self._may_replace = append or overwrite
         self.work = self._choose_work_folder()
         self.journal: dict[str, Any] = {}
@@ -62,8 +63,11 @@ class Staging:
                 return manifest if manifest.index_digest == self.journal["publishing"] else None
         return None
 
-    def start(self, fingerprint: str | None) -> bool:
-        """Keep the journal if it is this job's, else clear the work folder. Says whether work was thrown away."""
+    def start(self, fingerprint: str | None, **facts: Any) -> bool:
+        """Keep the journal if it is this job's, else clear the work folder. Says whether work was thrown away.
+
+        `facts` go into a new journal.
+        """
         job = {"fingerprint": fingerprint, "base": self.base.digest if self.base else None}
         if fingerprint and job.items() <= self.journal.items():
             return False
@@ -73,7 +77,7 @@ class Staging:
         self.forget()
         self._clear_work()
         make_folder(self.folder)
-        self._job = job
+        self._job = job | facts
         return had_work
 
     def save(self, **entries: Any) -> None:
@@ -115,9 +119,7 @@ class Staging:
                 with contextlib.suppress(OSError):
                     self._remove_work()
         finally:
-            if self._lock >= 0:
-                os.close(self._lock)
-                self._lock = -1
+            self._unlock()
 
     def _remove_work(self) -> None:
         if self._files_before is not None:
@@ -129,10 +131,15 @@ class Staging:
                 os.unlink(self._path(name))
         sync_folder(self.work)
         if os.name == "nt":  # where an open file cannot be removed
+            self._unlock()
+        os.unlink(self._path(_LOCK))
+        self._unlock()  # until then, NFS keeps the file in the folder under another name
+        os.rmdir(self.work)
+
+    def _unlock(self) -> None:
+        if self._lock >= 0:
             os.close(self._lock)
             self._lock = -1
-        os.unlink(self._path(_LOCK))
-        os.rmdir(self.work)
 
     def _path(self, name: str) -> str:
         return os.path.join(self.work, name)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import CorruptError, PackError, file_errors
+from packfmt.base.errors import CorruptError, file_errors
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.format.copying import read_for_copy, stretches
-from packfmt.format.fetch import RecordDamage, record_damage
+from packfmt.format.fetch import DAMAGE_ERRNOS, RecordDamage, record_damage
 from packfmt.format.frames import StreamedFrames
 from packfmt.format.index import footer_contents, read_footer
 from packfmt.format.limits import parse_json
@@ -90,13 +90,12 @@ def checked_stretches(store: Store, start: int = 0, stop: int | None = None) -> 
         yield numbers, records
 
 
-def shard_is_sound(folder: str, shard: Shard) -> bool:
-    try:
-        store = shard_store(folder, shard)
-        check_framing(store)
-        return not any(len(records.damaged()) for _, records in checked_stretches(store))
-    except CorruptError:
-        return False
+def check_shard(folder: str, shard: Shard) -> None:
+    """Raises CorruptError unless every byte is sound."""
+    store = shard_store(folder, shard)
+    check_framing(store)
+    for _, records in checked_stretches(store):
+        records.raise_damage()
 
 
 @dataclass
@@ -132,22 +131,21 @@ class Survey:
             first = self._first_records.get(shard.number, first)
             store = self._index
             try:
-                with file_errors(os.path.join(self.folder, shard.name)):
-                    alone = shard_store(self.folder, shard)
-                    check_arrays(alone)
-                    if alone.layout != self.contents.layout or (alone.first_record, alone.count) != (
-                        first,
-                        shard.records,
-                    ):
-                        raise damaged_file(self.folder, shard.name, "it does not fit the other files")
-                    store = store or alone
-                    check_framing(alone)
-            except PackError as error:
+                alone = shard_store(self.folder, shard)
+                check_arrays(alone)
+                if (alone.layout, alone.first_record, alone.count) != (self.contents.layout, first, shard.records):
+                    raise damaged_file(self.folder, shard.name, "it does not fit the other files")
+                store = store or alone
+                check_framing(alone)
+            except (CorruptError, OSError) as error:
                 self._note(shard.name, error)
             yield shard, first, store
             first += shard.records
 
     def _note(self, name: str, error: Exception) -> None:
+        if isinstance(error, OSError) and error.errno not in DAMAGE_ERRNOS:  # such as no permission: it may be sound
+            with file_errors(os.path.join(self.folder, name)):
+                raise error
         self.problems.append((name, getattr(error, "cause", "") or str(error)))
 
     def _use_index(self, store: Store) -> None:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -100,15 +100,13 @@ class ArraySource(Source):
         self.schema["label"] = _field(path, labels.dtype, labels.shape[1:], is_only=False)
         return labels
 
-    def read(self, steps: range, done: int, workspace: Workspace) -> Generator[Piece, None, None]:
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         record_bytes = max(self.size // self.count, 1)
         step = max(min(_PIECE_BYTES, workspace.memory) // (record_bytes + 8), 1)
-        start = steps.start + done
-        readers = {
-            name: column.pieces(start, steps.stop, step, workspace.folder) for name, column in self._columns.items()
-        }
-        for first in range(start, steps.stop, step):
-            positions = np.arange(first, min(first + step, steps.stop))
+        start, stop = steps[0], steps[-1] + 1
+        readers = {name: column.pieces(start, stop, step, workspace.folder) for name, column in self._columns.items()}
+        for first in range(start, stop, step):
+            positions = np.arange(first, min(first + step, stop))
             values = {name: next(reader) for name, reader in readers.items()}
             values |= {} if self._labels is None else {"label": self._labels[positions]}
             arrays = {(name, "value"): _stored(self.schema[name], array) for name, array in values.items()}

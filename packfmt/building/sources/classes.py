@@ -111,7 +111,8 @@ def read_classes(given: Any) -> Classes | None:
         return Classes(tuple(map(str, given)))
     if hasattr(given, "selection") or os.path.isdir(given):
         path = os.fspath(getattr(given, "path", given))
-        contents = read_manifest(path).contents
+        packs = [store.contents for store in given.selection.stores] if hasattr(given, "selection") else []
+        contents = max(packs or [read_manifest(path).contents], key=lambda pack: len(pack.classes or ()))
         if contents.classes is None:
             raise PackError(f"{quoted(path)} has no class names. Give --classes a list of names.")
         ids = tuple(contents.report.get("class_ids", ()))

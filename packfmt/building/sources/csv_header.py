@@ -1,6 +1,7 @@
 """Finding a delimited table's separator and header, from its first rows."""
 
 import re
+from collections.abc import Mapping
 
 from packfmt.building.options import Options
 from packfmt.building.sources.cells import NULLS
@@ -27,7 +28,7 @@ def find_header(file: TextFile, delimiter: str, options: Options) -> tuple[list[
         raise file.error(None, "it is empty. Check the path.")
     width, filled = usual_width([len(row.cells) for row in sample]), max(filled_width(row.cells) for row in sample)
     if options.columns:
-        return _given_header(file, sample, options.columns, width, filled)
+        return _given_header(file, sample, options.columns, options.types, width, filled)
     top, *body = sample[next((at for at, row in enumerate(sample) if not _is_title(row, width, filled)), 0) :]
     if "" in [*top.cells, *[""] * width][:filled] and _starts_with_more_headings(body) and all(body[0].cells[:filled]):
         top, *body = body  # a title of several cells, or headings that span columns
@@ -39,16 +40,25 @@ def find_header(file: TextFile, delimiter: str, options: Options) -> tuple[list[
     return header_names(file, Row(top.line, cells + [""] * (width - len(cells)) * (len(cells) >= filled))), after
 
 
+def rows_passed_over(file: TextFile, delimiter: str, names: list[str], first_line: int) -> list[Row]:
+    """The rows above the data, apart from the one that holds the names."""
+    above = [row for row in file.sample(delimiter) if row.line < first_line]
+    return [row for row in above if not {cell.strip() for cell in row.cells} - {""} <= set(names)]
+
+
 def _given_header(
-    file: TextFile, sample: list[Row], names: list[str], width: int, filled: int
+    file: TextFile, sample: list[Row], names: list[str], types: Mapping[str, str], width: int, filled: int
 ) -> tuple[list[str], int]:
-    """With names given, a row is passed over only if it cannot be data."""
+    """With names given, a row is passed over only if it looks like a title, or has words where numbers follow."""
     if not filled <= len(names) <= max(width, filled):
         raise file.error(sample[0].line, f"it has {filled} columns, and --columns names {len(names)}. Name each.")
 
     def is_data(at: int) -> bool:
-        cells, below = [cell.strip() for cell in sample[at].cells], sample[-1].cells
-        above_numbers = any(cell not in NULLS and _is_number(other) for cell, other in zip(cells, below, strict=False))
+        cells = [cell.strip() for cell in sample[at].cells]
+        above_numbers = any(
+            cell not in NULLS and _is_number(other) and types.get(name) != "str"
+            for name, cell, other in zip(names, cells, sample[-1].cells, strict=False)
+        )
         is_heading = cells[:filled] == names or (above_numbers and not any(map(_is_number, cells)))
         return not is_heading and (len(cells) >= filled or not _is_title(sample[at], width, filled))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError
-from packfmt.base.text import KIB, MIB
+from packfmt.base.text import KIB, MIB, counted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.arrow import arrow_columns, pa, pa_csv, pc
 from packfmt.building.sources.cells import (
@@ -21,7 +21,7 @@ from packfmt.building.sources.cells import (
     plain_text,
     separators,
 )
-from packfmt.building.sources.csv_header import choose_delimiter, find_header
+from packfmt.building.sources.csv_header import choose_delimiter, find_header, rows_passed_over
 from packfmt.building.sources.tables import TableReader
 from packfmt.building.sources.text import Row, TextFile, filled_width
 from packfmt.format.records import Key, Records
@@ -68,6 +68,15 @@ class CsvReader(TableReader):
             for column, reading in zip(columns, readings, strict=True)
             if (late := late_text(column, reading))
         ]
+        if above := rows_passed_over(file, self._delimiter, self._names, self._first_line):
+            if options.columns:  # with no header in the file to go by, these may have been records
+                rows = some_of([f"line {row.line}: {self._delimiter.join(row.cells):.60}" for row in above])
+                self.notes.append(
+                    f"{counted(len(above), 'row')} above the numbers, taken for headings, will be left out: {rows}. "
+                    "To keep them, read those columns as text with --types NAME=str."
+                )
+            else:
+                self.titles = len(above)
         if _TOTAL.fullmatch(next(filter(None, self._last_row), "")):
             self.notes.append(f"Line {self._line_of(self.count - 1)} looks like a total, and is stored as a record.")
 

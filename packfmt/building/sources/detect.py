@@ -23,12 +23,14 @@ from packfmt.format.bare import NPY_MAGIC
 from packfmt.format.manifest import is_pack
 from packfmt.format.schema import Schema
 from packfmt.system.files import open_regular
+from packfmt.system.paths import local_path
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 
 
 def open_source(src: Path, options: Options, excluded: Sequence[str], base: Schema) -> Source:
     """`excluded` are folders that the build itself writes. `base` has the fields of a pack that is appended to."""
+    local_path(src)
     path = os.fspath(src)
     kind = _kind_of_file(path, options) if os.path.isfile(path) else None
     if kind:

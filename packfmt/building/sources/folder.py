@@ -1,6 +1,7 @@
 """A folder on disk as a tree."""
 
 import contextlib
+import errno
 import os
 import stat
 from collections import Counter, deque
@@ -15,7 +16,6 @@ from packfmt.base.text import MIB
 from packfmt.building.sources.tree import (
     HEAD_BYTES,
     LEFTOVER,
-    OTHER,
     Entry,
     Opener,
     Tree,
@@ -24,11 +24,12 @@ from packfmt.building.sources.tree import (
     kind_by_name,
 )
 from packfmt.format.manifest import MANIFEST, is_pack
-from packfmt.system.files import open_regular, read_ahead
+from packfmt.system.files import open_regular, read_ahead, with_retries
 from packfmt.system.physical import disk_address
 
 _MOST_READ_AHEAD = 16 * MIB
 _HEADS_IN_FLIGHT = 256
+_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class Folder(Tree):
@@ -62,8 +63,11 @@ class Folder(Tree):
     def _visit(self, item: os.DirEntry[str], name: str) -> os.stat_result | None:
         """Note a file. Returns the status of a folder that is to be entered."""
         try:
-            status = os.stat(item.path)
-        except OSError:
+            status = with_retries(lambda: os.stat(item.path))
+        except OSError as error:
+            # With any other error this may be a whole folder of records, which must not be passed over.
+            if error.errno not in _LEADS_NOWHERE and not kind_by_name(name):
+                raise
             status = None
         is_folder = bool(status and stat.S_ISDIR(status.st_mode))
         if is_leftover(item.name, is_folder=is_folder):
@@ -87,10 +91,13 @@ class Folder(Tree):
             for at in group:
                 self._read_ahead(self.entries[at], HEAD_BYTES)
             for at in group:
-                kind = OTHER
-                with contextlib.suppress(OSError), _open(self.path_of(self.entries[at].name)) as file:
-                    kind = kind_by_content(file.read(HEAD_BYTES))
+                try:
+                    kind = with_retries(partial(_kind_of, self.path_of(self.entries[at].name)))
+                except (FileNotFoundError, PermissionError):
+                    kind = ""
+                    self.ignored["of unknown kind, since they cannot be opened"] += 1
                 self.entries[at] = self.entries[at]._replace(kind=kind)
+        self.entries = [entry for entry in self.entries if entry.kind]
 
     def reading_order(self, entries: Sequence[Entry]) -> NDArray:
         addresses = np.array([disk_address(self.path_of(entry.name)) for entry in entries], np.uint64)
@@ -113,6 +120,11 @@ class Folder(Tree):
 
 def _open(path: str) -> IO[bytes]:
     return open(open_regular(path), "rb")
+
+
+def _kind_of(path: str) -> str:
+    with _open(path) as file:
+        return kind_by_content(file.read(HEAD_BYTES))
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

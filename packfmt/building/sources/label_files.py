@@ -32,6 +32,8 @@ class Sheet:
     lines: list[int | None]
     is_text: bool
     delimiter: str = ""
+    passed_over: int = 0
+    """Rows that are neither data nor the names of the columns: titles, comments, a header that --columns replaces."""
 
     def only(self, rows: list[int]) -> "Sheet":
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
@@ -49,7 +51,8 @@ class Sheet:
 def read_sheet(file: TextFile, options: Options, names_a_file: NamesAFile) -> Sheet:
     if file.is_json:
         return _from_json(file, names_a_file)
-    delimiter, rows = _rows(file, options, names_a_file)
+    delimiter, with_comments = _rows(file, options, names_a_file)
+    rows = [row for row in with_comments if not _is_comment(row, names_a_file)]
     if not rows:
         raise file.error(None, "it has no rows. Check --labels.")
     header = _header_row(rows, options, names_a_file)
@@ -63,9 +66,10 @@ def read_sheet(file: TextFile, options: Options, names_a_file: NamesAFile) -> Sh
         names = _names_without_header(file, body, names_a_file)
     if body and not options.key and not any(map(names_a_file, body[0].cells)):
         body = _without_title(body, len(names), names_a_file)
-    return Sheet(
-        file, _columns(file, names, body, delimiter, names_a_file), [row.line for row in body], True, delimiter
-    )
+    gave_names = header is not None and (not options.columns or set(names) <= set(map(str.strip, rows[header].cells)))
+    passed_over = len(with_comments) - len(body) - int(gave_names)
+    columns = _columns(file, names, body, delimiter, names_a_file)
+    return Sheet(file, columns, [row.line for row in body], True, delimiter, passed_over)
 
 
 def _rows(file: TextFile, options: Options, names_a_file: NamesAFile) -> tuple[str, list[Row]]:
@@ -82,7 +86,7 @@ def _rows(file: TextFile, options: Options, names_a_file: NamesAFile) -> tuple[s
 
     delimiter = candidates[0] if options.key else max(candidates, key=hits)
     file.settle_quoting(delimiter)
-    return delimiter, cut(delimiter, [row for row in file.rows(delimiter) if not _is_comment(row, names_a_file)])
+    return delimiter, cut(delimiter, list(file.rows(delimiter)))
 
 
 def _is_comment(row: Row, names_a_file: NamesAFile) -> bool:

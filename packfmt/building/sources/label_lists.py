@@ -27,6 +27,7 @@ class LabelList:
     def __init__(self, items: Sequence[Item], root: str, kind: str, options: Options, tally: Tally) -> None:
         matcher = Matcher([item.key for item in items], root)
         sheet = read_sheet(TextFile(options.labels), options, lambda text: bool(matcher.find(text)[0]))
+        tally.ignored["titles, headings and comments in the label list"] += sheet.passed_over
         if options.key:
             paths = paths_from_key(sheet, options.key)
         else:

@@ -1,16 +1,20 @@
 """Images, bursts and video files as a source: read in the order in which they lie, prepared on threads."""
 
 import copy
+import errno
 import math
 from collections import Counter, deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from threading import Event
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, counted, quoted, some_of
 from packfmt.building.options import Options
@@ -24,6 +28,7 @@ from packfmt.format.schema import Image, Mask, Schema, is_media
 from packfmt.format.store import Store
 from packfmt.media.prepare import Encoding, Picture, prepare_image, prepare_mask
 from packfmt.media.video import Footage, collect_frames, prepare_video
+from packfmt.system.files import with_retries
 from packfmt.writing.assembler import Tally
 from packfmt.writing.columns import checked_value, media_columns, plain_columns
 
@@ -61,12 +66,14 @@ class MediaSource(Source):
         files = [entry for item in items for entry in (*item.files, *item.beside.values())]
         values = ((item.key, len(item.files), [_exact(value) for value in item.values.values()]) for item in items)
         self.fingerprint = digest_of([kind, digest_of(values), digest_of((e.name, e.size) for e in files)])
-        self.stamp = digest_of(entry.stamp for entry in files)
+        self.signatures = _signatures(kind, items)
+        self.stamp = xxh3_128_hexdigest(self.signatures.tobytes())
         for tree in filter(None, trees):
             tree.entries = []
 
     def for_part(self, number: int, parts: int) -> Source:
         part = copy.copy(self)
+        part.signatures = None  # a worker's files are those of this listing
         part._first = self.count * number // parts
         part._items = self._items[part._first : self.count * (number + 1) // parts]
         part._tree, part._masks = copy.copy(self._tree), copy.copy(self._masks)
@@ -81,16 +88,14 @@ class MediaSource(Source):
                 "Append only new files, or use --overwrite. To keep both, build another pack and `packfmt merge` them."
             )
 
-    def read(self, steps: range, done: int, workspace: Workspace) -> Generator[Piece, None, None]:
-        items = self._items[steps.start - self._first : steps.stop - self._first]
-        order = workspace.remembered("order", lambda: self._tree.reading_order([item.files[0] for item in items]))
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
+        items = [self._items[step - self._first] for step in steps]
+        order = self._tree.reading_order([item.files[0] for item in items])
         pool, stopped = ThreadPoolExecutor(workspace.workers, "packfmt-build"), Event()
         running: deque[tuple[Future[Piece], int]] = deque()
         room = min(workspace.memory, _MOST_READ_AHEAD)
         try:
-            for task in _tasks(
-                [(steps.start + at, items[at]) for at in order[done:].tolist()], min(_TASK_BYTES, room // 4)
-            ):
+            for task in _tasks([(steps[at], items[at]) for at in order.tolist()], min(_TASK_BYTES, room // 4)):
                 staged = [(position, item, self._stage(item, workspace.folder)) for position, item in task]
                 running.append((pool.submit(self._prepare_all, staged, workspace.folder, stopped), self._weight(task)))
                 room -= running[-1][1]
@@ -127,7 +132,8 @@ class MediaSource(Source):
         rows, positions, tally = [], [], Tally()
         for position, item, openers in staged:
             try:
-                rows.append(self._prepare(item, [_guarded(opener, stopped) for opener in openers], folder))
+                guarded = [_guarded(opener, stopped) for opener in openers]
+                rows.append(_unless_unreadable(partial(self._prepare, item, guarded, folder)))
                 positions.append(position)
                 media = rows[-1][next(iter(self.schema))]
                 tally.converted += (
@@ -183,6 +189,16 @@ class MediaSource(Source):
             yield picture, number, (number - item.numbers[0]) / self._fps if self._fps else math.nan
 
 
+def _signatures(kind: str, items: list[Item]) -> NDArray:
+    signatures, seen = [], Counter[str]()
+    for item in items:
+        files = [(entry.name, entry.size, entry.stamp) for entry in (*item.files, *item.beside.values())]
+        seen[item.key] += 1  # a label list may name a file twice, in equal rows
+        facts = (kind, item.key, seen[item.key], item.problem, files, list(map(_exact, item.values.values())))
+        signatures.append(xxh3_128_digest(ascii(facts).encode()))
+    return np.array(signatures, "S16")
+
+
 def _tasks(items: list[tuple[int, Item]], most_bytes: int) -> Iterator[list[tuple[int, Item]]]:
     task: list[tuple[int, Item]] = []
     size = 0
@@ -210,10 +226,17 @@ def _guarded(opener: Opener, stopped: Event) -> Opener:
 
 def _contents(opener: Opener) -> bytes:
     with opener() as file:
-        try:
-            return file.read()
-        except OSError as error:
-            raise BadMediaError(f"it cannot be read ({error.strerror})") from error
+        return file.read()
+
+
+def _unless_unreadable(prepare: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """A bad sector makes a bad file. Any other failure says nothing about the file, and stops the build."""
+    try:
+        return with_retries(prepare)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        raise BadMediaError(f"it cannot be read ({error.strerror})") from error
 
 
 def _exact(value: Any) -> Any:

@@ -36,7 +36,8 @@ class PacksSource(Source):
     def _position_offsets(self) -> list[int]:
         return [0, *accumulate(store.next_position() for store in self.stores)]
 
-    def read(self, steps: range, done: int, workspace: Workspace) -> Generator[Piece, None, None]:
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
+        done = steps[0]
         for store, offset in zip(self.stores, self._offsets, strict=False):
             for numbers in stretches(store, min(32 * MIB, workspace.memory), min(done, store.count)):
                 records = read_for_copy(store, numbers).raise_damage()

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted
@@ -20,8 +22,8 @@ class ParquetReader(TableReader):
     """A struct's members become columns called "struct.member". Times and decimals become text."""
 
     def __init__(self, path: str) -> None:
-        self._path, self.count, self.notes = path, 0, []
-        self.schema = {}
+        self._path, self.count = path, 0
+        self.schema, as_hex = {}, {}
         for table in self._tables():
             if len(set(table.column_names)) < table.num_columns:
                 raise PackError(f"{quoted(path)} has two columns of one name. Rename one.")
@@ -29,6 +31,9 @@ class ParquetReader(TableReader):
             for name in table.column_names:
                 if not isinstance(self.schema.get(name), Json):
                     self.schema[name] = _field(_plain(table[name]))
+                if _holds_bytes(table[name].type) and isinstance(self.schema[name], Json):
+                    as_hex[name] = f"The bytes inside the column {name!r} are stored as hexadecimal text."
+        self.notes = list(as_hex.values())
 
     def read(self, memory: int) -> Iterator[Records]:
         for table in self._tables():
@@ -66,10 +71,40 @@ class ParquetReader(TableReader):
 
 
 def _plain(column: Any) -> Any:
+    """The same values in the one Arrow type of their kind that the rest of this file knows."""
     array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(array, pa.FixedShapeTensorArray):
+        return _nested(array)
     if isinstance(array, pa.ExtensionArray):
-        return array.storage
-    return array.dictionary_decode() if _TYPES.is_dictionary(array.type) else array
+        array = array.storage
+    if _TYPES.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if _TYPES.is_list_view(array.type) or _TYPES.is_large_list_view(array.type):
+        return pa.array(array.to_pylist(), pa.large_list(array.type.value_type))  # Arrow's own cast misplaces values
+    if _TYPES.is_string_view(array.type):
+        return array.cast(pa.large_string())
+    return array.cast(pa.large_binary()) if _is_bytes(array.type) else array
+
+
+def _nested(tensors: Any) -> Any:
+    """Fixed-shape tensors, which Arrow stores flat, as lists of lists."""
+    kind, size = tensors.type, tensors.type.storage_type.list_size
+    axes = kind.permutation or list(range(len(kind.shape)))
+    places = np.arange(len(tensors) * size).reshape(-1, *kind.shape).transpose(0, *(axis + 1 for axis in axes))
+    nulls = tensors.is_null().to_numpy(zero_copy_only=False)
+    array = tensors.storage.flatten().take(places[: int((~nulls).sum())].ravel())
+    for length in reversed(places.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, length)
+    return array.take(pa.array(np.cumsum(~nulls) - 1, mask=nulls))
+
+
+def _is_bytes(kind: Any) -> bool:
+    tests = (_TYPES.is_binary, _TYPES.is_large_binary, _TYPES.is_fixed_size_binary, _TYPES.is_binary_view)
+    return any(test(kind) for test in tests)
+
+
+def _holds_bytes(kind: Any) -> bool:
+    return _is_bytes(kind) or any(_holds_bytes(kind.field(at).type) for at in range(kind.num_fields))
 
 
 def _field(array: Any) -> Field:
@@ -81,7 +116,7 @@ def _field(array: Any) -> Field:
             return Json()
     kind = array.type
     if not (_TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_boolean(kind)):
-        is_bytes = _TYPES.is_binary(kind) or _TYPES.is_large_binary(kind)
+        is_bytes = _is_bytes(kind)
         is_text = (
             _TYPES.is_string(kind)
             or _TYPES.is_large_string(kind)

@@ -1,20 +1,17 @@
 """What a build needs from a source of any kind."""
 
-import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from xxhash import xxh3_128
 
 from packfmt.base.arrays import NDArray
 from packfmt.format.records import Records
 from packfmt.format.schema import RESERVED_NAMES, Schema
 from packfmt.format.store import Store
-from packfmt.system.durable import replace_file
 from packfmt.writing.assembler import Tally
 
 
@@ -23,16 +20,6 @@ class Workspace:
     folder: str
     workers: int
     memory: int
-
-    def remembered(self, name: str, compute: Callable[[], NDArray]) -> NDArray:
-        """An array that must be the same when the build is resumed."""
-        path = os.path.join(self.folder, name + ".npy")
-        if not os.path.exists(path):
-            buffer = io.BytesIO()
-            np.save(buffer, compute())
-            replace_file(path, buffer.getvalue())
-        array: NDArray = np.load(path)
-        return array
 
 
 @dataclass
@@ -61,6 +48,8 @@ class Source(ABC):
     """Of the contents, as far as is known without reading them; the same on every machine."""
     stamp: str = ""
     """Changes when a file is touched."""
+    signatures: NDArray | None = None
+    """For each step, 16 bytes that stay the same for as long as its files and its labels do."""
     compress: str | None = None
     """The default, where the fields alone would suggest another."""
     mixed_by_default = False
@@ -68,8 +57,8 @@ class Source(ABC):
     """And in order."""
 
     @abstractmethod
-    def read(self, steps: range, done: int, workspace: Workspace) -> Generator[Piece, None, None]:
-        """Carry out the steps, but for the `done` that an earlier call with this workspace gave first."""
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
+        """Carry out one step or more. With `one_record_per_step`, they follow each other without a gap."""
 
     def for_part(self, number: int, parts: int) -> "Source":
         """What to send to the worker that builds one part."""

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class TableReader(ABC):
     schema: Schema
     count: int
     notes: list[str]
+    titles = 0
+    """The rows above the header."""
 
     @abstractmethod
     def read(self, memory: int) -> Iterator[Records]:
@@ -38,6 +40,8 @@ class TableSource(Source):
         if not self.count:
             raise PackError(f"{quoted(path)} has no rows. Check the file.")
         self.tally = Tally(notes=list(reader.notes))
+        if reader.titles:
+            self.tally.ignored["rows above the header"] = reader.titles
         self.fingerprint, self.stamp = digest_of([self.size, self.count]), repr(file_stamp(path))
         columns = dict(reader.schema)
         self._label = options.label or ("label" if options.classes is not None else None)
@@ -82,18 +86,17 @@ class TableSource(Source):
         nulls = records.arrays.get((name, "null"), np.zeros(len(records), bool))
         return [None if null or v == "" else v for v, null in zip(records[name, "value"].tolist(), nulls, strict=True)]
 
-    def read(self, steps: range, done: int, workspace: Workspace) -> Generator[Piece, None, None]:
-        seen, start = 0, steps.start + done
-        for records in self._reader.read(workspace.memory) if start < steps.stop else ():
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
+        seen, start, stop = 0, steps[0], steps[-1] + 1
+        for records in self._reader.read(workspace.memory):
             first, seen = seen, seen + len(records)
-            if positions := range(max(first, start), min(seen, steps.stop)):
+            if positions := range(max(first, start), min(seen, stop)):
                 arrays = self._fields(records.slice(positions.start - first, positions.stop - first), positions.start)
                 arrays[POSITION] = np.arange(positions.start, positions.stop)
                 yield Piece(Records(len(positions), arrays), len(positions), self.size * len(positions) // self.count)
-            if seen >= steps.stop:
+            if seen >= stop:
                 return
-        if start < steps.stop:
-            raise PackError(f"{quoted(self._path)} changed while it was read. Run the command again.")
+        raise PackError(f"{quoted(self._path)} changed while it was read. Run the command again.")
 
     def _fields(self, records: Records, first: int) -> dict[Key, NDArray]:
         arrays = {
