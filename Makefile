@@ -3,13 +3,23 @@ VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 export SRC
 
-.PHONY: demo test lint package
+.PHONY: demo test lint package gpu-check test-oldest test-newest
 
 demo: $(DEMO_VENV)/ready
 	$(DEMO_VENV)/bin/python examples/demo.py $${SRC:+"$$SRC"}
 
 test: $(VENV)/ready
-	$(VENV)/bin/python -m pytest -q
+	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8
+
+gpu-check: $(VENV)/ready
+	@$(VENV)/bin/python -m benchmarks.gpu_check
+
+# The tests that need no torch, on conda-forge's Pythons. These two need micromamba.
+test-oldest:
+	.ci/test-on-conda oldest
+
+test-newest:
+	.ci/test-on-conda newest
 
 lint: $(VENV)/ready
 	$(VENV)/bin/ruff check .

@@ -52,7 +52,7 @@ class Bench:
             return self.photo_source
 
         def make(folder):
-            files = _jpegs(self.photo_source) or [_generated(seed, 375, 500) for seed in range(100)]
+            files = _jpegs(self.photo_source) or [generated_jpeg(seed, 375, 500) for seed in range(100)]
             for number in range(self.count):
                 (folder / f"{number % 200:03d}").mkdir(exist_ok=True)
                 (folder / f"{number % 200:03d}/{number}.jpg").write_bytes(files[number % len(files)])
@@ -67,7 +67,7 @@ class Bench:
     @cached_property
     def bursts(self):
         def make(folder):
-            files = _jpegs(self.frame_source) or [_generated(seed, 240, 320, 30) for seed in range(FRAMES)]
+            files = _jpegs(self.frame_source) or [generated_jpeg(seed, 240, 320, 30) for seed in range(FRAMES)]
             for video in range(VIDEOS):
                 (burst := folder / f"{video % 10}/{video}").mkdir(parents=True)
                 for number, data in enumerate(files):
@@ -144,7 +144,7 @@ def _jpegs(folder):
     return [path.read_bytes() for path in paths if os.path.splitext(path)[1].lower() in (".jpg", ".jpeg")]
 
 
-def _generated(seed, height, width, quality=96):
+def generated_jpeg(seed, height, width, quality=96):
     rng = np.random.default_rng(seed)
     smooth = PIL.Image.fromarray(rng.integers(0, 256, (24, 32, 3), np.uint8)).resize((width, height))
     buffer = io.BytesIO()

@@ -22,11 +22,6 @@ def storage_options(command: Function) -> Function:
         click.option(
             "--compress", type=click.Choice(["zstd", "none"]), help="For rows. [default: zstd; none for arrays]"
         ),
-        click.option(
-            "--shuffle/--no-shuffle",
-            default=None,
-            help="Mix the records. [default: yes; no for building tables and arrays]",
-        ),
         click.option("--seed", type=int, metavar="N", help="For mixing. [default: 0]"),
         click.option("--shard-size", metavar="SIZE", help="[default: 1GiB; a single shard for tensors]"),
         click.option(
@@ -66,6 +61,11 @@ def storage_options(command: Function) -> Function:
 @click.option("--fps", type=float, metavar="F", help="Resample video files to this rate; for frames, record it.")
 @click.option("--dtype", metavar="T", help="Of a bare binary file, or of --stack.")
 @click.option("--shape", metavar="S", help="Of one record of a bare binary file, such as 3,32,32.")
+@click.option(
+    "--shuffle/--no-shuffle",
+    default=None,
+    help="Store the records in a random order. [default: for images and videos, but not for tables and arrays]",
+)
 @storage_options
 @click.option("--append", is_flag=True, help="Add to the pack at DST, in one step.")
 @click.option("--workers", type=int, metavar="N", help="[default: the usable CPUs]")
@@ -90,9 +90,14 @@ def build(src: str, dst: str, **options: Any) -> None:
 @click.command()
 @click.argument("packs", metavar="PACK...", nargs=-1, required=True)
 @click.argument("dst")
+@click.option(
+    "--shuffle/--no-shuffle",
+    default=None,
+    help="Store the records in a random order. [default: yes; for the parts of a build, as they were built]",
+)
 @storage_options
 def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
-    """Join packs, or the parts of a build, into one mixed pack.
+    """Join packs, or the parts of a build, into one pack.
 
     \b
     Examples:

@@ -17,8 +17,10 @@ source = packfmt.dali.Source(sys.argv[1], batch_size=32, fields=("image", "label
 @pipeline_def(batch_size=32, num_threads=2, device_id=0 if on_gpu else None)
 def augmented():
     encoded, labels = source.outputs()
-    images = fn.decoders.image_random_crop(encoded, device="mixed" if on_gpu else "cpu", adjust_orientation=False)
-    images = fn.color_twist(fn.resize(images, size=[64, 64]), saturation=fn.random.uniform(range=[0.6, 1.4]))
+    images = fn.decoders.image(encoded, device="mixed" if on_gpu else "cpu", adjust_orientation=False)
+    images = fn.color_twist(
+        fn.random_resized_crop(images, size=[64, 64]), saturation=fn.random.uniform(range=[0.6, 1.4])
+    )
     return fn.crop_mirror_normalize(images, mirror=fn.random.coin_flip(), std=[255]), labels
 
 

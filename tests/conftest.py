@@ -1,4 +1,7 @@
 import gc
+import importlib.util
+import os
+import sys
 import threading
 
 import hypothesis
@@ -10,6 +13,11 @@ import packfmt
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("quick")
+
+if not importlib.util.find_spec("torch"):
+    collect_ignore = [f"test_{name}.py" for name in ("crops", "dali", "distributed", "docs", "gpu", "torch")]
+
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Small datasets and tools that many tests use."""
 
 import io
+import os
 import subprocess
 import sys
 from fractions import Fraction
@@ -14,6 +15,7 @@ from click.testing import CliRunner
 
 import packfmt
 from packfmt.building.sources import media
+from packfmt.system.mapping import CachedPages
 from packfmt_cli import main
 
 REPOSITORY = Path(__file__).parent.parent
@@ -72,6 +74,26 @@ def number_pack(path, count, padding=200, **options):
     ) as writer:
         writer.write_batch({"n": np.arange(count), "padding": [bytes(padding + n % 50) for n in range(count)]})
     return packfmt.open(path)
+
+
+def evicted_pack(path, count=2000, **options):
+    """A pack of which nothing is in the page cache, and its one shard."""
+    pack = number_pack(path, count, padding=8000, **options)
+    (shard,) = path.glob("shard-*")
+    evict(shard)
+    return pack, shard
+
+
+def evict(path):
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if cached_share(path) > 0.1:
+        pytest.skip("this file system keeps everything in memory")
+
+
+def cached_share(path):
+    return CachedPages(str(path), 0, path.stat().st_size)._pages.mean()
 
 
 def grey_frame(level, height=32, width=48):
@@ -134,10 +156,10 @@ def command(*arguments, status=0):
     return result.output
 
 
-def run_python(*arguments, **options):
+def run_python(*arguments, with_errors=False, **options):
     result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+    return result.stdout + result.stderr if with_errors else result.stdout
 
 
 def torchrun(processes):

@@ -310,10 +310,9 @@ def test_parts_merge_into_what_a_single_build_gives(tmp_path, options):
 
 
 def test_a_build_on_a_dask_cluster(photos, tmp_path):
-    from distributed import Client
-
+    distributed = pytest.importorskip("distributed")
     packfmt.build(photos, tmp_path / "single")
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
+    with distributed.Client(n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
         packfmt.build(photos, tmp_path / "client", executor=client)
         packfmt.build(photos, tmp_path / "executor", executor=client.get_executor(), parts=3)
     assert files_in(tmp_path / "single") == files_in(tmp_path / "client") == files_in(tmp_path / "executor")

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import REPOSITORY, command, number_pack, run_python
+from helpers import command, number_pack, run_python
 
 import packfmt
 from packfmt_cli import main
@@ -15,6 +15,15 @@ from packfmt_cli import main
 @pytest.mark.parametrize("name", main.commands)
 def test_every_help_has_an_example(name):
     assert f"packfmt {name} " in command(name, "--help").partition("Example")[2]
+
+
+def test_the_help_says_which_sources_are_mixed_by_default(photos, tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((9, 2)))
+    packs = [packfmt.build(source, tmp_path / source.stem / "p") for source in (photos, tmp_path / "x.npy")]
+    packs.append(packfmt.merge(packs[1], tmp_path / "merged"))
+    assert [packfmt.open(pack).info()["mixed"] for pack in packs] == [True, False, True]
+    assert "for images and videos, but not for tables and arrays" in " ".join(command("build", "--help").split())
+    assert "default: yes" in " ".join(command("merge", "--help").split())
 
 
 def test_info(photo_pack):
@@ -64,14 +73,6 @@ def test_a_missing_extra_gives_its_install_command(tmp_path, missing, use, advic
         "print(error)"
     )
     assert advice in run_python("-c", script, cwd=tmp_path / "src")
-
-
-def test_every_package_is_in_the_wheel():
-    listed = (REPOSITORY / "pyproject.toml").read_text()
-    packages = [
-        ".".join(path.parent.relative_to(REPOSITORY).parts) for path in (REPOSITORY / "packfmt").rglob("__init__.py")
-    ]
-    assert [name for name in packages if f'"{name}",' not in listed] == []
 
 
 def test_the_installed_command_reports_errors_without_a_traceback(tmp_path):

@@ -3,16 +3,13 @@
 import numpy as np
 import PIL.Image
 import pytest
-import simplejpeg
 import torch
 from helpers import distance, encoded, picture, pillow_rgb
-from hypothesis import given
-from hypothesis import strategies as st
 from torchvision import transforms
 from torchvision.transforms import functional
 
 import packfmt
-from packfmt.media.jpeg import cut_rows, encode_jpeg
+from packfmt.media.jpeg import encode_jpeg
 
 
 @pytest.fixture(scope="module")
@@ -83,18 +80,6 @@ def test_boxes_are_distributed_as_torchvisions(size):
     quantiles = [np.quantile(boxes, [0.1, 0.5, 0.9], axis=0) for boxes in (ours[:, :4], theirs)]
     assert np.abs(quantiles[0] - quantiles[1]).max() < 0.04 * max(size)
     assert 0.46 < ours[:, 4].mean() < 0.54
-
-
-@given(st.integers(1, 200), st.integers(1, 40), st.sampled_from([80, 97, None]), st.data())
-def test_rows_cut_from_a_jpeg_decode_as_in_the_whole(height, width, quality, data):
-    pixels = picture(height, height, width)
-    whole = encode_jpeg(pixels, quality) if quality else encoded(pixels)
-    top = data.draw(st.integers(0, height - 1))
-    bottom = data.draw(st.integers(top + 1, height))
-    band, first, rows = cut_rows(whole, top, bottom, height)
-    found = simplejpeg.decode_jpeg(band, strict=False)
-    assert len(found) == rows
-    assert np.array_equal(found[top - first : bottom - first], pillow_rgb(whole)[top:bottom])
 
 
 @pytest.mark.parametrize("field", [packfmt.Image(raw=(20, 24)), packfmt.Array("uint8", (20, 24, 3))])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from gpus import DEVICES
 from helpers import distance, pillow_rgb
 
 import packfmt
@@ -9,7 +10,6 @@ import packfmt.torch
 dali = pytest.importorskip("nvidia.dali")
 
 CROP = packfmt.RandomResizedCrop(32, flip=True)
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
 
 def assert_same_batches(pack, device, **options):
@@ -56,6 +56,12 @@ def test_clips_and_masks_equal_the_torch_loaders(video_pack, mask_pack, device):
     assert_same_batches(video_pack, device, crop=CROP)
     assert_same_batches(video_pack, device, clip=lambda count, rng: rng.integers(count, size=(2, 3)))
     assert_same_batches(mask_pack, device, crop=CROP)
+
+
+def test_pad_last_in_the_loader_and_the_source(photo_pack):
+    assert_same_batches(photo_pack, "cpu", crop=CROP, pad_last=True)
+    with packfmt.dali.Source(photo_pack, 50, ["valid", "index"], pad_last=True) as source:
+        assert list(map(numbers, source.iterate(pipeline_of(source)))) == [[True] * 50, [True] * 10 + [False] * 40]
 
 
 def test_the_loader_breaks_and_resumes(photo_pack):

@@ -1,4 +1,4 @@
-"""Promises 1 and 8: a damaged pack gives the right value or an error, and `repair` saves all that is sound."""
+"""A damaged pack gives the right value or an error, and `repair` saves all that is sound."""
 
 import contextlib
 import errno
@@ -25,20 +25,25 @@ pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
 @pytest.fixture
 def small(tmp_path):
     schema = {"image": packfmt.Image(raw=(2, 2)), "text": str, "label": int}
-    with packfmt.Writer(tmp_path / "p", schema, shard_size=60, shuffle=True) as writer:
+    with packfmt.Writer(tmp_path / "p", schema, shard_size=1, shuffle=True) as writer:
         for n in range(3):
             writer.write({"image": golden_data.ramp(n, 2, 2, 3), "text": "ab" * 15, "label": n})
     return tmp_path / "p"
 
 
-def check_reads(path, expected):
+def check_reads(path, expected, damaged_file):
+    """Each record has a shard of its own, so a damaged shard costs one record at most."""
     assert_damaged(path)
+    sound = []
     with contextlib.suppress(packfmt.PackError):
         pack = packfmt.open(path)
         assert len(pack) == len(expected)
         for number, record in enumerate(expected):
             with contextlib.suppress(packfmt.CorruptError):
                 assert pack.raw(number) == record
+                sound.append(number)
+    if damaged_file.startswith("shard-"):
+        assert set(range(len(expected))) - set(sound) <= {int(damaged_file.split("-")[1])}
 
 
 def assert_damaged(path):
@@ -56,7 +61,7 @@ def test_a_flipped_bit_in_every_byte(small):
     for path in sorted(small.iterdir())[:3]:
         for offset in range(path.stat().st_size):
             flip_bit(path, offset, offset % 8)
-            check_reads(small, expected)
+            check_reads(small, expected, path.name)
             flip_bit(path, offset, offset % 8)
     assert packfmt.verify(small).ok
 
@@ -67,7 +72,7 @@ def test_files_cut_at_every_length_or_extended(small):
         whole = path.read_bytes()
         for data in (*(whole[:length] for length in range(len(whole))), whole + b"\0", whole * 2):
             path.write_bytes(data)
-            check_reads(small, expected)
+            check_reads(small, expected, path.name)
         path.write_bytes(whole)
 
 
@@ -76,12 +81,12 @@ def test_files_swapped_removed_or_replaced_by_pipes(small):
     for name, data in files.items():
         for other in (other for other in files.values() if other != data):
             (small / name).write_bytes(other)
-            check_reads(small, expected)
+            check_reads(small, expected, name)
         (small / name).unlink()
-        check_reads(small, expected)
+        check_reads(small, expected, name)
         os.mkfifo(small / name)
         with contextlib.suppress(packfmt.PackError):
-            check_reads(small, expected)
+            check_reads(small, expected, name)
         (small / name).unlink()
         (small / name).write_bytes(data)
 

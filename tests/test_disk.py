@@ -9,18 +9,18 @@ import threading
 import time
 
 import pytest
-from helpers import indices_of, number_pack, run_python
+from helpers import cached_share, evicted_pack, indices_of, number_pack, run_python
 
 import packfmt
 from packfmt.loading import budget, turns
 from packfmt.loading.turns import Turns
-from packfmt.system.mapping import CachedPages
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tuned for Linux only")
 
 
 def take(path, need=turns.READING_AHEAD):
     turn = Turns(str(path))
+    turn._point = str(path)  # apart from the tests that run beside this one
     turn.wait(lambda: need, lambda: False)
     return turn
 
@@ -78,20 +78,6 @@ def test_a_fast_disk_and_a_warm_cache_need_no_turns(tmp_path, monkeypatch):
         assert turn.needed == needed
     monkeypatch.delattr(Turns, "needed")
     assert len(indices_of(packfmt.Loader(number_pack(tmp_path / "p", 100), 10))) == 100
-
-
-def evicted_pack(path):
-    pack = number_pack(path, 2000, padding=8000)
-    (shard,) = path.glob("shard-*")
-    with open(shard, "rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    if cached_share(shard) > 0.1:
-        pytest.skip("this file system keeps everything in memory")
-    return pack, shard
-
-
-def cached_share(path):
-    return CachedPages(str(path), 0, path.stat().st_size)._pages.mean()
 
 
 @pytest.mark.parametrize("share", [0, 0.5, 1])

@@ -1,7 +1,9 @@
-"""Real torchrun, Lightning and torchdata."""
+"""Real torchrun, Lightning, Accelerate, the Hugging Face Trainer and torchdata."""
 
 import json
+from itertools import islice
 
+import accelerate
 import lightning
 import pytest
 import torch
@@ -9,6 +11,7 @@ from helpers import REPOSITORY, number_pack, run_python, torchrun
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import packfmt.torch
+from packfmt.system.machine import usable_cpus
 
 
 def test_every_reader_under_ddp(photo_pack):
@@ -18,6 +21,49 @@ def test_every_reader_under_ddp(photo_pack):
     for shares in zip(*ranks, strict=True):
         assert [len(list(filter(None, batches))) for batches in shares] == [3, 3, 3]
         assert sorted(index for batches in shares for batch in batches for index in batch) == list(range(49))
+
+
+@pytest.mark.parametrize(
+    ("launcher", "framework"), [([], "lightning"), (torchrun(2), "accelerate"), (torchrun(2), "trainer")]
+)
+def test_two_ranks_train_validate_exactly_and_resume_in_mid_epoch(photo_pack, tmp_path, launcher, framework):
+    script = REPOSITORY / f"tests/frameworks/with_{framework}.py"
+    run_python(*launcher, script, photo_pack.path, tmp_path, cwd=tmp_path)
+    ranks = [json.loads((tmp_path / f"rank-{rank}.json").read_text()) for rank in range(2)]
+    epochs = [[n for rank in ranks for indices, *_ in rank["steps"][at : at + 5] for n in indices] for at in (0, 5)]
+    assert (list(map(sorted, epochs)), epochs[0] != epochs[1]) == ([list(range(39))] * 2, True)
+    for rank in ranks:
+        assert list(map(sorted, rank["validated"])) == [list(range(21))] * 2
+        assert rank["resumed"] == [rank["steps"][7:]] * len(rank["resumed"])
+        assert rank["threads"] == max(usable_cpus() // 2, 1)
+
+
+def test_skipping_batches_reads_none_of_them(photo_pack):
+    accelerate.PartialState(cpu=True)
+    with packfmt.torch.Loader(photo_pack, 8, shuffle=False, transform=lambda s, _: seen.append(1) or s) as loader:
+        seen = []
+        rest = accelerate.skip_first_batches(loader, 6)
+        assert (len(rest), [batch["index"].tolist() for batch in rest]) == (2, [[*range(48, 56)], [*range(56, 60)]])
+        assert (len(seen), loader.state_dict()["epoch"]) == (12, 1)
+
+
+def test_a_dataloader_that_accelerate_prepared_keeps_a_restored_place_or_warns(tmp_path):
+    dataset = packfmt.torch.Dataset(number_pack(tmp_path / "p", 200), fields=["n"])
+    saved = packfmt.torch.WindowSampler(dataset)
+    saved.set_epoch(3)
+    list(islice(saved, 80))
+
+    def resumed():
+        sampler = packfmt.torch.WindowSampler(dataset, world_size=1)
+        loader = accelerate.Accelerator(cpu=True).prepare(torch.utils.data.DataLoader(dataset, 8, sampler=sampler))
+        sampler.load_state_dict(saved.state_dict())
+        return sampler, loader
+
+    sampler, loader = resumed()
+    loader.set_epoch(sampler.epoch)
+    assert sum(len(batch["n"]) for batch in loader) == 120
+    with pytest.warns(packfmt.PackWarning, match=r"set_epoch\(0\) gives up.*prepared loader's set_epoch\(3\)"):
+        list(resumed()[1])
 
 
 class Recorder(lightning.LightningModule):

@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from helpers import (
     REPOSITORY,
     class_folders,
@@ -137,6 +138,15 @@ def test_the_distributed_example_starts_from_a_cell(datasets):
     pytest.importorskip("nvidia.dali")
     cell = f"from train_ddp import launch; launch({str(datasets / 'train.pack')!r}, processes=2)"
     assert "epoch 1: loss" in run_python("-c", cell, cwd=EXAMPLES)
+
+
+def test_the_gpu_check_reports_what_it_ran_and_skipped(datasets):
+    if torch.cuda.is_available():
+        pytest.skip("it would run the GPU tests again")
+    report = run_python(
+        "-m", "benchmarks.gpu_check", "--pack", datasets / "train.pack", "--seconds", 0.1, cwd=REPOSITORY
+    )
+    assert re.search(r"GPUs: none.*needs a GPU.*\d+ skipped.*\| cpu \| [\d,]+ \|.*skipped: no GPU", report, re.S)
 
 
 def test_the_demo(photos, tmp_path):

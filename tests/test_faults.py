@@ -1,4 +1,4 @@
-"""Promise 6: whatever stops a build, the old pack or the new one opens, and the same command finishes the job."""
+"""Whatever stops a build, the old pack or the new one opens, and the same command finishes the job."""
 
 import errno
 import itertools

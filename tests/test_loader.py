@@ -114,6 +114,35 @@ def test_damage_is_raised_at_its_batch_or_skipped(photo_pack, tmp_path):
     assert all(batch["image"] == [photo_pack.raw(i)["image"] for i in batch["index"]] for batch in batches)
 
 
+def test_a_stand_in_is_not_valid(photo_pack, tmp_path):
+    damage_record(shutil.copytree(photo_pack.path, tmp_path / "p"), 33)
+    with pytest.warns(packfmt.PackWarning, match="record 33"):
+        batches = list(packfmt.Loader(tmp_path / "p", 8, on_error="skip", pad_last=True, crop=CROP))
+    assert sorted(n for batch in batches for n in batch["index"][batch["valid"]]) == [n for n in range(60) if n != 33]
+
+
+def test_a_field_called_valid_is_in_the_way_of_pad_last_only(tmp_path):
+    with packfmt.Writer(tmp_path / "p", {"n": int, "valid": str}) as writer:
+        writer.write({"n": 4, "valid": "yes"})
+    assert next(iter(packfmt.Loader(tmp_path / "p", 2)))["valid"] == ["yes"]
+    assert next(iter(packfmt.Loader(tmp_path / "p", 2, fields=["n"], pad_last=True)))["valid"].tolist() == [True, False]
+    with pytest.raises(packfmt.UsageError, match="Leave it out of `fields`"):
+        packfmt.Loader(tmp_path / "p", 2, pad_last=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"decode": False}, {"transform": lambda sample, rng: sample}])
+def test_a_missing_array_of_pixels_stays_missing_under_a_crop(tmp_path, options):
+    with packfmt.Writer(tmp_path / "p", {"x": packfmt.Array("uint8", (8, 8, 3))}) as writer:
+        writer.write_batch({"x": [np.full((8, 8, 3), 9, np.uint8), None]})
+    (batch,) = packfmt.Loader(tmp_path / "p", 2, shuffle=False, crop=packfmt.Resize((4, 4)), **options)
+    assert ((batch["x"][0] == 9).all(), batch["x"][1] is None or batch["x"].mask[1].all()) == (True, True)
+
+
+def test_a_clip_that_chooses_nothing_gets_a_warning(video_pack):
+    with pytest.warns(packfmt.PackWarning, match="clip chooses no frames"):
+        packfmt.Loader(video_pack, 2, clip=packfmt.Clip(2), fields=["label"])
+
+
 def test_a_lost_shard_can_be_skipped_but_not_all(photo_pack, tmp_path):
     first, *others = sorted(Path(shutil.copytree(photo_pack.path, tmp_path / "p")).glob("shard-*"))
     loader = packfmt.Loader(tmp_path / "p", 8, on_error="skip")
@@ -152,6 +181,7 @@ def test_a_loader_that_cannot_fit_says_so_when_it_is_made(photo_pack):
         {"threads": 0},
         {"cache": -1},
         {"seed": 0.5},
+        {"pad_last": True, "drop_last": True},
     ],
 )
 def test_wrong_arguments_are_refused_at_once(photo_pack, options):

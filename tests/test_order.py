@@ -1,6 +1,7 @@
-"""Promises 2 to 4: exact epochs, a fixed order, and resuming. The plan alone is tested first, with no files."""
+"""Exact epochs, a fixed order, and resuming. The plan alone is tested first, with no files."""
 
 import json
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -85,16 +86,43 @@ def test_the_window_is_never_exceeded_and_is_used(mixed_runs, window):
     assert 0.45 * window < planned(order, order.cursor(256, False, 0, 1).peek())[1] <= window
 
 
-def test_batches_hold_as_many_classes_as_under_a_full_shuffle():
-    rng = np.random.default_rng(0)
-    labels = rng.permutation(np.arange(100_000) % 1000)
-    order = Order(footprint(100_000, 110_000), shuffle=True, seed=0, window="1GiB", weights=None)
-    samples, _ = planned(order, order.cursor(256, False, 0, 1).peek())
+def test_batches_draw_on_the_whole_window():
+    """Neighbours in the pack count as one class here, so that an order which keeps them together fails."""
+    count, window = 100_000, 1 << 30
+    order = Order(footprint(count, 110_000), shuffle=True, seed=0, window=window, weights=None)
+    samples = np.array(planned(order, order.cursor(256, False, 0, 1).peek())[0])
+    held = window // 110_000
+    best = len(set(np.random.default_rng(0).choice(held, 256, replace=False) // 20))
+    variety = [len(set(samples[start : start + 256] // 20)) for start in range(20_000, 90_000, 256)]
+    assert np.mean(variety) > 0.95 * best
+    assert abs(np.corrcoef(samples, np.arange(count))[0, 1]) < 0.2
 
-    def variety(order):
-        return np.mean([len(set(labels[order[start : start + 256]])) for start in range(0, 99_000, 256)])
 
-    assert variety(samples) > 0.99 * variety(rng.permutation(100_000))
+@given(st.integers(0, 103), st.integers(1, 5), st.integers(1, 30))
+def test_drop_last_leaves_out_only_the_step_that_is_not_full(numbers, count, world_size, batch_size):
+    ranks = [
+        list(packfmt.Loader(numbers[:count], batch_size, drop_last=True, rank=rank, world_size=world_size))
+        for rank in range(world_size)
+    ]
+    steps = count // (world_size * batch_size)
+    assert [[len(batch["index"]) for batch in batches] for batches in ranks] == [[batch_size] * steps] * world_size
+    assert len({index for batches in ranks for index in indices_of(batches)}) == steps * world_size * batch_size
+
+
+@given(st.integers(0, 103), st.integers(1, 5), st.integers(1, 30), st.booleans())
+def test_pad_last_fills_every_batch_and_marks_each_record_once(numbers, count, world_size, batch_size, shuffle):
+    valid = []
+    for rank in range(world_size):
+        options = {"rank": rank, "world_size": world_size, "shuffle": shuffle}
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            padded = list(packfmt.Loader(numbers[:count], batch_size, pad_last=True, **options))
+        for batch, plain in zip(padded, packfmt.Loader(numbers[:count], batch_size, **options), strict=True):
+            assert {len(values) for values in batch.values()} == {batch_size}
+            assert batch["n"].tolist() == numbers.column("n")[batch["index"]].tolist()
+            assert batch["index"][: len(plain["index"])].tolist() == plain["index"].tolist()
+            valid += batch["index"][batch["valid"]].tolist()
+    assert sorted(valid) == list(range(count))
 
 
 @pytest.fixture(scope="module")
@@ -201,20 +229,3 @@ def test_sorted_data_gets_small_blocks_and_a_warning(tmp_path):
         loader = packfmt.Loader(pack, 200, window="2MiB")
     assert np.mean([len(set(batch["n"] // 2000)) for batch in loader]) > 8.5
     assert min(len(set(batch["n"] // 2000)) for batch in packfmt.Loader(pack, 200)) == 10
-
-
-@pytest.mark.parametrize(
-    ("variables", "expected"),
-    [
-        ({"RANK": "2", "WORLD_SIZE": "4"}, (2, 4)),
-        ({"SLURM_PROCID": "1", "SLURM_NTASKS": "3"}, (1, 3)),
-        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "3", "SLURMD_NODENAME": "node"}, (0, 1)),
-        ({"RANK": "5", "WORLD_SIZE": "6", "SLURM_PROCID": "1", "SLURM_NTASKS": "3"}, (5, 6)),
-    ],
-)
-def test_ranks_come_from_the_launcher(numbers, monkeypatch, variables, expected):
-    loader = packfmt.Loader(numbers, 1)
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    assert (loader.rank, loader.world_size) == expected
-    assert len(packfmt.Loader(numbers, 1, world_size=1)) == 103

@@ -5,14 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torchvision
 from helpers import built, class_folders, indices_of, number_pack, pillow_rgb
 
 import packfmt
 
 
 def test_records_equal_torchvisions(photos, photo_pack):
-    reference = torchvision.datasets.ImageFolder(photos)
+    reference = pytest.importorskip("torchvision").datasets.ImageFolder(photos)
     assert photo_pack.classes == reference.classes
     for number, position in enumerate(photo_pack.column("position")):
         (image, label), record = reference[position], photo_pack[number]

@@ -1,9 +1,11 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import torchvision
+from gpus import DEVICES
 from helpers import REPOSITORY, built, number_pack
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 from torchvision import transforms
@@ -14,7 +16,7 @@ from packfmt.loading.skipping import skip_order
 
 CROP = packfmt.RandomResizedCrop(24, flip=True)
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.25, 0.3)
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
 X = np.arange(1200, dtype=np.float32).reshape(100, 3, 4)
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -59,6 +61,38 @@ def test_pixel_arrays_and_tuples_are_normalised(tmp_path, photo_pack):
     torch.testing.assert_close(batch["x"], torch.full((2, 3, 4, 5), 0.5))
     (batch,) = packfmt.torch.Loader(photo_pack[:1], 1, crop=CROP, transform=lambda s, _: {"views": (s["image"],) * 2})
     assert [view.shape for view in batch["views"][0]] == [(3, 24, 24)] * 2
+
+
+def test_pixel_arrays_with_nulls_are_normalised(tmp_path):
+    with packfmt.Writer(tmp_path / "p", {"x": packfmt.Array("uint8", (4, 5, 3))}) as writer:
+        writer.write_batch({"x": [np.full((4, 5, 3), 255, np.uint8), None]})
+    (batch,) = packfmt.torch.Loader(tmp_path / "p", 2, mean=0.5, shuffle=False)
+    torch.testing.assert_close(batch["x"], [torch.full((3, 4, 5), 0.5), None])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"transform": lambda s, _: {"image": s["image"].transpose(2, 0, 1) / 255}},
+        {"decode": False},
+        {"fields": "label"},
+    ],
+)
+def test_mean_and_std_that_find_no_picture_get_a_warning(photo_pack, options):
+    with pytest.warns(packfmt.PackWarning, match="mean and std found nothing") as warned:
+        list(packfmt.torch.Loader(photo_pack, 16, mean=MEAN, std=STD, **options))
+    assert len(warned) == 1
+
+
+def test_decode_threads_start_no_teams_and_leave_other_threads_alone(photo_pack):
+    before, counts = torch.get_num_threads(), set()
+    torch.set_num_threads(5)
+    try:
+        list(packfmt.torch.Loader(photo_pack, 8, transform=lambda s, _: counts.add(torch.get_num_threads()) or s))
+        with ThreadPoolExecutor(1) as pool:
+            assert (counts, torch.get_num_threads(), pool.submit(torch.get_num_threads).result()) == ({1}, 5, 5)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_values_of_several_shapes_and_nulls():

@@ -1,67 +1,75 @@
 """Decoding, cropping and flipping one media field of a batch with DALI."""
 
 import math
-import threading
+import queue
 from typing import Any
 
 import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
-from torch.utils.dlpack import from_dlpack
+from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import PackError
+from packfmt.base.errors import BadMediaError, PackError
 from packfmt.loading.pictures import Pictures
+from packfmt.media.portable import portable_bytes
+from packfmt.reading.values import undecodable
 from packfmt.torch.convert import Pixels
+
+# Asked for a region of a JPEG with subsampled chroma on a GPU, nvImageCodec 0.9 falls back to the CPU.
+DECODES_REGIONS = ("cpu",)
+_PIPELINES = 2  # `run` returns only when its batch is done, so a second one feeds and decodes meanwhile
 
 
 class Decoder:
     """All frames of all clips go through one decoder, as one flat batch. The boxes are packfmt's, not DALI's."""
 
     def __init__(self, size: tuple[int, int] | None, most_pictures: int, threads: int, device: torch.device) -> None:
-        self._size, self._most, self._threads, self._device = size, most_pictures, threads, device
-        self._lock = threading.Lock()
-        self._pipeline: Any = None
+        self._size, self._most, self._device = size, most_pictures, device
+        self._threads = -(-threads // _PIPELINES)
+        self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
+        for _ in range(_PIPELINES):
+            self._idle.put(None)  # built when first needed
 
     def decode(self, pictures: Pictures) -> Pixels | list[Pixels]:
-        is_video = pictures.chosen is not None
-        encoded = [frame for clip in pictures.stored for frame in clip] if is_video else pictures.stored
         counts = [math.prod(shape[:-3]) for shape in pictures.shapes]
         inputs: dict[str, Any] = {
             name: np.repeat(values, counts, axis=0) for name, values in _geometry(pictures).items()
         }
-        inputs["encoded"] = [np.frombuffer(data, np.uint8) for data in encoded]
-        same_shape = len(set(pictures.shapes)) == 1
-        with self._lock:
-            parts = [
-                self._run(
-                    {name: values[start : start + self._most] for name, values in inputs.items()}, pictures, same_shape
-                )
-                for start in range(0, len(encoded), self._most)
-            ]
-        if same_shape:
-            whole = parts[0] if len(parts) == 1 else torch.cat(parts)
-            return Pixels(whole.view(len(counts), *pictures.shapes[0]), len(pictures.shapes[0]))
-        frames = (frame for part in parts for frame in part)
-        return [
-            Pixels(torch.stack([next(frames) for _ in range(count)]).view(shape), len(shape))
-            for count, shape in zip(counts, pictures.shapes, strict=True)
-        ]
+        inputs["encoded"] = _encoded(pictures)
+        shape = pictures.shapes[0]
+        if len(set(pictures.shapes)) == 1:
+            whole = torch.empty((len(counts), *shape), dtype=torch.uint8, device=self._device)
+            self._fill(whole.view(-1, *shape[-3:]), inputs, pictures)
+            return Pixels(whole, len(shape))
+        samples = [torch.empty(shape, dtype=torch.uint8, device=self._device) for shape in pictures.shapes]
+        self._fill([frame for sample in samples for frame in sample.view(-1, *sample.shape[-3:])], inputs, pictures)
+        return [Pixels(sample, sample.ndim) for sample in samples]
 
-    def _run(self, inputs: dict[str, Any], pictures: Pictures, same_shape: bool) -> Any:
+    def _fill(self, frames: torch.Tensor | list[torch.Tensor], inputs: dict[str, Any], pictures: Pictures) -> None:
+        """DALI's output is copied into torch's memory. Freeing DALI's own would make the whole GPU wait."""
+        stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
+        pipeline = self._idle.get()
         try:
-            self._pipeline = self._pipeline or self._build()
-            (output,) = self._pipeline.run(**inputs)
+            pipeline = pipeline or self._build()
+            for start in range(0, len(frames), self._most):
+                part = slice(start, start + self._most)
+                (output,) = pipeline.run(**{name: values[part] for name, values in inputs.items()})
+                if isinstance(frames, torch.Tensor):
+                    feed_ndarray(output.as_tensor(), frames[part], stream)
+                else:
+                    for at, frame in enumerate(frames[part]):
+                        feed_ndarray(output[at], frame, stream)
+                if stream:  # DALI reuses the output's memory once we let go of it
+                    stream.synchronize()
         except RuntimeError as error:
-            self._pipeline = None  # one failure leaves it invalid
+            pipeline = None  # one failure leaves it invalid
             records = pictures.indices.tolist()
             raise PackError(
                 f"DALI failed on a batch of the records {records}. packfmt.torch.Loader may read them. {error}"
             ) from error
-        with self._device:
-            if same_shape:
-                return from_dlpack(output.as_tensor())
-            return [from_dlpack(output[at]) for at in range(len(output))]
+        finally:
+            self._idle.put(pipeline)
 
     def _build(self) -> Any:
         on_gpu = self._device.type == "cuda"
@@ -86,9 +94,11 @@ class Decoder:
             name: fn.external_source(name=name)
             for name in ("corner", "extent", "start", "end", "size", "shift", "flip")
         }
-        pictures = fn.decoders.image_slice(
-            encoded, start=given["corner"], shape=given["extent"], axis_names="HW", **decoding
-        )
+        region = {"start": given["corner"], "shape": given["extent"], "axis_names": "HW"}
+        if self._device.type in DECODES_REGIONS:
+            pictures = fn.decoders.image_slice(encoded, **region, **decoding)
+        else:
+            pictures = fn.slice(fn.decoders.image(encoded, **decoding), **region)
         pictures = fn.resize(
             pictures,
             size=given["size"],
@@ -102,6 +112,17 @@ class Decoder:
             pictures, start=given["shift"], shape=list(self._size or ()), axis_names="HW", out_of_bounds_policy="pad"
         )
         return fn.flip(pictures, horizontal=given["flip"])
+
+
+def _encoded(pictures: Pictures) -> list[NDArray]:
+    """Every picture and frame, as a file that DALI reads."""
+    files: list[bytes] = []
+    for number, stored in zip(pictures.indices, pictures.stored, strict=True):
+        try:
+            files += map(portable_bytes, [stored] if pictures.chosen is None else stored)
+        except BadMediaError as error:
+            raise undecodable(pictures.selection, number, error) from error
+    return [np.frombuffer(data, np.uint8) for data in files]
 
 
 def _geometry(pictures: Pictures) -> dict[str, NDArray]:

@@ -37,6 +37,8 @@ class Loader(TorchLoader):
         super().__init__(pack, batch_size, device=default if device is None else device, **keywords)
         if self.device.type not in ("cpu", "cuda"):
             raise UsageError(f"DALI runs on a CPU or an NVIDIA GPU, not on {self.device}. Use packfmt.torch.Loader.")
+        if self.device.type == "cuda" and not self._overlaps:
+            raise UsageError("DALI calls CUDA from its own threads. For pin_memory=False, use packfmt.torch.Loader.")
         # Masks keep their ids only with nearest-neighbour resizing, and raw pixels need no decoder.
         media = self._recipe.media if self._recipe.decode else {}
         self._recipe.deferred = frozenset(

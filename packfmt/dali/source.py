@@ -12,12 +12,13 @@ from nvidia.dali import fn
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, warn
-from packfmt.format.schema import RESERVED_NAMES, Json, Mask, Video, raw_size
+from packfmt.format.schema import RESERVED_NAMES, Image, Json, Mask, Video, raw_size
 from packfmt.loading.batches import Batch
 from packfmt.loading.cursor import Place, Resumable
 from packfmt.loading.loader import Loader
 from packfmt.loading.stats import Stats
 from packfmt.media.decode import decode_picture
+from packfmt.media.portable import portable_bytes
 from packfmt.reading.pack import Pack
 
 _HELD_BATCHES = 8  # with no_copy=True, DALI wants them kept for as long as they are queued
@@ -28,7 +29,8 @@ class Source(Resumable):
 
     An image is its encoded bytes. With a video, each frame is a sample and the other fields are repeated
     for each frame, so the pipeline's batch size must be `pipeline_batch_size`. `fields` may also name
-    "index", "frame_index", "draw", and with `crop` "crop_box". The keywords are those of `packfmt.Loader`.
+    "index", "frame_index", "draw", with `crop` "crop_box", and with `pad_last` "valid". The keywords are those of
+    `packfmt.Loader`.
     """
 
     def __init__(
@@ -199,5 +201,7 @@ def _as_array(field: Any, value: Any) -> NDArray:
         value = json.dumps(value)
     if isinstance(value, np.ndarray):
         return value
+    if isinstance(field, Image | Video) and not field.raw:
+        value = portable_bytes(value)
     data = np.frombuffer(value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value, np.uint8)
     return data.reshape(*raw, 3) if (raw := raw_size(field)) else data

@@ -15,12 +15,12 @@ from packfmt.base.errors import UsageError
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, Field, Image, Mask, Video, fixed_shape, is_media, is_pixel_array
 from packfmt.loading.pictures import Pictures
-from packfmt.loading.samples import DRAW, INDEX, sample_keys
+from packfmt.loading.samples import DRAW, INDEX, VALID, sample_keys
 from packfmt.loading.stats import Counters
 from packfmt.media.clips import ClipChoice, choose_frames
 from packfmt.media.crops import Boxes, Crop
 from packfmt.reading.selection import Selection
-from packfmt.reading.values import each_value, picture_sizes, plain_column, stacked
+from packfmt.reading.values import each_value, picture_sizes, plain_column, stacked, with_nulls
 
 Batch = dict[str, Any]
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
@@ -105,8 +105,12 @@ class Draft:
                 self._columns[name] = (
                     self._pictures[name] if name in recipe.deferred else self._pictures[name].allocate()
                 )
+            if name in selection.nullable:  # an array of pixels
+                self._columns[name] = with_nulls(records, name, self._columns[name])
         if recipe.has_draws:
             self._extras["draw"] = records[DRAW]
+        if VALID in records.arrays:
+            self._extras["valid"] = records[VALID]
         self._samples: list[Mapping[str, Any]] = self._untransformed() if recipe.transform else []
         self._seeds: list[int] = self._keys("transform").tolist() if recipe.transform else []
 
@@ -168,7 +172,7 @@ class Draft:
     def _untransformed(self) -> list[Mapping[str, Any]]:
         schema = self._recipe.selection.schema
         columns = {
-            name: list(column) if name in self._recipe.media else each_value(schema[name], column)
+            name: list(column) if is_media(schema[name]) else each_value(schema[name], column)
             for name, column in self._columns.items()
         }
         columns |= {name: list(extra) if extra.ndim > 1 else extra.tolist() for name, extra in self._extras.items()}

@@ -1,10 +1,8 @@
 """Sharing the machine's CPUs and memory between a loader, its siblings and the page cache."""
 
-import os
-
 from packfmt.base.errors import UsageError
 from packfmt.base.text import MIB, parse_size, size_text
-from packfmt.loading.ranks import local_ranks
+from packfmt.loading.ranks import LocalRanks
 from packfmt.system.machine import usable_cpus, usable_memory
 
 READ_AHEAD_BYTES = 256 * MIB
@@ -12,15 +10,13 @@ READ_AHEAD_BYTES = 256 * MIB
 _CACHEABLE_SHARE = 0.6
 
 
-def default_threads() -> int:
-    cpus = usable_cpus()
-    has_own_cpus = "SLURM_CPUS_PER_TASK" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ
-    return cpus if has_own_cpus else max(1, cpus // local_ranks())
+def default_threads(ranks: LocalRanks) -> int:
+    return max(1, usable_cpus() // ranks.cpus)
 
 
-def check_memory(window: int, share: int, batches: int) -> int:
+def check_memory(window: int, share: int, batches: int, ranks: int = 1) -> int:
     """The most that the loaders of all local ranks hold. Raises if that cannot fit."""
-    held, ahead, ranks = min(window, share), min(READ_AHEAD_BYTES, share), local_ranks()
+    held, ahead = min(window, share), min(READ_AHEAD_BYTES, share)
     needed, memory = (held + ahead + batches) * ranks, usable_memory()
     if needed > memory:
         raise UsageError(

@@ -6,7 +6,7 @@ from typing import Any
 
 from packfmt.base.errors import UsageError, warn, whole_number
 from packfmt.base.text import counted
-from packfmt.loading.ranks import find_rank
+from packfmt.loading.ranks import check_rank, find_rank, find_world_size
 
 _STATE_VERSION = 1
 _MEANINGS = {"pack": "the pack's contents", "records": "the number of records", "order": "the kind of order"}
@@ -64,6 +64,10 @@ class Place:
     def total_batches(self) -> int:
         return self.legs[-1].total_batches(self.samples)
 
+    @property
+    def ends_with_a_repeat(self) -> bool:
+        return self.legs[-1].needs_repeat(self.samples, self.rank)
+
     def delivered(self, batches: int) -> int:
         return self.legs[-1].delivered(self.samples, self.rank, batches)
 
@@ -83,10 +87,11 @@ class Cursor:
     ) -> None:
         self._identity, self._samples, self._sizes = identity, samples, sizes
         self._given_rank = rank, world_size
-        self.ranks()
+        check_rank(rank, world_size)
         self.epoch = 0
         self._earlier: tuple[Leg, ...] = ()
         self._running: Leg | None = None
+        self._restored = False
         self.batches = 0
         """Delivered by the loop under way."""
         self.loop = 0
@@ -96,10 +101,26 @@ class Cursor:
         """Looked up at each use, since a loader is often made before the process group."""
         return find_rank(*self._given_rank)
 
+    def world_size(self) -> int:
+        return find_world_size(self._given_rank[1])
+
     def set_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, 0)
+        if self._restored and (epoch < self.epoch or (epoch > self.epoch and self._earlier)):
+            warn(
+                f"set_epoch({epoch}) gives up the place in epoch {self.epoch} that was just restored. To keep it, "
+                f"go on from epoch {self.epoch}; under Accelerate, call the prepared loader's set_epoch({self.epoch})."
+            )
         if epoch != self.epoch or self._running:
             self.go_to(epoch, ())
+
+    def skip_to(self, batches: int) -> None:
+        """Start the next loop after this many batches of its epoch, unless a restored place lies further on."""
+        place = self.peek()
+        *earlier, leg = place.legs
+        done = batches - sum(one.batches for one in earlier)
+        if done > leg.batches:
+            self.go_to(place.epoch, (*earlier, replace(leg, batches=done)))
 
     def peek(self) -> Place:
         """Where the next loop will start."""
@@ -114,16 +135,17 @@ class Cursor:
         place = self.fresh(0)
         return place.delivered(place.total_batches)
 
-    def begin(self) -> Place:
+    def begin(self, *, marks_repeats: bool = False) -> Place:
         """Start a loop. Count each batch in `batches` before it is handed over."""
         place = self.peek()
         leg = place.legs[-1]
         self.go_to(place.epoch, place.legs[:-1])
         self._running, self.batches = leg, leg.batches
-        if (short := place.total_batches * leg.world_size - place.samples) > 0:
+        if (short := place.total_batches * leg.world_size - place.samples) > 0 and not marks_repeats:
             warn(
                 f"The last step has more ranks than records, so {counted(short, 'record')} will come twice. "
-                "Use drop_last=True to leave that step out; a sampler needs no repeat if it is given batch_size."
+                "Use drop_last=True to leave that step out, or a Loader's pad_last=True to mark the repeats; "
+                "a sampler needs no repeat if it is given batch_size."
             )
         if leg.drop_last and self._samples and not len(self):
             warn(
@@ -133,9 +155,8 @@ class Cursor:
 
     def __len__(self) -> int:
         """The batches of this epoch, delivered and to come; once it is finished, those of the next."""
-        epoch, legs = self._saved(self.batches)
-        place = self._place(epoch, legs)
-        return sum(leg.batches for leg in place.legs[:-1]) + place.total_batches
+        *earlier, leg = self._with_present_sizes(self._saved(self.batches)[1])
+        return sum(one.batches for one in earlier) + leg.total_batches(self._left(tuple(earlier)))
 
     def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
         batches = self.batches
@@ -170,9 +191,11 @@ class Cursor:
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"The saved state is damaged ({error}). Use another checkpoint, or set_epoch.") from error
         self.go_to(epoch, tuple(legs))
+        self._restored = True
 
     def go_to(self, epoch: int, earlier: tuple[Leg, ...]) -> None:
         self.epoch, self._earlier, self._running, self.batches = epoch, earlier, None, 0
+        self._restored = False
         self.loop += 1
 
     def _saved(self, batches: int) -> tuple[int, tuple[Leg, ...]]:
@@ -189,11 +212,12 @@ class Cursor:
         return samples
 
     def _place(self, epoch: int, legs: tuple[Leg, ...]) -> Place:
-        rank, world_size = self.ranks()
-        fresh = replace(self._sizes, world_size=world_size)
-        if not legs or replace(legs[-1], batches=0) != fresh:
-            legs = (*legs, fresh)
-        return Place(epoch, legs, rank, self._left(legs[:-1]))
+        legs = self._with_present_sizes(legs)
+        return Place(epoch, legs, self.ranks()[0], self._left(legs[:-1]))
+
+    def _with_present_sizes(self, legs: tuple[Leg, ...]) -> tuple[Leg, ...]:
+        fresh = replace(self._sizes, world_size=self.world_size())
+        return legs if legs and replace(legs[-1], batches=0) == fresh else (*legs, fresh)
 
 
 class Resumable:
@@ -212,7 +236,7 @@ class Resumable:
 
     @property
     def world_size(self) -> int:
-        return self._cursor.ranks()[1]
+        return self._cursor.world_size()
 
     def __len__(self) -> int:
         return len(self._cursor)

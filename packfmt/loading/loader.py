@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
 from packfmt.base.text import MIB
-from packfmt.format.schema import RESERVED_NAMES, Video
+from packfmt.format.schema import RESERVED_NAMES, Schema, Video
 from packfmt.loading.batches import Batch, Recipe, Transform
 from packfmt.loading.budget import cached_share, check_memory, default_threads
 from packfmt.loading.cursor import Place, Resumable
@@ -20,6 +20,7 @@ from packfmt.loading.disk import StoppedError
 from packfmt.loading.footprint import Footprint
 from packfmt.loading.order import Order
 from packfmt.loading.pipeline import Pipeline, Settings
+from packfmt.loading.ranks import local_ranks
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.scheduler import Schedulers
 from packfmt.loading.stats import Counters, LoopTimes, Stats
@@ -49,6 +50,7 @@ class Loader(Resumable):
         transform: `f(sample, rng) -> sample`, run on the decode threads.
         weights: one for each record. An epoch then draws `len(pack)` records with repeats.
         drop_last: leave out the last step if it cannot fill a batch on every rank.
+        pad_last: fill the last batches with repeated records. Every batch has "valid", which is False for those.
         window: the bytes that this process holds for shuffling.
         prefetch: the batches held ready.
         cache: the bytes of the pack that stay in the page cache between epochs.
@@ -78,16 +80,18 @@ class Loader(Resumable):
         rank: int | None = None,
         world_size: int | None = None,
         on_error: str = "raise",
+        pad_last: bool = False,
     ) -> None:
         selection = open_pack(pack).selection
         self.pack = Pack(selection)
-        if fields is not None and not isinstance(fields, str):
-            fields = [name for name in fields if name not in RESERVED_NAMES]
-        names = field_names(selection.schema, fields)
+        self.pad_last = bool(pad_last)
+        names = _field_names(selection.schema, fields, self.pad_last)
+        if pad_last and drop_last:
+            raise UsageError("Choose one of pad_last and drop_last.")
         _check_choices(self.pack, crop, clip, transform)
         one_of("on_error", on_error, ("raise", "skip"))
         self.batch_size, self.drop_last = whole_number("batch_size", batch_size), bool(drop_last)
-        self.threads = default_threads() if threads is None else whole_number("threads", threads)
+        self._threads_given = None if threads is None else whole_number("threads", threads)
         self._order = order = Order(
             Footprint.of(selection, clip), shuffle=shuffle, seed=seed, window=window, weights=weights
         )
@@ -96,14 +100,34 @@ class Loader(Resumable):
         has_draws = weights is not None or order.footprint.draws > 1
         self._recipe = Recipe(selection, names, order.seed, bool(decode), crop, clip, transform, has_draws)
         self._prefetch = max(1, whole_number("prefetch", prefetch, 0))
-        self._batch_bytes = min(self.batch_size, order.samples) * (
+        self._batch_bytes = (self.batch_size if pad_last else min(self.batch_size, order.samples)) * (
             order.total_cost // max(order.samples, 1) + self._recipe.decoded_bytes()
         )
-        held = check_memory(order.window, order.total_cost // self.world_size, self._batch_bytes * (self._prefetch + 1))
-        share = cached_share(cache, sum(store.contents.size for store in selection.stores), held)
-        self._reader = SampleReader(selection, names, clip, order.seed, share, on_error == "skip")
+        self._cache = cache
+        self._reader = SampleReader(selection, names, clip, order.seed, 0, on_error == "skip")
+        self._share_the_machine()
         order.warn_if_unmixed(self.pack.path)
+        if clip is not None and not any(isinstance(selection.schema[name], Video) for name in names):
+            warn("clip chooses no frames, since no video is among the fields. It still bears on the order.")
         self._start_afresh()
+
+    @property
+    def threads(self) -> int:
+        """The decode threads of the next loop."""
+        return self._threads_given or default_threads(self._local_ranks)
+
+    @threads.setter
+    def threads(self, count: int) -> None:
+        self._threads_given = whole_number("threads", count)
+
+    def _share_the_machine(self) -> None:
+        """Done again for each loop, since a loader is often made before its launcher has started the other ranks."""
+        order, world_size = self._order, self.world_size
+        self._local_ranks = local_ranks(world_size)
+        batches = self._batch_bytes * (self._prefetch + 1)
+        held = check_memory(order.window, order.total_cost // world_size, batches, self._local_ranks.memory)
+        size = sum(store.contents.size for store in self._recipe.selection.stores)
+        self._reader.cached_share = cached_share(self._cache, size, held)
 
     def _start_afresh(self) -> None:
         self._counters, self._times = Counters(), LoopTimes()
@@ -121,19 +145,22 @@ class Loader(Resumable):
     def __iter__(self) -> Iterator[Batch]:
         return self._loop(lambda batch: batch)
 
-    def _loop(self, finish: Callable[[Batch], Batch]) -> Iterator[Batch]:
-        """`finish` is an adapter's last step. It runs on the threads, so it must not refer to the loader."""
+    def _loop(
+        self, finish: Callable[[Batch], Batch], prepare_thread: Callable[[], None] | None = None
+    ) -> Iterator[Batch]:
+        """`finish` is an adapter's last step. Both run on the threads, so they must not refer to the loader."""
         # A generator, so that nothing happens before the first batch is asked for: Lightning calls iter() twice.
         asked = time.perf_counter()
         if self._threads.owner != os.getpid():
             self._start_afresh()
         self._threads.stop()
         cursor, times = self._cursor, self._times
-        place = cursor.begin()
+        self._share_the_machine()
+        place = cursor.begin(marks_repeats=self.pad_last)
         loop, sizes = cursor.loop, place.batch_sizes()
         if not sizes:
             return
-        pipeline = self._start(place, finish)
+        pipeline = self._start(place, finish, prepare_thread)
         try:
             for number, size, (batch, skipped) in zip(count(1), sizes, pipeline.batches()):
                 if self._threads.pipeline is not pipeline:
@@ -173,7 +200,9 @@ class Loader(Resumable):
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.close()
 
-    def _start(self, place: Place, finish: Callable[[Batch], Batch]) -> Pipeline:
+    def _start(
+        self, place: Place, finish: Callable[[Batch], Batch], prepare_thread: Callable[[], None] | None
+    ) -> Pipeline:
         order, schedulers, recipe = self._order, self._threads.schedulers, self._recipe
         following = self._cursor.fresh(place.epoch + 1)
         alone = recipe.transform or recipe.deferred or (recipe.needs_threads and not recipe.is_all_raw)
@@ -181,7 +210,7 @@ class Loader(Resumable):
         self._threads.pipeline = Pipeline(
             schedulers.begin(lambda: order.plan(place), place),
             recipe,
-            Settings(self.threads, self._prefetch, together, finish),
+            Settings(self.threads, self._prefetch, together, finish, prepare_thread, self.pad_last),
             self._counters,
             lambda: schedulers.look_ahead(lambda: order.plan(following)),
         )
@@ -208,6 +237,19 @@ class _Threads:
         if pipeline and self.owner == os.getpid():
             pipeline.stop()
             self.schedulers.pause()
+
+
+def _field_names(schema: Schema, fields: Sequence[str] | None, pad_last: bool) -> list[str]:
+    """`fields` may also name what a batch holds beside the fields."""
+    if fields is not None and not isinstance(fields, str):
+        beside = (*RESERVED_NAMES, "valid") if pad_last and "valid" not in schema else RESERVED_NAMES
+        fields = [name for name in fields if name not in beside]
+    names = field_names(schema, fields)
+    if pad_last and "valid" in names:
+        raise UsageError(
+            "pad_last adds 'valid' to each batch, and the pack has such a field. Leave it out of `fields`."
+        )
+    return names
 
 
 def _check_choices(pack: Pack, crop: Any, clip: Any, transform: Any) -> None:

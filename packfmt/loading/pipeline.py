@@ -15,7 +15,7 @@ from packfmt.base.arrays import edges_of
 from packfmt.format.records import Records
 from packfmt.loading.batches import Batch, Draft, Recipe
 from packfmt.loading.disk import StoppedError
-from packfmt.loading.samples import REPLACED
+from packfmt.loading.samples import REPLACED, padded
 from packfmt.loading.scheduler import Scheduler, in_chunks
 from packfmt.loading.stats import Counters
 
@@ -30,6 +30,8 @@ class Settings:
     """Handing over many small batches at once keeps the cost per batch to a few microseconds."""
     finish: Callable[[Batch], Batch]
     """An adapter's last step."""
+    prepare_thread: Callable[[], None] | None
+    pad_last: bool
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Pipeline:
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         self._owner = os.getpid()
-        self._pool = ThreadPoolExecutor(settings.threads, "packfmt-decode")
+        self._pool = ThreadPoolExecutor(settings.threads, "packfmt-decode", settings.prepare_thread)
         self._feeder = threading.Thread(target=self._feed, name="packfmt-feed", daemon=True)
         self.disk_wait = 0.0
         self._feeder.start()
@@ -94,6 +96,7 @@ class Pipeline:
         scheduler = self._scheduler
         try:
             sizes = scheduler.plan.place.batch_sizes()
+            left = len(sizes)
             for records, chunk_sizes in in_chunks(scheduler.slots(), sizes, self._settings.batches_together):
                 if scheduler.drained:
                     self._look_ahead()
@@ -103,7 +106,8 @@ class Pipeline:
                     )
                 if self._stopped.is_set():
                     return
-                self._submit(records, chunk_sizes)
+                left -= len(chunk_sizes)
+                self._submit(records, chunk_sizes, is_last=not left)
         except StoppedError:
             pass
         except BaseException as error:
@@ -116,7 +120,7 @@ class Pipeline:
             self._chunks.append(chunk)
             self._changed.notify_all()
 
-    def _submit(self, records: Records, sizes: list[int]) -> None:
+    def _submit(self, records: Records, sizes: list[int], *, is_last: bool = False) -> None:
         edges = edges_of(np.array(sizes))
         if len(damaged := records.damaged()):  # the batches before the damage are still delivered
             if sound := int(edges.searchsorted(damaged[0], "right")) - 1:
@@ -125,7 +129,12 @@ class Pipeline:
         replaced: list[list[Exception]] = [[]] * len(sizes)
         if REPLACED in records.arrays:
             replaced = [list(filter(None, errors)) for errors in np.split(records[REPLACED], edges[1:-1])]
-        draft = Draft(self._recipe, records, self._scheduler.plan.place.epoch, self._counters)
+        place = self._scheduler.plan.place
+        if self._settings.pad_last:
+            batch_size = place.legs[-1].batch_size
+            records = padded(records, sizes, batch_size, last_is_a_repeat=is_last and place.ends_with_a_repeat)
+            sizes = [batch_size] * len(sizes)
+        draft = Draft(self._recipe, records, place.epoch, self._counters)
         result: Future[Iterable[Batch]] = Future()
         if self._recipe.needs_threads:
             self._start_filling(draft, sizes, result)

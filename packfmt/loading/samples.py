@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray
+from packfmt.base.arrays import NDArray, edges_of
 from packfmt.base.chance import hashed, key_of
 from packfmt.format.records import DAMAGE, Key, Records
 from packfmt.format.schema import Video
@@ -16,6 +16,7 @@ from packfmt.reading.selection import Gather, Selection
 
 INDEX: Key = ("", "index")
 DRAW: Key = ("", "draw")
+VALID: Key = ("", "valid")
 REPLACED: Key = ("", "replaced")
 """For a stand-in, the error of the record whose place it takes."""
 
@@ -25,6 +26,20 @@ _MOST_STAND_INS_TRIED = 256
 def sample_keys(use: str, seed: int, epoch: int, indices: NDArray, draws: NDArray) -> NDArray:
     """The source of one kind of randomness for each sample."""
     return hashed(hashed(key_of(use, seed, epoch), indices), draws)
+
+
+def padded(records: Records, sizes: list[int], batch_size: int, *, last_is_a_repeat: bool) -> Records:
+    """Fill each batch up by repeating its own records. VALID marks those that come for their own sake."""
+    valid = np.ones(len(records), bool)
+    if last_is_a_repeat:
+        valid[-1] = False
+    if REPLACED in records.arrays:
+        valid &= ~records[REPLACED].astype(bool)
+    if len(records) < len(sizes) * batch_size:
+        counts, within = np.array(sizes)[:, None], np.arange(batch_size)
+        chosen = (edges_of(counts[:, 0])[:-1, None] + within % counts).ravel()
+        records, valid = records.take(chosen), valid[chosen] & (within < counts).ravel()
+    return Records(len(records), {**records.arrays, VALID: valid}, records.layout)
 
 
 class SampleReader:
@@ -40,7 +55,7 @@ class SampleReader:
         skip: bool,
     ) -> None:
         self._selection, self._fields, self._clip, self._seed = selection, fields, clip, seed
-        self._cached_share, self._skip = cached_share, skip
+        self.cached_share, self._skip = cached_share, skip
         self._videos = [name for name in fields if isinstance(selection.schema[name], Video)]
 
     def __call__(self, plan: Plan, samples: NDArray, disk: Disk) -> Records:
@@ -55,7 +70,7 @@ class SampleReader:
             frames[name] = choose_frames(self._clip, self._selection.media_facts(indices, name, "frames"), keys, draws)
         gather = Gather(self._selection, indices, self._fields, frames)
         for fetch in gather.fetches:
-            disk.run(fetch.store.folder, Job(fetch, self._cached_share * int(fetch.store.shard_addresses[-1])))
+            disk.run(fetch.store.folder, Job(fetch, self.cached_share * int(fetch.store.shard_addresses[-1])))
         records = gather.result()
         records.arrays |= {INDEX: indices, DRAW: draws, **{(name, "chosen"): frames[name] for name in frames}}
         return records

@@ -63,16 +63,7 @@ def _decode_under(field: Field, data: bytes, cut: Cut) -> tuple[NDArray, int, tu
     (height, width), (y, x, rows, columns), (top, left, view_rows, view_columns), target, _ = cut
     if not raw_size(field) and is_plain_jpeg(data, cut.size):
         band, first, band_rows = cut_rows(data, top, top + view_rows, height)
-        spare = min(rows / target[2], columns / target[3]) / _SHRINK_LEFT
-        step = (
-            1
-            if spare < 2 or min(band_rows, width) < _SMALLEST_REDUCED_SIDE
-            else 2
-            if spare < 4
-            else 4
-            if spare < 8
-            else 8
-        )
+        step = _reduction(data, min(rows / target[2], columns / target[3]), min(band_rows, width))
         band_rows, stride = -(-band_rows // step), -(-width // step)
         memory = canvas.blank(band_rows, stride)
         try:
@@ -90,6 +81,16 @@ def _decode_under(field: Field, data: bytes, cut: Cut) -> tuple[NDArray, int, tu
             return memory, stride, view, (y / step, x / step, rows / step, columns / step)
     pixels = decode_picture(field, data, cut.size)[top : top + view_rows, left : left + view_columns]
     return canvas.holding(pixels), view_columns, (0, 0, view_rows, view_columns), (y - top, x - left, rows, columns)
+
+
+def _reduction(data: bytes, shrink: float, shortest_side: int) -> int:
+    """By how much to reduce a JPEG while decoding it, if it is to be `shrink` times smaller in the end."""
+    spare = shrink / _SHRINK_LEFT
+    if spare < 2 or shortest_side < _SMALLEST_REDUCED_SIDE:
+        return 1
+    if simplejpeg.decode_jpeg_header(data, strict=False)[3] not in ("444", "420", "Gray"):
+        spare /= 2  # libjpeg keeps reduced chroma sharp only where it is subsampled alike in both directions
+    return next(step for step in (8, 4, 2, 1) if step <= spare)
 
 
 def needs_no_resizing(boxes: Boxes) -> bool:

@@ -24,8 +24,11 @@ def plain_column(selection: Selection, records: Records, name: str) -> NDArray:
             return objects(map(parse_json, values), len(values))
         except ValueError as error:
             raise CorruptError(f"The field {name!r} holds invalid JSON ({error}). Run `packfmt verify`.") from error
-    if name not in selection.nullable:
-        return values
+    return with_nulls(records, name, values) if name in selection.nullable else values
+
+
+def with_nulls(records: Records, name: str, values: NDArray) -> NDArray:
+    """Mark the nulls of a field among its values, which are not copied."""
     nulls = records.arrays.get((name, "null"), np.zeros(len(values), bool))
     if values.dtype == object:
         values[nulls] = None

@@ -1,7 +1,8 @@
 """NumPy batches as tensors: the layout, the copy to a device, and normalising."""
 
+import ctypes
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.format.schema import Mask
 from packfmt.loading.batches import Batch, Recipe
+from packfmt.torch.cuda import CopyStream
 
 Channels = float | Sequence[float] | None
 
@@ -43,9 +45,13 @@ class Normaliser:
         self.gives_floats = dtype != torch.uint8
         self._terms = torch.tensor(np.stack([-means / deviations, 1 / (255 * deviations)]), dtype=torch.float32)
         self._placed: dict[torch.device, torch.Tensor] = {}
+        self.has_seen_pixels = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_placed": {}}  # a copy in another rank must not open this rank's GPU
 
     def __call__(self, pixels: Pixels) -> torch.Tensor:
-        tensor = pixels.tensor
+        tensor, self.has_seen_pixels = pixels.tensor, True
         if self.gives_floats:
             if tensor.device not in self._placed:
                 self._placed[tensor.device] = self._terms.to(tensor.device)
@@ -57,19 +63,18 @@ class Normaliser:
 
 
 class Converter:
-    """`start` runs on the decode threads, and `complete` in the training loop."""
+    """`start` runs on the decode threads, and `complete` in the training loop.
 
-    def __init__(self, recipe: Recipe, device: torch.device, normalise: Normaliser) -> None:
-        self._recipe, self._normalise = recipe, normalise
-        self._stream: Any = None
-        if device.type == "cuda":
-            device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
-            self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-        self.device = device
+    With `overlap`, `start` copies to a GPU. Without it, the threads make no call to CUDA.
+    """
+
+    def __init__(self, recipe: Recipe, device: torch.device, normalise: Normaliser, *, overlap: bool) -> None:
+        self._recipe, self._normalise, self.device = recipe, normalise, device
+        self._stream = CopyStream(device) if overlap and device.type == "cuda" else None
 
     def on_stream(self) -> AbstractContextManager[Any]:
         """For all work on the GPU that `complete` must wait for."""
-        return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
+        return self._stream.current() if self._stream else nullcontext()
 
     def start(self, batch: Batch) -> Batch:
         batch = {name: self._tensors(name, value, 1) for name, value in batch.items()}
@@ -78,11 +83,9 @@ class Converter:
             return _mapped(batch, self._normalised) if has_pixels else batch
         if self._stream is None:
             return batch
-        with self.on_stream():
-            batch = _mapped(
-                batch, _on_tensors(lambda t: t if t.is_cuda else t.pin_memory().to(self.device, non_blocking=True))
-            )
-            return {**batch, "": self._stream.record_event()}  # no field is called ""
+        with self._stream.current():
+            batch = _mapped(batch, _on_tensors(self._stream.copy))
+            return {**batch, "": self._stream.mark()}  # no field is called ""
 
     def complete(self, batch: Batch) -> Batch:
         if self.device.type == "cpu":
@@ -123,7 +126,17 @@ class Converter:
             return torch.from_numpy(values.filled(np.nan))
         if values.ndim == 1:
             return values.tolist()
-        return [None if np.ma.is_masked(value) else as_tensor(value.data) for value in values]
+        return [None if np.ma.is_masked(value) else self._tensors(name, value.data, 0) for value in values]
+
+
+def use_one_core() -> None:
+    """Keep torch from starting a team of threads for the calling thread, whose siblings use the other cores.
+
+    torch.set_num_threads would also change the default for the whole process, so this asks OpenMP itself.
+    """
+    torch.get_num_threads()  # a thread's first call sets its count, and must not come after ours
+    with suppress(AttributeError):  # a build of torch without OpenMP
+        ctypes.CDLL(torch._C.__file__).omp_set_num_threads(1)
 
 
 def as_tensor(array: NDArray) -> torch.Tensor:

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from packfmt.base.errors import UsageError
+from packfmt.base.errors import UsageError, warn
 from packfmt.loading.batches import Batch
 from packfmt.loading.cursor import Cursor
 from packfmt.loading.loader import Loader as NumpyLoader
 from packfmt.reading.pack import Pack
-from packfmt.torch.convert import Channels, Converter, Normaliser
+from packfmt.torch.convert import Channels, Converter, Normaliser, use_one_core
 
 
 class Loader(NumpyLoader):
@@ -20,8 +20,12 @@ class Loader(NumpyLoader):
     Args:
         device: where the tensors go. Copies to a GPU are pinned, and overlap the training step.
         dtype, mean, std: media is uint8 unless one is given. Floats are 0 to 1 before mean and std apply.
+        pin_memory: False copies to a GPU in the training loop, so that no thread disturbs a CUDA graph's capture.
         keywords: those of `packfmt.Loader`.
     """
+
+    # Frameworks read these as a DataLoader's. There are no worker processes.
+    num_workers, prefetch_factor = 0, None
 
     def __init__(
         self,
@@ -32,11 +36,21 @@ class Loader(NumpyLoader):
         dtype: torch.dtype | None = None,
         mean: Channels = None,
         std: Channels = None,
+        pin_memory: bool = True,
         **keywords: Any,
     ) -> None:
         self.device = _checked_device("cpu" if device is None else device)
         self._normaliser = Normaliser(dtype, mean, std)
+        self._overlaps = bool(pin_memory)
         super().__init__(pack, batch_size, **keywords)
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._converter: Converter | None = None
+        self._after_skipping: Iterator[Batch] = iter(())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_converter": None, "_after_skipping": None}
 
     @property
     def dataset(self) -> Pack:
@@ -46,10 +60,32 @@ class Loader(NumpyLoader):
     def sampler(self) -> "EpochSampler":
         return EpochSampler(self._cursor)
 
+    @property
+    def batch_sampler(self) -> "EpochBatchSampler":
+        return EpochBatchSampler(self)
+
+    def collate_fn(self, samples: list[Any]) -> Batch:
+        """For the DataLoader that Accelerate's `skip_first_batches` makes of this loader; see EpochBatchSampler."""
+        if samples:
+            raise UsageError("This loader makes its own batches. For a DataLoader, use packfmt.torch.Dataset.")
+        return next(self._after_skipping)
+
     def __iter__(self) -> Iterator[Batch]:
-        converter = Converter(self._recipe, self.device, self._normaliser)
-        for batch in self._loop(self._first_step(converter)):
-            yield converter.complete(batch)
+        device = self.device
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        if self._converter is None or self._converter.device != device:
+            self._converter = Converter(self._recipe, device, self._normaliser, overlap=self._overlaps)
+        converter, is_first = self._converter, True
+        for started in self._loop(self._first_step(converter), use_one_core):
+            batch = converter.complete(started)
+            if is_first and self._normaliser.gives_floats and not self._normaliser.has_seen_pixels:
+                warn(
+                    "dtype, mean and std found nothing to act on. They apply to decoded pictures, which a transform "
+                    "must return as uint8 [H, W, 3]. Return those, or leave the three arguments out."
+                )
+            is_first = False
+            yield batch
 
     def _first_step(self, converter: Converter) -> Callable[[Batch], Batch]:
         return converter.start
@@ -66,6 +102,40 @@ class EpochSampler:
 
     def __len__(self) -> int:
         return self._cursor.samples_per_epoch()
+
+
+class EpochBatchSampler:
+    """Stands where frameworks expect a DataLoader's batch sampler.
+
+    To resume, Accelerate and the Hugging Face Trainer build a DataLoader from a loader's parts, and pass over the
+    first lists of its batch sampler. These lists are empty, so that DataLoader reads no record itself. It calls the
+    loader's `collate_fn`, which gives the loader's own batches from the first that was not passed over.
+    """
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self.sampler, self.batch_size, self.drop_last = loader.sampler, loader.batch_size, loader.drop_last
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        loader, total, passed_over = self._loader, len(self), 0
+
+        def rest() -> Iterator[Batch]:
+            loader._cursor.skip_to(passed_over)
+            yield from loader
+
+        loader._after_skipping = rest()
+        try:
+            while passed_over < total:
+                yield []
+                passed_over += 1
+        finally:
+            loader._after_skipping = iter(())
 
 
 def _checked_device(device: torch.device | str | int) -> torch.device:

@@ -14,7 +14,7 @@ import torch.utils.data
 
 from packfmt.base.arrays import NDArray, pieces
 from packfmt.base.chance import key_of
-from packfmt.base.errors import UsageError, one_of, whole_number
+from packfmt.base.errors import UsageError, one_of, warn, whole_number
 from packfmt.base.text import quoted
 from packfmt.loading.cursor import Cursor, Leg, Place, Resumable
 from packfmt.loading.order import Order
@@ -159,6 +159,8 @@ class SkipSampler(_Sampler):
         for name, value in (("scale", scale), ("df", df)):
             if not isinstance(value, int | float | np.integer | np.floating) or not 0 < value < math.inf:
                 raise UsageError(f"{name} must be a number above 0, not {value!r}.")
+        if distribution == "cauchy" and df not in (1, 2):
+            warn('df does nothing with the Cauchy distribution. Give distribution="t".')
         self.dataset, self.seed, self.drop_last = dataset, whole_number("seed", seed, 0), drop_last  # type: ignore[assignment]
         self._count, self._scale, self._df = len(dataset), float(scale), float(df if distribution == "t" else 1)
         try:

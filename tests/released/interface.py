@@ -65,7 +65,7 @@ def members(folder):
         "stats": list(loader.stats()),
         "Findings": [field.name for field in dataclasses.fields(packfmt.verify(pack.path))],
         "Summary": [field.name for field in dataclasses.fields(packfmt.merge(pack.path, folder / "merged"))],
-        "Pack": [name for name in vars(pack) if _is_public(name)],
-        "Loader": [name for name in vars(loader) if _is_public(name)],
+        "Pack": [name for name in dir(pack) if _is_public(name)],
+        "Loader": [name for name in dir(loader) if _is_public(name)],
     }
     return {f"{owner}.{name}": None for owner, names in found.items() for name in names}

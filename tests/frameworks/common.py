@@ -1,0 +1,26 @@
+"""Each script here runs on two ranks: two epochs with validation, then the same again from a checkpoint."""
+
+import json
+import sys
+from pathlib import Path
+
+import packfmt
+import packfmt.torch
+
+PACK, FOLDER = packfmt.open(sys.argv[1]), Path(sys.argv[2])
+CHECKPOINT_STEP = 7  # of five in each epoch
+
+
+def loaders():
+    """The last validation batches of the two ranks have 3 records and 2."""
+    pictures = {"crop": packfmt.RandomResizedCrop(16, flip=True), "mean": 0.5, "std": 0.25}
+    validation = packfmt.torch.Loader(PACK[39:], 4, shuffle=False, pad_last=True, **pictures)
+    return packfmt.torch.Loader(PACK[:39], 4, **pictures), validation
+
+
+def step_of(batch):
+    return [batch["index"].tolist(), batch["crop_box"].tolist(), batch["image"].sum().item()]
+
+
+def report(loader, **results):
+    (FOLDER / f"rank-{loader.rank}.json").write_text(json.dumps({"threads": loader.threads, **results}))

@@ -1,0 +1,139 @@
+"""What packfmt is for: a shuffled epoch reads a cold disk in few, large, ascending stretches, one reader at a time."""
+
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import cached_share, evict, evicted_pack, indices_of, run_python
+
+import packfmt
+from packfmt.loading import turns
+from packfmt.system.machine import Mount
+from packfmt.system.mapping import CachedPages
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tuned for Linux only")
+
+
+@pytest.fixture(autouse=True)
+def a_spinning_disk(monkeypatch, tmp_path):
+    """Its readers take turns among themselves, and not with tests that run beside them."""
+    monkeypatch.setattr(turns, "mount_of", lambda path: Mount(str(tmp_path), "ext4", ""))
+    monkeypatch.setattr(turns, "_fast_mounts", set())
+    monkeypatch.setattr(turns, "_SOLID_STATE_RATE", float("inf"))
+    monkeypatch.setattr(turns, "_STALE_MS", 60_000)
+
+
+def watch_reads(monkeypatch, shard, during=lambda: None):
+    """A list that gains the offset and the size of each read of a shard."""
+    reads, inode = [], shard.stat().st_ino
+
+    def watched(real):
+        def read(fd, wanted, offset, *flags):
+            if os.fstat(fd).st_ino == inode:
+                reads.append((offset, wanted if isinstance(wanted, int) else len(wanted[0])))
+                during()
+            return real(fd, wanted, offset, *flags)
+
+        return read
+
+    for name in ("pread", "preadv"):
+        monkeypatch.setattr(os, name, watched(getattr(os, name)))
+    return reads
+
+
+def one_epoch(reads, size):
+    """The loader goes on to read for the next epoch."""
+    return reads[: np.cumsum([length for _, length in reads]).searchsorted(0.99 * size) + 1]
+
+
+def test_a_shuffled_epoch_is_read_in_few_large_ascending_stretches(tmp_path, monkeypatch):
+    pack, shard = evicted_pack(tmp_path / "p", 24_000)
+    reads = watch_reads(monkeypatch, shard)
+    with packfmt.Loader(pack, 100, cache=0) as loader:
+        order = indices_of(loader)
+    epoch = one_epoch(reads, shard.stat().st_size)
+    seeks = sum(abs(offset - before - length) > 4096 for (before, length), (offset, _) in pairwise(epoch))
+    assert (sorted(order), np.mean(np.abs(np.diff(order)) == 1) < 0.02) == (list(range(24_000)), True)
+    assert 16 < seeks <= 34  # at most one for each block
+    assert np.median([length for _, length in epoch]) > 1 << 20
+    covered = np.zeros(shard.stat().st_size // 4096 + 2, bool)
+    for offset, length in epoch:
+        covered[offset // 4096 : (offset + length) // 4096] = True
+    assert covered.mean() > 0.95
+
+
+def test_loaders_on_one_disk_read_in_turn(tmp_path, monkeypatch):
+    pack, shard = evicted_pack(tmp_path / "p")
+    reading, most = [], []
+
+    def slowly():
+        reading.append(1)
+        time.sleep(0.005)
+        most.append(len(reading))
+        reading.pop()
+
+    reads, seen = watch_reads(monkeypatch, shard, slowly), []
+    loaders = [packfmt.Loader(pack, 50, cache=0, rank=rank, world_size=4) for rank in range(4)]
+    threads = [threading.Thread(target=lambda one=loader: seen.extend(indices_of(one))) for loader in loaders]
+    for thread in threads:
+        thread.start()
+    for thread, loader in zip(threads, loaders, strict=True):
+        thread.join()
+        loader.close()
+    assert (sorted(seen), len(reads) >= 32, max(most)) == (list(range(2000)), True, 1)
+
+
+@pytest.mark.parametrize("kind", ["pack", "file"])
+def test_window_sampler_warms_each_record_before_it_is_due_and_no_others(tmp_path, kind):
+    torch = pytest.importorskip("torch")
+    rows = np.random.default_rng(0).integers(256, size=(1000, 32768), dtype=np.uint8)
+    np.save(path := tmp_path / "x.npy", rows)
+    dataset, start = packfmt.torch.TensorDataset.from_file(path), 128
+    if kind == "pack":
+        dataset, start = packfmt.torch.Dataset(packfmt.build(path, tmp_path / "p", shuffle=True)), 64
+        (path,) = (tmp_path / "p").glob("shard-*")
+    sampler = packfmt.torch.WindowSampler(torch.utils.data.Subset(dataset, range(500)))
+    evict(path)
+    for index in sampler:
+        assert CachedPages(str(path), 0, path.stat().st_size).hold(start + index * 32768, 32768)
+    assert cached_share(path) == pytest.approx(0.5, abs=0.05)
+
+
+AS_ANOTHER_USER = """
+import fcntl, os, sys
+for module, name in ((fcntl, "F_OFD_SETLK"), (fcntl, "F_OFD_GETLK"), (os, "RWF_NOWAIT")):
+    vars(module).pop(name, None)  # as in conda's Python
+import packfmt
+warm_up = list(packfmt.Loader(sys.argv[1], 100, fields=["n"], cache=0))  # imports all that it will need
+os.setgroups([]), os.setgid(65534), os.setuid(65534)
+with packfmt.Loader(sys.argv[1], 100, cache=sys.argv[2]) as loader:
+    for _ in range(int(sys.argv[3])):
+        assert sorted(n for batch in loader for n in batch["n"]) == list(range(2000))
+    print(loader.stats().cache_hit_rate)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid() != 0, reason="only root can become another user")
+def test_a_user_who_does_not_own_a_cold_pack_reads_it():
+    """Linux does not tell such a user which pages are cached, and asking in another way reads them."""
+    folder = Path(tempfile.mkdtemp())
+    try:
+        _, shard = evicted_pack(folder / "p")
+        for path in (folder, *folder.rglob("*")):
+            path.chmod(0o755)
+
+        def hit_rate(cache, epochs):
+            return float(run_python("-c", AS_ANOTHER_USER, folder / "p", cache, epochs))
+
+        assert (hit_rate(0, 8), cached_share(shard) < 0.1) == (0, True)
+        shard.read_bytes()
+        assert hit_rate("auto", 1) == 1
+    finally:
+        shutil.rmtree(folder)
