@@ -71,6 +71,7 @@ def test_a_stored_pack_can_be_appended_to(tmp_path):
 
 
 def test_pickled_packs_open(monkeypatch):
+    pytest.importorskip("numpy._core", reason="NumPy 2 wrote them, and NumPy reads that from 1.26.1 on")
     monkeypatch.chdir(GOLDEN)
     packs = pickle.loads((GOLDEN / "packs.pickle").read_bytes())
     records = [packs["whole"][n] for n in np.argsort(packs["whole"].column("position"))]

@@ -11,7 +11,7 @@ from packfmt.doctor import diagnose
 def run(bench):
     workers, own = len(os.sched_getaffinity(0)), RealDisk(bench.work)
     try:
-        for name, disk in (("under test", bench.disk), ("of the work folder", own)):
+        for name, disk in (("The slow one", bench.disk), ("The machine's own", own)):
             for reader in ("imagefolder", "packfmt"):
                 path = disk.place(photos_for(bench, reader))
                 disk.cold()
