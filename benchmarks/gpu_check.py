@@ -15,7 +15,7 @@ import torch
 
 import packfmt
 from benchmarks.bench import ROOT, generated_jpeg
-from packfmt.system.machine import usable_cpus
+from packfmt.base.machine import usable_cpus
 
 PACKAGES = re.compile(r"packfmt|torch|numpy|pillow|simplejpeg|nvidia-(dali|nvimgcodec|nvjpeg)-.*", re.I)
 PICTURES, BATCH_SIZE = 2048, 128

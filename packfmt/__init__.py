@@ -6,16 +6,17 @@
 import importlib
 from types import ModuleType
 
+from packfmt import moved as moved
 from packfmt.base.errors import BadFilesError, CorruptError, MissingExtraError, PackError, PackWarning, UsageError
 from packfmt.building.build import build, merge
 from packfmt.format.schema import Array, Image, Json, Mask, Video
 from packfmt.loading.loader import Loader
-from packfmt.media.clips import Clip, Segments
-from packfmt.media.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from packfmt.reading.extract import extract
 from packfmt.reading.pack import Pack, concat
 from packfmt.reading.pack import open_pack as open
 from packfmt.reading.preview import preview
+from packfmt.transforms.clips import Clip, Segments
+from packfmt.transforms.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from packfmt.writing.repair import repair, verify
 from packfmt.writing.writer import Writer
 

@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 import packfmt
 from packfmt.building.sources import media
-from packfmt.system.mapping import CachedPages
+from packfmt.storage.mapping import CachedPages
 from packfmt_cli import main
 
 REPOSITORY = Path(__file__).parent.parent

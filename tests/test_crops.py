@@ -9,7 +9,7 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 import packfmt
-from packfmt.media.jpeg import encode_jpeg
+from packfmt.codecs.jpeg import encode_jpeg
 
 
 @pytest.fixture(scope="module")

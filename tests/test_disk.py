@@ -12,8 +12,9 @@ import pytest
 from helpers import cached_share, evicted_pack, indices_of, number_pack, run_python
 
 import packfmt
-from packfmt.loading import budget, turns
-from packfmt.loading.turns import Turns
+from packfmt.loading import budget
+from packfmt.storage import turns
+from packfmt.storage.turns import Turns
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tuned for Linux only")
 

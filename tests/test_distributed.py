@@ -11,7 +11,7 @@ from helpers import REPOSITORY, number_pack, run_python, torchrun
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import packfmt.torch
-from packfmt.system.machine import usable_cpus
+from packfmt.base.machine import usable_cpus
 
 
 def test_every_reader_under_ddp(photo_pack):

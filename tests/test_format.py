@@ -129,7 +129,7 @@ def test_a_huge_manifest_is_refused_unread(tmp_path):
 
 
 def test_offsets_beyond_4_gib(tmp_path, monkeypatch):
-    from packfmt.format.shard import ShardWriter
+    from packfmt.writing.shards import ShardWriter
 
     start_shard = ShardWriter._start_shard
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import packfmt
-from packfmt.media import accelerators, decode, jpeg_check, render, resize
-from packfmt.media.jpeg import cut_rows, encode_jpeg
+from packfmt.codecs import accelerators, decode, jpeg_check, render, resize
+from packfmt.codecs.jpeg import cut_rows, encode_jpeg
 
 
 @needs_simplejpeg

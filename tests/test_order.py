@@ -11,29 +11,30 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import packfmt
-from packfmt.loading.footprint import Costs, Footprint
-from packfmt.loading.order import Order
+from packfmt.loading.cursor import Cursor
+from packfmt.order.costs import Costs, Placement
+from packfmt.order.plan import Order
 
 pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
 
-legs = st.tuples(st.integers(1, 5), st.integers(1, 9), st.sampled_from([1, 3000, 40_000, 10**9]), st.floats(0, 1))
+stages = st.tuples(st.integers(1, 5), st.integers(1, 9), st.sampled_from([1, 3000, 40_000, 10**9]), st.floats(0, 1))
 
 
-def footprint(count, cost=100, mixed_runs=1, draws=1):
+def placement(count, cost=100, mixed_runs=1, draws=1):
     each = np.random.default_rng(count).integers(1, 2 * cost, count)
-    return Footprint(Costs(np.arange(count + 1), each), None, mixed_runs, "test", draws)
+    return Placement(Costs(np.arange(count + 1), each), None, mixed_runs, "test", draws)
 
 
-def planned(order, place):
+def planned(order, start):
     """The samples of a loop, and the most bytes that its window held."""
-    units, slots = order.plan(place).window.rest(place.delivered(place.legs[-1].batches))
+    units, slots = order.plan(start).window.rest(start.delivered(start.stages[-1].batches))
     held, costs, samples, most = {}, {}, [], 0
     for slot in slots:
         dealt = []
         for number, count in zip(slot.units, slot.counts, strict=True):
             while count and number not in held:
                 unit = next(units)
-                held[unit.number], costs[unit.number] = unit.samples[unit.dealing].tolist(), unit.cost
+                held[unit.number], costs[unit.number] = unit.samples[unit.delivery].tolist(), unit.cost
             dealt += held.get(number, [])[:count]
             held[number] = held[number][count:] if count else held.get(number)
             if held[number] is None:
@@ -51,18 +52,18 @@ def planned(order, place):
     st.sampled_from([0, 1, 2]),
     st.integers(1, 3),
     st.booleans(),
-    st.lists(legs, min_size=1, max_size=4),
+    st.lists(stages, min_size=1, max_size=4),
 )
 def test_any_chain_of_resumes_delivers_each_sample_once(count, mixed_runs, draws, shuffle, chain):
-    data, state, seen, steps, repeats = footprint(count, 100, mixed_runs, draws), None, Counter(), 0, 0
+    data, state, seen, steps, repeats = placement(count, 100, mixed_runs, draws), None, Counter(), 0, 0
     for number, (world_size, batch_size, window, share) in enumerate(chain):
         order, lengths = Order(data, shuffle=shuffle, seed=3, window=window, weights=None), set()
         for rank in range(world_size):
-            cursor = order.cursor(batch_size, False, rank, world_size)
+            cursor = Cursor.over(order, batch_size, False, rank, world_size)
             if state:
                 cursor.load_state_dict(state)
-            length, place = len(cursor), cursor.begin()
-            sizes, (samples, _) = place.batch_sizes(), planned(order, place)
+            length, start = len(cursor), cursor.begin()
+            sizes, (samples, _) = list(start.batch_sizes()), planned(order, start)
             assert (sum(sizes), length) == (len(samples), steps + len(sizes))
             assert all(0 < size <= batch_size for size in sizes)
             taken = len(sizes) if number == len(chain) - 1 else min(int(share * len(sizes)), max(len(sizes) - 1, 0))
@@ -70,7 +71,7 @@ def test_any_chain_of_resumes_delivers_each_sample_once(count, mixed_runs, draws
             lengths.add(len(sizes))
             cursor.batches += taken
         assert len(lengths) == 1
-        repeats = max(place.total_batches * world_size - place.samples, 0)
+        repeats = max(start.total_batches * world_size - start.samples, 0)
         state, steps = json.loads(json.dumps(cursor.state_dict())), steps + taken
         if not count:
             break
@@ -82,15 +83,15 @@ def test_any_chain_of_resumes_delivers_each_sample_once(count, mixed_runs, draws
 @pytest.mark.parametrize("mixed_runs", [0, 1, 3])
 @pytest.mark.parametrize("window", [64 << 20, 256 << 20, 1 << 30])
 def test_the_window_is_never_exceeded_and_is_used(mixed_runs, window):
-    order = Order(footprint(40_000, 110_000, mixed_runs), shuffle=True, seed=0, window=window, weights=None)
-    assert 0.45 * window < planned(order, order.cursor(256, False, 0, 1).peek())[1] <= window
+    order = Order(placement(40_000, 110_000, mixed_runs), shuffle=True, seed=0, window=window, weights=None)
+    assert 0.45 * window < planned(order, Cursor.over(order, 256, False, 0, 1).peek())[1] <= window
 
 
 def test_batches_draw_on_the_whole_window():
     """Neighbours in the pack count as one class here, so that an order which keeps them together fails."""
     count, window = 100_000, 1 << 30
-    order = Order(footprint(count, 110_000), shuffle=True, seed=0, window=window, weights=None)
-    samples = np.array(planned(order, order.cursor(256, False, 0, 1).peek())[0])
+    order = Order(placement(count, 110_000), shuffle=True, seed=0, window=window, weights=None)
+    samples = np.array(planned(order, Cursor.over(order, 256, False, 0, 1).peek())[0])
     held = window // 110_000
     best = len(set(np.random.default_rng(0).choice(held, 256, replace=False) // 20))
     variety = [len(set(samples[start : start + 256] // 20)) for start in range(20_000, 90_000, 256)]

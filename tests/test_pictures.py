@@ -9,7 +9,7 @@ import pytest
 from helpers import built, encoded, jpeg, needs_simplejpeg, picture, pillow_rgb, write_files
 
 import packfmt
-from packfmt.media.prepare import Picture
+from packfmt.codecs.prepare import Picture
 
 DEEP = (np.arange(40 * 56).reshape(40, 56) * 29).astype(np.uint16)
 PHOTO = PIL.Image.fromarray(picture(0))

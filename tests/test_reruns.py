@@ -12,7 +12,7 @@ from helpers import built, class_folders, files_in, grey_frame, jpeg, video_file
 
 import packfmt
 from packfmt.building.sources import folder
-from packfmt.system import files
+from packfmt.storage import files
 
 SMALL = {"memory": "64KiB", "shard_size": "16KiB"}  # several runs, and several points to resume the merge from
 

@@ -14,9 +14,9 @@ import pytest
 from helpers import cached_share, evict, evicted_pack, indices_of, run_python
 
 import packfmt
-from packfmt.loading import turns
-from packfmt.system.machine import Mount
-from packfmt.system.mapping import CachedPages
+from packfmt.base.machine import Mount
+from packfmt.storage import turns
+from packfmt.storage.mapping import CachedPages
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tuned for Linux only")
 

@@ -12,7 +12,7 @@ from torchvision import transforms
 
 import packfmt
 import packfmt.torch
-from packfmt.loading.skipping import skip_order
+from packfmt.order.skipping import skip_order
 
 CROP = packfmt.RandomResizedCrop(24, flip=True)
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.25, 0.3)

@@ -19,7 +19,7 @@ from helpers import (
 )
 
 import packfmt
-from packfmt.media import video
+from packfmt.codecs import video
 
 
 def levels(frames):
@@ -172,7 +172,7 @@ def test_long_videos_go_through_files_and_give_the_same_bytes(tmp_path, monkeypa
     src = write_files(tmp_path / "src", {f"{v}/{n}.jpg": jpeg(50 * v + n) for v in range(4) for n in range(30)})
     packfmt.build(src, tmp_path / "held", kind="frames")
     monkeypatch.setattr(video, "LONG_VIDEO_BYTES", 5000)
-    monkeypatch.setattr("packfmt.format.copying.LONG_VIDEO_BYTES", 5000)
+    monkeypatch.setattr("packfmt.reading.copying.LONG_VIDEO_BYTES", 5000)
     packfmt.build(src, tmp_path / "spooled", kind="frames", memory="64KiB")
     assert files_in(tmp_path / "held") == files_in(tmp_path / "spooled")
 

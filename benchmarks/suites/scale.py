@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 import packfmt
-from packfmt.loading.skipping import skip_order
+from packfmt.order.skipping import skip_order
 
 
 def run(bench):

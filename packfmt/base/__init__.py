@@ -1,1 +1,1 @@
-"""Errors, text and hashes that every other part uses."""
+"""Errors, text, hashes and the machine's limits, which every other part uses."""

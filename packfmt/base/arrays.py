@@ -21,7 +21,7 @@ def edges_of(lengths: NDArray) -> NDArray:
     return edges
 
 
-def expand_runs(starts: NDArray, lengths: NDArray) -> NDArray:
+def expand_ranges(starts: NDArray, lengths: NDArray) -> NDArray:
     """The numbers start, start + 1, ... of every run, end to end."""
     if len(starts) == 1:
         return np.arange(starts[0], starts[0] + lengths[0], dtype=np.int64)

@@ -72,7 +72,7 @@ class Bar(Progress):
 
 
 @contextmanager
-def shown(progress: bool) -> Iterator[Progress]:
+def progress_display(progress: bool) -> Iterator[Progress]:
     if not progress:
         yield Progress()
         return

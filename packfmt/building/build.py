@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any, cast
 
 from packfmt.base.errors import UsageError, file_errors, whole_number
-from packfmt.base.progress import Quiet, shown
+from packfmt.base.progress import Quiet, progress_display
 from packfmt.base.text import GIB
 from packfmt.building.job import Job, Summary
 from packfmt.building.options import Options, Path
 from packfmt.building.sources.detect import open_source
 from packfmt.building.sources.packs import PacksSource, PartsSource
 from packfmt.building.sources.source import Source
+from packfmt.format.index import Store
 from packfmt.format.manifest import is_pack
-from packfmt.format.store import Store
 from packfmt.writing.staging import Staging
 
 _AGAIN = "run the same command again; it goes on where it stopped"
@@ -32,7 +32,7 @@ def build(
     checked = Options.of(options)
     if (parts and not executor) or (executor and (checked.part or checked.append)):
         raise UsageError("`parts` needs an `executor`, and an executor cannot be combined with `part` or `append`.")
-    with file_errors(dst, _AGAIN), shown(progress) as display, _staging(dst, checked) as staging:
+    with file_errors(dst, _AGAIN), progress_display(progress) as display, _staging(dst, checked) as staging:
         display.stage("Listing")
         with file_errors(src):
             fields = staging.base.layout.schema if staging.base else {}
@@ -72,9 +72,9 @@ def merge(
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
     options = replace(options, compress=compress or stores[0].contents.compress)
-    with file_errors(dst, _AGAIN), shown(progress) as display, _staging(dst, options) as staging:
+    with file_errors(dst, _AGAIN), progress_display(progress) as display, _staging(dst, options) as staging:
         job = Job(source, options, staging, display)
-        if isinstance(source, PartsSource) and source.seed == job.storage.seed:
+        if isinstance(source, PartsSource) and source.seed == job.settings.seed:
             return job.begin() or job.join(source.stores)
         return job.begin() or job.run()
 

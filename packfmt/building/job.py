@@ -12,14 +12,15 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from packfmt.base.errors import BadFilesError, PackError
+from packfmt.base.machine import usable_cpus
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, counted, printable, quoted, size_text
 from packfmt.building.options import Options
 from packfmt.building.sources.source import Piece, Source, Workspace
+from packfmt.format.index import Store
 from packfmt.format.manifest import Manifest
-from packfmt.format.store import Store
-from packfmt.system.machine import usable_cpus
-from packfmt.writing.assembler import Assembler, Storage, Tally
+from packfmt.format.report import Tally
+from packfmt.writing.assembler import Assembler, PackSettings
 from packfmt.writing.runs import Signatures
 from packfmt.writing.staging import Staging
 
@@ -55,9 +56,9 @@ class Job:
         if options.seed and not shuffle:
             progress.note("--seed does nothing here, since the records keep their order. Add --shuffle to mix them.")
         compress = options.compress or source.compress
-        self.storage = Storage.choose(source.schema, seed, options.shard_size, options.memory, compress)
+        self.settings = PackSettings.choose(source.schema, seed, options.shard_size, options.memory, compress)
         self._content = _digest(
-            source.fingerprint, options.fingerprint(), self.storage.seed, source.schema, source.classes
+            source.fingerprint, options.fingerprint(), self.settings.seed, source.schema, source.classes
         )
         number, parts = options.part or (0, 1)
         self._steps = range(source.count * number // parts, source.count * (number + 1) // parts)
@@ -67,7 +68,7 @@ class Job:
         """Pick up earlier work of the same job, or clear it. Returns a summary if that had published already."""
         source, staging = self.source, self.staging
         settings = _digest(
-            _WORK_VERSION, self.options.fingerprint(), self.storage.seed, source.schema, source.classes, manner
+            _WORK_VERSION, self.options.fingerprint(), self.settings.seed, source.schema, source.classes, manner
         )
         fingerprint = _digest(settings, source.fingerprint, source.stamp, self.options.part)
         if manifest := staging.published_earlier(fingerprint):
@@ -90,7 +91,7 @@ class Job:
         """Read the source. `parts` are packs in the work folder that hold what other workers have read of it."""
         source, progress = self.source, self.progress
         has_runs = bool(parts or self.staging.journal.get("runs"))
-        arrive_sorted = source.one_record_per_step and self.storage.seed is None and not has_runs
+        arrive_sorted = source.one_record_per_step and self.settings.seed is None and not has_runs
         assembler = self._assembler(arrive_sorted)
         try:
             if parts:
@@ -123,7 +124,7 @@ class Job:
             self.staging,
             source.schema,
             source.classes,
-            self.storage,
+            self.settings,
             arrive_sorted=arrive_sorted,
             signatures=signatures,
         )
@@ -133,7 +134,7 @@ class Job:
         return None if values is None else Signatures(values[self._steps.start : self._steps.stop], self._steps.start)
 
     def _read(self, steps: Sequence[int]) -> Generator[Piece, None, None]:
-        workspace = Workspace(self.staging.work, self.options.workers or usable_cpus(), self.storage.memory // 4)
+        workspace = Workspace(self.staging.work, self.options.workers or usable_cpus(), self.settings.memory // 4)
         if steps:
             yield from self.source.read(steps, workspace)
 
@@ -175,14 +176,16 @@ class Job:
         extra = {}
         if self.options.part:
             number, of = self.options.part
-            extra["part"] = {"number": number, "of": of, "seed": self.storage.seed or 0, "build": self._content}
-            extra["part"] |= {"shard_size": self.storage.shard_size, "mixed": self.storage.seed is not None}
+            extra["part"] = {"number": number, "of": of, "seed": self.settings.seed or 0, "build": self._content}
+            extra["part"] |= {"shard_size": self.settings.shard_size, "mixed": self.settings.seed is not None}
         return self._summary(assembler.finish(self.progress, self.source.tally, parts, **extra))
 
     def _check_space(self, done: int, arrive_sorted: bool) -> None:
         size = self.source.stored_size * len(self._steps) // max(self.source.count, 1)
         # While runs are merged, one shard exists twice.
-        twice = 0 if arrive_sorted or size < self.storage.memory // 3 else min(size, self.storage.shard_size + 64 * MIB)
+        twice = (
+            0 if arrive_sorted or size < self.settings.memory // 3 else min(size, self.settings.shard_size + 64 * MIB)
+        )
         needed = size * (len(self._steps) - done) // max(len(self._steps), 1) + (
             0 if "output" in self.staging.journal else twice
         )

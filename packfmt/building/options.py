@@ -10,8 +10,8 @@ from typing import Any
 
 from packfmt.base.errors import UsageError, one_of, whole_number
 from packfmt.base.text import parse_size
+from packfmt.codecs.prepare import Encoding, check_quality
 from packfmt.format.schema import Image
-from packfmt.media.prepare import Encoding, check_quality
 
 KINDS = ("images", "frames", "videos", "table", "array")
 _MEDIA = KINDS[:3]

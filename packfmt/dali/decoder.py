@@ -11,8 +11,8 @@ from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
+from packfmt.codecs.portable import portable_bytes
 from packfmt.loading.pictures import Pictures
-from packfmt.media.portable import portable_bytes
 from packfmt.reading.values import undecodable
 from packfmt.torch.convert import Pixels
 

@@ -12,13 +12,14 @@ from nvidia.dali import fn
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, warn
+from packfmt.codecs.decode import decode_picture
+from packfmt.codecs.portable import portable_bytes
 from packfmt.format.schema import RESERVED_NAMES, Image, Json, Mask, Video, raw_size
 from packfmt.loading.batches import Batch
-from packfmt.loading.cursor import Place, Resumable
+from packfmt.loading.cursor import Resumable
 from packfmt.loading.loader import Loader
 from packfmt.loading.stats import Stats
-from packfmt.media.decode import decode_picture
-from packfmt.media.portable import portable_bytes
+from packfmt.order.stages import Start
 from packfmt.reading.pack import Pack
 
 _HELD_BATCHES = 8  # with no_copy=True, DALI wants them kept for as long as they are queued
@@ -60,8 +61,8 @@ class Source(Resumable):
             )
         self._frames = loader._recipe.frames_per_sample(videos[0]) if videos else 1
         self.pipeline_batch_size = self.batch_size * self._frames
-        self._origin: tuple[int, Place] | None = None
-        """One of DALI's epoch numbers, and the place at which it starts."""
+        self._origin: tuple[int, Start] | None = None
+        """One of DALI's epoch numbers, and where it starts."""
         self._chosen = self._draining = self._iterated = False
         self._delivered: int | None = None
         self._expected: tuple[int, int] | None = None
@@ -159,13 +160,13 @@ class Source(Resumable):
                 (dali_epoch if self._chosen and not iteration else 0, self._cursor.peek()),
                 False,
             )
-        first, place = self._origin
+        first, start = self._origin
         if dali_epoch != first:
-            place = self._cursor.fresh(max(place.epoch + dali_epoch - first, 0))
-        leg = place.legs[-1]
-        if leg.batches + iteration >= place.total_batches:
+            start = self._cursor.fresh(max(start.epoch + dali_epoch - first, 0))
+        stage = start.stages[-1]
+        if stage.batches + iteration >= start.total_batches:
             raise StopIteration
-        self._cursor.go_to(place.epoch, (*place.legs[:-1], replace(leg, batches=leg.batches + iteration)))
+        self._cursor.go_to(start.epoch, (*start.stages[:-1], replace(stage, batches=stage.batches + iteration)))
         self._batches = iter(self._loader)
 
     def _output(self, name: str, batch: Batch) -> NDArray | list[NDArray]:

@@ -14,7 +14,7 @@ from packfmt.doctor.pack_trials import measure_pack
 from packfmt.format.manifest import is_pack
 from packfmt.loading.budget import cached_share
 from packfmt.reading.pack import open_pack
-from packfmt.system.paths import local_path
+from packfmt.storage.paths import local_path
 
 
 def diagnose(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from packfmt.system.machine import cpu_quota, installed_memory, mount_of, read_text, usable_cpus, usable_memory
+from packfmt.base.machine import cpu_quota, installed_memory, mount_of, read_text, usable_cpus, usable_memory
 
 if sys.platform != "win32":
     import resource

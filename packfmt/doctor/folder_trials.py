@@ -15,12 +15,12 @@ import PIL.Image
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted
 from packfmt.building.sources.tree import IMAGE, is_leftover, kind_by_name
+from packfmt.codecs.decode import opened, rgb_of
+from packfmt.codecs.render import Cut, cuts_of, render
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
 from packfmt.format.schema import Image
-from packfmt.media.crops import RandomResizedCrop
-from packfmt.media.decode import opened, rgb_of
-from packfmt.media.render import Cut, cuts_of, render
-from packfmt.system.physical import disk_address
+from packfmt.storage.physical import disk_address
+from packfmt.transforms.crops import RandomResizedCrop
 
 _LISTING_SECONDS = 6
 _MOST_FILES = 200_000
@@ -66,7 +66,7 @@ def measure_folder(path: str, threads: int) -> Measured:
 
 def _some_files(root: str) -> tuple[list[File], float]:
     """The files found in the time allowed, and about what share of all they are."""
-    deadline, chance = time.monotonic() + _LISTING_SECONDS, random.Random(0)
+    deadline, rng = time.monotonic() + _LISTING_SECONDS, random.Random(0)
     files: list[File] = []
     waiting, seen, covered = [(root, 1.0)], set(), 0.0
     while waiting and (not files or len(files) < _MOST_FILES) and time.monotonic() < deadline:
@@ -81,7 +81,7 @@ def _some_files(root: str) -> tuple[list[File], float]:
                         break
                     if not is_leftover(item.name, is_folder=item.is_dir()):
                         (folders if item.is_dir() else found).append(item)
-        chance.shuffle(folders)
+        rng.shuffle(folders)
         waiting += [(item.path, weight / len(folders)) for item in folders]
         done = 0
         for item in sorted(found, key=os.DirEntry.inode):

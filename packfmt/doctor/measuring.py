@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from packfmt.format.fetch import REQUEST_BYTES
-from packfmt.system.files import read_range
+from packfmt.storage.files import read_range
 
 TRIAL_SECONDS = 2.0
 CROP_SIDE = 224

@@ -14,16 +14,16 @@ from packfmt.base.text import MIB, quoted
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
 from packfmt.format.fetch import Request
 from packfmt.format.schema import Video, is_media
+from packfmt.loading.cursor import Cursor
 from packfmt.loading.disk import Disk, Job, Signals
-from packfmt.loading.footprint import Footprint
 from packfmt.loading.loader import Loader
-from packfmt.loading.order import Order
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.stats import Counters
-from packfmt.loading.turns import URGENT
-from packfmt.media.clips import Clip
-from packfmt.media.crops import Crop, RandomCrop, RandomResizedCrop
+from packfmt.order.plan import Order
 from packfmt.reading.pack import Pack
+from packfmt.storage.turns import URGENT
+from packfmt.transforms.clips import Clip
+from packfmt.transforms.crops import Crop, RandomCrop, RandomResizedCrop
 
 _CLIP = Clip(16)
 _WARM_BYTES = 32 * MIB
@@ -42,14 +42,14 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     clip = _CLIP if any(isinstance(field, Video) for field in pack.schema.values()) else None
     crop = _usual_crop(pack)
     _, sequential = timed(read_cold, (span for path, size in shards for span in in_requests(path, 0, size)), 3)
-    chance, record = random.Random(0), max(min(contents.size // len(pack), MIB), 4096)
-    picks = chance.choices(shards, [size for _, size in shards], k=20_000)
+    rng, record = random.Random(0), max(min(contents.size // len(pack), MIB), 4096)
+    picks = rng.choices(shards, [size for _, size in shards], k=20_000)
     reads, random_bytes = timed(
-        read_cold, ((path, chance.randrange(size), record) for path, size in picks), RANDOM_READERS
+        read_cold, ((path, rng.randrange(size), record) for path, size in picks), RANDOM_READERS
     )
-    order = Order(Footprint.of(pack.selection, clip), shuffle=True, seed=0, window="1GiB", weights=None)
+    order = Order(pack.selection.placement(clip), shuffle=True, seed=0, window="1GiB", weights=None)
     disk_now, decode = _read_rate(pack, order, clip), _decode_rate(pack, crop, clip, threads)
-    scattered = not contents.mixed_runs and order.total_cost > order.window
+    scattered = order.is_scattered
     disk_packed = max(disk_now, 0.95 * sequential * len(pack) / contents.size) if scattered else disk_now
     details: dict[str, Any] = {"mixed": bool(contents.mixed_runs), "scattered": scattered, "media": crop is not None}
     details["assumes"] = ", ".join(repr(choice) for choice in (crop, clip) if choice) or "all fields"
@@ -67,7 +67,7 @@ def _usual_crop(pack: Pack) -> Crop | None:
 
 
 def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
-    plan = order.plan(order.cursor(1, False, 0, 1).peek())
+    plan = order.plan(Cursor.over(order, 1, False, 0, 1).peek())
     read = SampleReader(pack.selection, list(pack.schema), clip, 0, 0, skip=False)
     disk = _ColdDisk(Counters(), Signals(threading.Event(), lambda: URGENT))
     try:

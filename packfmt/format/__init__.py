@@ -1,1 +1,1 @@
-"""The bytes of a pack, as spec.md defines them. Nothing here decodes media."""
+"""The bytes of a pack, as spec.md defines them. Nothing here opens a file or decodes media."""

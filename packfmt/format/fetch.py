@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from packfmt.base.arrays import NDArray, distinct, edges_of, expand_runs, objects, pieces
+from packfmt.base.arrays import NDArray, distinct, edges_of, expand_ranges, objects, pieces
 from packfmt.base.errors import CorruptError, file_errors
 from packfmt.base.text import KIB, MIB, quoted
+from packfmt.format.index import Store
 from packfmt.format.limits import MAX_VALUE_BYTES
 from packfmt.format.manifest import repair_advice
 from packfmt.format.records import DAMAGE, ROWS, Key, Records
 from packfmt.format.rows import Group
 from packfmt.format.schema import Video, raw_size
-from packfmt.format.store import Store
-from packfmt.system.files import read_pieces, read_range, with_retries
+from packfmt.storage.files import read_pieces, read_range, with_retries
 
 REQUEST_BYTES = 2 * MIB
 # A spinning disk passes over this much in less than a tenth of the time of a seek.
@@ -80,7 +80,7 @@ class Fetch:
         if isinstance(store.layout.schema[name], Video):
             firsts = store.frame_edges(name)[wanted]
             counts = choice[0] if choice else store.media_array(name, "frames")[wanted]
-            wanted = np.repeat(firsts, counts) + choice[1] if choice else expand_runs(firsts, counts)
+            wanted = np.repeat(firsts, counts) + choice[1] if choice else expand_ranges(firsts, counts)
             edges, shard_edges = edges_of(counts), store.frame_edges(name)[shard_edges]
         chosen, back = distinct(wanted)
         first = self._add_extents(shard_edges.searchsorted(chosen, "right") - 1, arrays, chosen)

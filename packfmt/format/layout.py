@@ -86,11 +86,6 @@ class Layout:
         end = max((offset + _bytes_of(content) for offset, content in self.slots.values()), default=0)
         return end + -end % max((content.dtype.itemsize for _, content in self.slots.values()), default=1)
 
-    @cached_property
-    def record_overhead(self) -> int:
-        """The memory that a record takes beyond its bytes. Block sizes follow from it, so it must never change."""
-        return 16 + 120 * sum(not fixed_array(field) for field in self.schema.values())
-
     def slot_view(self, rows: NDArray, name: str) -> NDArray:
         """One field's slot in every row of a uint8 [N, stride] array, without a copy."""
         offset, content = self.slots[name]

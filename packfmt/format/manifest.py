@@ -13,9 +13,10 @@ from packfmt.base.errors import CorruptError, PackError, file_errors
 from packfmt.base.text import quoted, size_text, some_of
 from packfmt.format.layout import Layout
 from packfmt.format.limits import MAX_DOCUMENT_BYTES, MAX_RECORDS, check_document_size, expect, expect_list, parse_json
+from packfmt.format.report import checked_report
 from packfmt.format.schema import schema_text
 from packfmt.format.table import VERSION
-from packfmt.system.files import open_regular, with_retries
+from packfmt.storage.files import open_regular, with_retries
 
 MANIFEST = "manifest.json"
 SHARD_NAME = re.compile(r"shard-(\d{5,})-([0-9a-f]{16})\.bin")
@@ -97,7 +98,7 @@ class Contents:
             tuple(expect_list(document.get("nullable"), str, "a nullable field")),
             expect(document.get("mixed_runs"), int, "mixed_runs"),
             expect(document.get("compress"), str, "compress"),
-            _report(document.get("report")),
+            checked_report(document.get("report")),
         )
         if contents.records != document.get("records") or contents.records > MAX_RECORDS or contents.size >= 1 << 62:
             raise ValueError("its count of records is wrong or past the limit")
@@ -124,23 +125,6 @@ def _digest(value: Any) -> str:
     if not re.fullmatch("[0-9a-f]{16}", expect(value, str, "a digest")):
         raise ValueError("a digest is not 16 hexadecimal digits")
     return str(value)
-
-
-def _report(report: Any) -> dict[str, Any]:
-    """Check the members of the build report that packfmt itself reads."""
-    expect(report, dict, "the report")
-    for name in ("converted", "ignored"):
-        expect_list(list(expect(report.get(name, {}), dict, name).values()), int, name)
-    for entry in expect_list(report.get("skipped", []), dict, "skipped"):
-        expect_list([entry.get("name"), entry.get("reason")], str, "skipped")
-        expect(entry.get("position"), int, "skipped")
-    expect_list(report.get("notes", []), str, "a note")
-    expect_list(report.get("class_ids", []), int, "a class id")
-    if "part" in report:
-        part = expect(report["part"], dict, "the part")
-        expect_list([part.get(name) for name in ("number", "of", "seed")], int, "the part")
-        expect(part.get("build"), str, "the part")
-    return dict(report)
 
 
 def repair_advice(folder: str) -> str:

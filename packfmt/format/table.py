@@ -9,7 +9,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from packfmt.base.arrays import NDArray
 from packfmt.format.limits import MAX_DOCUMENT_BYTES, check_document_size, dump_json, expect, parse_json
-from packfmt.system.durable import NewFile
+from packfmt.storage.durable import NewFile
 
 VERSION = 1
 ALIGNMENT = 64

@@ -15,12 +15,13 @@ from packfmt.base.errors import UsageError
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, Field, Image, Mask, Video, fixed_shape, is_media, is_pixel_array
 from packfmt.loading.pictures import Pictures
-from packfmt.loading.samples import DRAW, INDEX, VALID, sample_keys
+from packfmt.loading.samples import DRAW, INDEX, VALID
 from packfmt.loading.stats import Counters
-from packfmt.media.clips import ClipChoice, choose_frames
-from packfmt.media.crops import Boxes, Crop
+from packfmt.order.keys import sample_keys
 from packfmt.reading.selection import Selection
 from packfmt.reading.values import each_value, picture_sizes, plain_column, stacked, with_nulls
+from packfmt.transforms.clips import ClipChoice, choose_frames
+from packfmt.transforms.crops import Crop, Geometry
 
 Batch = dict[str, Any]
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
@@ -159,7 +160,7 @@ class Draft:
         holds_arrays = field is None or isinstance(field, Array) or (name in self._pictures)
         return stacked(values) if holds_arrays and values[0] is not None else values
 
-    def _draw_boxes(self, sizes: dict[str, NDArray]) -> dict[str, Boxes]:
+    def _draw_boxes(self, sizes: dict[str, NDArray]) -> dict[str, Geometry]:
         """One box serves every picture of a sample, scaled where their sizes differ."""
         if not self._recipe.crop:
             return {}

@@ -1,101 +1,45 @@
 """The place in training: the epoch, and the batches delivered in it. Loaders and samplers share this."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from packfmt.base.errors import UsageError, warn, whole_number
 from packfmt.base.text import counted
 from packfmt.loading.ranks import check_rank, find_rank, find_world_size
+from packfmt.order.plan import Order
+from packfmt.order.stages import Stage, Start
+from packfmt.transforms.clips import Clip, Segments
 
 _STATE_VERSION = 1
 _MEANINGS = {"pack": "the pack's contents", "records": "the number of records", "order": "the kind of order"}
-
-
-@dataclass(frozen=True)
-class Leg:
-    """A stretch of an epoch that was run with one set of sizes. Each leg shares out what earlier ones left."""
-
-    world_size: int
-    batch_size: int
-    window: int
-    drop_last: bool
-    batches: int = 0
-
-    def total_batches(self, samples: int) -> int:
-        """For every rank."""
-        step = self.world_size * self.batch_size
-        return samples // step if self.drop_last else -(-samples // step)
-
-    def own_samples(self, samples: int, rank: int) -> int:
-        return (samples + self.world_size - 1 - rank) // self.world_size
-
-    def needs_repeat(self, samples: int, rank: int) -> bool:
-        """Whether a rank has fewer samples than batches."""
-        return self.own_samples(samples, rank) < self.total_batches(samples)
-
-    def delivered(self, samples: int, rank: int, batches: int) -> int:
-        """How many samples a rank's first batches hold. A last batch that would be empty shares the one before."""
-        total, size = self.total_batches(samples), self.batch_size
-        own = self.own_samples(samples, rank) + self.needs_repeat(samples, rank)
-        if batches == total - 1 > 0 and own == batches * size:
-            return own - size // 2
-        return min(batches * size, own)
-
-    def left(self, samples: int) -> int:
-        if self.batches >= self.total_batches(samples):
-            return 0
-        extra = samples % self.world_size
-        longer, shorter = (self.delivered(samples, rank, self.batches) for rank in (0, self.world_size - 1))
-        return samples - extra * longer - (self.world_size - extra) * shorter
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a loop starts. The last leg is the one that it runs."""
-
-    epoch: int
-    legs: tuple[Leg, ...]
-    rank: int
-    samples: int
-    """What the last leg shares out."""
-
-    @property
-    def total_batches(self) -> int:
-        return self.legs[-1].total_batches(self.samples)
-
-    @property
-    def ends_with_a_repeat(self) -> bool:
-        return self.legs[-1].needs_repeat(self.samples, self.rank)
-
-    def delivered(self, batches: int) -> int:
-        return self.legs[-1].delivered(self.samples, self.rank, batches)
-
-    def batch_sizes(self) -> list[int]:
-        """Of the batches that are left."""
-        first, total = self.legs[-1].batches, self.total_batches
-        full = max(total - 2 - first, 0)
-        last = [self.delivered(n + 1) - self.delivered(n) for n in range(first + full, total)]
-        return [self.legs[-1].batch_size] * full + last
 
 
 class Cursor:
     """`identity` holds all that must be the same for a saved place to mean the same."""
 
     def __init__(
-        self, identity: dict[str, Any], samples: int, sizes: Leg, rank: int | None, world_size: int | None
+        self, identity: dict[str, Any], samples: int, sizes: Stage, rank: int | None, world_size: int | None
     ) -> None:
         self._identity, self._samples, self._sizes = identity, samples, sizes
         self._given_rank = rank, world_size
         check_rank(rank, world_size)
         self.epoch = 0
-        self._earlier: tuple[Leg, ...] = ()
-        self._running: Leg | None = None
+        self._earlier: tuple[Stage, ...] = ()
+        self._running: Stage | None = None
         self._restored = False
         self.batches = 0
         """Delivered by the loop under way."""
         self.loop = 0
         """Changes whenever a loop loses its right to go on."""
+
+    @classmethod
+    def over(
+        cls, order: Order, batch_size: int, drop_last: bool, rank: int | None, world_size: int | None, clip: Any = None
+    ) -> "Cursor":
+        clip_name = repr(clip) if isinstance(clip, Clip | Segments) else clip and "a function"
+        sizes = Stage(1, whole_number("batch_size", batch_size), order.window, bool(drop_last))
+        return cls(order.identity(clip=clip_name), order.samples, sizes, rank, world_size)
 
     def ranks(self) -> tuple[int, int]:
         """Looked up at each use, since a loader is often made before the process group."""
@@ -116,47 +60,47 @@ class Cursor:
 
     def skip_to(self, batches: int) -> None:
         """Start the next loop after this many batches of its epoch, unless a restored place lies further on."""
-        place = self.peek()
-        *earlier, leg = place.legs
+        start = self.peek()
+        *earlier, stage = start.stages
         done = batches - sum(one.batches for one in earlier)
-        if done > leg.batches:
-            self.go_to(place.epoch, (*earlier, replace(leg, batches=done)))
+        if done > stage.batches:
+            self.go_to(start.epoch, (*earlier, replace(stage, batches=done)))
 
-    def peek(self) -> Place:
+    def peek(self) -> Start:
         """Where the next loop will start."""
-        return self.fresh(self.epoch + 1) if self._running else self._place(self.epoch, self._earlier)
+        return self.fresh(self.epoch + 1) if self._running else self._start_of(self.epoch, self._earlier)
 
-    def fresh(self, epoch: int) -> Place:
+    def fresh(self, epoch: int) -> Start:
         """The start of an epoch."""
-        return self._place(epoch, ())
+        return self._start_of(epoch, ())
 
     def samples_per_epoch(self) -> int:
         """This rank's."""
-        place = self.fresh(0)
-        return place.delivered(place.total_batches)
+        start = self.fresh(0)
+        return start.delivered(start.total_batches)
 
-    def begin(self, *, marks_repeats: bool = False) -> Place:
+    def begin(self, *, marks_repeats: bool = False) -> Start:
         """Start a loop. Count each batch in `batches` before it is handed over."""
-        place = self.peek()
-        leg = place.legs[-1]
-        self.go_to(place.epoch, place.legs[:-1])
-        self._running, self.batches = leg, leg.batches
-        if (short := place.total_batches * leg.world_size - place.samples) > 0 and not marks_repeats:
+        start = self.peek()
+        stage = start.stages[-1]
+        self.go_to(start.epoch, start.stages[:-1])
+        self._running, self.batches = stage, stage.batches
+        if (short := start.total_batches * stage.world_size - start.samples) > 0 and not marks_repeats:
             warn(
                 f"The last step has more ranks than records, so {counted(short, 'record')} will come twice. "
                 "Use drop_last=True to leave that step out, or a Loader's pad_last=True to mark the repeats; "
                 "a sampler needs no repeat if it is given batch_size."
             )
-        if leg.drop_last and self._samples and not len(self):
+        if stage.drop_last and self._samples and not len(self):
             warn(
                 f"{counted(self._samples, 'sample')} fill no batch on every rank, so drop_last leaves the epoch empty."
             )
-        return place
+        return start
 
     def __len__(self) -> int:
         """The batches of this epoch, delivered and to come; once it is finished, those of the next."""
-        *earlier, leg = self._with_present_sizes(self._saved(self.batches)[1])
-        return sum(one.batches for one in earlier) + leg.total_batches(self._left(tuple(earlier)))
+        *earlier, stage = self._with_present_sizes(self._saved(self.batches)[1])
+        return sum(one.batches for one in earlier) + stage.total_batches(self._left(tuple(earlier)))
 
     def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
         batches = self.batches
@@ -164,8 +108,8 @@ class Cursor:
             batches = (self._running.batches if self._running else 0) + whole_number("delivered", delivered, 0)
             if batches > self.batches:
                 raise UsageError(f"delivered={delivered} is more than this loop has handed out.")
-        epoch, legs = self._saved(batches)
-        return {"packfmt_state": _STATE_VERSION, **self._identity, "epoch": epoch, "legs": list(map(asdict, legs))}
+        epoch, stages = self._saved(batches)
+        return {"packfmt_state": _STATE_VERSION, **self._identity, "epoch": epoch, "legs": list(map(asdict, stages))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or state.get("packfmt_state") != _STATE_VERSION:
@@ -180,44 +124,44 @@ class Cursor:
                 "Resume with the same pack and settings, or start an epoch afresh with set_epoch."
             )
         try:
-            epoch, legs, samples = whole_number("epoch", state["epoch"], 0), [], self._samples
+            epoch, stages, samples = whole_number("epoch", state["epoch"], 0), [], self._samples
             for entry in state["legs"]:
                 sizes = {
                     name: whole_number(name, entry[name]) for name in ("world_size", "batch_size", "window", "batches")
                 }
-                legs.append(Leg(drop_last=bool(entry["drop_last"]), **sizes))
-                if not (samples := legs[-1].left(samples)):
+                stages.append(Stage(drop_last=bool(entry["drop_last"]), **sizes))
+                if not (samples := stages[-1].left(samples)):
                     raise ValueError("it lies past the end of the epoch")
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"The saved state is damaged ({error}). Use another checkpoint, or set_epoch.") from error
-        self.go_to(epoch, tuple(legs))
+        self.go_to(epoch, tuple(stages))
         self._restored = True
 
-    def go_to(self, epoch: int, earlier: tuple[Leg, ...]) -> None:
+    def go_to(self, epoch: int, earlier: tuple[Stage, ...]) -> None:
         self.epoch, self._earlier, self._running, self.batches = epoch, earlier, None, 0
         self._restored = False
         self.loop += 1
 
-    def _saved(self, batches: int) -> tuple[int, tuple[Leg, ...]]:
+    def _saved(self, batches: int) -> tuple[int, tuple[Stage, ...]]:
         if not self._running:
             return self.epoch, self._earlier
         if batches >= self._running.total_batches(self._left(self._earlier)):
             return self.epoch + 1, ()
         return self.epoch, (*self._earlier, replace(self._running, batches=batches)) if batches else self._earlier
 
-    def _left(self, legs: tuple[Leg, ...]) -> int:
+    def _left(self, stages: tuple[Stage, ...]) -> int:
         samples = self._samples
-        for leg in legs:
-            samples = leg.left(samples)
+        for stage in stages:
+            samples = stage.left(samples)
         return samples
 
-    def _place(self, epoch: int, legs: tuple[Leg, ...]) -> Place:
-        legs = self._with_present_sizes(legs)
-        return Place(epoch, legs, self.ranks()[0], self._left(legs[:-1]))
+    def _start_of(self, epoch: int, stages: tuple[Stage, ...]) -> Start:
+        stages = self._with_present_sizes(stages)
+        return Start(epoch, stages, self.ranks()[0], self._left(stages[:-1]))
 
-    def _with_present_sizes(self, legs: tuple[Leg, ...]) -> tuple[Leg, ...]:
+    def _with_present_sizes(self, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
         fresh = replace(self._sizes, world_size=self.world_size())
-        return legs if legs and replace(legs[-1], batches=0) == fresh else (*legs, fresh)
+        return stages if stages and replace(stages[-1], batches=0) == fresh else (*stages, fresh)
 
 
 class Resumable:

@@ -12,8 +12,8 @@ from typing import NamedTuple, Protocol
 from packfmt.base.text import MIB
 from packfmt.format.fetch import MERGED_GAP, Request
 from packfmt.loading.stats import Counters
-from packfmt.loading.turns import Turns
-from packfmt.system.mapping import CachedPages
+from packfmt.storage.mapping import CachedPages
+from packfmt.storage.turns import Turns
 
 # A drive that is given neighbouring reads together orders them itself; an SSD or a server overlaps them.
 _RUNS_IN_FLIGHT = 16

@@ -14,20 +14,20 @@ from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_numbe
 from packfmt.base.text import MIB
 from packfmt.format.schema import RESERVED_NAMES, Schema, Video
 from packfmt.loading.batches import Batch, Recipe, Transform
-from packfmt.loading.budget import cached_share, check_memory, default_threads
-from packfmt.loading.cursor import Place, Resumable
+from packfmt.loading.budget import cached_share, check_memory, default_threads, warn_if_scattered
+from packfmt.loading.cursor import Cursor, Resumable
 from packfmt.loading.disk import StoppedError
-from packfmt.loading.footprint import Footprint
-from packfmt.loading.order import Order
 from packfmt.loading.pipeline import Pipeline, Settings
 from packfmt.loading.ranks import local_ranks
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.scheduler import Schedulers
 from packfmt.loading.stats import Counters, LoopTimes, Stats
-from packfmt.media.clips import Clip, ClipChoice, Segments
-from packfmt.media.crops import Crop
+from packfmt.order.plan import Order
+from packfmt.order.stages import Start
 from packfmt.reading.indices import field_names
 from packfmt.reading.pack import Pack, open_pack
+from packfmt.transforms.clips import Clip, ClipChoice, Segments
+from packfmt.transforms.crops import Crop
 
 _CHUNK_BYTES = 4 * MIB
 _MOST_BATCHES_TOGETHER = 256
@@ -93,11 +93,10 @@ class Loader(Resumable):
         self.batch_size, self.drop_last = whole_number("batch_size", batch_size), bool(drop_last)
         self._threads_given = None if threads is None else whole_number("threads", threads)
         self._order = order = Order(
-            Footprint.of(selection, clip), shuffle=shuffle, seed=seed, window=window, weights=weights
+            selection.placement(clip), shuffle=shuffle, seed=seed, window=window, weights=weights
         )
-        clip_name = repr(clip) if isinstance(clip, Clip | Segments) else clip and "a function"
-        self._cursor = order.cursor(batch_size, drop_last, rank, world_size, clip=clip_name)
-        has_draws = weights is not None or order.footprint.draws > 1
+        self._cursor = Cursor.over(order, batch_size, drop_last, rank, world_size, clip)
+        has_draws = weights is not None or order.placement.draws > 1
         self._recipe = Recipe(selection, names, order.seed, bool(decode), crop, clip, transform, has_draws)
         self._prefetch = max(1, whole_number("prefetch", prefetch, 0))
         self._batch_bytes = (self.batch_size if pad_last else min(self.batch_size, order.samples)) * (
@@ -106,7 +105,7 @@ class Loader(Resumable):
         self._cache = cache
         self._reader = SampleReader(selection, names, clip, order.seed, 0, on_error == "skip")
         self._share_the_machine()
-        order.warn_if_unmixed(self.pack.path)
+        warn_if_scattered(order, self.pack.path)
         if clip is not None and not any(isinstance(selection.schema[name], Video) for name in names):
             warn("clip chooses no frames, since no video is among the fields. It still bears on the order.")
         self._start_afresh()
@@ -157,7 +156,7 @@ class Loader(Resumable):
         cursor, times = self._cursor, self._times
         self._share_the_machine()
         place = cursor.begin(marks_repeats=self.pad_last)
-        loop, sizes = cursor.loop, place.batch_sizes()
+        loop, sizes = cursor.loop, list(place.batch_sizes())
         if not sizes:
             return
         pipeline = self._start(place, finish, prepare_thread)
@@ -201,7 +200,7 @@ class Loader(Resumable):
         self.close()
 
     def _start(
-        self, place: Place, finish: Callable[[Batch], Batch], prepare_thread: Callable[[], None] | None
+        self, place: Start, finish: Callable[[Batch], Batch], prepare_thread: Callable[[], None] | None
     ) -> Pipeline:
         order, schedulers, recipe = self._order, self._threads.schedulers, self._recipe
         following = self._cursor.fresh(place.epoch + 1)

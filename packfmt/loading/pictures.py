@@ -9,12 +9,12 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
+from packfmt.codecs.decode import decode_picture, mask_dtype
+from packfmt.codecs.render import Cut, cuts_of, needs_no_resizing, render, render_raw
 from packfmt.format.schema import Field, Image, Mask, Video, raw_size
-from packfmt.media.crops import Boxes
-from packfmt.media.decode import decode_picture, mask_dtype
-from packfmt.media.render import Cut, cuts_of, needs_no_resizing, render, render_raw
 from packfmt.reading.selection import Selection
 from packfmt.reading.values import undecodable
+from packfmt.transforms.crops import Geometry
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Pictures:
     indices: NDArray
     stored: NDArray
     sizes: NDArray
-    boxes: Boxes | None
+    boxes: Geometry | None
     chosen: NDArray | None
 
     @cached_property

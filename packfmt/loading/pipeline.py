@@ -95,7 +95,7 @@ class Pipeline:
     def _feed(self) -> None:
         scheduler = self._scheduler
         try:
-            sizes = scheduler.plan.place.batch_sizes()
+            sizes = list(scheduler.plan.start.batch_sizes())
             left = len(sizes)
             for records, chunk_sizes in in_chunks(scheduler.slots(), sizes, self._settings.batches_together):
                 if scheduler.drained:
@@ -129,9 +129,9 @@ class Pipeline:
         replaced: list[list[Exception]] = [[]] * len(sizes)
         if REPLACED in records.arrays:
             replaced = [list(filter(None, errors)) for errors in np.split(records[REPLACED], edges[1:-1])]
-        place = self._scheduler.plan.place
+        place = self._scheduler.plan.start
         if self._settings.pad_last:
-            batch_size = place.legs[-1].batch_size
+            batch_size = place.stages[-1].batch_size
             records = padded(records, sizes, batch_size, last_is_a_repeat=is_last and place.ends_with_a_repeat)
             sizes = [batch_size] * len(sizes)
         draft = Draft(self._recipe, records, place.epoch, self._counters)

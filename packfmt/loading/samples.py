@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of
-from packfmt.base.chance import hashed, key_of
 from packfmt.format.records import DAMAGE, Key, Records
 from packfmt.format.schema import Video
 from packfmt.loading.disk import Disk, Job
-from packfmt.loading.order import Plan
-from packfmt.media.clips import ClipChoice, choose_frames
+from packfmt.order.keys import sample_keys
+from packfmt.order.plan import Plan
 from packfmt.reading.selection import Gather, Selection
+from packfmt.transforms.clips import ClipChoice, choose_frames
 
 INDEX: Key = ("", "index")
 DRAW: Key = ("", "draw")
@@ -21,11 +21,6 @@ REPLACED: Key = ("", "replaced")
 """For a stand-in, the error of the record whose place it takes."""
 
 _MOST_STAND_INS_TRIED = 256
-
-
-def sample_keys(use: str, seed: int, epoch: int, indices: NDArray, draws: NDArray) -> NDArray:
-    """The source of one kind of randomness for each sample."""
-    return hashed(hashed(key_of(use, seed, epoch), indices), draws)
 
 
 def padded(records: Records, sizes: list[int], batch_size: int, *, last_is_a_repeat: bool) -> Records:
@@ -66,7 +61,7 @@ class SampleReader:
         indices, draws = plan.population.identify(samples)
         frames = {}
         for name in self._videos:
-            keys = sample_keys("clip", self._seed, plan.place.epoch, indices, draws)
+            keys = sample_keys("clip", self._seed, plan.start.epoch, indices, draws)
             frames[name] = choose_frames(self._clip, self._selection.media_facts(indices, name, "frames"), keys, draws)
         gather = Gather(self._selection, indices, self._fields, frames)
         for fetch in gather.fetches:

@@ -11,10 +11,10 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
 from packfmt.format.records import Records
 from packfmt.loading.disk import Disk, Signals, StoppedError
-from packfmt.loading.order import Plan
 from packfmt.loading.stats import Counters
-from packfmt.loading.turns import NEXT_EPOCH, READING_AHEAD, URGENT
-from packfmt.loading.window import Unit
+from packfmt.order.plan import Plan
+from packfmt.order.window import Unit
+from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 
 # Of the 256 MiB that are promised, the slot being dealt and the threads' buffers take the rest.
 _READ_AHEAD_BYTES = 196 * MIB
@@ -42,7 +42,7 @@ class Scheduler:
 
     def __init__(self, plan: Plan, load: Load, counters: Counters) -> None:
         self.plan, self._load, self._counters = plan, load, counters
-        self._units, self._slots = plan.window.rest(plan.place.delivered(plan.place.legs[-1].batches))
+        self._units, self._slots = plan.window.rest(plan.start.delivered(plan.start.stages[-1].batches))
         self._unread: Unit | None = None
         self._ready: deque[tuple[Unit, Records]] = deque()
         self._error: BaseException | None = None
@@ -78,7 +78,7 @@ class Scheduler:
             for number, count in zip(units, counts, strict=True):
                 while count and number not in held:
                     unit, records = self._next_unit()
-                    held[unit.number] = _Held(records, unit.dealing)
+                    held[unit.number] = _Held(records, unit.delivery)
                 if count:
                     parts.append(held[number].deal(count))
                     if not len(held[number].dealing):
@@ -145,7 +145,7 @@ class Schedulers:
     def begin(self, plan: Callable[[], Plan], place: object) -> Scheduler:
         upcoming, self._upcoming = self._upcoming, None
         scheduler = (
-            upcoming if upcoming and upcoming.plan.place == place else Scheduler(plan(), self._load, self._counters)
+            upcoming if upcoming and upcoming.plan.start == place else Scheduler(plan(), self._load, self._counters)
         )
         scheduler.start()
         return scheduler

@@ -9,15 +9,15 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from packfmt.base.arrays import NDArray, stretch_edges
-from packfmt.format.bare import BareArray
 from packfmt.format.fetch import MERGED_GAP, REQUEST_BYTES, Request
 from packfmt.format.records import Records
 from packfmt.loading.disk import Disk, Job
-from packfmt.loading.footprint import Costs, Footprint
-from packfmt.loading.order import Plan
 from packfmt.loading.samples import INDEX
+from packfmt.order.costs import Costs, Placement
+from packfmt.order.plan import Plan
+from packfmt.reading.array_files import BareArray
 from packfmt.reading.selection import Gather, Selection
-from packfmt.system.files import read_range
+from packfmt.storage.files import read_range
 
 
 @dataclass
@@ -43,8 +43,8 @@ class PackRows:
     def identity(self) -> str:
         return self.selection.identity
 
-    def footprint(self) -> Footprint:
-        return Footprint.of(self.selection)
+    def placement(self) -> Placement:
+        return self.selection.placement()
 
     def subset(self, numbers: NDArray) -> "PackRows":
         return replace(self, selection=self.selection.subset(numbers))
@@ -69,9 +69,9 @@ class FileRows:
         chosen = b"" if self.chosen is None else self.chosen.astype("<i8").tobytes()
         return xxh3_64_hexdigest(ascii((os.path.basename(self.path), self.array)).encode() + chosen)
 
-    def footprint(self) -> Footprint:
+    def placement(self) -> Placement:
         costs = Costs(np.array([0, self.array.shape[0]]), np.array([self.array.stride + 16]))
-        return Footprint(costs, self.chosen, 0, self.identity)
+        return Placement(costs, self.chosen, 0, self.identity)
 
     def subset(self, numbers: NDArray) -> "FileRows":
         return replace(self, chosen=np.array(numbers if self.chosen is None else self.chosen[numbers]))

@@ -12,18 +12,18 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, pieces, stretch_edges
 from packfmt.base.errors import BadMediaError, PackError, file_errors
-from packfmt.base.progress import shown
+from packfmt.base.progress import progress_display
 from packfmt.base.text import MIB, quoted
-from packfmt.format.copying import read_for_copy
+from packfmt.codecs.decode import decode_picture, opened
+from packfmt.codecs.prepare import encode_png
+from packfmt.format.index import Store
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, Image, Video, fixed_array, fixed_shape, is_media, raw_size
-from packfmt.format.store import Store
-from packfmt.media.decode import decode_picture, opened
-from packfmt.media.prepare import encode_png
+from packfmt.reading.copying import read_for_copy
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Selection
 from packfmt.reading.values import plain_column, record_dicts
-from packfmt.system.paths import local_path
+from packfmt.storage.paths import local_path
 
 _TABLE = "records.jsonl"
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}
@@ -39,7 +39,7 @@ def extract(pack: Pack | str | os.PathLike[str], folder: str | os.PathLike[str],
     as NAME.npy, and whatever the paths do not tell as records.jsonl.
     """
     selection = open_pack(pack).selection
-    with file_errors(folder), shown(progress) as display:
+    with file_errors(folder), progress_display(progress) as display:
         os.makedirs(local_path(folder), exist_ok=True)
         if os.listdir(folder):
             raise PackError(f"{quoted(folder)} is not empty. Extract into a new folder, so that nothing is replaced.")
@@ -61,7 +61,7 @@ def _steps(selection: Selection) -> Iterator[NDArray]:
 
 
 def _record_sizes(store: Store, records: NDArray) -> NDArray:
-    sizes: NDArray = (store.group_weights() // np.diff(store.group_edges))[store.groups_of(records)]
+    sizes: NDArray = (store.group_memory() // np.diff(store.group_edges))[store.groups_of(records)]
     return sizes
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import counted, printable, size_text
 from packfmt.format.layout import media_parts
+from packfmt.format.report import Tally
 from packfmt.format.schema import field_text, is_media
 from packfmt.format.table import VERSION
 from packfmt.reading.selection import Selection
-from packfmt.writing.assembler import Tally
 
 _MOST_UNNAMED_LABELS = 100_000
 _CLASSES_SHOWN = 20

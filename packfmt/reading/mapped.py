@@ -10,15 +10,15 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.text import quoted
-from packfmt.format.index import read_footer
+from packfmt.format.index import Store
 from packfmt.format.manifest import damaged_file
 from packfmt.format.schema import Array, Video, field_text, fixed_array, fixed_shape, raw_size
-from packfmt.format.store import Store
 from packfmt.format.table import HEADER_SIZE
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.selection import Selection
 from packfmt.reading.values import plain_column
-from packfmt.system.mapping import map_path
+from packfmt.storage.mapping import map_path
+from packfmt.writing.index import read_footer
 
 
 class NotMappableError(PackError):

@@ -10,16 +10,16 @@ import numpy as np
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, counted, quoted, size_text
+from packfmt.format.index import Store
 from packfmt.format.layout import FRAME_ARRAYS, media_parts
 from packfmt.format.manifest import common_classes
 from packfmt.format.records import Records
 from packfmt.format.schema import Schema, Video, is_media, schema_text
-from packfmt.format.store import Store
+from packfmt.order.splitting import split_numbers
 from packfmt.reading.indices import NotFoundError, field_names, many_numbers, one_number
 from packfmt.reading.info import describe, info_html
 from packfmt.reading.mapped import LazyArray, array_like
 from packfmt.reading.selection import Selection
-from packfmt.reading.splitting import split_numbers
 from packfmt.reading.values import plain_column, record_dicts
 
 _STEP_RECORDS = 1 << 16

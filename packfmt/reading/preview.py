@@ -10,8 +10,8 @@ import PIL.ImageDraw
 import PIL.ImageFont
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.chance import key_of, permutation
 from packfmt.base.errors import PackError, UsageError, file_errors, whole_number
+from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import printable, quoted
 from packfmt.format.schema import Field, Image, Mask, Video, is_pixel_array
 from packfmt.reading.pack import Pack, open_pack

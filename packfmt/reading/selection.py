@@ -9,9 +9,11 @@ from xxhash import xxh3_64
 
 from packfmt.base.arrays import NDArray, by_owner, edges_of
 from packfmt.format.fetch import Fetch, FrameChoice
+from packfmt.format.index import Store
 from packfmt.format.records import Records
 from packfmt.format.schema import Schema
-from packfmt.format.store import Store
+from packfmt.order.costs import Placement
+from packfmt.transforms.clips import ClipChoice
 
 Frames = dict[str, NDArray]
 """For a video field, an object array with each record's frame numbers."""
@@ -47,6 +49,9 @@ class Selection:
         if self.chosen is not None:
             digest.update(self.chosen.astype("<i8", copy=False).data)
         return digest.hexdigest()
+
+    def placement(self, clip: ClipChoice | None = None) -> Placement:
+        return Placement.of(self.stores, self.chosen, self.identity, clip)
 
     def places(self, numbers: NDArray) -> NDArray:
         return numbers if self.chosen is None else self.chosen[numbers]

@@ -8,11 +8,11 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import BadMediaError, CorruptError
+from packfmt.codecs.decode import decode_picture
 from packfmt.format.fetch import record_damage
 from packfmt.format.limits import parse_json
 from packfmt.format.records import Records
 from packfmt.format.schema import Field, Json, Video, is_media
-from packfmt.media.decode import decode_picture
 from packfmt.reading.selection import Selection
 
 

@@ -13,10 +13,10 @@ import torch.utils.data
 from packfmt.base.errors import UsageError
 from packfmt.base.text import quoted
 from packfmt.format.schema import Image, Video
-from packfmt.media.clips import ClipChoice, choose_frames
 from packfmt.reading.indices import field_names, many_numbers, one_number
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.values import each_value, record_dicts
+from packfmt.transforms.clips import ClipChoice, choose_frames
 
 
 class BatchedDataset(torch.utils.data.Dataset[Any]):

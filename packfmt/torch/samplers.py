@@ -13,16 +13,18 @@ import numpy.typing as npt
 import torch.utils.data
 
 from packfmt.base.arrays import NDArray, pieces
-from packfmt.base.chance import key_of
 from packfmt.base.errors import UsageError, one_of, warn, whole_number
+from packfmt.base.rng import key_of
 from packfmt.base.text import quoted
-from packfmt.loading.cursor import Cursor, Leg, Place, Resumable
-from packfmt.loading.order import Order
+from packfmt.loading.budget import warn_if_scattered
+from packfmt.loading.cursor import Cursor, Resumable
 from packfmt.loading.samples import INDEX
 from packfmt.loading.scheduler import Schedulers
-from packfmt.loading.skipping import skip_order
 from packfmt.loading.stats import Counters
 from packfmt.loading.warming import FileRows, PackRows
+from packfmt.order.plan import Order
+from packfmt.order.skipping import skip_order
+from packfmt.order.stages import Stage, Start
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.pack import Pack, concat, open_pack
 from packfmt.torch.tensors import TensorDataset
@@ -54,11 +56,11 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that nothing happens before the first index is asked for: DataLoader calls iter() twice.
         cursor = self._cursor
-        place = cursor.begin()
-        loop, first = cursor.loop, place.legs[-1].batches
-        if first == place.total_batches:
+        start = cursor.begin()
+        loop, first = cursor.loop, start.stages[-1].batches
+        if first == start.total_batches:
             return
-        arrays = self._indices(place)
+        arrays = self._indices(start)
         try:
             indices = (
                 index
@@ -66,15 +68,15 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
                 for part in pieces(array, np.arange(0, len(array) + _STEP, _STEP))
                 for index in part.tolist()
             )
-            batches = (list(islice(indices, size)) for size in place.batch_sizes()) if self._batched else indices
-            for batch in islice(batches, place.total_batches - first):
+            batches = (list(islice(indices, size)) for size in start.batch_sizes()) if self._batched else indices
+            for batch in islice(batches, start.total_batches - first):
                 cursor.batches += cursor.loop == loop
                 yield batch
         finally:
             arrays.close()
 
-    def _indices(self, place: Place) -> Any:
-        """A generator of arrays: this rank's indices from the place on."""
+    def _indices(self, start: Start) -> Any:
+        """A generator of arrays: this rank's indices from `start` on."""
         raise NotImplementedError
 
 
@@ -101,23 +103,21 @@ class WindowSampler(_Sampler):
     ) -> None:
         self.dataset, self.seed, self.shuffle, self.drop_last = dataset, seed, shuffle, drop_last
         self._rows = rows = _rows_of(dataset)
-        self._order = Order(rows.footprint(), shuffle=shuffle, seed=seed, window=window, weights=weights)
+        self._order = Order(rows.placement(), shuffle=shuffle, seed=seed, window=window, weights=weights)
         self._batched = batch_size is not None
-        self._cursor = self._order.cursor(
-            1 if batch_size is None else batch_size, drop_last, rank, world_size, clip=None
-        )
+        self._cursor = Cursor.over(self._order, 1 if batch_size is None else batch_size, drop_last, rank, world_size)
         remedy = f"packfmt build {quoted(rows.path)} DST --shuffle" if isinstance(rows, FileRows) else None
-        self._order.warn_if_unmixed(rows.path, remedy)
+        warn_if_scattered(self._order, rows.path, remedy)
         self._schedulers: Schedulers | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_schedulers": None}
 
-    def _indices(self, place: Place) -> Iterator[NDArray]:
+    def _indices(self, start: Start) -> Iterator[NDArray]:
         order, owner = self._order, os.getpid()
         schedulers, self._schedulers = self._schedulers or Schedulers(self._rows.warm, Counters()), None
-        scheduler = schedulers.begin(lambda: order.plan(place), place)
-        following = self._cursor.fresh(place.epoch + 1)
+        scheduler = schedulers.begin(lambda: order.plan(start), start)
+        following = self._cursor.fresh(start.epoch + 1)
 
         def end_threads() -> None:
             if os.getpid() == owner:  # a DataLoader's forked workers have none of them
@@ -176,21 +176,21 @@ class SkipSampler(_Sampler):
             "df": self._df,
         }
         self._batched = batch_size is not None
-        sizes = Leg(1, whole_number("batch_size", 1 if batch_size is None else batch_size), 1, bool(drop_last))
+        sizes = Stage(1, whole_number("batch_size", 1 if batch_size is None else batch_size), 1, bool(drop_last))
         self._cursor = Cursor(identity, self._count, sizes, rank, world_size)
 
-    def _indices(self, place: Place) -> Iterator[NDArray]:
-        order = skip_order(self._count, key_of("skip", self.seed, place.epoch), self._scale, self._df)
+    def _indices(self, start: Start) -> Iterator[NDArray]:
+        order = skip_order(self._count, key_of("skip", self.seed, start.epoch), self._scale, self._df)
         # Ranks take turns along one walk, so that together they still move forward.
-        for leg in place.legs[:-1]:
+        for stage in start.stages[:-1]:
             left = np.ones(len(order), bool)
-            for rank in range(leg.world_size):
-                left[rank :: leg.world_size][: leg.delivered(len(order), rank, leg.batches)] = False
+            for rank in range(stage.world_size):
+                left[rank :: stage.world_size][: stage.delivered(len(order), rank, stage.batches)] = False
             order = order[left]
-        leg = place.legs[-1]
-        yield order[place.rank :: leg.world_size][place.delivered(leg.batches) :]
-        if leg.needs_repeat(len(order), place.rank):
-            yield order[[place.rank % len(order)]]
+        stage = start.stages[-1]
+        yield order[start.rank :: stage.world_size][start.delivered(stage.batches) :]
+        if stage.needs_repeat(len(order), start.rank):
+            yield order[[start.rank % len(order)]]
 
 
 def _rows_of(dataset: Any) -> PackRows | FileRows:

@@ -12,12 +12,12 @@ import torch
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.text import quoted
-from packfmt.format.bare import BareArray, bare_array
 from packfmt.format.schema import fixed_array, parse_dtype, raw_size
+from packfmt.reading.array_files import BareArray, bare_array
 from packfmt.reading.indices import field_names, many_numbers
 from packfmt.reading.mapped import LazyArray, NotMappableError, item_type, map_field
 from packfmt.reading.pack import Pack, open_pack
-from packfmt.system.mapping import map_path
+from packfmt.storage.mapping import map_path
 from packfmt.torch.datasets import BatchedDataset
 
 

@@ -3,10 +3,9 @@
 import os
 import shutil
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,28 +14,29 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, PackError, one_of, whole_number
 from packfmt.base.progress import Progress
 from packfmt.base.text import GIB, KIB, MIB, parse_size, quoted
-from packfmt.format.copying import read_for_copy, stretches
 from packfmt.format.fetch import UnreadableRecord
-from packfmt.format.index import write_index
+from packfmt.format.index import Store
 from packfmt.format.layout import Layout
 from packfmt.format.limits import check_document_size, dump_json
 from packfmt.format.manifest import Contents, Manifest, common_classes, read_manifest
 from packfmt.format.records import POSITION, Records
+from packfmt.format.report import Tally
 from packfmt.format.schema import Array, Schema, fixed_array, is_media, raw_size
-from packfmt.format.shard import ShardWriter
-from packfmt.format.store import Store
-from packfmt.system.durable import sync_folder
+from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.reading.survey import check_shard, shard_store
+from packfmt.storage.durable import sync_folder
+from packfmt.writing.index import write_index
 from packfmt.writing.mixing import Merge, in_order
 from packfmt.writing.runs import Signatures, positions_in, write_run
+from packfmt.writing.shards import ShardWriter
 from packfmt.writing.staging import Staging
-from packfmt.writing.survey import check_shard, shard_store
 
 ONE_SHARD = 1 << 60
 _SECONDS_BETWEEN_RUNS = 300
 
 
 @dataclass(frozen=True)
-class Storage:
+class PackSettings:
     """How a pack is laid out. `seed` is None for the order of the source."""
 
     seed: int | None
@@ -47,7 +47,7 @@ class Storage:
     @classmethod
     def choose(
         cls, schema: Schema, seed: int | None, shard_size: int | str | None, memory: int | str, compress: str | None
-    ) -> "Storage":
+    ) -> "PackSettings":
         """Fixed-shape arrays stay uncompressed and in one shard by default, so that they map as one tensor."""
         fields = schema.values()
         has_tensors = any(isinstance(kind, Array) and fixed_array(kind) for kind in fields)
@@ -65,40 +65,6 @@ class Storage:
         )
 
 
-@dataclass
-class Tally:
-    """What a build converted and left out. It becomes the manifest's report."""
-
-    converted: Counter[str] = field(default_factory=Counter)
-    ignored: Counter[str] = field(default_factory=Counter)
-    skipped: list[dict[str, Any]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    class_ids: list[int] = field(default_factory=list)
-    """The numbers that the source's labels had for the classes, if not 0, 1, 2..."""
-
-    @classmethod
-    def from_json(cls, report: dict[str, Any]) -> "Tally":
-        counters = {name: Counter(report.get(name, {})) for name in ("converted", "ignored")}
-        return cls(**counters, **{name: list(report.get(name, [])) for name in ("skipped", "notes", "class_ids")})  # type: ignore[arg-type]
-
-    def add(self, other: "Tally", offset: int = 0) -> None:
-        self.converted.update(other.converted)
-        self.ignored.update(other.ignored)
-        self.skipped += [{**entry, "position": entry["position"] + offset} for entry in other.skipped]
-        self.notes += [note for note in other.notes if note not in self.notes]
-        self.class_ids = max(self.class_ids, other.class_ids, key=len)
-
-    def to_json(self) -> dict[str, Any]:
-        report = {
-            "converted": dict(sorted(self.converted.items())),
-            "ignored": dict(sorted(self.ignored.items())),
-            "skipped": sorted(self.skipped, key=lambda entry: entry["position"]),
-            "notes": self.notes,
-            "class_ids": self.class_ids,
-        }
-        return {name: value for name, value in report.items() if value}
-
-
 class Assembler:
     """Call `add` for the steps of a source from `steps` on, then `finish`, and `discard` in any case.
 
@@ -110,14 +76,14 @@ class Assembler:
         staging: Staging,
         schema: Schema,
         classes: Sequence[str] | None,
-        storage: Storage,
+        settings: PackSettings,
         *,
         arrive_sorted: bool,
         signatures: Signatures | None = None,
     ) -> None:
-        self._staging, self._storage, self._arrive_sorted = staging, storage, arrive_sorted
-        layout = Layout.choose(schema, storage.compress == "zstd")
-        self._start = Contents(layout, classes=None if classes is None else tuple(classes), compress=storage.compress)
+        self._staging, self._settings, self._arrive_sorted = staging, settings, arrive_sorted
+        layout = Layout.choose(schema, settings.compress == "zstd")
+        self._start = Contents(layout, classes=None if classes is None else tuple(classes), compress=settings.compress)
         self._offset = 0
         if base := staging.base:
             joined = common_classes([(staging.destination, base.contents), ("the new data", self._start)])
@@ -129,7 +95,7 @@ class Assembler:
         with self._reading_work():
             for shard in written.shards[len(self._start.shards) :]:
                 check_shard(staging.folder, shard)
-        self._writer = ShardWriter(staging.folder, written, storage.shard_size, self._after_shard)
+        self._writer = ShardWriter(staging.folder, written, settings.shard_size, self._after_shard)
         self._saved_size = written.size
         self._runs: list[str] = list(journal.get("runs", []))
         self._merge: Merge | None = None
@@ -178,20 +144,20 @@ class Assembler:
     def finish(self, progress: Progress, listed: Tally, parts: Sequence[Store] = (), **report: Any) -> Manifest:
         """Write the shards and publish. `listed` joins the report. `parts` are packs sorted as this one will be."""
         if parts:
-            merge = Merge(parts, self._storage.seed, self._storage.memory)
+            merge = Merge(parts, self._settings.seed, self._settings.memory)
             self._write(merge.records(None), sum(part.count for part in parts), progress)
         elif self._runs:
             self.save()
             with self._reading_work():
                 self._merge_runs(progress)
         else:
-            self._write(in_order(self._held, self._storage.seed), sum(map(len, self._held)), progress)
+            self._write(in_order(self._held, self._settings.seed), sum(map(len, self._held)), progress)
         contents = self._writer.finish()
         self._held = []
         tally = Tally.from_json(self._start.report)
         tally.add(listed, self._offset)
         tally.add(self.tally, self._offset)
-        mixed = self._storage.seed is not None and (self._start.mixed_runs or not self._start.records)
+        mixed = self._settings.seed is not None and (self._start.mixed_runs or not self._start.records)
         runs_now = self._start.mixed_runs + 1 if mixed else 0
         mixed_runs = runs_now if contents.records > self._start.records else self._start.mixed_runs
         manifest = write_index(
@@ -207,11 +173,11 @@ class Assembler:
     @property
     def _run_bytes(self) -> int:
         """Sorting copies the arrays once, and the source needs room to read ahead."""
-        return self._storage.memory // 3
+        return self._settings.memory // 3
 
     def _write_run(self, parts: Sequence[Records]) -> None:
         empty = Contents(self._start.layout, compress=self._start.compress)
-        self._add_run(write_run(self._staging.work, self._runs, empty, in_order(parts, self._storage.seed)))
+        self._add_run(write_run(self._staging.work, self._runs, empty, in_order(parts, self._settings.seed)))
 
     def _add_run(self, name: str) -> None:
         if self._signatures:
@@ -234,7 +200,7 @@ class Assembler:
 
     def _merge_runs(self, progress: Progress) -> None:
         runs = [Store.open(self._path(name)) for name in self._runs]
-        self._merge = Merge(runs, self._storage.seed, self._storage.memory)
+        self._merge = Merge(runs, self._settings.seed, self._settings.memory)
         self._write(self._merge.records(self._last_position()), sum(run.count for run in runs), progress)
 
     def _write(self, slabs: Iterable[Records], total: int, progress: Progress) -> None:
@@ -247,7 +213,7 @@ class Assembler:
     def _after_shard(self, contents: Contents) -> None:
         can_resume = self._arrive_sorted or self._merge
         # Saving after each of thousands of tiny shards would take longer than writing them.
-        if can_resume and contents.size - self._saved_size >= min(16 * MIB, self._storage.memory // 8):
+        if can_resume and contents.size - self._saved_size >= min(16 * MIB, self._settings.memory // 8):
             self._saved_size = contents.size
             sync_folder(self._staging.folder)
             self._staging.save(output=contents.to_json())

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, objects
+from packfmt.codecs.prepare import Picture
+from packfmt.codecs.video import EncodedVideo
 from packfmt.format.layout import SIZE_PARTS
 from packfmt.format.limits import check_nesting
 from packfmt.format.records import Key
 from packfmt.format.rows import decode_texts, encode_texts
 from packfmt.format.schema import Array, Field, Json, fixed_array, fixed_shape
-from packfmt.media.prepare import Picture
-from packfmt.media.video import Footage
 
 
-def media_columns(name: str, values: Sequence[Picture | Footage]) -> dict[Key, NDArray]:
+def media_columns(name: str, values: Sequence[Picture | EncodedVideo]) -> dict[Key, NDArray]:
     sizes = np.array([(*value.size[::-1], *value.original_size[::-1]) for value in values], np.int32)
     columns = {(name, part): sizes[:, at] for at, part in enumerate(SIZE_PARTS)}
-    videos = [value for value in values if isinstance(value, Footage)]
+    videos = [value for value in values if isinstance(value, EncodedVideo)]
     if not videos:
         return {**columns, (name, "value"): objects(value.data for value in values if isinstance(value, Picture))}
     return {

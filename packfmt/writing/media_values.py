@@ -11,17 +11,25 @@ import PIL.Image
 
 from packfmt.base.errors import BadMediaError, file_errors
 from packfmt.base.text import quoted
+from packfmt.codecs.decode import check_pixel_count, deep_grey_of, is_deep_grey, rgb_of
+from packfmt.codecs.portable import check_pixel_type
+from packfmt.codecs.prepare import (
+    Encoding,
+    Picture,
+    encode_mask,
+    encode_pixels,
+    encode_png,
+    prepare_image,
+    prepare_mask,
+)
+from packfmt.codecs.video import EncodedVideo, collect_frames, prepare_video
 from packfmt.format.schema import Field, Mask, Video, raw_size
-from packfmt.media.decode import check_pixel_count, deep_grey_of, is_deep_grey, rgb_of
-from packfmt.media.portable import check_pixel_type
-from packfmt.media.prepare import Encoding, Picture, encode_mask, encode_pixels, encode_png, prepare_image, prepare_mask
-from packfmt.media.video import Footage, collect_frames, prepare_video
 from packfmt.writing.columns import as_array
 
 _BUFFERS = bytes | bytearray | memoryview
 
 
-def prepared(field: Field, value: Any, spool_folder: str, quality: int | None) -> Picture | Footage:
+def prepared(field: Field, value: Any, spool_folder: str, quality: int | None) -> Picture | EncodedVideo:
     """Raises BadMediaError."""
     encoding = Encoding(raw=raw_size(field), quality=quality)
     if value is None:
@@ -64,7 +72,7 @@ def _picture(value: Any, encoding: Encoding | None) -> Picture:
     return Picture(encode_png(np.ascontiguousarray(pixels)), (height, width), (height, width))
 
 
-def _video(value: Any, encoding: Encoding, spool_folder: str) -> Footage:
+def _video(value: Any, encoding: Encoding, spool_folder: str) -> EncodedVideo:
     if isinstance(value, _BUFFERS):
         return prepare_video(io.BytesIO(value), encoding, None, spool_folder)
     if isinstance(value, str | os.PathLike):

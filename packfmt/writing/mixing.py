@@ -7,19 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, pieces
-from packfmt.base.chance import hashed, key_of
+from packfmt.base.arrays import pieces
 from packfmt.base.text import MIB
-from packfmt.format.copying import read_for_copy, stretches
+from packfmt.format.index import Store
 from packfmt.format.records import POSITION, Records
-from packfmt.format.store import Store
+from packfmt.order.keys import sort_keys
+from packfmt.reading.copying import read_for_copy, stretches
 
 _SLAB_BYTES = 8 * MIB
-
-
-def sort_keys(positions: NDArray, seed: int | None) -> NDArray:
-    """Distinct keys that put records in their stored order. With no seed that is the order of the source."""
-    return positions.astype(np.uint64) if seed is None else hashed(key_of("mix", seed), positions)
 
 
 def in_order(parts: Sequence[Records], seed: int | None) -> Iterator[Records]:
@@ -36,7 +31,7 @@ class Merge:
 
     def __init__(self, runs: Sequence[Store], seed: int | None, memory: int) -> None:
         self._runs, self._seed = runs, seed
-        weights = [int(run.group_weights().sum()) for run in runs]
+        weights = [int(run.group_memory().sum()) for run in runs]
         # Mixed runs drain in proportion to their sizes.
         self._quotas = [max(1, memory // 6 * weight // max(sum(weights), 1)) for weight in weights]
 

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.errors import file_errors
-from packfmt.base.progress import Progress, shown
+from packfmt.base.progress import Progress, progress_display
 from packfmt.base.text import counted
 from packfmt.format.fetch import record_key
-from packfmt.format.index import write_index
 from packfmt.format.records import DAMAGE, Records
-from packfmt.format.shard import ShardWriter
-from packfmt.system.paths import local_path
-from packfmt.writing.assembler import ONE_SHARD, Tally
+from packfmt.format.report import Tally
+from packfmt.reading.survey import Survey, checked_stretches
+from packfmt.storage.paths import local_path
+from packfmt.writing.assembler import ONE_SHARD
+from packfmt.writing.index import write_index
+from packfmt.writing.shards import ShardWriter
 from packfmt.writing.staging import Staging
-from packfmt.writing.survey import Survey, checked_stretches
 
 _LOSSES_IN_MANIFEST = 10_000
 
@@ -47,7 +48,7 @@ class Findings:
 def verify(path: str | os.PathLike[str], *, progress: bool = False) -> Findings:
     """Check every byte of a pack. Damage is reported in the result, not raised."""
     survey, findings = Survey(local_path(path)), Findings(local_path(path))
-    with shown(progress) as display:
+    with progress_display(progress) as display:
         for _ in _sound_records(survey, findings, display):
             pass
     return findings
@@ -56,7 +57,7 @@ def verify(path: str | os.PathLike[str], *, progress: bool = False) -> Findings:
 def repair(path: str | os.PathLike[str], dst: str | os.PathLike[str], *, progress: bool = False) -> Findings:
     """Write all the sound records of a pack to a new one. The damaged pack is only read."""
     survey, findings = Survey(local_path(path)), Findings(local_path(path))
-    with file_errors(dst), Staging(dst) as staging, shown(progress) as display:
+    with file_errors(dst), Staging(dst) as staging, progress_display(progress) as display:
         staging.start(None)
         writer = ShardWriter(staging.folder, replace(survey.contents, shards=(), nullable=()), ONE_SHARD)
         try:

@@ -14,12 +14,12 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
-from packfmt.format.index import write_index
+from packfmt.format.index import Store
 from packfmt.format.manifest import MANIFEST, Contents
 from packfmt.format.records import Records
-from packfmt.format.shard import ShardWriter
-from packfmt.format.store import Store
-from packfmt.system.durable import make_folder, replace_file
+from packfmt.storage.durable import make_folder, replace_file
+from packfmt.writing.index import write_index
+from packfmt.writing.shards import ShardWriter
 
 _SHARD_BYTES = 64 * MIB
 _SIGNATURES = "signatures.bin"

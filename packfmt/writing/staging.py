@@ -9,13 +9,13 @@ from typing import Any
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
+from packfmt.format.index import Store
 from packfmt.format.limits import dump_json
 from packfmt.format.manifest import MANIFEST, Contents, Manifest, is_pack, pack_files, read_manifest
-from packfmt.format.store import Store
 from packfmt.format.table import INDEX_MAGIC, Table
-from packfmt.system.durable import make_folder, replace_file, sync_folder, try_lock
-from packfmt.system.mapping import map_path
-from packfmt.system.paths import local_path
+from packfmt.storage.durable import make_folder, replace_file, sync_folder, try_lock
+from packfmt.storage.mapping import map_path
+from packfmt.storage.paths import local_path
 
 SUFFIX = ".partial"
 _LOCK, _JOURNAL, _WAS_EMPTY = "packfmt.lock", "journal.json", "was-empty"

@@ -14,11 +14,12 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, some_of
+from packfmt.codecs.prepare import Picture, check_quality
+from packfmt.codecs.video import EncodedVideo
 from packfmt.format.records import POSITION, Key, Records, memory_of
+from packfmt.format.report import Tally
 from packfmt.format.schema import Field, checked_schema, field_text, fixed_array, is_media
-from packfmt.media.prepare import Picture, check_quality
-from packfmt.media.video import Footage
-from packfmt.writing.assembler import Assembler, Storage, Tally
+from packfmt.writing.assembler import Assembler, PackSettings
 from packfmt.writing.columns import checked_array, checked_value, media_columns, plain_columns
 from packfmt.writing.media_values import prepared
 from packfmt.writing.staging import Staging
@@ -55,7 +56,7 @@ class Writer:
         self._quality = check_quality(quality)
         if isinstance(classes, str) or not all(isinstance(name, str) for name in (() if classes is None else classes)):
             raise UsageError(f"classes must be a list of names, not {classes!r:.60}.")
-        storage = Storage.choose(self.schema, seed if shuffle else None, shard_size, memory, compress)
+        settings = PackSettings.choose(self.schema, seed if shuffle else None, shard_size, memory, compress)
         self._held: list[dict[str, Any]] = []
         self._held_bytes = self._count = 0
         self._published = False
@@ -66,7 +67,7 @@ class Writer:
                 self._staging.start(None)
                 if classes is None and self._staging.base:
                     classes = self._staging.base.contents.classes
-                self._assembler = Assembler(self._staging, self.schema, classes, storage, arrive_sorted=not shuffle)
+                self._assembler = Assembler(self._staging, self.schema, classes, settings, arrive_sorted=not shuffle)
             except BaseException:
                 self._staging.close()
                 raise
@@ -188,7 +189,7 @@ class Writer:
 
 
 def _payload(value: Any) -> Any:
-    return value.data if isinstance(value, Picture) else value.frames if isinstance(value, Footage) else value
+    return value.data if isinstance(value, Picture) else value.frames if isinstance(value, EncodedVideo) else value
 
 
 def _release(assembler: Assembler, staging: Staging, owner: int) -> None:

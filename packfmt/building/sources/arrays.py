@@ -21,11 +21,11 @@ from packfmt.building.sources.classes import number_labels, read_classes
 from packfmt.building.sources.containers import DAMAGE
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
 from packfmt.building.sources.text import TextFile
-from packfmt.format.bare import NPY_MAGIC, BareArray, bare_array, npy_array
 from packfmt.format.records import POSITION, Records
+from packfmt.format.report import Tally
 from packfmt.format.schema import Array, Field, checked_schema
-from packfmt.system.mapping import map_file
-from packfmt.writing.assembler import Tally
+from packfmt.reading.array_files import NPY_MAGIC, BareArray, bare_array, npy_array
+from packfmt.storage.mapping import map_file
 from packfmt.writing.columns import as_array
 
 _PIECE_BYTES = 16 * MIB

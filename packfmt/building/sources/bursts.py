@@ -11,8 +11,8 @@ from packfmt.base.errors import BadMediaError
 from packfmt.base.text import counted, some_of
 from packfmt.building.sources.items import Item, posix_stem
 from packfmt.building.sources.tree import Entry, Tree
-from packfmt.media.decode import opened, rgb_of
-from packfmt.writing.assembler import Tally
+from packfmt.codecs.decode import opened, rgb_of
+from packfmt.format.report import Tally
 
 _DIGITS = re.compile(r"([0-9]+)")
 _SHORTEST_BURST = 4

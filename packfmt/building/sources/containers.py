@@ -22,7 +22,7 @@ from packfmt.building.sources.tree import (
     HEAD_BYTES,
     kind_by_name,
 )
-from packfmt.system.files import open_regular
+from packfmt.storage.files import open_regular
 
 _DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
     b"\x1f\x8b": gzip.GzipFile,

@@ -24,8 +24,8 @@ from packfmt.building.sources.tree import (
     kind_by_name,
 )
 from packfmt.format.manifest import MANIFEST, is_pack
-from packfmt.system.files import open_regular, read_ahead, with_retries
-from packfmt.system.physical import disk_address
+from packfmt.storage.files import open_regular, read_ahead, with_retries
+from packfmt.storage.physical import disk_address
 
 _MOST_READ_AHEAD = 16 * MIB
 _HEADS_IN_FLIGHT = 256

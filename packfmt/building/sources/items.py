@@ -10,7 +10,7 @@ from typing import Any
 from packfmt.base.errors import PackError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.building.sources.tree import IMAGE, VIDEO, Entry, Tree, glob_matcher, suffix_of
-from packfmt.writing.assembler import Tally
+from packfmt.format.report import Tally
 
 SPLIT_NAME = re.compile(
     r"(\w+[_-])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([_-]?(\d+|set|data|images))?", re.I

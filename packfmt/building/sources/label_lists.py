@@ -16,7 +16,7 @@ from packfmt.building.sources.list_paths import match_rows, path_column, paths_f
 from packfmt.building.sources.list_values import field_values
 from packfmt.building.sources.matching import Matcher
 from packfmt.building.sources.text import TextFile
-from packfmt.writing.assembler import Tally
+from packfmt.format.report import Tally
 
 _RANGE_COLUMNS = ("start", "end", "offset", "frames")
 

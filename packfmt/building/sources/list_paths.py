@@ -9,7 +9,7 @@ from packfmt.base.text import counted, quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.label_files import PATH, Sheet
 from packfmt.building.sources.matching import Matcher
-from packfmt.writing.assembler import Tally
+from packfmt.format.report import Tally
 
 _PATH_COLUMN = re.compile(r"path|key|id|.*(file|path|dir).*|(image|img|video)([ _]?(id|name))?", re.I)
 _ROWS_TRIED = 2000

@@ -11,7 +11,7 @@ from packfmt.building.sources.cells import Evidence, cell_value, choose_readings
 from packfmt.building.sources.label_files import Sheet
 from packfmt.building.sources.source import field_names_for
 from packfmt.building.sources.stacking import stacked_columns
-from packfmt.writing.assembler import Tally
+from packfmt.format.report import Tally
 
 Columns = dict[str, list[Any]]
 

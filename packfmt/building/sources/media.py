@@ -22,14 +22,14 @@ from packfmt.building.sources.items import Item
 from packfmt.building.sources.side_files import side_value
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.building.sources.tree import Opener, Tree
+from packfmt.codecs.prepare import Encoding, Picture, prepare_image, prepare_mask
+from packfmt.codecs.video import EncodedVideo, collect_frames, prepare_video
+from packfmt.format.index import Store
 from packfmt.format.limits import MAX_VALUE_BYTES
 from packfmt.format.records import POSITION, Records
+from packfmt.format.report import Tally
 from packfmt.format.schema import Image, Mask, Schema, is_media
-from packfmt.format.store import Store
-from packfmt.media.prepare import Encoding, Picture, prepare_image, prepare_mask
-from packfmt.media.video import Footage, collect_frames, prepare_video
-from packfmt.system.files import with_retries
-from packfmt.writing.assembler import Tally
+from packfmt.storage.files import with_retries
 from packfmt.writing.columns import checked_value, media_columns, plain_columns
 
 _TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
@@ -137,7 +137,7 @@ class MediaSource(Source):
                 positions.append(position)
                 media = rows[-1][next(iter(self.schema))]
                 tally.converted += (
-                    media.conversions if isinstance(media, Footage) else Counter(filter(None, [media.conversion]))
+                    media.conversions if isinstance(media, EncodedVideo) else Counter(filter(None, [media.conversion]))
                 )
             except BadMediaError as error:
                 tally.skipped.append({"name": item.key, "reason": str(error), "position": position})
@@ -150,7 +150,7 @@ class MediaSource(Source):
     def _prepare(self, item: Item, openers: list[Opener], folder: str) -> dict[str, Any]:
         if item.problem:
             raise BadMediaError(item.problem)
-        media: Picture | Footage
+        media: Picture | EncodedVideo
         if self._kind == "images":
             media = prepare_image(_contents(openers[0]), self._encoding)
         elif self._kind == "frames":
@@ -169,7 +169,7 @@ class MediaSource(Source):
                 raise BadMediaError(f"it has no {name} file beside it")
         return row
 
-    def _side_file(self, name: str, data: bytes, media: Picture | Footage) -> Any:
+    def _side_file(self, name: str, data: bytes, media: Picture | EncodedVideo) -> Any:
         field = self.schema[name]
         if isinstance(field, Mask):
             return prepare_mask(data, media if isinstance(media, Picture) else None)

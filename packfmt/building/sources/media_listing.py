@@ -24,9 +24,9 @@ from packfmt.building.sources.label_lists import LabelList
 from packfmt.building.sources.media import MediaSource
 from packfmt.building.sources.side_files import grouped_items
 from packfmt.building.sources.tree import Tree
+from packfmt.codecs.video import import_av
+from packfmt.format.report import Tally
 from packfmt.format.schema import Array, Image, Mask, Schema, Video, checked_schema
-from packfmt.media.video import import_av
-from packfmt.writing.assembler import Tally
 from packfmt.writing.columns import checked_value
 
 

@@ -9,11 +9,11 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
-from packfmt.format.copying import read_for_copy, stretches
+from packfmt.format.index import Store
 from packfmt.format.manifest import common_classes
 from packfmt.format.records import POSITION
-from packfmt.format.store import Store
-from packfmt.writing.assembler import Tally
+from packfmt.format.report import Tally
+from packfmt.reading.copying import read_for_copy, stretches
 
 
 class PacksSource(Source):

@@ -12,8 +12,8 @@ import numpy as np
 from packfmt.building.sources.items import Item
 from packfmt.building.sources.source import field_names_for
 from packfmt.building.sources.tree import IMAGE, VIDEO, Entry, Tree
+from packfmt.format.report import Tally
 from packfmt.format.schema import Array, Field, Image, Json, Mask, Schema
-from packfmt.writing.assembler import Tally
 
 Groups = dict[tuple[int, str], dict[str, Entry]]
 

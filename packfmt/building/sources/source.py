@@ -9,10 +9,10 @@ from typing import Any
 from xxhash import xxh3_128
 
 from packfmt.base.arrays import NDArray
+from packfmt.format.index import Store
 from packfmt.format.records import Records
+from packfmt.format.report import Tally
 from packfmt.format.schema import RESERVED_NAMES, Schema
-from packfmt.format.store import Store
-from packfmt.writing.assembler import Tally
 
 
 @dataclass(frozen=True)

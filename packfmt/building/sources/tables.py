@@ -14,8 +14,8 @@ from packfmt.building.sources.classes import Classes, alike_classes, number_labe
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
 from packfmt.building.sources.stacking import stacked_columns
 from packfmt.format.records import POSITION, Key, Records
+from packfmt.format.report import Tally
 from packfmt.format.schema import Array, Schema, checked_schema, fixed_array
-from packfmt.writing.assembler import Tally
 from packfmt.writing.columns import checked_array, plain_columns
 
 

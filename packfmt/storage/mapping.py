@@ -14,7 +14,7 @@ import weakref
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.system.files import open_regular, with_retries
+from packfmt.storage.files import open_regular, with_retries
 
 _MAP_NORESERVE, _RWF_NOWAIT = 0x4000, 8
 _PAGES_PROBED = 16

@@ -6,13 +6,13 @@ from itertools import pairwise, starmap
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, expand_runs, pieces, stretch_edges
+from packfmt.base.arrays import NDArray, edges_of, expand_ranges, pieces, stretch_edges
 from packfmt.format.fetch import REQUEST_BYTES, Fetch
 from packfmt.format.frames import LONG_VIDEO_BYTES, StreamedFrames
+from packfmt.format.index import Store
 from packfmt.format.layout import FRAME_ARRAYS, media_parts
 from packfmt.format.records import POSITION, Records
 from packfmt.format.schema import Video
-from packfmt.format.store import Store
 
 
 def read_for_copy(store: Store, records: NDArray) -> Records:
@@ -25,7 +25,7 @@ def read_for_copy(store: Store, records: NDArray) -> Records:
         sizes = store.frame_facts(name, "size", records)
         long_ones[name] = [(at, frames) for at, frames in enumerate(sizes) if frames.sum() > LONG_VIDEO_BYTES]
         counts[[at for at, _ in long_ones[name]]] = 0
-        choices[name] = (counts, expand_runs(np.zeros_like(counts), counts))
+        choices[name] = (counts, expand_ranges(np.zeros_like(counts), counts))
     result = Fetch(store, records, list(layout.schema), choices).run()
     result.arrays[POSITION] = store.positions(records)
     for name in layout.media:
@@ -49,5 +49,5 @@ def stream_frames(store: Store, field: str, record: int) -> Iterator[bytes]:
 
 def stretches(store: Store, size: int, start: int = 0, stop: int | None = None) -> Iterator[NDArray]:
     """The record numbers from `start` to `stop`, in whole groups of about `size` bytes together."""
-    edges = store.group_edges[stretch_edges(edges_of(store.group_weights())[:-1] // size)]
+    edges = store.group_edges[stretch_edges(edges_of(store.group_memory())[:-1] // size)]
     return starmap(np.arange, pairwise(np.unique(edges.clip(start, stop)).tolist()))

@@ -10,10 +10,10 @@ import PIL.ImageFile
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
+from packfmt.codecs.accelerators import simplejpeg
+from packfmt.codecs.jpeg import JPEG_START
 from packfmt.format.limits import MAX_PIXELS
 from packfmt.format.schema import Field, Mask, raw_size
-from packfmt.media.accelerators import simplejpeg
-from packfmt.media.jpeg import JPEG_START
 
 # Not all that Pillow knows: some of its plugins run other programs, or take any bytes for a picture.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")

@@ -15,11 +15,11 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, needs_extra
+from packfmt.codecs.decode import check_pixel_count
+from packfmt.codecs.prepare import Encoding, Picture, encode_pixels, upright
+from packfmt.codecs.resize import resize_rgb
 from packfmt.format.frames import LONG_VIDEO_BYTES, Frames, StreamedFrames
 from packfmt.format.limits import MAX_FRAMES
-from packfmt.media.decode import check_pixel_count
-from packfmt.media.prepare import Encoding, Picture, encode_pixels, upright
-from packfmt.media.resize import resize_rgb
 
 # Not playlists, which would have FFmpeg open other files and addresses.
 _CONTAINERS = "mov,mp4,m4a,3gp,matroska,webm,avi,mpegts,mpeg,flv,asf,ogg,gif"
@@ -29,7 +29,7 @@ _LONGEST_GAP_SECONDS = 600
 
 
 @dataclass
-class Footage:
+class EncodedVideo:
     """A video to store. `numbers` and `times` (seconds, or NaN) say where each frame lay in its source."""
 
     frames: Frames
@@ -65,7 +65,7 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
-def collect_frames(pictures: Iterable[tuple[Picture, int, float]], spool_folder: str) -> Footage:
+def collect_frames(pictures: Iterable[tuple[Picture, int, float]], spool_folder: str) -> EncodedVideo:
     """Gather (picture, number, time) in little memory, however many there are. Raises BadMediaError."""
     held: list[bytes] = []
     numbers: list[int] = []
@@ -96,7 +96,9 @@ def collect_frames(pictures: Iterable[tuple[Picture, int, float]], spool_folder:
     if spool:
         spool.extend(held)
         frames = StreamedFrames(np.array(spool.sizes), spool.read)
-    return Footage(frames, first.size, first.original_size, np.array(numbers), np.array(times), math.nan, conversions)
+    return EncodedVideo(
+        frames, first.size, first.original_size, np.array(numbers), np.array(times), math.nan, conversions
+    )
 
 
 def import_av() -> Any:
@@ -105,7 +107,7 @@ def import_av() -> Any:
     return av
 
 
-def prepare_video(file: IO[bytes], encoding: Encoding, fps: float | None, spool_folder: str) -> Footage:
+def prepare_video(file: IO[bytes], encoding: Encoding, fps: float | None, spool_folder: str) -> EncodedVideo:
     """Decode a video file into upright frames, resampled to `fps` if that is given. Raises BadMediaError."""
     av = import_av()
     if _is_cut_matroska(file):
@@ -123,18 +125,16 @@ def prepare_video(file: IO[bytes], encoding: Encoding, fps: float | None, spool_
                 (float(r) for r in (stream.average_rate, stream.guessed_rate) if r and r <= 1000), _FALLBACK_FPS
             )
             timed = _in_time_order(_decoded(container, stream), 1 / rate)
-            footage = collect_frames(
-                _encoded(_resampled(timed, fps, 1 / rate) if fps else timed, encoding), spool_folder
-            )
+            video = collect_frames(_encoded(_resampled(timed, fps, 1 / rate) if fps else timed, encoding), spool_folder)
             declared = (container.duration or 0) / 1e6
     except av.FFmpegError as error:
         raise BadMediaError(f"it cannot be decoded as a video ({error.strerror})") from error
-    span = float(footage.times[-1])
-    measured = (len(footage.times) - 1) / span if span else rate
-    footage.fps = fps or (rate if abs(measured / rate - 1) < 0.02 else measured)
-    if span + 1 + 1 / footage.fps < 0.8 * declared:
-        footage.conversions["video much shorter than its header says, kept as far as it goes"] += 1
-    return footage
+    span = float(video.times[-1])
+    measured = (len(video.times) - 1) / span if span else rate
+    video.fps = fps or (rate if abs(measured / rate - 1) < 0.02 else measured)
+    if span + 1 + 1 / video.fps < 0.8 * declared:
+        video.conversions["video much shorter than its header says, kept as far as it goes"] += 1
+    return video
 
 
 def _is_cut_matroska(file: IO[bytes]) -> bool:

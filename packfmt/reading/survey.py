@@ -10,10 +10,9 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, file_errors
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.format.copying import read_for_copy, stretches
 from packfmt.format.fetch import DAMAGE_ERRNOS, RecordDamage, record_damage
 from packfmt.format.frames import StreamedFrames
-from packfmt.format.index import footer_contents, read_footer
+from packfmt.format.index import Store
 from packfmt.format.limits import parse_json
 from packfmt.format.manifest import (
     INDEX_NAME,
@@ -27,9 +26,10 @@ from packfmt.format.manifest import (
 )
 from packfmt.format.records import DAMAGE, Records
 from packfmt.format.schema import Json, Video
-from packfmt.format.store import Store
 from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC, Table
-from packfmt.system.mapping import map_path
+from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.storage.mapping import map_path
+from packfmt.writing.index import footer_contents, read_footer
 
 _STRETCH_BYTES = 32 * MIB
 
@@ -47,7 +47,7 @@ def shard_store(folder: str, shard: Shard) -> Store:
 def check_arrays(store: Store) -> None:
     """Touch every array that reading needs, so that none can fail later."""
     read_for_copy(store, np.zeros(0, np.int64))
-    store.group_weights()
+    store.group_memory()
     for part in ("offset", "size", "raw_size", "checksum"):
         store.group_array(part)
 

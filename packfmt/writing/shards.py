@@ -20,7 +20,7 @@ from packfmt.format.records import POSITION, Key, Records
 from packfmt.format.rows import ROW_BYTES, compress_group, encode_rows, encode_texts, join_group, lengths_of
 from packfmt.format.schema import Video
 from packfmt.format.table import SHARD_MAGIC, header, write_table
-from packfmt.system.durable import TEMPORARY, NewFile
+from packfmt.storage.durable import TEMPORARY, NewFile
 
 # A group is read whole for any one of its rows, and should lie near the media of those rows.
 _GROUP_ROW_BYTES = 64 * KIB
@@ -161,7 +161,7 @@ class ShardWriter:
     def _seal(self, file: NewFile) -> None:
         dtypes = GROUP_ARRAYS | EXTENT_ARRAYS
         arrays = {name: [np.array(values, dtypes[name.split(".")[1]])] for name, values in self._numbers.items()}
-        arrays |= {name: parts for name, parts in self._arrays.items() if not self._goes_without_saying(name, parts)}
+        arrays |= {name: parts for name, parts in self._arrays.items() if not self._can_be_left_out(name, parts)}
         number = len(self.contents.shards)
         nullable = tuple(name for name in self._layout.schema if name in self._nullable)
         alone = Contents(self._layout, (), self.contents.classes, nullable, 0, self.contents.compress)
@@ -180,7 +180,7 @@ class ShardWriter:
         if self._on_seal:
             self._on_seal(self.contents)
 
-    def _goes_without_saying(self, name: str, parts: list[NDArray]) -> bool:
+    def _can_be_left_out(self, name: str, parts: list[NDArray]) -> bool:
         if name == "position":
             return np.array_equal(np.concatenate(parts), self._first_record + np.arange(self._count))
         return name.endswith(".null") and not any(part.any() for part in parts)

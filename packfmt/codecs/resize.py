@@ -7,7 +7,7 @@ import PIL.Image
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
-from packfmt.media.accelerators import resizer
+from packfmt.codecs.accelerators import resizer
 
 Region = tuple[float, float, float, float]
 """Top, left, height, width."""

@@ -4,7 +4,7 @@ import os
 import struct
 import sys
 
-from packfmt.system.files import open_regular
+from packfmt.storage.files import open_regular
 
 if sys.platform == "linux":
     import fcntl

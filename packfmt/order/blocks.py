@@ -5,18 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, expand_runs
-from packfmt.base.chance import key_of, permutation
+from packfmt.base.arrays import NDArray, edges_of, expand_ranges
+from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import KIB, MIB
-from packfmt.loading.footprint import Costs, Population
+from packfmt.order.costs import Costs, Population
 
 # At 200 MB/s and 13 ms a seek, this keeps a drive streaming for 96% of the time.
 _LARGEST_BLOCK = 64 * MIB
 _MIXED_BLOCKS, _UNMIXED_BLOCKS = 32, 1024
 
 
-class Runs:
-    """A sequence of sample numbers, held as runs of consecutive ones. `cuts` are where its blocks meet."""
+class Ranges:
+    """A sequence of sample numbers, held as ranges of consecutive ones. `cuts` are where its blocks meet."""
 
     def __init__(self, starts: NDArray, lengths: NDArray, cuts: NDArray | None = None) -> None:
         self.starts, self.lengths = starts[lengths > 0], lengths[lengths > 0]
@@ -27,63 +27,63 @@ class Runs:
         )
 
     @classmethod
-    def of(cls, samples: NDArray) -> "Runs":
+    def of(cls, samples: NDArray) -> "Ranges":
         """Sorted samples as one block."""
         firsts = np.flatnonzero(np.diff(samples, prepend=-2) != 1)
         return cls(samples[firsts], np.diff(firsts, append=len(samples)), firsts[:0])
 
     @classmethod
-    def join(cls, parts: Sequence["Runs"]) -> "Runs":
+    def join(cls, parts: Sequence["Ranges"]) -> "Ranges":
         offsets = edges_of(np.array([part.count for part in parts]))
         cuts = np.concatenate([part.cuts + offset for part, offset in zip(parts, offsets, strict=False)])
         return cls(np.concatenate([p.starts for p in parts]), np.concatenate([p.lengths for p in parts]), cuts)
 
-    def between(self, start: int, stop: int) -> "Runs":
+    def between(self, start: int, stop: int) -> "Ranges":
         first, last = max(self.edges.searchsorted(start, "right") - 1, 0), self.edges.searchsorted(stop)
         edges = self.edges[first : last + 1].clip(start, stop)
         cuts = self.cuts[self.cuts.searchsorted(start) : self.cuts.searchsorted(stop)]
-        return Runs(self.starts[first:last] + edges[:-1] - self.edges[first:last], np.diff(edges), cuts - start)
+        return Ranges(self.starts[first:last] + edges[:-1] - self.edges[first:last], np.diff(edges), cuts - start)
 
-    def in_disk_order(self) -> "Runs":
-        """With runs that meet joined."""
+    def in_disk_order(self) -> "Ranges":
+        """With ranges that meet joined."""
         order = np.argsort(self.starts)
         starts, lengths = self.starts[order], self.lengths[order]
         firsts = np.flatnonzero(starts != np.append(-1, (starts + lengths)[:-1]))
-        return Runs(starts[firsts], np.add.reduceat(lengths, firsts))
+        return Ranges(starts[firsts], np.add.reduceat(lengths, firsts))
 
     def samples(self) -> NDArray:
-        return expand_runs(self.starts, self.lengths)
+        return expand_ranges(self.starts, self.lengths)
 
-    def share(self, rank: int, world_size: int) -> "Runs":
+    def share(self, rank: int, world_size: int) -> "Ranges":
         """One of equal parts. The first ranks get the samples left over."""
         each, extra = divmod(self.count, world_size)
         start = rank * each + min(rank, extra)
         return self.between(start, start + each + (rank < extra))
 
 
-class RunCosts:
-    """Costs along a sequence of runs."""
+class RangeCosts:
+    """Costs along a sequence of ranges."""
 
-    def __init__(self, runs: Runs, costs: Costs) -> None:
-        self._runs, self._costs = runs, costs
-        self._at_starts = costs.before(runs.starts)
+    def __init__(self, ranges: Ranges, costs: Costs) -> None:
+        self._ranges, self._costs = ranges, costs
+        self._at_starts = costs.before(ranges.starts)
 
     @cached_property
     def _edges(self) -> NDArray:
-        return edges_of(self._costs.before(self._runs.starts + self._runs.lengths) - self._at_starts)
+        return edges_of(self._costs.before(self._ranges.starts + self._ranges.lengths) - self._at_starts)
 
     def before(self, positions: NDArray) -> NDArray:
-        runs = self._runs
-        run = runs.edges[:-1].searchsorted(positions, "right") - 1
-        samples = runs.starts[run] + positions - runs.edges[run]
-        costs: NDArray = self._costs.before(samples) - self._at_starts[run] + self._edges[run]
+        ranges = self._ranges
+        owner = ranges.edges[:-1].searchsorted(positions, "right") - 1
+        samples = ranges.starts[owner] + positions - ranges.edges[owner]
+        costs: NDArray = self._costs.before(samples) - self._at_starts[owner] + self._edges[owner]
         return costs
 
     def reaching(self, costs: NDArray) -> NDArray:
-        runs = self._runs
-        run = self._edges[:-1].searchsorted(costs, "right") - 1
-        samples = self._costs.reaching(costs - self._edges[run] + self._at_starts[run])
-        positions: NDArray = np.minimum(runs.edges[run] + samples - runs.starts[run], runs.edges[run + 1])
+        ranges = self._ranges
+        owner = self._edges[:-1].searchsorted(costs, "right") - 1
+        samples = self._costs.reaching(costs - self._edges[owner] + self._at_starts[owner])
+        positions: NDArray = np.minimum(ranges.edges[owner] + samples - ranges.starts[owner], ranges.edges[owner + 1])
         return positions
 
 
@@ -95,21 +95,23 @@ def block_bytes(total: int, mixed: bool) -> int:
     return min(max(total // _UNMIXED_BLOCKS, min(32 * KIB, total // 256 + 1)), MIB)
 
 
-def shuffled_again(runs: Runs, costs: Costs, key: int) -> Runs:
+def shuffled_again(ranges: Ranges, costs: Costs, key: int) -> Ranges:
     """What ranks left of an unmixed pack lies sorted within each of their windows. Cut it small, and permute it."""
-    along = RunCosts(runs, costs)
-    total = int(along.before(np.array([runs.count]))[0])
-    blocks = np.unique(along.reaching(np.arange(0, total, max(block_bytes(total, False), total // runs.count))))
-    firsts = np.union1d(runs.edges[:-1], blocks[blocks < runs.count])
-    run = runs.edges.searchsorted(firsts, "right") - 1
+    along = RangeCosts(ranges, costs)
+    total = int(along.before(np.array([ranges.count]))[0])
+    blocks = np.unique(along.reaching(np.arange(0, total, max(block_bytes(total, False), total // ranges.count))))
+    firsts = np.union1d(ranges.edges[:-1], blocks[blocks < ranges.count])
+    owner = ranges.edges.searchsorted(firsts, "right") - 1
     order = np.argsort(permutation(key, len(blocks))[blocks.searchsorted(firsts, "right") - 1], kind="stable")
-    return Runs((runs.starts[run] + firsts - runs.edges[run])[order], np.diff(firsts, append=runs.count)[order])
+    return Ranges(
+        (ranges.starts[owner] + firsts - ranges.edges[owner])[order], np.diff(firsts, append=ranges.count)[order]
+    )
 
 
-def shuffled_blocks(population: Population, mixed: bool, key: int) -> Runs:
+def shuffled_blocks(population: Population, mixed: bool, key: int) -> Ranges:
     costs = population.costs
     size = block_bytes(costs.total, mixed)
     edges = costs.reaching(np.arange(key_of("phase", key) % size, costs.total, size))
     edges = np.unique(np.concatenate([[0], edges - edges % population.draws, [costs.count]]))
     order = permutation(key_of("blocks", key), len(edges) - 1)
-    return Runs(edges[order], np.diff(edges)[order])
+    return Ranges(edges[order], np.diff(edges)[order])

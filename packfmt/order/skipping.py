@@ -3,7 +3,7 @@
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.chance import key_of, uniform
+from packfmt.base.rng import key_of, uniform
 
 _FEWEST_STEPS = 64
 

@@ -1,8 +1,8 @@
-"""The fine order: one rank's share, read unit by unit and dealt out through a sliding window.
+"""The fine order: one rank's share, read unit by unit and delivered through a sliding window.
 
-Time is counted in slots. A unit is read for the slot `first`, and its samples, shuffled, are dealt
+Time is counted in slots. A unit is read for the slot `first`, and its samples, shuffled, are spread
 evenly over `span` slots from there. Each slot is shuffled in turn. So new units are needed at a
-steady pace, and how far each unit has been dealt is arithmetic: resuming replays nothing.
+steady pace, and how much of each has been delivered is arithmetic: resuming replays nothing.
 """
 
 import bisect
@@ -12,24 +12,25 @@ from typing import NamedTuple
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of
-from packfmt.base.chance import key_of, permutation
+from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import MIB
-from packfmt.loading.blocks import RunCosts, Runs
-from packfmt.loading.footprint import Costs
+from packfmt.order.blocks import RangeCosts, Ranges
+from packfmt.order.costs import Costs
 
 # Up to this many samples, waiting for all of an unmixed share to be read takes about as long as a disk needs.
 _MOST_SHUFFLED_WHOLE = 2_000_000
 _IN_ORDER_UNIT = 8 * MIB
 _UNIT_BYTES = 32 * MIB
 _SLOTS_PER_UNIT = 4  # a slot is copied whole, so it should be small beside the window
+_SCATTER = 7919  # a prime, so that neighbouring units start at unrelated points
 
 
 class Unit(NamedTuple):
     number: int
     samples: NDArray
     """Sorted."""
-    dealing: NDArray
-    """Indices into `samples`, in the order in which they are dealt."""
+    delivery: NDArray
+    """Indices into `samples`, in the order in which they are delivered."""
     cost: int
 
 
@@ -37,20 +38,20 @@ class Slot(NamedTuple):
     units: list[int]
     counts: list[int]
     order: NDArray | None
-    """How to shuffle what those units deal, end to end."""
+    """How to shuffle what those units give, end to end."""
 
 
 class Window:
     """`key` is None for no shuffling. `repeat` is a sample to deliver once more, at the very end."""
 
     def __init__(
-        self, share: Runs, costs: Costs, size: int, mixed_runs: int, key: int | None, repeat: int | None = None
+        self, share: Ranges, costs: Costs, size: int, mixed_runs: int, key: int | None, repeat: int | None = None
     ) -> None:
         self._key, self._repeat = key, repeat
-        self.total = int(RunCosts(share, costs).before(np.array([share.count]))[0]) if share.count else 0
+        self.total = int(RangeCosts(share, costs).before(np.array([share.count]))[0]) if share.count else 0
         whole = key is not None and not mixed_runs and self.total <= size and share.count <= _MOST_SHUFFLED_WHOLE
         self._share = share.in_disk_order() if whole else share
-        self._edges, cost_edges = self._cut(RunCosts(self._share, costs), size, mixed_runs)
+        self._edges, cost_edges = self._cut(RangeCosts(self._share, costs), size, mixed_runs)
         self._counts, self._costs = np.diff(self._edges), np.diff(cost_edges)
         units = len(self._counts)
         self._first, self._span = np.arange(units), np.ones(units, np.int64)
@@ -59,7 +60,7 @@ class Window:
         self._end = self._first + self._span
         self._slots = int(self._end.max(initial=0))
 
-    def _cut(self, costs: RunCosts, size: int, mixed_runs: int) -> tuple[NDArray, NDArray]:
+    def _cut(self, costs: RangeCosts, size: int, mixed_runs: int) -> tuple[NDArray, NDArray]:
         share = self._share
         if not share.count:
             return np.zeros(1, np.int64), np.zeros(1, np.int64)
@@ -92,36 +93,36 @@ class Window:
         widest = held if head == units else held - head + 1
         # While the window grows, more is read than is delivered.
         span = np.minimum(head + self._first * 2 // 5, widest) if mixed_runs == 1 else np.full(units, widest)
-        # The last units are dealt faster, so that the last slots still draw on many.
+        # The last units are delivered faster, so that the last slots still draw on many.
         end = self._first[-1] + (span[-1] if head == units else (span[-1] + 1) // 2)
         self._first, self._span = self._first * _SLOTS_PER_UNIT, np.minimum(span, end - self._first) * _SLOTS_PER_UNIT
 
     def rest(self, delivered: int) -> tuple[Iterator[Unit], Iterator[Slot]]:
-        """What is still to be read and dealt after `delivered` samples. The two may run on different threads."""
+        """What is still to be read and handed out after `delivered` samples. The two may run on different threads."""
         slot, done, order = self._locate(delivered)
         return self._units(slot, done), self._slots_from(slot, done, order)
 
-    def left(self, delivered: int) -> Runs:
+    def left(self, delivered: int) -> Ranges:
         """The samples not yet delivered, as blocks."""
         slot, done, _ = self._locate(delivered)
         low, high = self._live(slot)
         units = (self._unit(number, slot, done) for number in range(low, high))
         untouched = self._share.between(int(self._edges[high]), self._share.count)
-        return Runs.join([*(Runs.of(unit.samples) for unit in units), untouched])
+        return Ranges.join([*(Ranges.of(unit.samples) for unit in units), untouched])
 
     def _live(self, slot: int) -> tuple[int, int]:
         return int(self._end.searchsorted(slot, "right")), int(self._first.searchsorted(slot, "right"))
 
-    def _dealt_before(self, slot: int, units: slice) -> NDArray:
+    def _delivered_before(self, slot: int, units: slice) -> NDArray:
         span, counts = self._span[units], self._counts[units]
         # Units of fewer samples than slots would otherwise all wait for their last slot.
-        lead = (np.arange(len(self._counts))[units] * 7919) % span
-        dealt: NDArray = (counts * (slot - self._first[units]).clip(0, span) + lead) // span
-        return dealt
+        lead = (np.arange(len(self._counts))[units] * _SCATTER) % span
+        delivered: NDArray = (counts * (slot - self._first[units]).clip(0, span) + lead) // span
+        return delivered
 
     def _slot(self, slot: int) -> Slot:
         low, high = self._live(slot)
-        counts = self._dealt_before(slot + 1, slice(low, high)) - self._dealt_before(slot, slice(low, high))
+        counts = self._delivered_before(slot + 1, slice(low, high)) - self._delivered_before(slot, slice(low, high))
         order = None if self._key is None else permutation(key_of("slot", self._key, slot), int(counts.sum()))
         return Slot(list(range(low, high)), counts.tolist(), order)
 
@@ -129,9 +130,9 @@ class Window:
         """The slot under way, what each unit has delivered in it, and the order of the rest of it."""
         everything = slice(None)
         slot = bisect.bisect(
-            range(1, self._slots + 1), delivered, key=lambda t: self._dealt_before(t, everything).sum()
+            range(1, self._slots + 1), delivered, key=lambda t: self._delivered_before(t, everything).sum()
         )
-        offset = delivered - int(self._dealt_before(slot, everything).sum())
+        offset = delivered - int(self._delivered_before(slot, everything).sum())
         if not offset or slot == self._slots:
             return slot, {}, None
         units, counts, order = self._slot(slot)
@@ -143,14 +144,14 @@ class Window:
     def _unit(self, number: int, slot: int, done: dict[int, NDArray]) -> Unit:
         samples = self._share.between(*self._edges[number : number + 2].tolist()).in_disk_order().samples()
         count = len(samples)
-        dealing = np.arange(count) if self._key is None else permutation(key_of("unit", self._key, number), count)
-        dealt = int(self._dealt_before(slot, slice(number, number + 1))[0])
-        if dealt or number in done:
-            dealing = np.delete(dealing[dealt:], np.flatnonzero(done.get(number, ())))
+        delivery = np.arange(count) if self._key is None else permutation(key_of("unit", self._key, number), count)
+        delivered = int(self._delivered_before(slot, slice(number, number + 1))[0])
+        if delivered or number in done:
+            delivery = np.delete(delivery[delivered:], np.flatnonzero(done.get(number, ())))
             wanted = np.zeros(count, bool)
-            wanted[dealing] = True
-            samples, dealing = samples[wanted], (np.cumsum(wanted) - 1)[dealing]
-        return Unit(number, samples, dealing, int(self._costs[number]) * len(samples) // count)
+            wanted[delivery] = True
+            samples, delivery = samples[wanted], (np.cumsum(wanted) - 1)[delivery]
+        return Unit(number, samples, delivery, int(self._costs[number]) * len(samples) // count)
 
     def _units(self, slot: int, done: dict[int, NDArray]) -> Iterator[Unit]:
         for number in range(self._live(slot)[0], len(self._counts)):

@@ -3,8 +3,8 @@
 from typing import Any
 
 from packfmt.base.errors import BadMediaError
-from packfmt.media.decode import BITS_PER_SAMPLE, is_deep_grey, opened, rgb_of
-from packfmt.media.jpeg import JPEG_START
+from packfmt.codecs.decode import BITS_PER_SAMPLE, is_deep_grey, opened, rgb_of
+from packfmt.codecs.jpeg import JPEG_START
 
 ORIENTATION = 274
 _PHOTOMETRIC, _SAMPLES_PER_PIXEL, _PLANAR, _SAMPLE_FORMAT = 262, 277, 284, 339

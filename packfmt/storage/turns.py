@@ -15,8 +15,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from packfmt.base.machine import mount_of
 from packfmt.base.text import MIB
-from packfmt.system.machine import mount_of
 
 if sys.platform == "linux":
     import fcntl

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.chance import uniform_rows
 from packfmt.base.errors import UsageError, whole_number
+from packfmt.base.rng import uniform_rows
 
 Size = int | Sequence[int]
 
@@ -16,7 +16,7 @@ _ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
-class Boxes:
+class Geometry:
     """For each sample, the region of its picture that fills `size`. What lies outside the picture is black."""
 
     regions: NDArray
@@ -26,7 +26,7 @@ class Boxes:
     resized_first: bool = False
     """Whether pixels just outside a region bear on its edge, as when a picture is resized and then cropped."""
 
-    def __getitem__(self, samples: slice | NDArray) -> "Boxes":
+    def __getitem__(self, samples: slice | NDArray) -> "Geometry":
         return replace(self, regions=self.regions[samples], flips=self.flips[samples])
 
     def as_array(self) -> NDArray:
@@ -35,7 +35,7 @@ class Boxes:
         extent = np.maximum(np.rint(self.regions[:, :2] + self.regions[:, 2:]) - corner, 1)
         return np.column_stack([corner, extent, self.flips]).astype(np.int32)
 
-    def scaled(self, factors: NDArray) -> "Boxes":
+    def scaled(self, factors: NDArray) -> "Geometry":
         """The same boxes on pictures whose [height, width] are `factors` times as large."""
         return replace(self, regions=self.regions * np.tile(factors, 2))
 
@@ -60,7 +60,7 @@ class Crop(ABC):
     size: tuple[int, int]
 
     @abstractmethod
-    def draw(self, sizes: NDArray, keys: NDArray) -> Boxes:
+    def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         """Boxes for pictures of `sizes` ([N, 2]: height, width), each a function of its key alone."""
 
     def __repr__(self) -> str:
@@ -80,21 +80,21 @@ class RandomResizedCrop(Crop):
         self.size = _pair("size", size)
         self.scale, self.ratio, self.flip = _bounds("scale", scale), _bounds("ratio", ratio), bool(flip)
 
-    def draw(self, sizes: NDArray, keys: NDArray) -> Boxes:
-        chance = uniform_rows(keys, 2 * _ATTEMPTS + 3)
+    def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
+        random = uniform_rows(keys, 2 * _ATTEMPTS + 3)
         height, width = sizes[:, :1], sizes[:, 1:]
-        area = height * width * (self.scale[0] + chance[:, :_ATTEMPTS] * (self.scale[1] - self.scale[0]))
-        ratio = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** chance[:, _ATTEMPTS : 2 * _ATTEMPTS]
+        area = height * width * (self.scale[0] + random[:, :_ATTEMPTS] * (self.scale[1] - self.scale[0]))
+        ratio = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** random[:, _ATTEMPTS : 2 * _ATTEMPTS]
         tries = np.rint(np.sqrt(np.stack([area / ratio, area * ratio], axis=2)))
         fits = ((tries > 0) & (tries <= sizes[:, None])).all(axis=2)
         extent = tries[np.arange(len(sizes)), fits.argmax(axis=1)]
-        corner = np.floor(chance[:, -3:-1] * (sizes - extent + 1))
+        corner = np.floor(random[:, -3:-1] * (sizes - extent + 1))
         # Where no attempt fits, torchvision takes the largest central box of an allowed ratio.
         central = np.minimum(sizes, np.rint(np.hstack([width / self.ratio[0], height * self.ratio[1]]))).clip(1)
         regions = np.where(
             fits.any(axis=1)[:, None], np.hstack([corner, extent]), np.hstack([(sizes - central) // 2, central])
         )
-        return Boxes(regions, (chance[:, -1] < 0.5) & self.flip, self.size)
+        return Geometry(regions, (random[:, -1] < 0.5) & self.flip, self.size)
 
 
 class RandomCrop(Crop):
@@ -111,7 +111,7 @@ class RandomCrop(Crop):
         self.padding = tuple(whole_number("padding", side, 0) for side in sides * (4 // len(sides)))
         self.flip = bool(flip)
 
-    def draw(self, sizes: NDArray, keys: NDArray) -> Boxes:
+    def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         left, top, right, bottom = self.padding
         room = sizes + np.array([top + bottom, left + right]) - self.size
         for height, width in sizes[(room < 0).any(axis=1)][:1]:
@@ -119,10 +119,10 @@ class RandomCrop(Crop):
                 f"{self!r} does not fit a picture {height} high and {width} wide. "
                 "Use a smaller size, more padding, or RandomResizedCrop."
             )
-        chance = uniform_rows(keys, 3)
-        corner = np.floor(chance[:, :2] * (room + 1)) - (top, left)
+        random = uniform_rows(keys, 3)
+        corner = np.floor(random[:, :2] * (room + 1)) - (top, left)
         regions = np.hstack([corner, np.broadcast_to(self.size, corner.shape)])
-        return Boxes(regions, (chance[:, 2] < 0.5) & self.flip, self.size)
+        return Geometry(regions, (random[:, 2] < 0.5) & self.flip, self.size)
 
 
 class CenterCrop(Crop):
@@ -134,7 +134,7 @@ class CenterCrop(Crop):
         if resize is not None:
             self.resize = _pair("resize", resize) if isinstance(resize, Sequence) else whole_number("resize", resize)
 
-    def draw(self, sizes: NDArray, keys: NDArray) -> Boxes:
+    def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         resized = sizes
         if isinstance(self.resize, int):
             resized = self.resize * sizes // sizes.min(axis=1, keepdims=True)
@@ -144,7 +144,7 @@ class CenterCrop(Crop):
         corner = np.where(room >= 0, np.rint(room / 2), -(-room // 2))
         scale = sizes / resized
         regions = np.hstack([corner * scale, scale * self.size])
-        return Boxes(regions, np.zeros(len(sizes), bool), self.size, resized_first=self.resize is not None)
+        return Geometry(regions, np.zeros(len(sizes), bool), self.size, resized_first=self.resize is not None)
 
 
 class Resize(Crop):
@@ -158,8 +158,8 @@ class Resize(Crop):
             )
         self.size = _pair("size", size)
 
-    def draw(self, sizes: NDArray, keys: NDArray) -> Boxes:
-        return Boxes(np.hstack([np.zeros(sizes.shape), sizes]), np.zeros(len(sizes), bool), self.size)
+    def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
+        return Geometry(np.hstack([np.zeros(sizes.shape), sizes]), np.zeros(len(sizes), bool), self.size)
 
 
 def _pair(name: str, size: Size) -> tuple[int, int]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, objects
-from packfmt.base.chance import uniform_rows
 from packfmt.base.errors import UsageError, one_of, whole_number
+from packfmt.base.rng import uniform_rows
 
 
 @dataclass(frozen=True)
@@ -79,15 +79,6 @@ def choose_frames(clip: ClipChoice | None, counts: NDArray, keys: NDArray, draws
         return objects(clip.choose(counts, keys, draws))
     pairs = zip(counts.tolist(), keys.tolist(), strict=True)
     return objects(_checked(clip(count, np.random.default_rng(key)), count) for count, key in pairs)
-
-
-def frames_read(clip: ClipChoice, counts: NDArray) -> NDArray:
-    """About how many distinct frames one draw takes from each video."""
-    if isinstance(clip, Clip | Segments):
-        return np.minimum(counts, clip.frames if isinstance(clip, Clip) else clip.n)
-    lengths, back = np.unique(counts, return_inverse=True)
-    zeros = np.zeros(len(lengths), np.uint64)
-    return np.array([len(np.unique(chosen)) for chosen in choose_frames(clip, lengths, zeros, zeros)])[back]
 
 
 def _checked(chosen: Any, count: int) -> NDArray:

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from packfmt.base.arrays import NDArray
+from packfmt.codecs.accelerators import simplejpeg
+from packfmt.codecs.decode import decode_picture, is_plain_jpeg
+from packfmt.codecs.jpeg import cut_rows
+from packfmt.codecs.resize import Region, canvas, drop_fourth_byte, resize_ids
 from packfmt.format.schema import Field, Mask, raw_size
-from packfmt.media.accelerators import simplejpeg
-from packfmt.media.crops import Boxes
-from packfmt.media.decode import decode_picture, is_plain_jpeg
-from packfmt.media.jpeg import cut_rows
-from packfmt.media.resize import Region, canvas, drop_fourth_byte, resize_ids
+from packfmt.transforms.crops import Geometry
 
 # A JPEG is decoded at reduced scale only while the resizer has this much left to shrink.
 # Less strays more than a grey level from Pillow's result.
@@ -29,7 +29,7 @@ class Cut(NamedTuple):
     flip: bool
 
 
-def cuts_of(boxes: Boxes, sizes: NDArray) -> list[Cut]:
+def cuts_of(boxes: Geometry, sizes: NDArray) -> list[Cut]:
     regions, targets = boxes.visible(sizes)
     columns = (sizes, regions, boxes.views(regions, sizes), targets)
     return list(map(Cut, *(map(tuple, column.tolist()) for column in columns), boxes.flips.tolist()))
@@ -93,11 +93,11 @@ def _reduction(data: bytes, shrink: float, shortest_side: int) -> int:
     return next(step for step in (8, 4, 2, 1) if step <= spare)
 
 
-def needs_no_resizing(boxes: Boxes) -> bool:
+def needs_no_resizing(boxes: Geometry) -> bool:
     return bool((boxes.regions[:, 2:] == boxes.size).all() and not (boxes.regions[:, :2] % 1).any())
 
 
-def render_raw(pixels: NDArray, boxes: Boxes, out: NDArray) -> None:
+def render_raw(pixels: NDArray, boxes: Geometry, out: NDArray) -> None:
     """Crop, pad and flip raw pictures [N, H, W, 3] that need no resizing, all at once."""
     count, height, width, _ = pixels.shape
     corners = boxes.regions[:, :2].astype(np.int64)

@@ -1,16 +1,16 @@
 """Where the records of a dataset lie and what reading them costs: all that the order needs to know."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, stretch_edges, sums_between
-from packfmt.base.chance import uniform
-from packfmt.format.schema import Video
-from packfmt.format.store import Store
-from packfmt.media.clips import ClipChoice, frames_read, per_video
-from packfmt.reading.selection import Selection
+from packfmt.base.rng import uniform
+from packfmt.format.index import Store
+from packfmt.format.schema import Video, fixed_array
+from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
 
 # With more separately mixed stretches than this, a window of large blocks no longer spans them all.
 _MOST_MIXED_RUNS = 8
@@ -43,7 +43,7 @@ class Costs:
 
 
 @dataclass(frozen=True, eq=False)
-class Footprint:
+class Placement:
     """`costs` is by place on the disk. `places` has each record's place, or is None where they are the same."""
 
     costs: Costs
@@ -56,13 +56,14 @@ class Footprint:
     """The places at which concatenated packs meet."""
 
     @classmethod
-    def of(cls, selection: Selection, clip: ClipChoice | None = None) -> "Footprint":
-        parts = [_record_costs(store, clip) for store in selection.stores]
-        edges = [edges[:-1] + start for (edges, _), start in zip(parts, selection.store_edges, strict=False)]
-        costs = Costs(np.concatenate([*edges, selection.store_edges[-1:]]), np.concatenate([each for _, each in parts]))
-        runs = [store.contents.mixed_runs for store in selection.stores if store.count]
+    def of(cls, packs: Sequence[Store], places: NDArray | None, identity: str, clip: ClipChoice | None) -> "Placement":
+        pack_edges = edges_of(np.array([pack.count for pack in packs]))
+        parts = [_record_costs(pack, clip) for pack in packs]
+        edges = [edges[:-1] + start for (edges, _), start in zip(parts, pack_edges, strict=False)]
+        costs = Costs(np.concatenate([*edges, pack_edges[-1:]]), np.concatenate([each for _, each in parts]))
+        runs = [pack.contents.mixed_runs for pack in packs if pack.count]
         mixed_runs = sum(runs) if all(runs) and sum(runs) <= _MOST_MIXED_RUNS else 0
-        return cls(costs, selection.chosen, mixed_runs, selection.identity, per_video(clip), selection.store_edges)
+        return cls(costs, places, mixed_runs, identity, per_video(clip), pack_edges)
 
     @property
     def records(self) -> int:
@@ -87,8 +88,8 @@ class Population:
     """How often each record has come before."""
 
     @classmethod
-    def of(cls, footprint: Footprint, weights: NDArray | None, key: int, *, shuffle: bool) -> "Population":
-        records = footprint.disk_order if shuffle else None
+    def of(cls, placement: Placement, weights: NDArray | None, key: int, *, shuffle: bool) -> "Population":
+        records = placement.disk_order if shuffle else None
         repeats = None
         if weights is not None:
             bounds = np.cumsum(weights if records is None else weights[records])
@@ -97,13 +98,13 @@ class Population:
             edges = stretch_edges(drawn)
             repeats = np.arange(len(drawn)) - np.repeat(edges[:-1], np.diff(edges))
             records = drawn if records is None else records[drawn]
-            if shuffle and footprint.mixed_runs > 1 and footprint.pack_edges is not None:
-                order = _side_by_side(footprint.places_of(records), footprint.pack_edges)
+            if shuffle and placement.mixed_runs > 1 and placement.pack_edges is not None:
+                order = _side_by_side(placement.places_of(records), placement.pack_edges)
                 records, repeats = records[order], repeats[order]
-        places = footprint.places if records is None else footprint.places_of(records)
-        costs = footprint.costs if places is None else footprint.costs.of(places)
+        places = placement.places if records is None else placement.places_of(records)
+        costs = placement.costs if places is None else placement.costs.of(places)
         return cls(
-            Costs(costs.edges * footprint.draws, costs.each[:-1] // footprint.draws), footprint.draws, records, repeats
+            Costs(costs.edges * placement.draws, costs.each[:-1] // placement.draws), placement.draws, records, repeats
         )
 
     def identify(self, samples: NDArray) -> tuple[NDArray, NDArray]:
@@ -121,7 +122,10 @@ def _side_by_side(places: NDArray, pack_edges: NDArray) -> NDArray:
 
 
 def _record_costs(store: Store, clip: ClipChoice | None) -> tuple[NDArray, NDArray]:
-    counts, weights = np.diff(store.group_edges), store.group_weights()
+    """A record costs its stored bytes, and a fixed guess at what its Python objects take."""
+    counts = np.diff(store.group_edges)
+    overhead = 16 + 120 * sum(not fixed_array(field) for field in store.layout.schema.values())
+    weights = store.group_weights() + counts * overhead
     videos = [name for name in store.layout.media if isinstance(store.layout.schema[name], Video)]
     if not clip or not videos or not store.count:
         return store.group_edges, -(-weights // counts)
@@ -130,5 +134,14 @@ def _record_costs(store: Store, clip: ClipChoice | None) -> tuple[NDArray, NDArr
         sizes = sums_between(store.extent_array(name, "size"), store.frame_edges(name))
         frames = store.media_array(name, "frames").astype(np.int64)
         weights = weights - np.add.reduceat(sizes, store.group_edges[:-1])
-        fetched += sizes // frames * np.minimum(frames_read(clip, frames) * per_video(clip), frames)
+        fetched += sizes // frames * np.minimum(_frames_read(clip, frames) * per_video(clip), frames)
     return np.arange(store.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)
+
+
+def _frames_read(clip: ClipChoice, counts: NDArray) -> NDArray:
+    """About how many distinct frames one draw takes from each video."""
+    if isinstance(clip, Clip | Segments):
+        return np.minimum(counts, clip.frames if isinstance(clip, Clip) else clip.n)
+    lengths, back = np.unique(counts, return_inverse=True)
+    zeros = np.zeros(len(lengths), np.uint64)
+    return np.array([len(np.unique(chosen)) for chosen in choose_frames(clip, lengths, zeros, zeros)])[back]

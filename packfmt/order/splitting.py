@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.chance import key_of, permutation
 from packfmt.base.errors import UsageError
+from packfmt.base.rng import key_of, permutation
 
 
 def split_numbers(

@@ -8,12 +8,12 @@ import PIL.Image
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError, whole_number
+from packfmt.codecs.decode import check_pixel_count, deep_grey_of, is_deep_grey, opened, rgb_of
+from packfmt.codecs.jpeg import MAX_JPEG_SIDE, encode_jpeg
+from packfmt.codecs.jpeg_check import checked_pixels, without_stray_bytes
+from packfmt.codecs.portable import ORIENTATION, check_pixel_type, fits_in_rgb, is_deep, unportable_kind
+from packfmt.codecs.resize import resize_ids, resize_rgb
 from packfmt.format.limits import MAX_VALUE_BYTES
-from packfmt.media.decode import check_pixel_count, deep_grey_of, is_deep_grey, opened, rgb_of
-from packfmt.media.jpeg import MAX_JPEG_SIDE, encode_jpeg
-from packfmt.media.jpeg_check import checked_pixels, without_stray_bytes
-from packfmt.media.portable import ORIENTATION, check_pixel_type, fits_in_rgb, is_deep, unportable_kind
-from packfmt.media.resize import resize_ids, resize_rgb
 
 DEFAULT_QUALITY = 90
 

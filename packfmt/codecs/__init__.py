@@ -1,0 +1,1 @@
+"""Turning pictures into stored bytes, and stored bytes into pixels."""

@@ -1,1 +1,0 @@
-"""Checking, decoding and encoding pictures, and choosing crops and clips."""

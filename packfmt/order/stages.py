@@ -1,0 +1,76 @@
+"""How many samples each rank delivers in each batch, also after a resume with other sizes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, repeat
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of an epoch that was run with one set of sizes. Each stage shares out what earlier ones left."""
+
+    world_size: int
+    batch_size: int
+    window: int
+    drop_last: bool
+    batches: int = 0
+
+    def total_batches(self, samples: int) -> int:
+        """For every rank."""
+        step = self.world_size * self.batch_size
+        return samples // step if self.drop_last else -(-samples // step)
+
+    def own_samples(self, samples: int, rank: int) -> int:
+        return (samples + self.world_size - 1 - rank) // self.world_size
+
+    def needs_repeat(self, samples: int, rank: int) -> bool:
+        """Whether a rank has fewer samples than batches."""
+        return self.own_samples(samples, rank) < self.total_batches(samples)
+
+    def delivered(self, samples: int, rank: int, batches: int) -> int:
+        """How many samples a rank's first batches hold. A last batch that would be empty shares the one before."""
+        total, size = self.total_batches(samples), self.batch_size
+        own = self.own_samples(samples, rank) + int(self.needs_repeat(samples, rank))
+        if batches == total - 1 > 0 and own == batches * size:
+            return own - size // 2
+        return min(batches * size, own)
+
+    def left(self, samples: int) -> int:
+        if self.batches >= self.total_batches(samples):
+            return 0
+        extra = samples % self.world_size
+        longer, shorter = (self.delivered(samples, rank, self.batches) for rank in (0, self.world_size - 1))
+        return samples - extra * longer - (self.world_size - extra) * shorter
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a loop starts. The last stage is the one that it runs."""
+
+    epoch: int
+    stages: tuple[Stage, ...]
+    rank: int
+    samples: int
+    """What the last stage shares out."""
+
+    @property
+    def total_batches(self) -> int:
+        return self.stages[-1].total_batches(self.samples)
+
+    @property
+    def ends_with_a_repeat(self) -> bool:
+        return self.stages[-1].needs_repeat(self.samples, self.rank)
+
+    def delivered(self, batches: int) -> int:
+        return self.stages[-1].delivered(self.samples, self.rank, batches)
+
+    @property
+    def batches_left(self) -> int:
+        return self.total_batches - self.stages[-1].batches
+
+    def batch_sizes(self) -> Iterator[int]:
+        """Of the batches that are left."""
+        first, total = self.stages[-1].batches, self.total_batches
+        full = max(total - 2 - first, 0)
+        last = [self.delivered(n + 1) - self.delivered(n) for n in range(first + full, total)]
+        return chain(repeat(self.stages[-1].batch_size, full), last)

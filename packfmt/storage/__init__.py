@@ -1,0 +1,1 @@
+"""Where a pack's files lie, and how their bytes are read and written."""

@@ -1,1 +1,0 @@
-"""What the operating system offers: reads, mappings, durable writes, locks and limits."""

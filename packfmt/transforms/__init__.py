@@ -1,0 +1,1 @@
+"""Crops and clips. They draw parameters, and touch no pixels."""
