@@ -11,9 +11,9 @@ import packfmt
 from packfmt.base.errors import file_errors
 from packfmt.base.text import counted, quoted, size_text
 from packfmt.doctor import comparison_rows, diagnose, report_text
-from packfmt.format.manifest import repair_advice
+from packfmt.format.damage import repair_advice
 from packfmt.reading.info import info_rows
-from packfmt.writing.repair import Findings
+from packfmt.reading.verify import Findings
 
 from .output import json_flag, say, say_json, say_rows
 

@@ -15,9 +15,10 @@ from packfmt.reading.extract import extract
 from packfmt.reading.pack import Pack, concat
 from packfmt.reading.pack import open_pack as open
 from packfmt.reading.preview import preview
+from packfmt.reading.verify import verify
 from packfmt.transforms.clips import Clip, Segments
 from packfmt.transforms.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
-from packfmt.writing.repair import repair, verify
+from packfmt.writing.repair import repair
 from packfmt.writing.writer import Writer
 
 __version__ = "1.0.0"

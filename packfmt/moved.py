@@ -3,12 +3,12 @@
 import sys
 from types import ModuleType, SimpleNamespace
 
-from packfmt.format.index import Store
 from packfmt.reading import array_files
+from packfmt.reading.stored import StoredPack
 from packfmt.transforms import clips, crops
 
 _store = ModuleType("packfmt.format.store")
-vars(_store)["Store"] = SimpleNamespace(at=Store.at)
+vars(_store)["Store"] = SimpleNamespace(at=StoredPack.at)
 
 MOVED = {
     "packfmt.format.bare": array_files,

@@ -20,8 +20,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tuned for Linux
 
 
 def take(path, need=turns.READING_AHEAD):
-    turn = Turns(str(path))
-    turn._point = str(path)  # apart from the tests that run beside this one
+    turn = Turns(str(path))  # apart from the tests that run beside this one
     turn.wait(lambda: need, lambda: False)
     return turn
 
@@ -38,7 +37,7 @@ def test_one_at_a_time_and_the_urgent_first(tmp_path, monkeypatch):
     threads = [threading.Thread(target=wait, args=[name]) for name in ("next epoch", "first", "second", "urgent")]
     for count, thread in enumerate(threads, 1):
         thread.start()
-        while len({note.lane for note in holder._notes()}) < count:
+        while len({note.reader for note in holder._notes()}) < count:
             time.sleep(0.001)
         time.sleep(0.01)
     assert served == []
@@ -71,13 +70,8 @@ def test_a_killed_or_stopped_process_holds_nobody_up(tmp_path, fate):
         process.join()
 
 
-def test_a_fast_disk_and_a_warm_cache_need_no_turns(tmp_path, monkeypatch):
-    monkeypatch.setattr(turns, "_fast_mounts", set())
-    turn = Turns(str(tmp_path))
-    for seconds, needed in ((0.16, True), (0.01, True), (0.01, False)):
-        turn.observe(32 << 20, seconds)
-        assert turn.needed == needed
-    monkeypatch.delattr(Turns, "needed")
+def test_a_warm_cache_needs_no_turns(tmp_path, monkeypatch):
+    monkeypatch.delattr(Turns, "wait")
     assert len(indices_of(packfmt.Loader(number_pack(tmp_path / "p", 100), 10))) == 100
 
 
@@ -97,6 +91,13 @@ def test_a_fixed_share_stays_in_the_cache(tmp_path, monkeypatch, share, refuse_d
         for _ in range(2):
             assert sorted(n for batch in loader for n in batch["n"]) == list(range(2000))
             assert cached_share(shard) == pytest.approx(share, abs=0.1)
+
+
+def test_the_cache_counts_the_bytes_that_a_subset_uses(tmp_path):
+    pack, shard = evicted_pack(tmp_path / "p")
+    with packfmt.Loader(pack.subset(range(1500, 2000)), 100, cache=shard.stat().st_size // 3) as loader:
+        indices_of(loader), loader.stats(reset=True), indices_of(loader)
+        assert (loader.stats().cache_hit_rate, cached_share(shard)) == (1, pytest.approx(0.25, abs=0.05))
 
 
 def test_auto_respects_the_containers_memory(monkeypatch):

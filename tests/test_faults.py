@@ -15,6 +15,7 @@ from helpers import class_folders, command, files_in, flip_bit, jpeg, watch_imag
 from power_cut import PowerCuts, restore
 
 import packfmt
+from packfmt.storage.durable import NewFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
 
@@ -85,7 +86,8 @@ def test_each_write_sync_and_rename_fails_in_turn(tmp_path, monkeypatch, name, l
             return call
 
         with monkeypatch.context() as patch:
-            for function in ("write", "fsync", "replace", "rename", "mkdir"):
+            patch.setattr(NewFile, "write", failing(NewFile.write))
+            for function in ("fsync", "replace", "rename", "mkdir"):
                 patch.setattr(os, function, failing(getattr(os, function)))
             try:
                 case.run(disk)
@@ -122,12 +124,6 @@ def test_a_power_cut_at_every_step(tmp_path, monkeypatch, name):
     for state in cuts.states:
         shutil.rmtree(disk)
         case.check_and_finish(restore(state, disk))
-
-
-def test_short_writes_are_completed(photos, tmp_path, monkeypatch):
-    write = os.write
-    monkeypatch.setattr(os, "write", lambda fd, data: write(fd, data[:999]))
-    assert packfmt.verify(packfmt.build(photos, tmp_path / "p")).ok
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])

@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import spec_reader
-from helpers import REPOSITORY, files_in, number_pack
+from helpers import REPOSITORY, command, files_in, number_pack
 from xxhash import xxh3_64_hexdigest
 
 import packfmt
@@ -93,6 +93,20 @@ def test_unknown_members_and_ignorable_features_are_ignored(tmp_path):
     assert len(list(packfmt.open(path))) == golden_data.COUNT
 
 
+@pytest.mark.parametrize("how", ["append", "merge", "repair"])
+def test_a_writer_leaves_out_an_ignorable_feature_that_it_does_not_know(tmp_path, how):
+    path = tmp_path / "p"
+    np.save(tmp_path / "x.npy", np.arange(12).reshape(6, 2))
+    packfmt.build(tmp_path / "x.npy", path)
+    rewrite_manifest(path, lambda document: document.update(ignorable_features=["thumbnails"]))
+    np.save(tmp_path / "y.npy", np.arange(8).reshape(4, 2))
+    arguments = ("build", tmp_path / "y.npy", path, "--append") if how == "append" else (how, path, tmp_path / "q")
+    new = path if how == "append" else tmp_path / "q"
+    assert "'thumbnails', which this packfmt does not know" in command(*arguments)
+    assert "thumbnails" not in (new / "manifest.json").read_text()
+    assert (packfmt.verify(new).ok, len(packfmt.open(new))) == (True, 10 if how == "append" else 6)
+
+
 @pytest.mark.parametrize(("version", "features", "message"), [(1, ["lz4"], "needs 'lz4'"), (2, [], "version 2")])
 def test_what_a_newer_release_wrote_is_refused_by_name(tmp_path, version, features, message):
     path = shutil.copytree(GOLDEN, tmp_path / "p")
@@ -135,10 +149,7 @@ def test_offsets_beyond_4_gib(tmp_path, monkeypatch):
 
     def after_a_hole(self):
         file = start_shard(self)
-        file._flush()
-        file.size = 5 << 30
-        with open(file._fd, "wb", closefd=False) as raw:
-            raw.seek(file.size)
+        file.size = file._file.seek(5 << 30)
         return file
 
     monkeypatch.setattr(ShardWriter, "_start_shard", after_a_hole)

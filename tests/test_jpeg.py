@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import packfmt
-from packfmt.codecs import accelerators, decode, jpeg_check, render, resize
+from packfmt.codecs import accelerators, decode, jpeg_check, pictures, resize
 from packfmt.codecs.jpeg import cut_rows, encode_jpeg
 
 
@@ -46,12 +46,12 @@ def test_the_fast_path_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_p
     files = [encoded(pixels, subsampling=n) for n in range(3)] + [encoded(pixels[..., 0]), encode_jpeg(pixels, 90)]
     pack, decoded, real = pack_of(tmp_path / "p", files * 4), [], accelerators.simplejpeg.decode_jpeg
 
-    def watched(*arguments):
-        decoded.append(real(*arguments))
+    def watched(*arguments, **options):
+        decoded.append(real(*arguments, **options))
         return decoded[-1]
 
     monkeypatch.setattr(accelerators.simplejpeg, "decode_jpeg", watched)
-    monkeypatch.delattr(render, "decode_picture")  # the plain path
+    monkeypatch.delattr(pictures, "_strips")  # the plain path
     (batch,) = packfmt.Loader(pack, 20, crop=packfmt.RandomResizedCrop(side, (0.2, 0.4)), shuffle=False)
     for data, image, box in zip(files * 4, batch["image"], batch["crop_box"], strict=True):
         assert distance(image, pillows_crop(data, box, side)) < 1.5
@@ -60,10 +60,20 @@ def test_the_fast_path_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_p
 
 
 def test_pillow_alone_gives_the_same_crops(tmp_path, monkeypatch):
-    for module in (decode, jpeg_check, render):
+    for module in (decode, jpeg_check, pictures):
         monkeypatch.setattr(module, "simplejpeg", None)
     monkeypatch.setattr(resize, "resizer", None)
     files = [encoded(picture(n, 90, 120)) for n in range(8)]
     (batch,) = packfmt.Loader(pack_of(tmp_path / "p", files), 8, crop=packfmt.RandomResizedCrop(40), shuffle=False)
     for data, image, box in zip(files, batch["image"], batch["crop_box"], strict=True):
         assert np.array_equal(image, pillows_crop(data, box, 40))
+
+
+@pytest.mark.parametrize("crop", [None, packfmt.RandomResizedCrop(40, flip=True)])
+def test_a_large_picture_goes_through_in_strips(tmp_path, monkeypatch, crop):
+    pack = pack_of(tmp_path / "p", [encoded(picture(n, 90, 120), "PNG") for n in range(8)])
+    (whole,), strips, real = packfmt.Loader(pack, 8, crop=crop), [], pictures.rgb_of
+    monkeypatch.setattr(pictures, "_STRIP_PIXELS", 500)
+    monkeypatch.setattr(pictures, "rgb_of", lambda *arguments: strips.append(1) or real(*arguments))
+    (batch,) = packfmt.Loader(pack, 8, crop=crop)
+    assert (np.abs(batch["image"].astype(int) - whole["image"]).max() <= 1, len(strips) > 24) == (True, True)

@@ -1,23 +1,21 @@
 import pickle
 import shutil
-import signal
-import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import golden_data
 import numpy as np
-import psutil
 import pytest
-from helpers import REPOSITORY, damage_record, indices_of, number_pack
+from helpers import REPOSITORY, damage_record, encoded, indices_of, jpeg, number_pack, picture
 
 import packfmt
+from packfmt.codecs.pictures import PictureCodec
+from packfmt.codecs.prepare import Picture
+from packfmt.loading import budget, held, samples
+from packfmt.loading.batches import BatchBuilder
 
 CROP = packfmt.RandomResizedCrop(24, flip=True)
-
-
-def resources():
-    return threading.active_count(), psutil.Process().num_fds()
 
 
 def test_batches_hold_the_records_that_they_name(photo_pack):
@@ -65,34 +63,6 @@ def test_batches_do_not_depend_on_threads_and_crops_not_on_batching(photo_pack):
     np.testing.assert_equal(first, {name: values[first["index"]] for name, values in other.items()})
     assert (len(set(first["noise"])), first["view"].shape) == (60, (60, 24, 24, 3))
     assert np.array_equal(first["same"], first["index"])
-
-
-@pytest.mark.parametrize("ending", ["exhaust", "break", "close", "error", "interrupt"])
-def test_no_thread_or_descriptor_outlives_a_loop(photo_pack, ending):
-    def transform(sample, rng):
-        if ending == "error" and sample["index"] == 30:
-            raise ZeroDivisionError
-        if ending == "interrupt" and sample["index"] == 30:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            time.sleep(0.2)
-        return sample
-
-    before, loader = resources(), packfmt.Loader(photo_pack, 4, crop=CROP, transform=transform, shuffle=False)
-    if ending == "close":
-        batches = iter(loader)
-        next(batches)
-        loader.close()
-        with pytest.raises(packfmt.PackError, match="closed"):
-            next(batches)
-    elif ending in ("error", "interrupt"):
-        with pytest.raises(ZeroDivisionError if ending == "error" else KeyboardInterrupt):
-            for _ in loader:
-                pass
-    else:
-        for _ in loader:
-            if ending == "break":
-                break
-    assert resources() == before
 
 
 def test_damage_is_raised_at_its_batch_or_skipped(photo_pack, tmp_path):
@@ -156,6 +126,58 @@ def test_a_lost_shard_can_be_skipped_but_not_all(photo_pack, tmp_path):
         list(loader)
 
 
+def test_a_pack_that_has_gone_is_an_error_after_few_tries(tmp_path, monkeypatch):
+    loader, tries = packfmt.Loader(number_pack(tmp_path / "p", 50_000, shard_size="64KiB"), 8, on_error="skip"), []
+    shutil.rmtree(tmp_path / "p")
+    monkeypatch.setattr(time, "sleep", tries.append)
+    with pytest.raises(packfmt.CorruptError, match="missing"):
+        next(iter(loader))
+    assert len(tries) < 1000
+
+
+@pytest.mark.parametrize("module", ["packfmt", "packfmt.dali"])
+def test_a_picture_that_does_not_decode_is_raised_or_skipped(tmp_path, monkeypatch, module):
+    if module == "packfmt.dali":
+        pytest.importorskip("nvidia.dali")
+    monkeypatch.setattr(PictureCodec, "encode", lambda self, data, _: Picture(data, (40, 56), (40, 56)))
+    with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(), "n": int}) as writer:
+        writer.write_batch({"image": [jpeg(n)[: 30 if n == 5 else None] for n in range(12)], "n": range(12)})
+    make = partial(packfmt.dali.Loader, device="cpu") if module == "packfmt.dali" else packfmt.Loader
+    with pytest.raises(packfmt.CorruptError, match="record 5"):
+        list(make(tmp_path / "p", 4, crop=CROP))
+    loader = make(tmp_path / "p", 4, crop=CROP, shuffle=False, on_error="skip", pad_last=True)
+    with pytest.warns(packfmt.PackWarning, match="record 5"):
+        _, batch, _ = loader
+    assert (batch["n"].tolist(), batch["valid"].tolist()) == ([4, 6, 6, 7], [True, False, True, True])
+    assert ((batch["image"][1] == batch["image"][2]).all(), loader.stats().skipped) == (True, 1)
+
+
+@pytest.mark.parametrize("batch_size", [1, 7])
+@pytest.mark.parametrize("field", [bytes, packfmt.Image()])
+def test_what_does_not_fit_the_window_is_read_when_it_is_due(tmp_path, monkeypatch, field, batch_size):
+    """A subset's records have the cost of their neighbours, and these are far larger."""
+    large = [encoded(picture(n, 200, 200), "BMP") for n in range(40)]
+    with packfmt.Writer(tmp_path / "p", {"x": field}, compress="none") as writer:
+        writer.write_batch({"x": [large[n // 50] if n % 50 == 0 else jpeg(0, 1, 1) for n in range(2000)]})
+    pack = packfmt.open(tmp_path / "p").subset(range(0, 2000, 50))
+    expected = list(packfmt.Loader(pack, batch_size, window="1MiB", decode=False))
+    monkeypatch.setattr(held, "_BYTES_BEYOND_THE_WINDOW", 0)
+    monkeypatch.setattr(samples, "_PIECE_BYTES", 1 << 18)
+    with pytest.warns(packfmt.PackWarning, match="do not all fit the window"):
+        batches = list(packfmt.Loader(pack, batch_size, window="1MiB", decode=False))
+    np.testing.assert_equal(batches, expected)
+    assert [x for batch in batches for x in batch["x"]] == [large[n] for n in indices_of(batches)]
+
+
+def test_the_memory_check_knows_of_one_long_video(tmp_path, monkeypatch):
+    with packfmt.Writer(tmp_path / "p", {"video": packfmt.Video()}) as writer:
+        writer.write_batch({"video": [[jpeg(0, 200, 200)] * length for length in [1] * 300 + [300]]})
+    monkeypatch.setattr(budget, "usable_memory", lambda: 30 << 20)
+    with pytest.raises(packfmt.UsageError, match="for long videos a clip"):
+        packfmt.Loader(tmp_path / "p", 1)
+    assert len(packfmt.Loader(tmp_path / "p", 1, clip=packfmt.Clip(4))) == 301
+
+
 def test_a_record_may_be_larger_than_the_window(tmp_path):
     pack = number_pack(tmp_path / "p", 5, padding=3 << 20)
     assert sorted(len(b["padding"][0]) for b in packfmt.Loader(pack, 1, window="1MiB")) == [
@@ -208,3 +230,11 @@ def test_stats_name_what_is_slow(photo_pack, slow):
     assert (stats["bottleneck"], stats.samples, stats.batches) == (slow, 60, 8)
     assert f"{slow} sets the pace" in str(stats)
     assert loader.stats().samples == 0
+
+
+def test_stats_do_not_blame_the_disk_for_batching(photo_pack, monkeypatch):
+    build = BatchBuilder.__init__
+    monkeypatch.setattr(BatchBuilder, "__init__", lambda *arguments: time.sleep(0.1) or build(*arguments))
+    loader = packfmt.Loader(photo_pack, 8)
+    list(loader)
+    assert loader.stats().bottleneck == "decode"

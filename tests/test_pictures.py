@@ -43,7 +43,7 @@ QUIRKS = {
     "profile.jpg": SOUND[:20] + b"\xff\xe2\0\x14ICC_PROFILE\0\3\1abcd" + SOUND[20:],
     "end.jpg": SOUND[:-2] + bytes(20) + SOUND[-2:],
 }
-STRAY = SOUND[:TABLES] + b"abc" + SOUND[TABLES:SCAN] + b"\0\0" + SOUND[SCAN:]
+STRAY = SOUND[:TABLES] + b"abc" + SOUND[TABLES:SCAN] + b"\0\0\xff\xd0\xff\xfe\0\0" + SOUND[SCAN:]
 DEEP_GREY = {f"deep.{kind}": encoded(DEEP, kind) for kind in ("PNG", "TIFF", "PPM", "JPEG2000")}
 KEPT = {
     **QUIRKS,
@@ -56,9 +56,15 @@ KEPT = {
     "alpha.avif": encoded(SEE_THROUGH, "AVIF"),
     "cmyk.tif": encoded(PHOTO.convert("CMYK"), "TIFF"),
     "deep colour.ppm": b"P6 56 40 65535\n" + np.dstack([DEEP, DEEP[::-1], DEEP]).astype(">u2").tobytes(),
+    "cover.png": encoded(PHOTO, "PNG", save_all=True, append_images=[PHOTO.rotate(90)] * 2, default_image=True),
     "moving.gif": encoded(PHOTO, "GIF", save_all=True, append_images=[PHOTO.rotate(90)]),
 }
-CONVERTED = {"still.gif": encoded(PHOTO, "GIF"), "still.avif": encoded(PHOTO, "AVIF"), "runs.bmp": run_length_bmp()}
+CONVERTED = {
+    "still.gif": encoded(PHOTO, "GIF"),
+    "still.avif": encoded(PHOTO, "AVIF"),
+    "runs.bmp": run_length_bmp(),
+    "bits.tif": encoded(PHOTO.convert("1"), "TIFF"),
+}
 FILES = {**KEPT, **CONVERTED, "stray.jpg": STRAY}
 
 
@@ -101,7 +107,7 @@ def test_dali_reads_all_that_a_build_keeps(odd_pack):
 
 def test_dali_reads_the_run_length_bmps_that_version_1_0_kept(tmp_path, monkeypatch):
     pytest.importorskip("nvidia.dali")
-    monkeypatch.setattr("packfmt.writing.media_values.prepare_image", lambda data, _: Picture(data, (6, 25), (6, 25)))
+    monkeypatch.setattr("packfmt.codecs.pictures.prepare_image", lambda data, _: Picture(data, (6, 25), (6, 25)))
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
         writer.write({"image": run_length_bmp()})
     (batch,) = packfmt.dali.Loader(tmp_path / "p", 1, device="cpu")
@@ -120,10 +126,12 @@ def test_depth_and_alpha_survive_a_writer_and_turning(tmp_path):
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
         for value in (PIL.Image.fromarray(DEEP), PIL.Image.open(io.BytesIO(DEEP_GREY["deep.PPM"])), SEE_THROUGH):
             writer.write({"image": value})
-    src = write_files(tmp_path / "src", {"a.png": encoded(DEEP, "PNG", exif=turned(3))})
-    records = [*map(packfmt.open(tmp_path / "p").raw, range(3)), built(src, tmp_path / "q", apply_exif=True).raw(0)]
+    files = {"a.png": encoded(DEEP, "PNG", exif=turned(3)), "b.png": encoded(SEE_THROUGH, "PNG", exif=turned(3))}
+    upright = built(write_files(tmp_path / "src", files), tmp_path / "q", apply_exif=True, shuffle=False)
+    records = [*map(packfmt.open(tmp_path / "p").raw, range(3)), *map(upright.raw, range(2))]
     stored = [np.asarray(PIL.Image.open(io.BytesIO(record["image"]))) for record in records]
-    np.testing.assert_equal(stored, [DEEP, DEEP, np.asarray(SEE_THROUGH), DEEP[::-1, ::-1]])
+    alpha = np.asarray(SEE_THROUGH)
+    np.testing.assert_equal(stored, [DEEP, DEEP, alpha, DEEP[::-1, ::-1], alpha[::-1, ::-1]])
 
 
 @pytest.mark.parametrize("options", [{}, {"max_side": 20}, {"raw": "8x8"}])

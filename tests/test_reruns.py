@@ -165,7 +165,7 @@ class TestPacks:
     def test_work_that_cannot_be_read_for_now_is_kept(self, tmp_path, monkeypatch):
         src = class_folders(tmp_path / "src", 40)
         with monkeypatch.context() as patch:
-            fail_reads(patch, errno.EIO, "run-1/")
+            fail_reads(patch, errno.EIO, "run-1/shard")
             with pytest.raises(packfmt.PackError, match=r"reading fails.*run the command again"):
                 packfmt.build(src, tmp_path / "p", **SMALL)
         prepared = watch_images(monkeypatch)

@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cached_share, evict, evicted_pack, indices_of, run_python
+from helpers import cached_share, encoded, evict, evicted_pack, indices_of, run_python
 
 import packfmt
 from packfmt.base.machine import Mount
-from packfmt.storage import turns
+from packfmt.loading import read_queues
+from packfmt.storage import local, turns
+from packfmt.storage.files import bytes_from_devices
 from packfmt.storage.mapping import CachedPages
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tuned for Linux only")
@@ -24,9 +26,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tuned for Linux
 @pytest.fixture(autouse=True)
 def a_spinning_disk(monkeypatch, tmp_path):
     """Its readers take turns among themselves, and not with tests that run beside them."""
-    monkeypatch.setattr(turns, "mount_of", lambda path: Mount(str(tmp_path), "ext4", ""))
-    monkeypatch.setattr(turns, "_fast_mounts", set())
-    monkeypatch.setattr(turns, "_SOLID_STATE_RATE", float("inf"))
+    monkeypatch.setattr(local, "mount_of", lambda path: Mount(str(tmp_path), "ext4", ""))
+    monkeypatch.setattr(read_queues, "_needs_no_turns", set())
+    monkeypatch.setattr(read_queues, "_SOLID_STATE_RATE", float("inf"))
     monkeypatch.setattr(turns, "_STALE_MS", 60_000)
 
 
@@ -88,6 +90,35 @@ def test_loaders_on_one_disk_read_in_turn(tmp_path, monkeypatch):
         thread.join()
         loader.close()
     assert (sorted(seen), len(reads) >= 32, max(most)) == (list(range(2000)), True, 1)
+
+
+@pytest.mark.parametrize("was_cached_meanwhile", [False, True])
+def test_only_reads_that_reach_the_device_show_it_to_be_fast(tmp_path, monkeypatch, was_cached_meanwhile):
+    """Another rank may read the same bytes while this one waits for its turn."""
+    pack, shard = evicted_pack(tmp_path / "p", 16_000)
+    monkeypatch.setattr(read_queues, "_SOLID_STATE_RATE", 1)
+    monkeypatch.setattr(local.LocalStorage, "cached", lambda self, reads: [False] * len(reads))
+    before = bytes_from_devices()
+    shard.read_bytes()
+    if bytes_from_devices() == before:
+        pytest.skip("this file system does not count its reads")
+    if not was_cached_meanwhile:
+        evict(shard)
+    with packfmt.Loader(pack, 100, shuffle=False, window="64MiB") as loader:
+        indices_of(loader)
+    assert bool(read_queues._needs_no_turns) != was_cached_meanwhile
+
+
+def test_window_sampler_warms_only_the_frames_of_a_fixed_clip(tmp_path):
+    pytest.importorskip("torch")
+    frames = np.random.default_rng(0).integers(256, size=(40, 128, 256, 3), dtype=np.uint8)
+    with packfmt.Writer(tmp_path / "p", {"video": packfmt.Video()}) as writer:
+        writer.write_batch({"video": [[encoded(frame, "PNG") for frame in frames]] * 4})
+    (shard,) = (tmp_path / "p").glob("shard-*")
+    for start, least, most in (("first", 0.1, 0.3), ("random", 0.95, 1)):
+        sampler = packfmt.torch.WindowSampler(packfmt.torch.Dataset(tmp_path / "p", clip=packfmt.Clip(4, start=start)))
+        evict(shard)
+        assert (sorted(sampler), least <= cached_share(shard) <= most) == ([0, 1, 2, 3], True)
 
 
 @pytest.mark.parametrize("kind", ["pack", "file"])

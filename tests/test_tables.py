@@ -122,6 +122,12 @@ def test_no_row_is_left_out_without_a_word(build):
     assert build(CSV).info()["ignored"] == {}
 
 
+@pytest.mark.parametrize("text", ["a,b\n1,2\n,\n\n3,4\n,\n", "a, b\n1, 2\n, \n3, 4\n,\n", 'a\n1\n""\n3\n""\n'])
+def test_empty_rows_within_a_table_are_counted(build, text):
+    pack = build(text)
+    assert (pack.column("a").tolist(), pack.info()["ignored"]) == ([1, 3], {"empty rows": 1})
+
+
 def test_a_seed_that_does_nothing_gets_a_note(build):
     with pytest.warns(packfmt.PackWarning, match="--seed does nothing"):
         build(CSV, seed=3)

@@ -1,6 +1,6 @@
 """Small array operations that replace loops over records."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ def edges_of(lengths: NDArray) -> NDArray:
 
 
 def expand_ranges(starts: NDArray, lengths: NDArray) -> NDArray:
-    """The numbers start, start + 1, ... of every run, end to end."""
+    """The numbers start, start + 1, ... of every range, end to end."""
     if len(starts) == 1:
         return np.arange(starts[0], starts[0] + lengths[0], dtype=np.int64)
     edges = edges_of(lengths)
@@ -63,3 +63,20 @@ def by_owner(owners: NDArray) -> tuple[list[tuple[int, NDArray]], NDArray]:
     back = np.empty(len(order), np.int64)
     back[order] = np.arange(len(order))
     return list(zip(owners[order[edges[:-1]]].tolist(), pieces(order, edges), strict=True)), back
+
+
+def blank(example: NDArray, count: int) -> NDArray:
+    """`count` items like those of an array: None among objects, and otherwise zeros."""
+    return np.empty(count, object) if example.dtype == object else np.zeros((count, *example.shape[1:]), example.dtype)
+
+
+def joined_or_blank(arrays: Sequence[NDArray | None], counts: Iterable[int]) -> NDArray | None:
+    """Arrays end to end, with blanks in place of those that are left out. None if all are."""
+    example = next((array for array in arrays if array is not None), None)
+    if example is None:
+        return None
+    return np.concatenate([blank(example, n) if a is None else a for a, n in zip(arrays, counts, strict=True)])
+
+
+def as_array(value: Any) -> NDArray:
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)

@@ -13,8 +13,9 @@ from packfmt.building.options import Options, Path
 from packfmt.building.sources.detect import open_source
 from packfmt.building.sources.packs import PacksSource, PartsSource
 from packfmt.building.sources.source import Source
-from packfmt.format.index import Store
-from packfmt.format.manifest import is_pack
+from packfmt.reading.manifests import is_pack
+from packfmt.reading.stored import StoredPack
+from packfmt.writing.shards import writable
 from packfmt.writing.staging import Staging
 
 _AGAIN = "run the same command again; it goes on where it stopped"
@@ -65,17 +66,19 @@ def merge(
         shuffle=shuffle, seed=seed or 0, shard_size=shard_size, compress=compress, memory=memory, overwrite=overwrite
     )
     is_one = isinstance(packs, str | os.PathLike) or hasattr(packs, "selection")  # a Pack would give its records
-    stores = [Store.open(path) for path in cast(Sequence[Path], [packs] if is_one else packs)]
-    if not stores:
+    joined = [StoredPack.open(path) for path in cast(Sequence[Path], [packs] if is_one else packs)]
+    if not joined:
         raise UsageError("merge needs at least one pack.")
-    source = PartsSource(stores) if any("part" in store.contents.report for store in stores) else PacksSource(stores)
+    source = PartsSource(joined) if any("part" in one.contents.report for one in joined) else PacksSource(joined)
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
-    options = replace(options, compress=compress or stores[0].contents.compress)
+    options = replace(options, compress=compress or joined[0].contents.compress)
     with file_errors(dst, _AGAIN), progress_display(progress) as display, _staging(dst, options) as staging:
+        for stored in joined:
+            writable(stored.contents, stored.location, display)  # says what is left out
         job = Job(source, options, staging, display)
         if isinstance(source, PartsSource) and source.seed == job.settings.seed:
-            return job.begin() or job.join(source.stores)
+            return job.begin() or job.join(source.packs)
         return job.begin() or job.run()
 
 

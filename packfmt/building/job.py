@@ -17,9 +17,9 @@ from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, counted, printable, quoted, size_text
 from packfmt.building.options import Options
 from packfmt.building.sources.source import Piece, Source, Workspace
-from packfmt.format.index import Store
 from packfmt.format.manifest import Manifest
 from packfmt.format.report import Tally
+from packfmt.reading.stored import StoredPack
 from packfmt.writing.assembler import Assembler, PackSettings
 from packfmt.writing.runs import Signatures
 from packfmt.writing.staging import Staging
@@ -110,7 +110,7 @@ class Job:
         finally:
             assembler.discard()
 
-    def join(self, parts: Sequence[Store]) -> Summary:
+    def join(self, parts: Sequence[StoredPack]) -> Summary:
         """Merge parts of this source that were built elsewhere."""
         assembler = self._assembler(arrive_sorted=False)
         try:
@@ -125,6 +125,7 @@ class Job:
             source.schema,
             source.classes,
             self.settings,
+            self.progress,
             arrive_sorted=arrive_sorted,
             signatures=signatures,
         )
@@ -170,7 +171,7 @@ class Job:
     def _may_skip(self, tally: Tally) -> bool:
         return self.options.skip_bad and (len(tally.skipped) < len(self._steps) or bool(self.options.part))
 
-    def _finish(self, assembler: Assembler, parts: Sequence[Store]) -> Summary:
+    def _finish(self, assembler: Assembler, parts: Sequence[StoredPack]) -> Summary:
         if assembler.tally.skipped and not self._may_skip(assembler.tally):
             raise _bad_files(assembler.tally, len(self._steps))
         extra = {}
@@ -178,7 +179,7 @@ class Job:
             number, of = self.options.part
             extra["part"] = {"number": number, "of": of, "seed": self.settings.seed or 0, "build": self._content}
             extra["part"] |= {"shard_size": self.settings.shard_size, "mixed": self.settings.seed is not None}
-        return self._summary(assembler.finish(self.progress, self.source.tally, parts, **extra))
+        return self._summary(assembler.finish(self.source.tally, parts, **extra))
 
     def _check_space(self, done: int, arrive_sorted: bool) -> None:
         size = self.source.stored_size * len(self._steps) // max(self.source.count, 1)

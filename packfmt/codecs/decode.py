@@ -1,4 +1,4 @@
-"""Whole pictures from bytes: the plain path, which defines what every faster one must give."""
+"""Pictures through Pillow: the plain path, which defines what every faster one must give."""
 
 import io
 from collections.abc import Iterator
@@ -13,7 +13,6 @@ from packfmt.base.errors import BadMediaError
 from packfmt.codecs.accelerators import simplejpeg
 from packfmt.codecs.jpeg import JPEG_START
 from packfmt.format.limits import MAX_PIXELS
-from packfmt.format.schema import Field, Mask, raw_size
 
 # Not all that Pillow knows: some of its plugins run other programs, or take any bytes for a picture.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
@@ -21,13 +20,15 @@ BITS_PER_SAMPLE = 258
 
 
 @contextmanager
-def opened(data: bytes) -> Iterator[PIL.ImageFile.ImageFile]:
-    """A picture whose header has been read. Whatever goes wrong with it is a BadMediaError."""
+def opened(data: bytes, size: tuple[int, int] | None = None) -> Iterator[PIL.ImageFile.ImageFile]:
+    """A picture whose header has been read, and has the index's `size`. Whatever goes wrong is a BadMediaError."""
     if not data:
         raise BadMediaError("it is empty")
     try:
         with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             check_pixel_count(image.height, image.width)
+            if size not in (None, (image.height, image.width)):
+                raise BadMediaError("its picture does not have the size that the index gives")
             yield image
     except BadMediaError:
         raise
@@ -58,14 +59,15 @@ def _white_of(image: PIL.Image.Image) -> int:
     return int(2 ** getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (16,))[0] - 1)
 
 
-def rgb_of(image: PIL.Image.Image) -> NDArray:
-    """Pillow's convert("RGB"), except that grey of more than 8 bits is scaled and not clipped."""
-    if is_deep_grey(image):
-        grey = np.rint(np.asarray(image) * np.float32(255 / _white_of(image))).clip(0, 255).astype(np.uint8)
-        return np.repeat(grey[..., None], 3, axis=2)
+def rgb_of(image: PIL.Image.Image, box: tuple[int, int, int, int] | None = None) -> NDArray:
+    """Pillow's convert("RGB"), except that grey of more than 8 bits is scaled and not clipped. It may be read-only."""
     image.load()
     image.info.pop("transparency", None)  # alpha is dropped in any case; Pillow would warn of it
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    part = image if box in (None, (0, 0, *image.size)) else image.crop(box)
+    if is_deep_grey(image):
+        grey = np.rint(np.asarray(part) * np.float32(255 / _white_of(image))).clip(0, 255).astype(np.uint8)
+        return np.repeat(grey[..., None], 3, axis=2)
+    return np.asarray(part if part.mode == "RGB" else part.convert("RGB"))
 
 
 def is_plain_jpeg(data: bytes, size: tuple[int, int]) -> bool:
@@ -77,27 +79,3 @@ def is_plain_jpeg(data: bytes, size: tuple[int, int]) -> bool:
     except (ValueError, KeyError):
         return False
     return (height, width) == size and colorspace not in ("CMYK", "YCCK")
-
-
-def decode_picture(field: Field, data: bytes, size: tuple[int, int]) -> NDArray:
-    """A stored image, frame or mask as a new array. `size` is its (height, width) in the index."""
-    if raw_size(field):
-        return np.frombuffer(data, np.uint8).reshape(*size, 3).copy()
-    if not isinstance(field, Mask) and is_plain_jpeg(data, size):
-        try:
-            pixels: NDArray = simplejpeg.decode_jpeg(data, strict=False)
-            return pixels
-        except ValueError:
-            pass  # Pillow decodes it, or words the error
-    with opened(data) as image:
-        if (image.height, image.width) != size:
-            raise BadMediaError("its picture does not have the size that the index gives")
-        if not isinstance(field, Mask):
-            return rgb_of(image)
-        if image.format != "PNG" or len(image.getbands()) != 1:
-            raise BadMediaError("its mask is not a PNG of one channel")
-        return np.asarray(image).astype(mask_dtype(data))
-
-
-def mask_dtype(png: bytes) -> type:
-    return np.uint16 if png[24:25] == b"\x10" else np.uint8  # the bit depth in its header

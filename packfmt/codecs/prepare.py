@@ -12,7 +12,7 @@ from packfmt.codecs.decode import check_pixel_count, deep_grey_of, is_deep_grey,
 from packfmt.codecs.jpeg import MAX_JPEG_SIDE, encode_jpeg
 from packfmt.codecs.jpeg_check import checked_pixels, without_stray_bytes
 from packfmt.codecs.portable import ORIENTATION, check_pixel_type, fits_in_rgb, is_deep, unportable_kind
-from packfmt.codecs.resize import resize_ids, resize_rgb
+from packfmt.codecs.resize import resize_rgb
 from packfmt.format.limits import MAX_VALUE_BYTES
 
 DEFAULT_QUALITY = 90
@@ -48,6 +48,10 @@ class Picture:
     orientation: int = 1
     """The EXIF orientation that was applied."""
 
+    @property
+    def frames(self) -> tuple[bytes]:
+        return (self.data,)
+
 
 def check_quality(quality: int | None) -> int | None:
     if quality is not None and whole_number("quality", quality) > 100:
@@ -71,15 +75,14 @@ def prepare_image(data: bytes, encoding: Encoding) -> Picture:
         orientation = _orientation(image) if encoding.apply_exif else 1
         pixels = checked_pixels(data, (image.height, image.width)) if is_jpeg else None
         pixels = upright(rgb_of(image) if pixels is None else pixels, orientation)
-        deep_grey = deep_grey_of(image) if orientation != 1 and is_deep_grey(image) else None
+        beyond_rgb = _beyond_rgb(image) if orientation != 1 else None
     size = (pixels.shape[0], pixels.shape[1])
     if encoding.raw or encoding.quality or encoding.stored_size(*size) != size:
         picture = encode_pixels(pixels, encoding)
         return Picture(picture.data, picture.size, size, None if encoding.raw else "re-encoded as JPEG", orientation)
-    if deep_grey is not None:
-        pixels = upright(deep_grey, orientation)
     if orientation != 1:
-        depth = " of 8 bits" if deep and deep_grey is None else ""
+        pixels = pixels if beyond_rgb is None else upright(beyond_rgb, orientation)
+        depth = " of 8 bits" if deep and pixels.itemsize == 1 else ""
         return Picture(encode_png(pixels), size, size, f"turned upright, stored as PNG{depth}", orientation)
     if to_convert:
         return Picture(encode_png(pixels), size, size, f"{unportable}, stored as PNG")
@@ -118,41 +121,11 @@ def upright(pixels: NDArray, orientation: int) -> NDArray:
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
-def prepare_mask(data: bytes, image: Picture | None = None) -> Picture:
-    """Check a mask file. It is turned and resized as its image was. Raises BadMediaError."""
-    with opened(data) as file:
-        if file.format in ("JPEG", "MPO", "AVIF"):
-            raise BadMediaError(f"it is a mask saved as {file.format}, which changes class ids; save masks as PNG")
-        packing = str(file.tile[0].args) if file.format == "PNG" else ""
-        ids = np.asarray(file)
-        if packing in ("L;2", "L;4"):  # Pillow stretches these to 0..255
-            ids = ids // (255 // (2 ** int(packing[2]) - 1))
-    if ids.ndim == 3:
-        if ids.shape[2] > 2 and (ids[..., :3] != ids[..., :1]).any():
-            raise BadMediaError("it is a mask in colour, whose class ids are unknown; save it as a palette or grey PNG")
-        ids = ids[..., 0]
-    if image:
-        ids = upright(ids, image.orientation)
-        if ids.shape != image.original_size:
-            height, width = image.original_size
-            raise BadMediaError(f"its mask is {ids.shape[1]}x{ids.shape[0]}, but the image is {width}x{height}")
-    size = (ids.shape[0], ids.shape[1])
-    unchanged = not image or (image.size == size and image.orientation == 1)
-    if unchanged and (packing in ("L", "I;16B") or packing.startswith("P")):
-        return Picture(data, size, size)
-    return encode_mask(ids, image.size if image else size)
-
-
-def encode_mask(ids: NDArray, size: tuple[int, int] | None = None) -> Picture:
-    if ids.ndim != 2 or ids.dtype.kind not in "biu":
-        raise BadMediaError(f"a mask must be integers [H, W], not {ids.dtype} {list(ids.shape)}")
-    height, width = ids.shape
-    check_pixel_count(height, width)
-    if ids.min() < 0 or ids.max() > 65535:
-        raise BadMediaError(f"a mask's ids must be 0 to 65535, not {ids.min()} to {ids.max()}")
-    ids = ids.astype(np.uint16 if ids.max() > 255 else np.uint8)
-    size = size or (height, width)
-    return Picture(encode_png(resize_ids(ids, (0, 0, height, width), size)), size, (height, width))
+def _beyond_rgb(image: PIL.Image.Image) -> NDArray | None:
+    """The pixels with their depth or their alpha, if they have either."""
+    if is_deep_grey(image):
+        return deep_grey_of(image)
+    return np.asarray(image.convert("RGBA")) if image.has_transparency_data else None
 
 
 def _orientation(image: PIL.Image.Image) -> int:

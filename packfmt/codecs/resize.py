@@ -35,12 +35,6 @@ class Canvas(threading.local):
             self._source = np.empty(size, np.uint8)
         return self._source
 
-    def holding(self, rgb: NDArray) -> NDArray:
-        height, width, _ = rgb.shape
-        memory = self.blank(height, width)
-        copy_rgb(rgb, memory[: height * width * 4].reshape(height, width, 4))
-        return memory
-
     def resize(
         self, memory: NDArray, stride: int, view: tuple[int, int, int, int], region: Region, size: tuple[int, int]
     ) -> NDArray:
@@ -66,6 +60,24 @@ class Canvas(threading.local):
             options.crop_box = resizer.CropBox(x, y, columns - 1e-9, rows - 1e-9)
         self._resizer.resize_pil(source, self._resized_image, options)
         return self._resized
+
+    def place(
+        self, memory: NDArray, stride: int, view: tuple[int, int, int, int], region: Region, flip: bool, out: NDArray
+    ) -> None:
+        """Resize as `resize` does, and flip, into RGB pixels."""
+        (height, width, _), (y, x, rows, columns) = out.shape, region
+        if (rows, columns) == (height, width) and y % 1 == x % 1 == 0:
+            y, x = int(y), int(x)
+            pixels = memory[y * stride * 4 : (y + height) * stride * 4].reshape(height, stride, 4)[:, x : x + width]
+        else:
+            pixels = self.resize(memory, stride, view, region, (height, width))
+        drop_fourth_byte(pixels.view(np.uint32)[:, :: -1 if flip else 1, 0], out)
+
+    def place_rgb(self, rgb: NDArray, region: Region, flip: bool, out: NDArray) -> None:
+        height, width, _ = rgb.shape
+        memory = self.blank(height, width)
+        copy_rgb(rgb, memory[: height * width * 4].reshape(height, width, 4))
+        self.place(memory, width, (0, 0, height, width), region, flip, out)
 
 
 canvas = Canvas()
@@ -95,16 +107,5 @@ def resize_rgb(rgb: NDArray, size: tuple[int, int]) -> NDArray:
     if (height, width) == size:
         return rgb
     out = np.empty((*size, 3), np.uint8)
-    whole = (0, 0, height, width)
-    copy_rgb(canvas.resize(canvas.holding(rgb), width, whole, whole, size), out)
+    canvas.place_rgb(rgb, (0, 0, height, width), False, out)
     return out
-
-
-def resize_ids(ids: NDArray, region: Region, size: tuple[int, int]) -> NDArray:
-    """Nearest-neighbour resizing of a region of a mask, by Pillow so that ties fall as they do in torchvision."""
-    top, left, height, width = region
-    y, x = int(top), int(left)
-    part = ids[y : int(np.ceil(top + height)), x : int(np.ceil(left + width))]
-    box = (left - x, top - y, min(left - x + width, part.shape[1]), min(top - y + height, part.shape[0]))
-    image = PIL.Image.fromarray(part if ids.dtype == np.uint8 else part.astype(np.int32))
-    return np.asarray(image.resize(size[::-1], PIL.Image.Resampling.NEAREST, box)).astype(ids.dtype, copy=False)

@@ -1,7 +1,8 @@
 """Decoding, cropping and flipping one media field of a batch with DALI."""
 
-import math
 import queue
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -11,65 +12,68 @@ from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
+from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.portable import portable_bytes
-from packfmt.loading.pictures import Pictures
-from packfmt.reading.values import undecodable
-from packfmt.torch.convert import Pixels
+from packfmt.codecs.protocol import Cuts, Failures, RenderPlan
 
 # Asked for a region of a JPEG with subsampled chroma on a GPU, nvImageCodec 0.9 falls back to the CPU.
 DECODES_REGIONS = ("cpu",)
 _PIPELINES = 2  # `run` returns only when its batch is done, so a second one feeds and decodes meanwhile
 
 
-class Decoder:
+class DaliDecoder:
     """All frames of all clips go through one decoder, as one flat batch. The boxes are packfmt's, not DALI's."""
 
-    def __init__(self, size: tuple[int, int] | None, most_pictures: int, threads: int, device: torch.device) -> None:
-        self._size, self._most, self._device = size, most_pictures, device
+    channels: tuple[int, ...] = (3,)
+
+    def __init__(
+        self,
+        size: tuple[int, int] | None,
+        most_pictures: int,
+        threads: int,
+        device: torch.device,
+        on_stream: Callable[[], AbstractContextManager[Any]],
+    ) -> None:
+        self._size, self._most, self._device, self._on_stream = size, most_pictures, device, on_stream
         self._threads = -(-threads // _PIPELINES)
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
         for _ in range(_PIPELINES):
             self._idle.put(None)  # built when first needed
 
-    def decode(self, pictures: Pictures) -> Pixels | list[Pixels]:
-        counts = [math.prod(shape[:-3]) for shape in pictures.shapes]
-        inputs: dict[str, Any] = {
-            name: np.repeat(values, counts, axis=0) for name, values in _geometry(pictures).items()
-        }
-        inputs["encoded"] = _encoded(pictures)
-        shape = pictures.shapes[0]
-        if len(set(pictures.shapes)) == 1:
-            whole = torch.empty((len(counts), *shape), dtype=torch.uint8, device=self._device)
-            self._fill(whole.view(-1, *shape[-3:]), inputs, pictures)
-            return Pixels(whole, len(shape))
-        samples = [torch.empty(shape, dtype=torch.uint8, device=self._device) for shape in pictures.shapes]
-        self._fill([frame for sample in samples for frame in sample.view(-1, *sample.shape[-3:])], inputs, pictures)
-        return [Pixels(sample, sample.ndim) for sample in samples]
+    def dtype(self, plan: RenderPlan) -> Any:
+        return torch.uint8
 
-    def _fill(self, frames: torch.Tensor | list[torch.Tensor], inputs: dict[str, Any], pictures: Pictures) -> None:
-        """DALI's output is copied into torch's memory. Freeing DALI's own would make the whole GPU wait."""
-        stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
+    def renders_at_once(self, plan: RenderPlan) -> bool:
+        return True
+
+    def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
         pipeline = self._idle.get()
         try:
-            pipeline = pipeline or self._build()
-            for start in range(0, len(frames), self._most):
-                part = slice(start, start + self._most)
-                (output,) = pipeline.run(**{name: values[part] for name, values in inputs.items()})
-                if isinstance(frames, torch.Tensor):
-                    feed_ndarray(output.as_tensor(), frames[part], stream)
-                else:
-                    for at, frame in enumerate(frames[part]):
-                        feed_ndarray(output[at], frame, stream)
-                if stream:  # DALI reuses the output's memory once we let go of it
-                    stream.synchronize()
-        except RuntimeError as error:
+            with self._on_stream():
+                pipeline = pipeline or self._build()
+                for start in range(rows.start, rows.stop, self._most):
+                    self._run(pipeline, plan, slice(start, min(start + self._most, rows.stop)), out)
+            return {}
+        except (RuntimeError, BadMediaError) as error:
             pipeline = None  # one failure leaves it invalid
-            records = pictures.indices.tolist()
-            raise PackError(
-                f"DALI failed on a batch of the records {records}. packfmt.torch.Loader may read them. {error}"
-            ) from error
+            if failures := _undecodable(plan, rows):
+                return failures
+            raise PackError(f"DALI failed on a batch that packfmt.torch.Loader can read. {error}") from error
         finally:
             self._idle.put(pipeline)
+
+    def _run(self, pipeline: Any, plan: RenderPlan, rows: slice, out: Any) -> None:
+        """DALI's output is copied into torch's memory. Freeing DALI's own would make the whole GPU wait."""
+        encoded = [np.frombuffer(portable_bytes(data), np.uint8) for data in plan.pictures[rows]]
+        (output,) = pipeline.run(encoded=encoded, **(_geometry(plan.cuts, rows) if plan.cuts else {}))
+        stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
+        pairs = zip(output, out[rows], strict=True) if isinstance(out, list) else [(output.as_tensor(), out[rows])]
+        for decoded, target in pairs:
+            if decoded.shape() != list(target.shape):
+                raise RuntimeError("A picture does not have the size that the index gives.")
+            feed_ndarray(decoded, target, stream)
+        if stream:  # DALI reuses the output's memory once we let go of it
+            stream.synchronize()
 
     def _build(self) -> Any:
         on_gpu = self._device.type == "cuda"
@@ -114,23 +118,21 @@ class Decoder:
         return fn.flip(pictures, horizontal=given["flip"])
 
 
-def _encoded(pictures: Pictures) -> list[NDArray]:
-    """Every picture and frame, as a file that DALI reads."""
-    files: list[bytes] = []
-    for number, stored in zip(pictures.indices, pictures.stored, strict=True):
+def _undecodable(plan: RenderPlan, rows: slice) -> Failures:
+    """DALI does not say which picture it failed on."""
+    failures = {}
+    for row in range(rows.start, rows.stop):
+        height, width = plan.sizes[row].tolist()
         try:
-            files += map(portable_bytes, [stored] if pictures.chosen is None else stored)
+            PictureCodec().decode(plan.pictures[row], (height, width), np.empty((height, width, 3), np.uint8))
         except BadMediaError as error:
-            raise undecodable(pictures.selection, number, error) from error
-    return [np.frombuffer(data, np.uint8) for data in files]
+            failures[row] = error
+    return failures
 
 
-def _geometry(pictures: Pictures) -> dict[str, NDArray]:
-    """For each sample: the pixels to decode, the region of those to resize, its size, and where it goes."""
-    if not (boxes := pictures.boxes):
-        return {}
-    regions, targets = boxes.visible(pictures.sizes)
-    views = boxes.views(regions, pictures.sizes)
+def _geometry(cuts: Cuts, rows: slice) -> dict[str, NDArray]:
+    """For each picture: the pixels to decode, the region of those to resize, its size, and where it goes."""
+    regions, views, targets = cuts.regions[rows], cuts.views[rows], cuts.targets[rows]
     is_empty = (targets[:, 2:] <= 0).any(axis=1, keepdims=True)  # all padding: put one pixel where it is not seen
     start = np.where(is_empty, 0, regions[:, :2] - views[:, :2])
     return {
@@ -140,5 +142,5 @@ def _geometry(pictures: Pictures) -> dict[str, NDArray]:
         "end": (start + np.where(is_empty, 1, regions[:, 2:])).astype(np.float32),
         "size": np.where(is_empty, 1, targets[:, 2:]).astype(np.float32),
         "shift": np.where(is_empty, 1, -targets[:, :2]).astype(np.int32),
-        "flip": boxes.flips.astype(np.int32),
+        "flip": cuts.flips[rows].astype(np.int32),
     }

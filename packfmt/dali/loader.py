@@ -1,18 +1,21 @@
 """The loader that decodes with DALI."""
 
 import os
-from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from packfmt.base.errors import UsageError
-from packfmt.dali.decoder import Decoder
-from packfmt.format.schema import Mask, raw_size
-from packfmt.loading.batches import Batch
+from packfmt.dali.decoder import DaliDecoder
+from packfmt.format.schema import raw_size
+from packfmt.loading.budget import frames_per_sample
+from packfmt.loading.recipe import Kind, Recipe
 from packfmt.reading.pack import Pack
-from packfmt.torch.convert import Converter
+from packfmt.torch.convert import Normaliser, TorchAdapter
 from packfmt.torch.loader import Loader as TorchLoader
+
+_MOST_FRAMES_AT_ONCE = 64  # for each sample
 
 
 class Loader(TorchLoader):
@@ -39,31 +42,31 @@ class Loader(TorchLoader):
             raise UsageError(f"DALI runs on a CPU or an NVIDIA GPU, not on {self.device}. Use packfmt.torch.Loader.")
         if self.device.type == "cuda" and not self._overlaps:
             raise UsageError("DALI calls CUDA from its own threads. For pin_memory=False, use packfmt.torch.Loader.")
-        # Masks keep their ids only with nearest-neighbour resizing, and raw pixels need no decoder.
-        media = self._recipe.media if self._recipe.decode else {}
-        self._recipe.deferred = frozenset(
-            n for n, field in media.items() if not isinstance(field, Mask) and not raw_size(field)
-        )
-        self._decoders: dict[tuple[str, torch.device], Decoder] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_decoders": {}}
 
     def close(self) -> None:
         super().close()
-        self._decoders.clear()
+        self._adapter = None
 
-    def _first_step(self, converter: Converter) -> Callable[[Batch], Batch]:
-        recipe, decoders = self._recipe, {}
-        for name in recipe.deferred:
-            most = self.batch_size * min(recipe.frames_per_sample(name), 64)
-            fresh = Decoder(recipe.crop.size if recipe.crop else None, most, self.threads, converter.device)
-            decoders[name] = self._decoders.setdefault((name, converter.device), fresh)
+    def _new_adapter(self, device: torch.device) -> TorchAdapter:
+        return DaliAdapter(self._recipe, device, self._normaliser, self.batch_size, self.threads)
 
-        def decode(batch: Batch) -> Batch:
-            with converter.on_stream():
-                return converter.start(
-                    batch | {name: decoder.decode(batch[name]) for name, decoder in decoders.items()}
-                )
 
-        return decode
+class DaliAdapter(TorchAdapter):
+    def __init__(
+        self, recipe: Recipe, device: torch.device, normalise: Normaliser, batch_size: int, threads: int
+    ) -> None:
+        super().__init__(recipe, device, normalise, overlap=True)
+        selection, size = recipe.selection, recipe.crop.size if recipe.crop else None
+        on_stream = self._stream.current if self._stream else nullcontext
+        # Masks keep their ids only with nearest-neighbour resizing, and raw pixels need no decoder.
+        for name, field in recipe.media.items():
+            if recipe.kind(name) is Kind.PIXELS and not raw_size(field):
+                frames = frames_per_sample(selection, name, recipe.clip).mean() if selection.videos([name]) else 1
+                most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
+                self.decoders[name] = DaliDecoder(size, most, threads, device, on_stream)
+
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
+        if not isinstance(self.decoders[name], DaliDecoder):
+            return super().allocate(name, shape, dtype)
+        with self._stream.current() if self._stream else nullcontext():
+            return torch.empty(shape, dtype=dtype, device=self.device)

@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 from nvidia.dali import fn
 
-from packfmt.base.arrays import NDArray
+from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import UsageError, warn
-from packfmt.codecs.decode import decode_picture
 from packfmt.codecs.portable import portable_bytes
-from packfmt.format.schema import RESERVED_NAMES, Image, Json, Mask, Video, raw_size
-from packfmt.loading.batches import Batch
+from packfmt.codecs.rendering import Rendering
+from packfmt.codecs.table import codec_for
+from packfmt.format.records import Media
+from packfmt.format.schema import RESERVED_NAMES, Json, is_media, media_kind, raw_size
+from packfmt.loading.budget import frames_per_sample
 from packfmt.loading.cursor import Resumable
 from packfmt.loading.loader import Loader
+from packfmt.loading.recipe import Batch
 from packfmt.loading.stats import Stats
 from packfmt.order.stages import Start
 from packfmt.reading.pack import Pack
@@ -46,7 +49,7 @@ class Source(Resumable):
         self.fields = [fields] if isinstance(fields, str) else list(fields)
         self._loader = loader = Loader(pack, batch_size, fields=self.fields, decode=False, **keywords)
         self._cursor, self.pack, self.batch_size = loader._cursor, loader.pack, loader.batch_size
-        videos = [name for name in self.fields if isinstance(self.pack.schema.get(name), Video)]
+        videos = self.pack.selection.videos(self.fields)
         if videos and keywords.get("clip") is None:
             raise UsageError("A DALI batch has a fixed size, so a video needs `clip`, such as packfmt.Clip(16).")
         given = {
@@ -59,7 +62,9 @@ class Source(Resumable):
             raise UsageError(
                 f"There is no {missing[0]!r}: crop_box needs `crop`, frame_index a video, and draw repeats."
             )
-        self._frames = loader._recipe.frames_per_sample(videos[0]) if videos else 1
+        self._videos, self._frames = videos, 1
+        if videos:
+            self._frames = int(frames_per_sample(self.pack.selection, videos[0], keywords["clip"]).max(initial=1))
         self.pipeline_batch_size = self.batch_size * self._frames
         self._origin: tuple[int, Start] | None = None
         """One of DALI's epoch numbers, and where it starts."""
@@ -177,7 +182,7 @@ class Source(Resumable):
             isinstance(values, list) and not isinstance(field, Json) and any(v is None for v in values)
         ):
             raise UsageError(f"The field {name!r} holds nulls, and DALI cannot. Leave it out of `fields`.")
-        if isinstance(field, Video) or name == "frame_index":
+        if name in self._videos or name == "frame_index":
             if any(np.size(frames) != self._frames for frames in batch["frame_index"]):
                 raise UsageError("For DALI, the clip function must always choose the same number of frames.")
             return (
@@ -185,15 +190,12 @@ class Source(Resumable):
             )
         if isinstance(values, np.ndarray):
             return np.repeat(np.asarray(values), self._frames, axis=0)
-        if isinstance(field, Mask):  # DALI's decoder would turn a palette's ids into colours
-            sizes = (
-                self.pack.selection.media_facts(batch["index"], name, part).tolist() for part in ("height", "width")
-            )
-            values = [
-                decode_picture(field, data, size)[..., None]
-                for data, size in zip(values, zip(*sizes, strict=True), strict=True)
-            ]
-            values = [mask.astype(np.int32) for mask in values]
+        if field and is_media(field) and media_kind(field).holds_ids:  # DALI would turn a palette's ids into colours
+            sizes = {part: self.pack.selection.media_facts(batch["index"], name, part) for part in ("height", "width")}
+            masks = Rendering(codec_for(field), Media(objects(zip(values)), sizes))
+            if failures := masks.fill(0, len(values)):
+                raise self.pack.selection.damage(batch["index"][min(failures)], failures[min(failures)]).error()
+            values = [mask[..., None].astype(np.int32) for mask in masks.value]
         return [array for value in values for array in [_as_array(field, value)] * self._frames]
 
 
@@ -202,7 +204,7 @@ def _as_array(field: Any, value: Any) -> NDArray:
         value = json.dumps(value)
     if isinstance(value, np.ndarray):
         return value
-    if isinstance(field, Image | Video) and not field.raw:
+    if is_media(field) and not raw_size(field):
         value = portable_bytes(value)
     data = np.frombuffer(value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value, np.uint8)
     return data.reshape(*raw, 3) if (raw := raw_size(field)) else data

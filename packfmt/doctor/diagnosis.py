@@ -11,8 +11,8 @@ from packfmt.doctor.facts import machine_facts
 from packfmt.doctor.folder_trials import measure_folder
 from packfmt.doctor.measuring import Measured
 from packfmt.doctor.pack_trials import measure_pack
-from packfmt.format.manifest import is_pack
 from packfmt.loading.budget import cached_share
+from packfmt.reading.manifests import is_pack
 from packfmt.reading.pack import open_pack
 from packfmt.storage.paths import local_path
 

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
+from packfmt.base.arrays import objects
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted
 from packfmt.building.sources.tree import IMAGE, is_leftover, kind_by_name
 from packfmt.codecs.decode import opened, rgb_of
-from packfmt.codecs.render import Cut, cuts_of, render
+from packfmt.codecs.pictures import PictureCodec
+from packfmt.codecs.rendering import Rendering
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
-from packfmt.format.schema import Image
+from packfmt.format.records import Media
 from packfmt.storage.physical import disk_address
 from packfmt.transforms.crops import RandomResizedCrop
 
@@ -122,20 +124,15 @@ def _pictures(names: list[str]) -> list[tuple[bytes, tuple[int, int]]]:
 def _decode_rates(pictures: list[tuple[bytes, tuple[int, int]]], side: int, threads: int) -> tuple[float, float]:
     sizes = np.array([size for _, size in pictures])
     boxes = RandomResizedCrop(side, flip=True).draw(sizes, np.arange(len(sizes), dtype=np.uint64))
-    tasks = list(zip((data for data, _ in pictures), cuts_of(boxes, sizes), strict=True))
+    media = Media(objects((data,) for data, _ in pictures), {"height": sizes[:, 0], "width": sizes[:, 1]})
+    rendering, numbers = Rendering(PictureCodec(), media, boxes), range(len(pictures))
 
-    def with_pillow(task: tuple[bytes, Cut]) -> int:
-        top, left, height, width = task[1].view
-        image = PIL.Image.open(io.BytesIO(task[0])).convert("RGB").crop((left, top, left + width, top + height))
+    def with_pillow(at: int) -> int:
+        top, left, height, width = boxes.regions[at].tolist()
+        image = PIL.Image.open(io.BytesIO(pictures[at][0])).convert("RGB").crop((left, top, left + width, top + height))
         image = image.resize((side, side), PIL.Image.Resampling.BILINEAR).transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)
         np.asarray(image).transpose(2, 0, 1).copy()
         return 1
 
-    def with_packfmt(task: tuple[bytes, Cut]) -> int:
-        render(Image(), *task, np.empty((side, side, 3), np.uint8))
-        return 1
-
-    # Workers are processes, which share no GIL.
-    return timed(with_pillow, itertools.cycle(tasks), 1)[0] * threads, timed(
-        with_packfmt, itertools.cycle(tasks), threads
-    )[0]
+    now = timed(with_pillow, itertools.cycle(numbers), 1)[0] * threads  # workers are processes, which share no GIL
+    return now, timed(lambda at: len(rendering.fill(at, at + 1)), itertools.cycle(numbers), threads)[0]

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from packfmt.format.fetch import REQUEST_BYTES
 from packfmt.storage.files import read_range
+from packfmt.storage.local import LIMITS
 
 TRIAL_SECONDS = 2.0
 CROP_SIDE = 224
@@ -66,4 +66,5 @@ def read_cold(span: Span) -> int:
 
 
 def in_requests(path: str, start: int, stop: int) -> Iterable[Span]:
-    return ((path, offset, min(REQUEST_BYTES, stop - offset)) for offset in range(start, stop, REQUEST_BYTES))
+    step = LIMITS.request_bytes
+    return ((path, offset, min(step, stop - offset)) for offset in range(start, stop, step))

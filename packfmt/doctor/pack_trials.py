@@ -2,7 +2,6 @@
 
 import os
 import random
-import threading
 import time
 import warnings
 from typing import Any
@@ -12,16 +11,16 @@ import numpy as np
 from packfmt.base.errors import PackError, PackWarning
 from packfmt.base.text import MIB, quoted
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
-from packfmt.format.fetch import Request
-from packfmt.format.schema import Video, is_media
+from packfmt.format.schema import is_media
+from packfmt.loading.cancelling import Cancellation
 from packfmt.loading.cursor import Cursor
-from packfmt.loading.disk import Disk, Job, Signals
 from packfmt.loading.loader import Loader
+from packfmt.loading.read_queues import ReadJob, ReadQueues
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order
+from packfmt.order.window import Unit
 from packfmt.reading.pack import Pack
-from packfmt.storage.turns import URGENT
 from packfmt.transforms.clips import Clip
 from packfmt.transforms.crops import Crop, RandomCrop, RandomResizedCrop
 
@@ -29,17 +28,17 @@ _CLIP = Clip(16)
 _WARM_BYTES = 32 * MIB
 
 
-class _ColdDisk(Disk):
-    def _sort_out(self, job: Job) -> tuple[list[Request], list[Request]]:
-        return [], job.reads.requests
+class _ColdQueues(ReadQueues):
+    def cached(self, job: ReadJob) -> list[bool]:
+        return [False] * len(job.reads)
 
 
 def measure_pack(pack: Pack, threads: int) -> Measured:
     if not len(pack):
         raise PackError(f"{quoted(pack.path)} has no records, so there is nothing to measure. Give another path.")
-    contents = pack.selection.stores[0].contents
+    contents = pack.selection.packs[0].contents
     shards = [(os.path.join(pack.path, shard.name), shard.size) for shard in contents.shards]
-    clip = _CLIP if any(isinstance(field, Video) for field in pack.schema.values()) else None
+    clip = _CLIP if pack.selection.videos(pack.schema) else None
     crop = _usual_crop(pack)
     _, sequential = timed(read_cold, (span for path, size in shards for span in in_requests(path, 0, size)), 3)
     rng, record = random.Random(0), max(min(contents.size // len(pack), MIB), 4096)
@@ -68,17 +67,23 @@ def _usual_crop(pack: Pack) -> Crop | None:
 
 def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
     plan = order.plan(Cursor.over(order, 1, False, 0, 1).peek())
-    read = SampleReader(pack.selection, list(pack.schema), clip, 0, 0, skip=False)
-    disk = _ColdDisk(Counters(), Signals(threading.Event(), lambda: URGENT))
+    reader, queues = (
+        SampleReader(pack.selection, list(pack.schema), clip, 0, [0], False),
+        _ColdQueues(Counters(), Cancellation()),
+    )
+
+    def read(unit: Unit) -> int:
+        return len(reader.read(plan, reader.wanted(plan, unit.samples), queues).records.raise_damage())
+
     try:
-        return timed(lambda unit: len(read(plan, unit.samples, disk).raise_damage()), plan.window.rest(0)[0], 1)[1]
+        return timed(read, plan.window.rest(0)[0], 1)[1]
     finally:
-        disk.close()
+        queues.close()
 
 
 def _decode_rate(pack: Pack, crop: Crop | None, clip: Clip | None, threads: int) -> float:
     """From a stretch of the pack that is in memory, repeated."""
-    count = min(max(len(pack) * _WARM_BYTES // pack.selection.stores[0].contents.size, 1), len(pack))
+    count = min(max(len(pack) * _WARM_BYTES // pack.selection.packs[0].contents.size, 1), len(pack))
     repeated = pack.subset(np.tile(np.arange(count), -(-20_000 // count)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PackWarning)

@@ -1,9 +1,7 @@
 """The frames of a video that may be too long to hold in memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
@@ -25,8 +23,8 @@ class StreamedFrames:
         return self.read()
 
 
-Frames = list[bytes] | StreamedFrames
+Frames = Sequence[bytes] | StreamedFrames
 
 
-def frame_sizes(frames: Frames) -> NDArray:
-    return frames.sizes if isinstance(frames, StreamedFrames) else np.fromiter(map(len, frames), np.int64, len(frames))
+def stored_size(frames: Frames) -> int:
+    return int(frames.sizes.sum()) if isinstance(frames, StreamedFrames) else sum(map(len, frames))

@@ -1,33 +1,30 @@
-"""One pack on disk, open for reading: its manifest, and checked views of its index."""
+"""Checked views of a pack's index, or of one shard's footer: where everything lies."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, expand_ranges, objects, pieces
-from packfmt.base.errors import CorruptError, file_errors
+from packfmt.base.errors import CorruptError
+from packfmt.format.damage import RecordDamage, damaged_file, damaged_record
 from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SIZE_PARTS, media_parts
 from packfmt.format.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
-from packfmt.format.manifest import Contents, Manifest, damaged_file, read_manifest
+from packfmt.format.manifest import Contents
+from packfmt.format.records import Column
 from packfmt.format.rows import decode_texts
-from packfmt.format.schema import Video, fixed_array, raw_size
-from packfmt.format.table import INDEX_MAGIC, Table
-from packfmt.storage.durable import try_lock
-from packfmt.storage.files import open_regular, with_retries
-from packfmt.storage.mapping import map_file
-from packfmt.storage.paths import local_path
+from packfmt.format.schema import fixed_array, raw_size
+from packfmt.format.table import Table
 
 # No real record is this heavy, and sums of weights below it cannot overflow.
 _MAX_GROUP_WEIGHT = 1 << 44
 
 
-class Store:
-    """Holds no descriptor, so it is safe across fork and threads. It pickles as its path and manifest."""
+class Index:
+    """`location` and `table_name` serve only to word errors."""
 
-    def __init__(self, folder: str, contents: Contents, table: Table, table_name: str, first_record: int = 0) -> None:
-        self.folder, self.contents, self.layout = folder, contents, contents.layout
+    def __init__(self, location: str, contents: Contents, table: Table, table_name: str, first_record: int = 0) -> None:
+        self.location, self.contents, self.layout = location, contents, contents.layout
         self.digest = table.digest
         self.table_name = table_name
         self.first_record = first_record
@@ -38,44 +35,6 @@ class Store:
         self.table = table
         self._derived: dict[Any, NDArray] = {}
         self.group_edges = self._read_group_edges()
-
-    @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "Store":
-        folder = local_path(path)
-        manifest = read_manifest(folder)
-        try:
-            return cls.at(folder, manifest)
-        except CorruptError:
-            return cls.at(folder, read_manifest(folder))  # a build may have replaced the pack in between
-
-    @classmethod
-    def at(cls, folder: str, manifest: Manifest) -> "Store":
-        name = manifest.index_name
-        with file_errors(os.path.join(folder, name)):
-            try:
-                fd = with_retries(lambda: open_regular(os.path.join(folder, name)))
-            except FileNotFoundError:
-                raise damaged_file(folder, name, "it is missing") from None
-            try:
-                # The lock lasts as long as the mapping, and tells a build to leave these files in place.
-                if not try_lock(fd, shared=True) or not os.fstat(fd).st_nlink:
-                    raise damaged_file(folder, name, "it has just been removed")
-                data = map_file(fd)
-            finally:
-                os.close(fd)
-        try:
-            table = Table(data, INDEX_MAGIC)
-        except ValueError as error:
-            raise damaged_file(folder, name, error) from error
-        if table.digest != manifest.index_digest:
-            raise damaged_file(folder, name, "it belongs to another pack")
-        return cls(folder, manifest.contents, table, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Store.at, (self.folder, Manifest(self.contents, self.digest))
-
-    def shard_path(self, shard: int) -> str:
-        return os.path.join(self.folder, self.contents.shards[shard].name)
 
     def shards_of(self, records: NDArray) -> NDArray:
         return self.shard_edges.searchsorted(records, "right") - 1
@@ -98,11 +57,27 @@ class Store:
 
     def extent_array(self, field: str, part: str) -> NDArray:
         """A value for each picture of a media field: each record's image, or each frame of its video."""
-        count = int(self.frame_edges(field)[-1]) if isinstance(self.layout.schema[field], Video) else self.count
+        count = int(self.frame_edges(field)[-1]) if field in self.layout.videos else self.count
         return self._array(self.layout.array_name(field, part), (EXTENT_ARRAYS | FRAME_ARRAYS)[part], count)
 
     def frame_edges(self, field: str) -> NDArray:
         return self._remember((field, "edges"), lambda: edges_of(self.media_array(field, "frames")))
+
+    def pictures_of(self, field: str, records: NDArray, frames: NDArray | None = None) -> tuple[NDArray, NDArray]:
+        """The numbers of the records' pictures end to end, and their edges. `frames` has an array for each record."""
+        if field not in self.layout.videos:
+            return records, np.arange(len(records) + 1)
+        firsts = self.frame_edges(field)[records]
+        if frames is None:
+            counts = self.media_array(field, "frames")[records]
+            return expand_ranges(firsts, counts), edges_of(counts)
+        counts = np.array([chosen.size for chosen in frames], np.int64)
+        numbers = np.concatenate([np.zeros(0, np.int64), *map(np.ravel, frames)])
+        return np.repeat(firsts, counts) + numbers, edges_of(counts)
+
+    def shards_of_pictures(self, field: str, pictures: NDArray) -> NDArray:
+        edges = self.frame_edges(field)[self.shard_edges] if field in self.layout.videos else self.shard_edges
+        return edges.searchsorted(pictures, "right") - 1
 
     def media_array(self, field: str, part: str) -> NDArray:
         """A fact about each record of a media field, such as its width."""
@@ -119,25 +94,33 @@ class Store:
         skipped = [entry["position"] + 1 for entry in self.contents.report.get("skipped", [])]
         return max([int(last) + 1, self.count, *skipped])
 
-    def column(self, field: str, records: NDArray) -> NDArray:
-        """Values of a field that lies in the index."""
-        name = self.layout.array_name(field, "value")
+    def column(self, field: str, records: NDArray) -> Column:
+        """A field that lies in the index."""
+        name, null_name = self.layout.array_name(field, "value"), self.layout.array_name(field, "null")
+        nulls = self._array(null_name, np.uint8, self.count)[records] != 0 if null_name in self.table else None
         if content := fixed_array(self.layout.schema[field]):
-            return self._array(name, content.dtype, self.count)[records]
+            return Column(self._array(name, content.dtype, self.count)[records], nulls)
         lengths = self._array(self.layout.array_name(field, "length"), "<u4", self.count)
         edges = self._remember((field, "edges"), lambda: edges_of(lengths))
-        texts = self._array(name, np.uint8, int(edges[-1])).data
-        return objects(decode_texts(map(bytes, map(texts.__getitem__, map(slice, edges[records], edges[records + 1])))))
-
-    def column_nulls(self, field: str, records: NDArray) -> NDArray | None:
-        name = self.layout.array_name(field, "null")
-        return self._array(name, np.uint8, self.count)[records] != 0 if name in self.table else None
+        texts, spans = self._array(name, np.uint8, int(edges[-1])).data, map(slice, edges[records], edges[records + 1])
+        return Column(objects(decode_texts(map(bytes, map(texts.__getitem__, spans)))), nulls)
 
     def frame_facts(self, field: str, part: str, records: NDArray) -> NDArray:
         """For each record, an array of its frames' source numbers or times."""
-        counts = self.media_array(field, "frames")[records]
-        values = self.extent_array(field, part)[expand_ranges(self.frame_edges(field)[records], counts)]
-        return objects(pieces(values, edges_of(counts)), len(records))
+        pictures, edges = self.pictures_of(field, records)
+        return objects(pieces(self.extent_array(field, part)[pictures], edges), len(records))
+
+    def key_of(self, record: int) -> str | None:
+        """A record's key, if the index has it."""
+        try:
+            has_keys = "key" in self.layout.columns and self.layout.schema["key"] is str
+            return str(self.column("key", np.array([record])).values[0]) if has_keys else None
+        except CorruptError:
+            return None
+
+    def record_error(self, record: int, cause: object) -> RecordDamage:
+        shard = self.contents.shards[int(self.shards_of(np.array([record]))[0])]
+        return damaged_record(self.location, shard.name, self.first_record + record, self.key_of(record), cause)
 
     def _read_media_array(self, field: str, part: str) -> NDArray:
         kind = self.layout.schema[field]
@@ -181,4 +164,4 @@ class Store:
         return self._derived[key]
 
     def _damage(self, cause: object) -> CorruptError:
-        return damaged_file(self.folder, self.table_name, cause)
+        return damaged_file(self.location, self.table_name, cause)

@@ -11,13 +11,13 @@ from packfmt.format.schema import (
     Array,
     Field,
     Schema,
-    Video,
     checked_schema,
     field_from_json,
     field_to_json,
     fixed_array,
     fixed_shape,
     is_media,
+    media_kind,
 )
 
 COLUMN_TYPES = (int, float, bool, str)
@@ -26,11 +26,13 @@ GROUP_ARRAYS = {"count": "<u4", "offset": "<u8", "size": "<u4", "raw_size": "<u4
 EXTENT_ARRAYS = {"offset": "<u8", "size": "<u4", "checksum": "<u8"}
 FRAME_ARRAYS = {"number": "<i8", "time": "<f8"}
 
+Slots = dict[str, tuple[int, Array]]
+
 
 def media_parts(field: Field) -> dict[str, str]:
     """The facts that the index keeps about each record of a media field, with their dtypes."""
     parts = dict.fromkeys(SIZE_PARTS, "<i4")
-    return {**parts, "frames": "<i4", "fps": "<f8"} if isinstance(field, Video) else parts
+    return {**parts, "frames": "<i4", "fps": "<f8"} if media_kind(field).has_frames else parts
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,10 @@ class Layout:
         return [name for name, field in self.schema.items() if is_media(field)]
 
     @cached_property
+    def videos(self) -> list[str]:
+        return [name for name in self.media if media_kind(self.schema[name]).has_frames]
+
+    @cached_property
     def row_fields(self) -> list[str]:
         elsewhere = {*self.columns, *self.media}
         return [name for name in self.schema if name not in elsewhere]
@@ -69,7 +75,7 @@ class Layout:
         return [name for name in self.row_fields if not fixed_array(self.schema[name])]
 
     @cached_property
-    def slots(self) -> dict[str, tuple[int, Array]]:
+    def slots(self) -> Slots:
         """Each row field's offset in a row, and what lies there: its value, or the lengths of that value."""
         slots, end = {}, 0
         for name in self.row_fields:
@@ -86,14 +92,19 @@ class Layout:
         end = max((offset + _bytes_of(content) for offset, content in self.slots.values()), default=0)
         return end + -end % max((content.dtype.itemsize for _, content in self.slots.values()), default=1)
 
-    def slot_view(self, rows: NDArray, name: str) -> NDArray:
-        """One field's slot in every row of a uint8 [N, stride] array, without a copy."""
-        offset, content = self.slots[name]
-        values = rows[:, offset : offset + _bytes_of(content)].view(content.dtype)
-        return values.reshape(len(rows), *fixed_shape(content))
-
     def array_name(self, field: str, part: str) -> str:
         return f"{self.numbers[field]}.{part}"
+
+    def array_names(self) -> set[str]:
+        """All that a footer of this release may have."""
+        names = {"position", *(f"group.{part}" for part in GROUP_ARRAYS)}
+        for name in self.columns:
+            names |= {self.array_name(name, part) for part in ("value", "length", "null")}
+        for name in self.media:
+            names |= {
+                self.array_name(name, p) for p in (*EXTENT_ARRAYS, *media_parts(self.schema[name]), *FRAME_ARRAYS)
+            }
+        return names
 
     def to_json(self) -> list[dict[str, Any]]:
         columns = set(self.columns)
@@ -113,6 +124,13 @@ class Layout:
         if layout.stride > MAX_VALUE_BYTES:
             raise ValueError("a row is larger than 2 GiB")
         return layout
+
+
+def slot_view(rows: NDArray, slot: tuple[int, Array]) -> NDArray:
+    """One field's slot in every row of a uint8 [N, stride] array, without a copy."""
+    offset, content = slot
+    values = rows[:, offset : offset + _bytes_of(content)].view(content.dtype)
+    return values.reshape(len(rows), *fixed_shape(content))
 
 
 def _bytes_of(content: Array) -> int:

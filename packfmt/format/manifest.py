@@ -1,7 +1,6 @@
 """manifest.json: the list of a pack's files. Writing it is what publishes a pack."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,20 +8,20 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from packfmt.base.errors import CorruptError, PackError, file_errors
-from packfmt.base.text import quoted, size_text, some_of
+from packfmt.base.errors import PackError
+from packfmt.base.text import quoted, some_of
+from packfmt.format.features import unknown_features
 from packfmt.format.layout import Layout
-from packfmt.format.limits import MAX_DOCUMENT_BYTES, MAX_RECORDS, check_document_size, expect, expect_list, parse_json
+from packfmt.format.limits import MAX_RECORDS, check_document_size, expect, expect_list, parse_json
 from packfmt.format.report import checked_report
 from packfmt.format.schema import schema_text
 from packfmt.format.table import VERSION
-from packfmt.storage.files import open_regular, with_retries
 
 MANIFEST = "manifest.json"
 SHARD_NAME = re.compile(r"shard-(\d{5,})-([0-9a-f]{16})\.bin")
 INDEX_NAME = re.compile(r"index-([0-9a-f]{16})\.bin")
 
-_START = b'{"packfmt":'
+MANIFEST_START = b'{"packfmt":'
 _FIRST_LINE = re.compile(rb'\{"packfmt": (\d{1,9}), "checksum": "([0-9a-f]{16})",\n')
 
 
@@ -53,6 +52,8 @@ class Contents:
     """How many separately mixed stretches the records form; 0 if any stretch is not mixed."""
     compress: str = "none"
     report: dict[str, Any] = field(default_factory=dict)
+    required_features: tuple[str, ...] = ()
+    ignorable_features: tuple[str, ...] = ()
 
     @property
     def records(self) -> int:
@@ -64,8 +65,8 @@ class Contents:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "required_features": [],
-            "ignorable_features": [],
+            "required_features": list(self.required_features),
+            "ignorable_features": list(self.ignorable_features),
             "records": self.records,
             "fields": self.layout.to_json(),
             "classes": None if self.classes is None else list(self.classes),
@@ -79,8 +80,9 @@ class Contents:
     @classmethod
     def from_json(cls, document: dict[str, Any], path: str) -> "Contents":
         """Raises ValueError for a description that is not valid."""
-        if features := expect_list(document.get("required_features"), str, "a feature"):
-            raise PackError(f"{quoted(path)} needs {some_of(features)}, which this packfmt lacks. Upgrade packfmt.")
+        required = tuple(expect_list(document.get("required_features"), str, "a feature"))
+        if lacking := unknown_features(required):
+            raise PackError(f"{quoted(path)} needs {some_of(lacking)}, which this packfmt lacks. Upgrade packfmt.")
         shards = tuple(
             Shard(
                 number,
@@ -99,6 +101,8 @@ class Contents:
             expect(document.get("mixed_runs"), int, "mixed_runs"),
             expect(document.get("compress"), str, "compress"),
             checked_report(document.get("report")),
+            required,
+            tuple(expect_list(document.get("ignorable_features", []), str, "a feature")),
         )
         if contents.records != document.get("records") or contents.records > MAX_RECORDS or contents.size >= 1 << 62:
             raise ValueError("its count of records is wrong or past the limit")
@@ -115,6 +119,17 @@ class Manifest:
     def index_name(self) -> str:
         return f"index-{self.index_digest}.bin"
 
+    @classmethod
+    def from_bytes(cls, text: bytes, location: str) -> "Manifest":
+        """Raises ValueError for damage."""
+        first = _FIRST_LINE.match(text)
+        if not first or xxh3_64_hexdigest(text[first.end() :], seed=int(first[1])).encode() != first[2]:
+            raise ValueError("it fails its checksum, so it was edited or damaged")
+        if int(first[1]) != VERSION:
+            raise PackError(f"{quoted(location)} has format version {int(first[1])}, which is newer. Upgrade packfmt.")
+        document = parse_json(text)
+        return cls(Contents.from_json(document, location), _digest(document.get("index")))
+
     def to_bytes(self) -> bytes:
         rest = json.dumps({"index": self.index_digest, **self.contents.to_json()}, indent=1)[2:].encode() + b"\n"
         check_document_size(len(rest) + 64)
@@ -127,69 +142,9 @@ def _digest(value: Any) -> str:
     return str(value)
 
 
-def repair_advice(folder: str) -> str:
-    fixed = quoted(folder.rstrip("/") + ".repaired")
-    return f"Restore it from a copy, or run `packfmt repair {quoted(folder)} {fixed}` to save all that is sound."
-
-
-def damaged_file(folder: str, name: str, cause: object) -> CorruptError:
-    return CorruptError(f"{quoted(os.path.join(folder, name))} cannot be used: {cause}. {repair_advice(folder)}", cause)
-
-
-def pack_files(folder: str) -> list[str]:
-    """The shards and indexes in a folder, whichever manifest they belong to."""
-    return sorted(name for name in os.listdir(folder) if SHARD_NAME.fullmatch(name) or INDEX_NAME.fullmatch(name))
-
-
-def is_pack(path: str) -> bool:
-    """Whether a folder is a pack, sound or not. Many other folders hold a manifest.json too."""
-    try:
-        with open(open_regular(os.path.join(path, MANIFEST)), "rb") as file:
-            return file.read(len(_START)) == _START or bool(pack_files(path))
-    except OSError:
-        return False
-
-
-def read_manifest(folder: str) -> Manifest:
-    with file_errors(os.path.join(folder, MANIFEST)):
-        text = with_retries(lambda: _manifest_bytes(folder))
-    first = _FIRST_LINE.match(text)
-    if not first or xxh3_64_hexdigest(text[first.end() :], seed=int(first[1])).encode() != first[2]:
-        raise damaged_file(folder, MANIFEST, "it fails its checksum, so it was edited or damaged")
-    if int(first[1]) != VERSION:
-        raise PackError(f"{quoted(folder)} has format version {int(first[1])}, which is newer. Upgrade packfmt.")
-    try:
-        document = parse_json(text)
-        return Manifest(Contents.from_json(document, folder), _digest(document.get("index")))
-    except ValueError as error:
-        raise damaged_file(folder, MANIFEST, error) from error
-
-
-def _manifest_bytes(folder: str) -> bytes:
-    try:
-        fd = open_regular(os.path.join(folder, MANIFEST))
-    except (FileNotFoundError, NotADirectoryError):
-        raise _no_pack(folder) from None
-    with open(fd, "rb") as file:
-        start = file.read(len(_START))
-        if start != _START and not pack_files(folder):
-            raise _no_pack(folder)
-        if os.fstat(fd).st_size > MAX_DOCUMENT_BYTES:
-            raise damaged_file(folder, MANIFEST, f"it is larger than the limit of {size_text(MAX_DOCUMENT_BYTES)}")
-        return start + file.read()
-
-
-def _no_pack(folder: str) -> PackError:
-    name = quoted(folder)
-    if os.path.isdir(folder + ".partial") or os.path.isdir(os.path.join(folder, ".partial")):
-        return PackError(f"{name} is not a pack yet: its build has not finished. Wait, or run the build again.")
-    if not os.path.exists(folder):
-        return PackError(f"{name} does not exist. Check the path, or make a pack with `packfmt build SRC {name}`.")
-    if not os.path.isdir(folder):
-        return PackError(f"{name} is a file, and a pack is a folder. Give the folder that `packfmt build` made.")
-    if pack_files(folder):
-        return damaged_file(folder, MANIFEST, "it is missing")
-    return PackError(f"{name} is not a pack: it has no packfmt {MANIFEST}. Make one with `packfmt build {name} DST`.")
+def is_pack_file(name: str) -> bool:
+    """Whether a file is a shard or an index, of whichever manifest."""
+    return bool(SHARD_NAME.fullmatch(name) or INDEX_NAME.fullmatch(name))
 
 
 def common_classes(packs: Sequence[tuple[str, Contents]]) -> tuple[str, ...] | None:

@@ -1,95 +1,149 @@
-"""Records in memory, column by column, so that no step needs Python code per record."""
+"""Records in memory, field by field, so that no step needs Python code per record."""
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray
-from packfmt.format.frames import StreamedFrames, frame_sizes
-from packfmt.format.layout import Layout
+from packfmt.base.arrays import NDArray, joined_or_blank
+from packfmt.format.damage import Damage
+from packfmt.format.frames import StreamedFrames, stored_size
+from packfmt.format.layout import Slots, slot_view
 
-Key = tuple[str, str]
-"""(field, part). The part is "value", "null", or a fact about media such as "width". No field is named ""."""
+Change = Callable[[NDArray], NDArray]
 
-POSITION: Key = ("", "position")
-ROWS: Key = ("", "rows")
-DAMAGE: Key = ("", "damage")
-"""For each record None, or the error that reading it met. Left out where all are sound."""
+
+@dataclass(slots=True)
+class Column:
+    """A field that is not media. Values that vary in size lie in an object array, and JSON is its text in bytes."""
+
+    values: NDArray
+    nulls: NDArray | None = None
+
+    def map(self, change: Change) -> "Column":
+        return Column(change(self.values), None if self.nulls is None else change(self.nulls))
+
+    @staticmethod
+    def concat(parts: Sequence["Column"]) -> "Column":
+        values = [part.values for part in parts]
+        return Column(np.concatenate(values), joined_or_blank([part.nulls for part in parts], map(len, values)))
+
+
+@dataclass(slots=True)
+class Media:
+    """A media field. `pictures` has a sequence of stored bytes for each record: one for an image, or a video's."""
+
+    pictures: NDArray
+    facts: dict[str, NDArray]
+    """What the index says of each record, under the names of spec.md, such as "width"."""
+    frames: NDArray | None = None
+    """For a video that has been read, each record's array of the frames that it holds."""
+
+    @property
+    def sizes(self) -> NDArray:
+        """[N, 2]: height and width."""
+        return np.column_stack([self.facts["height"], self.facts["width"]]).astype(np.int64)
+
+    def map(self, change: Change) -> "Media":
+        facts = {name: change(values) for name, values in self.facts.items()}
+        return Media(change(self.pictures), facts, None if self.frames is None else change(self.frames))
+
+    @staticmethod
+    def concat(parts: Sequence["Media"]) -> "Media":
+        pictures = [part.pictures for part in parts]
+        facts = {name: np.concatenate([part.facts[name] for part in parts]) for name in parts[0].facts}
+        return Media(np.concatenate(pictures), facts, joined_or_blank([p.frames for p in parts], map(len, pictures)))
 
 
 @dataclass(slots=True)
 class Records:
-    """Arrays of one length. Values that vary in size lie in object arrays.
-
-    A picture is its bytes, a video a sequence of those, JSON its text in bytes. Fixed-size fields
-    may still lie side by side under ROWS, as `layout` says: whole rows are far quicker to shuffle.
-    """
+    """Arrays of one length."""
 
     count: int
-    arrays: dict[Key, NDArray]
-    layout: Layout | None = None
+    columns: dict[str, Column] = field(default_factory=dict)
+    media: dict[str, Media] = field(default_factory=dict)
+    positions: NDArray | None = None
+    """Where each lay in its source. Only records that are to be written have them."""
+    damage: NDArray | None = None
+    """For each record its Damage, or None. Left out where all are sound."""
+    rows: NDArray | None = None
+    """Stored rows, in which the fields of `slots` still lie side by side: whole rows are far quicker to shuffle."""
+    slots: Slots = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, key: Key) -> NDArray:
-        if key not in self.arrays and self.layout and key[1] == "value":
-            return self.layout.slot_view(self.arrays[ROWS], key[0])
-        return self.arrays[key]
+    def column(self, name: str) -> Column:
+        if self.rows is not None and name in self.slots:
+            return Column(slot_view(self.rows, self.slots[name]))
+        return self.columns[name]
+
+    def placed(self) -> NDArray:
+        """The positions of records that are to be written."""
+        assert self.positions is not None
+        return self.positions
+
+    def map(self, change: Change, count: int) -> "Records":
+        """Records of `count`, with each array changed in the same way."""
+        columns = {name: column.map(change) for name, column in self.columns.items()}
+        media = {name: one.map(change) for name, one in self.media.items()}
+        positions, damage, rows = (None if a is None else change(a) for a in (self.positions, self.damage, self.rows))
+        return Records(count, columns, media, positions, damage, rows, self.slots)
 
     def take(self, indices: NDArray) -> "Records":
-        return Records(len(indices), {key: a.take(indices, 0) for key, a in self.arrays.items()}, self.layout)
+        return self.map(lambda array: array.take(indices, 0), len(indices))
 
     def slice(self, start: int, stop: int) -> "Records":
-        stop = min(stop, self.count)
-        return Records(stop - start, {key: a[start:stop] for key, a in self.arrays.items()}, self.layout)
+        return self.map(lambda array: array[start:stop], min(stop, self.count) - start)
 
-    def unpacked(self) -> "Records":
-        """The same records with every field in an array of its own."""
-        if not self.layout:
-            return self
-        fixed = set(self.layout.row_fields) - set(self.layout.heap_fields)
-        arrays = {key: array for key, array in self.arrays.items() if key != ROWS}
-        return Records(self.count, arrays | {(name, "value"): self[name, "value"] for name in fixed})
+    def arrays(self) -> Iterator[NDArray]:
+        arrays = [self.positions, self.damage, self.rows]
+        for column in self.columns.values():
+            arrays += [column.values, column.nulls]
+        for media in self.media.values():
+            arrays += [media.pictures, media.frames, *media.facts.values()]
+        return (array for array in arrays if array is not None)
 
     def memory(self) -> int:
         """About how many bytes these records hold."""
-        values = [array for array in self.arrays.values() if array.dtype == object]
-        return sum(array.nbytes for array in self.arrays.values()) + sum(sum(map(memory_of, a)) for a in values)
+        objects = [array for array in self.arrays() if array.dtype == object]
+        return sum(array.nbytes for array in self.arrays()) + sum(sum(map(memory_of, array)) for array in objects)
 
     def damaged(self) -> NDArray:
-        """The positions of the records that could not be read."""
-        return np.flatnonzero(self.arrays[DAMAGE].astype(bool)) if DAMAGE in self.arrays else np.zeros(0, np.int64)
+        """The places of the records that could not be read."""
+        return np.zeros(0, np.int64) if self.damage is None else np.flatnonzero(self.damage.astype(bool))
+
+    def losses(self) -> list[Damage]:
+        return [] if self.damage is None else list(filter(None, self.damage))
 
     def raise_damage(self) -> "Records":
-        for position in self.damaged()[:1]:
-            raise self.arrays[DAMAGE][position]
+        if losses := self.losses():
+            raise losses[0].error()
         return self
 
     @staticmethod
     def concat(parts: Sequence["Records"]) -> "Records":
+        first, counts = parts[0], list(map(len, parts))
         if len(parts) == 1:
-            return parts[0]
-        if any(part.layout is not parts[0].layout for part in parts):
-            parts = [part.unpacked() for part in parts]
-        examples = {key: array for part in parts for key, array in part.arrays.items()}
-        arrays = {
-            key: np.concatenate([p.arrays[key] if key in p.arrays else _absent(example, len(p)) for p in parts])
-            for key, example in examples.items()
-        }
-        return Records(sum(map(len, parts)), arrays, parts[0].layout)
+            return first
+        # Packs that are joined may keep a field in different places.
+        strides = {None if part.rows is None else part.rows.shape[1] for part in parts}
+        same_rows = len(strides) == 1 and all(part.slots == first.slots for part in parts)
+        names = first.columns if same_rows else [*first.columns, *first.slots]
+        return Records(
+            sum(counts),
+            {name: Column.concat([part.column(name) for part in parts]) for name in names},
+            {name: Media.concat([part.media[name] for part in parts]) for name in first.media},
+            joined_or_blank([part.positions for part in parts], counts),
+            joined_or_blank([part.damage for part in parts], counts),
+            joined_or_blank([part.rows for part in parts], counts) if same_rows else None,
+            first.slots if same_rows else {},
+        )
 
 
 def memory_of(value: Any) -> int:
-    if isinstance(value, list | StreamedFrames):
-        return int(frame_sizes(value).sum()) + 64 * len(value)
+    if isinstance(value, tuple | list | StreamedFrames):
+        return stored_size(value) + 64 * len(value)
     return value.nbytes + 128 if isinstance(value, np.ndarray) else sys.getsizeof(value)
-
-
-def _absent(example: NDArray, count: int) -> NDArray:
-    """Null flags and damage are left out where there are none, and so are rows that only some packs had to read."""
-    filler: Any = None if example.dtype == object else 0
-    return np.full((count, *example.shape[1:]), filler, example.dtype)

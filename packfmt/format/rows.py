@@ -10,12 +10,11 @@ import numpy as np
 import zstandard
 
 from packfmt.base.arrays import NDArray, edges_of, objects, pieces
-from packfmt.format.layout import Layout
+from packfmt.format.layout import Layout, slot_view
 from packfmt.format.limits import MAX_DECOMPRESSED_BYTES, MAX_VALUE_BYTES
-from packfmt.format.records import ROWS, Key, Records
-from packfmt.format.schema import Array, Field
+from packfmt.format.records import Records
+from packfmt.format.schema import Array, Field, fixed_array
 
-ROW_BYTES: Key = ("", "row_bytes")
 _WORTHWHILE_RATIO = 0.9
 
 _local = threading.local()
@@ -34,40 +33,38 @@ def lengths_of(values: NDArray) -> NDArray:
     return np.fromiter(map(len, values), np.int64, len(values))
 
 
-def encode_rows(layout: Layout, records: Records) -> dict[Key, NDArray]:
-    """Each record's row, its heap values, and the bytes that they take together."""
-    rows = np.zeros((len(records), layout.stride), np.uint8)
-    sizes = np.full(len(records), layout.stride, np.int64)
-    arrays: dict[Key, NDArray] = {ROWS: rows, ROW_BYTES: sizes}
-    heap_fields = set(layout.heap_fields)
-    for name in layout.row_fields:
-        field, values, slot = layout.schema[name], records[name, "value"], layout.slot_view(rows, name)
-        if name not in heap_fields:
-            slot[...] = values
-            continue
-        if isinstance(field, Array):
-            varying = [axis for axis, length in enumerate(field.shape) if length is None]
-            slot[...] = np.array([value.shape for value in values])[:, varying]
-            values = objects(map(np.ndarray.tobytes, values))
-        elif field is str:
-            values = objects(encode_texts(values))
-        lengths = lengths_of(values)
-        if not isinstance(field, Array):
-            slot[:, 0] = lengths
-        arrays[name, "heap"] = values
-        sizes += lengths
-    return arrays
+class EncodedRows:
+    """The row fields of some records, ready to be cut into groups. `sizes` has the bytes that each record takes."""
 
+    def __init__(self, layout: Layout, records: Records) -> None:
+        self._rows = np.zeros((len(records), layout.stride), np.uint8)
+        self.sizes = np.full(len(records), layout.stride, np.int64)
+        self._heaps: list[NDArray] = []
+        self._nulls: list[NDArray | None] = []
+        for name in layout.row_fields:
+            field, column, slot = layout.schema[name], records.column(name), slot_view(self._rows, layout.slots[name])
+            self._nulls.append(column.nulls)
+            if fixed_array(field):
+                slot[...] = column.values
+                continue
+            if isinstance(field, Array):
+                varying = [axis for axis, length in enumerate(field.shape) if length is None]
+                slot[...] = np.array([value.shape for value in column.values])[:, varying]
+                heap = objects(map(np.ndarray.tobytes, column.values))
+            else:
+                heap = objects(encode_texts(column.values)) if field is str else column.values
+                slot[:, 0] = lengths_of(heap)
+            self._heaps.append(heap)
+            self.sizes += lengths_of(heap)
 
-def join_group(layout: Layout, encoded: Records, start: int, stop: int) -> Any:
-    """The uncompressed bytes of one group, from what `encode_rows` gave."""
-    parts: list[Any] = [encoded[ROWS][start:stop].reshape(-1)]
-    for name in layout.heap_fields:
-        parts.extend(encoded[name, "heap"][start:stop])
-    nulls = {key[0]: flags[start:stop] for key, flags in encoded.arrays.items() if key[1] == "null"}
-    if any(nulls[name].any() for name in layout.row_fields if name in nulls):
-        parts.extend(nulls[name].tobytes() if name in nulls else bytes(stop - start) for name in layout.row_fields)
-    return parts[0] if len(parts) == 1 else b"".join(parts)
+    def group(self, start: int, stop: int) -> Any:
+        """The uncompressed bytes of one group."""
+        parts: list[Any] = [self._rows[start:stop].reshape(-1)]
+        for heap in self._heaps:
+            parts.extend(heap[start:stop])
+        if any(nulls is not None and nulls[start:stop].any() for nulls in self._nulls):
+            parts.extend(bytes(stop - start) if nulls is None else nulls[start:stop].tobytes() for nulls in self._nulls)
+        return parts[0] if len(parts) == 1 else b"".join(parts)
 
 
 def compress_group(raw: Any) -> Any:
@@ -92,7 +89,9 @@ class Group:
         self.rows = np.frombuffer(self._raw, np.uint8, end).reshape(count, layout.stride)
         self._heaps: dict[str, NDArray] = {}
         for name in layout.heap_fields:
-            self._heaps[name] = end + edges_of(_value_sizes(layout.schema[name], layout.slot_view(self.rows, name)))
+            self._heaps[name] = end + edges_of(
+                _value_sizes(layout.schema[name], slot_view(self.rows, layout.slots[name]))
+            )
             end = int(self._heaps[name][-1])
         self.nulls: NDArray | None = None
         if end != raw_size:
@@ -111,12 +110,12 @@ class Group:
             heap, edges = bytes(self._raw[edges[0] : edges[-1]]), edges - edges[0]
         if not isinstance(field, Array):
             return objects(decode_texts(pieces(heap, edges)) if field is str else pieces(heap, edges))
-        values = pieces(np.frombuffer(bytearray(heap), field.dtype), edges // field.dtype.itemsize)
-        if len(field.shape) == 1:
-            return objects(values)
-        shapes = np.tile([length or 0 for length in field.shape], (len(edges) - 1, 1))
-        shapes[:, [length is None for length in field.shape]] = self._layout.slot_view(self.rows, name)[rows]
-        return objects(map(np.ndarray.reshape, values, shapes.tolist()))
+        values = pieces(np.frombuffer(heap, field.dtype), edges // field.dtype.itemsize)
+        if len(field.shape) > 1:
+            shapes = np.tile([length or 0 for length in field.shape], (len(edges) - 1, 1))
+            shapes[:, [n is None for n in field.shape]] = slot_view(self.rows, self._layout.slots[name])[rows]
+            values = map(np.ndarray.reshape, values, shapes.tolist())
+        return objects(map(np.ndarray.copy, values))  # each with memory of its own, which is freed with it
 
 
 def _value_sizes(field: Field, lengths: NDArray) -> NDArray:

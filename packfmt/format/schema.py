@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -93,8 +93,28 @@ _PLAIN: dict[str, Field] = {
 _SCALARS: dict[Field, Array] = {int: Array("int64"), float: Array("float64"), bool: Array("bool")}
 
 
+class MediaKind(NamedTuple):
+    """What the rest of packfmt knows about a media type. An image is stored and read as a video of one frame."""
+
+    codec: str
+    """Its name in the table of codecs, unless it is stored as raw pixels."""
+    has_frames: bool = False
+    holds_ids: bool = False
+
+
+MEDIA_KINDS: dict[type, MediaKind] = {
+    Image: MediaKind("pictures"),
+    Video: MediaKind("pictures", has_frames=True),
+    Mask: MediaKind("masks", holds_ids=True),
+}
+
+
 def is_media(field: Field) -> bool:
-    return isinstance(field, Image | Video | Mask)
+    return type(field) in MEDIA_KINDS
+
+
+def media_kind(field: Field) -> MediaKind:
+    return MEDIA_KINDS[type(field)]
 
 
 def raw_size(field: Field) -> tuple[int, int] | None:

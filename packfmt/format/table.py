@@ -2,14 +2,13 @@
 
 import struct
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from packfmt.base.arrays import NDArray
 from packfmt.format.limits import MAX_DOCUMENT_BYTES, check_document_size, dump_json, expect, parse_json
-from packfmt.storage.durable import NewFile
 
 VERSION = 1
 ALIGNMENT = 64
@@ -19,12 +18,18 @@ HEADER_SIZE = 64
 TRAILER = struct.Struct("<QQ8s")  # the directory's size and checksum, and the magic
 
 
+class Output(Protocol):
+    size: int
+
+    def write(self, data: Any) -> None: ...
+
+
 def header(magic: bytes) -> bytes:
     return (magic + struct.pack("<I", VERSION)).ljust(HEADER_SIZE, b"\0")
 
 
 def write_table(
-    file: NewFile, magic: bytes, arrays: Iterable[tuple[str, Iterable[NDArray]]], facts: dict[str, Any]
+    file: Output, magic: bytes, arrays: Iterable[tuple[str, Iterable[NDArray]]], facts: dict[str, Any]
 ) -> str:
     """End a file with arrays, each given in pieces, and their directory. Returns the file's digest."""
     entries = {}

@@ -50,7 +50,8 @@ class Cursor:
 
     def set_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, 0)
-        if self._restored and (epoch < self.epoch or (epoch > self.epoch and self._earlier)):
+        # After a checkpoint at an epoch's last batch, Lightning sets that epoch once more, and takes nothing from it.
+        if self._restored and (epoch != self.epoch if self._earlier else epoch < self.epoch - 1):
             warn(
                 f"set_epoch({epoch}) gives up the place in epoch {self.epoch} that was just restored. To keep it, "
                 f"go on from epoch {self.epoch}; under Accelerate, call the prepared loader's set_epoch({self.epoch})."
@@ -76,11 +77,20 @@ class Cursor:
 
     def samples_per_epoch(self) -> int:
         """This rank's."""
-        start = self.fresh(0)
-        return start.delivered(start.total_batches)
+        stage = replace(self._sizes, world_size=self.world_size())
+        try:
+            rank = self.ranks()[0]
+        except UsageError:  # it is not known yet, and ranks differ by one sample at most
+            rank = 0
+        return stage.delivered(self._samples, rank, stage.total_batches(self._samples))
+
+    def count_batch(self, loop: int) -> None:
+        """Before it is handed over. `set_epoch` may have chosen the next epoch while this loop goes on."""
+        if loop == self.loop:
+            self.batches += 1
 
     def begin(self, *, marks_repeats: bool = False) -> Start:
-        """Start a loop. Count each batch in `batches` before it is handed over."""
+        """Start a loop, whose number is then `loop`."""
         start = self.peek()
         stage = start.stages[-1]
         self.go_to(start.epoch, start.stages[:-1])

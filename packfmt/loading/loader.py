@@ -4,34 +4,35 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
 from types import TracebackType
 from typing import Any
 
 import numpy.typing as npt
 
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
-from packfmt.base.text import MIB
-from packfmt.format.schema import RESERVED_NAMES, Schema, Video
-from packfmt.loading.batches import Batch, Recipe, Transform
-from packfmt.loading.budget import cached_share, check_memory, default_threads, warn_if_scattered
+from packfmt.base.text import size_text
+from packfmt.format.damage import Damage
+from packfmt.format.schema import RESERVED_NAMES, Schema, raw_size
+from packfmt.loading.budget import BatchMemory, check_memory, default_threads, kept_below, warn_if_scattered
+from packfmt.loading.cancelling import Cancellation, CancelledError
 from packfmt.loading.cursor import Cursor, Resumable
-from packfmt.loading.disk import StoppedError
-from packfmt.loading.pipeline import Pipeline, Settings
+from packfmt.loading.epoch import Epoch
+from packfmt.loading.held import HeadStart, HeldWindow
 from packfmt.loading.ranks import local_ranks
+from packfmt.loading.read_queues import ReadQueues
+from packfmt.loading.recipe import Adapter, Batch, Recipe, Transform
 from packfmt.loading.samples import SampleReader
-from packfmt.loading.scheduler import Schedulers
 from packfmt.loading.stats import Counters, LoopTimes, Stats
+from packfmt.loading.tasks import TASK_BYTES, Batching
 from packfmt.order.plan import Order
-from packfmt.order.stages import Start
 from packfmt.reading.indices import field_names
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.transforms.clips import Clip, ClipChoice, Segments
 from packfmt.transforms.crops import Crop
 
-_CHUNK_BYTES = 4 * MIB
 _MOST_BATCHES_TOGETHER = 256
 _SKIPS_WARNED_OF = 20
+_OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_adapter", "_after_skipping")
 
 
 class Loader(Resumable):
@@ -58,6 +59,9 @@ class Loader(Resumable):
         rank, world_size: by default from torch.distributed, torchrun or Slurm.
         on_error: "skip" puts a sound record in a damaged one's place, warns and counts.
     """
+
+    _end_loop: Callable[[], object]
+    _head_start: HeadStart | None
 
     def __init__(
         self,
@@ -97,16 +101,16 @@ class Loader(Resumable):
         )
         self._cursor = Cursor.over(order, batch_size, drop_last, rank, world_size, clip)
         has_draws = weights is not None or order.placement.draws > 1
-        self._recipe = Recipe(selection, names, order.seed, bool(decode), crop, clip, transform, has_draws)
-        self._prefetch = max(1, whole_number("prefetch", prefetch, 0))
-        self._batch_bytes = (self.batch_size if pad_last else min(self.batch_size, order.samples)) * (
-            order.total_cost // max(order.samples, 1) + self._recipe.decoded_bytes()
+        self._recipe = Recipe(
+            selection, names, order.seed, bool(decode), crop, clip, transform, has_draws, self.pad_last
         )
-        self._cache = cache
-        self._reader = SampleReader(selection, names, clip, order.seed, 0, on_error == "skip")
+        self._prefetch, self._cache = max(1, whole_number("prefetch", prefetch, 0)), cache
+        self._skips_damage = on_error == "skip"
+        self._memory = BatchMemory(self._recipe, order.total_cost // max(order.samples, 1))
+        self._held = -1
         self._share_the_machine()
         warn_if_scattered(order, self.pack.path)
-        if clip is not None and not any(isinstance(selection.schema[name], Video) for name in names):
+        if clip is not None and not selection.videos(names):
             warn("clip chooses no frames, since no video is among the fields. It still bears on the order.")
         self._start_afresh()
 
@@ -119,67 +123,61 @@ class Loader(Resumable):
     def threads(self, count: int) -> None:
         self._threads_given = whole_number("threads", count)
 
-    def _share_the_machine(self) -> None:
-        """Done again for each loop, since a loader is often made before its launcher has started the other ranks."""
-        order, world_size = self._order, self.world_size
-        self._local_ranks = local_ranks(world_size)
-        batches = self._batch_bytes * (self._prefetch + 1)
-        held = check_memory(order.window, order.total_cost // world_size, batches, self._local_ranks.memory)
-        size = sum(store.contents.size for store in self._recipe.selection.stores)
-        self._reader.cached_share = cached_share(self._cache, size, held)
-
-    def _start_afresh(self) -> None:
-        self._counters, self._times = Counters(), LoopTimes()
-        self._threads = _Threads(Schedulers(self._reader, self._counters))
-        self._skips = 0
-        weakref.finalize(self, self._threads.stop)
-
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_counters", "_threads")}
+        return {name: value for name, value in vars(self).items() if name not in _OF_ONE_PROCESS}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start_afresh()
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._loop(lambda batch: batch)
-
-    def _loop(
-        self, finish: Callable[[Batch], Batch], prepare_thread: Callable[[], None] | None = None
-    ) -> Iterator[Batch]:
-        """`finish` is an adapter's last step. Both run on the threads, so they must not refer to the loader."""
         # A generator, so that nothing happens before the first batch is asked for: Lightning calls iter() twice.
         asked = time.perf_counter()
-        if self._threads.owner != os.getpid():
+        if self._process != os.getpid():
             self._start_afresh()
-        self._threads.stop()
-        cursor, times = self._cursor, self._times
+        self._end_loop()
         self._share_the_machine()
-        place = cursor.begin(marks_repeats=self.pad_last)
-        loop, sizes = cursor.loop, list(place.batch_sizes())
-        if not sizes:
+        cursor, times = self._cursor, self._times
+        start = cursor.begin(marks_repeats=self.pad_last)
+        if not (left := start.batches_left):
             return
-        pipeline = self._start(place, finish, prepare_thread)
+        loop, adapter, is_first = cursor.loop, self._adapter_for_a_loop(), True
+        reader = SampleReader(
+            self._recipe.selection,
+            self._recipe.fields,
+            self._recipe.clip,
+            self._order.seed,
+            self._kept_below,
+            self._skips_damage,
+        )
+        queues = ReadQueues(self._counters, Cancellation())
+        window = HeldWindow(self._order, start, cursor.fresh(start.epoch + 1), reader, queues, self._head_start)
+        self._head_start = window.head_start
+        tasks = Batching(window, reader, adapter, self._counters, self.threads, self._batches_together()).tasks()
+        epoch = Epoch(window, tasks, self.threads, self._prefetch, adapter.prepare_thread)
+        self._end_loop = end = weakref.finalize(self, epoch.close)  # also ends it when Python exits
         try:
-            for number, size, (batch, skipped) in zip(count(1), sizes, pipeline.batches()):
-                if self._threads.pipeline is not pipeline:
-                    raise StoppedError
-                if skipped:
-                    self._report(skipped)
-                cursor.batches += cursor.loop == loop  # set_epoch may have chosen the next epoch already
-                if number == len(sizes):  # the caller may never ask for more
-                    self._threads.stop()
+            for size, (batch, skipped) in zip(start.batch_sizes(), epoch, strict=False):
+                if skipped or window.has_overflowed:
+                    self._report(skipped, window.has_overflowed)
+                batch = adapter.complete(batch)
+                cursor.count_batch(loop)
+                if not (left := left - 1):  # the caller may never ask for more
+                    end()
                 given = time.perf_counter()
-                times.count_batch(size, given - asked, pipeline.disk_wait, is_first=number == 1)
-                pipeline.disk_wait = 0.0
+                times.count_batch(size, given - asked, epoch.disk_wait, is_first=is_first)
+                epoch.disk_wait, is_first = 0.0, False
                 yield batch
                 asked = time.perf_counter()
                 times.step += asked - given
-        except StoppedError:
-            raise PackError("This loop cannot go on: the loader was closed, or a newer loop over it began.") from None
+        except CancelledError:
+            raise PackError(
+                "This loop cannot go on: the loader was closed, a newer loop over it began, "
+                "or this is a forked process."
+            ) from None
         finally:
-            if self._threads.pipeline is pipeline:
-                self._threads.stop()
+            epoch.cancel()  # first, since a KeyboardInterrupt may cut the next line short
+            end()
 
     def stats(self, *, reset: bool = False) -> Stats:
         """Where the time has gone since the loader was made, or since the last reset. Print it for a verdict."""
@@ -190,8 +188,8 @@ class Loader(Resumable):
 
     def close(self) -> None:
         """End the threads and free what was read ahead. The state stays, and a new loop starts them again."""
-        self._threads.stop()
-        self._threads.schedulers.clear()
+        self._end_loop()
+        self._head_start = None
 
     def __enter__(self) -> "Loader":
         return self
@@ -199,43 +197,50 @@ class Loader(Resumable):
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.close()
 
-    def _start(
-        self, place: Start, finish: Callable[[Batch], Batch], prepare_thread: Callable[[], None] | None
-    ) -> Pipeline:
-        order, schedulers, recipe = self._order, self._threads.schedulers, self._recipe
-        following = self._cursor.fresh(place.epoch + 1)
-        alone = recipe.transform or recipe.deferred or (recipe.needs_threads and not recipe.is_all_raw)
-        together = 1 if alone else min(max(_CHUNK_BYTES // max(self._batch_bytes, 1), 1), _MOST_BATCHES_TOGETHER)
-        self._threads.pipeline = Pipeline(
-            schedulers.begin(lambda: order.plan(place), place),
-            recipe,
-            Settings(self.threads, self._prefetch, together, finish, prepare_thread, self.pad_last),
-            self._counters,
-            lambda: schedulers.look_ahead(lambda: order.plan(following)),
-        )
-        return self._threads.pipeline
+    def _start_afresh(self) -> None:
+        """Make what belongs to one process, and so is neither pickled nor used after a fork."""
+        self._counters, self._times, self._process = Counters(), LoopTimes(), os.getpid()
+        self._end_loop, self._head_start = lambda: None, None
+        self._adapter: Adapter | None = None
+        self._skips, self._has_overflowed = 0, False
 
-    def _report(self, skipped: list[Exception]) -> None:
-        for error in skipped:
+    def _adapter_for_a_loop(self) -> Adapter:
+        self._adapter = self._adapter or Adapter(self._recipe)
+        return self._adapter
+
+    def _share_the_machine(self) -> None:
+        """Check and divide the memory. Each loop asks again, since the ranks may have become known meanwhile."""
+        order, world_size = self._order, self.world_size
+        self._local_ranks = local_ranks(world_size)
+        batch = self.batch_size if self.pad_last else min(self.batch_size, order.samples)
+        batches = self._memory.total(batch * (self._prefetch + 1), self.threads)
+        held = check_memory(order.window, order.total_cost // world_size, batches, self._local_ranks.memory)
+        if self._held != held:
+            self._kept_below, self._held = kept_below(self._recipe.selection, self._cache, held), held
+
+    def _batches_together(self) -> int:
+        """How many batches one task makes. Small batches that need no decoding cost less than a change of threads."""
+        recipe = self._recipe
+        is_all_raw = not recipe.selection.videos(recipe.fields) and all(map(raw_size, recipe.media.values()))
+        if recipe.transform or (recipe.needs_threads and not is_all_raw):
+            return 1
+        batch_bytes = max(self.batch_size * self._memory.mean_sample, 1)
+        return min(max(TASK_BYTES // batch_bytes, 1), _MOST_BATCHES_TOGETHER)
+
+    def _report(self, skipped: list[Damage], has_overflowed: bool) -> None:
+        if has_overflowed and not self._has_overflowed:
+            self._has_overflowed = True
+            warn(
+                f"These records do not all fit the window of {size_text(self._order.window)}, since they take more "
+                "memory than the pack's average. The rest are read when their batch is due, which is slow on a "
+                "spinning disk. Raise `window`, or build a pack of these records alone."
+            )
+        for damage in skipped:
             self._counters.add(skipped=1)
             self._skips += 1
             if self._skips <= _SKIPS_WARNED_OF:
                 more = " Further ones are only counted in stats()." if self._skips == _SKIPS_WARNED_OF else ""
-                warn(f"Skipped a record. {error}{more}")
-
-
-class _Threads:
-    """All that runs in the background, apart from the loader so that it can be stopped when that is collected."""
-
-    def __init__(self, schedulers: Schedulers) -> None:
-        self.schedulers, self.owner = schedulers, os.getpid()
-        self.pipeline: Pipeline | None = None
-
-    def stop(self) -> None:
-        pipeline, self.pipeline = self.pipeline, None
-        if pipeline and self.owner == os.getpid():
-            pipeline.stop()
-            self.schedulers.pause()
+                warn(f"Skipped a record. {damage.error()}{more}")
 
 
 def _field_names(schema: Schema, fields: Sequence[str] | None, pad_last: bool) -> list[str]:
@@ -258,5 +263,5 @@ def _check_choices(pack: Pack, crop: Any, clip: Any, transform: Any) -> None:
         raise UsageError(f"transform must be a function f(sample, rng) -> sample, not {transform!r}.")
     if clip is not None and not (isinstance(clip, Clip | Segments) or callable(clip)):
         raise UsageError(f"clip must be a Clip, Segments or a function f(n_frames, rng), not {clip!r}.")
-    if clip is not None and not any(isinstance(field, Video) for field in pack.schema.values()):
+    if clip is not None and not pack.selection.videos(pack.schema):
         raise UsageError("clip needs a pack of videos. For folders of frames, build with `--kind frames`.")

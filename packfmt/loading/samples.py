@@ -1,87 +1,210 @@
-"""Reading the samples of a unit: their records, their chosen frames, and stand-ins for damaged ones."""
+"""Reading samples: their records, their chosen frames, and stand-ins for damaged ones."""
 
 import math
-from collections.abc import Sequence
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of
-from packfmt.format.records import DAMAGE, Key, Records
-from packfmt.format.schema import Video
-from packfmt.loading.disk import Disk, Job
+from packfmt.base.arrays import NDArray, blank, edges_of, joined_or_blank, stretch_edges, sums_between
+from packfmt.base.text import MIB
+from packfmt.format.read_plan import ChosenFrames
+from packfmt.format.records import Change, Records
+from packfmt.loading.read_queues import Need, ReadJob, ReadQueues
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
-from packfmt.reading.selection import Gather, Selection
+from packfmt.reading.selection import Part, Selection
+from packfmt.reading.stored import Reading
+from packfmt.storage.turns import URGENT
 from packfmt.transforms.clips import ClipChoice, choose_frames
 
-INDEX: Key = ("", "index")
-DRAW: Key = ("", "draw")
-VALID: Key = ("", "valid")
-REPLACED: Key = ("", "replaced")
-"""For a stand-in, the error of the record whose place it takes."""
-
-_MOST_STAND_INS_TRIED = 256
+MOST_STAND_INS_TRIED = 256
+_SECONDS_TO_FIND_A_STAND_IN = 5
+_PIECE_BYTES = 96 * MIB  # more than a block, so that an ordinary unit is one piece
+_OBJECT_BYTES = 64  # what Python takes for a bytes object or a tuple, beside its contents
 
 
-def padded(records: Records, sizes: list[int], batch_size: int, *, last_is_a_repeat: bool) -> Records:
-    """Fill each batch up by repeating its own records. VALID marks those that come for their own sake."""
-    valid = np.ones(len(records), bool)
-    if last_is_a_repeat:
-        valid[-1] = False
-    if REPLACED in records.arrays:
-        valid &= ~records[REPLACED].astype(bool)
-    if len(records) < len(sizes) * batch_size:
-        counts, within = np.array(sizes)[:, None], np.arange(batch_size)
-        chosen = (edges_of(counts[:, 0])[:-1, None] + within % counts).ravel()
-        records, valid = records.take(chosen), valid[chosen] & (within < counts).ravel()
-    return Records(len(records), {**records.arrays, VALID: valid}, records.layout)
+@dataclass(slots=True)
+class Samples:
+    records: Records
+    numbers: NDArray
+    """Among the samples of the epoch."""
+    sizes: NDArray | None = None
+    """The memory of each one's Python objects, if it has any."""
+    is_late: NDArray | None = None
+    """Those that did not fit in memory. They are blanks until their batch is due."""
+    replaced: NDArray | None = None
+    """For a stand-in, the Damage of the record whose place it takes."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def object_bytes(self) -> int:
+        return 0 if self.sizes is None else int(self.sizes.sum())
+
+    def map(self, change: Change) -> "Samples":
+        numbers = change(self.numbers)
+        others = (None if array is None else change(array) for array in (self.sizes, self.is_late, self.replaced))
+        return Samples(self.records.map(change, len(numbers)), numbers, *others)
+
+    def take(self, indices: NDArray) -> "Samples":
+        return self.map(lambda array: array.take(indices, 0))
+
+    def let_go(self, indices: NDArray) -> None:
+        """Drop the objects of samples that have been taken, so that each picture is freed once it is delivered."""
+        for array in self.records.arrays():
+            if array.dtype == object:
+                array[indices] = None
+
+    def with_others_at(self, places: NDArray, others: "Samples") -> "Samples":
+        source = np.arange(len(self))
+        source[places] = len(self) + np.arange(len(others))
+        return Samples.concat([self, others]).take(source)
+
+    @staticmethod
+    def concat(parts: Sequence["Samples"]) -> "Samples":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*((part.sizes, part.is_late, part.replaced) for part in parts), strict=True)
+        others = (joined_or_blank(arrays, map(len, parts)) for arrays in columns)
+        numbers = np.concatenate([part.numbers for part in parts])
+        return Samples(Records.concat([part.records for part in parts]), numbers, *others)
 
 
+@dataclass
+class Wanted:
+    """Samples that are about to be read."""
+
+    numbers: NDArray
+    indices: NDArray
+    frames: ChosenFrames
+    picture_bytes: NDArray | None = None
+    """The memory that each one's pictures will take. A picture that several share counts for the first."""
+
+    def slice(self, start: int, stop: int) -> "Wanted":
+        frames = {name: chosen[start:stop] for name, chosen in self.frames.items()}
+        sizes = None if self.picture_bytes is None else self.picture_bytes[start:stop]
+        return Wanted(self.numbers[start:stop], self.indices[start:stop], frames, sizes)
+
+
+@dataclass(frozen=True)
 class SampleReader:
-    """`cached_share` of each pack is read through the page cache, and the rest around it."""
+    """Reads below `kept_below`, an address for each pack, go through the page cache, and the rest around it."""
 
-    def __init__(
-        self,
-        selection: Selection,
-        fields: Sequence[str],
-        clip: ClipChoice | None,
-        seed: int,
-        cached_share: float,
-        skip: bool,
-    ) -> None:
-        self._selection, self._fields, self._clip, self._seed = selection, fields, clip, seed
-        self.cached_share, self._skip = cached_share, skip
-        self._videos = [name for name in fields if isinstance(selection.schema[name], Video)]
+    selection: Selection
+    fields: Sequence[str]
+    clip: ClipChoice | None
+    seed: int
+    kept_below: Sequence[float]
+    skips: bool
 
-    def __call__(self, plan: Plan, samples: NDArray, disk: Disk) -> Records:
-        records = self._read(plan, samples, disk)
-        return self._with_stand_ins(plan, samples, records, disk) if self._skip and len(records.damaged()) else records
-
-    def _read(self, plan: Plan, samples: NDArray, disk: Disk) -> Records:
-        indices, draws = plan.population.identify(samples)
+    def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
+        indices, draws = plan.population.identify(numbers)
         frames = {}
-        for name in self._videos:
-            keys = sample_keys("clip", self._seed, plan.start.epoch, indices, draws)
-            frames[name] = choose_frames(self._clip, self._selection.media_facts(indices, name, "frames"), keys, draws)
-        gather = Gather(self._selection, indices, self._fields, frames)
-        for fetch in gather.fetches:
-            disk.run(fetch.store.folder, Job(fetch, self.cached_share * int(fetch.store.shard_addresses[-1])))
-        records = gather.result()
-        records.arrays |= {INDEX: indices, DRAW: draws, **{(name, "chosen"): frames[name] for name in frames}}
-        return records
+        for name in self.selection.videos(self.fields):
+            keys = sample_keys("clip", self.seed, plan.start.epoch, indices, draws)
+            frames[name] = choose_frames(self.clip, self.selection.media_facts(indices, name, "frames"), keys, draws)
+        has_media = not set(self.selection.packs[0].layout.media).isdisjoint(self.fields)
+        sizes = self.selection.facts(indices, self._picture_bytes, frames) if has_media else None
+        return Wanted(numbers, indices, frames, sizes)
 
-    def _with_stand_ins(self, plan: Plan, samples: NDArray, records: Records, disk: Disk) -> Records:
+    def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
+        """Stretches that are safe to read at once. A subset's records can be far larger than their costs say."""
+        sizes = wanted.picture_bytes
+        if any(not set(pack.layout.heap_fields).isdisjoint(self.fields) for pack in self.selection.packs):
+            in_rows = self.selection.facts(wanted.indices, _row_bytes)
+            sizes = in_rows if sizes is None else sizes + in_rows
+        edges = (
+            [0, len(wanted.numbers)] if sizes is None else stretch_edges(edges_of(sizes)[:-1] // _PIECE_BYTES).tolist()
+        )
+        return map(wanted.slice, edges, edges[1:])
+
+    def read(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> Samples:
+        samples = self._read(wanted, queues, need)
+        return self.with_stand_ins(plan, samples, queues) if self.skips else samples
+
+    def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
+        """Blanks, for `with_late_ones` to fill."""
+        blanks = self._read(wanted.slice(0, 0), queues).map(lambda array: blank(array, len(wanted.numbers)))
+        return replace(blanks, numbers=wanted.numbers, is_late=np.ones(len(blanks), bool))
+
+    def with_late_ones(self, plan: Plan, samples: Samples, queues: ReadQueues) -> Samples:
+        if samples.is_late is None or not len(late := np.flatnonzero(samples.is_late)):
+            return samples
+        return samples.with_others_at(late, self.read(plan, self.wanted(plan, samples.numbers[late]), queues))
+
+    def with_stand_ins(self, plan: Plan, samples: Samples, queues: ReadQueues, first_try: int = 0) -> Samples:
         """Try the next record, then ones far away. Neighbours get neighbours, so a lost shard costs few seeks."""
         draws = plan.population.draws
         entries = plan.population.costs.count // draws
         stride = next(n for n in range(int(entries * 0.618) + 1, 2 * entries + 2) if math.gcd(n, entries) == 1)
-        parts, source, wanting = [records], np.arange(len(records)), records.damaged()
-        for attempt in range(min(entries, _MOST_STAND_INS_TRIED)):
-            tried = self._read(plan, (samples[wanting] + (1 + attempt * stride) * draws) % (entries * draws), disk)
-            tried.arrays[REPLACED] = records[DAMAGE][wanting]
-            sound = np.delete(np.arange(len(tried)), tried.damaged())
-            source[wanting[sound]] = sum(map(len, parts)) + sound
-            parts.append(tried)
-            if not len(wanting := wanting[tried.damaged()]):
+        deadline = time.monotonic() + _SECONDS_TO_FIND_A_STAND_IN
+        for attempt in range(first_try, first_try + min(entries, MOST_STAND_INS_TRIED)):
+            if not len(damaged := samples.records.damaged()) or time.monotonic() > deadline:
                 break
-        return Records.concat(parts).take(source)
+            numbers = (samples.numbers[damaged] + (1 + attempt * stride) * draws) % (entries * draws)
+            # One record shows whether the rest are worth trying, so a pack that has gone is soon given up.
+            if self._read(self.wanted(plan, numbers[:1]), queues).records.losses():
+                continue
+            tried = self._read(self.wanted(plan, numbers), queues)
+            tried.replaced = _first_losses(samples)[damaged]
+            sound = np.delete(np.arange(len(tried)), tried.records.damaged())
+            samples = samples.with_others_at(damaged[sound], tried.take(sound))
+            deadline = time.monotonic() + _SECONDS_TO_FIND_A_STAND_IN
+        samples.records.raise_damage()
+        return samples
+
+    def _read(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> Samples:
+        records = self.selection.gather(wanted.indices, partial(self._read_part, queues, need), wanted.frames)
+        sizes = wanted.picture_bytes
+        for column in records.columns.values():
+            if column.values.dtype == object:
+                own = np.fromiter(map(sys.getsizeof, column.values), np.int64, len(records)) + 16
+                sizes = own if sizes is None else sizes + own
+        return Samples(records, wanted.numbers, sizes)
+
+    def _read_part(self, queues: ReadQueues, need: Need, part: Part) -> Records:
+        reading = Reading(part.pack, part.records, self.fields, part.frames)
+        kept_below = self.kept_below[self.selection.packs.index(part.pack)]
+        job = ReadJob(
+            part.pack.storage,
+            reading.plan.reads,
+            lambda read: reading.carry_out(read, keep=read.address < kept_below),
+            partial(reading.carry_out, is_cached=True),
+            reading.gains_from_threads,
+        )
+        queues.run(job, need)
+        return reading.plan.result()
+
+    def _picture_bytes(self, part: Part) -> NDArray:
+        sizes = np.zeros(len(part.records), np.int64)
+        for name in part.pack.layout.media:
+            if name in self.fields:
+                pictures, edges = part.pack.pictures_of(name, part.records, part.frames.get(name))
+                each = _once(pictures, part.pack.extent_array(name, "size")) + _OBJECT_BYTES
+                sizes += sums_between(each, edges) + _OBJECT_BYTES
+        return sizes
+
+
+def _row_bytes(part: Part) -> NDArray:
+    """The index knows only what a whole group of rows takes."""
+    return _once(part.pack.groups_of(part.records), part.pack.group_array("raw_size"))
+
+
+def _once(numbers: NDArray, sizes: NDArray) -> NDArray:
+    """`sizes[numbers]`, with 0 where a number follows itself or comes back."""
+    is_new = numbers > np.maximum.accumulate(np.append(-1, numbers[:-1]))
+    if (np.diff(numbers) < 0).any():
+        is_new[np.unique(numbers, return_index=True)[1]] = True
+    return np.where(is_new, sizes[numbers].astype(np.int64), 0)
+
+
+def _first_losses(samples: Samples) -> NDArray:
+    """A stand-in that fails in its turn still stands for the record that failed first."""
+    damage = samples.records.damage
+    assert damage is not None
+    return damage if samples.replaced is None else np.where(samples.replaced.astype(bool), samples.replaced, damage)

@@ -61,6 +61,7 @@ class Stats(dict[str, Any]):
 
     The four `*_seconds` add up to `seconds`, the time spent in loops over the loader. Disk, decode and
     transform count only the time for which the loop had to wait; step is the time that it spent itself.
+    Planning and cutting batches count as decoding.
     """
 
     @classmethod
@@ -111,7 +112,10 @@ class Stats(dict[str, Any]):
         if self.bottleneck == "transform":
             return "Your transform sets the pace. Move work to `crop` or the GPU; threads share the GIL."
         if self.bottleneck == "decode":
-            return f"Decoding on {counted(self.threads, 'thread')} sets the pace. Build with --max-side, or use DALI."
+            return (
+                f"Decoding and batching on {counted(self.threads, 'thread')} set the pace. "
+                "For pictures, build with --max-side or use DALI; for rows, use larger batches."
+            )
         if self.cache_hit_rate > 0.95:
             return "Reading sets the pace, at the speed of memory: the data is cached and no disk holds it back."
         return "The disk sets the pace. Build with --max-side or --quality, or cache more; `packfmt doctor` says more."

@@ -2,42 +2,62 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from packfmt.base.arrays import NDArray, stretch_edges
-from packfmt.format.fetch import MERGED_GAP, REQUEST_BYTES, Request
+from packfmt.format.read_plan import ReadPlan
 from packfmt.format.records import Records
-from packfmt.loading.disk import Disk, Job
-from packfmt.loading.samples import INDEX
+from packfmt.loading.read_queues import Need, ReadJob, ReadQueues
+from packfmt.loading.samples import Samples, Wanted
 from packfmt.order.costs import Costs, Placement
 from packfmt.order.plan import Plan
 from packfmt.reading.array_files import BareArray
-from packfmt.reading.selection import Gather, Selection
-from packfmt.storage.files import read_range
+from packfmt.reading.selection import Selection
+from packfmt.storage.local import LocalStorage
+from packfmt.storage.protocol import Read, Storage
+from packfmt.transforms.clips import ClipChoice, choose_frames, is_fixed
 
 
-@dataclass
-class _Warming:
-    requests: list[Request]
-    gains_from_threads = True
+@dataclass(frozen=True)
+class Warmer:
+    """Stands where a Loader has its SampleReader, and keeps nothing."""
 
-    def read(self, request: Request, *, cache: bool = True, resident: bool = False) -> None:
-        with contextlib.suppress(OSError):  # the worker that needs these bytes will report it
-            read_range(request.path, request.offset, request.size)
+    rows: "PackRows | FileRows"
+
+    def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
+        return Wanted(numbers, plan.population.identify(numbers)[0], {})
+
+    def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
+        yield wanted
+
+    def read(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> Samples:
+        for storage, reads in self.rows.reads(wanted.indices):
+            queues.run(ReadJob(storage, reads, partial(_warm, storage), None), need)
+        return self.unread(wanted, queues)
+
+    def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
+        return Samples(Records(len(wanted.numbers)), wanted.numbers)
+
+
+def _warm(storage: Storage, read: Read) -> None:
+    with contextlib.suppress(OSError):  # the worker that needs these bytes will report it
+        storage.read(read.name, read.offset, read.size)
 
 
 @dataclass(frozen=True)
 class PackRows:
     selection: Selection
     fields: Sequence[str] | None
+    clip: ClipChoice | None = None
 
     @property
     def path(self) -> str:
-        return self.selection.stores[0].folder
+        return self.selection.packs[0].location
 
     @property
     def identity(self) -> str:
@@ -49,11 +69,16 @@ class PackRows:
     def subset(self, numbers: NDArray) -> "PackRows":
         return replace(self, selection=self.selection.subset(numbers))
 
-    def warm(self, plan: Plan, samples: NDArray, disk: Disk) -> Records:
-        indices, _ = plan.population.identify(samples)
-        for fetch in Gather(self.selection, indices, self.fields or list(self.selection.schema), None).fetches:
-            disk.run(fetch.store.folder, Job(_Warming(fetch.requests), float("inf"), fills_cache_only=True))
-        return Records(len(indices), {INDEX: indices})
+    def reads(self, indices: NDArray) -> Iterator[tuple[Storage, list[Read]]]:
+        """Of a clip that the workers draw at random, any frame may be needed."""
+        fields, frames, zeros = self.fields or list(self.selection.schema), {}, np.zeros_like(indices)
+        if is_fixed(self.clip):
+            for name in self.selection.videos(fields):
+                frames[name] = choose_frames(
+                    self.clip, self.selection.media_facts(indices, name, "frames"), zeros, zeros
+                )
+        for pack, records, own_frames in self.selection.by_pack(indices, frames)[0]:
+            yield pack.storage, ReadPlan(pack, records, fields, own_frames, pack.storage.limits).reads
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +101,16 @@ class FileRows:
     def subset(self, numbers: NDArray) -> "FileRows":
         return replace(self, chosen=np.array(numbers if self.chosen is None else self.chosen[numbers]))
 
-    def warm(self, plan: Plan, samples: NDArray, disk: Disk) -> Records:
-        indices, _ = plan.population.identify(samples)
-        if not self.array.fortran_order:  # where a record has no place of its own
-            starts = (
-                self.array.offset
-                + np.unique(indices if self.chosen is None else self.chosen[indices]) * self.array.stride
-            )
-            edges = stretch_edges(np.cumsum(np.diff(starts, prepend=0) > self.array.stride + MERGED_GAP))
-            spans = zip(starts[edges[:-1]].tolist(), (starts[edges[1:] - 1] + self.array.stride).tolist(), strict=True)
-            requests = [
-                Request(self.path, offset, min(REQUEST_BYTES, stop - offset), offset, 0, 0)
-                for start, stop in spans
-                for offset in range(start, stop, REQUEST_BYTES)
-            ]
-            disk.run(self.path, Job(_Warming(requests), float("inf"), fills_cache_only=True))
-        return Records(len(indices), {INDEX: indices})
+    def reads(self, indices: NDArray) -> Iterator[tuple[Storage, list[Read]]]:
+        if self.array.fortran_order:  # a record has no place of its own
+            return
+        folder, name = os.path.split(self.path)
+        storage, stride = LocalStorage(folder), self.array.stride
+        step, gap = storage.limits
+        starts = self.array.offset + np.unique(indices if self.chosen is None else self.chosen[indices]) * stride
+        edges = stretch_edges(np.cumsum(np.diff(starts, prepend=0) > stride + gap))
+        spans = zip(starts[edges[:-1]].tolist(), (starts[edges[1:] - 1] + stride).tolist(), strict=True)
+        yield (
+            storage,
+            [Read(name, at, min(step, stop - at), at) for start, stop in spans for at in range(start, stop, step)],
+        )

@@ -8,8 +8,8 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, stretch_edges, sums_between
 from packfmt.base.rng import uniform
-from packfmt.format.index import Store
-from packfmt.format.schema import Video, fixed_array
+from packfmt.format.index import Index
+from packfmt.format.schema import fixed_array
 from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
 
 # With more separately mixed stretches than this, a window of large blocks no longer spans them all.
@@ -56,7 +56,7 @@ class Placement:
     """The places at which concatenated packs meet."""
 
     @classmethod
-    def of(cls, packs: Sequence[Store], places: NDArray | None, identity: str, clip: ClipChoice | None) -> "Placement":
+    def of(cls, packs: Sequence[Index], places: NDArray | None, identity: str, clip: ClipChoice | None) -> "Placement":
         pack_edges = edges_of(np.array([pack.count for pack in packs]))
         parts = [_record_costs(pack, clip) for pack in packs]
         edges = [edges[:-1] + start for (edges, _), start in zip(parts, pack_edges, strict=False)]
@@ -121,21 +121,20 @@ def _side_by_side(places: NDArray, pack_edges: NDArray) -> NDArray:
     return np.argsort(np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts]), kind="stable")
 
 
-def _record_costs(store: Store, clip: ClipChoice | None) -> tuple[NDArray, NDArray]:
+def _record_costs(index: Index, clip: ClipChoice | None) -> tuple[NDArray, NDArray]:
     """A record costs its stored bytes, and a fixed guess at what its Python objects take."""
-    counts = np.diff(store.group_edges)
-    overhead = 16 + 120 * sum(not fixed_array(field) for field in store.layout.schema.values())
-    weights = store.group_weights() + counts * overhead
-    videos = [name for name in store.layout.media if isinstance(store.layout.schema[name], Video)]
-    if not clip or not videos or not store.count:
-        return store.group_edges, -(-weights // counts)
-    fetched = np.zeros(store.count, np.int64)
-    for name in videos:
-        sizes = sums_between(store.extent_array(name, "size"), store.frame_edges(name))
-        frames = store.media_array(name, "frames").astype(np.int64)
-        weights = weights - np.add.reduceat(sizes, store.group_edges[:-1])
+    counts = np.diff(index.group_edges)
+    overhead = 16 + 120 * sum(not fixed_array(field) for field in index.layout.schema.values())
+    weights = index.group_weights() + counts * overhead
+    if not clip or not index.layout.videos or not index.count:
+        return index.group_edges, -(-weights // counts)
+    fetched = np.zeros(index.count, np.int64)
+    for name in index.layout.videos:
+        sizes = sums_between(index.extent_array(name, "size"), index.frame_edges(name))
+        frames = index.media_array(name, "frames").astype(np.int64)
+        weights = weights - np.add.reduceat(sizes, index.group_edges[:-1])
         fetched += sizes // frames * np.minimum(_frames_read(clip, frames) * per_video(clip), frames)
-    return np.arange(store.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)
+    return np.arange(index.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)
 
 
 def _frames_read(clip: ClipChoice, counts: NDArray) -> NDArray:

@@ -74,7 +74,7 @@ def bare_array(path: str | os.PathLike[str], dtype: Any, shape: tuple[int, ...] 
         )
     dtype = parse_dtype(dtype)
     is_whole = shape[:1] == (-1,) or (len(shape) > 1 and math.prod(shape) * dtype.itemsize == size)
-    item = shape[is_whole:]
+    item = shape[1:] if is_whole else shape
     if min(item, default=1) < 1:
         raise UsageError(f"The axes of a shape must be at least 1, not {shape}. Only the first may be -1.")
     stride = math.prod(item) * dtype.itemsize

@@ -14,14 +14,13 @@ from packfmt.base.arrays import NDArray, edges_of, pieces, stretch_edges
 from packfmt.base.errors import BadMediaError, PackError, file_errors
 from packfmt.base.progress import progress_display
 from packfmt.base.text import MIB, quoted
-from packfmt.codecs.decode import decode_picture, opened
-from packfmt.codecs.prepare import encode_png
-from packfmt.format.index import Store
+from packfmt.codecs.decode import opened
+from packfmt.codecs.table import codec_for
 from packfmt.format.records import Records
-from packfmt.format.schema import Array, Image, Video, fixed_array, fixed_shape, is_media, raw_size
+from packfmt.format.schema import Array, fixed_array, fixed_shape, is_media, media_kind
 from packfmt.reading.copying import read_for_copy
 from packfmt.reading.pack import Pack, open_pack
-from packfmt.reading.selection import Selection
+from packfmt.reading.selection import Part, Selection
 from packfmt.reading.values import plain_column, record_dicts
 from packfmt.storage.paths import local_path
 
@@ -46,9 +45,8 @@ def extract(pack: Pack | str | os.PathLike[str], folder: str | os.PathLike[str],
         output = _Output(os.fspath(folder), selection)
         display.stage("Extracting", len(selection))
         for numbers in _steps(selection):
-            groups, back = selection.by_store(numbers)
-            records = Records.concat([read_for_copy(store, own).raise_damage() for store, own, _ in groups])
-            output.add(numbers, records if back is None else records.take(back))
+            records = selection.gather(numbers, lambda part: read_for_copy(part.pack, part.records))
+            output.add(numbers, records.raise_damage())
             display.advance(len(numbers))
     return output.files
 
@@ -60,8 +58,8 @@ def _steps(selection: Selection) -> Iterator[NDArray]:
     return pieces(numbers, stretch_edges(edges_of(sizes)[:-1] // _STEP_BYTES))
 
 
-def _record_sizes(store: Store, records: NDArray) -> NDArray:
-    sizes: NDArray = (store.group_memory() // np.diff(store.group_edges))[store.groups_of(records)]
+def _record_sizes(part: Part) -> NDArray:
+    sizes: NDArray = (part.pack.group_memory() // np.diff(part.pack.group_edges))[part.pack.groups_of(part.records)]
     return sizes
 
 
@@ -96,13 +94,13 @@ class _Output:
         if selection.nullable or selection.schema.get("label", int) is not int:
             return False
         records = selection.read(np.arange(len(selection)), self._others)
-        keys = records["key", "value"].tolist()
+        keys = records.column("key").values.tolist()
         if len(set(keys)) < len(keys) or any(key != _safe(key) for key in keys):
             return False
         if "label" not in self._others:
             return True
         names = dict(enumerate(selection.classes or ()))
-        pairs = zip(keys, records["label", "value"].tolist(), strict=True)
+        pairs = zip(keys, records.column("label").values.tolist(), strict=True)
         return all(key.split("/")[0] == names.get(label) for key, label in pairs)
 
     def add(self, numbers: NDArray, records: Records) -> None:
@@ -113,28 +111,24 @@ class _Output:
             for name in self._media:
                 row[name] = self._write_media(records, at, name, stem)
         for name, path in self._array_paths.items():
-            self._append(path, plain_column(self._selection, records, name).tobytes())
+            self._append(path, plain_column(self._selection, records.column(name), name).tobytes())
         if self._table:
             self._append(self._table, "".join(json.dumps(row, default=_jsonable) + "\n" for row in rows).encode())
 
     def _write_media(self, records: Records, at: int, name: str, stem: str) -> str:
-        field, value = self._selection.schema[name], records[name, "value"][at]
-        size = int(records[name, "height"][at]), int(records[name, "width"][at])
+        field, media = self._selection.schema[name], records.media[name]
         if name != self._media[0]:
             stem = f"{_safe(name)}/{os.path.splitext(stem)[0]}"
-
-        def file(data: bytes) -> bytes:
-            return encode_png(decode_picture(field, data, size)) if raw_size(field) else data
-
-        if isinstance(field, Video):
+        files = map(codec_for(field).as_file, media.pictures[at])
+        if media.frames is not None:
             folder = self._free_path(stem)
-            numbers = records[name, "number"][at]
-            numbers = numbers if (np.diff(numbers) > 0).all() and numbers[0] >= 0 else range(len(value))
-            for number, data in zip(numbers, map(file, value), strict=True):
+            numbers = media.facts["number"][at]
+            numbers = numbers if (np.diff(numbers) > 0).all() and numbers[0] >= 0 else range(len(numbers))
+            for number, data in zip(numbers, files, strict=True):
                 self._create(f"{folder}/{number:06d}{_suffix(data)}", data)
             return folder
-        data = file(value)
-        has_name = isinstance(field, Image) and name == self._media[0] and "key" in self._others
+        data = next(files)
+        has_name = not media_kind(field).holds_ids and name == self._media[0] and "key" in self._others
         return self._create(stem if has_name else stem + _suffix(data), data)
 
     def _create(self, name: str, data: bytes) -> str:

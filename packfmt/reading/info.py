@@ -18,17 +18,17 @@ _CLASSES_SHOWN = 20
 
 
 def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
-    stores = selection.stores
+    packs = selection.packs
     tally = Tally()
-    for store in stores:
-        tally.add(Tally.from_json(store.contents.report))
+    for stored in packs:
+        tally.add(Tally.from_json(stored.contents.report))
     return {
-        "path": stores[0].folder,
+        "path": packs[0].location,
         "format_version": VERSION,
         "records": len(selection),
-        "bytes": sum(store.contents.size for store in stores),
-        "shards": sum(len(store.contents.shards) for store in stores),
-        "mixed": all(store.contents.mixed_runs for store in stores),
+        "bytes": sum(stored.contents.size for stored in packs),
+        "shards": sum(len(stored.contents.shards) for stored in packs),
+        "mixed": all(stored.contents.mixed_runs for stored in packs),
         "fields": {name: _field(selection, name) for name in selection.schema},
         "classes": None if selection.classes is None else list(selection.classes),
         "class_counts": None if labels is None else _class_counts(labels, selection.classes),
@@ -37,14 +37,16 @@ def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
         "skipped": [],
         "notes": [],
         **tally.to_json(),
-        "part": stores[0].contents.report.get("part"),
+        "part": packs[0].contents.report.get("part"),
     }
 
 
 def _field(selection: Selection, name: str) -> dict[str, Any]:
     field = selection.schema[name]
     facts: dict[str, Any] = {"type": field_text(field), "has_nulls": name in selection.nullable}
-    for part in media_parts(field) if is_media(field) and len(selection) else ():
+    if not is_media(field):
+        return facts
+    for part in media_parts(field):
         values = selection.media_facts(np.arange(len(selection)), name, part)
         if len(values := values[np.isfinite(values)]):
             facts[part] = {"min": values.min().item(), "median": np.median(values).item(), "max": values.max().item()}
@@ -76,7 +78,8 @@ def info_rows(info: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Part", f"{part['number']}/{part['of']}, to be joined by `packfmt merge`"))
     for name, facts in info["fields"].items():
         ranges = [f"{part} {_range(facts[part])}" for part in ("width", "height", "frames", "fps") if part in facts]
-        rows.append(("Fields", f"{name}: " + ", ".join([facts["type"], *ranges, *["with nulls"] * facts["has_nulls"]])))
+        nulls = ["with nulls"] if facts["has_nulls"] else []
+        rows.append(("Fields", f"{name}: " + ", ".join([facts["type"], *ranges, *nulls])))
     if counts := info["class_counts"]:
         rows.append(("Classes", f"{len(counts):,}, of {min(counts.values()):,} to {max(counts.values()):,} records"))
         rows += _first("Classes", [f"{name}: {count:,}" for name, count in counts.items()])
@@ -94,10 +97,9 @@ def report_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _first(heading: str, lines: list[str]) -> list[tuple[str, str]]:
-    more = [f"and {len(lines) - _CLASSES_SHOWN:,} more; `packfmt info --json` lists all"] * (
-        len(lines) > _CLASSES_SHOWN
-    )
-    return [(heading, line) for line in lines[:_CLASSES_SHOWN] + more]
+    if len(lines) > _CLASSES_SHOWN:
+        lines = [*lines[:_CLASSES_SHOWN], f"and {len(lines) - _CLASSES_SHOWN:,} more; `packfmt info --json` lists all"]
+    return [(heading, line) for line in lines]
 
 
 def _range(spread: dict[str, float]) -> str:

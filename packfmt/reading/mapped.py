@@ -1,8 +1,8 @@
 """Fixed-shape fields as arrays over the files, with nothing loaded."""
 
 import math
-import os
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,14 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.text import quoted
-from packfmt.format.index import Store
-from packfmt.format.manifest import damaged_file
-from packfmt.format.schema import Array, Video, field_text, fixed_array, fixed_shape, raw_size
+from packfmt.format.damage import damaged_file
+from packfmt.format.layout import slot_view
+from packfmt.format.schema import Array, field_text, fixed_array, fixed_shape, raw_size
 from packfmt.format.table import HEADER_SIZE
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.selection import Selection
+from packfmt.reading.stored import StoredPack, read_footer
 from packfmt.reading.values import plain_column
-from packfmt.storage.mapping import map_path
-from packfmt.writing.index import read_footer
 
 
 class NotMappableError(PackError):
@@ -60,7 +59,7 @@ def item_type(selection: Selection, name: str) -> Array:
     """The dtype and shape of one record's value."""
     field = selection.schema[name]
     if raw := raw_size(field):
-        if not isinstance(field, Video):
+        if not selection.videos([name]):
             return Array("uint8", (*raw, 3))
         counts = np.unique(selection.media_facts(np.arange(len(selection)), name, "frames")).tolist()
         if len(counts) > 1:
@@ -80,70 +79,66 @@ def array_like(selection: Selection, name: str) -> NDArray | LazyArray:
     """The mapped array where there is one; otherwise the nearest thing."""
     item = item_type(selection, name)
     try:
-        whole = map_field(Selection(selection.stores, None), name)
+        whole = map_field(Selection(selection.packs, None), name)
     except (NotMappableError, UsageError):
-        return LazyArray(lambda numbers: read_stacked(selection, numbers, [name], [item])[0], len(selection), item)
+        return LazyArray(lambda numbers: _read_stacked(selection, numbers, name, item), len(selection), item)
     if selection.chosen is None:
         return whole
     return LazyArray(lambda numbers: whole[selection.places(numbers)], len(selection), item)
 
 
-def read_stacked(selection: Selection, numbers: NDArray, names: list[str], items: list[Array]) -> list[NDArray]:
-    """Fixed-shape fields through the checked path."""
-    records = selection.read(numbers, names)
-    arrays = []
-    for name, item in zip(names, items, strict=True):
-        field = selection.schema[name]
-        if raw_size(field):
-            values = records[name, "value"]
-            data = bytearray().join(map(b"".join, values) if isinstance(field, Video) else values)
-            arrays.append(np.frombuffer(data, np.uint8).reshape(len(numbers), *fixed_shape(item)))
-        else:
-            arrays.append(plain_column(selection, records, name))
-    return arrays
+def _read_stacked(selection: Selection, numbers: NDArray, name: str, item: Array) -> NDArray:
+    """A fixed-shape field through the checked path."""
+    records = selection.read(numbers, [name])
+    if name not in records.media:
+        return plain_column(selection, records.column(name), name)
+    data = bytearray().join(chain.from_iterable(records.media[name].pictures))
+    return np.frombuffer(data, np.uint8).reshape(len(numbers), *fixed_shape(item))
 
 
 def map_field(selection: Selection, name: str, *, editable: bool = False) -> NDArray:
     """A zero-copy view. Raises NotMappableError with the reason where there is none."""
-    item, store = item_type(selection, name), selection.stores[0]
-    shape = (store.count, *fixed_shape(item))
+    item, stored = item_type(selection, name), selection.packs[0]
+    shape = (stored.count, *fixed_shape(item))
 
     def refuse(reason: str) -> NotMappableError:
-        return NotMappableError(f"The field {name!r} of {quoted(store.folder)} does not map as one tensor: {reason}.")
+        return NotMappableError(
+            f"The field {name!r} of {quoted(stored.location)} does not map as one tensor: {reason}."
+        )
 
-    if selection.chosen is not None or len(selection.stores) > 1:
+    if selection.chosen is not None or len(selection.packs) > 1:
         raise refuse("this is a subset or a concatenation. Index it, or map the whole pack")
     if name in selection.nullable:
         raise refuse("it holds nulls. Index it, or use `pack.column`")
-    if not store.count:
+    if not stored.count:
         return np.zeros(shape, item.dtype)
-    with file_errors(store.folder):
-        if name in store.layout.columns:
-            store.column(name, np.zeros(0, np.int64))  # checks the array
-            start, stop = store.table.span(store.layout.array_name(name, "value"))
-            data = map_path(os.path.join(store.folder, store.table_name), editable=editable)
+    with file_errors(stored.location):
+        if name in stored.layout.columns:
+            stored.column(name, np.zeros(0, np.int64))  # checks the array
+            start, stop = stored.table.span(stored.layout.array_name(name, "value"))
+            data = stored.storage.map(stored.table_name, editable=editable)
             return data[start:stop].view(item.dtype)
-        if reason := _obstacle(store, name):
+        if reason := _obstacle(stored, name):
             raise refuse(reason)
-        data = read_footer(store.folder, store.contents.shards[0], editable=editable).data
+        data = read_footer(stored.storage, stored.contents.shards[0], editable=editable).data
     try:
-        if name in store.layout.slots:
-            stride = store.layout.stride
-            rows = data[HEADER_SIZE : HEADER_SIZE + store.count * stride].reshape(store.count, stride)
-            return store.layout.slot_view(rows, name)
+        if name in stored.layout.slots:
+            stride = stored.layout.stride
+            rows = data[HEADER_SIZE : HEADER_SIZE + stored.count * stride].reshape(stored.count, stride)
+            return slot_view(rows, stored.layout.slots[name])
         return data[HEADER_SIZE : HEADER_SIZE + math.prod(shape)].reshape(shape)
     except ValueError as error:
-        raise damaged_file(store.folder, store.table_name, "it lists more records than its shard holds") from error
+        raise damaged_file(stored.location, stored.table_name, "it lists more records than its shard holds") from error
 
 
-def _obstacle(store: Store, name: str) -> str | None:
-    layout, sizes = store.layout, store.group_array("size")
-    if len(store.contents.shards) > 1:
-        return f"it lies in {len(store.contents.shards)} shards. `packfmt merge --no-shuffle` joins them"
-    if (sizes != store.group_array("raw_size")).any():
+def _obstacle(stored: StoredPack, name: str) -> str | None:
+    layout, sizes = stored.layout, stored.group_array("size")
+    if len(stored.contents.shards) > 1:
+        return f"it lies in {len(stored.contents.shards)} shards. `packfmt merge --no-shuffle` joins them"
+    if (sizes != stored.group_array("raw_size")).any():
         return "its rows are compressed. Build it with `--compress none`"
     if name in layout.slots:
-        between = [*layout.media, *layout.heap_fields, *(n for n in store.contents.nullable if n in layout.slots)]
+        between = [*layout.media, *layout.heap_fields, *(n for n in stored.contents.nullable if n in layout.slots)]
     else:
         between = [other for other in (*layout.media, *layout.row_fields) if other != name]
     if between:

@@ -10,16 +10,16 @@ import numpy as np
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, counted, quoted, size_text
-from packfmt.format.index import Store
 from packfmt.format.layout import FRAME_ARRAYS, media_parts
 from packfmt.format.manifest import common_classes
-from packfmt.format.records import Records
-from packfmt.format.schema import Schema, Video, is_media, schema_text
+from packfmt.format.records import Column
+from packfmt.format.schema import Schema, is_media, schema_text
 from packfmt.order.splitting import split_numbers
 from packfmt.reading.indices import NotFoundError, field_names, many_numbers, one_number
 from packfmt.reading.info import describe, info_html
 from packfmt.reading.mapped import LazyArray, array_like
 from packfmt.reading.selection import Selection
+from packfmt.reading.stored import StoredPack
 from packfmt.reading.values import plain_column, record_dicts
 
 _STEP_RECORDS = 1 << 16
@@ -31,7 +31,7 @@ class Pack:
 
     def __init__(self, selection: Selection) -> None:
         self._selection: Selection | None = selection
-        self.path = selection.stores[0].folder
+        self.path = selection.packs[0].location
         self._key_hashes: tuple[NDArray, NDArray] | None = None
 
     @property
@@ -65,7 +65,7 @@ class Pack:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         selection, fields = self.selection, list(self.schema)
-        weight = sum(store.contents.size for store in selection.stores) // max(int(selection.store_edges[-1]), 1)
+        weight = sum(stored.contents.size for stored in selection.packs) // max(int(selection.pack_edges[-1]), 1)
         has_media = any(map(is_media, selection.schema.values()))
         for numbers in self._steps(1 if has_media else max(1, min(4096, _STEP_BYTES // max(weight, 1)))):
             yield from record_dicts(selection, numbers, selection.read(numbers, fields), fields, decode=True)
@@ -82,14 +82,12 @@ class Pack:
         selection = self.selection
         numbers, names = np.array([one_number(index, len(self))]), field_names(selection.schema, fields)
         chosen = {}
-        for name in () if frames is None else self._videos(names):
-            count = int(selection.media_facts(numbers, name, "frames")[0])
-            chosen[name] = objects([many_numbers(frames, count, "frame")])
-        return (
-            record_dicts(selection, numbers, selection.read(numbers, names, chosen), names, decode=decode)[0]
-            if names
-            else {}
-        )
+        if frames is not None:
+            for name in self._videos(names):
+                count = int(selection.media_facts(numbers, name, "frames")[0])
+                chosen[name] = objects([many_numbers(frames, count, "frame").ravel()])
+        records = selection.read(numbers, names, chosen)
+        return record_dicts(selection, numbers, records, names, decode=decode)[0] if names else {}
 
     def raw(self, index: int, *, frames: Iterable[int] | slice | None = None) -> dict[str, Any]:
         """One record with its media as stored: bytes for an image, a list of bytes for a video."""
@@ -97,7 +95,7 @@ class Pack:
 
     def frames(self, index: int, frames: Iterable[int] | slice) -> NDArray:
         """Chosen frames of one video as uint8 [T, H, W, 3]. No other frame is read."""
-        name = self._videos(self.schema)[0]
+        name = self._videos(list(self.schema))[0]
         video: NDArray = self.read(index, [name], frames=frames)[name]
         return video
 
@@ -113,17 +111,16 @@ class Pack:
             return self._built_in_column(name)
         if is_media(selection.schema[name]):
             raise UsageError(f"The field {name!r} is media, not a column. Use pack[i], pack.mmap or a Loader.")
-        parts = [_only(selection.read(numbers, [name]), name) for numbers in self._column_steps(name)]
-        return plain_column(selection, Records.concat(parts), name)
+        parts = [selection.read(numbers, [name]).column(name).map(np.copy) for numbers in self._column_steps(name)]
+        return plain_column(selection, Column.concat(parts), name)
 
     def find(self, key: str) -> int:
         """The number of the first record with this key. Raises KeyError if there is none."""
         selection = self.selection
         field_names(selection.schema, "key")
         if self._key_hashes is None:
-            keys = (
-                key for numbers in self._column_steps("key") for key in selection.read(numbers, ["key"])["key", "value"]
-            )
+            steps = (selection.read(numbers, ["key"]) for numbers in self._column_steps("key"))
+            keys = (key for records in steps for key in records.column("key").values)
             hashes = np.fromiter(map(hash, keys), np.int64, len(self))
             order = np.argsort(hashes, kind="stable")
             self._key_hashes = hashes[order], order
@@ -186,8 +183,8 @@ class Pack:
         if (selection := self._selection) is None:
             return f"<Pack {self.path!r}, closed>"
         whole = selection.chosen is None
-        size = size_text(sum(store.contents.size for store in selection.stores)) if whole else "a subset"
-        others = f" and {len(selection.stores) - 1} more" if len(selection.stores) > 1 else ""
+        size = size_text(sum(stored.contents.size for stored in selection.packs)) if whole else "a subset"
+        others = f" and {len(selection.packs) - 1} more" if len(selection.packs) > 1 else ""
         classes = f", {counted(len(selection.classes), 'class', 'classes')}" if selection.classes else ""
         return (
             f"<Pack {self.path!r}{others}: {counted(len(self), 'record')}{classes}, {size}, {schema_text(self.schema)}>"
@@ -196,8 +193,8 @@ class Pack:
     def _repr_html_(self) -> str | None:
         return None if self._selection is None else info_html(self.info())
 
-    def _videos(self, names: Iterable[str]) -> list[str]:
-        videos = [name for name in names if isinstance(self.selection.schema[name], Video)]
+    def _videos(self, names: list[str]) -> list[str]:
+        videos = self.selection.videos(names)
         if not videos:
             raise UsageError(f"Frames can only be chosen from a video, and {quoted(self.path)} gives none.")
         return videos
@@ -207,28 +204,24 @@ class Pack:
 
     def _column_steps(self, name: str) -> Iterator[NDArray]:
         """Pieces of the pack small enough that the rows around a column fit in memory."""
-        stride = max(store.layout.stride if name in store.layout.slots else 0 for store in self.selection.stores)
+        stride = max(stored.layout.stride if name in stored.layout.slots else 0 for stored in self.selection.packs)
         yield from self._steps(max(1, min(_STEP_RECORDS, 8 * _STEP_BYTES // max(stride, 1))))
         if not len(self):
             yield np.zeros(0, np.int64)
 
     def _built_in_column(self, name: str) -> NDArray:
         selection, numbers = self.selection, np.arange(len(self))
-        owner, _, part = name.rpartition(".")
-        if part == "position" and not owner:
-            return selection.facts(numbers, Store.positions)
-        for field, kind in selection.schema.items():
-            if is_media(kind) and owner in ("", field):
-                if part in media_parts(kind):
-                    return selection.media_facts(numbers, field, part)
-                if isinstance(kind, Video) and part in (f"frame_{fact}" for fact in FRAME_ARRAYS):
-                    return selection.facts(numbers, lambda store, records: store.frame_facts(field, part[6:], records))  # noqa: B023
+        owner, _, fact = name.rpartition(".")
+        if fact == "position" and not owner:
+            return selection.facts(numbers, lambda part: part.pack.positions(part.records))
+        media = [field for field, kind in selection.schema.items() if is_media(kind) and owner in ("", field)]
+        for field in media:
+            if fact in media_parts(selection.schema[field]):
+                return selection.media_facts(numbers, field, fact)
+        if (videos := selection.videos(media)) and fact in (f"frame_{array}" for array in FRAME_ARRAYS):
+            array = fact.removeprefix("frame_")
+            return selection.facts(numbers, lambda part: part.pack.frame_facts(videos[0], array, part.records))
         return self.column(field_names(selection.schema, name)[0])
-
-
-def _only(records: Records, name: str) -> Records:
-    nulls = {key: flags for key, flags in records.arrays.items() if key == (name, "null")}
-    return Records(len(records), {(name, "value"): records[name, "value"].copy(), **nulls})
 
 
 def open_pack(path: "str | os.PathLike[str] | Pack") -> Pack:
@@ -237,8 +230,8 @@ def open_pack(path: "str | os.PathLike[str] | Pack") -> Pack:
         return path
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"Give a Pack or its path, not {type(path).__name__}. packfmt.concat joins several packs.")
-    store = Store.open(path)
-    return Pack(Selection((store,), store.contents.classes))
+    stored = StoredPack.open(path)
+    return Pack(Selection((stored,), stored.contents.classes))
 
 
 def concat(packs: Iterable[Pack | str | os.PathLike[str]]) -> Pack:
@@ -246,12 +239,12 @@ def concat(packs: Iterable[Pack | str | os.PathLike[str]]) -> Pack:
     selections = [open_pack(pack).selection for pack in packs]
     if not selections:
         raise UsageError("concat needs at least one pack.")
-    stores = tuple(store for selection in selections for store in selection.stores)
-    classes = common_classes([(store.folder, store.contents) for store in stores])
-    unique = tuple({store.digest: store for store in stores}.values())
-    if len(unique) == len(stores) and all(selection.chosen is None for selection in selections):
-        return Pack(Selection(stores, classes))
-    # Parts of one pack share its store, so that they are still read in one sweep.
-    starts = dict(zip((store.digest for store in unique), Selection(unique, None).store_edges.tolist(), strict=False))
-    places = [s.facts(np.arange(len(s)), lambda store, records: starts[store.digest] + records) for s in selections]
+    joined = tuple(stored for selection in selections for stored in selection.packs)
+    classes = common_classes([(stored.location, stored.contents) for stored in joined])
+    unique = tuple({stored.digest: stored for stored in joined}.values())
+    if len(unique) == len(joined) and all(selection.chosen is None for selection in selections):
+        return Pack(Selection(joined, classes))
+    # Parts of one pack share it, so that they are still read in one sweep.
+    starts = dict(zip((stored.digest for stored in unique), Selection(unique, None).pack_edges.tolist(), strict=False))
+    places = [s.facts(np.arange(len(s)), lambda part: starts[part.pack.digest] + part.records) for s in selections]
     return Pack(Selection(unique, classes, np.concatenate(places)))

@@ -13,7 +13,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors, whole_number
 from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import printable, quoted
-from packfmt.format.schema import Field, Image, Mask, Video, is_pixel_array
+from packfmt.format.schema import Field, is_media, is_pixel_array, media_kind
 from packfmt.reading.pack import Pack, open_pack
 
 _TILE, _GAP, _CAPTION, _COLUMNS = 160, 6, 30, 8
@@ -29,11 +29,11 @@ def preview(
 ) -> PIL.Image.Image:
     """Draw `count` random records: videos as film strips, masks laid over their images. Saves it to `out`."""
     pack = open_pack(pack)
-    schema = pack.schema
+    schema, videos = pack.schema, pack.selection.videos(pack.schema)
     name = next((name for name, field in schema.items() if _can_be_drawn(field)), None)
     if name is None or not len(pack):
         raise PackError(f"{quoted(pack.path)} has no pictures to show. `packfmt info` describes it.")
-    is_video = isinstance(schema[name], Video)
+    is_video = name in videos
     count = min(len(pack), whole_number("count", (8 if is_video else 32) if count is None else count))
     numbers = np.sort(permutation(key_of("preview", seed), len(pack))[:count]).tolist()
     across, tiles = (1, _COLUMNS) if is_video else (min(count, _COLUMNS), 1)
@@ -42,8 +42,8 @@ def preview(
     lengths = pack.column(f"{name}.frames") if is_video else None
     for at, number in enumerate(numbers):
         frames = None if lengths is None else np.unique(np.linspace(0, lengths[number] - 1, tiles).round().astype(int))
-        record = pack.read(number, [n for n in schema if n == name or not isinstance(schema[n], Video)], frames=frames)
-        masks = [record[n] for n, field in schema.items() if isinstance(field, Mask)]
+        record = pack.read(number, [n for n in schema if n == name or n not in videos], frames=frames)
+        masks = [record[n] for n, field in schema.items() if is_media(field) and media_kind(field).holds_ids]
         x, y = _GAP + at % across * width, _GAP + at // across * height
         for step, pixels in enumerate(record[name] if is_video else [record[name]]):
             if pixels is not None:
@@ -61,7 +61,7 @@ def preview(
 
 
 def _can_be_drawn(field: Field) -> bool:
-    return isinstance(field, Image | Video) or is_pixel_array(field)
+    return not media_kind(field).holds_ids if is_media(field) else is_pixel_array(field)
 
 
 def _tile(pixels: NDArray, masks: list[NDArray]) -> PIL.Image.Image:

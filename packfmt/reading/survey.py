@@ -1,63 +1,48 @@
 """Finding out what is sound in a pack, from whichever of its manifest, index and footers survive."""
 
 import contextlib
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, file_errors
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.format.fetch import DAMAGE_ERRNOS, RecordDamage, record_damage
+from packfmt.format.damage import Damage, RecordDamage, damaged_file
+from packfmt.format.features import unknown_features
 from packfmt.format.frames import StreamedFrames
-from packfmt.format.index import Store
 from packfmt.format.limits import parse_json
-from packfmt.format.manifest import (
-    INDEX_NAME,
-    MANIFEST,
-    SHARD_NAME,
-    Contents,
-    Shard,
-    damaged_file,
-    pack_files,
-    read_manifest,
-)
-from packfmt.format.records import DAMAGE, Records
-from packfmt.format.schema import Json, Video
-from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC, Table
+from packfmt.format.manifest import INDEX_NAME, MANIFEST, SHARD_NAME, Contents, Shard
+from packfmt.format.records import Records
+from packfmt.format.schema import Json
+from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC
 from packfmt.reading.copying import read_for_copy, stretches
-from packfmt.storage.mapping import map_path
-from packfmt.writing.index import footer_contents, read_footer
+from packfmt.reading.manifests import pack_files, read_manifest
+from packfmt.reading.stored import DAMAGE_ERRNOS, StoredPack, open_shard, read_table
+from packfmt.storage.protocol import Storage
 
 _STRETCH_BYTES = 32 * MIB
 
 
-def shard_store(folder: str, shard: Shard) -> Store:
-    """One shard, read through its own footer."""
-    footer = read_footer(folder, shard)
-    try:
-        contents, first_record = footer_contents(footer, folder)
-    except ValueError as error:
-        raise damaged_file(folder, shard.name, error) from error
-    return Store(folder, contents, footer, shard.name, first_record)
-
-
-def check_arrays(store: Store) -> None:
+def check_arrays(stored: StoredPack) -> None:
     """Touch every array that reading needs, so that none can fail later."""
-    read_for_copy(store, np.zeros(0, np.int64))
-    store.group_memory()
+    read_for_copy(stored, np.zeros(0, np.int64))
+    stored.group_memory()
     for part in ("offset", "size", "raw_size", "checksum"):
-        store.group_array(part)
+        stored.group_array(part)
 
 
-def check_framing(store: Store) -> None:
+def check_framing(stored: StoredPack) -> None:
     """Check all the bytes of a shard that no extent's checksum covers."""
     try:
-        first_array = store.table.check_every_byte()
+        first_array = stored.table.check_every_byte()
+        if unknown_features(stored.contents.ignorable_features):  # it may have extents of its own
+            return
         offsets, sizes = (
-            np.concatenate([store.group_array(part), *(store.extent_array(name, part) for name in store.layout.media)])
+            np.concatenate(
+                [stored.group_array(part), *(stored.extent_array(name, part) for name in stored.layout.media)]
+            )
             for part in ("offset", "size")
         )
         order = np.lexsort((sizes, offsets))
@@ -65,127 +50,126 @@ def check_framing(store: Store) -> None:
         end = int(ends[-1]) if len(ends) else HEADER_SIZE
         if (offsets[order] + sizes[order] != ends).any() or not 0 <= first_array - end < ALIGNMENT:
             raise ValueError("its extents overlap or leave gaps")
-        if store.table.data[end:first_array].any():
+        if stored.table.data[end:first_array].any():
             raise ValueError("the padding before its footer is damaged")
     except ValueError as error:
-        raise damaged_file(store.folder, store.table_name, error) from error
+        raise damaged_file(stored.location, stored.table_name, error) from error
 
 
-def checked_stretches(store: Store, start: int = 0, stop: int | None = None) -> Iterator[tuple[NDArray, Records]]:
-    """Record numbers, and their records with every fault noted under DAMAGE."""
-    for numbers in stretches(store, _STRETCH_BYTES, start, stop):
-        records = read_for_copy(store, numbers)
-        errors = records.arrays.setdefault(DAMAGE, np.empty(len(records), object))
-        for name, kind in store.layout.schema.items():
-            for at, value in enumerate(records[name, "value"] if isinstance(kind, Video | Json) else ()):
+def checked_stretches(stored: StoredPack, start: int = 0, stop: int | None = None) -> Iterator[tuple[NDArray, Records]]:
+    """Record numbers, and their records with every fault noted as damage."""
+    for numbers in stretches(stored, _STRETCH_BYTES, start, stop):
+        records = read_for_copy(stored, numbers)
+        damage = records.damage = np.empty(len(records), object) if records.damage is None else records.damage
+        unchecked = [records.media[name].pictures for name in stored.layout.videos]
+        unchecked += [records.column(n).values for n, kind in stored.layout.schema.items() if isinstance(kind, Json)]
+        for values in unchecked:
+            for at, value in enumerate(values):
                 try:
                     if isinstance(value, StreamedFrames):
                         sum(map(len, value))
                     elif isinstance(value, bytes) and value:
                         parse_json(value)
-                except RecordDamage as error:
-                    errors[at] = error
-                except ValueError as error:
-                    errors[at] = record_damage(store, int(numbers[at]), error)
+                except (RecordDamage, ValueError) as error:
+                    cause = error.__cause__ or error.cause if isinstance(error, RecordDamage) else error
+                    damage[at] = Damage(stored.record_error, int(numbers[at]), cause)
         yield numbers, records
 
 
-def check_shard(folder: str, shard: Shard) -> None:
+def check_shard(storage: Storage, shard: Shard) -> None:
     """Raises CorruptError unless every byte is sound."""
-    store = shard_store(folder, shard)
-    check_framing(store)
-    for _, records in checked_stretches(store):
+    stored = open_shard(storage, shard)
+    check_framing(stored)
+    for _, records in checked_stretches(stored):
         records.raise_damage()
 
 
-@dataclass
 class Survey:
-    """`problems` holds (file, cause) for damage outside the records themselves."""
-
-    folder: str
-    contents: Contents = field(init=False)
-    problems: list[tuple[str, str]] = field(default_factory=list)
-    complete: bool = True
-    """False if nothing is left to say how many shards there were."""
-
-    def __post_init__(self) -> None:
-        self._index: Store | None = None
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.problems: list[tuple[str, str]] = []
+        """The file and the cause, for damage outside the records themselves."""
+        self.complete = True
+        """False if nothing is left to say how many shards there were."""
+        self._index: StoredPack | None = None
         self._first_records: dict[int, int] = {}
-        with file_errors(self.folder):
+        with file_errors(storage.location):
             try:
-                manifest = read_manifest(self.folder)
+                manifest = read_manifest(storage)
             except CorruptError as error:
                 self._note(MANIFEST, error)
                 self.contents = self._from_an_index() or self._from_footers()
             else:
                 self.contents = manifest.contents
                 try:
-                    self._use_index(Store.at(self.folder, manifest))
+                    self._use_index(StoredPack.of(storage, manifest))
                 except CorruptError as error:
                     self._note(manifest.index_name, error)
 
-    def shards(self) -> Iterator[tuple[Shard, int, Store | None]]:
-        """Each shard, the number of its first record, and a store through which to read it, if there is one."""
+    def shards(self) -> Iterator[tuple[Shard, int, StoredPack | None]]:
+        """Each shard, the number of its first record, and an index through which to read it, if there is one."""
         first = 0
         for shard in self.contents.shards:
             first = self._first_records.get(shard.number, first)
-            store = self._index
+            stored = self._index
             try:
-                alone = shard_store(self.folder, shard)
+                alone = open_shard(self.storage, shard)
                 check_arrays(alone)
                 if (alone.layout, alone.first_record, alone.count) != (self.contents.layout, first, shard.records):
-                    raise damaged_file(self.folder, shard.name, "it does not fit the other files")
-                store = store or alone
+                    raise damaged_file(self.storage.location, shard.name, "it does not fit the other files")
+                stored = stored or alone
                 check_framing(alone)
             except (CorruptError, OSError) as error:
                 self._note(shard.name, error)
-            yield shard, first, store
+            yield shard, first, stored
             first += shard.records
 
     def _note(self, name: str, error: Exception) -> None:
         if isinstance(error, OSError) and error.errno not in DAMAGE_ERRNOS:  # such as no permission: it may be sound
-            with file_errors(os.path.join(self.folder, name)):
+            with file_errors(self.storage.location):
                 raise error
         self.problems.append((name, getattr(error, "cause", "") or str(error)))
 
-    def _use_index(self, store: Store) -> None:
-        check_arrays(store)
-        self._index = store
+    def _use_index(self, stored: StoredPack) -> None:
+        check_arrays(stored)
+        self._index = stored
         try:
-            if store.table.check_every_byte() != HEADER_SIZE:
+            if stored.table.check_every_byte() != HEADER_SIZE:
                 raise ValueError("it has stray bytes after its header")
         except ValueError as error:
-            self._note(store.table_name, error)
+            self._note(stored.table_name, error)
 
     def _from_an_index(self) -> Contents | None:
         found = []
-        for name in filter(INDEX_NAME.fullmatch, pack_files(self.folder)):
+        for name in filter(INDEX_NAME.fullmatch, pack_files(self.storage)):
             try:
-                table = Table(map_path(os.path.join(self.folder, name)), INDEX_MAGIC)
-                found.append((name, table, Contents.from_json(table.facts, self.folder)))
-            except (ValueError, OSError) as error:
+                table = read_table(self.storage, name, INDEX_MAGIC)
+                found.append((name, table, Contents.from_json(table.facts, self.storage.location)))
+            except (CorruptError, ValueError, OSError) as error:
                 self._note(name, error)
         if len(found) > 1:
             raise self._ambiguous([name for name, _, _ in found])
-        for name, table, contents in found:
-            try:
-                self._use_index(Store(self.folder, contents, table, name))
-            except CorruptError as error:
-                self._note(name, error)
-            return contents
-        return None
+        if not found:
+            return None
+        name, table, contents = found[0]
+        try:
+            self._use_index(StoredPack(self.storage, contents, table, name))
+        except CorruptError as error:
+            self._note(name, error)
+        return contents
 
     def _from_footers(self) -> Contents:
         self.complete = False
         found: dict[int, Contents] = {}
         mixed = False
-        for name in filter(SHARD_NAME.fullmatch, pack_files(self.folder)):
+        for name in filter(SHARD_NAME.fullmatch, pack_files(self.storage)):
             try:
-                footer = Table(map_path(os.path.join(self.folder, name)), SHARD_MAGIC)
-                contents, first = footer_contents(footer, self.folder)
+                footer = read_table(self.storage, name, SHARD_MAGIC)
+                alone = StoredPack.of_footer(self.storage, footer, name)
+                contents, first = alone.contents, alone.first_record
                 if contents.shards[0].name != name:
                     raise ValueError("it holds another shard than its name says")
-            except (ValueError, OSError) as error:
+            except (CorruptError, ValueError, OSError) as error:
                 self._note(name, error)
                 continue
             number = contents.shards[0].number
@@ -195,7 +179,9 @@ class Survey:
             with contextlib.suppress(ValueError):
                 mixed = mixed or bool((np.diff(footer.array("position", "<i8")) < 0).any())
         if not found:
-            raise CorruptError(f"{quoted(self.folder)} has no sound manifest, index or shard. Restore it from a copy.")
+            raise CorruptError(
+                f"{quoted(self.storage.location)} has no sound manifest, index or shard. Restore it from a copy."
+            )
         last = found[max(found)]
         nullable = tuple(name for name in last.layout.schema if any(name in c.nullable for c in found.values()))
         shards = tuple(found[number].shards[0] for number in sorted(found))
@@ -203,6 +189,6 @@ class Survey:
 
     def _ambiguous(self, names: list[str]) -> CorruptError:
         return CorruptError(
-            f"{quoted(self.folder)} has lost its manifest and holds files of more than one build: {some_of(names)}. "
-            "Move the older ones away, then try again."
+            f"{quoted(self.storage.location)} has lost its manifest and holds files of more than one build: "
+            f"{some_of(names)}. Move the older ones away, then try again."
         )

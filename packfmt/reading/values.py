@@ -1,40 +1,44 @@
 """Stored columns as the values that users get."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, objects
-from packfmt.base.errors import BadMediaError, CorruptError
-from packfmt.codecs.decode import decode_picture
-from packfmt.format.fetch import record_damage
+from packfmt.base.errors import CorruptError
+from packfmt.codecs.rendering import Rendering
+from packfmt.codecs.table import codec_for
 from packfmt.format.limits import parse_json
-from packfmt.format.records import Records
-from packfmt.format.schema import Field, Json, Video, is_media
+from packfmt.format.records import Column, Media, Records
+from packfmt.format.schema import Field, Json
 from packfmt.reading.selection import Selection
 
 
-def plain_column(selection: Selection, records: Records, name: str) -> NDArray:
+def plain_column(selection: Selection, column: Column, name: str) -> NDArray:
     """A new array of a field that is not media. Nulls are masked, or None among objects."""
-    values = np.array(records[name, "value"], order="C")
+    values = np.array(column.values, order="C")
     if isinstance(selection.schema[name], Json):
         try:
             return objects(map(parse_json, values), len(values))
         except ValueError as error:
             raise CorruptError(f"The field {name!r} holds invalid JSON ({error}). Run `packfmt verify`.") from error
-    return with_nulls(records, name, values) if name in selection.nullable else values
+    return with_nulls(values, column.nulls) if name in selection.nullable else values
 
 
-def with_nulls(records: Records, name: str, values: NDArray) -> NDArray:
+def with_nulls(values: NDArray, nulls: NDArray | None) -> NDArray:
     """Mark the nulls of a field among its values, which are not copied."""
-    nulls = records.arrays.get((name, "null"), np.zeros(len(values), bool))
+    nulls = np.zeros(len(values), bool) if nulls is None else nulls
     if values.dtype == object:
         values[nulls] = None
         return values
     mask = np.broadcast_to(nulls.reshape(-1, *[1] * (values.ndim - 1)), values.shape)
     return np.ma.MaskedArray(values, mask.copy())
+
+
+def stored_values(media: Media) -> list[Any]:
+    """For each record its image's bytes, or a list of its frames'."""
+    return list(map(itemgetter(0) if media.frames is None else list, media.pictures))
 
 
 def each_value(field: Field, column: NDArray) -> list[Any]:
@@ -60,48 +64,23 @@ def stacked(values: list[Any]) -> Any:
     return values
 
 
-def picture_sizes(records: Records, name: str) -> NDArray:
-    """[N, 2]: height and width."""
-    return np.column_stack([records[name, "height"], records[name, "width"]]).astype(np.int64)
-
-
-def decoded(field: Field, stored: Any, size: tuple[int, int]) -> NDArray:
-    if not isinstance(field, Video):
-        return decode_picture(field, stored, size)
-    frames = np.empty((len(stored), *size, 3), np.uint8)
-    first_seen: dict[int, int] = {}
-    for at, data in enumerate(stored):  # a frame that is chosen twice is one object
-        first = first_seen.setdefault(id(data), at)
-        frames[at] = decode_picture(field, data, size) if first == at else frames[first]
-    return frames
-
-
-@contextmanager
-def blaming(selection: Selection, number: int) -> Iterator[None]:
-    """Report stored media that does not decode as damage to its record."""
-    try:
-        yield
-    except BadMediaError as error:
-        raise undecodable(selection, number, error) from error
-
-
-def undecodable(selection: Selection, number: int, cause: object) -> CorruptError:
-    store, records, _ = selection.by_store(np.array([number]))[0][0]
-    return record_damage(store, int(records[0]), cause)
-
-
 def record_dicts(
     selection: Selection, numbers: NDArray, records: Records, fields: list[str], *, decode: bool
 ) -> list[dict[str, Any]]:
     columns = []
     for name in fields:
-        field = selection.schema[name]
-        if not is_media(field):
-            columns.append(each_value(field, plain_column(selection, records, name)))
-            continue
-        values = records[name, "value"].tolist()
-        for at, (height, width) in enumerate(picture_sizes(records, name).tolist() if decode else ()):
-            with blaming(selection, numbers[at]):
-                values[at] = decoded(field, values[at], (height, width))
-        columns.append(values)
+        if name not in records.media:
+            columns.append(each_value(selection.schema[name], plain_column(selection, records.column(name), name)))
+        elif decode:
+            columns.append([_decoded(selection, name, records.media[name], at, n) for at, n in enumerate(numbers)])
+        else:
+            columns.append(stored_values(records.media[name]))
     return [dict(zip(fields, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _decoded(selection: Selection, name: str, media: Media, at: int, number: int) -> Any:
+    """Each record gets memory of its own, and a mask the dtype that its own ids need."""
+    rendering = Rendering(codec_for(selection.schema[name]), media.map(lambda array: array[at : at + 1]))
+    if failures := rendering.fill(0, 1):
+        raise selection.damage(number, failures[0]).error() from failures[0]
+    return rendering.value[0]

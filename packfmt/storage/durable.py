@@ -28,29 +28,27 @@ class NewFile:
 
     def __init__(self, temporary_path: str) -> None:
         self._path = temporary_path
-        self._fd = os.open(temporary_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0), 0o666)
-        self._pending = bytearray()
+        self._file = open(temporary_path, "wb", buffering=MIB)  # noqa: SIM115
         self.size = self._sent = 0
 
     def write(self, data: Any) -> None:
-        view = memoryview(data)
-        self.size += len(view)
-        if len(view) >= MIB:
-            self._flush()
-            self._write_all(view)
-        else:
-            self._pending += view
-            if len(self._pending) >= MIB:
-                self._flush()
+        self.size += self._file.write(data)
+        # Otherwise the disk would idle until the sync, and the CPU during it.
+        if sys.platform == "linux" and self.size - self._sent >= _WRITE_BEHIND:
+            self._file.flush()
+            end = self.size - self.size % MIB
+            span = ctypes.c_int64(self._sent), ctypes.c_int64(end - self._sent)
+            _libc.sync_file_range(self._file.fileno(), *span, _START_WRITING)
+            self._sent = end
 
     def seal(self, path: str, *, keep_equal: bool = False) -> None:
         """Sync and rename. The new name is durable once its folder is synced.
 
         With `keep_equal`, a file that has this name and the same bytes already stays in place.
         """
-        self._flush()
-        _sync(self._fd)
-        self._close()
+        with self._file:
+            self._file.flush()
+            _sync(self._file.fileno())
         if keep_equal and _are_equal(self._path, path):
             os.unlink(self._path)
         else:
@@ -59,29 +57,9 @@ class NewFile:
     def discard(self) -> None:
         """Remove the file unless it was sealed."""
         with contextlib.suppress(OSError):
-            self._close()
+            self._file.close()
         with contextlib.suppress(OSError):
             os.unlink(self._path)
-
-    def _close(self) -> None:
-        fd, self._fd = self._fd, -1
-        if fd >= 0:
-            os.close(fd)
-
-    def _flush(self) -> None:
-        pending, self._pending = self._pending, bytearray()
-        self._write_all(memoryview(pending))
-
-    def _write_all(self, view: memoryview) -> None:
-        while len(view):
-            view = view[os.write(self._fd, view) :]
-        # Otherwise the disk would idle until the sync, and the CPU during it.
-        if sys.platform == "linux" and self.size - self._sent >= _WRITE_BEHIND:
-            end = self.size - self.size % MIB
-            _libc.sync_file_range(
-                self._fd, ctypes.c_int64(self._sent), ctypes.c_int64(end - self._sent), _START_WRITING
-            )
-            self._sent = end
 
 
 def _are_equal(path: str, other: str) -> bool:

@@ -13,6 +13,9 @@ from typing import TypeVar
 
 from packfmt.base.text import KIB, MIB
 
+if sys.platform == "linux":
+    import resource
+
 _DIRECT_ALIGNMENT = 4096
 _KEPT_BUFFER = 3 * MIB  # holds the largest merged request
 # Linux cuts each WILLNEED request down to the device's read-ahead, which is rarely below this.
@@ -33,6 +36,15 @@ def open_regular(path: str, flags: int = 0) -> int:
         os.close(fd)
         raise OSError(errno.EINVAL, "Not a regular file", path)
     return fd
+
+
+@contextlib.contextmanager
+def opened(path: str, flags: int = 0) -> Iterator[int]:
+    fd = open_regular(path, flags)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 def with_retries(read: Callable[[], Result]) -> Result:
@@ -71,27 +83,26 @@ def read_range(path: str, offset: int, size: int, *, cache: bool = True) -> memo
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # how file systems refuse O_DIRECT
                 raise
-    fd = open_regular(path)
-    try:
+    with opened(path) as fd:
         advise(fd, 0, 0, "RANDOM")  # the kernel's own read-ahead would run past the block
         view = _fill(fd, _buffer(size), offset)
         if not cache:
             advise(fd, offset, size, "DONTNEED")
         return view
-    finally:
-        os.close(fd)
 
 
 def read_pieces(path: str, offsets: Sequence[int], sizes: Sequence[int]) -> Iterator[bytes]:
     """Each piece is read straight into bytes of its own, with the GIL released."""
-    fd = open_regular(path)
-    try:
+    with opened(path) as fd:
         advise(fd, 0, 0, "RANDOM")
         for offset, size in zip(offsets, sizes, strict=True):
             data = os.pread(fd, size, offset) if hasattr(os, "pread") else b""
             yield data if len(data) == size else bytes(_fill(fd, _buffer(size), offset))
-    finally:
-        os.close(fd)
+
+
+def bytes_from_devices() -> int:
+    """What this thread's reads have fetched from block devices, as opposed to a cache; 0 where unknown."""
+    return 512 * resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if sys.platform == "linux" else 0
 
 
 def _read_direct(path: str, offset: int, size: int) -> memoryview:
@@ -102,13 +113,10 @@ def _read_direct(path: str, offset: int, size: int) -> memoryview:
     place, page = getattr(_local, "last_page", (None, b""))
     known = len(page) if skip and place == (path, start) else 0
     view[:known] = page[:known]
-    fd = open_regular(path, os.O_DIRECT)
-    try:
+    with opened(path, os.O_DIRECT) as fd:
         filled = known + len(_fill(fd, view[known:], start + known, _DIRECT_ALIGNMENT))
-    finally:
-        os.close(fd)
-    is_whole = filled == padded > 0
-    _local.last_page = (path, start + padded - _DIRECT_ALIGNMENT), bytes(view[-_DIRECT_ALIGNMENT:]) * is_whole
+    last_page = bytes(view[-_DIRECT_ALIGNMENT:]) if filled == padded else b""
+    _local.last_page = (path, start + padded - _DIRECT_ALIGNMENT), last_page
     return view[:filled][skip : skip + size]
 
 

@@ -4,6 +4,7 @@ On Linux this calls libc: Python's mmap holds a descriptor for as long as the ma
 lives, and has no mincore; and conda's Python has no preadv2.
 """
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -14,7 +15,7 @@ import weakref
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.storage.files import open_regular, with_retries
+from packfmt.storage.files import opened
 
 _MAP_NORESERVE, _RWF_NOWAIT = 0x4000, 8
 _PAGES_PROBED = 16
@@ -51,14 +52,6 @@ def map_file(fd: int, *, editable: bool = False) -> NDArray:
     return np.frombuffer(memoryview(memory) if editable else memoryview(memory).toreadonly(), np.uint8)
 
 
-def map_path(path: str, *, editable: bool = False) -> NDArray:
-    fd = with_retries(lambda: open_regular(path))
-    try:
-        return map_file(fd, editable=editable)
-    finally:
-        os.close(fd)
-
-
 class CachedPages:
     """Which parts of a range of a file are in the page cache at this moment. Where that is unknown, none are."""
 
@@ -67,11 +60,7 @@ class CachedPages:
         self._pages = np.zeros(-(-stop // mmap.PAGESIZE) - self._first, np.uint8)
         if sys.platform != "linux" or not len(self._pages):
             return
-        try:
-            fd = open_regular(path)
-        except OSError:
-            return  # the read that follows reports it
-        try:
+        with contextlib.suppress(OSError), opened(path) as fd:  # the read that follows reports it
             # Linux answers "all cached" to those who may not write the file. A page past its end shows that.
             past_end = np.zeros(1, np.uint8)
             _mincore(fd, os.fstat(fd).st_size // mmap.PAGESIZE + 4096, past_end)
@@ -79,10 +68,6 @@ class CachedPages:
                 self._probe(fd)
             else:
                 _mincore(fd, self._first, self._pages)
-        except OSError:
-            self._pages[:] = 0
-        finally:
-            os.close(fd)
 
     def _probe(self, fd: int) -> None:
         """Judge the whole range by reading a few bytes of it without waiting."""

@@ -1,10 +1,9 @@
 """Where files lie on the disk, so that they can be read in one sweep of the head."""
 
-import os
 import struct
 import sys
 
-from packfmt.storage.files import open_regular
+from packfmt.storage.files import opened
 
 if sys.platform == "linux":
     import fcntl
@@ -20,11 +19,8 @@ def disk_address(path: str) -> int:
         return 0
     answer = bytearray(_REQUEST.pack(0, 2**64 - 1, 0, 0, 1, 0) + bytes(_EXTENT.size))
     try:
-        fd = open_regular(path)
-        try:
+        with opened(path) as fd:
             fcntl.ioctl(fd, _FS_IOC_FIEMAP, answer)
-        finally:
-            os.close(fd)
     except OSError:
         return 0
     return int(_EXTENT.unpack_from(answer, _REQUEST.size)[1])

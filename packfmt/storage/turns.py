@@ -15,24 +15,17 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from packfmt.base.machine import mount_of
-from packfmt.base.text import MIB
-
 if sys.platform == "linux":
     import fcntl
 
 _F_OFD_GETLK, _F_OFD_SETLK = 36, 37  # Pythons built on an old C library, such as conda's, lack the names
 _HOLDING, URGENT, READING_AHEAD, NEXT_EPOCH = range(4)
-_CLOCK_BITS, _LANE_BITS = 20, 19
+_CLOCK_BITS, _READER_BITS = 20, 19
 _CLOCK = 1 << _CLOCK_BITS  # milliseconds, wrapping around
-_BOARD = 1 << 62  # far above any offset that another program would lock
+_FIRST_NOTE = 1 << 62  # far above any offset that another program would lock
 _STALE_MS, _RENEW_MS = 600, 50
 _QUIET_SECONDS = 0.05  # longer than a rank pauses between two of its turns
 _FLOCK = struct.Struct("@hhqqi4x")
-# No single spinning disk reads this fast.
-_SOLID_STATE_RATE = 400e6
-
-_fast_mounts: set[str] = set()
 
 
 class _Note(NamedTuple):
@@ -40,46 +33,42 @@ class _Note(NamedTuple):
 
     state: int
     newness: int
-    lane: int
+    reader: int
 
 
 class Turns:
-    """One process's place in the queue for the disk that holds `path`."""
+    """One reader's place in the queue for the disk that is mounted at `point`."""
 
-    def __init__(self, path: str) -> None:
-        mount = mount_of(path)
-        self._point = mount.point
-        self._possible = sys.platform == "linux" and not mount.is_network
-        self._lane = secrets.randbits(_LANE_BITS)
+    def __init__(self, point: str) -> None:
+        self._point, self._reader = point, secrets.randbits(_READER_BITS)
         self._fd = self._posted = self._posted_state = -1
         self._since = self._renewed = 0
-        self._fast_turns = 0
         self._lock = threading.Lock()
 
-    @property
-    def needed(self) -> bool:
-        return self._possible and self._point not in _fast_mounts
+    def wait(self, need: Callable[[], int], is_stopped: Callable[[], bool]) -> bool:
+        """Return when the disk is ours, or False at once if it has no such locks.
 
-    def wait(self, need: Callable[[], int], is_stopped: Callable[[], bool]) -> None:
-        """Return when the disk is ours. Call `renew` at each sign of progress, and `release` in any case."""
+        Call `renew` at each sign of progress, and `release` in any case.
+        """
         self._since, last_busy = _now(), time.monotonic()
         try:
             self._fd = os.open(self._point, os.O_RDONLY)
             while not is_stopped():
                 state = need()
                 self._post(state)
-                own = _Note(state, -((_now() - self._since) % _CLOCK), self._lane)
+                own = _Note(state, -((_now() - self._since) % _CLOCK), self._reader)
                 ahead = sum(note < own for note in self._notes())
                 last_busy = time.monotonic() if ahead else last_busy
                 if not ahead and (state != NEXT_EPOCH or time.monotonic() - last_busy > _QUIET_SECONDS):
                     self._post(_HOLDING)
                     if not any(note.state == _HOLDING for note in self._notes()):
-                        return
+                        break
                     self._post(state)
                 time.sleep(0.001 + secrets.randbelow(500) / 1e6 if ahead <= 1 else 0.01)
         except OSError:  # a file system or a sandbox without such locks
-            self._possible = False
             self.release()
+            return False
+        return True
 
     def renew(self) -> None:
         """May be called on any thread."""
@@ -92,21 +81,14 @@ class Turns:
             fd, self._fd, self._posted, self._posted_state = self._fd, -1, -1, -1
         if fd >= 0:
             with contextlib.suppress(OSError):  # a forked child would keep it alive past the close
-                _lock(fd, _F_OFD_SETLK, fcntl.F_UNLCK, _BOARD, 0)
+                _lock(fd, _F_OFD_SETLK, fcntl.F_UNLCK, _FIRST_NOTE, 0)
             os.close(fd)
-
-    def observe(self, size: int, seconds: float) -> None:
-        """Learn from a turn whether this is a spinning disk at all. Its `rotational` flag is often wrong."""
-        if size >= 4 * MIB:
-            self._fast_turns = self._fast_turns + 1 if size > _SOLID_STATE_RATE * seconds else 0
-            if self._fast_turns >= 2:
-                _fast_mounts.add(self._point)
 
     def _post(self, state: int) -> None:
         now = _now()
         if state == self._posted_state and (now - self._renewed) % _CLOCK < _RENEW_MS:
             return
-        offset = _BOARD | ((self._lane << 2 | state) << _CLOCK_BITS | self._since) << _CLOCK_BITS | now
+        offset = _FIRST_NOTE | ((self._reader << 2 | state) << _CLOCK_BITS | self._since) << _CLOCK_BITS | now
         _lock(self._fd, _F_OFD_SETLK, fcntl.F_RDLCK, offset, 1)
         if self._posted not in (-1, offset):
             _lock(self._fd, _F_OFD_SETLK, fcntl.F_UNLCK, self._posted, 1)
@@ -114,14 +96,14 @@ class Turns:
 
     def _notes(self) -> Iterator[_Note]:
         """The other processes' fresh notes. The kernel names one lock per question, so ask on either side of each."""
-        ranges = [(_BOARD, _BOARD + (1 << 61))]
+        ranges = [(_FIRST_NOTE, _FIRST_NOTE + (1 << 61))]
         while ranges:
             low, high = ranges.pop()
             kind, start, length = _lock(self._fd, _F_OFD_GETLK, fcntl.F_WRLCK, low, high - low)
             if kind == fcntl.F_UNLCK or not length:
                 continue
             ranges += [(a, b) for a, b in ((low, start), (start + length, high)) if a < b]
-            now, message = _now(), start - _BOARD
+            now, message = _now(), start - _FIRST_NOTE
             if (now - message) % _CLOCK < _STALE_MS:
                 waited = (now - (message >> _CLOCK_BITS)) % _CLOCK
                 yield _Note(message >> 2 * _CLOCK_BITS & 3, -waited, message >> 2 * _CLOCK_BITS + 2)

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import UsageError
-from packfmt.format.schema import Mask
-from packfmt.loading.batches import Batch, Recipe
+from packfmt.base.errors import UsageError, warn
+from packfmt.loading.recipe import Adapter, Batch, Kind, Recipe
 from packfmt.torch.cuda import CopyStream
 
 Channels = float | Sequence[float] | None
@@ -62,63 +61,70 @@ class Normaliser:
         return tensor.movedim(-1, -min(pixels.axes, 4))
 
 
-class Converter:
-    """`start` runs on the decode threads, and `complete` in the training loop.
-
-    With `overlap`, `start` copies to a GPU. Without it, the threads make no call to CUDA.
-    """
+class TorchAdapter(Adapter):
+    """With `overlap`, the threads copy batches to a GPU. Without it, they make no call to CUDA."""
 
     def __init__(self, recipe: Recipe, device: torch.device, normalise: Normaliser, *, overlap: bool) -> None:
-        self._recipe, self._normalise, self.device = recipe, normalise, device
+        super().__init__(recipe)
+        self._normalise, self.device = normalise, device
         self._stream = CopyStream(device) if overlap and device.type == "cuda" else None
+        self._has_checked = False
 
-    def on_stream(self) -> AbstractContextManager[Any]:
-        """For all work on the GPU that `complete` must wait for."""
-        return self._stream.current() if self._stream else nullcontext()
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
+        if not self._stream or self.recipe.kind(name) is not Kind.PIXELS:
+            return np.empty(shape, dtype)
+        with self._stream.current():
+            return torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
+
+    def prepare_thread(self) -> None:
+        use_one_core()
 
     def start(self, batch: Batch) -> Batch:
         batch = {name: self._tensors(name, value, 1) for name, value in batch.items()}
         if self.device.type == "cpu":
-            has_pixels = self._recipe.needs_threads or self._normalise.gives_floats
+            has_pixels = self.recipe.needs_threads or self._normalise.gives_floats
             return _mapped(batch, self._normalised) if has_pixels else batch
         if self._stream is None:
             return batch
         with self._stream.current():
-            batch = _mapped(batch, _on_tensors(self._stream.copy))
-            return {**batch, "": self._stream.mark()}  # no field is called ""
+            copies = _mapped(batch, _on_tensors(self._stream.copy))
+            self._stream.wait()
+        return copies
 
     def complete(self, batch: Batch) -> Batch:
-        if self.device.type == "cpu":
-            return batch
-        if self._stream is None:
-            return _mapped(_mapped(batch, _on_tensors(lambda t: t.to(self.device))), self._normalised)
-        stream = torch.cuda.current_stream(self.device)
-        stream.wait_event(batch.pop(""))
-        _mapped(batch, _on_tensors(lambda t: t.record_stream(stream) or t))  # or the memory would be reused too soon
-        return _mapped(batch, self._normalised)
+        if self._stream:
+            stream = torch.cuda.current_stream(self.device)
+            _mapped(batch, _on_tensors(lambda t: t.record_stream(stream) or t))  # or it would be reused too soon
+        if self.device.type != "cpu":
+            batch = _mapped(_mapped(batch, _on_tensors(lambda t: t.to(self.device))), self._normalised)
+        if not self._has_checked and self._normalise.gives_floats and not self._normalise.has_seen_pixels:
+            warn(
+                "dtype, mean and std found nothing to act on. They apply to decoded pictures, which a transform "
+                "must return as uint8 [H, W, 3]. Return those, or leave the three arguments out."
+            )
+        self._has_checked = True
+        return batch
 
     def _normalised(self, value: Any) -> Any:
         return self._normalise(value) if isinstance(value, Pixels) else value
 
     def _tensors(self, name: str, value: Any, batch_axes: int) -> Any:
         if isinstance(value, list | tuple):
-            return (
-                [self._tensors(name, one, 0) for one in value]
-                if value and not isinstance(value[0], str | bytes)
-                else value
-            )
+            is_text = not value or isinstance(value[0], str | bytes)
+            return value if is_text else [self._tensors(name, one, 0) for one in value]
         if isinstance(value, np.ma.MaskedArray):
             return self._with_nulls(name, value)
+        kind = self.recipe.kind(name)
+        if kind is Kind.PIXELS and value is not None:
+            return Pixels(value if isinstance(value, torch.Tensor) else as_tensor(value), value.ndim - batch_axes)
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
             return value
-        recipe, axes = self._recipe, value.ndim - batch_axes
-        if isinstance(recipe.media.get(name), Mask) and value.dtype.kind == "u":
+        if kind is Kind.MASK and value.dtype.kind == "u":
             return torch.from_numpy(value.astype(np.int64))
-        is_asked_for = self._normalise.gives_floats and not recipe.media and name in recipe.fields
-        may_be_media = recipe.transform or (recipe.decode and name in recipe.media) or is_asked_for
-        tensor = as_tensor(value)
-        is_media = may_be_media and value.dtype == np.uint8 and axes >= 3 and value.shape[-1] == 3
-        return Pixels(tensor, axes) if is_media else tensor
+        may_be_pixels = kind is Kind.UNKNOWN or (kind is Kind.ARRAY and self._normalise.gives_floats)
+        if may_be_pixels and value.dtype == np.uint8 and value.ndim - batch_axes >= 3 and value.shape[-1] == 3:
+            return Pixels(as_tensor(value), value.ndim - batch_axes)
+        return as_tensor(value)
 
     def _with_nulls(self, name: str, values: Any) -> Any:
         """Floats hold a null as NaN. Other types cannot, so they come as a list with None."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
@@ -21,9 +20,9 @@ class CopyStream:
             yield
 
     def copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Call it inside `current`."""
-        return tensor if tensor.is_cuda else tensor.pin_memory().to(self.device, non_blocking=True)
+        """Call it inside `current`, and keep the source until `wait`."""
+        return tensor.to(self.device, non_blocking=True)
 
-    def mark(self) -> Any:
-        """An event that comes after all that has been copied so far."""
-        return self._stream.record_event()
+    def wait(self) -> None:
+        """Until the copies are done, after which their sources may be freed and their results used on any stream."""
+        self._stream.record_event().synchronize()

@@ -12,7 +12,7 @@ import torch.utils.data
 
 from packfmt.base.errors import UsageError
 from packfmt.base.text import quoted
-from packfmt.format.schema import Image, Video
+from packfmt.format.schema import Image
 from packfmt.reading.indices import field_names, many_numbers, one_number
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.values import each_value, record_dicts
@@ -48,7 +48,7 @@ class Dataset(BatchedDataset):
         self.pack = Pack(open_pack(pack).selection)
         self.fields = field_names(self.pack.schema, fields)
         self.transform, self._decode, self._clip = transform, decode, clip
-        self._videos = [name for name in self.fields if isinstance(self.pack.schema[name], Video)]
+        self._videos = self.pack.selection.videos(self.fields)
         if clip is not None and (not self._videos or getattr(clip, "per_video", 1) > 1):
             raise UsageError("clip needs a video among the fields, and per_video needs a Loader.")
 
@@ -65,7 +65,7 @@ class Dataset(BatchedDataset):
             keys = torch.randint(2**62, (len(numbers),), device="cpu").numpy().astype(np.uint64)
             for name in self._videos:
                 frames[name] = choose_frames(
-                    self._clip, selection.media_facts(numbers, name, "frames"), keys, 0 * numbers
+                    self._clip, selection.media_facts(numbers, name, "frames"), keys, np.zeros_like(numbers)
                 )
         records = selection.read(numbers, self.fields, frames)
         samples = record_dicts(selection, numbers, records, self.fields, decode=self._decode)
@@ -120,7 +120,9 @@ class ImageFolder(BatchedDataset):
         selection, numbers = self.pack.selection, many_numbers(indices, len(self.pack))
         records, samples = selection.read(numbers, self.fields), []
         for at in range(len(numbers)):  # one whole picture in memory at a time
-            (record,) = record_dicts(selection, numbers[at:], records.slice(at, at + 1), self.fields, decode=True)
+            (record,) = record_dicts(
+                selection, numbers[at : at + 1], records.slice(at, at + 1), self.fields, decode=True
+            )
             image, label = PIL.Image.fromarray(record[self.fields[0]]), record["label"]
             image = self.transform(image) if self.transform else image
             samples.append((image, self.target_transform(label) if self.target_transform else label))

@@ -1,17 +1,17 @@
 """The loader that gives tensors."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import torch
 
-from packfmt.base.errors import UsageError, warn
-from packfmt.loading.batches import Batch
+from packfmt.base.errors import UsageError
 from packfmt.loading.cursor import Cursor
 from packfmt.loading.loader import Loader as NumpyLoader
+from packfmt.loading.recipe import Adapter, Batch
 from packfmt.reading.pack import Pack
-from packfmt.torch.convert import Channels, Converter, Normaliser, use_one_core
+from packfmt.torch.convert import Channels, Normaliser, TorchAdapter
 
 
 class Loader(NumpyLoader):
@@ -46,11 +46,7 @@ class Loader(NumpyLoader):
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
-        self._converter: Converter | None = None
         self._after_skipping: Iterator[Batch] = iter(())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_converter": None, "_after_skipping": None}
 
     @property
     def dataset(self) -> Pack:
@@ -70,25 +66,16 @@ class Loader(NumpyLoader):
             raise UsageError("This loader makes its own batches. For a DataLoader, use packfmt.torch.Dataset.")
         return next(self._after_skipping)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def _adapter_for_a_loop(self) -> Adapter:
         device = self.device
         if device.type == "cuda" and device.index is None:
             device = torch.device("cuda", torch.cuda.current_device())
-        if self._converter is None or self._converter.device != device:
-            self._converter = Converter(self._recipe, device, self._normaliser, overlap=self._overlaps)
-        converter, is_first = self._converter, True
-        for started in self._loop(self._first_step(converter), use_one_core):
-            batch = converter.complete(started)
-            if is_first and self._normaliser.gives_floats and not self._normaliser.has_seen_pixels:
-                warn(
-                    "dtype, mean and std found nothing to act on. They apply to decoded pictures, which a transform "
-                    "must return as uint8 [H, W, 3]. Return those, or leave the three arguments out."
-                )
-            is_first = False
-            yield batch
+        if not isinstance(self._adapter, TorchAdapter) or self._adapter.device != device:
+            self._adapter = self._new_adapter(device)
+        return self._adapter
 
-    def _first_step(self, converter: Converter) -> Callable[[Batch], Batch]:
-        return converter.start
+    def _new_adapter(self, device: torch.device) -> TorchAdapter:
+        return TorchAdapter(self._recipe, device, self._normaliser, overlap=self._overlaps)
 
 
 class EpochSampler:
@@ -125,7 +112,7 @@ class EpochBatchSampler:
     def __iter__(self) -> Iterator[list[int]]:
         loader, total, passed_over = self._loader, len(self), 0
 
-        def rest() -> Iterator[Batch]:
+        def rest() -> Generator[Batch, None, None]:
             loader._cursor.skip_to(passed_over)
             yield from loader
 

@@ -13,16 +13,19 @@ import numpy.typing as npt
 import torch.utils.data
 
 from packfmt.base.arrays import NDArray, pieces
-from packfmt.base.errors import UsageError, one_of, warn, whole_number
+from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
 from packfmt.base.rng import key_of
 from packfmt.base.text import quoted
 from packfmt.loading.budget import warn_if_scattered
+from packfmt.loading.cancelling import Cancellation, CancelledError
 from packfmt.loading.cursor import Cursor, Resumable
-from packfmt.loading.samples import INDEX
-from packfmt.loading.scheduler import Schedulers
+from packfmt.loading.epoch import Epoch
+from packfmt.loading.held import HeadStart, HeldWindow
+from packfmt.loading.read_queues import ReadQueues
+from packfmt.loading.samples import Samples
 from packfmt.loading.stats import Counters
-from packfmt.loading.warming import FileRows, PackRows
-from packfmt.order.plan import Order
+from packfmt.loading.warming import FileRows, PackRows, Warmer
+from packfmt.order.plan import Order, Plan
 from packfmt.order.skipping import skip_order
 from packfmt.order.stages import Stage, Start
 from packfmt.reading.indices import many_numbers
@@ -70,7 +73,7 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
             )
             batches = (list(islice(indices, size)) for size in start.batch_sizes()) if self._batched else indices
             for batch in islice(batches, start.total_batches - first):
-                cursor.batches += cursor.loop == loop
+                cursor.count_batch(loop)
                 yield batch
         finally:
             arrays.close()
@@ -108,31 +111,39 @@ class WindowSampler(_Sampler):
         self._cursor = Cursor.over(self._order, 1 if batch_size is None else batch_size, drop_last, rank, world_size)
         remedy = f"packfmt build {quoted(rows.path)} DST --shuffle" if isinstance(rows, FileRows) else None
         warn_if_scattered(self._order, rows.path, remedy)
-        self._schedulers: Schedulers | None = None
+        self._head_start: HeadStart | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_schedulers": None}
+        return {**vars(self), "_head_start": None}
 
     def _indices(self, start: Start) -> Iterator[NDArray]:
-        order, owner = self._order, os.getpid()
-        schedulers, self._schedulers = self._schedulers or Schedulers(self._rows.warm, Counters()), None
-        scheduler = schedulers.begin(lambda: order.plan(start), start)
-        following = self._cursor.fresh(start.epoch + 1)
-
-        def end_threads() -> None:
-            if os.getpid() == owner:  # a DataLoader's forked workers have none of them
-                scheduler.stop()
-                schedulers.pause()
-
-        stop = weakref.finalize(self, end_threads)
+        following, queues = self._cursor.fresh(start.epoch + 1), ReadQueues(Counters(), Cancellation())
+        window = HeldWindow(self._order, start, following, Warmer(self._rows), queues, self._head_start)
+        self._head_start = window.head_start
+        epoch = Epoch(window, (_Slot(window.plan, *slot) for slot in window.slots()))
+        end = weakref.finalize(self, epoch.close)  # also ends it when Python exits
         try:
-            for records, shuffle in scheduler.slots():
-                if scheduler.drained:
-                    schedulers.look_ahead(lambda: order.plan(following))
-                yield records[INDEX] if shuffle is None else records[INDEX][shuffle]
+            yield from epoch
+        except CancelledError:
+            raise PackError("This loop over the sampler cannot go on in a forked process. Start a new one.") from None
         finally:
-            stop()
-            self._schedulers = schedulers
+            epoch.cancel()
+            end()
+
+
+class _Slot:
+    """A task for an Epoch that leaves nothing to its decode threads."""
+
+    parts = 0
+
+    def __init__(self, plan: Plan, samples: Samples, order: NDArray | None) -> None:
+        self._indices = plan.population.identify(samples.numbers if order is None else samples.numbers[order])[0]
+
+    def run(self, part: int) -> None:
+        pass
+
+    def finish(self) -> list[NDArray]:
+        return [self._indices]
 
 
 class SkipSampler(_Sampler):
@@ -200,7 +211,9 @@ def _rows_of(dataset: Any) -> PackRows | FileRows:
     if isinstance(dataset, torch.utils.data.ConcatDataset):
         parts = [rows for part in dataset.datasets if isinstance(rows := _rows_of(part), PackRows)]
         if len(parts) == len(dataset.datasets):
-            return PackRows(concat(Pack(rows.selection) for rows in parts).selection, parts[0].fields)
+            joined = concat(Pack(rows.selection) for rows in parts).selection
+            agree = all((rows.fields, rows.clip) == (parts[0].fields, parts[0].clip) for rows in parts)
+            return replace(parts[0], selection=joined) if agree else PackRows(joined, None)
     elif isinstance(dataset, TensorDataset) and dataset.file:
         return FileRows(dataset.file.path, dataset.file.array)
     elif isinstance(dataset, Pack | str | os.PathLike):
@@ -209,8 +222,9 @@ def _rows_of(dataset: Any) -> PackRows | FileRows:
     for inner in (getattr(dataset, "pack", None), getattr(dataset, "dataset", None)):
         if isinstance(inner, Sized) and len(inner) == len(dataset):
             rows = _rows_of(inner)
-            is_ours = type(dataset).__module__.startswith("packfmt.") and isinstance(rows, PackRows)
-            return replace(rows, fields=dataset.fields) if is_ours and isinstance(rows, PackRows) else rows
+            if type(dataset).__module__.startswith("packfmt.") and isinstance(rows, PackRows):
+                return replace(rows, fields=dataset.fields, clip=getattr(dataset, "_clip", None))
+            return rows
     raise UsageError(
         f"WindowSampler cannot tell where the records of a {type(dataset).__name__} lie. "
         "Give it the Pack that the dataset reads, or one of packfmt's datasets."

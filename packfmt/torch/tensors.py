@@ -17,7 +17,8 @@ from packfmt.reading.array_files import BareArray, bare_array
 from packfmt.reading.indices import field_names, many_numbers
 from packfmt.reading.mapped import LazyArray, NotMappableError, item_type, map_field
 from packfmt.reading.pack import Pack, open_pack
-from packfmt.storage.mapping import map_path
+from packfmt.storage.files import opened
+from packfmt.storage.mapping import map_file
 from packfmt.torch.datasets import BatchedDataset
 
 
@@ -27,8 +28,8 @@ class ArrayFile:
     array: BareArray
 
     def mapped(self, *, editable: bool = False) -> NDArray:
-        with file_errors(self.path):
-            data = map_path(self.path, editable=editable)
+        with file_errors(self.path), opened(self.path) as fd:
+            data = map_file(fd, editable=editable)
         if len(data) < self.array.offset + self.array.shape[0] * self.array.stride:
             raise PackError(f"{quoted(self.path)} has shrunk since it was opened. Open it again.")
         return self.array.view(data)

@@ -38,7 +38,7 @@ class Clip:
         elif self.start == "uniform" and self.per_video > 1:
             starts = np.rint(room * (draws % self.per_video) / (self.per_video - 1)).astype(np.int64)
         else:
-            starts = room * 0 if self.start == "first" else room // 2
+            starts = np.zeros_like(room) if self.start == "first" else room // 2
         numbers = starts[:, None] + np.arange(self.frames) * self.stride
         chosen: NDArray = numbers % counts[:, None] if self.pad == "loop" else np.minimum(numbers, counts[:, None] - 1)
         return chosen
@@ -68,6 +68,11 @@ ClipChoice = Clip | Segments | Callable[[int, np.random.Generator], Sequence[int
 
 def per_video(clip: ClipChoice | None) -> int:
     return clip.per_video if isinstance(clip, Clip) else 1
+
+
+def is_fixed(clip: ClipChoice | None) -> bool:
+    """Whether it chooses the same frames of a video every time."""
+    return (isinstance(clip, Clip) and clip.start != "random") or (isinstance(clip, Segments) and not clip.random)
 
 
 def choose_frames(clip: ClipChoice | None, counts: NDArray, keys: NDArray, draws: NDArray) -> NDArray:

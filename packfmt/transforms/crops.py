@@ -26,9 +26,6 @@ class Geometry:
     resized_first: bool = False
     """Whether pixels just outside a region bear on its edge, as when a picture is resized and then cropped."""
 
-    def __getitem__(self, samples: slice | NDArray) -> "Geometry":
-        return replace(self, regions=self.regions[samples], flips=self.flips[samples])
-
     def as_array(self) -> NDArray:
         """The batch's `crop_box`."""
         corner = np.rint(self.regions[:, :2])
@@ -114,7 +111,8 @@ class RandomCrop(Crop):
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         left, top, right, bottom = self.padding
         room = sizes + np.array([top + bottom, left + right]) - self.size
-        for height, width in sizes[(room < 0).any(axis=1)][:1]:
+        if len(too_small := sizes[(room < 0).any(axis=1)]):
+            height, width = too_small[0]
             raise UsageError(
                 f"{self!r} does not fit a picture {height} high and {width} wide. "
                 "Use a smaller size, more padding, or RandomResizedCrop."

@@ -14,21 +14,24 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, PackError, one_of, whole_number
 from packfmt.base.progress import Progress
 from packfmt.base.text import GIB, KIB, MIB, parse_size, quoted
-from packfmt.format.fetch import UnreadableRecord
-from packfmt.format.index import Store
+from packfmt.codecs.table import required_features
+from packfmt.format.damage import UnreadableRecord
 from packfmt.format.layout import Layout
 from packfmt.format.limits import check_document_size, dump_json
-from packfmt.format.manifest import Contents, Manifest, common_classes, read_manifest
-from packfmt.format.records import POSITION, Records
+from packfmt.format.manifest import Contents, Manifest, common_classes
+from packfmt.format.records import Records
 from packfmt.format.report import Tally
 from packfmt.format.schema import Array, Schema, fixed_array, is_media, raw_size
 from packfmt.reading.copying import read_for_copy, stretches
-from packfmt.reading.survey import check_shard, shard_store
+from packfmt.reading.manifests import read_manifest
+from packfmt.reading.stored import StoredPack, open_shard
+from packfmt.reading.survey import check_shard
 from packfmt.storage.durable import sync_folder
+from packfmt.storage.local import LocalStorage
 from packfmt.writing.index import write_index
 from packfmt.writing.mixing import Merge, in_order
 from packfmt.writing.runs import Signatures, positions_in, write_run
-from packfmt.writing.shards import ShardWriter
+from packfmt.writing.shards import ShardWriter, writable
 from packfmt.writing.staging import Staging
 
 ONE_SHARD = 1 << 60
@@ -77,24 +80,30 @@ class Assembler:
         schema: Schema,
         classes: Sequence[str] | None,
         settings: PackSettings,
+        progress: Progress,
         *,
         arrive_sorted: bool,
         signatures: Signatures | None = None,
     ) -> None:
         self._staging, self._settings, self._arrive_sorted = staging, settings, arrive_sorted
+        self._progress = progress
         layout = Layout.choose(schema, settings.compress == "zstd")
-        self._start = Contents(layout, classes=None if classes is None else tuple(classes), compress=settings.compress)
+        names = None if classes is None else tuple(classes)
+        self._start = Contents(
+            layout, (), names, compress=settings.compress, required_features=required_features(schema)
+        )
         self._offset = 0
         if base := staging.base:
             joined = common_classes([(staging.destination, base.contents), ("the new data", self._start)])
-            self._start, self._offset = replace(base.contents, classes=joined), base.next_position()
+            self._start = replace(writable(base.contents, base.location, progress), classes=joined)
+            self._offset = base.next_position()
         check_document_size(len(dump_json(self._start.to_json())))  # now, not after all the work
         self._signatures = signatures and replace(signatures, first=signatures.first + self._offset)
         journal = staging.journal
         written = Contents.from_json(journal["output"], staging.work) if "output" in journal else self._start
         with self._reading_work():
             for shard in written.shards[len(self._start.shards) :]:
-                check_shard(staging.folder, shard)
+                check_shard(LocalStorage(staging.folder), shard)
         self._writer = ShardWriter(staging.folder, written, settings.shard_size, self._after_shard)
         self._saved_size = written.size
         self._runs: list[str] = list(journal.get("runs", []))
@@ -107,7 +116,7 @@ class Assembler:
     def add(self, records: Records, steps: int) -> None:
         self.steps += steps
         if len(records):
-            records = replace(records, arrays={**records.arrays, POSITION: records[POSITION] + self._offset})
+            records = replace(records, positions=records.placed() + self._offset)
             if self._arrive_sorted:
                 self._writer.add(records)
                 return
@@ -119,7 +128,9 @@ class Assembler:
     def adopt(self, parts: Sequence[str], steps: int) -> None:
         """Take packs in the work folder as runs. They hold what `steps` steps gave, sorted as this pack will be."""
         for name in parts:
-            self.tally.converted.update(read_manifest(self._path(name)).contents.report.get("converted", {}))
+            self.tally.converted.update(
+                read_manifest(LocalStorage(self._path(name))).contents.report.get("converted", {})
+            )
             self._add_run(name)
         self.steps += steps
         self.save()
@@ -141,17 +152,17 @@ class Assembler:
             kept = [positions_in(self._path(name)) - self._offset for name in self._runs]
         return np.concatenate([np.zeros(0, np.int64), *kept])
 
-    def finish(self, progress: Progress, listed: Tally, parts: Sequence[Store] = (), **report: Any) -> Manifest:
+    def finish(self, listed: Tally, parts: Sequence[StoredPack] = (), **report: Any) -> Manifest:
         """Write the shards and publish. `listed` joins the report. `parts` are packs sorted as this one will be."""
         if parts:
             merge = Merge(parts, self._settings.seed, self._settings.memory)
-            self._write(merge.records(None), sum(part.count for part in parts), progress)
+            self._write(merge.records(None), sum(part.count for part in parts))
         elif self._runs:
             self.save()
             with self._reading_work():
-                self._merge_runs(progress)
+                self._merge_runs()
         else:
-            self._write(in_order(self._held, self._settings.seed), sum(map(len, self._held)), progress)
+            self._write(in_order(self._held, self._settings.seed), sum(map(len, self._held)))
         contents = self._writer.finish()
         self._held = []
         tally = Tally.from_json(self._start.report)
@@ -176,7 +187,7 @@ class Assembler:
         return self._settings.memory // 3
 
     def _write_run(self, parts: Sequence[Records]) -> None:
-        empty = Contents(self._start.layout, compress=self._start.compress)
+        empty = replace(self._start, shards=(), classes=None, nullable=(), mixed_runs=0, report={})
         self._add_run(write_run(self._staging.work, self._runs, empty, in_order(parts, self._settings.seed)))
 
     def _add_run(self, name: str) -> None:
@@ -186,29 +197,29 @@ class Assembler:
 
     def _renumber(self, name: str, positions: NDArray) -> None:
         """Put runs with the new positions in a run's place, in one step of the journal."""
-        run = Store.open(self._path(name))
+        run = StoredPack.open(self._path(name))
         if len(positions) != run.count:
             raise CorruptError("The run's signatures are cut short.")
         for numbers in stretches(run, self._run_bytes):
             records = read_for_copy(run, numbers).raise_damage()
-            records.arrays[POSITION] = positions[numbers]
+            records.positions = positions[numbers]
             self._write_run([records])
         del run, records
         self._runs.remove(name)
         self.save()
         shutil.rmtree(self._path(name), ignore_errors=True)
 
-    def _merge_runs(self, progress: Progress) -> None:
-        runs = [Store.open(self._path(name)) for name in self._runs]
+    def _merge_runs(self) -> None:
+        runs = [StoredPack.open(self._path(name)) for name in self._runs]
         self._merge = Merge(runs, self._settings.seed, self._settings.memory)
-        self._write(self._merge.records(self._last_position()), sum(run.count for run in runs), progress)
+        self._write(self._merge.records(self._last_position()), sum(run.count for run in runs))
 
-    def _write(self, slabs: Iterable[Records], total: int, progress: Progress) -> None:
+    def _write(self, slabs: Iterable[Records], total: int) -> None:
         if total:
-            progress.stage("Writing", total, self._writer.contents.records - self._start.records)
+            self._progress.stage("Writing", total, self._writer.contents.records - self._start.records)
         for records in slabs:
             self._writer.add(records)
-            progress.advance(len(records))
+            self._progress.advance(len(records))
 
     def _after_shard(self, contents: Contents) -> None:
         can_resume = self._arrive_sorted or self._merge
@@ -224,8 +235,8 @@ class Assembler:
         shards = self._writer.contents.shards
         if len(shards) == len(self._start.shards):
             return None
-        store = shard_store(self._staging.folder, shards[-1])
-        return int(store.positions(np.array([store.count - 1]))[0])
+        stored = open_shard(LocalStorage(self._staging.folder), shards[-1])
+        return int(stored.positions(np.array([stored.count - 1]))[0])
 
     def _path(self, run: str) -> str:
         return os.path.join(self._staging.work, run)

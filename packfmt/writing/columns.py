@@ -2,46 +2,48 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, objects
+from packfmt.base.arrays import NDArray, as_array, objects
 from packfmt.codecs.prepare import Picture
 from packfmt.codecs.video import EncodedVideo
 from packfmt.format.layout import SIZE_PARTS
 from packfmt.format.limits import check_nesting
-from packfmt.format.records import Key
+from packfmt.format.records import Column, Media, Records
 from packfmt.format.rows import decode_texts, encode_texts
-from packfmt.format.schema import Array, Field, Json, fixed_array, fixed_shape
+from packfmt.format.schema import Array, Field, Json, Schema, fixed_array, fixed_shape, is_media
 
 
-def media_columns(name: str, values: Sequence[Picture | EncodedVideo]) -> dict[Key, NDArray]:
+def records_of(schema: Schema, values: Mapping[str, Sequence[Any]], positions: NDArray) -> Records:
+    """From each field's values: encoded media, or what `checked_value` gave."""
+    records = Records(len(positions), positions=positions)
+    if len(records):
+        records.media = {name: media_of(values[name]) for name in values if is_media(schema[name])}
+        records.columns = {name: column_of(schema[name], values[name]) for name in values if name not in records.media}
+    return records
+
+
+def media_of(values: Sequence[Picture | EncodedVideo]) -> Media:
     sizes = np.array([(*value.size[::-1], *value.original_size[::-1]) for value in values], np.int32)
-    columns = {(name, part): sizes[:, at] for at, part in enumerate(SIZE_PARTS)}
-    videos = [value for value in values if isinstance(value, EncodedVideo)]
-    if not videos:
-        return {**columns, (name, "value"): objects(value.data for value in values if isinstance(value, Picture))}
-    return {
-        **columns,
-        (name, "value"): objects(video.frames for video in videos),
-        (name, "frames"): np.array([len(video.frames) for video in videos], np.int32),
-        (name, "fps"): np.array([video.fps for video in videos], np.float64),
-        (name, "number"): objects(video.numbers for video in videos),
-        (name, "time"): objects(video.times for video in videos),
-    }
+    facts = {part: sizes[:, at] for at, part in enumerate(SIZE_PARTS)}
+    if videos := [value for value in values if isinstance(value, EncodedVideo)]:
+        facts["frames"] = np.array([len(video.frames) for video in videos], np.int32)
+        facts["fps"] = np.array([video.fps for video in videos], np.float64)
+        facts["number"], facts["time"] = objects(v.numbers for v in videos), objects(v.times for v in videos)
+    return Media(objects(value.frames for value in values), facts)
 
 
-def plain_columns(name: str, field: Field, values: Sequence[Any]) -> dict[Key, NDArray]:
-    """A column from values that `checked_value` gave, and null flags if any of them is None."""
+def column_of(field: Field, values: Sequence[Any]) -> Column:
     nulls = np.fromiter((value is None for value in values), bool, len(values))
     fixed = fixed_array(field)
     if nulls.any():
         blank = blank_value(field)
         values = [blank if value is None else value for value in values]
     column = np.array(values, fixed.dtype).reshape(len(values), *fixed_shape(fixed)) if fixed else objects(values)
-    return {(name, "value"): column, **({(name, "null"): nulls} if nulls.any() else {})}
+    return Column(column, nulls if nulls.any() else None)
 
 
 def blank_value(field: Field) -> Any:
@@ -93,10 +95,6 @@ def checked_array(field: Array, value: Any, leading: tuple[int, ...] = ()) -> ND
     if changed.any():
         raise ValueError(f"{field.dtype} cannot hold {given[changed].flat[0]}")
     return cast
-
-
-def as_array(value: Any) -> NDArray:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
 def _json_text(value: Any) -> bytes:

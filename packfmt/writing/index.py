@@ -1,42 +1,21 @@
-"""The index: the arrays of every shard's footer, joined, so that opening a pack reads one file."""
+"""Writing the index: the arrays of every shard's footer, joined, so that opening a pack reads one file."""
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.format.limits import expect
-from packfmt.format.manifest import Contents, Manifest, Shard, damaged_file
-from packfmt.format.table import INDEX_MAGIC, SHARD_MAGIC, Table, header, write_table
+from packfmt.format.damage import damaged_file
+from packfmt.format.manifest import Contents, Manifest
+from packfmt.format.table import INDEX_MAGIC, header, write_table
+from packfmt.reading.stored import read_footer
 from packfmt.storage.durable import TEMPORARY, NewFile
-from packfmt.storage.mapping import map_path
-
-
-def read_footer(folder: str, shard: Shard, *, editable: bool = False) -> Table:
-    """Map a shard, and check that it is the one that the manifest lists."""
-    try:
-        footer = Table(map_path(os.path.join(folder, shard.name), editable=editable), SHARD_MAGIC)
-        if (footer.digest, len(footer.data)) != (shard.digest, shard.size):
-            raise ValueError("it is not the shard that the manifest lists")
-    except FileNotFoundError:
-        raise damaged_file(folder, shard.name, "it is missing") from None
-    except ValueError as error:
-        raise damaged_file(folder, shard.name, error) from error
-    return footer
-
-
-def footer_contents(footer: Table, path: str) -> tuple[Contents, int]:
-    """A shard as a pack of its own, and the number of its first record. Raises ValueError for damage."""
-    records = expect(footer.facts.get("records"), int, "the count of records")
-    shard = Shard(expect(footer.facts.get("number"), int, "the number"), footer.digest, len(footer.data), records)
-    contents = Contents.from_json({**footer.facts, "shards": [shard.to_json()], "mixed_runs": 0, "report": {}}, path)
-    return replace(contents, shards=(shard,)), expect(footer.facts.get("first_record"), int, "the first record")
+from packfmt.storage.local import LocalStorage
 
 
 def write_index(folder: str, contents: Contents) -> Manifest:
-    footers = [read_footer(folder, shard) for shard in contents.shards]
+    footers = [read_footer(LocalStorage(folder), shard) for shard in contents.shards]
 
     def joined(name: str) -> Iterator[NDArray]:
         first = 0
@@ -52,7 +31,8 @@ def write_index(folder: str, contents: Contents) -> Manifest:
                     raise damaged_file(folder, shard.name, error) from error
             first += shard.records
 
-    names = sorted({name for footer in footers for name in footer.facts["arrays"]})
+    # Shards that are appended to may have arrays of a feature that this release does not know.
+    names = sorted({name for footer in footers for name in footer.facts["arrays"]} & contents.layout.array_names())
     file = NewFile(os.path.join(folder, "index" + TEMPORARY))
     try:
         file.write(header(INDEX_MAGIC))

@@ -9,10 +9,10 @@ import numpy as np
 
 from packfmt.base.arrays import pieces
 from packfmt.base.text import MIB
-from packfmt.format.index import Store
-from packfmt.format.records import POSITION, Records
+from packfmt.format.records import Records
 from packfmt.order.keys import sort_keys
 from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.reading.stored import StoredPack
 
 _SLAB_BYTES = 8 * MIB
 
@@ -21,15 +21,15 @@ def in_order(parts: Sequence[Records], seed: int | None) -> Iterator[Records]:
     """Records sorted in memory, a few megabytes at a time."""
     if parts:
         records = Records.concat(parts)
-        order = np.argsort(sort_keys(records[POSITION], seed))
-        step = max(1, len(order) * _SLAB_BYTES // max(sum(array.nbytes for array in records.arrays.values()), 1))
+        order = np.argsort(sort_keys(records.placed(), seed))
+        step = max(1, len(order) * _SLAB_BYTES // max(sum(array.nbytes for array in records.arrays()), 1))
         yield from map(records.take, pieces(order, np.arange(0, len(order) + step, step)))
 
 
 class Merge:
     """Joins sorted runs, reading each in large pieces, in about `memory` bytes."""
 
-    def __init__(self, runs: Sequence[Store], seed: int | None, memory: int) -> None:
+    def __init__(self, runs: Sequence[StoredPack], seed: int | None, memory: int) -> None:
         self._runs, self._seed = runs, seed
         weights = [int(run.group_memory().sum()) for run in runs]
         # Mixed runs drain in proportion to their sizes.
@@ -50,9 +50,9 @@ class Merge:
         for run in self._runs:
             for shard in np.flatnonzero(run.shard_edges[1:] <= self._done(run, through)).tolist():
                 with contextlib.suppress(FileNotFoundError):
-                    os.unlink(run.shard_path(shard))
+                    os.unlink(os.path.join(run.location, run.contents.shards[shard].name))
 
-    def _done(self, run: Store, position: int | None) -> int:
+    def _done(self, run: StoredPack, position: int | None) -> int:
         if position is None:
             return 0
         last = sort_keys(np.array([position]), self._seed)[0]
@@ -62,21 +62,21 @@ class Merge:
 
 
 class _Run:
-    def __init__(self, store: Store, seed: int | None, quota: int, start: int) -> None:
-        self._store, self._seed = store, seed
-        self._stretches = stretches(store, quota, start)
+    def __init__(self, stored: StoredPack, seed: int | None, quota: int, start: int) -> None:
+        self._stored, self._seed = stored, seed
+        self._stretches = stretches(stored, quota, start)
         self._held: list[Records] = []
         self._low_water = 0
         self.keys = np.zeros(0, np.uint64)
-        self.has_more = start < store.count
+        self.has_more = start < stored.count
 
     def refill(self) -> bool:
         """Says whether any record is left."""
         if self.has_more and len(self.keys) <= self._low_water:
             numbers = next(self._stretches)
-            records = Records.concat([*self._held, read_for_copy(self._store, numbers).raise_damage()])
-            self._held, self.keys = [records], sort_keys(records[POSITION], self._seed)
-            self._low_water, self.has_more = len(numbers) // 2, numbers[-1] + 1 < self._store.count
+            records = Records.concat([*self._held, read_for_copy(self._stored, numbers).raise_damage()])
+            self._held, self.keys = [records], sort_keys(records.placed(), self._seed)
+            self._low_water, self.has_more = len(numbers) // 2, numbers[-1] + 1 < self._stored.count
         return bool(len(self.keys))
 
     def take(self, bound: np.uint64 | None) -> Records:

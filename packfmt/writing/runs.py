@@ -14,9 +14,9 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
-from packfmt.format.index import Store
 from packfmt.format.manifest import MANIFEST, Contents
 from packfmt.format.records import Records
+from packfmt.reading.stored import StoredPack
 from packfmt.storage.durable import make_folder, replace_file
 from packfmt.writing.index import write_index
 from packfmt.writing.shards import ShardWriter
@@ -68,5 +68,5 @@ def write_run(work: str, taken: Iterable[str], empty: Contents, slabs: Iterable[
 
 
 def positions_in(run: str) -> NDArray:
-    store = Store.open(run)
-    return store.positions(np.arange(store.count))
+    stored = StoredPack.open(run)
+    return stored.positions(np.arange(stored.count))

@@ -11,21 +11,31 @@ from xxhash import xxh3_64_intdigest
 
 from packfmt.base.arrays import NDArray, edges_of, objects
 from packfmt.base.errors import PackError
-from packfmt.base.text import KIB
-from packfmt.format.frames import frame_sizes
+from packfmt.base.progress import Progress
+from packfmt.base.text import KIB, quoted, some_of
+from packfmt.format.features import unknown_features
+from packfmt.format.frames import stored_size
 from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, media_parts
 from packfmt.format.limits import MAX_GROUP_ROWS, MAX_VALUE_BYTES
 from packfmt.format.manifest import Contents, Shard
-from packfmt.format.records import POSITION, Key, Records
-from packfmt.format.rows import ROW_BYTES, compress_group, encode_rows, encode_texts, join_group, lengths_of
-from packfmt.format.schema import Video
+from packfmt.format.records import Records
+from packfmt.format.rows import EncodedRows, compress_group, encode_texts, lengths_of
 from packfmt.format.table import SHARD_MAGIC, header, write_table
 from packfmt.storage.durable import TEMPORARY, NewFile
 
 # A group is read whole for any one of its rows, and should lie near the media of those rows.
 _GROUP_ROW_BYTES = 64 * KIB
 _GROUP_BYTES = 256 * KIB
-_ALL_BYTES: Key = ("", "all_bytes")
+
+
+def writable(contents: Contents, location: str, progress: Progress) -> Contents:
+    """Without the ignorable features that this release does not know, since it cannot write their data."""
+    if unknown := unknown_features(contents.ignorable_features):
+        progress.note(
+            f"{quoted(location)} has {some_of(unknown)}, which this packfmt does not know and leaves out. "
+            "No record is affected. Upgrade packfmt to keep it."
+        )
+    return replace(contents, ignorable_features=tuple(n for n in contents.ignorable_features if n not in unknown))
 
 
 class ShardWriter:
@@ -47,7 +57,7 @@ class ShardWriter:
 
     def add(self, records: Records) -> None:
         if len(records):
-            self._write(Records.concat([*self._unfinished_group, self._encode(records)]), final=False)
+            self._write(Records.concat([*self._unfinished_group, records]), final=False)
 
     def finish(self) -> Contents:
         if self._unfinished_group:
@@ -62,48 +72,40 @@ class ShardWriter:
             self._file.discard()
             self._file = None
 
-    def _encode(self, records: Records) -> Records:
-        layout, in_rows = self._layout, set(self._layout.row_fields)
-        arrays = {key: a for key, a in records.unpacked().arrays.items() if key[1] != "value" or key[0] not in in_rows}
-        arrays |= encode_rows(layout, records)
-        if arrays[ROW_BYTES].max() > MAX_VALUE_BYTES:
-            raise PackError("A record's fields, media apart, take more than the limit of 2 GiB. Split the record.")
-        sizes = arrays[_ALL_BYTES] = arrays[ROW_BYTES].copy()
-        for name in layout.columns:
-            if layout.schema[name] is str:
-                arrays[name, "value"] = objects(encode_texts(arrays[name, "value"]))
-                sizes += lengths_of(arrays[name, "value"])
-            else:
-                sizes += arrays[name, "value"].itemsize
-        for name in layout.media:
-            values = arrays[name, "value"]
-            is_video = isinstance(layout.schema[name], Video)
-            sizes += [frame_sizes(frames).sum() for frames in values] if is_video else lengths_of(values)
-        return Records(len(records), arrays)
+    def _bytes_beside_rows(self, records: Records) -> NDArray:
+        sizes = np.zeros(len(records), np.int64)
+        for name in self._layout.columns:
+            values = records.column(name).values
+            sizes += lengths_of(objects(encode_texts(values))) if values.dtype == object else values.itemsize
+        for media in records.media.values():
+            sizes += np.fromiter(map(stored_size, media.pictures), np.int64, len(records))
+        return sizes
 
-    def _write(self, encoded: Records, final: bool) -> None:
-        row_edges, all_edges = edges_of(encoded[ROW_BYTES]), edges_of(encoded[_ALL_BYTES])
+    def _write(self, records: Records, final: bool) -> None:
+        rows = EncodedRows(self._layout, records)
+        if rows.sizes.max() > MAX_VALUE_BYTES:
+            raise PackError("A record's fields, media apart, take more than the limit of 2 GiB. Split the record.")
+        row_edges, all_edges = edges_of(rows.sizes), edges_of(rows.sizes + self._bytes_beside_rows(records))
         start = noted = 0
-        while start < len(encoded):
+        while start < len(records):
             stop = min(
                 start + MAX_GROUP_ROWS,
                 int(row_edges.searchsorted(row_edges[start] + _GROUP_ROW_BYTES)),
                 int(all_edges.searchsorted(all_edges[start] + min(_GROUP_BYTES, self._shard_size))),
             )
-            if stop > len(encoded):
-                if not final:
-                    break
-                stop = len(encoded)
+            if stop > len(records) and not final:
+                break
+            stop = min(stop, len(records))
             file = self._file or self._start_shard()
-            self._write_group(file, encoded, start, stop)
+            self._write_group(file, records, rows, start, stop)
             self._numbers["group.weight"].append(int(all_edges[stop] - all_edges[start]))
             start = stop
             if self._size_so_far(file) >= self._shard_size:
-                self._note_columns(encoded.slice(noted, start))
+                self._note_columns(records.slice(noted, start))
                 noted = start
                 self._seal(file)
-        self._note_columns(encoded.slice(noted, start))
-        self._unfinished_group = [encoded.take(np.arange(start, len(encoded)))] if start < len(encoded) else []
+        self._note_columns(records.slice(noted, start))
+        self._unfinished_group = [records.take(np.arange(start, len(records)))] if start < len(records) else []
 
     def _size_so_far(self, file: NewFile) -> int:
         """Columns are counted at 8 bytes a value, since they are written last."""
@@ -115,14 +117,13 @@ class ShardWriter:
         self._count = 0
         return self._file
 
-    def _write_group(self, file: NewFile, encoded: Records, start: int, stop: int) -> None:
-        layout = self._layout
-        media = [(layout.numbers[n], encoded[n, "value"], isinstance(layout.schema[n], Video)) for n in layout.media]
-        for record in range(start, stop) if media else ():
-            for number, values, is_video in media:
-                for data in values[record] if is_video else (values[record],):
-                    self._write_extent(file, number, data)
-        raw = join_group(layout, encoded, start, stop)
+    def _write_group(self, file: NewFile, records: Records, rows: EncodedRows, start: int, stop: int) -> None:
+        names = self._layout.media
+        for record in zip(*(records.media[name].pictures[start:stop] for name in names), strict=True):
+            for name, pictures in zip(names, record, strict=True):
+                for data in pictures:
+                    self._write_extent(file, self._layout.numbers[name], data)
+        raw = rows.group(start, stop)
         self._write_extent(file, "group", compress_group(raw) if self.contents.compress == "zstd" else raw)
         self._numbers["group.count"].append(stop - start)
         self._numbers["group.raw_size"].append(len(raw))
@@ -139,24 +140,29 @@ class ShardWriter:
         if not len(records):
             return
         layout = self._layout
-        self._nullable.update(key[0] for key, flags in records.arrays.items() if key[1] == "null" and flags.any())
-        self._arrays["position"].append(records[POSITION].astype("<i8"))
+        self._nullable.update(
+            n for n, column in records.columns.items() if column.nulls is not None and column.nulls.any()
+        )
+        self._arrays["position"].append(records.placed().astype("<i8"))
 
         def note(name: str, part: str, values: NDArray) -> None:
             self._arrays[layout.array_name(name, part)].append(values)
 
         for name in layout.columns:
-            values = records[name, "value"]
+            column = records.column(name)
+            values = column.values
             if layout.schema[name] is str:
-                note(name, "length", lengths_of(values).astype("<u4"))
-                values = np.frombuffer(b"".join(values), np.uint8)
+                texts = objects(encode_texts(values))
+                note(name, "length", lengths_of(texts).astype("<u4"))
+                values = np.frombuffer(b"".join(texts), np.uint8)
             note(name, "value", values.copy())
-            note(name, "null", records.arrays.get((name, "null"), np.zeros(len(records), bool)).copy())
+            note(name, "null", np.zeros(len(records), bool) if column.nulls is None else column.nulls.copy())
         for name in layout.media:
             for part, dtype in media_parts(layout.schema[name]).items():
-                note(name, part, records[name, part].astype(dtype))
-            for part, dtype in FRAME_ARRAYS.items() if isinstance(layout.schema[name], Video) else ():
-                note(name, part, np.concatenate(records[name, part].tolist()).astype(dtype))
+                note(name, part, records.media[name].facts[part].astype(dtype))
+        for name in layout.videos:
+            for part, dtype in FRAME_ARRAYS.items():
+                note(name, part, np.concatenate(records.media[name].facts[part].tolist()).astype(dtype))
 
     def _seal(self, file: NewFile) -> None:
         dtypes = GROUP_ARRAYS | EXTENT_ARRAYS
@@ -164,7 +170,7 @@ class ShardWriter:
         arrays |= {name: parts for name, parts in self._arrays.items() if not self._can_be_left_out(name, parts)}
         number = len(self.contents.shards)
         nullable = tuple(name for name in self._layout.schema if name in self._nullable)
-        alone = Contents(self._layout, (), self.contents.classes, nullable, 0, self.contents.compress)
+        alone = replace(self.contents, shards=(), nullable=nullable)
         facts = {**alone.to_json(), "records": self._count, "number": number, "first_record": self._first_record}
         del facts["shards"], facts["report"], facts["mixed_runs"]
         digest = write_table(file, SHARD_MAGIC, sorted(arrays.items()), facts)

@@ -9,12 +9,13 @@ from typing import Any
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
-from packfmt.format.index import Store
 from packfmt.format.limits import dump_json
-from packfmt.format.manifest import MANIFEST, Contents, Manifest, is_pack, pack_files, read_manifest
+from packfmt.format.manifest import MANIFEST, Contents, Manifest
 from packfmt.format.table import INDEX_MAGIC, Table
+from packfmt.reading.manifests import is_pack, pack_files, read_manifest
+from packfmt.reading.stored import StoredPack
 from packfmt.storage.durable import make_folder, replace_file, sync_folder, try_lock
-from packfmt.storage.mapping import map_path
+from packfmt.storage.local import LocalStorage
 from packfmt.storage.paths import local_path
 
 SUFFIX = ".partial"
@@ -43,8 +44,8 @@ class Staging:
             with contextlib.suppress(FileNotFoundError, ValueError), open(self._path(_JOURNAL), "rb") as file:
                 self.journal = json.load(file)
             self._check_destination()
-            self._files_before = pack_files(self.folder) if self._in_place else None
-            self.base = Store.open(self.destination) if append and self._holds_a_pack() else None
+            self._files_before = pack_files(LocalStorage(self.folder)) if self._in_place else None
+            self.base = StoredPack.open(self.destination) if append and self._holds_a_pack() else None
         except BaseException:
             self.close()
             raise
@@ -59,7 +60,7 @@ class Staging:
         """The pack, if an earlier run of this very job was stopped after it had published."""
         if "publishing" in self.journal and fingerprint in (None, self.journal["fingerprint"]):
             with contextlib.suppress(PackError):
-                manifest = read_manifest(self.destination)
+                manifest = read_manifest(LocalStorage(self.destination))
                 return manifest if manifest.index_digest == self.journal["publishing"] else None
         return None
 
@@ -123,7 +124,7 @@ class Staging:
 
     def _remove_work(self) -> None:
         if self._files_before is not None:
-            for name in set(pack_files(self.folder)) - set(self._files_before):
+            for name in set(pack_files(LocalStorage(self.folder))) - set(self._files_before):
                 os.unlink(os.path.join(self.folder, name))
         self._clear_work()
         for name in (_WAS_EMPTY, _JOURNAL):
@@ -146,7 +147,8 @@ class Staging:
 
     def _clear_work(self) -> None:
         for name in set(os.listdir(self.work)) - {_LOCK, _JOURNAL, _WAS_EMPTY}:
-            (shutil.rmtree if os.path.isdir(self._path(name)) else os.unlink)(self._path(name))
+            remove = shutil.rmtree if os.path.isdir(self._path(name)) else os.unlink
+            remove(self._path(name))
 
     def _choose_work_folder(self) -> str:
         beside, inside = self.destination + SUFFIX, os.path.join(self.destination, SUFFIX)
@@ -172,7 +174,9 @@ class Staging:
     def _holds_a_pack(self) -> bool:
         if not self._in_place:
             return False
-        return is_pack(self.folder) or (bool(pack_files(self.folder)) and not os.path.exists(self._path(_WAS_EMPTY)))
+        return is_pack(self.folder) or (
+            bool(pack_files(LocalStorage(self.folder))) and not os.path.exists(self._path(_WAS_EMPTY))
+        )
 
     def _check_destination(self) -> None:
         if self._holds_a_pack():
@@ -200,7 +204,7 @@ def _is_work_folder(path: str) -> bool:
 def _remove_unused(folder: str, manifest: Manifest) -> None:
     """Remove the files of earlier manifests, except those that a running reader still uses."""
     used = {manifest.index_name, *(shard.name for shard in manifest.contents.shards)}
-    for name in pack_files(folder):  # indexes sort before shards
+    for name in pack_files(LocalStorage(folder)):  # indexes sort before shards
         path = os.path.join(folder, name)
         if name in used:
             continue
@@ -208,7 +212,7 @@ def _remove_unused(folder: str, manifest: Manifest) -> None:
             with open(path, "r+b") as file:
                 if not try_lock(file.fileno()):
                     with contextlib.suppress(ValueError):
-                        contents = Contents.from_json(Table(map_path(path), INDEX_MAGIC).facts, path)
+                        contents = Contents.from_json(Table(LocalStorage(folder).map(name), INDEX_MAGIC).facts, path)
                         used.update(shard.name for shard in contents.shards)
                     continue
                 if os.name != "nt":

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import Any
 
@@ -14,13 +14,12 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.codecs.prepare import Picture, check_quality
-from packfmt.codecs.video import EncodedVideo
-from packfmt.format.records import POSITION, Key, Records, memory_of
+from packfmt.codecs.prepare import check_quality
+from packfmt.format.records import Column, memory_of
 from packfmt.format.report import Tally
 from packfmt.format.schema import Field, checked_schema, field_text, fixed_array, is_media
 from packfmt.writing.assembler import Assembler, PackSettings
-from packfmt.writing.columns import checked_array, checked_value, media_columns, plain_columns
+from packfmt.writing.columns import checked_array, checked_value, records_of
 from packfmt.writing.media_values import prepared
 from packfmt.writing.staging import Staging
 
@@ -67,7 +66,9 @@ class Writer:
                 self._staging.start(None)
                 if classes is None and self._staging.base:
                     classes = self._staging.base.contents.classes
-                self._assembler = Assembler(self._staging, self.schema, classes, settings, arrive_sorted=not shuffle)
+                self._assembler = Assembler(
+                    self._staging, self.schema, classes, settings, Progress(), arrive_sorted=not shuffle
+                )
             except BaseException:
                 self._staging.close()
                 raise
@@ -77,7 +78,10 @@ class Writer:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.close() if kind is None else self.abort()
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
 
     def __len__(self) -> int:
         return self._count + len(self._held)
@@ -88,7 +92,7 @@ class Writer:
         checked = {name: self._checked(name, record[name], len(self)) for name in self.schema}
         with self._writing():
             self._held.append(checked)
-            self._held_bytes += sum(memory_of(_payload(v)) for v in checked.values())
+            self._held_bytes += sum(memory_of(getattr(v, "frames", v)) for v in checked.values())
             if len(self._held) >= _HELD_RECORDS or self._held_bytes >= _HELD_BYTES:
                 self._flush()
 
@@ -102,19 +106,24 @@ class Writer:
         count = next(iter(counts.values()))
         if count is None or len(set(counts.values())) > 1:
             raise UsageError(f"write_batch needs a list or an array of one length for each field, not {counts}.")
-        arrays: dict[Key, NDArray] = {}
-        for name in self.schema if count else ():
-            arrays |= self._checked_column(name, columns[name], count)
+        if not count:
+            return
+        whole = {name: array for name in self.schema if (array := self._whole(name, columns[name], count)) is not None}
+        checked = {
+            name: [self._checked(name, value, len(self) + at) for at, value in enumerate(columns[name])]
+            for name in self.schema
+            if name not in whole
+        }
         with self._writing():
             self._flush()
-            self._add(count, arrays)
+            self._add(count, checked, whole)
 
     def close(self) -> None:
         """Publish the pack."""
         if not self._published:
             with self._writing():
                 self._flush()
-                self._assembler.finish(Progress(), Tally())
+                self._assembler.finish(Tally())
                 self._published = True
             self._release()
 
@@ -163,33 +172,23 @@ class Writer:
                 f"Record {number}, field {name!r} ({field_text(field)}): {error}. Correct the value or the schema."
             ) from error
 
-    def _checked_column(self, name: str, values: Any, count: int) -> dict[Key, NDArray]:
+    def _whole(self, name: str, values: Any, count: int) -> NDArray | None:
+        """A field's values checked as one array, if they are one. Otherwise they are checked one by one."""
         fixed = fixed_array(self.schema[name])
         if fixed and hasattr(values, "shape") and not np.ma.is_masked(values):
-            try:
-                return {(name, "value"): checked_array(fixed, values, (count,))}
-            except ValueError:
-                pass  # value by value, there is room for None, and the error names the record
-        return self._column(name, [self._checked(name, value, len(self) + at) for at, value in enumerate(values)])
-
-    def _column(self, name: str, values: list[Any]) -> dict[Key, NDArray]:
-        field = self.schema[name]
-        return media_columns(name, values) if is_media(field) else plain_columns(name, field, values)
+            with suppress(ValueError):  # one by one, there is room for None, and the error names the record
+                return checked_array(fixed, values, (count,))
+        return None
 
     def _flush(self) -> None:
         held, self._held, self._held_bytes = self._held, [], 0
-        arrays: dict[Key, NDArray] = {}
-        for name in self.schema if held else ():
-            arrays |= self._column(name, [record[name] for record in held])
-        self._add(len(held), arrays)
+        self._add(len(held), {name: [record[name] for record in held] for name in self.schema}, {})
 
-    def _add(self, count: int, arrays: dict[Key, NDArray]) -> None:
-        self._assembler.add(Records(count, {**arrays, POSITION: np.arange(self._count, self._count + count)}), count)
+    def _add(self, count: int, values: Mapping[str, list[Any]], whole: Mapping[str, NDArray]) -> None:
+        records = records_of(self.schema, values, np.arange(self._count, self._count + count))
+        records.columns |= {name: Column(array) for name, array in whole.items()}
+        self._assembler.add(records, count)
         self._count += count
-
-
-def _payload(value: Any) -> Any:
-    return value.data if isinstance(value, Picture) else value.frames if isinstance(value, EncodedVideo) else value
 
 
 def _release(assembler: Assembler, staging: Staging, owner: int) -> None:

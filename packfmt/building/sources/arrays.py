@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, objects
+from packfmt.base.arrays import NDArray, as_array, objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.building.options import Options
@@ -21,12 +21,11 @@ from packfmt.building.sources.classes import number_labels, read_classes
 from packfmt.building.sources.containers import DAMAGE
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
 from packfmt.building.sources.text import TextFile
-from packfmt.format.records import POSITION, Records
+from packfmt.format.records import Column, Records
 from packfmt.format.report import Tally
 from packfmt.format.schema import Array, Field, checked_schema
 from packfmt.reading.array_files import NPY_MAGIC, BareArray, bare_array, npy_array
 from packfmt.storage.mapping import map_file
-from packfmt.writing.columns import as_array
 
 _PIECE_BYTES = 16 * MIB
 
@@ -109,10 +108,9 @@ class ArraySource(Source):
             positions = np.arange(first, min(first + step, stop))
             values = {name: next(reader) for name, reader in readers.items()}
             values |= {} if self._labels is None else {"label": self._labels[positions]}
-            arrays = {(name, "value"): _stored(self.schema[name], array) for name, array in values.items()}
-            yield Piece(
-                Records(len(positions), {**arrays, POSITION: positions}), len(positions), len(positions) * record_bytes
-            )
+            columns = {name: Column(_stored(self.schema[name], array)) for name, array in values.items()}
+            records = Records(len(positions), columns, positions=positions)
+            yield Piece(records, len(positions), len(positions) * record_bytes)
 
 
 def is_label_array(labels: Any) -> bool:

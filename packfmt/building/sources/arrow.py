@@ -7,7 +7,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, objects, pieces
 from packfmt.base.errors import needs_extra
-from packfmt.format.records import Key
+from packfmt.format.records import Column
 from packfmt.format.schema import Array, Field, fixed_array, fixed_shape
 from packfmt.writing.columns import blank_value
 
@@ -17,10 +17,10 @@ with needs_extra("tables", "pyarrow"):
     import pyarrow.csv as pa_csv
     import pyarrow.parquet as pq
 
-__all__ = ["arrow_columns", "pa", "pa_csv", "pc", "pq"]
+__all__ = ["arrow_column", "pa", "pa_csv", "pc", "pq"]
 
 
-def arrow_columns(name: str, field: Field, array: Any) -> dict[Key, NDArray]:
+def arrow_column(field: Field, array: Any) -> Column:
     """For numbers, texts, bytes, and lists of numbers."""
     nulls = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
     fixed = fixed_array(field)
@@ -31,7 +31,7 @@ def arrow_columns(name: str, field: Field, array: Any) -> dict[Key, NDArray]:
         values = filled.to_numpy(zero_copy_only=False).astype(fixed.dtype)
     else:
         values = objects(array.fill_null(blank_value(field)).to_pylist(), len(array))
-    return {(name, "value"): values, **({} if nulls is None else {(name, "null"): nulls})}
+    return Column(values, nulls)
 
 
 def _lists(field: Array, array: Any, nulls: NDArray | None) -> NDArray:

@@ -12,7 +12,7 @@ from typing import Any
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
 from packfmt.building.sources.text import SPACES, TextFile, filled_width
-from packfmt.format.manifest import read_manifest
+from packfmt.reading.manifests import open_storage, read_manifest
 
 _HEADINGS = re.compile(r"(class|label|category)?[ _]?(e?s|ids?|idx|index|names?|number)?|categories", re.I)
 _NUMBER = re.compile(r"[0-9]{1,18}")
@@ -111,8 +111,8 @@ def read_classes(given: Any) -> Classes | None:
         return Classes(tuple(map(str, given)))
     if hasattr(given, "selection") or os.path.isdir(given):
         path = os.fspath(getattr(given, "path", given))
-        packs = [store.contents for store in given.selection.stores] if hasattr(given, "selection") else []
-        contents = max(packs or [read_manifest(path).contents], key=lambda pack: len(pack.classes or ()))
+        packs = [stored.contents for stored in given.selection.packs] if hasattr(given, "selection") else []
+        contents = max(packs or [read_manifest(open_storage(path)).contents], key=lambda pack: len(pack.classes or ()))
         if contents.classes is None:
             raise PackError(f"{quoted(path)} has no class names. Give --classes a list of names.")
         ids = tuple(contents.report.get("class_ids", ()))

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError
 from packfmt.base.text import KIB, MIB, counted, some_of
 from packfmt.building.options import Options
-from packfmt.building.sources.arrow import arrow_columns, pa, pa_csv, pc
+from packfmt.building.sources.arrow import arrow_column, pa, pa_csv, pc
 from packfmt.building.sources.cells import (
     NULLS,
     TRUE,
@@ -24,7 +23,7 @@ from packfmt.building.sources.cells import (
 from packfmt.building.sources.csv_header import choose_delimiter, find_header, rows_passed_over
 from packfmt.building.sources.tables import TableReader
 from packfmt.building.sources.text import Row, TextFile, filled_width
-from packfmt.format.records import Key, Records
+from packfmt.format.records import Records
 from packfmt.format.schema import Array, Field
 
 _FIELDS: dict[str, Field] = {
@@ -82,10 +81,11 @@ class CsvReader(TableReader):
 
     def read(self, memory: int) -> Iterator[Records]:
         for batch in self._batches():
-            arrays: dict[Key, NDArray] = {}
-            for name, reading in self._readings.items():
-                arrays |= arrow_columns(name, self.schema[name], _converted(batch[name], reading))
-            yield Records(len(batch), arrays)
+            columns = {
+                name: arrow_column(self.schema[name], _converted(batch[name], reading))
+                for name, reading in self._readings.items()
+            }
+            yield Records(len(batch), columns)
 
     def _look_through(self) -> list[Evidence]:
         columns = [Evidence(name, self._types.get(name)) for name in self._names]
@@ -99,11 +99,19 @@ class CsvReader(TableReader):
 
     def _batches(self) -> Iterator[Any]:
         """Batches of text, without the rows that hold nothing."""
+        self.empty_rows = at_the_end = 0  # spreadsheets save empty rows below a table, and those were no records
         for batch in self._parsed_by_arrow() if self._is_regular else self._parsed_by_python():
             blank = pc.equal(pc.utf8_trim(batch[0], " \t\x1a"), "")
             for column in batch.columns[1:] if pc.any(blank).as_py() else ():
                 blank = pc.and_(blank, pc.equal(pc.utf8_trim(column, " \t"), ""))
-            yield batch.filter(pc.invert(blank)) if pc.any(blank).as_py() else batch
+            filled = pc.indices_nonzero(pc.invert(blank))
+            if len(filled):
+                end = filled[-1].as_py() + 1
+                self.empty_rows += at_the_end + end - len(filled)
+                at_the_end = len(batch) - end
+            else:
+                at_the_end += len(batch)
+            yield batch if len(filled) == len(batch) else batch.take(filled)
 
     def _parsed_by_arrow(self) -> Iterator[Any]:
         with self._file.opened(newline="") as text:
@@ -125,11 +133,12 @@ class CsvReader(TableReader):
                     ).to_batches()
 
     def _parsed_by_python(self) -> Iterator[Any]:
-        rows, width = self._rows(), len(self._names)
+        rows, width = self._rows(empty=True), len(self._names)
         least = max(n for n, name in enumerate(self._names, 1) if name != f"column_{n}" or n == 1)
         while group := list(islice(rows, _ROWS_AT_A_TIME)):
             for row in group:
-                if len(row.cells) < least or filled_width(row.cells) > width:
+                filled = filled_width([cell.strip("\x1a") for cell in row.cells])
+                if filled and (len(row.cells) < least or filled > width):
                     raise self._file.error(
                         row.line,
                         f"this row has {len(row.cells)} cells, and the header has {least}. "
@@ -138,8 +147,9 @@ class CsvReader(TableReader):
             columns = zip(*((row.cells + [""] * width)[:width] for row in group), strict=True)
             yield pa.record_batch([pa.array(cells, pa.string()) for cells in columns], self._names)
 
-    def _rows(self) -> Iterator[Row]:
-        return (row for row in self._file.rows(self._delimiter, spaced=self._is_spaced) if row.line >= self._first_line)
+    def _rows(self, *, empty: bool = False) -> Iterator[Row]:
+        rows = self._file.rows(self._delimiter, spaced=self._is_spaced, empty=empty)
+        return (row for row in rows if row.line >= self._first_line)
 
     def _line_of(self, row: int) -> int | None:
         return next((found.line for found in islice(self._rows(), row, None)), None)

@@ -19,9 +19,9 @@ from packfmt.building.sources.source import Source
 from packfmt.building.sources.tables import TableReader, TableSource
 from packfmt.building.sources.text import TextFile
 from packfmt.building.sources.tree import HEAD_BYTES, OTHER, Tree, glob_matcher, kind_by_content, kind_by_name
-from packfmt.format.manifest import is_pack
 from packfmt.format.schema import Schema
 from packfmt.reading.array_files import NPY_MAGIC
+from packfmt.reading.manifests import is_pack
 from packfmt.storage.files import open_regular
 from packfmt.storage.paths import local_path
 

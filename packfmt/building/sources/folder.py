@@ -23,7 +23,8 @@ from packfmt.building.sources.tree import (
     kind_by_content,
     kind_by_name,
 )
-from packfmt.format.manifest import MANIFEST, is_pack
+from packfmt.format.manifest import MANIFEST
+from packfmt.reading.manifests import is_pack
 from packfmt.storage.files import open_regular, read_ahead, with_retries
 from packfmt.storage.physical import disk_address
 

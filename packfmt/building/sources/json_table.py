@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
 from packfmt.building.sources.inference import FieldFinder
 from packfmt.building.sources.tables import TableReader
 from packfmt.building.sources.text import TextFile
-from packfmt.format.records import Key, Records
-from packfmt.writing.columns import checked_value, plain_columns
+from packfmt.format.records import Records
+from packfmt.writing.columns import checked_value, column_of
 
 
 class JsonReader(TableReader):
@@ -31,7 +30,7 @@ class JsonReader(TableReader):
     def read(self, memory: int) -> Iterator[Records]:
         rows, step = self._rows(), 16
         while group := list(islice(rows, step)):
-            arrays: dict[Key, NDArray] = {}
+            columns = {}
             for name, field in self.schema.items():
                 values = []
                 for line, row in group:
@@ -39,8 +38,8 @@ class JsonReader(TableReader):
                         values.append(checked_value(field, row.get(name)))
                     except ValueError as error:
                         raise self._file.error(line, f"{name!r} cannot be stored: {error}. Correct it.") from error
-                arrays |= plain_columns(name, field, values)
-            records = Records(len(group), arrays)
+                columns[name] = column_of(field, values)
+            records = Records(len(group), columns)
             step = min(max(len(group) * min(2 * MIB, memory) // records.memory(), 1), 8192)
             yield records
 

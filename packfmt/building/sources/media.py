@@ -22,15 +22,15 @@ from packfmt.building.sources.items import Item
 from packfmt.building.sources.side_files import side_value
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.building.sources.tree import Opener, Tree
-from packfmt.codecs.prepare import Encoding, Picture, prepare_image, prepare_mask
+from packfmt.codecs.masks import prepare_mask
+from packfmt.codecs.prepare import Encoding, Picture, prepare_image
 from packfmt.codecs.video import EncodedVideo, collect_frames, prepare_video
-from packfmt.format.index import Store
 from packfmt.format.limits import MAX_VALUE_BYTES
-from packfmt.format.records import POSITION, Records
 from packfmt.format.report import Tally
 from packfmt.format.schema import Image, Mask, Schema, is_media
+from packfmt.reading.stored import StoredPack
 from packfmt.storage.files import with_retries
-from packfmt.writing.columns import checked_value, media_columns, plain_columns
+from packfmt.writing.columns import checked_value, records_of
 
 _TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
 _MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256
@@ -79,12 +79,12 @@ class MediaSource(Source):
         part._tree, part._masks = copy.copy(self._tree), copy.copy(self._masks)
         return part
 
-    def check_appendable(self, base: Store) -> None:
+    def check_appendable(self, base: StoredPack) -> None:
         has_keys = base.layout.schema.get("key") is str and "key" in base.layout.columns
-        keys = base.column("key", np.arange(base.count)) if has_keys else ()
+        keys = base.column("key", np.arange(base.count)).values if has_keys else ()
         if again := sorted(set(keys) & {item.key for item in self._items}):
             raise PackError(
-                f"{quoted(base.folder)} already has {counted(len(again), 'key')} of this source: {some_of(again)}. "
+                f"{quoted(base.location)} already has {counted(len(again), 'key')} of this source: {some_of(again)}. "
                 "Append only new files, or use --overwrite. To keep both, build another pack and `packfmt merge` them."
             )
 
@@ -141,11 +141,12 @@ class MediaSource(Source):
                 )
             except BadMediaError as error:
                 tally.skipped.append({"name": item.key, "reason": str(error), "position": position})
-        arrays = {POSITION: np.array(positions, np.int64)}
-        for name, field in self.schema.items() if rows else ():
-            values = [row[name] if name in row else checked_value(field, None) for row in rows]
-            arrays |= media_columns(name, values) if is_media(field) else plain_columns(name, field, values)
-        return Piece(Records(len(rows), arrays), len(staged), sum(item.size for _, item, _ in staged), tally)
+        values = {
+            name: [row[name] if name in row else checked_value(field, None) for row in rows]
+            for name, field in self.schema.items()
+        }
+        records = records_of(self.schema, values, np.array(positions, np.int64))
+        return Piece(records, len(staged), sum(item.size for _, item, _ in staged), tally)
 
     def _prepare(self, item: Item, openers: list[Opener], folder: str) -> dict[str, Any]:
         if item.problem:

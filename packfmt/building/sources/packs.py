@@ -9,11 +9,10 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
-from packfmt.format.index import Store
 from packfmt.format.manifest import common_classes
-from packfmt.format.records import POSITION
 from packfmt.format.report import Tally
 from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.reading.stored import StoredPack
 
 
 class PacksSource(Source):
@@ -21,43 +20,43 @@ class PacksSource(Source):
 
     mixed_by_default = True
 
-    def __init__(self, stores: Sequence[Store]) -> None:
-        self.stores = stores
-        self.classes = common_classes([(store.folder, store.contents) for store in stores])
-        self.schema = stores[0].layout.schema
-        self.count = sum(store.count for store in stores)
-        self.size = self.stored_size = sum(store.contents.size for store in stores)
-        self.fingerprint = digest_of(store.digest for store in stores)
+    def __init__(self, packs: Sequence[StoredPack]) -> None:
+        self.packs = packs
+        self.classes = common_classes([(stored.location, stored.contents) for stored in packs])
+        self.schema = packs[0].layout.schema
+        self.count = sum(stored.count for stored in packs)
+        self.size = self.stored_size = sum(stored.contents.size for stored in packs)
+        self.fingerprint = digest_of(stored.digest for stored in packs)
         self._offsets = self._position_offsets()
         self.tally = Tally()
-        for store, offset in zip(stores, self._offsets, strict=False):
-            self.tally.add(Tally.from_json(store.contents.report), offset)
+        for stored, offset in zip(packs, self._offsets, strict=False):
+            self.tally.add(Tally.from_json(stored.contents.report), offset)
 
     def _position_offsets(self) -> list[int]:
-        return [0, *accumulate(store.next_position() for store in self.stores)]
+        return [0, *accumulate(stored.next_position() for stored in self.packs)]
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         done = steps[0]
-        for store, offset in zip(self.stores, self._offsets, strict=False):
-            for numbers in stretches(store, min(32 * MIB, workspace.memory), min(done, store.count)):
-                records = read_for_copy(store, numbers).raise_damage()
-                records.arrays[POSITION] = records[POSITION] + offset
-                yield Piece(records, len(numbers), store.contents.size * len(numbers) // store.count)
-            done = max(done - store.count, 0)
+        for stored, offset in zip(self.packs, self._offsets, strict=False):
+            for numbers in stretches(stored, min(32 * MIB, workspace.memory), min(done, stored.count)):
+                records = read_for_copy(stored, numbers).raise_damage()
+                records.positions = records.placed() + offset
+                yield Piece(records, len(numbers), stored.contents.size * len(numbers) // stored.count)
+            done = max(done - stored.count, 0)
 
 
 class PartsSource(PacksSource):
     """All the parts of one build."""
 
-    def __init__(self, stores: Sequence[Store]) -> None:
-        super().__init__(_complete_set(stores))
-        self._part: dict[str, Any] = stores[0].contents.report["part"]
+    def __init__(self, packs: Sequence[StoredPack]) -> None:
+        super().__init__(_complete_set(packs))
+        self._part: dict[str, Any] = packs[0].contents.report["part"]
         self.seed: int | None = self._part["seed"] if self._part.get("mixed") else None
         # Every part listed the whole source.
-        self.tally.ignored = Tally.from_json(stores[0].contents.report).ignored
+        self.tally.ignored = Tally.from_json(packs[0].contents.report).ignored
 
     def _position_offsets(self) -> list[int]:
-        return [0] * len(self.stores)
+        return [0] * len(self.packs)
 
     def with_their_settings(self, options: Options, keep_seed: bool) -> Options:
         return replace(
@@ -68,21 +67,21 @@ class PartsSource(PacksSource):
         )
 
 
-def _complete_set(stores: Sequence[Store]) -> list[Store]:
-    first = next(store for store in stores if "part" in store.contents.report)
+def _complete_set(packs: Sequence[StoredPack]) -> list[StoredPack]:
+    first = next(stored for stored in packs if "part" in stored.contents.report)
     expected = first.contents.report["part"]
-    by_number: dict[int, Store] = {}
-    for store in stores:
-        part = store.contents.report.get("part", {})
+    by_number: dict[int, StoredPack] = {}
+    for stored in packs:
+        part = stored.contents.report.get("part", {})
         if (part.get("build"), part.get("of")) != (expected["build"], expected["of"]):
             raise PackError(
-                f"{quoted(store.folder)} is not a part of the same build as {quoted(first.folder)}: the source, the "
-                "options or the number of parts differ. "
+                f"{quoted(stored.location)} is not a part of the same build as {quoted(first.location)}: "
+                "the source, the options or the number of parts differ. "
                 "Build every part with one command, changing only I in --part I/N."
             )
-        if by_number.setdefault(part["number"], store) is not store:
+        if by_number.setdefault(part["number"], stored) is not stored:
             raise PackError(
-                f"Part {part['number']} is given twice, the second time as {quoted(store.folder)}. Give each once."
+                f"Part {part['number']} is given twice, the second time as {quoted(stored.location)}. Give each once."
             )
     if len(by_number) < expected["of"]:
         missing = [f"{n}/{expected['of']}" for n in range(min(expected["of"], 1 << 20)) if n not in by_number]

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted
-from packfmt.building.sources.arrow import arrow_columns, pa, pq
+from packfmt.building.sources.arrow import arrow_column, pa, pq
 from packfmt.building.sources.tables import TableReader
-from packfmt.format.records import Key, Records
+from packfmt.format.records import Records
 from packfmt.format.schema import Array, Field, Json
-from packfmt.writing.columns import checked_value, plain_columns
+from packfmt.writing.columns import checked_value, column_of
 
 _TYPES = pa.types
 
@@ -37,17 +36,17 @@ class ParquetReader(TableReader):
 
     def read(self, memory: int) -> Iterator[Records]:
         for table in self._tables():
-            arrays: dict[Key, NDArray] = {}
+            columns = {}
             for name, field in self.schema.items():
                 column = _plain(table[name])
                 if isinstance(field, Json):
                     values = json.loads(
                         json.dumps(column.to_pylist(), default=lambda v: v.hex() if isinstance(v, bytes) else str(v))
                     )
-                    arrays |= plain_columns(name, field, [checked_value(field, value) for value in values])
+                    columns[name] = column_of(field, [checked_value(field, value) for value in values])
                 else:
-                    arrays |= arrow_columns(name, field, column.cast(pa.large_string()) if field is str else column)
-            yield Records(len(table), arrays)
+                    columns[name] = arrow_column(field, column.cast(pa.large_string()) if field is str else column)
+            yield Records(len(table), columns)
 
     def _tables(self) -> Iterator[Any]:
         try:

@@ -9,10 +9,10 @@ from typing import Any
 from xxhash import xxh3_128
 
 from packfmt.base.arrays import NDArray
-from packfmt.format.index import Store
 from packfmt.format.records import Records
 from packfmt.format.report import Tally
 from packfmt.format.schema import RESERVED_NAMES, Schema
+from packfmt.reading.stored import StoredPack
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Source(ABC):
         """What to send to the worker that builds one part."""
         return self
 
-    def check_appendable(self, base: Store) -> None:  # noqa: B027
+    def check_appendable(self, base: StoredPack) -> None:  # noqa: B027
         """Raise if this source has been added to the pack already."""
 
 

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
@@ -13,10 +14,10 @@ from packfmt.building.options import Options
 from packfmt.building.sources.classes import Classes, alike_classes, number_labels, read_classes
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
 from packfmt.building.sources.stacking import stacked_columns
-from packfmt.format.records import POSITION, Key, Records
+from packfmt.format.records import Column, Records
 from packfmt.format.report import Tally
 from packfmt.format.schema import Array, Schema, checked_schema, fixed_array
-from packfmt.writing.columns import checked_array, plain_columns
+from packfmt.writing.columns import checked_array, column_of
 
 
 class TableReader(ABC):
@@ -27,6 +28,7 @@ class TableReader(ABC):
     notes: list[str]
     titles = 0
     """The rows above the header."""
+    empty_rows = 0
 
     @abstractmethod
     def read(self, memory: int) -> Iterator[Records]:
@@ -40,8 +42,7 @@ class TableSource(Source):
         if not self.count:
             raise PackError(f"{quoted(path)} has no rows. Check the file.")
         self.tally = Tally(notes=list(reader.notes))
-        if reader.titles:
-            self.tally.ignored["rows above the header"] = reader.titles
+        self.tally.ignored += Counter({"rows above the header": reader.titles, "empty rows": reader.empty_rows})
         self.fingerprint, self.stamp = digest_of([self.size, self.count]), repr(file_stamp(path))
         columns = dict(reader.schema)
         self._label = options.label or ("label" if options.classes is not None else None)
@@ -82,49 +83,44 @@ class TableSource(Source):
         return classes
 
     def _labels(self, records: Records) -> list[int | str | None]:
-        name = self._label or ""
-        nulls = records.arrays.get((name, "null"), np.zeros(len(records), bool))
-        return [None if null or v == "" else v for v, null in zip(records[name, "value"].tolist(), nulls, strict=True)]
+        column = records.column(self._label or "")
+        nulls = np.zeros(len(records), bool) if column.nulls is None else column.nulls
+        return [None if null or v == "" else v for v, null in zip(column.values.tolist(), nulls, strict=True)]
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         seen, start, stop = 0, steps[0], steps[-1] + 1
         for records in self._reader.read(workspace.memory):
             first, seen = seen, seen + len(records)
             if positions := range(max(first, start), min(seen, stop)):
-                arrays = self._fields(records.slice(positions.start - first, positions.stop - first), positions.start)
-                arrays[POSITION] = np.arange(positions.start, positions.stop)
-                yield Piece(Records(len(positions), arrays), len(positions), self.size * len(positions) // self.count)
+                columns = self._fields(records.slice(positions.start - first, positions.stop - first), positions.start)
+                piece = Records(len(positions), columns, positions=np.arange(positions.start, positions.stop))
+                yield Piece(piece, len(positions), self.size * len(positions) // self.count)
             if seen >= stop:
                 return
         raise PackError(f"{quoted(self._path)} changed while it was read. Run the command again.")
 
-    def _fields(self, records: Records, first: int) -> dict[Key, NDArray]:
-        arrays = {
-            (self._names[n], part): a
-            for (n, part), a in records.arrays.items()
-            if n in self._names and n not in self._stacks
-        }
+    def _fields(self, records: Records, first: int) -> dict[str, Column]:
+        arrays = {self._names[n]: c for n, c in records.columns.items() if n in self._names and n not in self._stacks}
         for name, members in self._stacks.items():
             field = self.schema[self._names[name]]
             columns = [self._member(records, member, field) for member in members if isinstance(field, Array)]
-            arrays[self._names[name], "value"] = np.column_stack(columns)
+            arrays[self._names[name]] = Column(np.column_stack(columns))
         if self._classes:
             numbers = self._classes.numbered(
                 self._labels(records), lambda at: f"{quoted(self._path)}, row {first + at + 1}"
             )
-            arrays.pop(("label", "null"), None)
-            arrays |= plain_columns("label", int, numbers)
+            arrays["label"] = column_of(int, numbers)
         return arrays
 
     def _member(self, records: Records, name: str, field: Array) -> NDArray:
-        values, nulls = records[name, "value"], records.arrays.get((name, "null"))
+        values, nulls = records.column(name).values, records.column(name).nulls
         try:
             if nulls is not None and nulls.any():
                 if field.dtype.kind != "f":
                     raise ValueError("it has empty cells, which only floats can hold, as NaN")
                 values = np.where(nulls, np.nan, values)
             stacked = checked_array(Array(field.dtype), values, (len(values),))
-            if records[name, "value"].dtype.kind in "iu" and (rounded := np.abs(stacked - values) > 0).any():
+            if records.column(name).values.dtype.kind in "iu" and (rounded := np.abs(stacked - values) > 0).any():
                 raise ValueError(f"{field.dtype} would round {values[rounded][0]:.0f}")
             return stacked
         except ValueError as error:

@@ -1,0 +1,81 @@
+"""The codec of raw pixels, which need no decoding."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from packfmt.base.arrays import NDArray
+from packfmt.codecs.one_by_one import Size
+from packfmt.codecs.pictures import PictureCodec
+from packfmt.codecs.prepare import encode_png
+from packfmt.codecs.protocol import Cut, Failures, RenderPlan
+from packfmt.codecs.resize import canvas
+
+_MOST_PIXELS_AT_ONCE = 1 << 21  # array operations over many pictures make copies of them all
+
+
+class RawCodec(PictureCodec):
+    def __init__(self, size: Size) -> None:
+        self._size, self._at_once = size, max(_MOST_PIXELS_AT_ONCE // (size[0] * size[1]), 1)
+
+    def as_file(self, data: bytes) -> bytes:
+        return encode_png(self._pixels(data))
+
+    def decode(self, data: Any, size: Size, out: NDArray) -> None:
+        out[...] = self._pixels(data)
+
+    def crop(self, data: Any, size: Size, cut: Cut, out: NDArray) -> None:
+        (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
+        pixels = self._pixels(data)[top : top + view_rows, left : left + view_columns]
+        canvas.place_rgb(pixels, (y - top, x - left, rows, columns), cut.flip, out)
+
+    def renders_at_once(self, plan: RenderPlan) -> bool:
+        return len(plan.sizes) <= self._at_once and _needs_no_resizing(plan)
+
+    def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
+        if isinstance(out, list) or not _needs_no_resizing(plan):
+            return super().render(plan, rows, out)
+        for start in range(rows.start, rows.stop, self._at_once):
+            some = slice(start, min(start + self._at_once, rows.stop))
+            pictures = plan.pictures[some]
+            pixels = np.frombuffer(b"".join(pictures), np.uint8) if isinstance(pictures, list) else pictures
+            pixels = pixels.reshape(-1, *self._size, 3)
+            if plan.cuts:
+                regions, targets = plan.cuts.regions[some].astype(np.int64), plan.cuts.targets[some]
+                is_outside = (targets[:, 2:] <= 0).any(axis=1, keepdims=True)  # all padding: look past the picture
+                corners = np.where(is_outside, self._size, regions[:, :2] - targets[:, :2])
+                _crop_all(pixels, corners, plan.cuts.flips[some], out[some])
+            else:
+                out[some] = pixels
+        return {}
+
+    def _pixels(self, data: Any) -> NDArray:
+        return data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8).reshape(*self._size, 3)
+
+
+def _needs_no_resizing(plan: RenderPlan) -> bool:
+    cuts = plan.cuts
+    return not cuts or bool((cuts.regions[:, 2:] == cuts.targets[:, 2:]).all() and not (cuts.regions % 1).any())
+
+
+def _crop_all(pixels: NDArray, corners: NDArray, flips: NDArray, out: NDArray) -> None:
+    """Crop, pad and flip pictures [N, H, W, 3]. A corner may lie outside its picture."""
+    count, height, width, _ = pixels.shape
+    before = np.maximum(-corners.min(axis=0), 0)
+    after = np.maximum(corners.max(axis=0) + out.shape[1:3] - (height, width), 0)
+    rows = pixels.reshape(count, height, width * 3)  # NumPy is slow over an innermost axis of 3
+    if before.any() or after.any():
+        top, left = before
+        bottom, right = top + height, left + width
+        padded = np.zeros((count, bottom + after[0], (right + after[1]) * 3), np.uint8)
+        padded[:, top:bottom, left * 3 : right * 3] = rows
+        rows = padded
+    corners = corners + before
+    out_rows = out.reshape(count, out.shape[1], -1)
+    windows = sliding_window_view(rows, out_rows.shape[1:], (1, 2))
+    mirrored = np.arange(out_rows.shape[2]).reshape(-1, 3)[::-1].ravel()
+    for flip in (False, True):
+        chosen = np.flatnonzero(flips == flip)
+        cropped = windows[chosen, corners[chosen, 0], corners[chosen, 1] * 3]
+        out_rows[chosen] = cropped.take(mirrored, 2, mode="clip") if flip else cropped

@@ -1,0 +1,71 @@
+"""One media field of some records, from stored bytes to pixels. Packs, datasets and loaders all decode through it."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, edges_of
+from packfmt.codecs.protocol import Cuts, Decoder, Failures, RenderPlan
+from packfmt.format.records import Media
+from packfmt.transforms.crops import Geometry
+
+Allocate = Callable[[tuple[int, ...], Any], Any]
+"""Gives memory of a shape and a dtype."""
+
+
+class Rendering:
+    """`value` is the memory that `fill` fills: one array if all records have one shape, and otherwise a list."""
+
+    def __init__(
+        self, decoder: Decoder, media: Media, boxes: Geometry | None = None, allocate: Allocate = np.empty
+    ) -> None:
+        self._decoder, sizes = decoder, media.sizes
+        if media.frames is None:
+            self._edges = owners = originals = np.arange(len(sizes) + 1)
+            owners, leading = owners[:-1], [()]
+        else:
+            counts = np.array([frames.size for frames in media.frames])
+            self._edges, owners = edges_of(counts), np.repeat(np.arange(len(sizes)), counts)
+            originals, leading = _originals(owners, media.frames), [frames.shape for frames in media.frames]
+        pictures = list(chain.from_iterable(media.pictures)) if media.pictures.dtype == object else media.pictures
+        cuts = _cuts(boxes, sizes, owners) if boxes else None
+        self._plan = RenderPlan(pictures, sizes[owners], cuts, originals)
+        dtype, channels = decoder.dtype(self._plan), decoder.channels
+        sides = [boxes.size] if boxes else list(map(tuple, sizes.tolist()))
+        self.value: Any
+        if len(set(sides)) == len(set(leading)) == 1:
+            self.value = allocate((len(sizes), *leading[0], *sides[0], *channels), dtype)
+            self._rows = self.value.reshape(len(owners), *sides[0], *channels)
+        else:
+            pairs = zip(_for_each(leading, len(sizes)), _for_each(sides, len(sizes)), strict=True)
+            self.value, self._rows = [], []
+            for frames, side in pairs:
+                self.value.append(allocate((*frames, *side, *channels), dtype))
+                self._rows.extend(self.value[-1].reshape(-1, *side, *channels))
+
+    @property
+    def is_one_step(self) -> bool:
+        return self._decoder.renders_at_once(self._plan)
+
+    def fill(self, start: int, stop: int) -> Failures:
+        """Render some of the records, on any thread. The failures are by record."""
+        failures = self._decoder.render(self._plan, slice(int(self._edges[start]), int(self._edges[stop])), self._rows)
+        return {int(self._edges.searchsorted(row, "right")) - 1: error for row, error in failures.items()}
+
+
+def _for_each(shapes: list[Any], count: int) -> list[Any]:
+    return shapes if len(shapes) == count else shapes * count
+
+
+def _originals(owners: NDArray, frames: NDArray) -> NDArray:
+    """A frame that a record holds twice is decoded once."""
+    numbers = np.concatenate(list(map(np.ravel, frames)))
+    _, firsts, back = np.unique(owners << 32 | numbers, return_index=True, return_inverse=True)
+    return firsts[back]
+
+
+def _cuts(boxes: Geometry, sizes: NDArray, owners: NDArray) -> Cuts:
+    regions, targets = boxes.visible(sizes)
+    return Cuts(regions[owners], boxes.views(regions, sizes)[owners], targets[owners], boxes.flips[owners])

@@ -1,0 +1,189 @@
+"""The reads that some records need, and the only path by which stored bytes become values. It checks them all."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from packfmt.base.arrays import NDArray, distinct, objects, pieces
+from packfmt.base.text import MIB
+from packfmt.format.damage import Damage
+from packfmt.format.index import Index
+from packfmt.format.layout import EXTENT_ARRAYS, slot_view
+from packfmt.format.limits import MAX_VALUE_BYTES
+from packfmt.format.records import Column, Media, Records
+from packfmt.format.rows import Group
+from packfmt.format.schema import raw_size
+from packfmt.storage.protocol import Read, ReadLimits
+
+ChosenFrames = Mapping[str, NDArray]
+"""For a video field, an object array with each record's array of frame numbers."""
+
+
+class ReadPlan:
+    """Give each of `reads` to `accept` or `reject`, on any threads, then take `result`.
+
+    Records may repeat and come in any order: each extent is read and checked once.
+    """
+
+    def __init__(
+        self, index: Index, records: NDArray, fields: Sequence[str], frames: ChosenFrames, limits: ReadLimits
+    ) -> None:
+        self._index, self._records, self._fields, self._frames = index, records, fields, frames
+        self._extents_by_field: list[tuple[NDArray, ...]] = []
+        self.extent_count = 0
+        self._media = {name: self._plan_media(name) for name in fields if name in index.layout.media}
+        self.picture_count = self.extent_count  # the extents of groups follow those of pictures
+        self._row_fields = [name for name in fields if name in index.layout.slots]
+        if self._row_fields:
+            self._plan_rows()
+        self._pictures = np.empty(self.picture_count, object)
+        self._problems: dict[int, object] = {}
+        self.reads = self._plan_reads(limits) if self.extent_count else []
+
+    def extents_of(self, read: Read) -> tuple[list[int], list[int]]:
+        """Their offsets and sizes."""
+        return self._offsets[read.first : read.stop].tolist(), self._sizes[read.first : read.stop].tolist()
+
+    def split(self, read: Read) -> list[Read]:
+        """One read for each extent."""
+        extents = enumerate(zip(*self.extents_of(read), strict=True), read.first)
+        return [Read(read.name, offset, size, read.address, at, at + 1) for at, (offset, size) in extents]
+
+    def accept(self, read: Read, extents: Iterable[Any]) -> None:
+        """Check and keep the bytes of each extent of a read."""
+        numbers, checksums = (array[read.first : read.stop].tolist() for array in (self._numbers, self._checksums))
+        for extent, data, offset, size, checksum in zip(
+            numbers, extents, *self.extents_of(read), checksums, strict=True
+        ):
+            if xxh3_64_intdigest(data, offset) != checksum:
+                self._problems[extent] = "it fails its checksum" if len(data) == size else "the file is cut short"
+            elif extent < self.picture_count:
+                self._pictures[extent] = bytes(data)
+            else:
+                try:
+                    self._keep_rows(extent - self.picture_count, memoryview(data))
+                except ValueError as error:
+                    self._problems[extent] = str(error)
+
+    def reject(self, read: Read, error: OSError) -> None:
+        self._problems.update(dict.fromkeys(self._numbers[read.first : read.stop].tolist(), error.with_traceback(None)))
+
+    def result(self) -> Records:
+        records = self._row_result() if self._row_fields else Records(len(self._records))
+        records.media = {name: self._media_result(name) for name in self._media}
+        for name in self._fields:
+            if name not in self._media and name not in self._index.layout.slots:
+                records.columns[name] = self._index.column(name, self._records)
+        if self._problems:
+            records.damage = self._damage()
+        return records
+
+    def _add_extents(self, shards: NDArray, arrays: Iterable[NDArray], chosen: NDArray) -> int:
+        self._extents_by_field.append((shards, *(array[chosen] for array in arrays)))
+        self.extent_count += len(chosen)
+        return self.extent_count - len(chosen)
+
+    def _plan_media(self, name: str) -> tuple[NDArray, NDArray]:
+        """The extent of each wanted picture, and the edges between the records."""
+        wanted, edges = self._index.pictures_of(name, self._records, self._frames.get(name))
+        chosen, back = distinct(wanted)
+        arrays = (self._index.extent_array(name, part) for part in EXTENT_ARRAYS)
+        first = self._add_extents(self._index.shards_of_pictures(name, chosen), arrays, chosen)
+        return first + (np.arange(len(chosen)) if back is None else back), edges
+
+    def _plan_rows(self) -> None:
+        index, layout = self._index, self._index.layout
+        self._row_records, self._row_back = distinct(self._records)
+        low, high = index.groups_of(self._row_records[[0, -1]]).tolist() if len(self._records) else (0, -1)
+        if high - low < len(self._row_records):
+            bounds = self._row_records.searchsorted(index.group_edges[low : high + 2])
+            self._groups = low + np.flatnonzero(bounds[1:] > bounds[:-1])
+        else:
+            self._groups = np.unique(index.groups_of(self._row_records))
+        starts = index.group_edges[self._groups]
+        self._row_edges = np.append(self._row_records.searchsorted(starts), len(self._row_records))
+        self._add_extents(index.shards_of(starts), map(index.group_array, EXTENT_ARRAYS), self._groups)
+        count, wanted = len(self._row_records), set(self._row_fields)
+        self._heaps = {name: np.empty(count, object) for name in layout.heap_fields if name in wanted}
+        self._nulls = {name: np.zeros(count, bool) for name in index.contents.nullable if name in wanted}
+        self._rows = np.empty((count, layout.stride if len(self._heaps) < len(wanted) else 0), np.uint8)
+
+    def _plan_reads(self, limits: ReadLimits) -> list[Read]:
+        index = self._index
+        shards, offsets, sizes, checksums = map(np.concatenate, zip(*self._extents_by_field, strict=True))
+        offsets, self._all_sizes = np.minimum(offsets, 1 << 62).astype(np.int64), sizes.astype(np.int64)
+        possible = (offsets + self._all_sizes <= index.shard_sizes[shards]) & (sizes <= MAX_VALUE_BYTES + MIB)
+        self._problems = dict.fromkeys(np.flatnonzero(~possible).tolist(), "it lies outside its shard")
+        order = np.lexsort((offsets, shards))
+        order = order[possible[order]]
+        if not len(order):
+            return []
+        shards, offsets, sizes = shards[order], offsets[order], self._all_sizes[order]
+        self._numbers, self._offsets, self._sizes, self._checksums = order, offsets, sizes, checksums[order]
+        ends = offsets + sizes
+        apart = np.concatenate([[True], (shards[1:] != shards[:-1]) | (offsets[1:] - ends[:-1] > limits.merged_gap)])
+        steps = (offsets - offsets[apart][np.cumsum(apart) - 1]) // limits.request_bytes
+        apart[1:] |= steps[1:] != steps[:-1]
+        firsts = np.flatnonzero(apart)
+        starts, shards = offsets[firsts], shards[firsts]
+        names = {shard: index.contents.shards[shard].name for shard in set(shards.tolist())}
+        columns = (starts, np.maximum.reduceat(ends, firsts) - starts, index.shard_addresses[shards] + starts, firsts)
+        stops = [*firsts[1:].tolist(), len(order)]
+        return list(map(Read, map(names.__getitem__, shards.tolist()), *(c.tolist() for c in columns), stops))
+
+    def _keep_rows(self, number: int, data: memoryview) -> None:
+        index, group_number = self._index, self._groups[number]
+        first, stop = index.group_edges[group_number : group_number + 2].tolist()
+        group = Group(index.layout, data, int(index.group_array("raw_size")[group_number]), stop - first)
+        place = slice(*self._row_edges[number : number + 2].tolist())
+        rows: Any = slice(None) if place.stop - place.start == stop - first else self._row_records[place] - first
+        if self._rows.size:
+            self._rows[place] = group.rows[rows]
+        for name, values in self._heaps.items():
+            values[place] = group.heap_values(name, rows)
+        if group.nulls is not None:
+            for name, nulls in self._nulls.items():
+                nulls[place] = group.nulls[index.layout.row_fields.index(name)][rows]
+
+    def _row_result(self) -> Records:
+        records = Records(len(self._row_records))
+        for name in self._row_fields:
+            slot = self._index.layout.slots[name]
+            if name in self._heaps:
+                records.columns[name] = Column(self._heaps[name], self._nulls.get(name))
+            elif name in self._nulls:
+                records.columns[name] = Column(slot_view(self._rows, slot).copy(), self._nulls[name])
+            else:
+                records.rows, records.slots[name] = self._rows, slot
+        return records if self._row_back is None else records.take(self._row_back)
+
+    def _media_result(self, name: str) -> Media:
+        index, records, (extents, edges) = self._index, self._records, self._media[name]
+        if (raw := raw_size(index.layout.schema[name])) and len(extents):
+            for extent in extents[self._all_sizes[extents] != raw[0] * raw[1] * 3].tolist():
+                self._problems.setdefault(extent, "its size is not that of its pixels")
+        facts = {part: index.media_array(name, part)[records] for part in ("height", "width")}
+        pictures = self._pictures[extents].tolist()
+        if name not in index.layout.videos:
+            return Media(objects(zip(pictures), len(records)), facts)
+        frames = self._frames[name] if name in self._frames else objects(map(np.arange, np.diff(edges)))
+        return Media(objects(pieces(tuple(pictures), edges), len(records)), facts, frames)
+
+    def _damage(self) -> NDArray:
+        failed = np.zeros(self.extent_count, bool)
+        failed[list(self._problems)] = True
+        culprits = np.full(len(self._records), -1)
+        owned = list(self._media.values())
+        if self._row_fields:
+            groups = self._groups.searchsorted(self._index.groups_of(self._records))
+            owned.append((self.picture_count + groups, np.arange(len(groups) + 1)))
+        for extents, edges in owned:
+            hits = np.flatnonzero(failed[extents])
+            culprits[edges.searchsorted(hits, "right") - 1] = extents[hits]
+        damage, hits = np.empty(len(self._records), object), np.flatnonzero(culprits >= 0)
+        causes = map(self._problems.__getitem__, culprits[hits].tolist())
+        damage[hits] = objects(map(Damage, repeat(self._index.record_error), self._records[hits].tolist(), causes))
+        return damage

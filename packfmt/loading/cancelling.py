@@ -1,0 +1,20 @@
+"""Telling an epoch's threads to stop."""
+
+
+class CancelledError(Exception):
+    """The loop that wanted this has ended."""
+
+
+class Cancellation:
+    """A flag without a lock, so that a finalizer or a signal handler may set it on any thread."""
+
+    is_set = False
+
+    def check(self) -> None:
+        if self.is_set:
+            raise CancelledError
+
+
+def to_pass_on(error: BaseException) -> BaseException:
+    """For a queue. Nobody takes a CancelledError out, and its traceback would keep the whole window in a cycle."""
+    return error.with_traceback(None) if isinstance(error, CancelledError) else error

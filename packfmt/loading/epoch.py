@@ -1,0 +1,134 @@
+"""One loop over a loader or a sampler, and every thread that works for it."""
+
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, Protocol, TypeVar
+
+from packfmt.loading.cancelling import CancelledError, to_pass_on
+from packfmt.loading.held import HeldWindow
+
+_SECONDS_TO_END = 2  # a transform or a read that takes longer ends in the background
+
+Result = TypeVar("Result", covariant=True)
+
+
+class Task(Protocol[Result]):
+    """The making of some batches."""
+
+    parts: int
+    """Into how many pieces `run` divides the work of the decode threads. With 0 there is none."""
+
+    def run(self, part: int) -> None: ...
+    def finish(self) -> Iterable[Result]: ...
+
+
+class Epoch(Generic[Result]):
+    """It is started once and cancelled once.
+
+    The caller starts only the batching thread, which starts all others and waits for their end. The caller and the
+    threads meet only in SimpleQueues. Unlike locks and conditions, those survive a KeyboardInterrupt at any moment,
+    and may be used from a finalizer.
+    """
+
+    def __init__(
+        self,
+        window: HeldWindow,
+        tasks: Iterator[Task[Result]],
+        threads: int = 1,
+        prefetch: int = 1,
+        prepare_thread: Callable[[], None] | None = None,
+    ) -> None:
+        self._window, self._cancellation = window, window.queues.cancellation
+        self._outcomes: queue.SimpleQueue[queue.SimpleQueue[Any] | None] = queue.SimpleQueue()
+        self._free_places: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(prefetch):
+            self._free_places.put(None)
+        self._owner = os.getpid(), threading.get_ident()
+        arguments = (tasks, threads, prepare_thread)
+        self._batching = threading.Thread(target=self._run, args=arguments, name="packfmt-batch", daemon=True)
+        self.disk_wait = 0.0
+        """For how long the caller has waited while the batching thread was waiting for reads."""
+
+    def __iter__(self) -> Iterator[Result]:
+        """Take no more than the tasks give. Raises CancelledError after `cancel`, and in a forked child."""
+        self._batching.start()
+        while os.getpid() == self._owner[0]:
+            waited = self._window.seconds_waited()
+            outcome = self._outcomes.get()
+            self.disk_wait += self._window.seconds_waited() - waited
+            results = outcome.get() if outcome else CancelledError()
+            if isinstance(results, BaseException):
+                raise results
+            self._free_places.put(None)
+            for result in results:
+                self._cancellation.check()
+                yield result
+            del results
+        raise CancelledError
+
+    def cancel(self) -> None:
+        """Never blocks."""
+        self._cancellation.is_set = True
+        self._window.wake()
+        self._free_places.put(None)
+        self._outcomes.put(None)
+
+    def close(self) -> None:
+        """Cancel, and wait for the threads if the caller is the one that began the loop.
+
+        The garbage collector may call this on any other thread, even on one of these, and in the middle of anything.
+        """
+        self.cancel()
+        if (os.getpid(), threading.get_ident()) == self._owner and self._batching.is_alive():
+            self._batching.join(_SECONDS_TO_END)
+
+    def _run(self, tasks: Iterator[Task[Result]], threads: int, prepare_thread: Callable[[], None] | None) -> None:
+        reading = threading.Thread(target=self._window.read_ahead, name="packfmt-read-ahead", daemon=True)
+        with ThreadPoolExecutor(threads, "packfmt-decode", prepare_thread) as pool:
+            try:
+                reading.start()
+                while self._has_a_free_place() and (task := next(tasks, None)):
+                    self._outcomes.put(_start(task, pool))
+                    del task
+            except BaseException as error:
+                failed: queue.SimpleQueue[Any] = queue.SimpleQueue()
+                failed.put(to_pass_on(error))
+                self._outcomes.put(failed)
+            while self._has_a_free_place():  # until the end, since the next epoch is being read meanwhile
+                pass
+        if reading.is_alive():
+            reading.join()
+        self._window.queues.close()
+
+    def _has_a_free_place(self) -> bool:
+        if not self._cancellation.is_set:
+            self._free_places.get()
+        return not self._cancellation.is_set
+
+
+def _start(task: Task[Any], pool: ThreadPoolExecutor) -> queue.SimpleQueue[Any]:
+    """Gives the queue that will get the task's results, or its error. The last part to end finishes the task."""
+    outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    errors: dict[int, BaseException] = {}
+    ended = itertools.count(1)
+
+    def run(part: int) -> None:
+        try:
+            task.run(part)
+        except BaseException as error:
+            errors[part] = to_pass_on(error)
+        if next(ended) == task.parts:
+            try:
+                outcome.put(errors[min(errors)] if errors else list(task.finish()))
+            except BaseException as error:
+                outcome.put(to_pass_on(error))
+
+    for part in range(task.parts):
+        pool.submit(run, part)
+    if not task.parts:
+        outcome.put(task.finish())
+    return outcome

@@ -1,0 +1,205 @@
+"""What an epoch holds in memory: the units in its window, and those read ahead of it."""
+
+import queue
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Protocol
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.text import MIB
+from packfmt.loading.cancelling import CancelledError, to_pass_on
+from packfmt.loading.read_queues import Need, ReadQueues
+from packfmt.loading.samples import Samples, Wanted
+from packfmt.order.plan import Order, Plan
+from packfmt.order.stages import Start
+from packfmt.order.window import Unit
+from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
+
+# Of the 256 MiB that are promised, the slot being delivered and the threads' buffers take the rest.
+_READ_AHEAD_COST = 196 * MIB
+_BYTES_BEYOND_THE_WINDOW = 160 * MIB
+
+
+class UnitReader(Protocol):
+    """A Loader's reads samples. A WindowSampler's only brings them into the page cache."""
+
+    def wanted(self, plan: Plan, numbers: NDArray) -> Wanted: ...
+    def pieces(self, wanted: Wanted) -> Iterator[Wanted]: ...
+    def read(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> Samples: ...
+    def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples: ...
+
+
+@dataclass
+class HeldUnit:
+    number: int
+    cost: int
+    samples: Samples
+    delivery: NDArray
+    """The samples that are left, in the order in which they are due."""
+
+    @property
+    def array_bytes(self) -> int:
+        """What stays until the last sample has gone."""
+        samples = self.samples
+        arrays = (*samples.records.arrays(), samples.numbers, samples.sizes)
+        return sum(array.nbytes for array in arrays if array is not None) + 4 * len(samples)
+
+    def take(self, count: int) -> Samples:
+        chosen, self.delivery = self.delivery[:count], self.delivery[count:]
+        taken = self.samples.take(chosen)
+        self.samples.let_go(chosen)
+        return taken
+
+
+@dataclass
+class HeadStart:
+    """The first units of the next epoch, read while this one's window empties."""
+
+    start: Start
+    plan: Plan | None = None
+    units: list[HeldUnit] = field(default_factory=list)
+
+
+class HeldWindow:
+    """One thread runs `read_ahead`, and another takes the samples. They wait only on queues, so `wake` never blocks.
+
+    Each count has one thread that adds to it, and so needs no lock.
+    """
+
+    def __init__(
+        self,
+        order: Order,
+        start: Start,
+        following: Start,
+        reader: UnitReader,
+        queues: ReadQueues,
+        read: HeadStart | None,
+    ) -> None:
+        self._order, self._reader, self.queues = order, reader, queues
+        if not read or read.start != start or not read.plan:
+            read = HeadStart(start)
+        self.plan, already_read = read.plan or order.plan(start), list(read.units)
+        units, self._slots = self.plan.window.rest(start.delivered(start.stages[-1].batches))
+        self._units = islice(units, len(already_read), None)
+        self.head_start = HeadStart(following)
+        self._ready: queue.SimpleQueue[HeldUnit | BaseException] = queue.SimpleQueue()
+        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = 0
+        self._waited: tuple[float, float | None] = (0.0, None)
+        self.has_overflowed = False
+        for unit in already_read:
+            self._bytes_read += unit.array_bytes + unit.samples.object_bytes
+            self._cost_read += unit.cost
+            self._ready.put(unit)
+
+    def wake(self) -> None:
+        """After the cancellation has been set."""
+        self._ready.put(CancelledError())
+        self._wake_ups.put(None)
+
+    def seconds_waited(self) -> float:
+        """For how long, so far, the taking thread has had to wait for reads."""
+        total, since = self._waited
+        return total if since is None else total + time.perf_counter() - since
+
+    def read_ahead(self) -> None:
+        try:
+            for unit in self._units:
+                self._ready.put(self._read(self.plan, unit, self._need))
+            self._wait_until(lambda: self._cost_entered == self._cost_read)
+            plan = self.head_start.plan = self._order.plan(self.head_start.start)
+            for unit in plan.window.rest(0)[0]:
+                self.head_start.units.append(self._read(plan, unit, lambda: NEXT_EPOCH))
+        except BaseException as error:  # once this epoch is read nobody takes it, and the next epoch meets it again
+            self._ready.put(to_pass_on(error))
+
+    def slots(self) -> Iterator[tuple[Samples, NDArray | None]]:
+        """Each slot's samples, and the order in which to deliver them."""
+        held: dict[int, HeldUnit] = {}
+        for numbers, counts, order in self._slots:
+            parts = []
+            for number, count in zip(numbers, counts, strict=True):
+                if not count:
+                    continue
+                while number not in held:
+                    unit = self._next_unit()
+                    held[unit.number] = unit
+                    del unit
+                parts.append(held[number].take(count))
+                if not len(held[number].delivery):
+                    self.free(held.pop(number).array_bytes)
+            if parts:
+                samples = Samples.concat(parts)
+                del parts
+                yield samples, order
+
+    def free(self, size: int) -> None:
+        """Count bytes that have left the window."""
+        self._bytes_freed += size
+        if self._wake_ups.empty():
+            self._wake_ups.put(None)
+
+    def waiting_for(self, read: Callable[[], Samples]) -> Samples:
+        """Count the time of a read that the taking thread does itself."""
+        self._waited = (self.seconds_waited(), time.perf_counter())
+        samples = read()
+        self._waited = (self.seconds_waited(), None)
+        return samples
+
+    def _next_unit(self) -> HeldUnit:
+        self._waited = (self.seconds_waited(), time.perf_counter())
+        self.free(0)
+        unit = self._ready.get()
+        self._waited = (self.seconds_waited(), None)
+        if isinstance(unit, BaseException):
+            raise unit
+        self._cost_entered += unit.cost
+        self.free(0)
+        return unit
+
+    def _need(self) -> int:
+        is_awaited = self._waited[1] is not None and self._cost_entered == self._cost_read
+        return URGENT if is_awaited else READING_AHEAD
+
+    def _read(self, plan: Plan, unit: Unit, need: Need) -> HeldUnit:
+        def has_room_ahead() -> bool:
+            ahead = self._cost_read - self._cost_entered
+            return not ahead or ahead + unit.cost <= _READ_AHEAD_COST
+
+        self._wait_until(has_room_ahead)
+        self._has_room(0, need)
+        parts = [
+            self._read_piece(plan, piece, need)
+            for piece in self._reader.pieces(self._reader.wanted(plan, unit.samples))
+        ]
+        held = HeldUnit(unit.number, max(unit.cost, 1), Samples.concat(parts), unit.delivery.astype(np.int32))
+        self._bytes_read += held.array_bytes
+        self._cost_read += held.cost
+        return held
+
+    def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
+        if self._has_room(0 if piece.picture_bytes is None else int(piece.picture_bytes.sum()), need):
+            samples = self._reader.read(plan, piece, self.queues, need)
+            if self._has_room(samples.object_bytes, need):
+                self._bytes_read += samples.object_bytes
+                return samples
+        self.has_overflowed = True
+        return self._reader.unread(piece, self.queues)
+
+    def _has_room(self, size: int, need: Need) -> bool:
+        """Wait for room, unless the batches are waiting for this very read."""
+
+        def fits() -> bool:
+            return self._bytes_read - self._bytes_freed + size <= self._order.window + _BYTES_BEYOND_THE_WINDOW
+
+        self._wait_until(lambda: fits() or need() == URGENT)
+        return fits() or not size
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        while not self.queues.cancellation.is_set and not condition():
+            self._wake_ups.get()
+        self.queues.cancellation.check()

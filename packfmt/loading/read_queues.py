@@ -1,0 +1,137 @@
+"""Carrying out reads: from a cache at once, from a spinning disk in turn and in order."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from packfmt.base.text import MIB
+from packfmt.loading.cancelling import Cancellation
+from packfmt.loading.stats import Counters
+from packfmt.storage.files import bytes_from_devices
+from packfmt.storage.protocol import Device, Read, Storage
+from packfmt.storage.turns import URGENT, Turns
+
+# A drive that is given neighbouring reads together orders them itself; an SSD or a server overlaps them.
+_STRETCHES_IN_FLIGHT = 16
+_BYTES_IN_FLIGHT, _FAST_BYTES_IN_FLIGHT = 8 * MIB, 32 * MIB
+_SOLID_STATE_RATE = 400e6  # no single spinning disk reads this fast
+
+_needs_no_turns: set[Device] = set()
+
+Need = Callable[[], int]
+"""How soon the data is wanted, as a state of `turns`."""
+
+
+class ReadJob(NamedTuple):
+    """Reads from one pack, in ascending order. Those that are cached are left out if `from_cache` is None."""
+
+    storage: Storage
+    reads: Sequence[Read]
+    from_device: Callable[[Read], None]
+    from_cache: Callable[[Read], None] | None
+    gains_from_threads: bool = True
+
+
+class ReadQueues:
+    """One queue for each device that an epoch reads. Any of its threads may run a job."""
+
+    def __init__(self, counters: Counters, cancellation: Cancellation) -> None:
+        self._counters, self.cancellation = counters, cancellation
+        self._by_device: dict[Device, _DeviceQueue] = {}
+        self._by_location: dict[str, _DeviceQueue] = {}
+
+    def run(self, job: ReadJob, need: Need = lambda: URGENT) -> None:
+        if not (queue := self._by_location.get(job.storage.location)):
+            device = job.storage.device()
+            queue = self._by_device.setdefault(device, _DeviceQueue(device, self.cancellation))
+            self._by_location[job.storage.location] = queue
+        cached = self.cached(job)
+        warm = [read for read, is_cached in zip(job.reads, cached, strict=True) if is_cached]
+        cold = [read for read, is_cached in zip(job.reads, cached, strict=True) if not is_cached]
+        if cold:
+            queue.read_cold(job, cold, need)
+        if job.from_cache:
+            queue.read(job.from_cache, _singly(warm) if job.gains_from_threads else [warm], _BYTES_IN_FLIGHT)
+        self._counters.add(bytes_from_cache=_size_of(warm), bytes_from_disk=_size_of(cold))
+
+    def cached(self, job: ReadJob) -> list[bool]:
+        return job.storage.cached(job.reads)
+
+    def close(self) -> None:
+        for queue in list(self._by_device.values()):
+            queue.pool.shutdown()
+
+
+class _DeviceQueue:
+    def __init__(self, device: Device, cancellation: Cancellation) -> None:
+        self._device, self._cancellation = device, cancellation
+        self.pool = ThreadPoolExecutor(_STRETCHES_IN_FLIGHT, "packfmt-read")
+        self._fast_turns = 0
+
+    def read_cold(self, job: ReadJob, reads: Sequence[Read], need: Need) -> None:
+        if not self._device.may_spin or self._device in _needs_no_turns:
+            self.read(job.from_device, _singly(reads), _FAST_BYTES_IN_FLIGHT)
+            return
+        turns = Turns(self._device.name)
+
+        def in_turn(read: Read) -> None:
+            job.from_device(read)
+            turns.renew()
+
+        try:
+            if not turns.wait(need, lambda: self._cancellation.is_set):
+                _needs_no_turns.add(self._device)
+            started = time.perf_counter()
+            fetched = self.read(in_turn, _unbroken(reads, job.storage.limits.merged_gap), _BYTES_IN_FLIGHT)
+            self._observe(fetched, time.perf_counter() - started)
+        finally:
+            turns.release()
+
+    def read(self, carry_out: Callable[[Read], None], stretches: Sequence[Sequence[Read]], most_bytes: int) -> int:
+        """Stretches overlap, up to `most_bytes`; each is read in order. Gives the bytes that the device served."""
+        read_stretch = partial(_read_stretch, carry_out, self._cancellation)
+        if len(stretches) == 1:
+            return read_stretch(stretches[0])
+        flying: deque[tuple[Future[int], int]] = deque()
+        fetched = 0
+        for stretch in stretches:
+            while len(flying) >= _STRETCHES_IN_FLIGHT or sum(size for _, size in flying) >= most_bytes:
+                fetched += flying.popleft()[0].result()
+            flying.append((self.pool.submit(read_stretch, stretch), _size_of(stretch)))
+        return fetched + sum(future.result() for future, _ in flying)
+
+    def _observe(self, fetched: int, seconds: float) -> None:
+        """Learn whether this is a spinning disk at all. Its `rotational` flag is often wrong.
+
+        Only bytes from the device count: another rank may have brought the rest into the cache while this one waited.
+        """
+        if fetched >= 4 * MIB:
+            self._fast_turns = self._fast_turns + 1 if fetched > _SOLID_STATE_RATE * seconds else 0
+            if self._fast_turns >= 2:
+                _needs_no_turns.add(self._device)
+
+
+def _read_stretch(carry_out: Callable[[Read], None], cancellation: Cancellation, stretch: Sequence[Read]) -> int:
+    before = bytes_from_devices()
+    for read in stretch:
+        cancellation.check()
+        carry_out(read)
+    return bytes_from_devices() - before
+
+
+def _size_of(reads: Sequence[Read]) -> int:
+    return sum(read.size for read in reads)
+
+
+def _singly(reads: Sequence[Read]) -> list[Sequence[Read]]:
+    return [[read] for read in reads]
+
+
+def _unbroken(reads: Sequence[Read], gap: int) -> list[Sequence[Read]]:
+    """Pieces of one stretch that reach a drive out of order cost a turn of the platter each: 117 MB/s against 187."""
+    breaks = [at for at, (a, b) in enumerate(pairwise(reads), 1) if b.address - a.address - a.size > gap]
+    return [reads[start:stop] for start, stop in pairwise([0, *breaks, len(reads)])]

@@ -1,0 +1,150 @@
+"""No way of ending a loop hangs, or leaves anything behind."""
+
+import gc
+import os
+import random
+import signal
+import threading
+import time
+import weakref
+from itertools import islice
+
+import psutil
+import pytest
+from helpers import indices_of, run_python
+
+import packfmt
+from packfmt.loading import epoch
+
+CROP = packfmt.RandomResizedCrop(24, flip=True)
+
+
+def resources():
+    return threading.active_count(), psutil.Process().num_fds()
+
+
+def comes_back_to(before):
+    deadline = time.monotonic() + 30
+    while resources() != before and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return resources() == before
+
+
+@pytest.mark.parametrize("ending", ["exhaust", "break", "close", "error", "interrupt"])
+def test_no_thread_or_descriptor_outlives_a_loop(photo_pack, ending):
+    def transform(sample, rng):
+        if ending == "error" and sample["index"] == 30:
+            raise ZeroDivisionError
+        if ending == "interrupt" and sample["index"] == 30:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.2)
+        return sample
+
+    before, loader = resources(), packfmt.Loader(photo_pack, 4, crop=CROP, transform=transform, shuffle=False)
+    if ending == "close":
+        batches = iter(loader)
+        next(batches)
+        loader.close()
+        with pytest.raises(packfmt.PackError, match="closed"):
+            next(batches)
+    elif ending in ("error", "interrupt"):
+        with pytest.raises(ZeroDivisionError if ending == "error" else KeyboardInterrupt):
+            for _ in loader:
+                pass
+    else:
+        for _ in loader:
+            if ending == "break":
+                break
+    assert resources() == before
+
+
+@pytest.mark.parametrize("batches", [1, 7, None])
+@pytest.mark.parametrize("options", [{}, {"decode": False}, {"transform": lambda sample, rng: sample}, {"cache": 0}])
+def test_an_ended_loop_frees_its_memory_without_the_garbage_collector(photo_pack, options, batches):
+    gc.disable()
+    try:
+        for _ in range(10):
+            loader = packfmt.Loader(photo_pack.path, 4, **options)
+            stored = weakref.ref(loader.pack.selection.packs[0])
+            assert list(islice(loader, batches))
+            del loader
+            assert stored() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("collector", ["another thread", "a decode thread"])
+def test_an_abandoned_loop_may_be_collected_on_any_thread(photo_pack, collector):
+    abandoned = threading.Event()
+
+    def transform(sample, rng):
+        if collector == "a decode thread" and sample["index"] == 4:
+            abandoned.wait(), gc.collect()
+        return sample
+
+    before, loader = resources(), packfmt.Loader(photo_pack, 4, transform=transform, shuffle=False)
+    gc.disable()
+    try:
+        loader.cycle = iter(loader)
+        next(loader.cycle)
+        del loader
+        abandoned.set()
+        if collector == "another thread":
+            threading.Thread(target=gc.collect).start()
+        assert comes_back_to(before)
+    finally:
+        gc.enable()
+
+
+def test_a_stuck_transform_does_not_hold_up_the_end(photo_pack, monkeypatch):
+    monkeypatch.setattr(epoch, "_SECONDS_TO_END", 0.1)
+    stuck, freed, before = threading.Event(), threading.Event(), resources()
+
+    def transform(sample, rng):
+        if sample["index"] == 4:
+            stuck.set(), freed.wait(60)
+        return sample
+
+    for _ in packfmt.Loader(photo_pack, 4, transform=transform, shuffle=False):
+        assert stuck.wait(60)
+        break
+    assert resources() != before
+    freed.set()
+    assert comes_back_to(before)
+
+
+def test_an_interrupt_at_any_moment_leaves_a_loader_that_works(photo_pack):
+    loader, before, rng = packfmt.Loader(photo_pack, 2, crop=CROP), resources(), random.Random(0)
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(100):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-4, 0.02), 1)
+                while True:
+                    list(loader)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    assert (sorted(indices_of(loader)), comes_back_to(before)) == (list(range(60)), True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_cannot_go_on_with_a_loop_but_can_start_one(photo_pack):
+    loader = packfmt.Loader(photo_pack, 4, crop=CROP)
+    batches = iter(loader)
+    first = next(batches)
+    if not (child := os.fork()):
+        is_right = False
+        try:
+            signal.alarm(60)
+            with pytest.raises(packfmt.PackError, match="forked"):
+                next(batches)
+            is_right = sorted(indices_of(loader)) == list(range(60))
+        finally:
+            os._exit(0 if is_right else 1)
+    assert (os.waitpid(child, 0)[1], sorted(indices_of([first, *batches]))) == (0, list(range(60)))
+
+
+def test_python_exits_quietly_in_the_middle_of_a_loop(photo_pack):
+    script = "import sys, packfmt; batches = iter(packfmt.Loader(sys.argv[1], 2)); print(len(next(batches)['image']))"
+    assert run_python("-c", script, photo_pack.path, with_errors=True, timeout=60) == "2\n"
