@@ -72,6 +72,17 @@ def test_spellings_of_one_label(build):
     assert build("a/one.jpg,1.0\nb/three.jpg,\n").schema["label"] is int
 
 
+@pytest.mark.parametrize("row", ["{}.jpg {}", "{1} {0}.jpg"])
+def test_a_label_that_is_also_the_name_of_a_file_stays_a_label(build, row):
+    text = "\n".join(row.format(*pair) for pair in ((0, 3), (1, 2), (9, 0), (2, 0)))
+    files = [f"{n}.jpg" for n in range(6)]
+    with pytest.warns(packfmt.PackWarning, match="9.jpg"):
+        pack = build(text, files, skip_bad=True)
+    assert {record["key"]: record["label"] for record in pack} == {"0.jpg": 3, "1.jpg": 2, "2.jpg": 0}
+    with pytest.raises(packfmt.PackError, match="both columns name files"):
+        build("0 3\n1 2\n9 0\n", files)
+
+
 def test_rows_that_name_no_file_are_reported(build):
     with pytest.warns(packfmt.PackWarning, match=r"2 rows.*'gone.jpg \(line 1\)', 'b/one.jpg \(line 3\)'"):
         pack = build("gone.jpg 4\na/one.jpg 5\nb/one.jpg 6\n")

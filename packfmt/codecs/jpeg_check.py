@@ -56,9 +56,12 @@ def _header(data: bytes) -> tuple[list[tuple[int, bytes]], int]:
     segments, end = [], 2
     while found := _MARKER.search(data, end):
         marker, end = found[1][0], found.end()
-        if marker not in _WITHOUT_LENGTH:
-            end += max(int.from_bytes(data[end : end + 2], "big"), 2)
-        segments.append((marker, data[found.start() : end]))
+        if marker in _WITHOUT_LENGTH:
+            continue
+        length = int.from_bytes(data[end : end + 2], "big")
+        end += max(length, 2)
+        if length >= 2:
+            segments.append((marker, data[found.start() : end]))
         if marker == _SCAN:
             break
     return segments, end

@@ -10,7 +10,6 @@ ORIENTATION = 274
 _PHOTOMETRIC, _SAMPLES_PER_PIXEL, _PLANAR, _SAMPLE_FORMAT = 262, 277, 284, 339
 _TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "tiff_adobe_deflate", "group4", "jpeg")
 _MODES_WITHIN_RGB = ("RGB", "L", "P", "1")
-_ALWAYS_PORTABLE = (JPEG_START, b"\x89PNG", b"RIFF")
 
 
 def check_pixel_type(image: Any) -> None:
@@ -36,6 +35,7 @@ def unportable_kind(image: Any) -> str | None:
         portable = (
             image.mode in _MODES_WITHIN_RGB
             and image.info.get("compression") in _TIFF_COMPRESSIONS
+            and BITS_PER_SAMPLE in tags
             and tags.get(ORIENTATION, 1) == 1
             and tags.get(_PHOTOMETRIC) != 0  # white is zero
             and tags.get(_PLANAR, 1) == 1
@@ -43,8 +43,10 @@ def unportable_kind(image: Any) -> str | None:
         )
     elif kind == "PPM":
         portable = image.mode in ("RGB", "L") and image.tile[0].codec_name == "raw"
+    elif kind == "PNG":
+        portable = not image.info.get("default_image")  # DALI would give the first frame of the animation instead
     else:
-        portable = kind in ("JPEG", "MPO", "PNG", "WEBP") or (kind == "JPEG2000" and image.mode in ("RGB", "L"))
+        portable = kind in ("JPEG", "MPO", "WEBP") or (kind == "JPEG2000" and image.mode in ("RGB", "L"))
     if portable:
         return None
     return str(kind) if kind in ("GIF", "AVIF") else f"unusual {kind}"
@@ -76,10 +78,14 @@ def fits_in_rgb(image: Any, data: bytes) -> bool:
 
 def portable_bytes(data: bytes) -> bytes:
     """A stored picture as a file that DALI reads: itself, or else Pillow's pixels as a PPM. Raises BadMediaError."""
-    if data.startswith(_ALWAYS_PORTABLE):
+    if data.startswith((JPEG_START, b"RIFF")) or (data.startswith(b"\x89PNG") and not _is_animated_png(data)):
         return data
     with opened(data) as image:
         if not unportable_kind(image):
             return data
         pixels = rgb_of(image)
     return b"P6 %d %d 255\n" % (pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
+
+
+def _is_animated_png(data: bytes) -> bool:
+    return data.find(b"acTL", 0, data.find(b"IDAT")) >= 0

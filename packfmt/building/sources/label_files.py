@@ -145,8 +145,17 @@ def _names_without_header(file: TextFile, rows: list[Row], names_a_file: NamesAF
             "--columns path,label (a name of several words), path,frames,label or path,start,end,label. "
             "End with `labels` for several labels, and write _ for a column to leave out.",
         )
-    hits = [sum(names_a_file(row.cells[at]) for row in found if at < len(row.cells)) for at in range(width)]
-    return [PATH, "label"][:width] if hits[0] >= hits[-1] else ["label", PATH]
+    first, last = (
+        [row.cells[at].strip() for row in found if at < len(row.cells) and names_a_file(row.cells[at])]
+        for at in (0, width - 1)
+    )
+    # The label 3 also names the file 3.jpg, so names that are more than a number decide.
+    wordy_first, wordy_last = (sum(not name.isdigit() for name in names) for names in (first, last))
+    if not wordy_first and not wordy_last and 0 < len(first) < len(last):
+        raise file.error(
+            None, "both columns name files, and the list has no header. Give --columns path,label or label,path."
+        )
+    return [PATH, "label"][:width] if (wordy_first, len(first)) >= (wordy_last, len(last)) else ["label", PATH]
 
 
 def _columns(

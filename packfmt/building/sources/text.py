@@ -128,8 +128,8 @@ class TextFile:
             where = line or getattr(error, "lineno", None)
             raise self.error(where, f"it is not valid JSON ({getattr(error, 'msg', error)}). Correct it.") from error
 
-    def rows(self, delimiter: str, *, spaced: bool = True) -> Iterator[Row]:
-        """The rows that hold anything. With `spaced`, spaces after a delimiter are dropped."""
+    def rows(self, delimiter: str, *, spaced: bool = True, empty: bool = False) -> Iterator[Row]:
+        """The rows that hold anything, unless `empty`. With `spaced`, spaces after a delimiter are dropped."""
         if delimiter == SPACES:
             for line, text in self.lines():
                 yield Row(line, [a or b for a, b in re.findall(r'"([^"]+)"(?=\s|$)|(\S+)', text)])
@@ -138,7 +138,8 @@ class TextFile:
             reader, line = csv.reader(file, delimiter=delimiter, skipinitialspace=spaced, quoting=self.quoting), 1
             try:
                 for cells in reader:
-                    if any(cell.strip(" \t\x1a") for cell in cells) and not (line == 1 and cells[0].startswith("sep=")):
+                    is_wanted = any(empty or cell.strip(" \t\x1a") for cell in cells)
+                    if is_wanted and not (line == 1 and cells[0].startswith("sep=")):
                         yield Row(line, cells)
                     line = reader.line_num + 1
             except csv.Error as error:
