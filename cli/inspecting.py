@@ -29,7 +29,10 @@ def info(pack: str, as_json: bool) -> None:
       packfmt info train.pack
     """
     description = packfmt.open(pack).info()
-    say_json(description) if as_json else say_rows(info_rows(description))
+    if as_json:
+        say_json(description)
+    else:
+        say_rows(info_rows(description))
 
 
 @click.command()
@@ -96,7 +99,8 @@ def doctor(path: str, compare: str | None, as_json: bool) -> None:
     if other and compare:
         say("")
         rows = [
-            (name, ours, theirs, "differs" * (ours != theirs)) for name, ours, theirs in comparison_rows(report, other)
+            (name, ours, theirs, "" if ours == theirs else "differs")
+            for name, ours, theirs in comparison_rows(report, other)
         ]
         say_rows([("", "Here", quoted(compare), ""), *rows])
 

@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import struct
+from pathlib import Path
 
 import golden_data
 import numpy as np
@@ -130,7 +131,7 @@ def test_repair_counts_a_shard_lost_with_everything_that_described_it(tmp_path):
 
 
 def test_a_bad_sector_costs_one_record(photo_pack, monkeypatch):
-    preadv, first = os.preadv, os.stat(photo_pack.selection.packs[0].shard_path(0)).st_ino
+    preadv, first = os.preadv, min(Path(photo_pack.path).glob("shard-*")).stat().st_ino
 
     def failing(fd, buffers, offset, *flags):
         if os.fstat(fd).st_ino == first and offset <= 100 < offset + len(buffers[0]):

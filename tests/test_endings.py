@@ -148,3 +148,24 @@ def test_a_forked_child_cannot_go_on_with_a_loop_but_can_start_one(photo_pack):
 def test_python_exits_quietly_in_the_middle_of_a_loop(photo_pack):
     script = "import sys, packfmt; batches = iter(packfmt.Loader(sys.argv[1], 2)); print(len(next(batches)['image']))"
     assert run_python("-c", script, photo_pack.path, with_errors=True, timeout=60) == "2\n"
+
+
+def test_python_exits_although_a_transform_is_stuck(photo_pack):
+    script = """
+import sys, time, packfmt
+def transform(sample, rng):
+    time.sleep(600 if sample["index"] == 4 else 0)
+    return sample
+print(len(next(iter(packfmt.Loader(sys.argv[1], 4, transform=transform, shuffle=False, threads=8)))["index"]))
+"""
+    assert run_python("-c", script, photo_pack.path, with_errors=True, timeout=60) == "4\n"
+
+
+def test_a_loop_goes_on_after_the_main_thread_has_ended(photo_pack):
+    script = """
+import sys, threading, packfmt
+batches = iter(packfmt.Loader(sys.argv[1], 4, threads=2))
+next(batches)
+threading.Thread(target=lambda: (threading.main_thread().join(), print(len(list(batches))))).start()
+"""
+    assert run_python("-c", script, photo_pack.path, with_errors=True, timeout=60) == "14\n"

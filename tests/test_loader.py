@@ -135,6 +135,23 @@ def test_a_pack_that_has_gone_is_an_error_after_few_tries(tmp_path, monkeypatch)
     assert len(tries) < 1000
 
 
+def test_no_other_pack_stands_in_for_one_that_has_gone(tmp_path):
+    both = packfmt.concat([number_pack(tmp_path / name, 100) for name in "ab"])
+    shutil.rmtree(tmp_path / "b")
+    with pytest.raises(packfmt.CorruptError, match="missing"):
+        list(packfmt.Loader(both, 8, on_error="skip"))
+
+
+@pytest.mark.parametrize("field", [bytes, packfmt.Image()])
+def test_a_repeated_record_takes_room_once_and_until_its_last_sample(tmp_path, monkeypatch, field):
+    with packfmt.Writer(tmp_path / "p", {"x": field}, compress="none") as writer:
+        writer.write_batch({"x": [encoded(picture(n, 200, 200), "BMP") for n in range(4)]})
+    charges, take = [], held.HeldUnit.take
+    monkeypatch.setattr(held.HeldUnit, "take", lambda unit, n: charges.append(unit.samples.sizes) or take(unit, n))
+    order = indices_of(packfmt.Loader(packfmt.open(tmp_path / "p").subset([2] * 9), 1, decode=False, shuffle=False))
+    assert (order, (charges[0] // 100_000).tolist()) == (list(range(9)), [0] * 8 + [1])
+
+
 @pytest.mark.parametrize("module", ["packfmt", "packfmt.dali"])
 def test_a_picture_that_does_not_decode_is_raised_or_skipped(tmp_path, monkeypatch, module):
     if module == "packfmt.dali":
@@ -143,7 +160,7 @@ def test_a_picture_that_does_not_decode_is_raised_or_skipped(tmp_path, monkeypat
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(), "n": int}) as writer:
         writer.write_batch({"image": [jpeg(n)[: 30 if n == 5 else None] for n in range(12)], "n": range(12)})
     make = partial(packfmt.dali.Loader, device="cpu") if module == "packfmt.dali" else packfmt.Loader
-    with pytest.raises(packfmt.CorruptError, match="record 5"):
+    with pytest.raises(packfmt.CorruptError, match=r"record 5.*Build the pack again"):
         list(make(tmp_path / "p", 4, crop=CROP))
     loader = make(tmp_path / "p", 4, crop=CROP, shuffle=False, on_error="skip", pad_last=True)
     with pytest.warns(packfmt.PackWarning, match="record 5"):

@@ -1,4 +1,5 @@
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -266,3 +267,9 @@ def test_samplers_shard_and_resume_with_other_sizes(tmp_path, kind):
     with pytest.warns(packfmt.PackWarning, match="1 record will come twice"):
         shares = [list(kind(pack, rank=rank, world_size=2)) for rank in range(2)]
     assert (list(map(len, shares)), len({*shares[0], *shares[1]})) == ([51, 51], 101)
+
+
+def test_a_sampler_ends_its_threads_with_its_last_batch(photo_pack):
+    sampler, before = packfmt.torch.WindowSampler(photo_pack, batch_size=8), threading.active_count()
+    batches = iter(sampler)
+    assert (sum(len(next(batches)) for _ in range(len(sampler))), threading.active_count()) == (60, before)

@@ -80,3 +80,8 @@ def joined_or_blank(arrays: Sequence[NDArray | None], counts: Iterable[int]) -> 
 
 def as_array(value: Any) -> NDArray:
     return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
+def taken(indices: NDArray, array: NDArray) -> NDArray:
+    """`take` is quicker for rows, but gives up the GIL even for a few values, and must then wait to get it back."""
+    return array[indices] if array.ndim == 1 else array.take(indices, 0)

@@ -124,8 +124,10 @@ class Options:
                 raise UsageError(
                     f"{flag(name)} does not apply to a source of the kind {kind!r}. Leave it out, or give --kind."
                 )
-        for name in ("columns", "key", "label", "group", "stack", "types", "decimal") if kind in _MEDIA else ():
-            if self.labels is None and self._is_given(name):
+        if kind not in _MEDIA or self.labels is not None:
+            return
+        for name in ("columns", "key", "label", "group", "stack", "types", "decimal"):
+            if self._is_given(name):
                 raise UsageError(f"{flag(name)} describes a label list. Give the list with --labels FILE.")
 
     def fingerprint(self) -> str:

@@ -36,7 +36,7 @@ class OneByOne(ABC):
 
     def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
         failures = {}
-        sizes, cuts = map(tuple, plan.sizes[rows].tolist()), plan.cuts.each(rows) if plan.cuts else repeat(None)
+        sizes, cuts = map(tuple, plan.sizes[rows].tolist()), plan.cuts(rows) or repeat(None)
         work = zip(plan.pictures[rows], sizes, plan.originals[rows].tolist(), cuts, strict=False)
         for row, (data, size, original, cut) in enumerate(work, rows.start):
             try:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.prepare import Encoding, Picture
+from packfmt.transforms.crops import Geometry
 
 Failures = dict[int, BadMediaError]
 """The rows that could not be rendered, each with its reason."""
@@ -33,9 +34,14 @@ class Cuts:
     """Where the result goes before it is flipped. The rest of the output is black."""
     flips: NDArray
 
-    def each(self, rows: slice) -> Iterator[Cut]:
-        rectangles = (map(tuple, array[rows].tolist()) for array in (self.regions, self.views, self.targets))
-        return map(Cut, *rectangles, self.flips[rows].tolist())
+    @classmethod
+    def of(cls, boxes: Geometry, sizes: NDArray) -> "Cuts":
+        regions, targets = boxes.visible(sizes)
+        return cls(regions, boxes.views(regions, sizes), targets, boxes.flips)
+
+    def __iter__(self) -> Iterator[Cut]:
+        rectangles = (map(tuple, array.tolist()) for array in (self.regions, self.views, self.targets))
+        return map(Cut, *rectangles, self.flips.tolist())
 
 
 @dataclass
@@ -46,9 +52,12 @@ class RenderPlan:
     """Stored bytes, or pixels [P, H, W, 3] for an array field that is cropped."""
     sizes: NDArray
     """[P, 2]: the height and width that the index gives."""
-    cuts: Cuts | None
+    boxes: Geometry | None
     originals: NDArray
     """For each row, the first row of its sample that gives the same pixels."""
+
+    def cuts(self, rows: slice) -> Cuts | None:
+        return Cuts.of(self.boxes.of_rows(rows), self.sizes[rows]) if self.boxes else None
 
 
 class Decoder(Protocol):

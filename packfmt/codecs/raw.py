@@ -12,7 +12,7 @@ from packfmt.codecs.prepare import encode_png
 from packfmt.codecs.protocol import Cut, Failures, RenderPlan
 from packfmt.codecs.resize import canvas
 
-_MOST_PIXELS_AT_ONCE = 1 << 21  # array operations over many pictures make copies of them all
+_MOST_PIXELS_AT_ONCE = 1 << 20  # array operations over many pictures make copies of them all
 
 
 class RawCodec(PictureCodec):
@@ -31,7 +31,7 @@ class RawCodec(PictureCodec):
         canvas.place_rgb(pixels, (y - top, x - left, rows, columns), cut.flip, out)
 
     def renders_at_once(self, plan: RenderPlan) -> bool:
-        return len(plan.sizes) <= self._at_once and _needs_no_resizing(plan)
+        return len(plan.sizes) <= 2 * self._at_once and _needs_no_resizing(plan)
 
     def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
         if isinstance(out, list) or not _needs_no_resizing(plan):
@@ -41,11 +41,8 @@ class RawCodec(PictureCodec):
             pictures = plan.pictures[some]
             pixels = np.frombuffer(b"".join(pictures), np.uint8) if isinstance(pictures, list) else pictures
             pixels = pixels.reshape(-1, *self._size, 3)
-            if plan.cuts:
-                regions, targets = plan.cuts.regions[some].astype(np.int64), plan.cuts.targets[some]
-                is_outside = (targets[:, 2:] <= 0).any(axis=1, keepdims=True)  # all padding: look past the picture
-                corners = np.where(is_outside, self._size, regions[:, :2] - targets[:, :2])
-                _crop_all(pixels, corners, plan.cuts.flips[some], out[some])
+            if plan.boxes:
+                _crop_all(pixels, plan.boxes.regions[some, :2].astype(np.int64), plan.boxes.flips[some], out[some])
             else:
                 out[some] = pixels
         return {}
@@ -55,8 +52,8 @@ class RawCodec(PictureCodec):
 
 
 def _needs_no_resizing(plan: RenderPlan) -> bool:
-    cuts = plan.cuts
-    return not cuts or bool((cuts.regions[:, 2:] == cuts.targets[:, 2:]).all() and not (cuts.regions % 1).any())
+    boxes = plan.boxes
+    return not boxes or bool((boxes.regions[:, 2:] == boxes.size).all() and not (boxes.regions[:, :2] % 1).any())
 
 
 def _crop_all(pixels: NDArray, corners: NDArray, flips: NDArray, out: NDArray) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of
-from packfmt.codecs.protocol import Cuts, Decoder, Failures, RenderPlan
+from packfmt.codecs.protocol import Decoder, Failures, RenderPlan
 from packfmt.format.records import Media
 from packfmt.transforms.crops import Geometry
 
@@ -30,8 +30,7 @@ class Rendering:
             self._edges, owners = edges_of(counts), np.repeat(np.arange(len(sizes)), counts)
             originals, leading = _originals(owners, media.frames), [frames.shape for frames in media.frames]
         pictures = list(chain.from_iterable(media.pictures)) if media.pictures.dtype == object else media.pictures
-        cuts = _cuts(boxes, sizes, owners) if boxes else None
-        self._plan = RenderPlan(pictures, sizes[owners], cuts, originals)
+        self._plan = RenderPlan(pictures, sizes[owners], boxes.of_rows(owners) if boxes else None, originals)
         dtype, channels = decoder.dtype(self._plan), decoder.channels
         sides = [boxes.size] if boxes else list(map(tuple, sizes.tolist()))
         self.value: Any
@@ -64,8 +63,3 @@ def _originals(owners: NDArray, frames: NDArray) -> NDArray:
     numbers = np.concatenate(list(map(np.ravel, frames)))
     _, firsts, back = np.unique(owners << 32 | numbers, return_index=True, return_inverse=True)
     return firsts[back]
-
-
-def _cuts(boxes: Geometry, sizes: NDArray, owners: NDArray) -> Cuts:
-    regions, targets = boxes.visible(sizes)
-    return Cuts(regions[owners], boxes.views(regions, sizes)[owners], targets[owners], boxes.flips[owners])

@@ -26,6 +26,9 @@ _CONTAINERS = "mov,mp4,m4a,3gp,matroska,webm,avi,mpegts,mpeg,flv,asf,ogg,gif"
 _FALLBACK_FPS = 25.0
 _REORDER_DEPTH = 4
 _LONGEST_GAP_SECONDS = 600
+# EXIF orientations, by whether a display matrix mirrors across and whether it mirrors down.
+_UNTURNED = {(False, False): 1, (True, False): 2, (True, True): 3, (False, True): 4}
+_TURNED = {(False, False): 5, (True, False): 6, (True, True): 7, (False, True): 8}
 
 
 @dataclass
@@ -215,4 +218,4 @@ def _orientation(frame: Any) -> int:
     if side_data is None:
         return 1
     a, b, _, c, d = np.frombuffer(bytes(side_data), np.int32)[:5].tolist()
-    return (1, 2, 4, 3)[(a < 0) + 2 * (d < 0)] if abs(a) >= abs(b) else (5, 6, 8, 7)[(c < 0) + 2 * (b < 0)]
+    return _UNTURNED[a < 0, d < 0] if abs(a) >= abs(b) else _TURNED[c < 0, b < 0]

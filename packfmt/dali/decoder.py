@@ -65,7 +65,8 @@ class DaliDecoder:
     def _run(self, pipeline: Any, plan: RenderPlan, rows: slice, out: Any) -> None:
         """DALI's output is copied into torch's memory. Freeing DALI's own would make the whole GPU wait."""
         encoded = [np.frombuffer(portable_bytes(data), np.uint8) for data in plan.pictures[rows]]
-        (output,) = pipeline.run(encoded=encoded, **(_geometry(plan.cuts, rows) if plan.cuts else {}))
+        cuts = plan.cuts(rows)
+        (output,) = pipeline.run(encoded=encoded, **(_geometry(cuts) if cuts else {}))
         stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
         pairs = zip(output, out[rows], strict=True) if isinstance(out, list) else [(output.as_tensor(), out[rows])]
         for decoded, target in pairs:
@@ -130,9 +131,9 @@ def _undecodable(plan: RenderPlan, rows: slice) -> Failures:
     return failures
 
 
-def _geometry(cuts: Cuts, rows: slice) -> dict[str, NDArray]:
+def _geometry(cuts: Cuts) -> dict[str, NDArray]:
     """For each picture: the pixels to decode, the region of those to resize, its size, and where it goes."""
-    regions, views, targets = cuts.regions[rows], cuts.views[rows], cuts.targets[rows]
+    regions, views, targets = cuts.regions, cuts.views, cuts.targets
     is_empty = (targets[:, 2:] <= 0).any(axis=1, keepdims=True)  # all padding: put one pixel where it is not seen
     start = np.where(is_empty, 0, regions[:, :2] - views[:, :2])
     return {
@@ -142,5 +143,5 @@ def _geometry(cuts: Cuts, rows: slice) -> dict[str, NDArray]:
         "end": (start + np.where(is_empty, 1, regions[:, 2:])).astype(np.float32),
         "size": np.where(is_empty, 1, targets[:, 2:]).astype(np.float32),
         "shift": np.where(is_empty, 1, -targets[:, :2]).astype(np.int32),
-        "flip": cuts.flips[rows].astype(np.int32),
+        "flip": cuts.flips.astype(np.int32),
     }

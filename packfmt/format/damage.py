@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from packfmt.base.errors import CorruptError
+from packfmt.base.errors import BadMediaError, CorruptError
 from packfmt.base.text import quoted
 
 
@@ -46,4 +46,7 @@ def damaged_record(location: str, shard: str, number: int, key: str | None, caus
         error = UnreadableRecord(f"{where}: {text}. {advice}", text)
         error.__cause__ = cause
         return error
-    return RecordDamage(f"{where} is damaged: {cause}. {repair_advice(location)}", cause)
+    # A picture that does not decode has passed its checksum, so a repair would keep it.
+    stored_so = 'It was stored that way. Build the pack again, or give a loader on_error="skip".'
+    advice = stored_so if isinstance(cause, BadMediaError) else repair_advice(location)
+    return RecordDamage(f"{where} is damaged: {cause}. {advice}", cause)

@@ -55,10 +55,13 @@ class ReadPlan:
     def accept(self, read: Read, extents: Iterable[Any]) -> None:
         """Check and keep the bytes of each extent of a read."""
         numbers, checksums = (array[read.first : read.stop].tolist() for array in (self._numbers, self._checksums))
-        for extent, data, offset, size, checksum in zip(
-            numbers, extents, *self.extents_of(read), checksums, strict=True
-        ):
-            if xxh3_64_intdigest(data, offset) != checksum:
+        parts, (offsets, sizes) = list(extents), self.extents_of(read)
+        found = list(map(xxh3_64_intdigest, parts, offsets))
+        if found == checksums and max(numbers) < self.picture_count:  # the usual case needs no loop in Python
+            self._pictures[numbers] = objects(map(bytes, parts), len(parts))
+            return
+        for extent, data, size, checksum, expected in zip(numbers, parts, sizes, found, checksums, strict=True):
+            if checksum != expected:
                 self._problems[extent] = "it fails its checksum" if len(data) == size else "the file is cut short"
             elif extent < self.picture_count:
                 self._pictures[extent] = bytes(data)
@@ -95,6 +98,7 @@ class ReadPlan:
         return first + (np.arange(len(chosen)) if back is None else back), edges
 
     def _plan_rows(self) -> None:
+        """Find the groups that hold the records, and make room for the wanted rows of each."""
         index, layout = self._index, self._index.layout
         self._row_records, self._row_back = distinct(self._records)
         low, high = index.groups_of(self._row_records[[0, -1]]).tolist() if len(self._records) else (0, -1)
@@ -112,6 +116,7 @@ class ReadPlan:
         self._rows = np.empty((count, layout.stride if len(self._heaps) < len(wanted) else 0), np.uint8)
 
     def _plan_reads(self, limits: ReadLimits) -> list[Read]:
+        """Sort the extents by their place. A read ends at a shard's end, at a wide gap, or when it is large enough."""
         index = self._index
         shards, offsets, sizes, checksums = map(np.concatenate, zip(*self._extents_by_field, strict=True))
         offsets, self._all_sizes = np.minimum(offsets, 1 << 62).astype(np.int64), sizes.astype(np.int64)

@@ -1,13 +1,14 @@
 """Records in memory, field by field, so that no step needs Python code per record."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, joined_or_blank
+from packfmt.base.arrays import NDArray, joined_or_blank, taken
 from packfmt.format.damage import Damage
 from packfmt.format.frames import StreamedFrames, stored_size
 from packfmt.format.layout import Slots, slot_view
@@ -44,7 +45,7 @@ class Media:
     @property
     def sizes(self) -> NDArray:
         """[N, 2]: height and width."""
-        return np.column_stack([self.facts["height"], self.facts["width"]]).astype(np.int64)
+        return np.array([self.facts["height"], self.facts["width"]], np.int64).T
 
     def map(self, change: Change) -> "Media":
         facts = {name: change(values) for name, values in self.facts.items()}
@@ -89,22 +90,22 @@ class Records:
         """Records of `count`, with each array changed in the same way."""
         columns = {name: column.map(change) for name, column in self.columns.items()}
         media = {name: one.map(change) for name, one in self.media.items()}
-        positions, damage, rows = (None if a is None else change(a) for a in (self.positions, self.damage, self.rows))
+        positions, damage, rows = [None if a is None else change(a) for a in (self.positions, self.damage, self.rows)]
         return Records(count, columns, media, positions, damage, rows, self.slots)
 
     def take(self, indices: NDArray) -> "Records":
-        return self.map(lambda array: array.take(indices, 0), len(indices))
+        return self.map(partial(taken, indices), len(indices))
 
     def slice(self, start: int, stop: int) -> "Records":
         return self.map(lambda array: array[start:stop], min(stop, self.count) - start)
 
-    def arrays(self) -> Iterator[NDArray]:
+    def arrays(self) -> list[NDArray]:
         arrays = [self.positions, self.damage, self.rows]
         for column in self.columns.values():
             arrays += [column.values, column.nulls]
         for media in self.media.values():
             arrays += [media.pictures, media.frames, *media.facts.values()]
-        return (array for array in arrays if array is not None)
+        return [array for array in arrays if array is not None]
 
     def memory(self) -> int:
         """About how many bytes these records hold."""

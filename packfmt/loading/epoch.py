@@ -5,11 +5,12 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from packfmt.loading.cancelling import CancelledError, to_pass_on
 from packfmt.loading.held import HeldWindow
+from packfmt.loading.workers import Workers
 
 _SECONDS_TO_END = 2  # a transform or a read that takes longer ends in the background
 
@@ -88,18 +89,19 @@ class Epoch(Generic[Result]):
 
     def _run(self, tasks: Iterator[Task[Result]], threads: int, prepare_thread: Callable[[], None] | None) -> None:
         reading = threading.Thread(target=self._window.read_ahead, name="packfmt-read-ahead", daemon=True)
-        with ThreadPoolExecutor(threads, "packfmt-decode", prepare_thread) as pool:
-            try:
-                reading.start()
-                while self._has_a_free_place() and (task := next(tasks, None)):
-                    self._outcomes.put(_start(task, pool))
-                    del task
-            except BaseException as error:
-                failed: queue.SimpleQueue[Any] = queue.SimpleQueue()
-                failed.put(to_pass_on(error))
-                self._outcomes.put(failed)
-            while self._has_a_free_place():  # until the end, since the next epoch is being read meanwhile
-                pass
+        pool = Workers(threads, "packfmt-decode", prepare_thread)
+        try:
+            reading.start()
+            while self._has_a_free_place() and (task := next(tasks, None)):
+                self._outcomes.put(_start(task, pool))
+                del task
+        except BaseException as error:
+            failed: queue.SimpleQueue[Any] = queue.SimpleQueue()
+            failed.put(to_pass_on(error))
+            self._outcomes.put(failed)
+        while self._has_a_free_place():  # until the end, since the next epoch is being read meanwhile
+            pass
+        pool.close()
         if reading.is_alive():
             reading.join()
         self._window.queues.close()
@@ -110,7 +112,7 @@ class Epoch(Generic[Result]):
         return not self._cancellation.is_set
 
 
-def _start(task: Task[Any], pool: ThreadPoolExecutor) -> queue.SimpleQueue[Any]:
+def _start(task: Task[Any], pool: Workers) -> queue.SimpleQueue[Any]:
     """Gives the queue that will get the task's results, or its error. The last part to end finishes the task."""
     outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
     errors: dict[int, BaseException] = {}
@@ -128,7 +130,7 @@ def _start(task: Task[Any], pool: ThreadPoolExecutor) -> queue.SimpleQueue[Any]:
                 outcome.put(to_pass_on(error))
 
     for part in range(task.parts):
-        pool.submit(run, part)
+        pool.submit(partial(run, part))
     if not task.parts:
         outcome.put(task.finish())
     return outcome

@@ -1,4 +1,7 @@
-"""What an epoch holds in memory: the units in its window, and those read ahead of it."""
+"""What an epoch holds in memory: the units in its window, and those read ahead of it.
+
+A Loader's units are read by a SampleReader, through format/read_plan.py. tasks.py takes their samples.
+"""
 
 import queue
 import time
@@ -19,9 +22,10 @@ from packfmt.order.stages import Start
 from packfmt.order.window import Unit
 from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 
-# Of the 256 MiB that are promised, the slot being delivered and the threads' buffers take the rest.
+# 256 MiB of read-ahead are promised. The slot being delivered, the threads' buffers, and the memory that malloc keeps
+# take part of that. Costs limit how far ahead units are read, and real bytes limit all that is held.
 _READ_AHEAD_COST = 196 * MIB
-_BYTES_BEYOND_THE_WINDOW = 160 * MIB
+_BYTES_BEYOND_THE_WINDOW = 128 * MIB
 
 
 class UnitReader(Protocol):
@@ -47,6 +51,16 @@ class HeldUnit:
         samples = self.samples
         arrays = (*samples.records.arrays(), samples.numbers, samples.sizes)
         return sum(array.nbytes for array in arrays if array is not None) + 4 * len(samples)
+
+    def charge_last_repeats(self, records: NDArray) -> None:
+        """Samples of one record share its bytes, which are freed only with the last of them."""
+        sizes, last_first = self.samples.sizes, self.delivery[::-1]
+        if sizes is None or (records[1:] > records[:-1]).all():
+            return
+        _, lasts, owners = np.unique(records[last_first], return_index=True, return_inverse=True)
+        totals = np.bincount(owners, sizes[last_first])
+        sizes[...] = 0
+        sizes[last_first[lasts]] = totals
 
     def take(self, count: int) -> Samples:
         chosen, self.delivery = self.delivery[:count], self.delivery[count:]
@@ -90,7 +104,7 @@ class HeldWindow:
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = 0
         self._waited: tuple[float, float | None] = (0.0, None)
-        self.has_overflowed = False
+        self._is_full = self.has_overflowed = False
         for unit in already_read:
             self._bytes_read += unit.array_bytes + unit.samples.object_bytes
             self._cost_read += unit.cost
@@ -140,7 +154,7 @@ class HeldWindow:
     def free(self, size: int) -> None:
         """Count bytes that have left the window."""
         self._bytes_freed += size
-        if self._wake_ups.empty():
+        if self._is_full:
             self._wake_ups.put(None)
 
     def waiting_for(self, read: Callable[[], Samples]) -> Samples:
@@ -152,13 +166,13 @@ class HeldWindow:
 
     def _next_unit(self) -> HeldUnit:
         self._waited = (self.seconds_waited(), time.perf_counter())
-        self.free(0)
+        self.free(0)  # a full window must now let the awaited unit in
         unit = self._ready.get()
         self._waited = (self.seconds_waited(), None)
         if isinstance(unit, BaseException):
             raise unit
         self._cost_entered += unit.cost
-        self.free(0)
+        self._wake_ups.put(None)
         return unit
 
     def _need(self) -> int:
@@ -171,32 +185,36 @@ class HeldWindow:
             return not ahead or ahead + unit.cost <= _READ_AHEAD_COST
 
         self._wait_until(has_room_ahead)
-        self._has_room(0, need)
+        self._wait_for_room(0, need)
         parts = [
             self._read_piece(plan, piece, need)
             for piece in self._reader.pieces(self._reader.wanted(plan, unit.samples))
         ]
         held = HeldUnit(unit.number, max(unit.cost, 1), Samples.concat(parts), unit.delivery.astype(np.int32))
+        if held.samples.sizes is not None:
+            held.charge_last_repeats(self._order.placement.places_of(plan.population.identify(unit.samples)[0]))
         self._bytes_read += held.array_bytes
         self._cost_read += held.cost
         return held
 
     def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
-        if self._has_room(0 if piece.picture_bytes is None else int(piece.picture_bytes.sum()), need):
+        if self._wait_for_room(0 if piece.picture_bytes is None else int(piece.picture_bytes.sum()), need):
             samples = self._reader.read(plan, piece, self.queues, need)
-            if self._has_room(samples.object_bytes, need):
+            if self._wait_for_room(samples.object_bytes, need):
                 self._bytes_read += samples.object_bytes
                 return samples
         self.has_overflowed = True
         return self._reader.unread(piece, self.queues)
 
-    def _has_room(self, size: int, need: Need) -> bool:
-        """Wait for room, unless the batches are waiting for this very read."""
+    def _wait_for_room(self, size: int, need: Need) -> bool:
+        """Says whether there is room. It stops waiting when the batches are waiting for this very read."""
 
         def fits() -> bool:
             return self._bytes_read - self._bytes_freed + size <= self._order.window + _BYTES_BEYOND_THE_WINDOW
 
+        self._is_full = not fits()
         self._wait_until(lambda: fits() or need() == URGENT)
+        self._is_full = False
         return fits() or not size
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:

@@ -71,7 +71,8 @@ def _among_related_processes() -> LocalRanks:
         with contextlib.suppress(psutil.Error):  # it has ended, or is another user's
             if _command_of(process) == command:
                 alike += 1
-                with_our_cpus += bool(_cpus_of(process) & cpus)
+                if _cpus_of(process) & cpus:
+                    with_our_cpus += 1
     numbered = 0
     if (local_rank := _number("LOCAL_RANK")) is not None:
         numbered = 1 + max([local_rank, *map(_local_rank_of, [*siblings, *own.children()])])

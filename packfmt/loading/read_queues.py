@@ -1,16 +1,19 @@
 """Carrying out reads: from a cache at once, from a spinning disk in turn and in order."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
+from packfmt.base.machine import usable_cpus
 from packfmt.base.text import MIB
 from packfmt.loading.cancelling import Cancellation
 from packfmt.loading.stats import Counters
+from packfmt.loading.workers import Workers
 from packfmt.storage.files import bytes_from_devices
 from packfmt.storage.protocol import Device, Read, Storage
 from packfmt.storage.turns import URGENT, Turns
@@ -18,6 +21,7 @@ from packfmt.storage.turns import URGENT, Turns
 # A drive that is given neighbouring reads together orders them itself; an SSD or a server overlaps them.
 _STRETCHES_IN_FLIGHT = 16
 _BYTES_IN_FLIGHT, _FAST_BYTES_IN_FLIGHT = 8 * MIB, 32 * MIB
+_CACHE_THREADS = min(usable_cpus(), 4)  # more would only wait for the GIL
 _SOLID_STATE_RATE = 400e6  # no single spinning disk reads this fast
 
 _needs_no_turns: set[Device] = set()
@@ -43,6 +47,8 @@ class ReadQueues:
         self._counters, self.cancellation = counters, cancellation
         self._by_device: dict[Device, _DeviceQueue] = {}
         self._by_location: dict[str, _DeviceQueue] = {}
+        # Few threads, since malloc keeps the pictures' memory for the thread that read them.
+        self._cache_pool = Workers(_CACHE_THREADS, "packfmt-read")
 
     def run(self, job: ReadJob, need: Need = lambda: URGENT) -> None:
         if not (queue := self._by_location.get(job.storage.location)):
@@ -55,26 +61,30 @@ class ReadQueues:
         if cold:
             queue.read_cold(job, cold, need)
         if job.from_cache:
-            queue.read(job.from_cache, _singly(warm) if job.gains_from_threads else [warm], _BYTES_IN_FLIGHT)
+            threads = min(_CACHE_THREADS, len(warm)) if job.gains_from_threads else 1
+            stretches = [warm[first::threads] for first in range(threads)]
+            _read_together(self._cache_pool, job.from_cache, stretches, math.inf, self.cancellation)
         self._counters.add(bytes_from_cache=_size_of(warm), bytes_from_disk=_size_of(cold))
 
     def cached(self, job: ReadJob) -> list[bool]:
         return job.storage.cached(job.reads)
 
     def close(self) -> None:
+        self._cache_pool.close()
         for queue in list(self._by_device.values()):
-            queue.pool.shutdown()
+            queue.pool.close()
 
 
 class _DeviceQueue:
     def __init__(self, device: Device, cancellation: Cancellation) -> None:
         self._device, self._cancellation = device, cancellation
-        self.pool = ThreadPoolExecutor(_STRETCHES_IN_FLIGHT, "packfmt-read")
+        self.pool = Workers(_STRETCHES_IN_FLIGHT, "packfmt-read")
         self._fast_turns = 0
 
     def read_cold(self, job: ReadJob, reads: Sequence[Read], need: Need) -> None:
         if not self._device.may_spin or self._device in _needs_no_turns:
-            self.read(job.from_device, _singly(reads), _FAST_BYTES_IN_FLIGHT)
+            stretches: list[Sequence[Read]] = [[read] for read in reads]
+            _read_together(self.pool, job.from_device, stretches, _FAST_BYTES_IN_FLIGHT, self._cancellation)
             return
         turns = Turns(self._device.name)
 
@@ -86,23 +96,11 @@ class _DeviceQueue:
             if not turns.wait(need, lambda: self._cancellation.is_set):
                 _needs_no_turns.add(self._device)
             started = time.perf_counter()
-            fetched = self.read(in_turn, _unbroken(reads, job.storage.limits.merged_gap), _BYTES_IN_FLIGHT)
+            stretches = _unbroken(reads, job.storage.limits.merged_gap)
+            fetched = _read_together(self.pool, in_turn, stretches, _BYTES_IN_FLIGHT, self._cancellation)
             self._observe(fetched, time.perf_counter() - started)
         finally:
             turns.release()
-
-    def read(self, carry_out: Callable[[Read], None], stretches: Sequence[Sequence[Read]], most_bytes: int) -> int:
-        """Stretches overlap, up to `most_bytes`; each is read in order. Gives the bytes that the device served."""
-        read_stretch = partial(_read_stretch, carry_out, self._cancellation)
-        if len(stretches) == 1:
-            return read_stretch(stretches[0])
-        flying: deque[tuple[Future[int], int]] = deque()
-        fetched = 0
-        for stretch in stretches:
-            while len(flying) >= _STRETCHES_IN_FLIGHT or sum(size for _, size in flying) >= most_bytes:
-                fetched += flying.popleft()[0].result()
-            flying.append((self.pool.submit(read_stretch, stretch), _size_of(stretch)))
-        return fetched + sum(future.result() for future, _ in flying)
 
     def _observe(self, fetched: int, seconds: float) -> None:
         """Learn whether this is a spinning disk at all. Its `rotational` flag is often wrong.
@@ -115,6 +113,26 @@ class _DeviceQueue:
                 _needs_no_turns.add(self._device)
 
 
+def _read_together(
+    pool: Workers,
+    carry_out: Callable[[Read], None],
+    stretches: Sequence[Sequence[Read]],
+    most_bytes: float,
+    cancellation: Cancellation,
+) -> int:
+    """Stretches overlap, up to `most_bytes`; each is read in order. Gives the bytes that the device served."""
+    read_stretch = partial(_read_stretch, carry_out, cancellation)
+    if len(stretches) == 1:
+        return read_stretch(stretches[0])
+    flying: deque[tuple[Future[int], int]] = deque()
+    fetched = 0
+    for stretch in stretches:
+        while len(flying) >= _STRETCHES_IN_FLIGHT or sum(size for _, size in flying) >= most_bytes:
+            fetched += flying.popleft()[0].result()
+        flying.append((pool.call(partial(read_stretch, stretch)), _size_of(stretch)))
+    return fetched + sum(future.result() for future, _ in flying)
+
+
 def _read_stretch(carry_out: Callable[[Read], None], cancellation: Cancellation, stretch: Sequence[Read]) -> int:
     before = bytes_from_devices()
     for read in stretch:
@@ -125,10 +143,6 @@ def _read_stretch(carry_out: Callable[[Read], None], cancellation: Cancellation,
 
 def _size_of(reads: Sequence[Read]) -> int:
     return sum(read.size for read in reads)
-
-
-def _singly(reads: Sequence[Read]) -> list[Sequence[Read]]:
-    return [[read] for read in reads]
 
 
 def _unbroken(reads: Sequence[Read], gap: int) -> list[Sequence[Read]]:

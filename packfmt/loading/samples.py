@@ -1,4 +1,7 @@
-"""Reading samples: their records, their chosen frames, and stand-ins for damaged ones."""
+"""Reading samples: their records, their chosen frames, and stand-ins for damaged ones.
+
+Each pack's records get a ReadPlan (format/read_plan.py), whose reads go through the device's queue.
+"""
 
 import math
 import sys
@@ -9,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, blank, edges_of, joined_or_blank, stretch_edges, sums_between
+from packfmt.base.arrays import NDArray, blank, edges_of, joined_or_blank, stretch_edges, sums_between, taken
 from packfmt.base.text import MIB
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Change, Records
@@ -48,16 +51,16 @@ class Samples:
 
     def map(self, change: Change) -> "Samples":
         numbers = change(self.numbers)
-        others = (None if array is None else change(array) for array in (self.sizes, self.is_late, self.replaced))
+        others = [None if array is None else change(array) for array in (self.sizes, self.is_late, self.replaced)]
         return Samples(self.records.map(change, len(numbers)), numbers, *others)
 
     def take(self, indices: NDArray) -> "Samples":
-        return self.map(lambda array: array.take(indices, 0))
+        return self.map(partial(taken, indices))
 
     def let_go(self, indices: NDArray) -> None:
         """Drop the objects of samples that have been taken, so that each picture is freed once it is delivered."""
         for array in self.records.arrays():
-            if array.dtype == object:
+            if array.dtype.hasobject:
                 array[indices] = None
 
     def with_others_at(self, places: NDArray, others: "Samples") -> "Samples":
@@ -164,6 +167,7 @@ class SampleReader:
         for column in records.columns.values():
             if column.values.dtype == object:
                 own = np.fromiter(map(sys.getsizeof, column.values), np.int64, len(records)) + 16
+                own[~_is_first(self.selection.places(wanted.indices))] = 0
                 sizes = own if sizes is None else sizes + own
         return Samples(records, wanted.numbers, sizes)
 
@@ -178,7 +182,10 @@ class SampleReader:
             reading.gains_from_threads,
         )
         queues.run(job, need)
-        return reading.plan.result()
+        records = reading.plan.result()
+        if self.skips and records.damage is not None and part.pack.has_gone():  # other packs must not stand in for it
+            records.raise_damage()
+        return records
 
     def _picture_bytes(self, part: Part) -> NDArray:
         sizes = np.zeros(len(part.records), np.int64)
@@ -196,11 +203,15 @@ def _row_bytes(part: Part) -> NDArray:
 
 
 def _once(numbers: NDArray, sizes: NDArray) -> NDArray:
-    """`sizes[numbers]`, with 0 where a number follows itself or comes back."""
-    is_new = numbers > np.maximum.accumulate(np.append(-1, numbers[:-1]))
+    """`sizes[numbers]`, with 0 where a number has come before."""
+    return np.where(_is_first(numbers), sizes[numbers].astype(np.int64), 0)
+
+
+def _is_first(numbers: NDArray) -> NDArray:
+    is_first: NDArray = numbers > np.maximum.accumulate(np.append(-1, numbers[:-1]))
     if (np.diff(numbers) < 0).any():
-        is_new[np.unique(numbers, return_index=True)[1]] = True
-    return np.where(is_new, sizes[numbers].astype(np.int64), 0)
+        is_first[np.unique(numbers, return_index=True)[1]] = True
+    return is_first
 
 
 def _first_losses(samples: Samples) -> NDArray:

@@ -18,7 +18,7 @@ from packfmt.loading.recipe import Adapter, Batch
 from packfmt.loading.samples import MOST_STAND_INS_TRIED, SampleReader, Samples
 from packfmt.loading.stats import Counters
 
-TASK_BYTES = 4 * MIB
+TASK_BYTES = 8 * MIB
 _PARTS_PER_THREAD = 2
 
 
@@ -62,7 +62,7 @@ class Batching:
                 order, wanted = order[wanted:], wanted - len(parts[-1])
             samples = Samples.concat(parts)
             del parts
-            if len(sizes) == 1 or (samples.is_late is None and samples.object_bytes <= 4 * TASK_BYTES):
+            if len(sizes) == 1 or (samples.is_late is None and samples.object_bytes <= 2 * TASK_BYTES):
                 yield samples, sizes
                 continue
             for start, stop in pairwise(edges_of(np.array(sizes)).tolist()):  # they are larger than they seemed
@@ -89,9 +89,10 @@ class BatchTask:
         self._fill(len(self._rows) * part // self.parts, len(self._rows) * (part + 1) // self.parts)
 
     def finish(self) -> Iterator[tuple[Batch, list[Damage]]]:
-        for attempt in range(MOST_STAND_INS_TRIED):
-            if self._failures:
-                self._replace_undecodable(attempt)
+        attempt = 0
+        while self._failures:
+            self._replace_undecodable(attempt)
+            attempt += 1
         skipped: Iterator[list[Damage]] = repeat([])
         if (replaced := self._samples.replaced) is not None:
             skipped = (list(filter(None, losses)) for losses in pieces(replaced, edges_of(np.array(self._sizes))))

@@ -58,7 +58,7 @@ class Ranges:
         """One of equal parts. The first ranks get the samples left over."""
         each, extra = divmod(self.count, world_size)
         start = rank * each + min(rank, extra)
-        return self.between(start, start + each + (rank < extra))
+        return self.between(start, (rank + 1) * each + min(rank + 1, extra))
 
 
 class RangeCosts:

@@ -163,6 +163,6 @@ class Window:
     def _slots_from(self, start: int, done: dict[int, NDArray], order: NDArray | None) -> Iterator[Slot]:
         if done:
             yield Slot(list(done), [int((~gone).sum()) for gone in done.values()], order)
-        yield from map(self._slot, range(start + bool(done), self._slots))
+        yield from map(self._slot, range(start + 1 if done else start, self._slots))
         if self._repeat is not None:
             yield Slot([len(self._counts)], [1], None)

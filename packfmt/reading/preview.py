@@ -45,7 +45,8 @@ def preview(
         record = pack.read(number, [n for n in schema if n == name or n not in videos], frames=frames)
         masks = [record[n] for n, field in schema.items() if is_media(field) and media_kind(field).holds_ids]
         x, y = _GAP + at % across * width, _GAP + at // across * height
-        for step, pixels in enumerate(record[name] if is_video else [record[name]]):
+        pictures = record[name] if is_video else [record[name]]
+        for step, pixels in enumerate(pictures):
             if pixels is not None:
                 tile = _tile(pixels, masks)
                 sheet.paste(

@@ -71,6 +71,13 @@ class StoredPack(Index):
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredPack.at, (self.location, Manifest(self.contents, self.digest))
 
+    def has_gone(self) -> bool:
+        """Whether not one of its shards can be found."""
+        try:
+            return set(self.storage.names()).isdisjoint(shard.name for shard in self.contents.shards)
+        except OSError:
+            return True
+
     def read(self, records: NDArray, fields: Sequence[str], frames: ChosenFrames | None = None) -> Records:
         """Damaged records are marked in the result."""
         reading = Reading(self, records, fields, frames or {})

@@ -80,7 +80,8 @@ def record_dicts(
 
 def _decoded(selection: Selection, name: str, media: Media, at: int, number: int) -> Any:
     """Each record gets memory of its own, and a mask the dtype that its own ids need."""
-    rendering = Rendering(codec_for(selection.schema[name]), media.map(lambda array: array[at : at + 1]))
+    one = media if len(media.pictures) == 1 else media.map(lambda array: array[at : at + 1])
+    rendering = Rendering(codec_for(selection.schema[name]), one)
     if failures := rendering.fill(0, 1):
         raise selection.damage(number, failures[0]).error() from failures[0]
     return rendering.value[0]

@@ -72,8 +72,10 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
                 for index in part.tolist()
             )
             batches = (list(islice(indices, size)) for size in start.batch_sizes()) if self._batched else indices
-            for batch in islice(batches, start.total_batches - first):
+            for left, batch in zip(reversed(range(start.total_batches - first)), batches, strict=False):
                 cursor.count_batch(loop)
+                if not left:  # the caller may never ask for more
+                    arrays.close()
                 yield batch
         finally:
             arrays.close()

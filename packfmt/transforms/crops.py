@@ -32,6 +32,9 @@ class Geometry:
         extent = np.maximum(np.rint(self.regions[:, :2] + self.regions[:, 2:]) - corner, 1)
         return np.column_stack([corner, extent, self.flips]).astype(np.int32)
 
+    def of_rows(self, rows: NDArray | slice) -> "Geometry":
+        return replace(self, regions=self.regions[rows], flips=self.flips[rows])
+
     def scaled(self, factors: NDArray) -> "Geometry":
         """The same boxes on pictures whose [height, width] are `factors` times as large."""
         return replace(self, regions=self.regions * np.tile(factors, 2))

@@ -53,7 +53,7 @@ class Writer:
     ) -> None:
         self.schema = checked_schema(schema)
         self._quality = check_quality(quality)
-        if isinstance(classes, str) or not all(isinstance(name, str) for name in (() if classes is None else classes)):
+        if classes is not None and (isinstance(classes, str) or not all(isinstance(name, str) for name in classes)):
             raise UsageError(f"classes must be a list of names, not {classes!r:.60}.")
         settings = PackSettings.choose(self.schema, seed if shuffle else None, shard_size, memory, compress)
         self._held: list[dict[str, Any]] = []
