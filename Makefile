@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
+SECONDS_OF_FUZZING ?= 1200
+CORE := setup.py $(wildcard packfmt/core/*.[ch])
 export SRC
 
-.PHONY: demo test lint package gpu-check test-oldest test-newest
+.PHONY: demo test lint core-check fuzz package gpu-check test-oldest test-newest
 
 demo: $(DEMO_VENV)/ready
 	$(DEMO_VENV)/bin/python examples/demo.py $${SRC:+"$$SRC"}
@@ -21,24 +23,28 @@ test-oldest:
 test-newest:
 	.ci/test-on-conda newest
 
+# These two need the compilers and tools that .ci/run installs.
+core-check: $(VENV)/ready
+	.ci/check-core $(VENV)/bin/python
+
+fuzz: $(VENV)/ready
+	.ci/check-core $(VENV)/bin/python $(SECONDS_OF_FUZZING)
+
 lint: $(VENV)/ready
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-# Installs the last commit from its git URL, which builds a wheel, and uses that outside the checkout.
 package:
-	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
-	$(PYTHON) -m venv "$$work/venv"; "$$work/venv/bin/pip" install -q "git+file://$(CURDIR)"; \
-	cp examples/demo.py "$$work"; cd "$$work"; venv/bin/python demo.py; venv/bin/packfmt info "$(CURDIR)/tests/golden/v1.pack"
+	.ci/check-package $(PYTHON)
 
-$(DEMO_VENV)/ready: pyproject.toml
+$(DEMO_VENV)/ready: pyproject.toml $(CORE)
 	$(PYTHON) -m venv $(DEMO_VENV)
 	$(DEMO_VENV)/bin/python -m pip install -q -e .
 	touch $@
 
-$(VENV)/ready: pyproject.toml
+$(VENV)/ready: pyproject.toml $(CORE)
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install -q -e '.[dev]'
 	touch $@

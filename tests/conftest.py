@@ -10,6 +10,7 @@ import pytest
 from helpers import class_folders, encoded, picture
 
 import packfmt
+from packfmt import core
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("quick")
@@ -30,6 +31,12 @@ def no_thread_is_left_behind():
     if ours():
         gc.collect()
     assert not ours()
+
+
+@pytest.fixture(params=core.native.kernel_names() if core.kernels else [])
+def kernels(request, monkeypatch):
+    """Each set of the core's kernels that this CPU can run."""
+    monkeypatch.setattr(core, "kernels", request.param)
 
 
 @pytest.fixture(scope="session")

@@ -14,12 +14,14 @@ import pytest
 from click.testing import CliRunner
 
 import packfmt
+from packfmt import core
 from packfmt.building.sources import media
 from packfmt.storage.mapping import CachedPages
 from packfmt_cli import main
 
 REPOSITORY = Path(__file__).parent.parent
 needs_simplejpeg = pytest.mark.skipif(sys.version_info >= (3, 15), reason="simplejpeg has no wheel for this Python")
+needs_core = pytest.mark.skipif(not core.kernels, reason="the compiled core is missing or turned off")
 
 
 def picture(seed, height=40, width=56):
@@ -132,6 +134,23 @@ def watch_images(monkeypatch):
     prepared, prepare = [], media.prepare_image
     monkeypatch.setattr(media, "prepare_image", lambda data, *more: prepared.append(data) or prepare(data, *more))
     return prepared
+
+
+def before_reads(monkeypatch, call):
+    """Have `call(fd, offset, size)` run before each read of a pack's bytes, by Python or by the core."""
+
+    def precede(owner, name, span):
+        def read(fd, *arguments):
+            call(fd, *span(*arguments))
+            return real(fd, *arguments)
+
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, read)
+
+    precede(os, "pread", lambda size, offset: (offset, size))
+    precede(os, "preadv", lambda buffers, offset, *_: (offset, len(buffers[0])))
+    if core.kernels:
+        precede(core.native, "read", lambda offsets, sizes: (offsets[0], offsets[-1] + sizes[-1] - offsets[0]))
 
 
 def flip_bit(path, offset, bit=0):

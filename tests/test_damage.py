@@ -13,7 +13,7 @@ import golden_data
 import numpy as np
 import pytest
 import zstandard
-from helpers import REPOSITORY, command, damage_record, files_in, flip_bit, jpeg, number_pack
+from helpers import REPOSITORY, before_reads, command, damage_record, files_in, flip_bit, jpeg, number_pack
 from xxhash import xxh3_64_hexdigest as xxh3
 
 import packfmt
@@ -131,15 +131,13 @@ def test_repair_counts_a_shard_lost_with_everything_that_described_it(tmp_path):
 
 
 def test_a_bad_sector_costs_one_record(photo_pack, monkeypatch):
-    preadv, first = os.preadv, min(Path(photo_pack.path).glob("shard-*")).stat().st_ino
+    first = min(Path(photo_pack.path).glob("shard-*")).stat().st_ino
 
-    def failing(fd, buffers, offset, *flags):
-        if os.fstat(fd).st_ino == first and offset <= 100 < offset + len(buffers[0]):
+    def failing(fd, offset, size):
+        if os.fstat(fd).st_ino == first and offset <= 100 < offset + size:
             raise OSError(errno.EIO, "Input/output error")
-        return preadv(fd, buffers, offset, *flags)
 
-    monkeypatch.setattr(os, "preadv", failing)
-    monkeypatch.delattr(os, "pread")
+    before_reads(monkeypatch, failing)
     assert [loss["record"] for loss in packfmt.verify(photo_pack.path).damaged_records] == [0]
 
 

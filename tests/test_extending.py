@@ -63,7 +63,7 @@ class InMemory:
         return memoryview(self.files[name])[offset : offset + size]
 
     def read_each(self, name, offsets, sizes):
-        return (bytes(self.read(name, offset, size)) for offset, size in zip(offsets, sizes, strict=True))
+        return [bytes(self.read(name, offset, size)) for offset, size in zip(offsets, sizes, strict=True)]
 
     def cached(self, reads):
         return [False] * len(reads)

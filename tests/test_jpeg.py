@@ -1,4 +1,4 @@
-"""Decoding only part of a JPEG: it gives Pillow's pixels, and it really does less."""
+"""Decoding only part of a JPEG on the plain path: it gives Pillow's pixels, and it really does less."""
 
 import numpy as np
 import PIL.Image
@@ -8,8 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import packfmt
-from packfmt.codecs import accelerators, decode, jpeg_check, pictures, resize
+from packfmt import core
+from packfmt.codecs import accelerators, decode, jpeg_check, pictures
 from packfmt.codecs.jpeg import cut_rows, encode_jpeg
+
+
+@pytest.fixture(autouse=True)
+def without_the_core(monkeypatch):
+    monkeypatch.setattr(core, "kernels", None)
 
 
 @needs_simplejpeg
@@ -41,7 +47,7 @@ def pillows_crop(data, box, side):
 
 @needs_simplejpeg
 @pytest.mark.parametrize("side", [224, 32], ids=["full scale", "reduced scale"])
-def test_the_fast_path_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_path, monkeypatch, side):
+def test_libjpeg_turbo_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_path, monkeypatch, side):
     pixels = picture(0, 480, 640)
     files = [encoded(pixels, subsampling=n) for n in range(3)] + [encoded(pixels[..., 0]), encode_jpeg(pixels, 90)]
     pack, decoded, real = pack_of(tmp_path / "p", files * 4), [], accelerators.simplejpeg.decode_jpeg
@@ -51,7 +57,7 @@ def test_the_fast_path_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_p
         return decoded[-1]
 
     monkeypatch.setattr(accelerators.simplejpeg, "decode_jpeg", watched)
-    monkeypatch.delattr(pictures, "_strips")  # the plain path
+    monkeypatch.delattr(pictures, "_strips")  # Pillow
     (batch,) = packfmt.Loader(pack, 20, crop=packfmt.RandomResizedCrop(side, (0.2, 0.4)), shuffle=False)
     for data, image, box in zip(files * 4, batch["image"], batch["crop_box"], strict=True):
         assert distance(image, pillows_crop(data, box, side)) < 1.5
@@ -62,7 +68,6 @@ def test_the_fast_path_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_p
 def test_pillow_alone_gives_the_same_crops(tmp_path, monkeypatch):
     for module in (decode, jpeg_check, pictures):
         monkeypatch.setattr(module, "simplejpeg", None)
-    monkeypatch.setattr(resize, "resizer", None)
     files = [encoded(picture(n, 90, 120)) for n in range(8)]
     (batch,) = packfmt.Loader(pack_of(tmp_path / "p", files), 8, crop=packfmt.RandomResizedCrop(40), shuffle=False)
     for data, image, box in zip(files, batch["image"], batch["crop_box"], strict=True):

@@ -8,7 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import built, class_folders, files_in, grey_frame, jpeg, video_file, watch_images, write_files
+from helpers import (
+    before_reads,
+    built,
+    class_folders,
+    files_in,
+    grey_frame,
+    jpeg,
+    video_file,
+    watch_images,
+    write_files,
+)
 
 import packfmt
 from packfmt.building.sources import folder
@@ -37,10 +47,15 @@ def fail(monkeypatch, owner, name, code, when, times=10**9):
 
 
 def fail_reads(monkeypatch, code, part_of_path, times=10**9):
-    def when(fd, *_):
-        return part_of_path in os.readlink(f"/proc/self/fd/{fd}")
+    failed = []
 
-    return [fail(monkeypatch, os, name, code, when, times) for name in ("pread", "preadv")]
+    def failing(fd, offset, size):
+        if part_of_path in os.readlink(f"/proc/self/fd/{fd}") and len(failed) < times:
+            failed.append(offset)
+            raise OSError(code, os.strerror(code))
+
+    before_reads(monkeypatch, failing)
+    return failed
 
 
 def assert_as_if_built_at_once(src, path, **options):
@@ -153,7 +168,7 @@ class TestPacks:
             with monkeypatch.context() as patch:
                 failed = fail_reads(patch, errno.EIO, "shard-", times=3)
                 assert read()
-                assert any(failed)
+                assert len(failed) == 3
 
     @pytest.mark.parametrize("name", ["manifest", "index-", "shard-"])
     def test_no_permission_is_not_damage(self, photo_pack, monkeypatch, name):

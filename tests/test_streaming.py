@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cached_share, encoded, evict, evicted_pack, indices_of, run_python
+from helpers import before_reads, cached_share, encoded, evict, evicted_pack, indices_of, run_python
 
 import packfmt
 from packfmt.base.machine import Mount
@@ -36,17 +36,12 @@ def watch_reads(monkeypatch, shard, during=lambda: None):
     """A list that gains the offset and the size of each read of a shard."""
     reads, inode = [], shard.stat().st_ino
 
-    def watched(real):
-        def read(fd, wanted, offset, *flags):
-            if os.fstat(fd).st_ino == inode:
-                reads.append((offset, wanted if isinstance(wanted, int) else len(wanted[0])))
-                during()
-            return real(fd, wanted, offset, *flags)
+    def note(fd, offset, size):
+        if os.fstat(fd).st_ino == inode:
+            reads.append((offset, size))
+            during()
 
-        return read
-
-    for name in ("pread", "preadv"):
-        monkeypatch.setattr(os, name, watched(getattr(os, name)))
+    before_reads(monkeypatch, note)
     return reads
 
 

@@ -19,6 +19,7 @@ from helpers import (
 )
 
 import packfmt
+from packfmt import core
 from packfmt.codecs import video
 from packfmt.codecs.pictures import PictureCodec
 
@@ -227,6 +228,7 @@ def test_only_chosen_frames_are_read_and_each_is_decoded_once(tmp_path, monkeypa
     assert np.array_equal(pack.frames(0, [5, 1, 1]), whole[[5, 1, 1]])
     assert pack.raw(0, frames=[2])["video"] == [jpeg(2)]
     calls, decode = [], PictureCodec.decode
+    monkeypatch.setattr(core, "kernels", None)  # test_core.py has the same for the core
     monkeypatch.setattr(PictureCodec, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
     (batch,) = packfmt.Loader(pack, 1, clip=lambda count, rng: [3, 4, 3, 3])
     assert (np.array_equal(batch["video"][0], whole[[3, 4, 3, 3]]), len(calls)) == (True, 2)

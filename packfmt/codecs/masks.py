@@ -10,7 +10,7 @@ from packfmt.base.errors import BadMediaError
 from packfmt.codecs.decode import check_pixel_count, opened
 from packfmt.codecs.one_by_one import OneByOne, Size
 from packfmt.codecs.prepare import Encoding, Picture, encode_png, upright
-from packfmt.codecs.protocol import Cut, RenderPlan
+from packfmt.codecs.render_plan import Cut, RenderPlan
 from packfmt.codecs.resize import Region
 
 _BIT_DEPTH = slice(24, 25)  # in a PNG's header

@@ -8,7 +8,8 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.protocol import Cut, Failures, RenderPlan
+from packfmt.codecs.protocol import Failures
+from packfmt.codecs.render_plan import Cut, RenderPlan
 
 Size = tuple[int, int]
 
@@ -26,7 +27,7 @@ class OneByOne(ABC):
         """The cut's region, resized to fill `out` and flipped. Raises BadMediaError."""
 
     def dtype(self, plan: RenderPlan) -> Any:
-        return np.uint8
+        return np.uint8 if plan.levels is None else plan.levels.dtype
 
     def as_file(self, data: bytes) -> bytes:
         return data
@@ -35,20 +36,31 @@ class OneByOne(ABC):
         return False
 
     def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
+        return self.render_each(plan, np.arange(rows.start, rows.stop), out)
+
+    def render_each(self, plan: RenderPlan, rows: NDArray, out: Any) -> Failures:
         failures = {}
         sizes, cuts = map(tuple, plan.sizes[rows].tolist()), plan.cuts(rows) or repeat(None)
-        work = zip(plan.pictures[rows], sizes, plan.originals[rows].tolist(), cuts, strict=False)
-        for row, (data, size, original, cut) in enumerate(work, rows.start):
+        for row, size, original, cut in zip(rows.tolist(), sizes, plan.originals[rows].tolist(), cuts, strict=False):
+            if original != row:
+                out[row][...] = out[original]
+                continue
+            pixels = out[row] if plan.levels is None else np.empty(out[row].shape, np.uint8)
             try:
-                if original != row:
-                    out[row][...] = out[original]
-                elif cut is None:
-                    self.decode(data, size, out[row])
-                elif (target := _padded(out[row], cut)).size:
-                    self.crop(data, size, cut, target)
+                if cut is None:
+                    self.decode(plan.pictures[row], size, pixels)
+                elif (target := _padded(pixels, cut)).size:
+                    self.crop(plan.pictures[row], size, cut, target)
             except BadMediaError as error:
                 failures[row] = error
+            if plan.levels is not None:
+                look_up(plan.levels, pixels, out[row])
         return failures
+
+
+def look_up(levels: NDArray, pixels: NDArray, out: NDArray) -> None:
+    for channel, table in enumerate(levels):
+        out[..., channel] = table.take(pixels[..., channel])
 
 
 def _padded(out: NDArray, cut: Cut) -> NDArray:

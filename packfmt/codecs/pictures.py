@@ -1,4 +1,4 @@
-"""The codec of picture files: JPEGs by libjpeg-turbo, only as far as a crop needs, and all others by Pillow."""
+"""The codec of picture files: baseline JPEGs by the core, and what that leaves by libjpeg-turbo or Pillow."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,13 +10,15 @@ import PIL.Image
 from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.accelerators import simplejpeg
+from packfmt.codecs.compiled import render_with_core
 from packfmt.codecs.decode import check_pixel_count, deep_grey_of, is_deep_grey, is_plain_jpeg, opened, rgb_of
 from packfmt.codecs.jpeg import cut_rows
 from packfmt.codecs.one_by_one import OneByOne, Size
 from packfmt.codecs.portable import check_pixel_type
 from packfmt.codecs.prepare import Encoding, Picture, encode_pixels, encode_png, prepare_image
-from packfmt.codecs.protocol import Cut
-from packfmt.codecs.resize import canvas
+from packfmt.codecs.protocol import Failures
+from packfmt.codecs.render_plan import Cut, RenderPlan
+from packfmt.codecs.resize import resize_into
 
 # A JPEG is decoded at reduced scale only while the resizer has this much left to shrink.
 # Less strays more than a grey level from Pillow's result.
@@ -26,6 +28,8 @@ _STRIP_PIXELS = 1 << 21  # a larger picture leaves Pillow in strips, so that no 
 
 
 class PictureCodec(OneByOne):
+    is_raw = False
+
     def encode(self, value: Any, encoding: Encoding) -> Picture:
         """Files keep their bytes, and pixels are stored losslessly unless a quality is given."""
         if isinstance(value, bytes):
@@ -49,6 +53,19 @@ class PictureCodec(OneByOne):
             return encode_pixels(np.ascontiguousarray(pixels[..., :3]), encoding)
         return Picture(encode_png(np.ascontiguousarray(pixels)), (height, width), (height, width))
 
+    def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
+        if isinstance(out, list):  # each picture has memory of its own
+            left = [
+                row for row in range(rows.start, rows.stop) if self._left_by_core(plan, slice(row, row + 1), out[row])
+            ]
+        else:
+            left = self._left_by_core(plan, rows, out[rows])
+        plan.paths.append((rows.stop - rows.start - len(left), len(left)))
+        return self.render_each(plan, np.array(left), out) if left else {}
+
+    def _left_by_core(self, plan: RenderPlan, rows: slice, out: NDArray) -> list[int]:
+        return render_with_core(plan, rows, out, (out.shape[-3], out.shape[-2]), is_raw=self.is_raw)
+
     def decode(self, data: bytes, size: Size, out: NDArray) -> None:
         if is_plain_jpeg(data, size):
             try:
@@ -68,27 +85,26 @@ def _crop_jpeg(data: bytes, size: Size, cut: Cut, out: NDArray) -> bool:
     """Says whether it could decode the picture."""
     (height, width), (y, x, rows, columns), (top, left, view_rows, view_columns) = size, cut.region, cut.view
     band, first, band_rows = cut_rows(data, top, top + view_rows, height)
-    step = _reduction(data, min(rows / out.shape[0], columns / out.shape[1]), min(band_rows, width))
-    band_rows, stride = -(-band_rows // step), -(-width // step)
-    memory = canvas.blank(band_rows, stride)
-    least = {"min_height": band_rows, "min_width": stride} if step > 1 else {}
+    step = _reduction(data, cut, min(rows / out.shape[0], columns / out.shape[1]), min(band_rows, width))
+    shape = (-(-band_rows // step), -(-width // step), 3)
+    least = {"min_height": shape[0], "min_width": shape[1]} if step > 1 else {}
     try:
-        decoded = simplejpeg.decode_jpeg(band, "RGBX", buffer=memory, strict=False, **least)
+        decoded = simplejpeg.decode_jpeg(band, strict=False, **least)
     except ValueError:
         return False
-    if decoded.shape != (band_rows, stride, 4):
+    if decoded.shape != shape:
         return False
     top, y = top - first, y - first
-    bottom, right = -(-(top + view_rows) // step), -(-(left + view_columns) // step)
-    view = (top // step, left // step, bottom - top // step, right - left // step)
-    canvas.place(memory, stride, view, (y / step, x / step, rows / step, columns / step), cut.flip, out)
+    pixels = decoded[top // step : -(-(top + view_rows) // step), left // step : -(-(left + view_columns) // step)]
+    region = (y / step - top // step, x / step - left // step, rows / step, columns / step)
+    resize_into(pixels, region, cut.interpolation, cut.flip, out)
     return True
 
 
-def _reduction(data: bytes, shrink: float, shortest_side: int) -> int:
+def _reduction(data: bytes, cut: Cut, shrink: float, shortest_side: int) -> int:
     """By how much to reduce a JPEG while decoding it, if it is to be `shrink` times smaller in the end."""
     spare = shrink / _SHRINK_LEFT
-    if spare < 2 or shortest_side < _SMALLEST_REDUCED_SIDE:
+    if cut.interpolation == "nearest" or spare < 2 or shortest_side < _SMALLEST_REDUCED_SIDE:
         return 1
     if simplejpeg.decode_jpeg_header(data, strict=False)[3] not in ("444", "420", "Gray"):
         spare /= 2  # libjpeg keeps reduced chroma sharp only where it is subsampled alike in both directions
@@ -99,13 +115,15 @@ def _crop_with_pillow(data: bytes, size: Size, cut: Cut, out: NDArray) -> None:
     (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
     if view_rows * view_columns <= _STRIP_PIXELS:
         ((_, pixels),) = _strips(data, size, cut.view)
-        canvas.place_rgb(pixels, (y - top, x - left, rows, columns), cut.flip, out)
+        resize_into(pixels, (y - top, x - left, rows, columns), cut.interpolation, cut.flip, out)
         return
     # Resizing goes across first and then down, so each strip can be narrowed on its own.
     narrowed = np.empty((view_rows, out.shape[1], 3), np.uint8)
     for row, strip in _strips(data, size, cut.view):
-        canvas.place_rgb(strip, (0, x - left, len(strip), columns), False, narrowed[row : row + len(strip)])
-    canvas.place_rgb(narrowed, (y - top, 0, rows, out.shape[1]), cut.flip, out)
+        resize_into(
+            strip, (0, x - left, len(strip), columns), cut.interpolation, False, narrowed[row : row + len(strip)]
+        )
+    resize_into(narrowed, (y - top, 0, rows, out.shape[1]), cut.interpolation, cut.flip, out)
 
 
 def _strips(data: bytes, size: Size, view: tuple[int, int, int, int]) -> Iterator[tuple[int, NDArray]]:

@@ -1,11 +1,12 @@
 """Checking pictures, and deciding the bytes that are stored for them."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import PIL.Image
 
+from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError, whole_number
 from packfmt.codecs.decode import check_pixel_count, deep_grey_of, is_deep_grey, opened, rgb_of
@@ -36,6 +37,9 @@ class Encoding:
             return height, width
         return max(1, round(height * limit / side)), max(1, round(width * limit / side))
 
+    def changes(self, size: tuple[int, int]) -> bool:
+        return bool(self.raw or self.quality) or self.stored_size(*size) != size
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -47,10 +51,15 @@ class Picture:
     conversion: str | None = None
     orientation: int = 1
     """The EXIF orientation that was applied."""
+    seek_table: bytes = b""
 
     @property
     def frames(self) -> tuple[bytes]:
         return (self.data,)
+
+    @property
+    def seek_tables(self) -> tuple[bytes]:
+        return (self.seek_table,)
 
 
 def check_quality(quality: int | None) -> int | None:
@@ -60,7 +69,7 @@ def check_quality(quality: int | None) -> int | None:
 
 
 def prepare_image(data: bytes, encoding: Encoding) -> Picture:
-    """Check an image file by decoding it. Raises BadMediaError."""
+    """Check all of an image file. Raises BadMediaError."""
     if len(data) > MAX_VALUE_BYTES:
         raise BadMediaError("it is larger than the limit of 2 GiB")
     if data.startswith(b"\x89PNG"):
@@ -73,13 +82,17 @@ def prepare_image(data: bytes, encoding: Encoding) -> Picture:
         unportable = unportable_kind(image)
         to_convert = unportable and fits_in_rgb(image, data)
         orientation = _orientation(image) if encoding.apply_exif else 1
-        pixels = checked_pixels(data, (image.height, image.width)) if is_jpeg else None
+        size = (image.height, image.width)
+        is_kept = orientation == 1 and not (to_convert or encoding.changes(size))
+        if is_kept and is_jpeg and (table := core.seek_table(data)) is not None:  # making it has checked every block
+            return Picture(data, size, size, seek_table=table)
+        pixels = checked_pixels(data, size) if is_jpeg else None
         pixels = upright(rgb_of(image) if pixels is None else pixels, orientation)
         beyond_rgb = _beyond_rgb(image) if orientation != 1 else None
     size = (pixels.shape[0], pixels.shape[1])
-    if encoding.raw or encoding.quality or encoding.stored_size(*size) != size:
-        picture = encode_pixels(pixels, encoding)
-        return Picture(picture.data, picture.size, size, None if encoding.raw else "re-encoded as JPEG", orientation)
+    if encoding.changes(size):
+        conversion = None if encoding.raw else "re-encoded as JPEG"
+        return replace(encode_pixels(pixels, encoding), conversion=conversion, orientation=orientation)
     if orientation != 1:
         pixels = pixels if beyond_rgb is None else upright(beyond_rgb, orientation)
         depth = " of 8 bits" if deep and pixels.itemsize == 1 else ""
@@ -103,7 +116,7 @@ def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:
         data = encode_png(pixels)
     else:
         data = encode_jpeg(pixels, encoding.quality or DEFAULT_QUALITY)
-    return Picture(data, size, (height, width))
+    return Picture(data, size, (height, width), seek_table=b"" if encoding.raw else core.seek_table(data) or b"")
 
 
 def encode_png(pixels: NDArray) -> bytes:

@@ -5,17 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.one_by_one import Size
+from packfmt.codecs.one_by_one import Size, look_up
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.prepare import encode_png
-from packfmt.codecs.protocol import Cut, Failures, RenderPlan
-from packfmt.codecs.resize import canvas
+from packfmt.codecs.protocol import Failures
+from packfmt.codecs.render_plan import Cut, RenderPlan
+from packfmt.codecs.resize import resize_into
 
 _MOST_PIXELS_AT_ONCE = 1 << 20  # array operations over many pictures make copies of them all
 
 
 class RawCodec(PictureCodec):
+    is_raw = True
+
     def __init__(self, size: Size) -> None:
         self._size, self._at_once = size, max(_MOST_PIXELS_AT_ONCE // (size[0] * size[1]), 1)
 
@@ -28,23 +32,27 @@ class RawCodec(PictureCodec):
     def crop(self, data: Any, size: Size, cut: Cut, out: NDArray) -> None:
         (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
         pixels = self._pixels(data)[top : top + view_rows, left : left + view_columns]
-        canvas.place_rgb(pixels, (y - top, x - left, rows, columns), cut.flip, out)
+        resize_into(pixels, (y - top, x - left, rows, columns), cut.interpolation, cut.flip, out)
 
     def renders_at_once(self, plan: RenderPlan) -> bool:
         return len(plan.sizes) <= 2 * self._at_once and _needs_no_resizing(plan)
 
     def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
-        if isinstance(out, list) or not _needs_no_resizing(plan):
+        if core.kernels or isinstance(out, list) or not _needs_no_resizing(plan):
             return super().render(plan, rows, out)
         for start in range(rows.start, rows.stop, self._at_once):
             some = slice(start, min(start + self._at_once, rows.stop))
             pictures = plan.pictures[some]
             pixels = np.frombuffer(b"".join(pictures), np.uint8) if isinstance(pictures, list) else pictures
             pixels = pixels.reshape(-1, *self._size, 3)
+            cropped = out[some] if plan.levels is None else np.empty(out[some].shape, np.uint8)
             if plan.boxes:
-                _crop_all(pixels, plan.boxes.regions[some, :2].astype(np.int64), plan.boxes.flips[some], out[some])
+                _crop_all(pixels, plan.boxes.regions[some, :2].astype(np.int64), plan.boxes.flips[some], cropped)
             else:
-                out[some] = pixels
+                cropped[...] = pixels
+            if plan.levels is not None:
+                look_up(plan.levels, cropped, out[some])
+        plan.paths.append((0, rows.stop - rows.start))
         return {}
 
     def _pixels(self, data: Any) -> NDArray:

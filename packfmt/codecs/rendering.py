@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of
-from packfmt.codecs.protocol import Decoder, Failures, RenderPlan
+from packfmt.codecs.protocol import Decoder, Failures
+from packfmt.codecs.render_plan import RenderPlan
 from packfmt.format.records import Media
 from packfmt.transforms.crops import Geometry
 
@@ -19,24 +20,31 @@ class Rendering:
     """`value` is the memory that `fill` fills: one array if all records have one shape, and otherwise a list."""
 
     def __init__(
-        self, decoder: Decoder, media: Media, boxes: Geometry | None = None, allocate: Allocate = np.empty
+        self,
+        decoder: Decoder,
+        media: Media,
+        boxes: Geometry | None = None,
+        allocate: Allocate = np.empty,
+        levels: NDArray | None = None,
     ) -> None:
         self._decoder, sizes = decoder, media.sizes
         if media.frames is None:
-            self._edges = owners = originals = np.arange(len(sizes) + 1)
-            owners, leading = owners[:-1], [()]
+            self._edges = originals = np.arange(len(sizes) + 1)
+            owners: NDArray | slice = slice(None)
+            leading: list[tuple[int, ...]] = [()]
         else:
             counts = np.array([frames.size for frames in media.frames])
             self._edges, owners = edges_of(counts), np.repeat(np.arange(len(sizes)), counts)
             originals, leading = _originals(owners, media.frames), [frames.shape for frames in media.frames]
-        pictures = list(chain.from_iterable(media.pictures)) if media.pictures.dtype == object else media.pictures
-        self._plan = RenderPlan(pictures, sizes[owners], boxes.of_rows(owners) if boxes else None, originals)
+        pictures = _flat(media.pictures) if media.pictures.dtype == object else media.pictures
+        tables = None if media.seek_tables is None else _flat(media.seek_tables)
+        self._plan = RenderPlan(pictures, sizes[owners], boxes and boxes.of_rows(owners), originals, tables, levels)
         dtype, channels = decoder.dtype(self._plan), decoder.channels
         sides = [boxes.size] if boxes else list(map(tuple, sizes.tolist()))
         self.value: Any
         if len(set(sides)) == len(set(leading)) == 1:
             self.value = allocate((len(sizes), *leading[0], *sides[0], *channels), dtype)
-            self._rows = self.value.reshape(len(owners), *sides[0], *channels)
+            self._rows = self.value.reshape(len(pictures), *sides[0], *channels)
         else:
             pairs = zip(_for_each(leading, len(sizes)), _for_each(sides, len(sizes)), strict=True)
             self.value, self._rows = [], []
@@ -48,10 +56,18 @@ class Rendering:
     def is_one_step(self) -> bool:
         return self._decoder.renders_at_once(self._plan)
 
+    @property
+    def paths(self) -> list[tuple[int, int]]:
+        return self._plan.paths
+
     def fill(self, start: int, stop: int) -> Failures:
         """Render some of the records, on any thread. The failures are by record."""
         failures = self._decoder.render(self._plan, slice(int(self._edges[start]), int(self._edges[stop])), self._rows)
         return {int(self._edges.searchsorted(row, "right")) - 1: error for row, error in failures.items()}
+
+
+def _flat(by_record: NDArray) -> list[bytes]:
+    return list(chain.from_iterable(by_record.tolist()))
 
 
 def _for_each(shapes: list[Any], count: int) -> list[Any]:

@@ -7,7 +7,7 @@ import os
 import tempfile
 import weakref
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -42,6 +42,8 @@ class EncodedVideo:
     times: NDArray
     fps: float = math.nan
     conversions: Counter[str] = field(default_factory=Counter)
+    seek_tables: Sequence[bytes] = ()
+    """Left out for a long video, whose tables are made again when it is written."""
 
 
 class _Spool:
@@ -71,6 +73,7 @@ def _remove(path: str) -> None:
 def collect_frames(pictures: Iterable[tuple[Picture, int, float]], spool_folder: str) -> EncodedVideo:
     """Gather (picture, number, time) in little memory, however many there are. Raises BadMediaError."""
     held: list[bytes] = []
+    tables: list[bytes] = []
     numbers: list[int] = []
     times: list[float] = []
     conversions: Counter[str] = Counter()
@@ -85,6 +88,7 @@ def collect_frames(pictures: Iterable[tuple[Picture, int, float]], spool_folder:
         if len(numbers) >= MAX_FRAMES:
             raise BadMediaError(f"it has more than the limit of {MAX_FRAMES:,} frames")
         held.append(picture.data)
+        tables.append(picture.seek_table)
         numbers.append(number)
         times.append(time)
         conversions.update(filter(None, [picture.conversion]))
@@ -92,15 +96,15 @@ def collect_frames(pictures: Iterable[tuple[Picture, int, float]], spool_folder:
         if held_bytes > LONG_VIDEO_BYTES:
             spool = spool or _Spool(spool_folder)
             spool.extend(held)
-            held, held_bytes = [], 0
+            held, tables, held_bytes = [], [], 0
     if not first:
         raise BadMediaError("it has no frames")
     frames: Frames = held
     if spool:
         spool.extend(held)
-        frames = StreamedFrames(np.array(spool.sizes), spool.read)
+        frames, tables = StreamedFrames(np.array(spool.sizes), spool.read), []
     return EncodedVideo(
-        frames, first.size, first.original_size, np.array(numbers), np.array(times), math.nan, conversions
+        frames, first.size, first.original_size, np.array(numbers), np.array(times), math.nan, conversions, tables
     )
 
 

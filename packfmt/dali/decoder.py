@@ -14,10 +14,13 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.portable import portable_bytes
-from packfmt.codecs.protocol import Cuts, Failures, RenderPlan
+from packfmt.codecs.protocol import Failures
+from packfmt.codecs.render_plan import Cuts, RenderPlan
+from packfmt.transforms.crops import Crop
 
 # Asked for a region of a JPEG with subsampled chroma on a GPU, nvImageCodec 0.9 falls back to the CPU.
 DECODES_REGIONS = ("cpu",)
+_INTERPOLATIONS = {"nearest": types.INTERP_NN, "bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 _PIPELINES = 2  # `run` returns only when its batch is done, so a second one feeds and decodes meanwhile
 
 
@@ -28,13 +31,13 @@ class DaliDecoder:
 
     def __init__(
         self,
-        size: tuple[int, int] | None,
+        crop: Crop | None,
         most_pictures: int,
         threads: int,
         device: torch.device,
         on_stream: Callable[[], AbstractContextManager[Any]],
     ) -> None:
-        self._size, self._most, self._device, self._on_stream = size, most_pictures, device, on_stream
+        self._crop, self._most, self._device, self._on_stream = crop, most_pictures, device, on_stream
         self._threads = -(-threads // _PIPELINES)
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
         for _ in range(_PIPELINES):
@@ -89,12 +92,12 @@ class DaliDecoder:
         with pipeline:
             encoded = fn.external_source(name="encoded", dtype=types.UINT8, ndim=1)
             pipeline.set_outputs(
-                self._cropped(encoded, decoding) if self._size else fn.decoders.image(encoded, **decoding)
+                self._cropped(encoded, self._crop, decoding) if self._crop else fn.decoders.image(encoded, **decoding)
             )
         pipeline.build()
         return pipeline
 
-    def _cropped(self, encoded: Any, decoding: dict[str, Any]) -> Any:
+    def _cropped(self, encoded: Any, crop: Crop, decoding: dict[str, Any]) -> Any:
         given = {
             name: fn.external_source(name=name)
             for name in ("corner", "extent", "start", "end", "size", "shift", "flip")
@@ -109,12 +112,12 @@ class DaliDecoder:
             size=given["size"],
             roi_start=given["start"],
             roi_end=given["end"],
-            interp_type=types.INTERP_LINEAR,
-            antialias=True,
+            interp_type=_INTERPOLATIONS[crop.interpolation],
+            antialias=crop.interpolation != "nearest",
         )
         # Black goes where the box reaches outside the picture.
         pictures = fn.slice(
-            pictures, start=given["shift"], shape=list(self._size or ()), axis_names="HW", out_of_bounds_policy="pad"
+            pictures, start=given["shift"], shape=list(crop.size), axis_names="HW", out_of_bounds_policy="pad"
         )
         return fn.flip(pictures, horizontal=given["flip"])
 

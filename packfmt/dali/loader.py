@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.dali.decoder import DaliDecoder
 from packfmt.format.schema import raw_size
@@ -56,14 +57,17 @@ class DaliAdapter(TorchAdapter):
         self, recipe: Recipe, device: torch.device, normalise: Normaliser, batch_size: int, threads: int
     ) -> None:
         super().__init__(recipe, device, normalise, overlap=True)
-        selection, size = recipe.selection, recipe.crop.size if recipe.crop else None
+        selection = recipe.selection
         on_stream = self._stream.current if self._stream else nullcontext
         # Masks keep their ids only with nearest-neighbour resizing, and raw pixels need no decoder.
         for name, field in recipe.media.items():
             if recipe.kind(name) is Kind.PIXELS and not raw_size(field):
                 frames = frames_per_sample(selection, name, recipe.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
-                self.decoders[name] = DaliDecoder(size, most, threads, device, on_stream)
+                self.decoders[name] = DaliDecoder(recipe.crop, most, threads, device, on_stream)
+
+    def levels(self, name: str) -> NDArray | None:
+        return None if isinstance(self.decoders[name], DaliDecoder) else super().levels(name)
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
         if not isinstance(self.decoders[name], DaliDecoder):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from packfmt import core
 from packfmt.base.errors import PackError, file_errors
 from packfmt.base.text import GIB, MIB, quoted, size_text
 from packfmt.doctor.facts import machine_facts
@@ -73,6 +74,15 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
         yield (
             "Pack the folder, so that it is read in large blocks and decoded faster.",
             f"packfmt build {source} {target}",
+        )
+    if details["media"] and facts["core"]["turned_off"]:
+        yield "PACKFMT_CORE turns the compiled core off, which makes pictures load slowly.", "unset PACKFMT_CORE"
+    elif details["media"] and not facts["core"]["kernels"]:
+        yield f"The compiled core is missing, which makes pictures load slowly. {core.REMEDY}", None
+    if details.get("lacks_seek_tables") and not details["scattered"]:
+        yield (
+            "The pack's JPEGs have no seek tables, with which crops decode faster. Merging adds them.",
+            f"packfmt merge {quoted(path)} {quoted(path + '.new')}",
         )
     if details.get("scattered"):
         yield (

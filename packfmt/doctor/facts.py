@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from packfmt import core
 from packfmt.base.machine import cpu_quota, installed_memory, mount_of, read_text, usable_cpus, usable_memory
 
 if sys.platform != "win32":
@@ -29,6 +30,7 @@ def machine_facts(path: str, root: Path = Path("/")) -> dict[str, Any]:
         "drive": _drive(path, mount.source, root),
         "cpus": {"usable": usable_cpus(root), "installed": os.cpu_count() or 1, "quota": cpu_quota(root)},
         "memory": {"usable": usable_memory(root), "installed": installed_memory()},
+        "core": {"path": core.path(), "kernels": core.kernels, "turned_off": core.is_turned_off},
         "shm_bytes": shared_memory,
         "descriptor_limit": resource.getrlimit(resource.RLIMIT_NOFILE)[0] if sys.platform != "win32" else None,
     }

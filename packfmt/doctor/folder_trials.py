@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
+from packfmt import core
 from packfmt.base.arrays import objects
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted
@@ -27,7 +28,9 @@ from packfmt.transforms.crops import RandomResizedCrop
 _LISTING_SECONDS = 6
 _MOST_FILES = 200_000
 _DECODED_SAMPLE = 200
+_PICTURES_AT_ONCE = 16
 _PAGE = 4096
+_LEFT_BY_READING = 0.85  # reading, checksums and shuffling take the rest
 _LEFT_BY_A_DATALOADER = 0.9  # collating and passing batches between processes take the rest
 
 File = tuple[str, int]
@@ -125,6 +128,7 @@ def _decode_rates(pictures: list[tuple[bytes, tuple[int, int]]], side: int, thre
     sizes = np.array([size for _, size in pictures])
     boxes = RandomResizedCrop(side, flip=True).draw(sizes, np.arange(len(sizes), dtype=np.uint64))
     media = Media(objects((data,) for data, _ in pictures), {"height": sizes[:, 0], "width": sizes[:, 1]})
+    media.seek_tables = objects((core.seek_table(data) or b"",) for data, _ in pictures)
     rendering, numbers = Rendering(PictureCodec(), media, boxes), range(len(pictures))
 
     def with_pillow(at: int) -> int:
@@ -134,5 +138,10 @@ def _decode_rates(pictures: list[tuple[bytes, tuple[int, int]]], side: int, thre
         np.asarray(image).transpose(2, 0, 1).copy()
         return 1
 
+    def with_packfmt(start: int) -> int:
+        stop = min(start + _PICTURES_AT_ONCE, len(pictures))
+        rendering.fill(start, stop)
+        return stop - start
+
     now = timed(with_pillow, itertools.cycle(numbers), 1)[0] * threads  # workers are processes, which share no GIL
-    return now, timed(lambda at: len(rendering.fill(at, at + 1)), itertools.cycle(numbers), threads)[0]
+    return now, timed(with_packfmt, itertools.cycle(numbers[::_PICTURES_AT_ONCE]), threads)[1] * _LEFT_BY_READING

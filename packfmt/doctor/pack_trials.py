@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from packfmt import core
+from packfmt.base.arrays import objects
 from packfmt.base.errors import PackError, PackWarning
 from packfmt.base.text import MIB, quoted
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
@@ -26,6 +28,7 @@ from packfmt.transforms.crops import Crop, RandomCrop, RandomResizedCrop
 
 _CLIP = Clip(16)
 _WARM_BYTES = 32 * MIB
+_TRIED_RECORDS = 8
 
 
 class _ColdQueues(ReadQueues):
@@ -51,9 +54,24 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     scattered = order.is_scattered
     disk_packed = max(disk_now, 0.95 * sequential * len(pack) / contents.size) if scattered else disk_now
     details: dict[str, Any] = {"mixed": bool(contents.mixed_runs), "scattered": scattered, "media": crop is not None}
+    details["lacks_seek_tables"] = _lacks_seek_tables(pack)
     details["assumes"] = ", ".join(repr(choice) for choice in (crop, clip) if choice) or "all fields"
     rates = (sequential / 1e6, random_bytes / 1e6, reads, disk_now, disk_packed, decode, decode)
     return Measured("pack", len(pack), contents.size, *rates, details)
+
+
+def _lacks_seek_tables(pack: Pack) -> bool:
+    """Whether one of the first pictures has no table, though it could have one."""
+    stored = pack.selection.packs[0]
+    names, numbers = list(stored.layout.seekable), np.arange(min(_TRIED_RECORDS, len(pack)))
+    first_frames = objects(np.zeros((len(numbers), 1), np.int64))
+    records = stored.read(numbers, names, dict.fromkeys(pack.selection.videos(names), first_frames))
+    for media in records.media.values():
+        assert media.seek_tables is not None
+        for (picture,), (table,) in zip(media.pictures, media.seek_tables, strict=True):
+            if picture and not table and core.seek_table(picture):
+                return True
+    return False
 
 
 def _usual_crop(pack: Pack) -> Crop | None:

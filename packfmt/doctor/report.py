@@ -43,6 +43,7 @@ def _rows(report: dict[str, Any]) -> dict[str, str]:
             f"{measured['random_mb_per_second']:,.1f} MB/s, {measured['random_reads_per_second']:,.0f} a second"
         ),
         "Decoding": _rate(measured["decode_samples_per_second"]),
+        "Packs decode on": _path(report.get("core")),
         "Bottleneck": report["bottleneck"],
         "Expect now": _rate(forecast["now"]),
         "After packing": _rate(forecast["packed"]),
@@ -54,6 +55,14 @@ def _rows(report: dict[str, Any]) -> dict[str, str]:
         packed = rows.pop("After packing")
         rows |= {"After mixing": packed} if report["scattered"] else {}
     return rows
+
+
+def _path(core: dict[str, Any] | None) -> str:
+    if core is None:  # a report of version 1.0
+        return "the plain path"
+    if core["kernels"]:
+        return f"the compiled core ({core['kernels']})"
+    return f"the plain path (the core is {'turned off' if core['turned_off'] else 'missing'})"
 
 
 def _rate(rate: float | None) -> str:

@@ -1,6 +1,7 @@
 """The additions to the format that this release knows. spec.md says how readers and writers treat the others."""
 
-KNOWN_FEATURES: set[str] = set()
+SEEK_TABLES = "seek_tables"
+KNOWN_FEATURES = {SEEK_TABLES}
 
 
 def unknown_features(features: tuple[str, ...]) -> list[str]:

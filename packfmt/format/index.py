@@ -8,7 +8,8 @@ import numpy as np
 from packfmt.base.arrays import NDArray, edges_of, expand_ranges, objects, pieces
 from packfmt.base.errors import CorruptError
 from packfmt.format.damage import RecordDamage, damaged_file, damaged_record
-from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SIZE_PARTS, media_parts
+from packfmt.format.features import SEEK_TABLES
+from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS, SIZE_PARTS, media_parts
 from packfmt.format.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
 from packfmt.format.manifest import Contents
 from packfmt.format.records import Column
@@ -18,6 +19,7 @@ from packfmt.format.table import Table
 
 # No real record is this heavy, and sums of weights below it cannot overflow.
 _MAX_GROUP_WEIGHT = 1 << 44
+_PICTURE_ARRAYS = EXTENT_ARRAYS | SEEK_ARRAYS | FRAME_ARRAYS
 
 
 class Index:
@@ -58,7 +60,16 @@ class Index:
     def extent_array(self, field: str, part: str) -> NDArray:
         """A value for each picture of a media field: each record's image, or each frame of its video."""
         count = int(self.frame_edges(field)[-1]) if field in self.layout.videos else self.count
-        return self._array(self.layout.array_name(field, part), (EXTENT_ARRAYS | FRAME_ARRAYS)[part], count)
+        return self._array(self.layout.array_name(field, part), _PICTURE_ARRAYS[part], count)
+
+    def has_seek_tables(self, field: str) -> bool:
+        is_named = SEEK_TABLES in self.contents.ignorable_features and field in self.layout.seekable
+        return is_named and self.layout.array_name(field, "seek_size") in self.table
+
+    def seek_extents(self, field: str, pictures: NDArray) -> tuple[NDArray, ...]:
+        """The offsets, sizes and checksums of some pictures' seek tables. A picture that has none gets the size 0."""
+        offsets, sizes, *own = (self.extent_array(field, part)[pictures] for part in ("offset", "size", *SEEK_ARRAYS))
+        return offsets + sizes, *own
 
     def frame_edges(self, field: str) -> NDArray:
         return self._remember((field, "edges"), lambda: edges_of(self.media_array(field, "frames")))

@@ -18,12 +18,14 @@ from packfmt.format.schema import (
     fixed_shape,
     is_media,
     media_kind,
+    raw_size,
 )
 
 COLUMN_TYPES = (int, float, bool, str)
 SIZE_PARTS = ("width", "height", "original_width", "original_height")
 GROUP_ARRAYS = {"count": "<u4", "offset": "<u8", "size": "<u4", "raw_size": "<u4", "checksum": "<u8", "weight": "<u8"}
 EXTENT_ARRAYS = {"offset": "<u8", "size": "<u4", "checksum": "<u8"}
+SEEK_ARRAYS = {"seek_size": "<u4", "seek_checksum": "<u8"}
 FRAME_ARRAYS = {"number": "<i8", "time": "<f8"}
 
 Slots = dict[str, tuple[int, Array]]
@@ -65,6 +67,12 @@ class Layout:
         return [name for name in self.media if media_kind(self.schema[name]).has_frames]
 
     @cached_property
+    def seekable(self) -> list[str]:
+        """The fields whose pictures may be JPEGs, and so may have seek tables."""
+        fields = {name: self.schema[name] for name in self.media}
+        return [name for name, field in fields.items() if media_kind(field).codec == "pictures" and not raw_size(field)]
+
+    @cached_property
     def row_fields(self) -> list[str]:
         elsewhere = {*self.columns, *self.media}
         return [name for name in self.schema if name not in elsewhere]
@@ -104,7 +112,7 @@ class Layout:
             names |= {
                 self.array_name(name, p) for p in (*EXTENT_ARRAYS, *media_parts(self.schema[name]), *FRAME_ARRAYS)
             }
-        return names
+        return names | {self.array_name(name, part) for name in self.seekable for part in SEEK_ARRAYS}
 
     def to_json(self) -> list[dict[str, Any]]:
         columns = set(self.columns)

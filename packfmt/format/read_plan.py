@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from packfmt.base.arrays import NDArray, distinct, objects, pieces
 from packfmt.base.text import MIB
+from packfmt.core.extents import failing
 from packfmt.format.damage import Damage
 from packfmt.format.index import Index
 from packfmt.format.layout import EXTENT_ARRAYS, slot_view
@@ -20,6 +20,17 @@ from packfmt.storage.protocol import Read, ReadLimits
 
 ChosenFrames = Mapping[str, NDArray]
 """For a video field, an object array with each record's array of frame numbers."""
+
+
+class _MediaPlan(NamedTuple):
+    pictures: NDArray
+    """Sorted, and each once. They are the extents from `first` on."""
+    shards: NDArray
+    first: int
+    extents: NDArray
+    """Of each wanted picture."""
+    edges: NDArray
+    """Between the records, in `extents`."""
 
 
 class ReadPlan:
@@ -35,41 +46,43 @@ class ReadPlan:
         self._extents_by_field: list[tuple[NDArray, ...]] = []
         self.extent_count = 0
         self._media = {name: self._plan_media(name) for name in fields if name in index.layout.media}
-        self.picture_count = self.extent_count  # the extents of groups follow those of pictures
+        self._seek_tables = {name: self._plan_seek_tables(name) for name in self._media if index.has_seek_tables(name)}
+        self.kept_count = self.extent_count  # these are kept as bytes, and the extents of groups follow them
         self._row_fields = [name for name in fields if name in index.layout.slots]
         if self._row_fields:
             self._plan_rows()
-        self._pictures = np.empty(self.picture_count, object)
+        self._kept = np.empty(self.extent_count + 1, object)
+        self._kept[-1] = b""  # for a picture that has no seek table
         self._problems: dict[int, object] = {}
         self.reads = self._plan_reads(limits) if self.extent_count else []
 
-    def extents_of(self, read: Read) -> tuple[list[int], list[int]]:
+    def extents_of(self, read: Read) -> tuple[NDArray, NDArray]:
         """Their offsets and sizes."""
-        return self._offsets[read.first : read.stop].tolist(), self._sizes[read.first : read.stop].tolist()
+        return self._offsets[read.first : read.stop], self._sizes[read.first : read.stop]
 
     def split(self, read: Read) -> list[Read]:
         """One read for each extent."""
-        extents = enumerate(zip(*self.extents_of(read), strict=True), read.first)
+        extents = enumerate(zip(*(array.tolist() for array in self.extents_of(read)), strict=True), read.first)
         return [Read(read.name, offset, size, read.address, at, at + 1) for at, (offset, size) in extents]
 
-    def accept(self, read: Read, extents: Iterable[Any]) -> None:
+    def accept(self, read: Read, extents: Sequence[bytes]) -> None:
         """Check and keep the bytes of each extent of a read."""
-        numbers, checksums = (array[read.first : read.stop].tolist() for array in (self._numbers, self._checksums))
-        parts, (offsets, sizes) = list(extents), self.extents_of(read)
-        found = list(map(xxh3_64_intdigest, parts, offsets))
-        if found == checksums and max(numbers) < self.picture_count:  # the usual case needs no loop in Python
-            self._pictures[numbers] = objects(map(bytes, parts), len(parts))
+        numbers, (offsets, sizes) = self._numbers[read.first : read.stop], self.extents_of(read)
+        for at in failing(extents, offsets, self._checksums[read.first : read.stop]):
+            is_whole = len(extents[at]) == sizes[at]
+            self._problems[int(numbers[at])] = "it fails its checksum" if is_whole else "the file is cut short"
+        if self.kept_count:
+            self._kept[numbers] = objects(extents, len(extents))
+        if not self._row_fields:
             return
-        for extent, data, size, checksum, expected in zip(numbers, parts, sizes, found, checksums, strict=True):
-            if checksum != expected:
-                self._problems[extent] = "it fails its checksum" if len(data) == size else "the file is cut short"
-            elif extent < self.picture_count:
-                self._pictures[extent] = bytes(data)
-            else:
-                try:
-                    self._keep_rows(extent - self.picture_count, memoryview(data))
-                except ValueError as error:
-                    self._problems[extent] = str(error)
+        for at in np.flatnonzero(numbers >= self.kept_count).tolist():
+            extent = int(numbers[at])
+            self._kept[extent] = None
+            try:
+                if extent not in self._problems:
+                    self._keep_rows(extent - self.kept_count, memoryview(extents[at]))
+            except ValueError as error:
+                self._problems[extent] = str(error)
 
     def reject(self, read: Read, error: OSError) -> None:
         self._problems.update(dict.fromkeys(self._numbers[read.first : read.stop].tolist(), error.with_traceback(None)))
@@ -84,18 +97,30 @@ class ReadPlan:
             records.damage = self._damage()
         return records
 
-    def _add_extents(self, shards: NDArray, arrays: Iterable[NDArray], chosen: NDArray) -> int:
-        self._extents_by_field.append((shards, *(array[chosen] for array in arrays)))
-        self.extent_count += len(chosen)
-        return self.extent_count - len(chosen)
+    def _add_extents(self, shards: NDArray, arrays: Iterable[NDArray]) -> int:
+        """`arrays` are their offsets, sizes and checksums. Gives the number of the first."""
+        self._extents_by_field.append((shards, *arrays))
+        self.extent_count += len(shards)
+        return self.extent_count - len(shards)
 
-    def _plan_media(self, name: str) -> tuple[NDArray, NDArray]:
-        """The extent of each wanted picture, and the edges between the records."""
+    def _plan_media(self, name: str) -> _MediaPlan:
         wanted, edges = self._index.pictures_of(name, self._records, self._frames.get(name))
         chosen, back = distinct(wanted)
-        arrays = (self._index.extent_array(name, part) for part in EXTENT_ARRAYS)
-        first = self._add_extents(self._index.shards_of_pictures(name, chosen), arrays, chosen)
-        return first + (np.arange(len(chosen)) if back is None else back), edges
+        arrays = (self._index.extent_array(name, part)[chosen] for part in EXTENT_ARRAYS)
+        shards = self._index.shards_of_pictures(name, chosen)
+        first = self._add_extents(shards, arrays)
+        return _MediaPlan(chosen, shards, first, first + (np.arange(len(chosen)) if back is None else back), edges)
+
+    def _plan_seek_tables(self, name: str) -> NDArray:
+        """The extent of each wanted picture's table, or -1."""
+        plan = self._media[name]
+        offsets, sizes, checksums = self._index.seek_extents(name, plan.pictures)
+        present = sizes.nonzero()[0]
+        first = self._add_extents(plan.shards[present], (offsets[present], sizes[present], checksums[present]))
+        extents = np.full(len(sizes), -1)
+        extents[present] = np.arange(first, self.extent_count)
+        tables: NDArray = extents[plan.extents - plan.first]
+        return tables
 
     def _plan_rows(self) -> None:
         """Find the groups that hold the records, and make room for the wanted rows of each."""
@@ -109,7 +134,7 @@ class ReadPlan:
             self._groups = np.unique(index.groups_of(self._row_records))
         starts = index.group_edges[self._groups]
         self._row_edges = np.append(self._row_records.searchsorted(starts), len(self._row_records))
-        self._add_extents(index.shards_of(starts), map(index.group_array, EXTENT_ARRAYS), self._groups)
+        self._add_extents(index.shards_of(starts), (index.group_array(part)[self._groups] for part in EXTENT_ARRAYS))
         count, wanted = len(self._row_records), set(self._row_fields)
         self._heaps = {name: np.empty(count, object) for name in layout.heap_fields if name in wanted}
         self._nulls = {name: np.zeros(count, bool) for name in index.contents.nullable if name in wanted}
@@ -166,25 +191,34 @@ class ReadPlan:
         return records if self._row_back is None else records.take(self._row_back)
 
     def _media_result(self, name: str) -> Media:
-        index, records, (extents, edges) = self._index, self._records, self._media[name]
+        index, records, (*_, extents, edges) = self._index, self._records, self._media[name]
         if (raw := raw_size(index.layout.schema[name])) and len(extents):
             for extent in extents[self._all_sizes[extents] != raw[0] * raw[1] * 3].tolist():
                 self._problems.setdefault(extent, "its size is not that of its pixels")
         facts = {part: index.media_array(name, part)[records] for part in ("height", "width")}
-        pictures = self._pictures[extents].tolist()
-        if name not in index.layout.videos:
-            return Media(objects(zip(pictures), len(records)), facts)
-        frames = self._frames[name] if name in self._frames else objects(map(np.arange, np.diff(edges)))
-        return Media(objects(pieces(tuple(pictures), edges), len(records)), facts, frames)
+        media = Media(self._by_record(name, self._kept[extents].tolist()), facts)
+        if name in index.layout.videos:
+            media.frames = self._frames[name] if name in self._frames else objects(map(np.arange, np.diff(edges)))
+        if name in self._seek_tables:
+            if self._problems:  # a picture decodes without its table
+                self._kept[np.intersect1d(self._seek_tables[name], list(self._problems))] = b""
+            media.seek_tables = self._by_record(name, self._kept[self._seek_tables[name]].tolist())
+        elif name in index.layout.seekable:
+            media.seek_tables = self._by_record(name, [b""] * len(extents))
+        return media
+
+    def _by_record(self, name: str, values: list[bytes]) -> NDArray:
+        is_video = name in self._index.layout.videos
+        return objects(pieces(tuple(values), self._media[name].edges) if is_video else zip(values), len(self._records))
 
     def _damage(self) -> NDArray:
         failed = np.zeros(self.extent_count, bool)
         failed[list(self._problems)] = True
         culprits = np.full(len(self._records), -1)
-        owned = list(self._media.values())
+        owned = [(plan.extents, plan.edges) for plan in self._media.values()]
         if self._row_fields:
             groups = self._groups.searchsorted(self._index.groups_of(self._records))
-            owned.append((self.picture_count + groups, np.arange(len(groups) + 1)))
+            owned.append((self.kept_count + groups, np.arange(len(groups) + 1)))
         for extents, edges in owned:
             hits = np.flatnonzero(failed[extents])
             culprits[edges.searchsorted(hits, "right") - 1] = extents[hits]

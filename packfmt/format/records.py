@@ -41,21 +41,32 @@ class Media:
     """What the index says of each record, under the names of spec.md, such as "width"."""
     frames: NDArray | None = None
     """For a video that has been read, each record's array of the frames that it holds."""
+    seek_tables: NDArray | None = None
+    """Like `pictures`, with empty bytes for a picture that has none. A long video that is streamed has none at all."""
 
     @property
     def sizes(self) -> NDArray:
         """[N, 2]: height and width."""
-        return np.array([self.facts["height"], self.facts["width"]], np.int64).T
+        sizes = np.empty((len(self.pictures), 2), np.int64)
+        sizes[:, 0], sizes[:, 1] = self.facts["height"], self.facts["width"]
+        return sizes
 
     def map(self, change: Change) -> "Media":
         facts = {name: change(values) for name, values in self.facts.items()}
-        return Media(change(self.pictures), facts, None if self.frames is None else change(self.frames))
+        frames = None if self.frames is None else change(self.frames)
+        return Media(
+            change(self.pictures), facts, frames, None if self.seek_tables is None else change(self.seek_tables)
+        )
 
     @staticmethod
     def concat(parts: Sequence["Media"]) -> "Media":
         pictures = [part.pictures for part in parts]
-        facts = {name: np.concatenate([part.facts[name] for part in parts]) for name in parts[0].facts}
-        return Media(np.concatenate(pictures), facts, joined_or_blank([p.frames for p in parts], map(len, pictures)))
+        return Media(
+            np.concatenate(pictures),
+            {name: np.concatenate([part.facts[name] for part in parts]) for name in parts[0].facts},
+            joined_or_blank([part.frames for part in parts], map(len, pictures)),
+            joined_or_blank([part.seek_tables for part in parts], map(len, pictures)),
+        )
 
 
 @dataclass(slots=True)
@@ -104,7 +115,7 @@ class Records:
         for column in self.columns.values():
             arrays += [column.values, column.nulls]
         for media in self.media.values():
-            arrays += [media.pictures, media.frames, *media.facts.values()]
+            arrays += [media.pictures, media.frames, media.seek_tables, *media.facts.values()]
         return [array for array in arrays if array is not None]
 
     def memory(self) -> int:

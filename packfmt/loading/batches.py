@@ -33,7 +33,9 @@ class BatchBuilder:
         media = {name: _media_of(records, name) for name in recipe.media}
         boxes = self._draw_boxes(media)
         self._renderings = {
-            name: Rendering(decoder, media[name], boxes.get(name), partial(adapter.allocate, name))
+            name: Rendering(
+                decoder, media[name], boxes.get(name), partial(adapter.allocate, name), adapter.levels(name)
+            )
             for name, decoder in adapter.decoders.items()
         }
         self._columns = {name: self._column(records, name) for name in recipe.fields}
@@ -48,6 +50,11 @@ class BatchBuilder:
     @property
     def is_one_step(self) -> bool:
         return not self._recipe.transform and all(rendering.is_one_step for rendering in self._renderings.values())
+
+    def paths(self) -> dict[str, int]:
+        """How many pictures each path has rendered."""
+        counts = [count for rendering in self._renderings.values() for count in rendering.paths]
+        return {"core_pictures": sum(core for core, _ in counts), "plain_pictures": sum(plain for _, plain in counts)}
 
     def render(self, start: int, stop: int) -> Failures:
         return {at: error for one in self._renderings.values() for at, error in one.fill(start, stop).items()}

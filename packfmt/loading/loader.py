@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy.typing as npt
 
+from packfmt import core
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
 from packfmt.base.text import size_text
 from packfmt.format.damage import Damage
@@ -109,6 +110,8 @@ class Loader(Resumable):
         self._memory = BatchMemory(self._recipe, order.total_cost // max(order.samples, 1))
         self._held = -1
         self._share_the_machine()
+        if self._recipe.decode and self._recipe.media:
+            core.warn_if_missing()
         warn_if_scattered(order, self.pack.path)
         if clip is not None and not selection.videos(names):
             warn("clip chooses no frames, since no video is among the fields. It still bears on the order.")

@@ -22,6 +22,7 @@ from packfmt.storage.turns import URGENT, Turns
 _STRETCHES_IN_FLIGHT = 16
 _BYTES_IN_FLIGHT, _FAST_BYTES_IN_FLIGHT = 8 * MIB, 32 * MIB
 _CACHE_THREADS = min(usable_cpus(), 4)  # more would only wait for the GIL
+_CACHED_REQUEST_BYTES = 8 * MIB
 _SOLID_STATE_RATE = 400e6  # no single spinning disk reads this fast
 
 _needs_no_turns: set[Device] = set()
@@ -61,8 +62,9 @@ class ReadQueues:
         if cold:
             queue.read_cold(job, cold, need)
         if job.from_cache:
-            threads = min(_CACHE_THREADS, len(warm)) if job.gains_from_threads else 1
-            stretches = [warm[first::threads] for first in range(threads)]
+            requests = _joined(warm)
+            threads = min(_CACHE_THREADS, len(requests)) if job.gains_from_threads else 1
+            stretches = [requests[first::threads] for first in range(threads)]
             _read_together(self._cache_pool, job.from_cache, stretches, math.inf, self.cancellation)
         self._counters.add(bytes_from_cache=_size_of(warm), bytes_from_disk=_size_of(cold))
 
@@ -143,6 +145,18 @@ def _read_stretch(carry_out: Callable[[Read], None], cancellation: Cancellation,
 
 def _size_of(reads: Sequence[Read]) -> int:
     return sum(read.size for read in reads)
+
+
+def _joined(reads: Sequence[Read]) -> list[Read]:
+    """Neighbours as one read. Each read from a cache is one call to the core, and must then wait for the GIL."""
+    joined = list(reads[:1])
+    for read in reads[1:]:
+        last = joined[-1]
+        if (last.name, last.stop) == (read.name, read.first) and last.size + read.size <= _CACHED_REQUEST_BYTES:
+            joined[-1] = last._replace(size=last.size + read.size, stop=read.stop)
+        else:
+            joined.append(read)
+    return joined
 
 
 def _unbroken(reads: Sequence[Read], gap: int) -> list[Sequence[Read]]:

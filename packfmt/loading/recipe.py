@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.codecs.protocol import Decoder
 from packfmt.codecs.table import codec_for
@@ -81,6 +82,10 @@ class Adapter:
     def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
         """The memory into which a field is rendered."""
         return np.empty(shape, dtype)
+
+    def levels(self, name: str) -> NDArray | None:
+        """The table through which a field's pixels go as they are rendered; see RenderPlan."""
+        return None
 
     def prepare_thread(self) -> None:
         """Runs first on each decode thread."""

@@ -193,6 +193,8 @@ class SampleReader:
             if name in self.fields:
                 pictures, edges = part.pack.pictures_of(name, part.records, part.frames.get(name))
                 each = _once(pictures, part.pack.extent_array(name, "size")) + _OBJECT_BYTES
+                if part.pack.has_seek_tables(name):
+                    each += _once(pictures, part.pack.extent_array(name, "seek_size")) + _OBJECT_BYTES
                 sizes += sums_between(each, edges) + _OBJECT_BYTES
         return sizes
 

@@ -5,10 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from packfmt import core
 from packfmt.base.text import counted
 
 _STALL_SECONDS = 0.1
 _NEGLIGIBLE_SHARE = 0.05
+_PATHS = ("core_pictures", "plain_pictures")
 
 
 class Counters:
@@ -77,7 +79,7 @@ class Stats(dict[str, Any]):
         waits = {name: time for name, time in times.items() if name != "step"}
         keeps_up = sum(waits.values()) - sums["first_wait"] <= _NEGLIGIBLE_SHARE * seconds < times["step"]
         return cls(
-            {name: int(sums[name]) for name in ("batches", "samples", "skipped", "stalls")},
+            {name: int(sums[name]) for name in ("batches", "samples", "skipped", "stalls", *_PATHS)},
             seconds=seconds,
             **{f"{name}_seconds": time for name, time in times.items()},
             first_batch_seconds=sums["first_wait"] / max(sums["loops"], 1),
@@ -86,6 +88,7 @@ class Stats(dict[str, Any]):
             mb_per_second=size / 1e6 / max(seconds, 1e-9),
             cache_hit_rate=sums["bytes_from_cache"] / max(size, 1),
             threads=threads,
+            path=core.path(),
             bottleneck="step" if keeps_up or not seconds else max(waits, key=waits.__getitem__),
         )
 
@@ -104,6 +107,19 @@ class Stats(dict[str, Any]):
             f"{self._verdict()}\n"
             f"{self.samples_per_second:,.0f} samples/s, {self.mb_per_second:,.0f} MB/s, "
             f"{self.cache_hit_rate:.0%} from the cache, {counted(self.stalls, 'stall')}{skipped}. Time: {shares}."
+            f"{self._paths()}"
+        )
+
+    def _paths(self) -> str:
+        if not (pictures := self.core_pictures + self.plain_pictures):
+            return ""
+        if self.path == "plain":
+            return "\nThe plain path made all pictures, since the compiled core is missing or turned off."
+        if not self.plain_pictures:
+            return "\nThe compiled core made all pictures."
+        return (
+            f"\nThe compiled core made {self.core_pictures:,} of {counted(pictures, 'picture')}. "
+            "The plain path decoded the rest, such as PNGs and progressive JPEGs."
         )
 
     def _verdict(self) -> str:

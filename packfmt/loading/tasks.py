@@ -93,6 +93,7 @@ class BatchTask:
         while self._failures:
             self._replace_undecodable(attempt)
             attempt += 1
+        self._batching.counters.add(**self._builder.paths())
         skipped: Iterator[list[Damage]] = repeat([])
         if (replaced := self._samples.replaced) is not None:
             skipped = (list(filter(None, losses)) for losses in pieces(replaced, edges_of(np.array(self._sizes))))

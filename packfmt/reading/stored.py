@@ -9,6 +9,7 @@ from typing import Any
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, file_errors
 from packfmt.base.text import KIB
+from packfmt.core.extents import cut
 from packfmt.format.damage import damaged_file
 from packfmt.format.index import Index
 from packfmt.format.limits import expect
@@ -21,8 +22,8 @@ from packfmt.storage.files import with_retries
 from packfmt.storage.protocol import Read, Storage
 
 DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
-# From this size on, a system call for each extent costs less than copying it out of a shared buffer.
-_WORTH_A_CALL = 16 * KIB
+# Below this mean size, the work on extents is mostly Python's.
+_WORTH_A_THREAD = 4 * KIB
 
 
 class StoredPack(Index):
@@ -97,7 +98,7 @@ class Reading:
     def gains_from_threads(self) -> bool:
         """Rows and small pictures keep the GIL busy, and threads that fight for it are slower than one."""
         plan = self.plan
-        return plan.picture_count > 0 and sum(read.size for read in plan.reads) >= _WORTH_A_CALL * plan.extent_count
+        return plan.kept_count > 0 and sum(read.size for read in plan.reads) >= _WORTH_A_THREAD * plan.extent_count
 
     def carry_out(self, read: Read, *, keep: bool = True, is_cached: bool = False) -> None:
         try:
@@ -118,11 +119,11 @@ class Reading:
 
     def _attempt(self, read: Read, keep: bool, is_cached: bool) -> None:
         offsets, sizes = self.plan.extents_of(read)
-        if keep and (len(sizes) == 1 or (is_cached and read.size >= _WORTH_A_CALL * len(sizes))):
+        if keep and (is_cached or len(sizes) <= 2):  # two are a picture and its seek table
             self.plan.accept(read, self.storage.read_each(read.name, offsets, sizes))
         else:
-            data, base = self.storage.read(read.name, read.offset, read.size, keep=keep), read.offset
-            self.plan.accept(read, [data[at - base : at - base + n] for at, n in zip(offsets, sizes, strict=True)])
+            data = self.storage.read(read.name, read.offset, read.size, keep=keep)
+            self.plan.accept(read, cut(data, offsets - read.offset, sizes))
 
 
 def read_table(storage: Storage, name: str, magic: bytes, **how: bool) -> Table:

@@ -9,6 +9,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, file_errors
 from packfmt.base.text import MIB, quoted, some_of
+from packfmt.core.extents import failing
 from packfmt.format.damage import Damage, RecordDamage, damaged_file
 from packfmt.format.features import unknown_features
 from packfmt.format.frames import StreamedFrames
@@ -39,12 +40,12 @@ def check_framing(stored: StoredPack) -> None:
         first_array = stored.table.check_every_byte()
         if unknown_features(stored.contents.ignorable_features):  # it may have extents of its own
             return
-        offsets, sizes = (
-            np.concatenate(
-                [stored.group_array(part), *(stored.extent_array(name, part) for name in stored.layout.media)]
-            )
-            for part in ("offset", "size")
-        )
+        extents: list[tuple[NDArray, ...]] = [(stored.group_array("offset"), stored.group_array("size"))]
+        for name in stored.layout.media:
+            extents.append((stored.extent_array(name, "offset"), stored.extent_array(name, "size")))
+            if stored.has_seek_tables(name):
+                extents.append(stored.seek_extents(name, np.arange(len(extents[-1][0])))[:2])
+        offsets, sizes = map(np.concatenate, zip(*extents, strict=True))
         order = np.lexsort((sizes, offsets))
         ends = HEADER_SIZE + np.cumsum(sizes[order], dtype=np.uint64)
         end = int(ends[-1]) if len(ends) else HEADER_SIZE
@@ -54,6 +55,18 @@ def check_framing(stored: StoredPack) -> None:
             raise ValueError("the padding before its footer is damaged")
     except ValueError as error:
         raise damaged_file(stored.location, stored.table_name, error) from error
+
+
+def check_seek_tables(stored: StoredPack, shard: Shard, records: NDArray) -> None:
+    """Reading does without a damaged table in silence, so they are checked apart. The records lie in `shard`."""
+    for name in filter(stored.has_seek_tables, stored.layout.media):
+        offsets, sizes, checksums = stored.seek_extents(name, stored.pictures_of(name, records)[0])
+        offsets, checksums = np.minimum(offsets[sizes > 0], shard.size).astype(np.int64), checksums[sizes > 0]
+        sizes = sizes[sizes > 0].astype(np.int64)
+        if sizes.sum() > shard.size or failing(
+            stored.storage.read_each(shard.name, offsets, sizes), offsets, checksums
+        ):
+            raise damaged_file(stored.location, shard.name, "a seek table fails its checksum, which costs no record")
 
 
 def checked_stretches(stored: StoredPack, start: int = 0, stop: int | None = None) -> Iterator[tuple[NDArray, Records]]:
@@ -80,8 +93,9 @@ def check_shard(storage: Storage, shard: Shard) -> None:
     """Raises CorruptError unless every byte is sound."""
     stored = open_shard(storage, shard)
     check_framing(stored)
-    for _, records in checked_stretches(stored):
+    for numbers, records in checked_stretches(stored):
         records.raise_damage()
+        check_seek_tables(stored, shard, numbers)
 
 
 class Survey:
@@ -123,6 +137,13 @@ class Survey:
                 self._note(shard.name, error)
             yield shard, first, stored
             first += shard.records
+
+    def check_seek_tables(self, stored: StoredPack, shard: Shard, records: NDArray) -> None:
+        try:
+            if not self.problems or self.problems[-1][0] != shard.name:
+                check_seek_tables(stored, shard, records)
+        except (CorruptError, OSError) as error:
+            self._note(shard.name, error)
 
     def _note(self, name: str, error: Exception) -> None:
         if isinstance(error, OSError) and error.errno not in DAMAGE_ERRNOS:  # such as no permission: it may be sound

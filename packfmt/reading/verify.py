@@ -66,6 +66,7 @@ def sound_records(survey: Survey, findings: Findings, progress: Progress) -> Ite
         start = first - stored.first_record
         for numbers, records in checked_stretches(stored, start, start + shard.records):
             damaged = records.damaged()
+            survey.check_seek_tables(stored, shard, np.delete(numbers, damaged))
             positions = stored.positions(numbers[damaged]).tolist()
             for loss, position in zip(records.losses(), positions, strict=True):
                 record, key = stored.first_record + loss.record, stored.key_of(loss.record)

@@ -8,9 +8,11 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from packfmt import core
+from packfmt.base.arrays import NDArray
 from packfmt.base.text import KIB, MIB
 
 if sys.platform == "linux":
@@ -91,18 +93,23 @@ def read_range(path: str, offset: int, size: int, *, cache: bool = True) -> memo
         return view
 
 
-def read_pieces(path: str, offsets: Sequence[int], sizes: Sequence[int]) -> Iterator[bytes]:
-    """Each piece is read straight into bytes of its own, with the GIL released."""
+def read_pieces(path: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
+    """Each piece is read straight into bytes of its own."""
     with opened(path) as fd:
         advise(fd, 0, 0, "RANDOM")
-        for offset, size in zip(offsets, sizes, strict=True):
-            data = os.pread(fd, size, offset) if hasattr(os, "pread") else b""
-            yield data if len(data) == size else bytes(_fill(fd, _buffer(size), offset))
+        if core.kernels:
+            return core.native.read(fd, offsets, sizes)
+        return [_read_piece(fd, *span) for span in zip(offsets.tolist(), sizes.tolist(), strict=True)]
 
 
 def bytes_from_devices() -> int:
     """What this thread's reads have fetched from block devices, as opposed to a cache; 0 where unknown."""
     return 512 * resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if sys.platform == "linux" else 0
+
+
+def _read_piece(fd: int, offset: int, size: int) -> bytes:
+    data = os.pread(fd, size, offset) if hasattr(os, "pread") else b""
+    return data if len(data) == size else bytes(_fill(fd, _buffer(size), offset))
 
 
 def _read_direct(path: str, offset: int, size: int) -> memoryview:

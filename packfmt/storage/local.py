@@ -3,7 +3,7 @@
 import errno
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 from packfmt.base.arrays import NDArray
@@ -35,7 +35,7 @@ class LocalStorage:
     def read(self, name: str, offset: int, size: int, *, keep: bool = True) -> memoryview:
         return read_range(self._path(name), offset, size, cache=keep)
 
-    def read_each(self, name: str, offsets: Sequence[int], sizes: Sequence[int]) -> Iterator[bytes]:
+    def read_each(self, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
         return read_pieces(self._path(name), offsets, sizes)
 
     def cached(self, reads: Sequence[Read]) -> list[bool]:

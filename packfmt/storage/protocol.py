@@ -1,6 +1,6 @@
 """What packfmt needs from the place where a pack lies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from packfmt.base.arrays import NDArray
@@ -48,7 +48,7 @@ class Storage(Protocol):
     def read(self, name: str, offset: int, size: int, *, keep: bool = True) -> memoryview:
         """A range, or what the file has of it, valid until this thread's next call. `keep` lets a cache hold it."""
 
-    def read_each(self, name: str, offsets: Sequence[int], sizes: Sequence[int]) -> Iterator[bytes]:
+    def read_each(self, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
         """Ranges that are cached, or a single one, each in bytes of its own."""
 
     def cached(self, reads: Sequence[Read]) -> list[bool]:

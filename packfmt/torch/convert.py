@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, warn
 from packfmt.loading.recipe import Adapter, Batch, Kind, Recipe
@@ -16,10 +17,15 @@ from packfmt.torch.cuda import CopyStream
 
 Channels = float | Sequence[float] | None
 
+_CARRIERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 
 @dataclass
 class Pixels:
-    """uint8 pictures on their way, channels last. `axes` is 3 for an image, 4 for a clip, and so on."""
+    """Pictures on their way, channels last. `axes` is 3 for an image, 4 for a clip, and so on.
+
+    They are uint8, unless they were rendered through the Normaliser's levels.
+    """
 
     tensor: torch.Tensor
     axes: int
@@ -52,13 +58,23 @@ class Normaliser:
     def __call__(self, pixels: Pixels) -> torch.Tensor:
         tensor, self.has_seen_pixels = pixels.tensor, True
         if self.gives_floats:
-            if tensor.device not in self._placed:
-                self._placed[tensor.device] = self._terms.to(tensor.device)
-            # Whole rows at a time: an innermost axis of 3 is several times slower.
-            shift, scale = self._placed[tensor.device].repeat(1, tensor.shape[-2])
-            rows = tensor.flatten(-2).to(torch.float64 if self._dtype == torch.float64 else torch.float32)
-            tensor = rows.mul_(scale).add_(shift).to(self._dtype).view(tensor.shape)
+            tensor = self._floats(tensor) if tensor.dtype == torch.uint8 else tensor.view(self._dtype)
         return tensor.movedim(-1, -min(pixels.axes, 4))
+
+    def levels(self) -> NDArray | None:
+        """What each value of each channel becomes, as integers with the same bits, since NumPy lacks bfloat16."""
+        if not (carrier := _CARRIERS.get(self._dtype.itemsize)):
+            return None
+        ramp = torch.arange(256, dtype=torch.uint8, device="cpu")[:, None].repeat(1, 3)
+        return self._floats(ramp).T.contiguous().view(carrier).numpy()
+
+    def _floats(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.device not in self._placed:
+            self._placed[tensor.device] = self._terms.to(tensor.device)
+        # Whole rows at a time: an innermost axis of 3 is several times slower.
+        shift, scale = self._placed[tensor.device].repeat(1, tensor.shape[-2])
+        rows = tensor.flatten(-2).to(torch.float64 if self._dtype == torch.float64 else torch.float32)
+        return rows.mul_(scale).add_(shift).to(self._dtype).view(tensor.shape)
 
 
 class TorchAdapter(Adapter):
@@ -69,6 +85,11 @@ class TorchAdapter(Adapter):
         self._normalise, self.device = normalise, device
         self._stream = CopyStream(device) if overlap and device.type == "cuda" else None
         self._has_checked = False
+        self._levels = normalise.levels() if device.type == "cpu" and core.kernels else None
+
+    def levels(self, name: str) -> NDArray | None:
+        is_plain = self.recipe.kind(name) is Kind.PIXELS and name not in self.recipe.selection.nullable
+        return self._levels if is_plain else None
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
         if not self._stream or self.recipe.kind(name) is not Kind.PIXELS:

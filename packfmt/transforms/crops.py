@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import UsageError, whole_number
+from packfmt.base.errors import UsageError, one_of, whole_number
 from packfmt.base.rng import uniform_rows
 
 Size = int | Sequence[int]
 
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic")  # as the core numbers them
 _ATTEMPTS = 10
 
 
@@ -25,6 +26,7 @@ class Geometry:
     size: tuple[int, int]
     resized_first: bool = False
     """Whether pixels just outside a region bear on its edge, as when a picture is resized and then cropped."""
+    interpolation: str = "bilinear"
 
     def as_array(self) -> NDArray:
         """The batch's `crop_box`."""
@@ -48,7 +50,8 @@ class Geometry:
 
     def views(self, regions: NDArray, sizes: NDArray) -> NDArray:
         """The whole pixels that resizing the `visible` regions may use."""
-        margin = np.maximum(self.regions[:, 2:] / self.size, 1) if self.resized_first else 0
+        reach = 2 if self.interpolation == "bicubic" else 1
+        margin = reach * np.maximum(self.regions[:, 2:] / self.size, 1) if self.resized_first else 0
         start = np.floor(regions[:, :2] - margin).clip(0, sizes - 1)
         stop = np.ceil(regions[:, :2] + regions[:, 2:] + margin).clip(start + 1, sizes)
         return np.hstack([start, stop - start]).astype(np.int64)
@@ -58,6 +61,7 @@ class Crop(ABC):
     """The base of the crops. `size` is the (height, width) of what they give."""
 
     size: tuple[int, int]
+    interpolation = "bilinear"
 
     @abstractmethod
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
@@ -65,6 +69,12 @@ class Crop(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    def _interpolate_by(self, interpolation: str) -> None:
+        """The default stays with the class, where a crop from an older pickle finds it too, and out of the repr."""
+        one_of("interpolation", interpolation, INTERPOLATIONS)
+        if interpolation != Crop.interpolation:
+            self.interpolation = interpolation
 
 
 class RandomResizedCrop(Crop):
@@ -76,9 +86,12 @@ class RandomResizedCrop(Crop):
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
         flip: bool = False,
+        *,
+        interpolation: str = "bilinear",
     ) -> None:
         self.size = _pair("size", size)
         self.scale, self.ratio, self.flip = _bounds("scale", scale), _bounds("ratio", ratio), bool(flip)
+        self._interpolate_by(interpolation)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         random = uniform_rows(keys, 2 * _ATTEMPTS + 3)
@@ -94,7 +107,7 @@ class RandomResizedCrop(Crop):
         regions = np.where(
             fits.any(axis=1)[:, None], np.hstack([corner, extent]), np.hstack([(sizes - central) // 2, central])
         )
-        return Geometry(regions, (random[:, -1] < 0.5) & self.flip, self.size)
+        return Geometry(regions, (random[:, -1] < 0.5) & self.flip, self.size, interpolation=self.interpolation)
 
 
 class RandomCrop(Crop):
@@ -129,11 +142,14 @@ class RandomCrop(Crop):
 class CenterCrop(Crop):
     """The middle `size` of the picture, after its short side is resized to `resize`, if that is given."""
 
-    def __init__(self, size: Size, resize: Size | None = None) -> None:
+    def __init__(self, size: Size, resize: Size | None = None, *, interpolation: str = "bilinear") -> None:
         self.size = _pair("size", size)
         self.resize: int | tuple[int, int] | None = None
         if resize is not None:
             self.resize = _pair("resize", resize) if isinstance(resize, Sequence) else whole_number("resize", resize)
+        self._interpolate_by(interpolation)
+        if resize is None and interpolation != Crop.interpolation:
+            raise UsageError("CenterCrop resizes nothing without `resize`. Give that, or leave out `interpolation`.")
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         resized = sizes
@@ -145,22 +161,24 @@ class CenterCrop(Crop):
         corner = np.where(room >= 0, np.rint(room / 2), -(-room // 2))
         scale = sizes / resized
         regions = np.hstack([corner * scale, scale * self.size])
-        return Geometry(regions, np.zeros(len(sizes), bool), self.size, resized_first=self.resize is not None)
+        return Geometry(regions, np.zeros(len(sizes), bool), self.size, self.resize is not None, self.interpolation)
 
 
 class Resize(Crop):
     """The whole picture, stretched to (height, width)."""
 
-    def __init__(self, size: Sequence[int]) -> None:
+    def __init__(self, size: Sequence[int], *, interpolation: str = "bilinear") -> None:
         if not isinstance(size, Sequence):
             raise UsageError(
                 f"Resize takes (height, width), since a batch has one shape. Use Resize(({size}, {size})) "
                 f"to stretch, or CenterCrop({size}, resize={size}) to keep proportions."
             )
         self.size = _pair("size", size)
+        self._interpolate_by(interpolation)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        return Geometry(np.hstack([np.zeros(sizes.shape), sizes]), np.zeros(len(sizes), bool), self.size)
+        regions = np.hstack([np.zeros(sizes.shape), sizes])
+        return Geometry(regions, np.zeros(len(sizes), bool), self.size, interpolation=self.interpolation)
 
 
 def _pair(name: str, size: Size) -> tuple[int, int]:

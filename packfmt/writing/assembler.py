@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, PackError, one_of, whole_number
 from packfmt.base.progress import Progress
 from packfmt.base.text import GIB, KIB, MIB, parse_size, quoted
 from packfmt.codecs.table import required_features
 from packfmt.format.damage import UnreadableRecord
+from packfmt.format.features import SEEK_TABLES
 from packfmt.format.layout import Layout
 from packfmt.format.limits import check_document_size, dump_json
 from packfmt.format.manifest import Contents, Manifest, common_classes
@@ -36,6 +38,10 @@ from packfmt.writing.staging import Staging
 
 ONE_SHARD = 1 << 60
 _SECONDS_BETWEEN_RUNS = 300
+_WITHOUT_THE_CORE = (
+    "This was built without the compiled core, so JPEGs have no seek tables and load more slowly. "
+    "`packfmt merge` adds the tables where the core is installed."
+)
 
 
 @dataclass(frozen=True)
@@ -168,6 +174,9 @@ class Assembler:
         tally = Tally.from_json(self._start.report)
         tally.add(listed, self._offset)
         tally.add(self.tally, self._offset)
+        tally.notes = [note for note in tally.notes if note != _WITHOUT_THE_CORE]
+        if contents.layout.seekable and not core.kernels and SEEK_TABLES not in contents.ignorable_features:
+            tally.notes.append(_WITHOUT_THE_CORE)
         mixed = self._settings.seed is not None and (self._start.mixed_runs or not self._start.records)
         runs_now = self._start.mixed_runs + 1 if mixed else 0
         mixed_runs = runs_now if contents.records > self._start.records else self._start.mixed_runs

@@ -33,7 +33,7 @@ def media_of(values: Sequence[Picture | EncodedVideo]) -> Media:
         facts["frames"] = np.array([len(video.frames) for video in videos], np.int32)
         facts["fps"] = np.array([video.fps for video in videos], np.float64)
         facts["number"], facts["time"] = objects(v.numbers for v in videos), objects(v.times for v in videos)
-    return Media(objects(value.frames for value in values), facts)
+    return Media(objects(v.frames for v in values), facts, seek_tables=objects(v.seek_tables for v in values))
 
 
 def column_of(field: Field, values: Sequence[Any]) -> Column:

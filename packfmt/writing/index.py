@@ -7,6 +7,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.format.damage import damaged_file
+from packfmt.format.layout import SEEK_ARRAYS
 from packfmt.format.manifest import Contents, Manifest
 from packfmt.format.table import INDEX_MAGIC, header, write_table
 from packfmt.reading.stored import read_footer
@@ -18,12 +19,14 @@ def write_index(folder: str, contents: Contents) -> Manifest:
     footers = [read_footer(LocalStorage(folder), shard) for shard in contents.shards]
 
     def joined(name: str) -> Iterator[NDArray]:
-        first = 0
+        first, (field, _, part) = 0, name.partition(".")
         for shard, footer in zip(contents.shards, footers, strict=True):
             if name == "position" and name not in footer:
                 yield np.arange(first, first + shard.records, dtype="<i8")
             elif name.endswith(".null") and name not in footer:
                 yield np.zeros(shard.records, np.uint8)
+            elif part in SEEK_ARRAYS and name not in footer:
+                yield np.zeros(len(footer.array(f"{field}.size", "<u4", check=False)), SEEK_ARRAYS[part])
             else:
                 try:
                     yield footer.array(name, np.uint8)

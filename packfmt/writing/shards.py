@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from packfmt import core
 from packfmt.base.arrays import NDArray, edges_of, objects
 from packfmt.base.errors import PackError
 from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, quoted, some_of
-from packfmt.format.features import unknown_features
+from packfmt.format.features import SEEK_TABLES, unknown_features
 from packfmt.format.frames import stored_size
-from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, media_parts
+from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS, media_parts
 from packfmt.format.limits import MAX_GROUP_ROWS, MAX_VALUE_BYTES
 from packfmt.format.manifest import Contents, Shard
-from packfmt.format.records import Records
+from packfmt.format.records import Media, Records
 from packfmt.format.rows import EncodedRows, compress_group, encode_texts, lengths_of
 from packfmt.format.table import SHARD_MAGIC, header, write_table
 from packfmt.storage.durable import TEMPORARY, NewFile
@@ -118,16 +119,26 @@ class ShardWriter:
         return self._file
 
     def _write_group(self, file: NewFile, records: Records, rows: EncodedRows, start: int, stop: int) -> None:
-        names = self._layout.media
-        for record in zip(*(records.media[name].pictures[start:stop] for name in names), strict=True):
-            for name, pictures in zip(names, record, strict=True):
-                for data in pictures:
-                    self._write_extent(file, self._layout.numbers[name], data)
+        for record in range(start, stop if records.media else start):
+            for name in self._layout.media:
+                self._write_pictures(file, name, records.media[name], record)
         raw = rows.group(start, stop)
         self._write_extent(file, "group", compress_group(raw) if self.contents.compress == "zstd" else raw)
         self._numbers["group.count"].append(stop - start)
         self._numbers["group.raw_size"].append(len(raw))
         self._count += stop - start
+
+    def _write_pictures(self, file: NewFile, name: str, media: Media, record: int) -> None:
+        """A picture that comes without a seek table gets one here, as when a pack of version 1.0 is merged."""
+        number, is_seekable = self._layout.numbers[name], name in self._layout.seekable
+        tables = iter(() if media.seek_tables is None else media.seek_tables[record])
+        for data in media.pictures[record]:
+            self._write_extent(file, number, data)
+            if is_seekable:
+                table = next(tables, b"") or core.seek_table(data) or b""
+                self._numbers[f"{number}.seek_size"].append(len(table))
+                self._numbers[f"{number}.seek_checksum"].append(xxh3_64_intdigest(table, file.size) if table else 0)
+                file.write(table)
 
     def _write_extent(self, file: NewFile, owner: int | str, data: Any) -> None:
         self._numbers[f"{owner}.offset"].append(file.size)
@@ -165,7 +176,8 @@ class ShardWriter:
                 note(name, part, np.concatenate(records.media[name].facts[part].tolist()).astype(dtype))
 
     def _seal(self, file: NewFile) -> None:
-        dtypes = GROUP_ARRAYS | EXTENT_ARRAYS
+        self._name_seek_tables()
+        dtypes = GROUP_ARRAYS | EXTENT_ARRAYS | SEEK_ARRAYS
         arrays = {name: [np.array(values, dtypes[name.split(".")[1]])] for name, values in self._numbers.items()}
         arrays |= {name: parts for name, parts in self._arrays.items() if not self._can_be_left_out(name, parts)}
         number = len(self.contents.shards)
@@ -185,6 +197,15 @@ class ShardWriter:
             collected.clear()
         if self._on_seal:
             self._on_seal(self.contents)
+
+    def _name_seek_tables(self) -> None:
+        """A shard with no table has neither the arrays nor the feature, and is as version 1.0 wrote it."""
+        for name in self._layout.seekable:
+            if not any(self._numbers[self._layout.array_name(name, "seek_size")]):
+                for part in SEEK_ARRAYS:
+                    self._numbers.pop(self._layout.array_name(name, part), None)
+            elif SEEK_TABLES not in (features := self.contents.ignorable_features):
+                self.contents = replace(self.contents, ignorable_features=(*features, SEEK_TABLES))
 
     def _can_be_left_out(self, name: str, parts: list[NDArray]) -> bool:
         if name == "position":

@@ -1,0 +1,63 @@
+"""What a codec is to render: pictures, and what each gives of itself."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import NamedTuple
+
+from packfmt.base.arrays import NDArray
+from packfmt.transforms.crops import Geometry
+
+
+class Cut(NamedTuple):
+    """One row of Cuts, in plain numbers."""
+
+    region: tuple[float, float, float, float]
+    view: tuple[int, int, int, int]
+    target: tuple[int, int, int, int]
+    flip: bool
+    interpolation: str
+
+
+@dataclass
+class Cuts:
+    """What each picture gives of itself. Rectangles are [P, 4]: top, left, height and width."""
+
+    regions: NDArray
+    """The part of the picture that is resized, in floats."""
+    views: NDArray
+    """The whole pixels of the picture that resizing may use."""
+    targets: NDArray
+    """Where the result goes before it is flipped. The rest of the output is black."""
+    flips: NDArray
+    interpolation: str
+
+    @classmethod
+    def of(cls, boxes: Geometry, sizes: NDArray) -> "Cuts":
+        regions, targets = boxes.visible(sizes)
+        return cls(regions, boxes.views(regions, sizes), targets, boxes.flips, boxes.interpolation)
+
+    def __iter__(self) -> Iterator[Cut]:
+        rectangles = (map(tuple, array.tolist()) for array in (self.regions, self.views, self.targets))
+        return map(Cut, *rectangles, self.flips.tolist(), repeat(self.interpolation))
+
+
+@dataclass
+class RenderPlan:
+    """One row for each picture of the output. A clip has a row for each of its frames."""
+
+    pictures: list[bytes] | NDArray
+    """Stored bytes, or pixels [P, H, W, 3] for an array field that is cropped."""
+    sizes: NDArray
+    """[P, 2]: the height and width that the index gives."""
+    boxes: Geometry | None
+    originals: NDArray
+    """For each row, the first row of its sample that gives the same pixels."""
+    seek_tables: list[bytes] | None = None
+    levels: NDArray | None = None
+    """[3, 256]: what each value of each channel becomes in the output, which has this dtype."""
+    paths: list[tuple[int, int]] = field(default_factory=list)
+    """A codec that can use the core adds how many rows the core rendered, and how many the plain path did."""
+
+    def cuts(self, rows: slice | NDArray) -> Cuts | None:
+        return Cuts.of(self.boxes.of_rows(rows), self.sizes[rows]) if self.boxes else None

@@ -1,0 +1,46 @@
+"""The compiled core, which does a batch's work in one call and without the GIL. docs/architecture.md describes it.
+
+`kernels` names the set of inner loops in use. It is None where the plain path serves: Pillow, simplejpeg and NumPy.
+"""
+
+import functools
+import os
+
+from packfmt.base.errors import warn
+
+REMEDY = "Install a C compiler and Python's headers, then install packfmt again with `pip install --no-cache-dir`."
+
+kernels: str | None = None
+_import_error: str | None = None
+_choice = os.environ.get("PACKFMT_CORE") or "on"
+is_turned_off = _choice.lower() == "off"
+if _choice.lower() not in ("on", "off"):
+    warn(f"PACKFMT_CORE must be on or off, not {_choice!r}. The compiled core stays on.")
+if not is_turned_off:
+    try:
+        import packfmt.core._native as native
+    except ImportError as error:
+        _import_error = str(error)
+    else:
+        kernels = native.kernel_names()[0]
+
+__all__ = ["REMEDY", "is_turned_off", "kernels", "native", "path", "seek_table", "warn_if_missing"]
+
+
+def path() -> str:
+    return "core" if kernels else "plain"
+
+
+@functools.cache
+def warn_if_missing() -> None:
+    """Once in a process, and not if the plain path was asked for."""
+    if _import_error:
+        warn(
+            f"packfmt's compiled core is missing ({_import_error}), so pictures load several times more slowly. "
+            f"{REMEDY} PACKFMT_CORE=off turns this warning off."
+        )
+
+
+def seek_table(file: bytes) -> bytes | None:
+    """None unless the core has checked all of a JPEG. Empty if that is too small for a table."""
+    return native.seek_table(file) if kernels else None

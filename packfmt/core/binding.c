@@ -1,0 +1,320 @@
+// The core as a Python module. _native.pyi describes it. Each function checks the sizes of its arguments, and then
+// does all its work without the GIL.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "checksum.h"
+#include "pieces.h"
+#include "render.h"
+
+enum { MOST_ARRAYS = 8 };
+
+// What a call has borrowed. It starts as zeros, and `give_back` ends it.
+typedef struct {
+    Py_buffer arrays[MOST_ARRAYS];
+    PyObject *tuples[2];
+    int array_count, tuple_count;
+    void *memory;
+} Loan;
+
+static PyObject *give_back(Loan *loan, PyObject *result) {
+    for (int at = 0; at < loan->array_count; at++)
+        PyBuffer_Release(&loan->arrays[at]);
+    for (int at = 0; at < loan->tuple_count; at++)
+        Py_DECREF(loan->tuples[at]);
+    PyMem_Free(loan->memory);
+    return result;
+}
+
+static void *refuse(const char *reason) {
+    PyErr_SetString(PyExc_ValueError, reason);
+    return NULL;
+}
+
+static const Py_buffer *borrow_buffer(Loan *loan, PyObject *object, int flags) {
+    Py_buffer *view = &loan->arrays[loan->array_count];
+    if (PyErr_Occurred() || PyObject_GetBuffer(object, view, flags))
+        return NULL;
+    loan->array_count++;
+    return view;
+}
+
+// Like the others that borrow, this does nothing after an error, so one test can follow several calls.
+static void *borrow_array(Loan *loan, PyObject *object, size_t count, size_t row_size, size_t alignment, int flags) {
+    const Py_buffer *view = borrow_buffer(loan, object, flags);
+    if (!view)
+        return NULL;
+    if (view->len % row_size || view->len / row_size != count || (count && (uintptr_t)view->buf % alignment))
+        return refuse("an array has the wrong size or alignment");
+    return view->buf;
+}
+
+static const void *borrow_numbers(Loan *loan, PyObject *object, size_t count, size_t per_row) {
+    return borrow_array(loan, object, count, 8 * per_row, 8, PyBUF_SIMPLE);
+}
+
+// A tuple keeps its items alive while other threads run.
+static PyObject *borrow_bytes(Loan *loan, PyObject *sequence, Py_ssize_t count) {
+    PyObject *tuple = PyErr_Occurred() ? NULL : PySequence_Tuple(sequence);
+    if (!tuple)
+        return NULL;
+    loan->tuples[loan->tuple_count++] = tuple;
+    if (PyTuple_GET_SIZE(tuple) != count)
+        return refuse("a sequence has the wrong length");
+    for (Py_ssize_t at = 0; at < count; at++) {
+        if (!PyBytes_Check(PyTuple_GET_ITEM(tuple, at)))
+            return refuse("a sequence holds something other than bytes");
+    }
+    return tuple;
+}
+
+// This needs no GIL, since neither a tuple nor bytes can change.
+static Bytes bytes_at(PyObject *tuple, Py_ssize_t at) {
+    PyObject *item = PyTuple_GET_ITEM(tuple, at);
+    return (Bytes){(const uint8_t *)PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)};
+}
+
+static void *borrow_zeros(Loan *loan, size_t count, size_t size) {
+    if (!PyErr_Occurred() && !(loan->memory = PyMem_Calloc(count, size)))
+        PyErr_NoMemory();
+    return loan->memory;
+}
+
+static PyObject *places_of(const bool *flags, Py_ssize_t count) {
+    PyObject *places = PyList_New(0);
+    for (Py_ssize_t at = 0; places && at < count; at++) {
+        if (!flags[at])
+            continue;
+        PyObject *place = PyLong_FromSsize_t(at);
+        if (!place || PyList_Append(places, place))
+            Py_CLEAR(places);
+        Py_XDECREF(place);
+    }
+    return places;
+}
+
+// A converter for PyArg_ParseTuple, from a name.
+static int to_kernels(PyObject *name, void *kernels) {
+    const Kernels *sets[MOST_KERNEL_SETS];
+    for (int at = 0, count = usable_kernels(sets); at < count; at++) {
+        if (PyUnicode_Check(name) && !PyUnicode_CompareWithASCIIString(name, sets[at]->name)) {
+            *(const Kernels **)kernels = sets[at];
+            return 1;
+        }
+    }
+    refuse("this CPU has no such kernels");
+    return 0;
+}
+
+static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    const Kernels *sets[MOST_KERNEL_SETS];
+    int count = usable_kernels(sets);
+    PyObject *names = PyList_New(count);
+    for (int at = 0; names && at < count; at++) {
+        PyObject *name = PyUnicode_FromString(sets[at]->name);
+        if (!name || PyList_SetItem(names, at, name))
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
+// The rows of a call to `render`.
+typedef struct {
+    Py_ssize_t count;
+    PyObject *files, *seek_tables; // tuples, or NULL
+    Bytes pixels;                  // all pictures in one array, if there are no files
+    const int64_t *sizes, *originals;
+    const double *regions;
+    const uint8_t *flips;
+    uint8_t *out;
+    bool *has_failed;
+} Rows;
+
+static Picture picture_at(const Rows *rows, Py_ssize_t row) {
+    Picture picture = {.height = rows->sizes[2 * row], .width = rows->sizes[2 * row + 1], .flip = rows->flips[row]};
+    size_t each = rows->pixels.size / rows->count;
+    picture.stored = rows->files ? bytes_at(rows->files, row) : (Bytes){rows->pixels.data + row * each, each};
+    if (rows->seek_tables)
+        picture.seek_table = bytes_at(rows->seek_tables, row);
+    memcpy(picture.region, rows->regions + 4 * row, sizeof picture.region);
+    return picture;
+}
+
+static void render_rows(const Kernels *kernels, const Target *target, const Rows *rows, int64_t first_row) {
+    Renderer renderer = {.kernels = kernels};
+    size_t size = result_size(target);
+    for (Py_ssize_t row = 0; row < rows->count; row++) {
+        uint64_t original = (uint64_t)rows->originals[row] - first_row;
+        if (original < (uint64_t)row) {
+            rows->has_failed[row] = rows->has_failed[original];
+            memcpy(rows->out + row * size, rows->out + original * size, size);
+        } else {
+            Picture picture = picture_at(rows, row);
+            rows->has_failed[row] = render_picture(&renderer, target, &picture, rows->out + row * size) != DONE;
+        }
+    }
+    free_renderer(&renderer);
+}
+
+static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const Kernels *kernels;
+    PyObject *pictures, *tables, *sizes, *regions, *flips, *originals, *levels, *out;
+    long long first_row;
+    int height, width, is_raw, resized_first, interpolation;
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOOL(ii)ppiOO", to_kernels, &kernels, &pictures, &tables, &sizes, &regions,
+                          &flips, &originals, &first_row, &height, &width, &is_raw, &resized_first, &interpolation,
+                          &levels, &out))
+        return NULL;
+    if (height < 1 || width < 1 || height > MOST_PIXELS / width || interpolation < NEAREST || interpolation > BICUBIC)
+        return refuse("the size or the interpolation is not valid");
+    Loan loan = {0};
+    Target target = {height, width, is_raw, resized_first, interpolation, NULL, 1};
+    const Py_buffer *view = levels == Py_None ? NULL : borrow_buffer(&loan, levels, PyBUF_SIMPLE);
+    if (view) {
+        target.levels = view->buf;
+        target.item_size = view->len / (3 * 256);
+        if (target.item_size != 2 && target.item_size != 4 && target.item_size != 8)
+            return give_back(&loan, refuse("the levels have the wrong size"));
+    }
+    Rows rows = {.count = PyErr_Occurred() ? 0 : PyObject_Length(pictures)};
+    if (!PyObject_CheckBuffer(pictures))
+        rows.files = borrow_bytes(&loan, pictures, rows.count);
+    else if ((view = borrow_buffer(&loan, pictures, PyBUF_SIMPLE)))
+        rows.pixels = (Bytes){view->buf, view->len};
+    if (tables != Py_None)
+        rows.seek_tables = borrow_bytes(&loan, tables, rows.count);
+    rows.sizes = borrow_numbers(&loan, sizes, rows.count, 2);
+    rows.regions = borrow_numbers(&loan, regions, rows.count, 4);
+    rows.originals = borrow_numbers(&loan, originals, rows.count, 1);
+    rows.flips = borrow_array(&loan, flips, rows.count, 1, 1, PyBUF_SIMPLE);
+    rows.out = borrow_array(&loan, out, rows.count, result_size(&target), target.item_size, PyBUF_WRITABLE);
+    rows.has_failed = borrow_zeros(&loan, rows.count, sizeof(bool));
+    if (PyErr_Occurred())
+        return give_back(&loan, NULL);
+    PyThreadState *thread = PyEval_SaveThread();
+    render_rows(kernels, &target, &rows, first_row);
+    PyEval_RestoreThread(thread);
+    return give_back(&loan, places_of(rows.has_failed, rows.count));
+}
+
+static PyObject *seek_table(PyObject *Py_UNUSED(module), PyObject *file) {
+    Loan loan = {0};
+    const Py_buffer *view = borrow_buffer(&loan, file, PyBUF_SIMPLE);
+    if (!view)
+        return NULL;
+    Scratch memory = {0};
+    Bytes table;
+    PyThreadState *thread = PyEval_SaveThread();
+    Status status = make_seek_table((Bytes){view->buf, view->len}, &memory, &table);
+    PyEval_RestoreThread(thread);
+    PyObject *result;
+    if (status == DONE)
+        result = PyBytes_FromStringAndSize((const char *)table.data, table.size);
+    else
+        result = status == NO_MEMORY ? PyErr_NoMemory() : Py_NewRef(Py_None);
+    free(memory.data);
+    return give_back(&loan, result);
+}
+
+static PyObject *failing(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const Kernels *kernels;
+    PyObject *sequence, *seed_array, *expected_array;
+    if (!PyArg_ParseTuple(arguments, "O&OOO", to_kernels, &kernels, &sequence, &seed_array, &expected_array))
+        return NULL;
+    Loan loan = {0};
+    Py_ssize_t count = PyObject_Length(sequence);
+    PyObject *extents = borrow_bytes(&loan, sequence, count);
+    const uint64_t *seeds = borrow_numbers(&loan, seed_array, count, 1);
+    const uint64_t *expected = borrow_numbers(&loan, expected_array, count, 1);
+    bool *fails = borrow_zeros(&loan, count, sizeof(bool));
+    if (PyErr_Occurred())
+        return give_back(&loan, NULL);
+    PyThreadState *thread = PyEval_SaveThread();
+    for (Py_ssize_t at = 0; at < count; at++)
+        fails[at] = checksum(kernels, bytes_at(extents, at), seeds[at]) != expected[at];
+    PyEval_RestoreThread(thread);
+    return give_back(&loan, places_of(fails, count));
+}
+
+// A list of bytes that are yet to be filled. `loan->memory` gets a Piece for each. None reaches past `end`.
+static PyObject *new_pieces(Loan *loan, PyObject *offset_array, PyObject *size_array, int64_t end) {
+    Py_ssize_t count = PyErr_Occurred() ? 0 : PyObject_Length(offset_array);
+    const int64_t *offsets = borrow_numbers(loan, offset_array, count, 1);
+    const int64_t *sizes = borrow_numbers(loan, size_array, count, 1);
+    Piece *pieces = borrow_zeros(loan, count, sizeof(Piece));
+    PyObject *list = PyErr_Occurred() ? NULL : PyList_New(count);
+    for (Py_ssize_t at = 0; list && at < count; at++) {
+        int64_t offset = offsets[at] < end ? offsets[at] : end, size = sizes[at];
+        if (offset >= 0 && size > end - offset)
+            size = end - offset;
+        PyObject *bytes =
+            offset < 0 || size < 0 ? refuse("a piece is negative") : PyBytes_FromStringAndSize(NULL, size);
+        if (!bytes || PyList_SetItem(list, at, bytes))
+            Py_CLEAR(list);
+        else
+            pieces[at] = (Piece){(uint8_t *)PyBytes_AS_STRING(bytes), size, offset};
+    }
+    return list;
+}
+
+static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *data, *offsets, *sizes;
+    if (!PyArg_ParseTuple(arguments, "OOO", &data, &offsets, &sizes))
+        return NULL;
+    Loan loan = {0};
+    const Py_buffer *view = borrow_buffer(&loan, data, PyBUF_SIMPLE);
+    PyObject *list = view ? new_pieces(&loan, offsets, sizes, view->len) : NULL;
+    if (!list)
+        return give_back(&loan, NULL);
+    const Piece *pieces = loan.memory, *stop = pieces + PyList_GET_SIZE(list);
+    PyThreadState *thread = PyEval_SaveThread();
+    for (const Piece *piece = pieces; piece < stop; piece++) {
+        if (piece->size)
+            memcpy(piece->data, (const uint8_t *)view->buf + piece->offset, piece->size);
+    }
+    PyEval_RestoreThread(thread);
+    return give_back(&loan, list);
+}
+
+static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int file;
+    PyObject *offsets, *sizes;
+    if (!PyArg_ParseTuple(arguments, "iOO", &file, &offsets, &sizes))
+        return NULL;
+    Loan loan = {0};
+    PyObject *list = new_pieces(&loan, offsets, sizes, INT64_MAX);
+    if (!list)
+        return give_back(&loan, NULL);
+    Piece *pieces = loan.memory;
+    Py_ssize_t count = PyList_GET_SIZE(list);
+    PyThreadState *thread = PyEval_SaveThread();
+    int error = read_pieces(file, pieces, count);
+    PyEval_RestoreThread(thread);
+    if (error) {
+        Py_DECREF(list);
+        errno = error;
+        return give_back(&loan, PyErr_SetFromErrno(PyExc_OSError));
+    }
+    for (Py_ssize_t at = 0; list && at < count; at++) {
+        if ((Py_ssize_t)pieces[at].size == PyBytes_GET_SIZE(PyList_GET_ITEM(list, at)))
+            continue;
+        PyObject *shorter = PyBytes_FromStringAndSize((const char *)pieces[at].data, pieces[at].size);
+        if (!shorter || PyList_SetItem(list, at, shorter))
+            Py_CLEAR(list);
+    }
+    return give_back(&loan, list);
+}
+
+static PyMethodDef FUNCTIONS[] = {
+    {"kernel_names", kernel_names, METH_NOARGS, NULL},
+    {"render", render, METH_VARARGS, NULL},
+    {"seek_table", seek_table, METH_O, NULL},
+    {"failing", failing, METH_VARARGS, NULL},
+    {"cut", cut, METH_VARARGS, NULL},
+    {"read", read_file, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = FUNCTIONS};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&MODULE); }

@@ -1,0 +1,25 @@
+// The weights with which Pillow resizes, for one axis.
+#pragma once
+
+#include "kernels.h"
+
+typedef enum { NEAREST, BILINEAR, BICUBIC } Interpolation;
+
+// `length` pixels from `start` become `count`. Only what lies between `low` and `high` bears on the result.
+// All are counted from the first pixel that is used, so low < 1. They are fractions in a reduced picture.
+typedef struct {
+    double start, length, low, high;
+    int count;
+    Interpolation interpolation;
+    bool is_reversed;
+} Scaling;
+
+// Starts as zeros. It keeps the last filter, which serves all the frames of a clip.
+typedef struct {
+    Scratch memory;
+    Scaling scaling;
+    Filter filter;
+} FilterCache;
+
+// NULL if there is no memory for it.
+const Filter *filter_for(FilterCache *cache, const Scaling *scaling);

@@ -1,0 +1,233 @@
+"""The compiled core against Pillow, and against pictures and tables that are wrong."""
+
+import numpy as np
+import PIL.Image
+import pytest
+from helpers import distance, encoded, needs_core, needs_simplejpeg, picture, pillow_rgb
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from packfmt import core
+from packfmt.codecs.accelerators import simplejpeg
+from packfmt.codecs.compiled import render_with_core
+from packfmt.codecs.pictures import PictureCodec
+from packfmt.codecs.render_plan import RenderPlan
+from packfmt.transforms.crops import INTERPOLATIONS, Geometry
+
+pytestmark = needs_core
+for_each_set = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+
+SAMPLINGS = ["4:4:4", "4:2:2", "4:2:0", "grey"]
+OPTIONS = [{}, {"optimize": True}, {"restart_marker_rows": 1}, *({"restart_marker_blocks": n} for n in (1, 5, 70))]
+
+
+def jpeg_of(pixels, sampling="4:4:4", **options):
+    return (
+        encoded(pixels[..., 0], **options) if sampling == "grey" else encoded(pixels, subsampling=sampling, **options)
+    )
+
+
+def noise(seed, height, width):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+
+
+@st.composite
+def jpegs(draw, sides=st.integers(5, 150), contents=(picture, noise)):
+    pixels = draw(st.sampled_from(contents))(draw(st.integers(0, 99)), draw(sides), draw(sides))
+    sampling, options = draw(st.sampled_from(SAMPLINGS)), draw(st.sampled_from(OPTIONS))
+    quality = draw(st.integers(1, 90 if options.get("optimize") else 100))  # Pillow's buffer is too small for more
+    return jpeg_of(pixels, sampling, quality=quality, **options)
+
+
+def region_in(data, height, width):
+    rows, columns = data.draw(st.integers(1, height)), data.draw(st.integers(1, width))
+    return data.draw(st.integers(0, height - rows)), data.draw(st.integers(0, width - columns)), rows, columns
+
+
+def plan_of(stored, sides, region, size, flip=False, table=None, levels=None, **how):
+    boxes = Geometry(np.array([region], float), np.array([flip]), size, **how)
+    return RenderPlan([stored], np.array([sides]), boxes, np.arange(1), table and [table], levels)
+
+
+def by_the_core(plan, is_raw=False):
+    """None if the core left the picture to the plain path."""
+    out = np.full((1, *plan.boxes.size, 3), 77, np.uint8 if plan.levels is None else plan.levels.dtype)
+    return None if render_with_core(plan, slice(0, 1), out, plan.boxes.size, is_raw=is_raw) else out[0]
+
+
+def whole(file, sides, table=None):
+    return by_the_core(plan_of(file, sides, (0, 0, *sides), sides, table=table))
+
+
+def by_pillow(pixels, region, size, interpolation):
+    top, left, height, width = region
+    image = PIL.Image.fromarray(pixels[top : top + height, left : left + width])
+    return np.asarray(image.resize(size[::-1], PIL.Image.Resampling[interpolation.upper()]))
+
+
+@for_each_set
+@given(jpegs(), st.booleans(), st.data())
+def test_any_part_of_a_jpeg_is_exactly_pillows(kernels, file, flip, data):
+    pixels = pillow_rgb(file)
+    top, left, height, width = region = region_in(data, *pixels.shape[:2])
+    expected = pixels[top : top + height, left : left + width][:, :: -1 if flip else 1]
+    for table in (core.seek_table(file), None):
+        assert np.array_equal(by_the_core(plan_of(file, pixels.shape[:2], region, region[2:], flip, table)), expected)
+
+
+@needs_simplejpeg
+def test_chroma_that_is_halved_only_downwards(kernels):
+    file = simplejpeg.encode_jpeg(noise(0, 75, 90), 95, colorsubsampling="440")
+    assert np.array_equal(whole(file, (75, 90), core.seek_table(file)), pillow_rgb(file))
+
+
+@pytest.mark.parametrize("options", OPTIONS[::2])
+def test_a_row_of_blocks_that_is_longer_than_the_readers_window(kernels, options):
+    file = jpeg_of(noise(0, 24, 5000), quality=100, **options)
+    for table in (core.seek_table(file), None):
+        assert np.array_equal(whole(file, (24, 5000), table), pillow_rgb(file))
+
+
+@for_each_set
+@given(jpegs(), st.tuples(*[st.integers(1, 100)] * 2), st.sampled_from(INTERPOLATIONS), st.booleans(), st.data())
+def test_resized_crops_are_pillows_but_for_rounding(kernels, file, size, interpolation, flip, data):
+    pixels = pillow_rgb(file)
+    region = region_in(data, *pixels.shape[:2])
+    expected = by_pillow(pixels, region, size, interpolation)[:, :: -1 if flip else 1]
+    plan = plan_of(file, pixels.shape[:2], region, size, flip, core.seek_table(file), interpolation=interpolation)
+    found = by_the_core(plan)
+    assert np.abs(found.astype(int) - expected).max() <= INTERPOLATIONS.index(interpolation) + (
+        interpolation != "nearest"
+    )
+    assert distance(found, expected) < 0.2 or expected.size < 300
+    plan.pictures, plan.seek_tables = [pixels.tobytes()], None
+    assert np.array_equal(by_the_core(plan, is_raw=True), found)
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.too_slow])
+@given(jpegs(st.integers(420, 1300), [picture]), st.sampled_from(["bilinear", "bicubic"]), st.integers(0, 20))
+def test_large_pictures_at_a_reduced_scale(file, interpolation, corner):
+    pixels, size = pillow_rgb(file), (64, 64)
+    region = (corner, 2 * corner, pixels.shape[0] - corner - 3, pixels.shape[1] - 2 * corner)
+    plan = plan_of(file, pixels.shape[:2], region, size, table=core.seek_table(file), interpolation=interpolation)
+    found = by_the_core(plan)
+    assert distance(found, by_pillow(pixels, region, size, interpolation)) < 1
+    plan.pictures, plan.seek_tables = [pixels.tobytes()], None
+    assert not np.array_equal(by_the_core(plan, is_raw=True), found)  # the scale really was reduced
+
+
+@given(
+    st.tuples(*[st.floats(-70, 70, width=16)] * 2, *[st.floats(4, 150, width=16)] * 2),
+    st.tuples(*[st.integers(1, 60)] * 2),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from(INTERPOLATIONS[1:]),
+)
+def test_fractions_and_padding_are_as_on_the_plain_path(region, size, flip, resized_first, interpolation):
+    file = jpeg_of(picture(0, 50, 60))
+    plan = plan_of(file, (50, 60), region, size, flip, resized_first=resized_first, interpolation=interpolation)
+    expected = np.full((1, *size, 3), 99, np.uint8)
+    assert not PictureCodec().render_each(plan, np.arange(1), expected)
+    assert np.abs(by_the_core(plan).astype(int) - expected[0]).max() <= 2
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
+@pytest.mark.parametrize("size", [(50, 70), (31, 17)])
+def test_levels_apply_to_each_channel_and_to_the_padding(dtype, size):
+    levels = np.random.default_rng(0).integers(1, np.iinfo(dtype).max, (3, 256), dtype)
+    arguments = (jpeg_of(picture(0)), (40, 56), (-5, -7, 50, 70), size, True)
+    expected = levels[np.arange(3), by_the_core(plan_of(*arguments))]
+    assert np.array_equal(by_the_core(plan_of(*arguments, levels=levels)), expected)
+
+
+def test_a_repeated_frame_is_copied_and_not_decoded_again():
+    file = jpeg_of(picture(0))
+    plan = RenderPlan([file, b"", file, b""], np.array([(40, 56)] * 4), None, np.array([0, 1, 2, 2]))
+    out = np.zeros((3, 40, 56, 3), np.uint8)
+    assert render_with_core(plan, slice(1, 4), out, (40, 56), is_raw=False) == [1]
+    assert np.array_equal(out[1:], [pillow_rgb(file)] * 2)
+
+
+def test_with_a_table_nothing_outside_the_crop_is_read(kernels):
+    file, region = jpeg_of(noise(0, 160, 160), quality=95), (72, 72, 16, 16)
+    table, third = core.seek_table(file), len(file) // 3
+    spoilt = file[:1000].ljust(third, b"\xff") + file[third : 2 * third].ljust(len(file) - third, b"\xff")
+    assert np.array_equal(
+        by_the_core(plan_of(spoilt, (160, 160), region, (16, 16), table=table)), pillow_rgb(file)[72:88, 72:88]
+    )
+    assert by_the_core(plan_of(spoilt, (160, 160), region, (16, 16))) is None
+
+
+@given(jpegs())
+def test_a_table_takes_at_most_three_percent(file):
+    table = core.seek_table(file)
+    assert len(table) + 24 <= 0.03 * len(file) if table else len(file) < 6100
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        encoded(picture(0), progressive=True),
+        encoded(picture(0), keep_rgb=True),
+        encoded(PIL.Image.fromarray(picture(0)).convert("CMYK")),
+        encoded(picture(0), "PNG"),
+        encoded(picture(0, 41)),
+        b"",
+    ],
+    ids=["progressive", "RGB", "CMYK", "PNG", "another size", "empty"],
+)
+def test_other_pictures_are_left_to_the_plain_path(file):
+    assert whole(file, (40, 56)) is None
+
+
+@pytest.mark.parametrize("options", OPTIONS[::2])
+def test_a_jpeg_that_is_cut_short_anywhere_is_not_accepted(kernels, options):
+    file = jpeg_of(noise(0, 32, 40), quality=95, **options)
+    table = core.seek_table(file)
+    assert table
+    for size in range(0, len(file) - 3, 7):
+        assert (core.seek_table(file[:size]), whole(file[:size], (32, 40), table)) == (None, None)
+        assert whole(file[:size], (32, 40)) is None
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+def test_no_wrong_bit_in_a_table_gives_wrong_pixels(kernels, sampling):
+    file = jpeg_of(noise(0, 48, 64), sampling, quality=97)
+    table, other = core.seek_table(file), core.seek_table(jpeg_of(noise(1, 48, 64), sampling, quality=97))
+    wrong = [
+        (int.from_bytes(table, "little") ^ 1 << bit).to_bytes(len(table), "little") for bit in range(8 * len(table))
+    ]
+    for changed in [*wrong, other, table[:-1], table + bytes(8), table[:3], b"\xff" * len(table)]:
+        found = whole(file, (48, 64), changed)
+        assert found is None or np.array_equal(found, pillow_rgb(file))
+    assert whole(file, (48, 64), other) is None
+
+
+@pytest.mark.parametrize(
+    "region", [(np.nan, 0, 9, 9), (0, 0, np.inf, 9), (0, 0, 0, 9), (0, 0, 9, -9), (1e300, 0, 9, 9)]
+)
+def test_a_region_that_makes_no_sense_gives_a_status(region):
+    assert by_the_core(plan_of(jpeg_of(picture(0)), (40, 56), region, (8, 8))) is None
+
+
+@pytest.mark.parametrize("sides", [(40, 57), (-40, -56), (0, 0), (1 << 32 | 40, 56), (1 << 62, 1 << 62)])
+def test_raw_pixels_of_another_size_give_a_status(sides):
+    assert by_the_core(plan_of(picture(0).tobytes(), sides, (0, 0, 9, 9), (8, 8)), is_raw=True) is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"pictures": ["text"]},
+        {"sizes": np.array([(40, 56, 3)])},
+        {"originals": np.zeros(0, np.int64)},
+        {"seek_tables": [None]},
+        {"levels": np.zeros((3, 255), np.int32)},
+        {"levels": np.zeros((3, 256), np.int32)},
+    ],
+)
+def test_arguments_of_the_wrong_shape_are_refused(change):
+    plan = plan_of(jpeg_of(picture(0)), (40, 56), (0, 0, 9, 9), (8, 8))
+    vars(plan).update(change)
+    with pytest.raises(ValueError, match=r"wrong size|other than bytes"):
+        render_with_core(plan, slice(0, 1), np.zeros((1, 8, 8, 3), np.uint8), (8, 8), is_raw=False)
