@@ -11,6 +11,7 @@ from benchmarks.disks import ModelledDisk, RealDisk
 SUITES = (
     "cold",
     "warm",
+    "core",
     "pacing",
     "ranks",
     "video",

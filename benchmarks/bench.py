@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import PIL.Image
@@ -18,10 +19,10 @@ import psutil
 from xxhash import xxh3_64_hexdigest
 
 import packfmt
-from benchmarks.environments import python_for
+from benchmarks.environments import ROOT, python_for
 
-ROOT = Path(__file__).parent.parent
 VIDEOS, FRAMES = 900, 165
+TURNS = 5
 
 
 @dataclass
@@ -81,6 +82,10 @@ class Bench:
     def pack(self, source, **options):
         return self.made("pack", lambda folder: packfmt.build(source, folder, **options), source, options)
 
+    @property
+    def small_photos(self):
+        return self.pack(self.photos, kind="images", max_side=512, quality=90)
+
     def written_by(self, reader, source, **options):
         """The data in a peer's own format."""
 
@@ -104,6 +109,15 @@ class Bench:
     def trial(self, function, path, **options):
         return self.together(function, path, [options])[0]
 
+    def warm_trial(self, function, path, **options):
+        """A function for `in_turns`. It first brings the data into the page cache, which may have dropped some."""
+
+        def run():
+            fill_cache(path)
+            return self.trial(function, path, **{"warm_up": 0.5, "seconds": self.seconds / 2, **options})
+
+        return run
+
     def together(self, function, path, each):
         """Start a process for each set of options, and time them from one moment, once all have done their imports."""
         python = python_for(function.partition(":")[0].rpartition(".")[2], self.work)
@@ -125,6 +139,22 @@ class Bench:
                 log.seek(0)
                 raise RuntimeError(f"{function} failed:\n{log.read()[-3000:]}")
         return [{**json.loads(process.stdout.readline()), "memory": peak} for process in processes]
+
+
+def in_turns(trials):
+    """Run the trials one after another, several times over, since a machine's speed drifts.
+
+    Each is a function that gives a dict of figures. The result has the median of each, under the trial's key.
+    """
+    turns = [{key: trial() for key, trial in trials.items()} for _ in range(TURNS)]
+    return {key: {name: median(turn[key][name] for turn in turns) for name in turns[0][key]} for key in trials}
+
+
+def fill_cache(folder):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with open(path, "rb") as file:
+            while file.read(1 << 20):
+                pass
 
 
 def _memory(pid):

@@ -6,8 +6,11 @@ import sysconfig
 import venv
 from pathlib import Path
 
+ROOT = Path(__file__).parent.parent
+
 # Each list is one `pip install`. Readers that are not named here need only torchvision and DALI.
 INSTALLS = {
+    "released": [["cykooz.resizer<5"], ["--no-deps", "--ignore-installed", f"git+{ROOT.as_uri()}@405764c"]],
     "webdataset": [["webdataset"]],
     "litdata": [["litdata"]],
     "mosaic": [["mosaicml-streaming"]],

@@ -30,6 +30,19 @@ def read_pack(folder):
     return records
 
 
+def seek_tables(shard, digest, field):
+    """For each picture of a field: its bytes, its table's interval, and the points as (bit, *predictors)."""
+    _, arrays = read_table(shard, b"\x89PKFMTs\n", digest)
+    types = {"offset": "<u8", "size": "<u4", "seek_size": "<u4", "seek_checksum": "<u8"}
+    columns = (np.frombuffer(arrays[f"{field}.{name}"], dtype).tolist() for name, dtype in types.items())
+    for offset, size, table_size, checksum in zip(*columns, strict=True):
+        if table_size:
+            table = checked(shard, offset + size, table_size, checksum)
+            words = np.frombuffer(table, "<u8", offset=4).tolist()
+            points = [(word % 2**31, *((word >> shift) % 2048 - 1024 for shift in (31, 42, 53))) for word in words]
+            yield shard[offset : offset + size], int.from_bytes(table[:4], "little"), points
+
+
 def read_table(data, magic, digest):
     assert data[:64] == (magic + b"\1\0\0\0").ljust(64, b"\0")
     size, checksum, end_magic = struct.unpack("<QQ8s", data[-24:])

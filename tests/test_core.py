@@ -32,7 +32,8 @@ def noise(seed, height, width):
 
 
 @st.composite
-def jpegs(draw, sides=st.integers(5, 150), contents=(picture, noise)):
+def jpegs(draw, least=5, most=150, contents=(picture, noise)):
+    sides = st.integers(least, most)
     pixels = draw(st.sampled_from(contents))(draw(st.integers(0, 99)), draw(sides), draw(sides))
     sampling, options = draw(st.sampled_from(SAMPLINGS)), draw(st.sampled_from(OPTIONS))
     quality = draw(st.integers(1, 90 if options.get("optimize") else 100))  # Pillow's buffer is too small for more
@@ -46,7 +47,7 @@ def region_in(data, height, width):
 
 def plan_of(stored, sides, region, size, flip=False, table=None, levels=None, **how):
     boxes = Geometry(np.array([region], float), np.array([flip]), size, **how)
-    return RenderPlan([stored], np.array([sides]), boxes, np.arange(1), table and [table], levels)
+    return RenderPlan([stored], np.array([sides]), boxes, np.arange(1), [table] if table else None, levels)
 
 
 def by_the_core(plan, is_raw=False):
@@ -105,7 +106,7 @@ def test_resized_crops_are_pillows_but_for_rounding(kernels, file, size, interpo
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.too_slow])
-@given(jpegs(st.integers(420, 1300), [picture]), st.sampled_from(["bilinear", "bicubic"]), st.integers(0, 20))
+@given(jpegs(420, 1300, [picture]), st.sampled_from(["bilinear", "bicubic"]), st.integers(0, 20))
 def test_large_pictures_at_a_reduced_scale(file, interpolation, corner):
     pixels, size = pillow_rgb(file), (64, 64)
     region = (corner, 2 * corner, pixels.shape[0] - corner - 3, pixels.shape[1] - 2 * corner)

@@ -62,6 +62,32 @@ def test_fixed_crops_are_torchvisions(mixed_pack, crop, reference):
     assert np.mean([distance(found, reference(whole)) for whole, found, _ in samples(mixed_pack, crop)]) < 1
 
 
+@pytest.mark.parametrize("interpolation", ["nearest", "bicubic"])
+def test_other_interpolations_are_torchvisions(mixed_pack, interpolation):
+    mode = transforms.InterpolationMode(interpolation)
+    references = {
+        packfmt.RandomResizedCrop(224, flip=True, interpolation=interpolation): (
+            lambda whole, box: functional.resized_crop(whole, *box, (224, 224), mode)
+        ),
+        packfmt.Resize((200, 300), interpolation=interpolation): (
+            lambda whole, _: functional.resize(whole, (200, 300), mode)
+        ),
+        packfmt.CenterCrop(224, 256, interpolation=interpolation): (
+            lambda whole, _: functional.center_crop(functional.resize(whole, 256, mode), 224)
+        ),
+    }
+    for crop, reference in references.items():
+        distances = [distance(found, reference(whole, box)) for whole, found, box in samples(mixed_pack, crop)]
+        assert np.mean(distances) < 0.1, crop
+
+
+def test_an_interpolation_that_is_unknown_or_unused_is_refused():
+    with pytest.raises(packfmt.UsageError, match="bicubic"):
+        packfmt.RandomResizedCrop(224, interpolation="lanczos")
+    with pytest.raises(packfmt.UsageError, match="resizes nothing"):
+        packfmt.CenterCrop(224, interpolation="bicubic")
+
+
 def test_random_crop_is_exact(mixed_pack):
     for whole, found, box in samples(mixed_pack, packfmt.RandomCrop(64, padding=20, flip=True)):
         assert np.array_equal(found, functional.crop(whole, *box))

@@ -43,6 +43,8 @@ def assert_same_batches(pack, device, **options):
         packfmt.CenterCrop(28, 32),
         packfmt.CenterCrop(60),
         packfmt.Resize((30, 90)),
+        packfmt.RandomResizedCrop(32, interpolation="bicubic"),
+        packfmt.RandomResizedCrop(32, interpolation="nearest"),
         None,
     ],
 )

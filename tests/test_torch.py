@@ -7,12 +7,13 @@ import pytest
 import torch
 import torchvision
 from gpus import DEVICES
-from helpers import REPOSITORY, built, number_pack
+from helpers import REPOSITORY, built, needs_core, number_pack
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 from torchvision import transforms
 
 import packfmt
 import packfmt.torch
+from packfmt import core
 from packfmt.order.skipping import skip_order
 
 CROP = packfmt.RandomResizedCrop(24, flip=True)
@@ -39,6 +40,19 @@ def test_batches_are_the_numpy_ones_as_tensors(photo_pack, device, options):
             plain["key"],
         )
     assert (len(loader), len(loader.dataset), len(loader.sampler)) == (4, 60, 60)
+
+
+@needs_core
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_the_core_normalises_exactly_as_torch_does(photo_pack, monkeypatch, dtype):
+    options = {"crop": packfmt.RandomCrop(40, 9, flip=True), "dtype": dtype, "mean": MEAN, "std": STD}
+    render, written = core.native.render, set()
+    monkeypatch.setattr(core.native, "render", lambda *given: written.add(given[-1].itemsize) or render(*given))
+    (fast,) = packfmt.torch.Loader(photo_pack, 60, **options)
+    monkeypatch.setattr(core, "kernels", None)
+    (plain,) = packfmt.torch.Loader(photo_pack, 60, **options)
+    assert (fast["image"].dtype, written) == (dtype, {dtype.itemsize})
+    assert torch.equal(fast["image"], plain["image"])
 
 
 @pytest.mark.parametrize("device", DEVICES)

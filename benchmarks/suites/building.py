@@ -1,17 +1,30 @@
-"""A build whose source and pack share the cold disk."""
+"""Builds of the photos: with source and pack on the cold disk, and from the page cache, where the CPU sets the pace."""
 
 import shutil
+from functools import partial
+from pathlib import Path
 
-import packfmt
+from benchmarks.bench import fill_cache, in_turns
+from benchmarks.suites.peers import NAMES
 
 
 def run(bench):
-    source = bench.disk.place(bench.photos, gib=6)
-    bench.disk.cold()
-    result = bench.trial("suites.building:build", source, seconds=3600)
-    shutil.rmtree(f"{source}.pack")
-    yield {"MB/s": result["rate"] * bench.photo_mb, "Seconds": result["seconds"], "Memory, MiB": result["memory"] >> 20}
+    def build(reader, source, destination, prepare, **options):
+        prepare()
+        result = bench.trial(f"readers.{reader}:build", source, destination=str(destination), seconds=3600, **options)
+        shutil.rmtree(destination)
+        return result
 
-
-def build(path):
-    return lambda: [packfmt.build(path, f"{path}.pack", memory="512MiB").records]
+    readers, on_disk = list(filter(bench.wants, ("packfmt", "released"))), bench.disk.place(bench.photos, gib=6)
+    cold = {
+        reader: build(reader, on_disk, Path(f"{on_disk}.pack"), bench.disk.cold, memory="512MiB") for reader in readers
+    }
+    from_cache = (bench.photos, bench.work / "built.pack", partial(fill_cache, bench.photos))
+    warm = in_turns({reader: partial(build, reader, *from_cache) for reader in readers})
+    for reader in readers:
+        yield {
+            "Builder": NAMES[reader],
+            "Cold, MB/s": cold[reader]["rate"] * bench.photo_mb,
+            "Cold, memory, MiB": cold[reader]["memory"] >> 20,
+            "Warm, MB/s": warm[reader]["rate"] * bench.photo_mb,
+        }

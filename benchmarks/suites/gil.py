@@ -22,7 +22,7 @@ while True:
 def run(bench):
     packs = {
         "Originals": photos_for(bench, "packfmt"),
-        "512 px": bench.pack(bench.photos, kind="images", max_side=512, quality=90),
+        "512 px": bench.small_photos,
     }
     for name, path in packs.items():
         process, stacks = psutil.Popen([sys.executable, "-c", LOOP, path]), bench.work / "gil.txt"

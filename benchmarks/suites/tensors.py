@@ -10,6 +10,7 @@ import pyarrow.csv
 import torch
 
 import packfmt.torch
+from benchmarks.bench import in_turns
 
 ROWS, BATCH = 1_000_000, 256
 
@@ -36,26 +37,35 @@ def run(bench):
     ]
     rates = [400 * BATCH / _seconds(lambda: list(loader)) / 1e6 for loader in loaders]  # noqa: B023
     yield _row("The same under a DataLoader, million rows/s", *rates, "torch's TensorDataset in RAM")
-    parsing = _seconds(lambda: pyarrow.csv.read_csv(files / "x.csv", pyarrow.csv.ReadOptions(use_threads=False)))
-    for name, options in (("16 columns", {}), ("stacked", {"stack": "x"})):
-        table = bench.pack(files / "x.csv", **options)
-        seconds = _seconds(lambda: sum(1 for _ in packfmt.Loader(table, BATCH)))  # noqa: B023
-        yield _row(
-            f"A shuffled epoch of a million rows, {name}, s", seconds, parsing, "Arrow parsing the CSV on one thread"
-        )
+    tables = {"16 columns": bench.pack(files / "x.csv"), "stacked": bench.pack(files / "x.csv", stack="x")}
+    trials = {name: bench.warm_trial("suites.tensors:rows", path, warm_up=0) for name, path in tables.items()}
+    results = in_turns({**trials, "Arrow": bench.warm_trial("suites.tensors:parse", files, warm_up=0)})
+    for name in tables:
+        work = f"The first shuffled epoch of a million rows, {name}, s"
+        yield _row(work, results[name]["seconds"], results["Arrow"]["seconds"], "Arrow parsing the CSV on one thread")
     if bench.cifar_source:
-        jpegs = bench.cifar("train")
+        jpegs, workers = bench.cifar("train"), len(os.sched_getaffinity(0))
         folder = bench.made("cifar", lambda folder: packfmt.extract(jpegs, folder), jpegs)
-        slow = bench.trial("readers.imagefolder:small_images", folder, workers=len(os.sched_getaffinity(0)), warm_up=60)
-        loader = packfmt.torch.Loader(
-            bench.cifar("train", raw="32x32"), BATCH, crop=packfmt.RandomCrop(32, 4, flip=True)
-        )
-        yield _row(
-            "CIFAR-10, `--raw 32x32`, padded crop and flip, images/s",
-            len(loader.dataset) / _seconds(lambda: sum(1 for _ in loader)),
-            slow["rate"],
-            "ImageFolder",
-        )
+        trials = {
+            "ours": bench.warm_trial("suites.tensors:small_images", bench.cifar("train", raw="32x32")),
+            "theirs": bench.warm_trial("readers.imagefolder:small_images", folder, workers=workers),
+        }
+        rates = (result["rate"] for result in in_turns(trials).values())
+        yield _row("CIFAR-10, `--raw 32x32`, padded crop and flip, images/s", *rates, "ImageFolder")
+
+
+def rows(path):
+    loader = packfmt.Loader(path, BATCH)
+    return lambda: (len(batch["index"]) for batch in loader)
+
+
+def parse(path):
+    return lambda: [len(pyarrow.csv.read_csv(f"{path}/x.csv", pyarrow.csv.ReadOptions(use_threads=False)))]
+
+
+def small_images(path):
+    loader = packfmt.torch.Loader(path, BATCH, crop=packfmt.RandomCrop(32, 4, flip=True))
+    return lambda: (len(batch["index"]) for _ in range(10) for batch in loader)
 
 
 def _row(work, ours, theirs=None, peer=None):

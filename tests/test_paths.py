@@ -1,0 +1,75 @@
+"""Which path makes a loader's pictures, the core or the plain one, and how a user learns of it."""
+
+import os
+
+import numpy as np
+import pytest
+from helpers import command, distance, encoded, jpeg, needs_core, picture, run_python
+
+import packfmt
+from packfmt import core
+
+TWO_LOADERS = """
+import sys, warnings
+warnings.simplefilter("always")
+if sys.argv[2] == "missing":
+    sys.modules["packfmt.core._native"] = None
+import packfmt
+for _ in range(2):
+    list(loader := packfmt.Loader(sys.argv[1], 60))
+print(loader.stats().path, loader.stats().plain_pictures, loader.stats())
+"""
+
+
+def epoch(pack, **options):
+    loader = packfmt.Loader(pack, 5, **options)
+    return np.concatenate([batch[next(iter(pack.schema))] for batch in loader]), loader.stats()
+
+
+@needs_core
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize("kind", ["photos", "raw", "clips"])
+def test_both_paths_give_the_same_batches(photos, photo_pack, video_pack, tmp_path, monkeypatch, kind, interpolation):
+    options = {"crop": packfmt.RandomResizedCrop((30, 44), flip=True, interpolation=interpolation)}
+    if kind == "clips":
+        pack, count, options["clip"] = video_pack, 12 * 4, packfmt.Clip(4)
+    else:
+        pack, count = (
+            photo_pack if kind == "photos" else packfmt.open(packfmt.build(photos, tmp_path / "p", raw="50x40")),
+            60,
+        )
+    fast, stats = epoch(pack, **options)
+    assert (stats.path, stats.core_pictures, stats.plain_pictures) == ("core", count, 0)
+    monkeypatch.setattr(core, "kernels", None)
+    plain, stats = epoch(pack, **options)
+    assert (stats.path, stats.core_pictures, stats.plain_pictures) == ("plain", 0, count)
+    assert distance(fast, plain) <= (0 if interpolation == "nearest" else 0.2)
+
+
+@needs_core
+def test_one_batch_may_need_both_paths(tmp_path):
+    files = [jpeg(0), encoded(picture(1), "PNG"), encoded(picture(2), progressive=True), jpeg(3)]
+    with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
+        writer.write_batch({"image": files})
+    pixels, stats = epoch(packfmt.open(tmp_path / "p"), shuffle=False, threads=1)
+    assert all(distance(found, picture(number)) < 6 for number, found in enumerate(pixels))
+    assert "The compiled core made 2 of 4 pictures." in repr(stats)
+
+
+@pytest.mark.parametrize(
+    ("choice", "state", "warnings"), [("", "missing", 1), ("off", "missing", 0), ("off", "there", 0)]
+)
+def test_only_a_core_that_is_missing_by_accident_is_warned_of(photo_pack, choice, state, warnings):
+    environment = os.environ | {"PACKFMT_CORE": choice}
+    printed = run_python("-c", TWO_LOADERS, photo_pack.path, state, env=environment, with_errors=True)
+    assert printed.startswith("plain 60 ")
+    assert printed.count("Install a C compiler") == warnings
+
+
+@needs_core
+def test_the_doctor_names_the_path(photo_pack, monkeypatch):
+    monkeypatch.setattr("packfmt.doctor.pack_trials.TRIAL_SECONDS", 0.05)
+    monkeypatch.setattr("packfmt.doctor.measuring.TRIAL_SECONDS", 0.05)
+    assert core.kernels in command("doctor", photo_pack.path)
+    monkeypatch.setattr(core, "kernels", None)
+    assert "Install a C compiler" in command("doctor", photo_pack.path)
