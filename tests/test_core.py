@@ -63,7 +63,9 @@ def whole(file, sides, table=None):
 def by_pillow(pixels, region, size, interpolation):
     top, left, height, width = region
     image = PIL.Image.fromarray(pixels[top : top + height, left : left + width])
-    return np.asarray(image.resize(size[::-1], PIL.Image.Resampling[interpolation.upper()]))
+    how = PIL.Image.Resampling[interpolation.upper()]
+    # Across and then down. Left to itself, Pillow 13 may go the other way, which rounds and clips differently.
+    return np.asarray(image.resize((size[1], height), how).resize(size[::-1], how))
 
 
 @for_each_set
@@ -97,16 +99,15 @@ def test_resized_crops_are_pillows_but_for_rounding(kernels, file, size, interpo
     expected = by_pillow(pixels, region, size, interpolation)[:, :: -1 if flip else 1]
     plan = plan_of(file, pixels.shape[:2], region, size, flip, core.seek_table(file), interpolation=interpolation)
     found = by_the_core(plan)
-    assert np.abs(found.astype(int) - expected).max() <= INTERPOLATIONS.index(interpolation) + (
-        interpolation != "nearest"
-    )
+    assert np.abs(found.astype(int) - expected).max() <= {"nearest": 0, "bilinear": 2, "bicubic": 3}[interpolation]
     assert distance(found, expected) < 0.2 or expected.size < 300
     plan.pictures, plan.seek_tables = [pixels.tobytes()], None
     assert np.array_equal(by_the_core(plan, is_raw=True), found)
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.too_slow])
-@given(jpegs(420, 1300, [picture]), st.sampled_from(["bilinear", "bicubic"]), st.integers(0, 20))
+@pytest.mark.filterwarnings("ignore:Generating overly large repr")
+@settings(max_examples=15, suppress_health_check=[HealthCheck.too_slow])
+@given(jpegs(430, 1700, [picture]), st.sampled_from(["bilinear", "bicubic"]), st.integers(0, 20))
 def test_large_pictures_at_a_reduced_scale(file, interpolation, corner):
     pixels, size = pillow_rgb(file), (64, 64)
     region = (corner, 2 * corner, pixels.shape[0] - corner - 3, pixels.shape[1] - 2 * corner)

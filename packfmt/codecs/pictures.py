@@ -22,7 +22,7 @@ from packfmt.codecs.resize import resize_into
 
 # A JPEG is decoded at reduced scale only while the resizer has this much left to shrink.
 # Less strays more than a grey level from Pillow's result.
-_SHRINK_LEFT = 2
+_SHRINK_LEFT = 3
 _SMALLEST_REDUCED_SIDE = 64
 _STRIP_PIXELS = 1 << 21  # a larger picture leaves Pillow in strips, so that no second copy of it is held
 

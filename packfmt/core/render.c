@@ -4,7 +4,7 @@
 
 // A JPEG is decoded at a reduced scale only while the filter has this much left to shrink, and only for a result of
 // which the edges are a small part. Otherwise it would stray more than a grey level from Pillow's.
-enum { SHRINK_LEFT = 2, SMALLEST_REDUCED_RESULT = 48 };
+enum { SHRINK_LEFT = 3, SMALLEST_REDUCED_RESULT = 48 };
 
 // One axis of a crop. The plain path has the same arithmetic in transforms/crops.py.
 typedef struct {
