@@ -99,7 +99,9 @@ class Bench:
                 job,
                 "--call",
             ]
-            subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True)
+            result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+            if result.returncode:
+                raise RuntimeError(f"{reader} could not write its data:\n{result.stderr[-3000:]}")
 
         return self.made(reader, make, source, options)
 

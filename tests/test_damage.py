@@ -57,6 +57,7 @@ def raw_records(path):
     return [pack.raw(number) for number in range(len(pack))]
 
 
+@pytest.mark.sweep
 def test_a_flipped_bit_in_every_byte(small):
     expected = raw_records(small)
     for path in sorted(small.iterdir())[:3]:
@@ -67,6 +68,7 @@ def test_a_flipped_bit_in_every_byte(small):
     assert packfmt.verify(small).ok
 
 
+@pytest.mark.sweep
 def test_files_cut_at_every_length_or_extended(small):
     expected = raw_records(small)
     for path in sorted(small.iterdir())[:3]:

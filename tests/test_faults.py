@@ -69,6 +69,7 @@ class Case:
         assert found == self.new or files_in(disk) == self.new_files
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("lasting", [False, True])
 def test_each_write_sync_and_rename_fails_in_turn(tmp_path, monkeypatch, name, lasting):

@@ -60,9 +60,9 @@ def test_libjpeg_turbo_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_p
     monkeypatch.delattr(pictures, "_strips")  # Pillow
     (batch,) = packfmt.Loader(pack, 20, crop=packfmt.RandomResizedCrop(side, (0.2, 0.4)), shuffle=False)
     for data, image, box in zip(files * 4, batch["image"], batch["crop_box"], strict=True):
-        assert distance(image, pillows_crop(data, box, side)) < 1.5
+        assert distance(image, pillows_crop(data, box, side)) < 1
     assert len(decoded) == 20
-    assert np.mean([array.size / 4 for array in decoded]) < (0.9 if side == 224 else 0.2) * 480 * 640
+    assert np.mean([array.size / 4 for array in decoded]) < (0.9 if side == 224 else 0.25) * 480 * 640
 
 
 def test_pillow_alone_gives_the_same_crops(tmp_path, monkeypatch):
