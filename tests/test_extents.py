@@ -1,7 +1,8 @@
-"""The core's checksums, copies and reads against their plain twins."""
+"""The core's checksums, copies, reads and dealing against their plain twins."""
 
 import errno
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from xxhash import xxh3_64_intdigest
 
+import packfmt
 from packfmt import core
-from packfmt.core.extents import cut, failing
+from packfmt.core.dealing import Dealing
+from packfmt.core.extents import cut, failing, paste
 from packfmt.storage.files import read_pieces
 
 pytestmark = needs_core
@@ -62,3 +65,72 @@ def test_a_failed_read_raises_its_error(tmp_path):
 def test_pieces_that_make_no_sense_are_refused(offsets, sizes):
     with pytest.raises(ValueError, match=r"negative|wrong size"):
         cut(memoryview(DATA), np.asarray(offsets), np.asarray(sizes))
+
+
+@pytest.fixture(params=["core", "plain"])
+def either_path(request, monkeypatch):
+    if request.param == "plain":
+        monkeypatch.setattr(core, "kernels", None)
+
+
+def test_pasting(either_path):
+    out = np.zeros(8, np.uint8)
+    paste([b"ab", b"", b"cde"], np.array([6, 8, 1]), out)
+    assert out.tobytes() == b"\0cde\0\0ab"
+
+
+@pytest.mark.parametrize("offset", [-1, 7, 1 << 62])
+def test_a_piece_is_not_pasted_outside_the_array(offset):
+    with pytest.raises(ValueError, match="outside"):
+        paste([b"ab"], np.array([offset]), np.zeros(8, np.uint8))
+
+
+@given(st.sampled_from(["u1", "f2", "i4", "f8", "c16", "O"]), st.sampled_from([(), (0,), (3,), (900,)]), st.randoms())
+def test_dealing_takes_joins_and_shuffles(dtype, shape, random):
+    rng = np.random.default_rng(random.getrandbits(32))
+    arrays = [rng.integers(1, 99, (count, *shape)).astype(dtype) for count in rng.integers(0, 60, rng.integers(1, 12))]
+    chosen = [rng.permutation(len(array))[: rng.integers(0, 60)].astype(np.int32) for array in arrays]
+    order = rng.permutation(sum(map(len, chosen)))
+    expected = np.concatenate([array[some] for array, some in zip(arrays, chosen, strict=True)])[order]
+    for kernels in (core.kernels, None):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(core, "kernels", kernels)
+            found = Dealing(chosen, order).join([array.copy() for array in arrays])
+        assert (found.dtype, found.shape, found.tolist()) == (expected.dtype, expected.shape, expected.tolist())
+
+
+def test_dealt_objects_are_moved_and_a_part_without_the_array_gives_blanks(either_path):
+    item = object()
+    before = sys.getrefcount(item)
+    arrays = [np.array([item, "stays"]), np.array(["other"], object)]
+    dealing = Dealing([np.array([0]), np.array([0])], np.array([1, 0]))
+    dealt = dealing.join(arrays)
+    assert (dealt.tolist(), [array.tolist() for array in arrays]) == (["other", item], [[None, "stays"], [None]])
+    assert sys.getrefcount(item) == before + 1
+    assert (dealing.join([np.array([5]), None]).tolist(), dealing.join_if_any([None, None])) == ([0, 5], None)
+
+
+@pytest.mark.parametrize(
+    ("source", "owner", "place"),
+    [(np.zeros(2), 1, 0), (np.zeros(2), -1, 0), (np.zeros(2), 0, 2), (np.zeros(2), 0, -1), (np.zeros(2, object), 0, 0)],
+)
+def test_no_row_is_gathered_that_does_not_exist(source, owner, place):
+    with pytest.raises(ValueError, match=r"outside|wrong size or type"):
+        core.native.gather((source,), np.array([owner]), np.array([place]), np.zeros(1))
+
+
+def test_a_loader_has_the_core_copy_and_deal_its_rows(tmp_path, monkeypatch):
+    x, copied = np.random.default_rng(0).random((30_000, 3)), {"paste": 0, "gather": 0}
+    with packfmt.Writer(tmp_path / "p", {"x": packfmt.Array("float64", (3,))}, compress="none") as writer:
+        writer.write_batch({"x": x})
+    paste, gather = core.native.paste, core.native.gather
+
+    def counted(name, size, call, *arguments):
+        copied[name] += size
+        call(*arguments)
+
+    monkeypatch.setattr(core.native, "paste", lambda *a: counted("paste", sum(map(len, a[0])), paste, *a))
+    monkeypatch.setattr(core.native, "gather", lambda *a: counted("gather", a[3].nbytes * (a[3].ndim == 2), gather, *a))
+    for batch in packfmt.Loader(tmp_path / "p", 700):
+        assert np.array_equal(batch["x"], x[batch["index"]])
+    assert min(copied.values()) >= x.nbytes

@@ -146,8 +146,8 @@ def test_no_other_pack_stands_in_for_one_that_has_gone(tmp_path):
 def test_a_repeated_record_takes_room_once_and_until_its_last_sample(tmp_path, monkeypatch, field):
     with packfmt.Writer(tmp_path / "p", {"x": field}, compress="none") as writer:
         writer.write_batch({"x": [encoded(picture(n, 200, 200), "BMP") for n in range(4)]})
-    charges, take = [], held.HeldUnit.take
-    monkeypatch.setattr(held.HeldUnit, "take", lambda unit, n: charges.append(unit.samples.sizes) or take(unit, n))
+    charges, due = [], held.HeldUnit.next_due
+    monkeypatch.setattr(held.HeldUnit, "next_due", lambda unit, n: charges.append(unit.samples.sizes) or due(unit, n))
     order = indices_of(packfmt.Loader(packfmt.open(tmp_path / "p").subset([2] * 9), 1, decode=False, shuffle=False))
     assert (order, (charges[0] // 100_000).tolist()) == (list(range(9)), [0] * 8 + [1])
 

@@ -70,12 +70,23 @@ def blank(example: NDArray, count: int) -> NDArray:
     return np.empty(count, object) if example.dtype == object else np.zeros((count, *example.shape[1:]), example.dtype)
 
 
-def joined_or_blank(arrays: Sequence[NDArray | None], counts: Iterable[int]) -> NDArray | None:
-    """Arrays end to end, with blanks in place of those that are left out. None if all are."""
-    example = next((array for array in arrays if array is not None), None)
-    if example is None:
-        return None
-    return np.concatenate([blank(example, n) if a is None else a for a, n in zip(arrays, counts, strict=True)])
+class Joining:
+    """Makes one array from the like arrays of several parts, by putting them end to end. `counts` are their lengths."""
+
+    def __init__(self, counts: Iterable[int]) -> None:
+        self._counts = list(counts)
+
+    def __len__(self) -> int:
+        return sum(self._counts)
+
+    def join(self, arrays: Sequence[NDArray | None]) -> NDArray:
+        """A part that lacks the array gives blanks."""
+        example = next(array for array in arrays if array is not None)
+        pairs = zip(arrays, self._counts, strict=True)
+        return np.concatenate([blank(example, count) if array is None else array for array, count in pairs])
+
+    def join_if_any(self, arrays: Sequence[NDArray | None]) -> NDArray | None:
+        return None if all(array is None for array in arrays) else self.join(arrays)
 
 
 def as_array(value: Any) -> NDArray:

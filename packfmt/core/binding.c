@@ -1,84 +1,14 @@
 // The core as a Python module. _native.pyi describes it. Each function checks the sizes of its arguments, and then
-// does all its work without the GIL.
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+// does its work without the GIL.
+#include "loan.h" // first, since Python.h must come before the system's headers
 
 #include "checksum.h"
+#include "gather.h"
 #include "pieces.h"
 #include "render.h"
 
-enum { MOST_ARRAYS = 8 };
-
-// What a call has borrowed. It starts as zeros, and `give_back` ends it.
-typedef struct {
-    Py_buffer arrays[MOST_ARRAYS];
-    PyObject *tuples[2];
-    int array_count, tuple_count;
-    void *memory;
-} Loan;
-
-static PyObject *give_back(Loan *loan, PyObject *result) {
-    for (int at = 0; at < loan->array_count; at++)
-        PyBuffer_Release(&loan->arrays[at]);
-    for (int at = 0; at < loan->tuple_count; at++)
-        Py_DECREF(loan->tuples[at]);
-    PyMem_Free(loan->memory);
-    return result;
-}
-
-static void *refuse(const char *reason) {
-    PyErr_SetString(PyExc_ValueError, reason);
-    return NULL;
-}
-
-static const Py_buffer *borrow_buffer(Loan *loan, PyObject *object, int flags) {
-    Py_buffer *view = &loan->arrays[loan->array_count];
-    if (PyErr_Occurred() || PyObject_GetBuffer(object, view, flags))
-        return NULL;
-    loan->array_count++;
-    return view;
-}
-
-// Like the others that borrow, this does nothing after an error, so one test can follow several calls.
-static void *borrow_array(Loan *loan, PyObject *object, size_t count, size_t row_size, size_t alignment, int flags) {
-    const Py_buffer *view = borrow_buffer(loan, object, flags);
-    if (!view)
-        return NULL;
-    if (view->len % row_size || view->len / row_size != count || (count && (uintptr_t)view->buf % alignment))
-        return refuse("an array has the wrong size or alignment");
-    return view->buf;
-}
-
-static const void *borrow_numbers(Loan *loan, PyObject *object, size_t count, size_t per_row) {
-    return borrow_array(loan, object, count, 8 * per_row, 8, PyBUF_SIMPLE);
-}
-
-// A tuple keeps its items alive while other threads run.
-static PyObject *borrow_bytes(Loan *loan, PyObject *sequence, Py_ssize_t count) {
-    PyObject *tuple = PyErr_Occurred() ? NULL : PySequence_Tuple(sequence);
-    if (!tuple)
-        return NULL;
-    loan->tuples[loan->tuple_count++] = tuple;
-    if (PyTuple_GET_SIZE(tuple) != count)
-        return refuse("a sequence has the wrong length");
-    for (Py_ssize_t at = 0; at < count; at++) {
-        if (!PyBytes_Check(PyTuple_GET_ITEM(tuple, at)))
-            return refuse("a sequence holds something other than bytes");
-    }
-    return tuple;
-}
-
-// This needs no GIL, since neither a tuple nor bytes can change.
-static Bytes bytes_at(PyObject *tuple, Py_ssize_t at) {
-    PyObject *item = PyTuple_GET_ITEM(tuple, at);
-    return (Bytes){(const uint8_t *)PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)};
-}
-
-static void *borrow_zeros(Loan *loan, size_t count, size_t size) {
-    if (!PyErr_Occurred() && !(loan->memory = PyMem_Calloc(count, size)))
-        PyErr_NoMemory();
-    return loan->memory;
-}
+// A shorter copy keeps the GIL, since getting that back can take 5 ms.
+enum { WORTH_THE_GIL = 1 << 16 };
 
 static PyObject *places_of(const bool *flags, Py_ssize_t count) {
     PyObject *places = PyList_New(0);
@@ -276,6 +206,70 @@ static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return give_back(&loan, list);
 }
 
+static PyObject *paste(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *sequence, *offset_array, *out;
+    if (!PyArg_ParseTuple(arguments, "OOO", &sequence, &offset_array, &out))
+        return NULL;
+    Loan loan = {0};
+    Py_ssize_t count = PyObject_Length(sequence);
+    PyObject *pieces = borrow_bytes(&loan, sequence, count);
+    const int64_t *offsets = borrow_numbers(&loan, offset_array, count, 1);
+    const Py_buffer *view = borrow_buffer(&loan, out, PyBUF_WRITABLE);
+    if (!view)
+        return give_back(&loan, NULL);
+    Py_ssize_t done = 0;
+    PyThreadState *thread = PyEval_SaveThread();
+    for (; done < count; done++) {
+        Bytes piece = bytes_at(pieces, done);
+        int64_t offset = offsets[done];
+        if (offset < 0 || offset > view->len - (Py_ssize_t)piece.size)
+            break;
+        memcpy((uint8_t *)view->buf + offset, piece.data, piece.size);
+    }
+    PyEval_RestoreThread(thread);
+    return give_back(&loan, done == count ? Py_NewRef(Py_None) : refuse("a piece lies outside the array"));
+}
+
+// Each must hold the same kind of item as `like`.
+static const Table *borrow_tables(Loan *loan, PyObject *tuple, const Py_buffer *like, size_t row_size) {
+    Table *tables = borrow_zeros(loan, PyTuple_GET_SIZE(tuple), sizeof(Table));
+    for (Py_ssize_t at = 0; tables && at < PyTuple_GET_SIZE(tuple); at++) {
+        int flags = PyBUF_FORMAT | (holds_objects(like) ? PyBUF_WRITABLE : 0);
+        const Py_buffer *view = borrow_buffer(loan, PyTuple_GET_ITEM(tuple, at), flags);
+        if (!view)
+            return NULL;
+        if (holds_objects(view) != holds_objects(like) || view->len % row_size)
+            return refuse("an array has the wrong size or type");
+        tables[at] = (Table){view->buf, view->len / row_size};
+    }
+    return tables;
+}
+
+static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *sources, *owners, *places, *out;
+    if (!PyArg_ParseTuple(arguments, "O!OOO", &PyTuple_Type, &sources, &owners, &places, &out))
+        return NULL;
+    Loan loan = {0};
+    Py_ssize_t count = PyObject_Length(places);
+    Gathering gathering = {.table_count = PyTuple_GET_SIZE(sources), .count = count};
+    gathering.owners = borrow_numbers(&loan, owners, count, 1);
+    gathering.places = borrow_numbers(&loan, places, count, 1);
+    const Py_buffer *view = borrow_buffer(&loan, out, PyBUF_WRITABLE | PyBUF_FORMAT);
+    if (!view || !view->len)
+        return give_back(&loan, view ? Py_NewRef(Py_None) : NULL);
+    if (!count || view->len % (count * view->itemsize))
+        return give_back(&loan, refuse("an array has the wrong size"));
+    gathering.row_size = view->len / count;
+    gathering.swaps = holds_objects(view); // so no object gains or loses a reference
+    if (!(gathering.tables = borrow_tables(&loan, sources, view, gathering.row_size)))
+        return give_back(&loan, NULL);
+    PyThreadState *thread = gathering.swaps || view->len < WORTH_THE_GIL ? NULL : PyEval_SaveThread();
+    bool is_done = gather_rows(&gathering, view->buf);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    return give_back(&loan, is_done ? Py_NewRef(Py_None) : refuse("a row lies outside its array"));
+}
+
 static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int file;
     PyObject *offsets, *sizes;
@@ -311,6 +305,8 @@ static PyMethodDef FUNCTIONS[] = {
     {"seek_table", seek_table, METH_O, NULL},
     {"failing", failing, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
+    {"paste", paste, METH_VARARGS, NULL},
+    {"gather", gather, METH_VARARGS, NULL},
     {"read", read_file, METH_VARARGS, NULL},
     {0},
 };

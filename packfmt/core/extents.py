@@ -15,6 +15,15 @@ def cut(data: memoryview, offsets: NDArray, sizes: NDArray) -> list[bytes]:
     return [bytes(data[start:stop]) for start, stop in zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True)]
 
 
+def paste(pieces: Sequence[bytes], offsets: NDArray, out: NDArray) -> None:
+    """Copy each piece into `out`, which is flat and of bytes."""
+    if core.kernels:
+        core.native.paste(pieces, offsets, out)
+        return
+    for piece, offset in zip(pieces, offsets.tolist(), strict=True):
+        out.data[offset : offset + len(piece)] = piece
+
+
 def failing(extents: Sequence[bytes], offsets: NDArray, checksums: NDArray) -> list[int]:
     """The places of the extents that fail their checksums."""
     if core.kernels:

@@ -1,14 +1,14 @@
 """The reads that some records need, and the only path by which stored bytes become values. It checks them all."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, distinct, objects, pieces
 from packfmt.base.text import MIB
-from packfmt.core.extents import failing
+from packfmt.core.extents import failing, paste
 from packfmt.format.damage import Damage
 from packfmt.format.index import Index
 from packfmt.format.layout import EXTENT_ARRAYS, slot_view
@@ -56,6 +56,11 @@ class ReadPlan:
         self._problems: dict[int, object] = {}
         self.reads = self._plan_reads(limits) if self.extent_count else []
 
+    @property
+    def is_mostly_copying(self) -> bool:
+        """Whether it reads pictures or bare groups, neither of which needs Python for each extent."""
+        return self.kept_count > 0 or bool(self._row_fields and self._is_bare.any())
+
     def extents_of(self, read: Read) -> tuple[NDArray, NDArray]:
         """Their offsets and sizes."""
         return self._offsets[read.first : read.stop], self._sizes[read.first : read.stop]
@@ -73,16 +78,9 @@ class ReadPlan:
             self._problems[int(numbers[at])] = "it fails its checksum" if is_whole else "the file is cut short"
         if self.kept_count:
             self._kept[numbers] = objects(extents, len(extents))
-        if not self._row_fields:
-            return
-        for at in np.flatnonzero(numbers >= self.kept_count).tolist():
-            extent = int(numbers[at])
-            self._kept[extent] = None
-            try:
-                if extent not in self._problems:
-                    self._keep_rows(extent - self.kept_count, memoryview(extents[at]))
-            except ValueError as error:
-                self._problems[extent] = str(error)
+        if self._row_fields and len(places := (numbers >= self.kept_count).nonzero()[0]):
+            self._kept[numbers[places]] = None
+            self._keep_groups(numbers[places] - self.kept_count, list(map(extents.__getitem__, places.tolist())))
 
     def reject(self, read: Read, error: OSError) -> None:
         self._problems.update(dict.fromkeys(self._numbers[read.first : read.stop].tolist(), error.with_traceback(None)))
@@ -139,6 +137,12 @@ class ReadPlan:
         self._heaps = {name: np.empty(count, object) for name in layout.heap_fields if name in wanted}
         self._nulls = {name: np.zeros(count, bool) for name in index.contents.nullable if name in wanted}
         self._rows = np.empty((count, layout.stride if len(self._heaps) < len(wanted) else 0), np.uint8)
+        # A bare group is wanted whole and holds nothing but its rows, so it is copied as it is.
+        self._is_bare = np.zeros(len(self._groups), bool)
+        if self._rows.size and not layout.heap_fields and count > len(self._groups):
+            counts, sizes = index.group_edges[self._groups + 1] - starts, index.group_array("size")[self._groups]
+            is_plain = (sizes == index.group_array("raw_size")[self._groups]) & (sizes == counts * layout.stride)
+            self._is_bare = is_plain & (np.diff(self._row_edges) == counts)
 
     def _plan_reads(self, limits: ReadLimits) -> list[Read]:
         """Sort the extents by their place. A read ends at a shard's end, at a wide gap, or when it is large enough."""
@@ -163,6 +167,18 @@ class ReadPlan:
         columns = (starts, np.maximum.reduceat(ends, firsts) - starts, index.shard_addresses[shards] + starts, firsts)
         stops = [*firsts[1:].tolist(), len(order)]
         return list(map(Read, map(names.__getitem__, shards.tolist()), *(c.tolist() for c in columns), stops))
+
+    def _keep_groups(self, numbers: NDArray, extents: list[bytes]) -> None:
+        is_bare = self._is_bare[numbers]
+        if is_bare.any():
+            offsets = self._row_edges[numbers[is_bare]] * self._rows.shape[1]
+            paste(list(compress(extents, is_bare.tolist())), offsets, self._rows.reshape(-1))
+        for number, data in compress(zip(numbers.tolist(), extents, strict=True), (~is_bare).tolist()):
+            try:
+                if self.kept_count + number not in self._problems:
+                    self._keep_rows(number, memoryview(data))
+            except ValueError as error:
+                self._problems[self.kept_count + number] = str(error)
 
     def _keep_rows(self, number: int, data: memoryview) -> None:
         index, group_number = self._index, self._groups[number]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, joined_or_blank, taken
+from packfmt.base.arrays import Joining, NDArray, taken
 from packfmt.format.damage import Damage
 from packfmt.format.frames import StreamedFrames, stored_size
 from packfmt.format.layout import Slots, slot_view
@@ -27,9 +27,8 @@ class Column:
         return Column(change(self.values), None if self.nulls is None else change(self.nulls))
 
     @staticmethod
-    def concat(parts: Sequence["Column"]) -> "Column":
-        values = [part.values for part in parts]
-        return Column(np.concatenate(values), joined_or_blank([part.nulls for part in parts], map(len, values)))
+    def join(parts: Sequence["Column"], how: Joining) -> "Column":
+        return Column(how.join([part.values for part in parts]), how.join_if_any([part.nulls for part in parts]))
 
 
 @dataclass(slots=True)
@@ -59,13 +58,12 @@ class Media:
         )
 
     @staticmethod
-    def concat(parts: Sequence["Media"]) -> "Media":
-        pictures = [part.pictures for part in parts]
+    def join(parts: Sequence["Media"], how: Joining) -> "Media":
         return Media(
-            np.concatenate(pictures),
-            {name: np.concatenate([part.facts[name] for part in parts]) for name in parts[0].facts},
-            joined_or_blank([part.frames for part in parts], map(len, pictures)),
-            joined_or_blank([part.seek_tables for part in parts], map(len, pictures)),
+            how.join([part.pictures for part in parts]),
+            {name: how.join([part.facts[name] for part in parts]) for name in parts[0].facts},
+            how.join_if_any([part.frames for part in parts]),
+            how.join_if_any([part.seek_tables for part in parts]),
         )
 
 
@@ -137,20 +135,22 @@ class Records:
 
     @staticmethod
     def concat(parts: Sequence["Records"]) -> "Records":
-        first, counts = parts[0], list(map(len, parts))
-        if len(parts) == 1:
-            return first
+        return parts[0] if len(parts) == 1 else Records.join(parts, Joining(map(len, parts)))
+
+    @staticmethod
+    def join(parts: Sequence["Records"], how: Joining) -> "Records":
+        first = parts[0]
         # Packs that are joined may keep a field in different places.
         strides = {None if part.rows is None else part.rows.shape[1] for part in parts}
         same_rows = len(strides) == 1 and all(part.slots == first.slots for part in parts)
         names = first.columns if same_rows else [*first.columns, *first.slots]
         return Records(
-            sum(counts),
-            {name: Column.concat([part.column(name) for part in parts]) for name in names},
-            {name: Media.concat([part.media[name] for part in parts]) for name in first.media},
-            joined_or_blank([part.positions for part in parts], counts),
-            joined_or_blank([part.damage for part in parts], counts),
-            joined_or_blank([part.rows for part in parts], counts) if same_rows else None,
+            len(how),
+            {name: Column.join([part.column(name) for part in parts], how) for name in names},
+            {name: Media.join([part.media[name] for part in parts], how) for name in first.media},
+            how.join_if_any([part.positions for part in parts]),
+            how.join_if_any([part.damage for part in parts]),
+            how.join_if_any([part.rows for part in parts]) if same_rows else None,
             first.slots if same_rows else {},
         )
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
+from packfmt.core.dealing import Dealing
 from packfmt.loading.cancelling import CancelledError, to_pass_on
 from packfmt.loading.read_queues import Need, ReadQueues
 from packfmt.loading.samples import Samples, Wanted
@@ -62,11 +63,9 @@ class HeldUnit:
         sizes[...] = 0
         sizes[last_first[lasts]] = totals
 
-    def take(self, count: int) -> Samples:
+    def next_due(self, count: int) -> NDArray:
         chosen, self.delivery = self.delivery[:count], self.delivery[count:]
-        taken = self.samples.take(chosen)
-        self.samples.let_go(chosen)
-        return taken
+        return chosen
 
 
 @dataclass
@@ -131,25 +130,25 @@ class HeldWindow:
         except BaseException as error:  # once this epoch is read nobody takes it, and the next epoch meets it again
             self._ready.put(to_pass_on(error))
 
-    def slots(self) -> Iterator[tuple[Samples, NDArray | None]]:
-        """Each slot's samples, and the order in which to deliver them."""
+    def slots(self) -> Iterator[Samples]:
+        """Each slot's samples, in the order of their delivery."""
         held: dict[int, HeldUnit] = {}
         for numbers, counts, order in self._slots:
-            parts = []
-            for number, count in zip(numbers, counts, strict=True):
-                if not count:
-                    continue
-                while number not in held:
-                    unit = self._next_unit()
-                    held[unit.number] = unit
-                    del unit
-                parts.append(held[number].take(count))
-                if not len(held[number].delivery):
-                    self.free(held.pop(number).array_bytes)
-            if parts:
-                samples = Samples.concat(parts)
-                del parts
-                yield samples, order
+            due = {number: count for number, count in zip(numbers, counts, strict=True) if count}
+            while not due.keys() <= held.keys():
+                unit = self._next_unit()
+                held[unit.number] = unit
+                del unit
+            if due:
+                yield self._deal(held, due, order)
+
+    def _deal(self, held: dict[int, HeldUnit], due: dict[int, int], order: NDArray | None) -> Samples:
+        dealing = Dealing([held[number].next_due(count) for number, count in due.items()], order)
+        samples = Samples.join([held[number].samples for number in due], dealing)
+        for number in due:
+            if not len(held[number].delivery):
+                self.free(held.pop(number).array_bytes)
+        return samples
 
     def free(self, size: int) -> None:
         """Count bytes that have left the window."""

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, blank, edges_of, joined_or_blank, stretch_edges, sums_between, taken
+from packfmt.base.arrays import Joining, NDArray, blank, edges_of, stretch_edges, sums_between, taken
 from packfmt.base.text import MIB
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Change, Records
@@ -57,11 +57,17 @@ class Samples:
     def take(self, indices: NDArray) -> "Samples":
         return self.map(partial(taken, indices))
 
-    def let_go(self, indices: NDArray) -> None:
-        """Drop the objects of samples that have been taken, so that each picture is freed once it is delivered."""
-        for array in self.records.arrays():
-            if array.dtype.hasobject:
-                array[indices] = None
+    def cut_out(self, start: int, stop: int) -> "Samples":
+        """Their objects leave this, so that each picture is freed once it is delivered."""
+
+        def piece_of(array: NDArray) -> NDArray:
+            piece = array[start:stop]
+            if array.dtype == object:
+                piece = piece.copy()
+                array[start:stop] = None
+            return piece
+
+        return self.map(piece_of)
 
     def with_others_at(self, places: NDArray, others: "Samples") -> "Samples":
         source = np.arange(len(self))
@@ -70,12 +76,13 @@ class Samples:
 
     @staticmethod
     def concat(parts: Sequence["Samples"]) -> "Samples":
-        if len(parts) == 1:
-            return parts[0]
-        columns = zip(*((part.sizes, part.is_late, part.replaced) for part in parts), strict=True)
-        others = (joined_or_blank(arrays, map(len, parts)) for arrays in columns)
-        numbers = np.concatenate([part.numbers for part in parts])
-        return Samples(Records.concat([part.records for part in parts]), numbers, *others)
+        return parts[0] if len(parts) == 1 else Samples.join(parts, Joining(map(len, parts)))
+
+    @staticmethod
+    def join(parts: Sequence["Samples"], how: Joining) -> "Samples":
+        others = zip(*((part.sizes, part.is_late, part.replaced) for part in parts), strict=True)
+        records, numbers = [part.records for part in parts], [part.numbers for part in parts]
+        return Samples(Records.join(records, how), how.join(numbers), *map(how.join_if_any, others))
 
 
 @dataclass

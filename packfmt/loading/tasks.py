@@ -49,26 +49,22 @@ class Batching:
     def _chunks(self) -> Iterator[tuple[Samples, list[int]]]:
         """The samples of whole batches, and the sizes of those."""
         slots, all_sizes = self.window.slots(), self.window.plan.start.batch_sizes()
-        slot, order = None, np.zeros(0, np.int64)
+        slot, used = None, 0
         while sizes := list(islice(all_sizes, self.batches_together)):
             parts, wanted = [], sum(sizes)
             while wanted:
-                if slot is None or not len(order):
+                if slot is None or used == len(slot):
                     del slot
-                    slot, shuffle = next(slots)
-                    order = np.arange(len(slot)) if shuffle is None else shuffle
-                parts.append(slot.take(order[:wanted]))
-                slot.let_go(order[:wanted])
-                order, wanted = order[wanted:], wanted - len(parts[-1])
+                    slot, used = next(slots), 0
+                parts.append(slot.cut_out(used, used + wanted))
+                used, wanted = used + len(parts[-1]), wanted - len(parts[-1])
             samples = Samples.concat(parts)
             del parts
             if len(sizes) == 1 or (samples.is_late is None and samples.object_bytes <= 2 * TASK_BYTES):
                 yield samples, sizes
                 continue
             for start, stop in pairwise(edges_of(np.array(sizes)).tolist()):  # they are larger than they seemed
-                batch = samples.take(np.arange(start, stop))
-                samples.let_go(np.arange(start, stop))
-                yield batch, [stop - start]
+                yield samples.cut_out(start, stop), [stop - start]
 
 
 class BatchTask:

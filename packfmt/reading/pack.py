@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, objects
+from packfmt.base.arrays import Joining, NDArray, objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, counted, quoted, size_text
 from packfmt.format.layout import FRAME_ARRAYS, media_parts
@@ -112,7 +112,7 @@ class Pack:
         if is_media(selection.schema[name]):
             raise UsageError(f"The field {name!r} is media, not a column. Use pack[i], pack.mmap or a Loader.")
         parts = [selection.read(numbers, [name]).column(name).map(np.copy) for numbers in self._column_steps(name)]
-        return plain_column(selection, Column.concat(parts), name)
+        return plain_column(selection, Column.join(parts, Joining(len(part.values) for part in parts)), name)
 
     def find(self, key: str) -> int:
         """The number of the first record with this key. Raises KeyError if there is none."""

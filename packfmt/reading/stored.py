@@ -96,9 +96,9 @@ class Reading:
 
     @property
     def gains_from_threads(self) -> bool:
-        """Rows and small pictures keep the GIL busy, and threads that fight for it are slower than one."""
+        """Parsing rows and cutting small pictures keep the GIL busy. Threads that fight for it are slower than one."""
         plan = self.plan
-        return plan.kept_count > 0 and sum(read.size for read in plan.reads) >= _WORTH_A_THREAD * plan.extent_count
+        return plan.is_mostly_copying and sum(read.size for read in plan.reads) >= _WORTH_A_THREAD * plan.extent_count
 
     def carry_out(self, read: Read, *, keep: bool = True, is_cached: bool = False) -> None:
         try:

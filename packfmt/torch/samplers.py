@@ -122,7 +122,7 @@ class WindowSampler(_Sampler):
         following, queues = self._cursor.fresh(start.epoch + 1), ReadQueues(Counters(), Cancellation())
         window = HeldWindow(self._order, start, following, Warmer(self._rows), queues, self._head_start)
         self._head_start = window.head_start
-        epoch = Epoch(window, (_Slot(window.plan, *slot) for slot in window.slots()))
+        epoch = Epoch(window, (_Slot(window.plan, slot) for slot in window.slots()))
         end = weakref.finalize(self, epoch.close)  # also ends it when Python exits
         try:
             yield from epoch
@@ -138,8 +138,8 @@ class _Slot:
 
     parts = 0
 
-    def __init__(self, plan: Plan, samples: Samples, order: NDArray | None) -> None:
-        self._indices = plan.population.identify(samples.numbers if order is None else samples.numbers[order])[0]
+    def __init__(self, plan: Plan, samples: Samples) -> None:
+        self._indices = plan.population.identify(samples.numbers)[0]
 
     def run(self, part: int) -> None:
         pass

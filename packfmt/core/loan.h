@@ -1,0 +1,99 @@
+// Borrowing Python's objects for one call, with their sizes checked. Only binding.c includes this.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "common.h"
+
+// A buffer must stay where it is until it is released, so they form a list.
+typedef struct Borrowed {
+    Py_buffer view;
+    struct Borrowed *next;
+} Borrowed;
+
+// What a call has borrowed. It starts as zeros, and `give_back` ends it.
+typedef struct {
+    Borrowed *buffers;
+    PyObject *tuples[2];
+    int tuple_count;
+    void *memory;
+} Loan;
+
+static PyObject *give_back(Loan *loan, PyObject *result) {
+    for (Borrowed *buffer = loan->buffers, *next; buffer; buffer = next) {
+        next = buffer->next;
+        PyBuffer_Release(&buffer->view);
+        PyMem_Free(buffer);
+    }
+    for (int at = 0; at < loan->tuple_count; at++)
+        Py_DECREF(loan->tuples[at]);
+    PyMem_Free(loan->memory);
+    return result;
+}
+
+static void *refuse(const char *reason) {
+    PyErr_SetString(PyExc_ValueError, reason);
+    return NULL;
+}
+
+static const Py_buffer *borrow_buffer(Loan *loan, PyObject *object, int flags) {
+    if (PyErr_Occurred())
+        return NULL;
+    Borrowed *buffer = PyMem_Malloc(sizeof *buffer);
+    if (!buffer) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    if (PyObject_GetBuffer(object, &buffer->view, flags)) {
+        PyMem_Free(buffer);
+        return NULL;
+    }
+    buffer->next = loan->buffers;
+    loan->buffers = buffer;
+    return &buffer->view;
+}
+
+// For a buffer that was borrowed with PyBUF_FORMAT.
+static bool holds_objects(const Py_buffer *view) { return !strcmp(view->format, "O"); }
+
+// Like the others that borrow, this does nothing after an error, so one test can follow several calls.
+static void *borrow_array(Loan *loan, PyObject *object, size_t count, size_t row_size, size_t alignment, int flags) {
+    const Py_buffer *view = borrow_buffer(loan, object, flags);
+    if (!view)
+        return NULL;
+    if (view->len % row_size || view->len / row_size != count || (count && (uintptr_t)view->buf % alignment))
+        return refuse("an array has the wrong size or alignment");
+    return view->buf;
+}
+
+static const void *borrow_numbers(Loan *loan, PyObject *object, size_t count, size_t per_row) {
+    return borrow_array(loan, object, count, 8 * per_row, 8, PyBUF_SIMPLE);
+}
+
+// A tuple keeps its items alive while other threads run.
+static PyObject *borrow_bytes(Loan *loan, PyObject *sequence, Py_ssize_t count) {
+    PyObject *tuple = PyErr_Occurred() ? NULL : PySequence_Tuple(sequence);
+    if (!tuple)
+        return NULL;
+    loan->tuples[loan->tuple_count++] = tuple;
+    if (PyTuple_GET_SIZE(tuple) != count)
+        return refuse("a sequence has the wrong length");
+    for (Py_ssize_t at = 0; at < count; at++) {
+        if (!PyBytes_Check(PyTuple_GET_ITEM(tuple, at)))
+            return refuse("a sequence holds something other than bytes");
+    }
+    return tuple;
+}
+
+// This needs no GIL, since neither a tuple nor bytes can change.
+static Bytes bytes_at(PyObject *tuple, Py_ssize_t at) {
+    PyObject *item = PyTuple_GET_ITEM(tuple, at);
+    return (Bytes){(const uint8_t *)PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)};
+}
+
+static void *borrow_zeros(Loan *loan, size_t count, size_t size) {
+    if (!PyErr_Occurred() && !(loan->memory = PyMem_Calloc(count, size)))
+        PyErr_NoMemory();
+    return loan->memory;
+}
