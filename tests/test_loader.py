@@ -255,3 +255,17 @@ def test_stats_do_not_blame_the_disk_for_batching(photo_pack, monkeypatch):
     loader = packfmt.Loader(photo_pack, 8)
     list(loader)
     assert loader.stats().bottleneck == "decode"
+
+
+def test_a_batchs_memory_is_used_again_only_when_nothing_refers_to_it(photo_pack):
+    def loader():
+        return packfmt.Loader(photo_pack, 2, crop=packfmt.Resize((400, 500)), prefetch=1)
+
+    expected, kept, blocks = [batch["image"].copy() for batch in loader()], {}, []
+    for number, batch in enumerate(loader()):
+        assert np.array_equal(batch["image"], expected[number])
+        blocks.append(batch["image"].base.base.obj)  # held, or malloc might give the same address again
+        if number % 10 == 0:
+            kept[number] = batch["image"][1, ::2].T
+    assert all(np.array_equal(view, expected[number][1, ::2].T) for number, view in kept.items())
+    assert len(set(map(id, blocks))) < len(blocks) / 2

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.bench import fill_cache
 from benchmarks.suites.peers import photos_for
 
 RATE, SECONDS = 400, 12
@@ -25,6 +26,7 @@ def run(bench):
         "512 px": bench.small_photos,
     }
     for name, path in packs.items():
+        fill_cache(path)
         process, stacks = psutil.Popen([sys.executable, "-c", LOOP, path]), bench.work / "gil.txt"
         try:
             time.sleep(3)

@@ -181,6 +181,7 @@ class Loader(Resumable):
         finally:
             epoch.cancel()  # first, since a KeyboardInterrupt may cut the next line short
             end()
+            adapter.forget_spare_memory()
 
     def stats(self, *, reset: bool = False) -> Stats:
         """Where the time has gone since the loader was made, or since the last reset. Print it for a verdict."""

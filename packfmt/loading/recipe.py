@@ -12,6 +12,7 @@ from packfmt.base.errors import UsageError
 from packfmt.codecs.protocol import Decoder
 from packfmt.codecs.table import codec_for
 from packfmt.format.schema import Array, Field, Image, fixed_shape, is_media, is_pixel_array, media_kind
+from packfmt.loading.recycling import Recycler
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import ClipChoice
 from packfmt.transforms.crops import Crop
@@ -78,10 +79,14 @@ class Adapter:
         self.decoders: dict[str, Decoder] = {}
         if recipe.decode:
             self.decoders = {name: codec_for(field) for name, field in recipe.media.items()}
+        self.forget_spare_memory()
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
         """The memory into which a field is rendered."""
-        return np.empty(shape, dtype)
+        return self._recyclers[name].empty(shape, dtype)
+
+    def forget_spare_memory(self) -> None:
+        self._recyclers = {name: Recycler() for name in self.recipe.media}
 
     def levels(self, name: str) -> NDArray | None:
         """The table through which a field's pixels go as they are rendered; see RenderPlan."""

@@ -93,7 +93,7 @@ class TorchAdapter(Adapter):
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
         if not self._stream or self.recipe.kind(name) is not Kind.PIXELS:
-            return np.empty(shape, dtype)
+            return super().allocate(name, shape, dtype)
         with self._stream.current():
             return torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
 
