@@ -86,16 +86,17 @@ def test_a_piece_is_not_pasted_outside_the_array(offset):
 
 
 @given(st.sampled_from(["u1", "f2", "i4", "f8", "c16", "O"]), st.sampled_from([(), (0,), (3,), (900,)]), st.randoms())
-def test_dealing_takes_joins_and_shuffles(dtype, shape, random):
+def test_dealing_rows_of_any_type(dtype, shape, random):
     rng = np.random.default_rng(random.getrandbits(32))
-    arrays = [rng.integers(1, 99, (count, *shape)).astype(dtype) for count in rng.integers(0, 60, rng.integers(1, 12))]
-    chosen = [rng.permutation(len(array))[: rng.integers(0, 60)].astype(np.int32) for array in arrays]
-    order = rng.permutation(sum(map(len, chosen)))
-    expected = np.concatenate([array[some] for array, some in zip(arrays, chosen, strict=True)])[order]
+    counts = rng.integers(1, 60, rng.integers(1, 12))
+    arrays = [rng.integers(1, 99, (count, *shape)).astype(dtype) for count in counts]
+    rows = [(owner, place) for owner, count in enumerate(counts) for place in range(0, count, rng.integers(1, 4))]
+    owners, places = rng.permutation(rows).T.copy()
+    expected = np.concatenate(arrays)[(np.cumsum(counts) - counts)[owners] + places]
     for kernels in (core.kernels, None):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(core, "kernels", kernels)
-            found = Dealing(chosen, order).join([array.copy() for array in arrays])
+            found = Dealing(owners, places).join([array.copy() for array in arrays])
         assert (found.dtype, found.shape, found.tolist()) == (expected.dtype, expected.shape, expected.tolist())
 
 
@@ -103,7 +104,7 @@ def test_dealt_objects_are_moved_and_a_part_without_the_array_gives_blanks(eithe
     item = object()
     before = sys.getrefcount(item)
     arrays = [np.array([item, "stays"]), np.array(["other"], object)]
-    dealing = Dealing([np.array([0]), np.array([0])], np.array([1, 0]))
+    dealing = Dealing(np.array([1, 0]), np.array([0, 0]))
     dealt = dealing.join(arrays)
     assert (dealt.tolist(), [array.tolist() for array in arrays]) == (["other", item], [[None, "stays"], [None]])
     assert sys.getrefcount(item) == before + 1

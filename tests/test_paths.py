@@ -4,10 +4,11 @@ import os
 
 import numpy as np
 import pytest
-from helpers import command, distance, encoded, jpeg, needs_core, picture, run_python
+from helpers import command, damage_record, distance, encoded, jpeg, needs_core, picture, run_python
 
 import packfmt
 from packfmt import core
+from packfmt.loading import batches
 
 TWO_LOADERS = """
 import sys, warnings
@@ -73,3 +74,22 @@ def test_the_doctor_names_the_path(photo_pack, monkeypatch):
     assert core.kernels in command("doctor", photo_pack.path)
     monkeypatch.setattr(core, "kernels", None)
     assert "Install a C compiler" in command("doctor", photo_pack.path)
+
+
+@pytest.mark.parametrize("has_core", [True, False])
+def test_small_raw_images_are_held_as_one_array(tmp_path, monkeypatch, has_core):
+    schema = {"a": packfmt.Image(raw=(8, 9)), "photo": packfmt.Image(), "b": packfmt.Image(raw=(5, 4)), "text": str}
+    with packfmt.Writer(tmp_path / "p", schema) as writer:
+        for n in range(40):
+            writer.write({"a": picture(n, 8, 9), "photo": jpeg(n), "b": picture(n, 5, 4), "text": str(n)})
+    pack, held, rendering = packfmt.open(tmp_path / "p").subset([*range(39, 0, -2), 7, 7]), set(), batches.Rendering
+    monkeypatch.setattr(core, "kernels", core.kernels if has_core else None)
+    monkeypatch.setattr(batches, "Rendering", lambda *a: held.add(a[1].pictures.shape[1:]) or rendering(*a))
+    for fields in (["a"], list(schema)):
+        for batch in packfmt.Loader(pack, 6, fields=fields):
+            for name in fields:
+                np.testing.assert_array_equal(batch[name], [pack[index][name] for index in batch["index"]])
+    assert held == {(8, 9, 3), (), (5, 4, 3)}
+    damage_record(tmp_path / "p", 9)
+    with pytest.raises(packfmt.CorruptError, match="record 9"):
+        list(packfmt.Loader(pack, 6))

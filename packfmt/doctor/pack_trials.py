@@ -86,7 +86,7 @@ def _usual_crop(pack: Pack) -> Crop | None:
 def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
     plan = order.plan(Cursor.over(order, 1, False, 0, 1).peek())
     reader, queues = (
-        SampleReader(pack.selection, list(pack.schema), clip, 0, [0], False),
+        SampleReader(pack.selection, list(pack.schema), clip, 0, [0], False, {}),
         _ColdQueues(Counters(), Cancellation()),
     )
 

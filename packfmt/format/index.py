@@ -7,6 +7,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, expand_ranges, objects, pieces
 from packfmt.base.errors import CorruptError
+from packfmt.core.extents import cut
 from packfmt.format.damage import RecordDamage, damaged_file, damaged_record
 from packfmt.format.features import SEEK_TABLES
 from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS, SIZE_PARTS, media_parts
@@ -113,8 +114,8 @@ class Index:
             return Column(self._array(name, content.dtype, self.count)[records], nulls)
         lengths = self._array(self.layout.array_name(field, "length"), "<u4", self.count)
         edges = self._remember((field, "edges"), lambda: edges_of(lengths))
-        texts, spans = self._array(name, np.uint8, int(edges[-1])).data, map(slice, edges[records], edges[records + 1])
-        return Column(objects(decode_texts(map(bytes, map(texts.__getitem__, spans)))), nulls)
+        texts, starts = self._array(name, np.uint8, int(edges[-1])).data, edges[records]
+        return Column(objects(decode_texts(cut(texts, starts, edges[records + 1] - starts)), len(records)), nulls)
 
     def frame_facts(self, field: str, part: str, records: NDArray) -> NDArray:
         """For each record, an array of its frames' source numbers or times."""

@@ -21,6 +21,8 @@ from packfmt.storage.protocol import Read, ReadLimits
 ChosenFrames = Mapping[str, NDArray]
 """For a video field, an object array with each record's array of frame numbers."""
 
+PixelShapes = Mapping[str, tuple[int, int, int]]
+
 
 class _MediaPlan(NamedTuple):
     pictures: NDArray
@@ -36,18 +38,29 @@ class _MediaPlan(NamedTuple):
 class ReadPlan:
     """Give each of `reads` to `accept` or `reject`, on any threads, then take `result`.
 
-    Records may repeat and come in any order: each extent is read and checked once.
+    Records may repeat and come in any order: each extent is read and checked once. The raw images of the fields in
+    `as_pixels` come as one array, and not as bytes.
     """
 
     def __init__(
-        self, index: Index, records: NDArray, fields: Sequence[str], frames: ChosenFrames, limits: ReadLimits
+        self,
+        index: Index,
+        records: NDArray,
+        fields: Sequence[str],
+        frames: ChosenFrames,
+        limits: ReadLimits,
+        as_pixels: PixelShapes | None = None,
     ) -> None:
         self._index, self._records, self._fields, self._frames = index, records, fields, frames
         self._extents_by_field: list[tuple[NDArray, ...]] = []
         self.extent_count = 0
         self._media = {name: self._plan_media(name) for name in fields if name in index.layout.media}
         self._seek_tables = {name: self._plan_seek_tables(name) for name in self._media if index.has_seek_tables(name)}
-        self.kept_count = self.extent_count  # these are kept as bytes, and the extents of groups follow them
+        self._pixels = {
+            name: np.empty((len(self._media[name].pictures), *shape), np.uint8)
+            for name, shape in (as_pixels or {}).items()
+        }
+        self.kept_count = self.extent_count  # those of pictures and seek tables, which the extents of groups follow
         self._row_fields = [name for name in fields if name in index.layout.slots]
         if self._row_fields:
             self._plan_rows()
@@ -76,8 +89,10 @@ class ReadPlan:
         for at in failing(extents, offsets, self._checksums[read.first : read.stop]):
             is_whole = len(extents[at]) == sizes[at]
             self._problems[int(numbers[at])] = "it fails its checksum" if is_whole else "the file is cut short"
-        if self.kept_count:
+        if len(self._pixels) < len(self._media):
             self._kept[numbers] = objects(extents, len(extents))
+        for name in self._pixels:
+            self._keep_pixels(name, numbers, sizes, extents)
         if self._row_fields and len(places := (numbers >= self.kept_count).nonzero()[0]):
             self._kept[numbers[places]] = None
             self._keep_groups(numbers[places] - self.kept_count, list(map(extents.__getitem__, places.tolist())))
@@ -168,6 +183,13 @@ class ReadPlan:
         stops = [*firsts[1:].tolist(), len(order)]
         return list(map(Read, map(names.__getitem__, shards.tolist()), *(c.tolist() for c in columns), stops))
 
+    def _keep_pixels(self, name: str, numbers: NDArray, sizes: NDArray, extents: Sequence[bytes]) -> None:
+        pixels, rows = self._pixels[name], numbers - self._media[name].first
+        size = pixels.strides[0]
+        is_wanted = (rows >= 0) & (rows < len(pixels)) & (sizes == size)
+        paste(list(compress(extents, is_wanted.tolist())), rows[is_wanted] * size, pixels.reshape(-1))
+        self._kept[numbers[is_wanted]] = None
+
     def _keep_groups(self, numbers: NDArray, extents: list[bytes]) -> None:
         is_bare = self._is_bare[numbers]
         if is_bare.any():
@@ -212,6 +234,9 @@ class ReadPlan:
             for extent in extents[self._all_sizes[extents] != raw[0] * raw[1] * 3].tolist():
                 self._problems.setdefault(extent, "its size is not that of its pixels")
         facts = {part: index.media_array(name, part)[records] for part in ("height", "width")}
+        if name in self._pixels:
+            rows, pixels = extents - self._media[name].first, self._pixels[name]
+            return Media(pixels if np.array_equal(rows, np.arange(len(pixels))) else pixels[rows], facts)
         media = Media(self._by_record(name, self._kept[extents].tolist()), facts)
         if name in index.layout.videos:
             media.frames = self._frames[name] if name in self._frames else objects(map(np.arange, np.diff(edges)))

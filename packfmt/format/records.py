@@ -33,7 +33,10 @@ class Column:
 
 @dataclass(slots=True)
 class Media:
-    """A media field. `pictures` has a sequence of stored bytes for each record: one for an image, or a video's."""
+    """A media field. `pictures` has a sequence of stored bytes for each record: one for an image, or a video's.
+
+    Raw images that are about to be decoded may instead be one array of pixels.
+    """
 
     pictures: NDArray
     facts: dict[str, NDArray]

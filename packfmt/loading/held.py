@@ -7,6 +7,7 @@ import queue
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Protocol
 
@@ -20,13 +21,14 @@ from packfmt.loading.read_queues import Need, ReadQueues
 from packfmt.loading.samples import Samples, Wanted
 from packfmt.order.plan import Order, Plan
 from packfmt.order.stages import Start
-from packfmt.order.window import Unit
+from packfmt.order.window import Slot, Unit
 from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 
 # 256 MiB of read-ahead are promised. The slot being delivered, the threads' buffers, and the memory that malloc keeps
 # take part of that. Costs limit how far ahead units are read, and real bytes limit all that is held.
 _READ_AHEAD_COST = 196 * MIB
 _BYTES_BEYOND_THE_WINDOW = 128 * MIB
+_COST_DEALT_TOGETHER = 4 * MIB
 
 
 class UnitReader(Protocol):
@@ -45,6 +47,10 @@ class HeldUnit:
     samples: Samples
     delivery: NDArray
     """The samples that are left, in the order in which they are due."""
+
+    @cached_property
+    def cost_of_each(self) -> float:
+        return self.cost / len(self.samples)
 
     @property
     def array_bytes(self) -> int:
@@ -131,21 +137,39 @@ class HeldWindow:
             self._ready.put(to_pass_on(error))
 
     def slots(self) -> Iterator[Samples]:
-        """Each slot's samples, in the order of their delivery."""
+        """The samples in the order of their delivery: a slot at a time, or several that are small."""
         held: dict[int, HeldUnit] = {}
-        for numbers, counts, order in self._slots:
-            due = {number: count for number, count in zip(numbers, counts, strict=True) if count}
+        waiting: list[Slot] = []
+        cost = 0.0
+        for slot in self._slots:
+            due = {number: count for number, count in zip(slot.units, slot.counts, strict=True) if count}
+            if waiting and not due.keys() <= held.keys():  # no sample waits for a later one's unit
+                yield self._deal(held, waiting)
+                waiting, cost = [], 0
             while not due.keys() <= held.keys():
                 unit = self._next_unit()
                 held[unit.number] = unit
                 del unit
             if due:
-                yield self._deal(held, due, order)
+                waiting.append(Slot(list(due), list(due.values()), slot.order))
+                cost += sum(count * held[number].cost_of_each for number, count in due.items())
+            if cost >= _COST_DEALT_TOGETHER:
+                yield self._deal(held, waiting)
+                waiting, cost = [], 0
+        if waiting:
+            yield self._deal(held, waiting)
 
-    def _deal(self, held: dict[int, HeldUnit], due: dict[int, int], order: NDArray | None) -> Samples:
-        dealing = Dealing([held[number].next_due(count) for number, count in due.items()], order)
-        samples = Samples.join([held[number].samples for number in due], dealing)
-        for number in due:
+    def _deal(self, held: dict[int, HeldUnit], slots: list[Slot]) -> Samples:
+        numbers = sorted({number for slot in slots for number in slot.units})
+        owner_of, owners, places = {number: at for at, number in enumerate(numbers)}, [], []
+        for units, counts, order in slots:
+            chosen = [held[number].next_due(count) for number, count in zip(units, counts, strict=True)]
+            shuffle = slice(None) if order is None else order
+            owners.append(np.repeat([owner_of[number] for number in units], counts)[shuffle])
+            places.append(np.concatenate(chosen)[shuffle])
+        dealing = Dealing(np.concatenate(owners, dtype=np.int64), np.concatenate(places, dtype=np.int64))
+        samples = Samples.join([held[number].samples for number in numbers], dealing)
+        for number in numbers:
             if not len(held[number].delivery):
                 self.free(held.pop(number).array_bytes)
         return samples

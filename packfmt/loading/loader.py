@@ -152,6 +152,7 @@ class Loader(Resumable):
             self._order.seed,
             self._kept_below,
             self._skips_damage,
+            self._recipe.small_raw_images,
         )
         queues = ReadQueues(self._counters, Cancellation())
         window = HeldWindow(self._order, start, cursor.fresh(start.epoch + 1), reader, queues, self._head_start)

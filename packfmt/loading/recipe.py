@@ -11,11 +11,14 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.codecs.protocol import Decoder
 from packfmt.codecs.table import codec_for
+from packfmt.format.read_plan import PixelShapes
 from packfmt.format.schema import Array, Field, Image, fixed_shape, is_media, is_pixel_array, media_kind
 from packfmt.loading.recycling import Recycler
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import ClipChoice
 from packfmt.transforms.crops import Crop
+
+_SMALL_PIXELS = 64 * 64
 
 Batch = dict[str, Any]
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
@@ -59,6 +62,13 @@ class Recipe:
     @property
     def needs_threads(self) -> bool:
         return bool(self.transform or (self.decode and self.media))
+
+    @property
+    def small_raw_images(self) -> PixelShapes:
+        """Those that are held as one array, since an object for each would cost more than their pixels do."""
+        fields = {name: self.selection.schema[name] for name in self.media if self.decode}
+        sides = {name: field.raw for name, field in fields.items() if isinstance(field, Image) and field.raw}
+        return {name: (height, width, 3) for name, (height, width) in sides.items() if height * width <= _SMALL_PIXELS}
 
     def kind(self, name: str) -> Kind:
         """For any key of a batch."""

@@ -4,17 +4,17 @@ Each pack's records get a ReadPlan (format/read_plan.py), whose reads go through
 """
 
 import math
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
 from packfmt.base.arrays import Joining, NDArray, blank, edges_of, stretch_edges, sums_between, taken
 from packfmt.base.text import MIB
-from packfmt.format.read_plan import ChosenFrames
+from packfmt.format.read_plan import ChosenFrames, PixelShapes
 from packfmt.format.records import Change, Records
 from packfmt.loading.read_queues import Need, ReadJob, ReadQueues
 from packfmt.order.keys import sample_keys
@@ -28,6 +28,7 @@ MOST_STAND_INS_TRIED = 256
 _SECONDS_TO_FIND_A_STAND_IN = 5
 _PIECE_BYTES = 96 * MIB  # more than a block, so that an ordinary unit is one piece
 _OBJECT_BYTES = 64  # what Python takes for a bytes object or a tuple, beside its contents
+_size_of = methodcaller("__sizeof__")  # several times as fast as sys.getsizeof
 
 
 @dataclass(slots=True)
@@ -111,6 +112,12 @@ class SampleReader:
     seed: int
     kept_below: Sequence[float]
     skips: bool
+    as_pixels: PixelShapes
+
+    @property
+    def _media_in_bytes(self) -> list[str]:
+        media = self.selection.packs[0].layout.media
+        return [name for name in self.fields if name in media and name not in self.as_pixels]
 
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
         indices, draws = plan.population.identify(numbers)
@@ -118,8 +125,7 @@ class SampleReader:
         for name in self.selection.videos(self.fields):
             keys = sample_keys("clip", self.seed, plan.start.epoch, indices, draws)
             frames[name] = choose_frames(self.clip, self.selection.media_facts(indices, name, "frames"), keys, draws)
-        has_media = not set(self.selection.packs[0].layout.media).isdisjoint(self.fields)
-        sizes = self.selection.facts(indices, self._picture_bytes, frames) if has_media else None
+        sizes = self.selection.facts(indices, self._picture_bytes, frames) if self._media_in_bytes else None
         return Wanted(numbers, indices, frames, sizes)
 
     def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
@@ -173,13 +179,13 @@ class SampleReader:
         sizes = wanted.picture_bytes
         for column in records.columns.values():
             if column.values.dtype == object:
-                own = np.fromiter(map(sys.getsizeof, column.values), np.int64, len(records)) + 16
+                own = np.fromiter(map(_size_of, column.values.tolist()), np.int64, len(records)) + 16
                 own[~_is_first(self.selection.places(wanted.indices))] = 0
                 sizes = own if sizes is None else sizes + own
         return Samples(records, wanted.numbers, sizes)
 
     def _read_part(self, queues: ReadQueues, need: Need, part: Part) -> Records:
-        reading = Reading(part.pack, part.records, self.fields, part.frames)
+        reading = Reading(part.pack, part.records, self.fields, part.frames, self.as_pixels)
         kept_below = self.kept_below[self.selection.packs.index(part.pack)]
         job = ReadJob(
             part.pack.storage,
@@ -196,13 +202,12 @@ class SampleReader:
 
     def _picture_bytes(self, part: Part) -> NDArray:
         sizes = np.zeros(len(part.records), np.int64)
-        for name in part.pack.layout.media:
-            if name in self.fields:
-                pictures, edges = part.pack.pictures_of(name, part.records, part.frames.get(name))
-                each = _once(pictures, part.pack.extent_array(name, "size")) + _OBJECT_BYTES
-                if part.pack.has_seek_tables(name):
-                    each += _once(pictures, part.pack.extent_array(name, "seek_size")) + _OBJECT_BYTES
-                sizes += sums_between(each, edges) + _OBJECT_BYTES
+        for name in self._media_in_bytes:
+            pictures, edges = part.pack.pictures_of(name, part.records, part.frames.get(name))
+            each = _once(pictures, part.pack.extent_array(name, "size")) + _OBJECT_BYTES
+            if part.pack.has_seek_tables(name):
+                each += _once(pictures, part.pack.extent_array(name, "seek_size")) + _OBJECT_BYTES
+            sizes += sums_between(each, edges) + _OBJECT_BYTES
         return sizes
 
 
@@ -217,8 +222,9 @@ def _once(numbers: NDArray, sizes: NDArray) -> NDArray:
 
 
 def _is_first(numbers: NDArray) -> NDArray:
-    is_first: NDArray = numbers > np.maximum.accumulate(np.append(-1, numbers[:-1]))
-    if (np.diff(numbers) < 0).any():
+    is_first = np.ones(len(numbers), bool)
+    if not (numbers[1:] > numbers[:-1]).all():
+        is_first[:] = False
         is_first[np.unique(numbers, return_index=True)[1]] = True
     return is_first
 

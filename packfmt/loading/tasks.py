@@ -19,7 +19,6 @@ from packfmt.loading.samples import MOST_STAND_INS_TRIED, SampleReader, Samples
 from packfmt.loading.stats import Counters
 
 TASK_BYTES = 8 * MIB
-_PARTS_PER_THREAD = 2
 
 
 @dataclass
@@ -78,7 +77,7 @@ class BatchTask:
         self._begin()
         self.parts = 0
         if self._recipe.needs_threads:
-            self.parts = 1 if self._builder.is_one_step else min(len(self._rows), batching.threads * _PARTS_PER_THREAD)
+            self.parts = 1 if self._builder.is_one_step else min(len(self._rows), batching.threads)
         batching.counters.add(decode_work=time.perf_counter() - started)
 
     def run(self, part: int) -> None:

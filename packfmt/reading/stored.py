@@ -14,7 +14,7 @@ from packfmt.format.damage import damaged_file
 from packfmt.format.index import Index
 from packfmt.format.limits import expect
 from packfmt.format.manifest import Contents, Manifest, Shard
-from packfmt.format.read_plan import ChosenFrames, ReadPlan
+from packfmt.format.read_plan import ChosenFrames, PixelShapes, ReadPlan
 from packfmt.format.records import Records
 from packfmt.format.table import INDEX_MAGIC, SHARD_MAGIC, Table
 from packfmt.reading.manifests import open_storage, read_manifest
@@ -90,8 +90,15 @@ class StoredPack(Index):
 class Reading:
     """A plan of reads, and the storage that serves it. Any threads may carry its reads out."""
 
-    def __init__(self, pack: StoredPack, records: NDArray, fields: Sequence[str], frames: ChosenFrames) -> None:
-        self.storage, self.plan = pack.storage, ReadPlan(pack, records, fields, frames, pack.storage.limits)
+    def __init__(
+        self,
+        pack: StoredPack,
+        records: NDArray,
+        fields: Sequence[str],
+        frames: ChosenFrames,
+        as_pixels: PixelShapes | None = None,
+    ) -> None:
+        self.storage, self.plan = pack.storage, ReadPlan(pack, records, fields, frames, pack.storage.limits, as_pixels)
         self._has_failed = False
 
     @property
