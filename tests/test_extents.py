@@ -121,10 +121,10 @@ def test_no_row_is_gathered_that_does_not_exist(source, owner, place):
 
 
 def test_a_loader_has_the_core_copy_and_deal_its_rows(tmp_path, monkeypatch):
-    x, copied = np.random.default_rng(0).random((30_000, 3)), {"paste": 0, "gather": 0}
+    x, copied = np.random.default_rng(0).random((30_000, 3)), {"paste": 0, "gather": 0, "split": 0}
     with packfmt.Writer(tmp_path / "p", {"x": packfmt.Array("float64", (3,))}, compress="none") as writer:
         writer.write_batch({"x": x})
-    paste, gather = core.native.paste, core.native.gather
+    paste, gather, split = core.native.paste, core.native.gather, core.native.split
 
     def counted(name, size, call, *arguments):
         copied[name] += size
@@ -132,6 +132,29 @@ def test_a_loader_has_the_core_copy_and_deal_its_rows(tmp_path, monkeypatch):
 
     monkeypatch.setattr(core.native, "paste", lambda *a: counted("paste", sum(map(len, a[0])), paste, *a))
     monkeypatch.setattr(core.native, "gather", lambda *a: counted("gather", a[3].nbytes * (a[3].ndim == 2), gather, *a))
+    monkeypatch.setattr(core.native, "split", lambda *a: counted("split", a[0].nbytes, split, *a))
     for batch in packfmt.Loader(tmp_path / "p", 700):
         assert np.array_equal(batch["x"], x[batch["index"]])
     assert min(copied.values()) >= x.nbytes
+
+
+def test_splitting_rows_into_columns(tmp_path, either_path):
+    rng = np.random.default_rng(0)
+    kinds = {
+        "a": ("uint8", (3,)),
+        "b": ("float64", ()),
+        "c": ("float32", ()),
+        "d": ("int16", (2, 5)),
+        "e": ("bool", ()),
+    }
+    columns = {name: rng.integers(0, 99, (1000, *shape)).astype(dtype) for name, (dtype, shape) in kinds.items()}
+    with packfmt.Writer(tmp_path / "p", {name: packfmt.Array(*kind) for name, kind in kinds.items()}) as writer:
+        writer.write_batch(columns)
+    split = packfmt.open(tmp_path / "p").selection.read(np.arange(1000), list(kinds)).split_rows()
+    np.testing.assert_equal(split, columns)
+
+
+@pytest.mark.parametrize(("offset", "size"), [(-1, 2), (8, 2), (0, 4), (1 << 62, 2)])
+def test_no_slot_is_split_from_outside_its_row(offset, size):
+    with pytest.raises(ValueError, match="outside"):
+        core.native.split(np.zeros((2, 15), np.uint8), np.array([offset]), (np.zeros(size),))

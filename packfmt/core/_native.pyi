@@ -35,4 +35,7 @@ def paste(pieces: Sequence[bytes], offsets: NDArray, out: NDArray, /) -> None: .
 def gather(sources: tuple[NDArray, ...], owners: NDArray, places: NDArray, out: NDArray, /) -> None:
     """`out[n] = sources[owners[n]][places[n]]`. Objects change places with those of `out`, and are not copied."""
 
+def split(rows: NDArray, offsets: NDArray, outs: tuple[NDArray, ...], /) -> None:
+    """Fill each of `outs` with the bytes that start at its offset in each row."""
+
 def read(fd: int, offsets: NDArray, sizes: NDArray, /) -> list[bytes]: ...

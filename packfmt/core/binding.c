@@ -270,6 +270,32 @@ static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return give_back(&loan, is_done ? Py_NewRef(Py_None) : refuse("a row lies outside its array"));
 }
 
+static PyObject *split(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *rows, *offset_array, *outs;
+    if (!PyArg_ParseTuple(arguments, "OOO!", &rows, &offset_array, &PyTuple_Type, &outs))
+        return NULL;
+    Loan loan = {0};
+    Py_ssize_t count = PyObject_Length(rows), slot_count = PyTuple_GET_SIZE(outs);
+    const int64_t *offsets = borrow_numbers(&loan, offset_array, slot_count, 1);
+    const Py_buffer *view = borrow_buffer(&loan, rows, PyBUF_SIMPLE);
+    Slot *slots = borrow_zeros(&loan, slot_count, sizeof(Slot));
+    if (PyErr_Occurred() || !count)
+        return give_back(&loan, PyErr_Occurred() ? NULL : Py_NewRef(Py_None));
+    for (Py_ssize_t at = 0; at < slot_count; at++) {
+        const Py_buffer *out = borrow_buffer(&loan, PyTuple_GET_ITEM(outs, at), PyBUF_WRITABLE);
+        if (!out)
+            return give_back(&loan, NULL);
+        if (out->len % count || offsets[at] < 0 || offsets[at] > view->len / count - out->len / count)
+            return give_back(&loan, refuse("a slot lies outside its row"));
+        slots[at] = (Slot){offsets[at], out->len / count, out->buf};
+    }
+    PyThreadState *thread = view->len < WORTH_THE_GIL ? NULL : PyEval_SaveThread();
+    split_rows(view->buf, count, view->len / count, slots, slot_count);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    return give_back(&loan, Py_NewRef(Py_None));
+}
+
 static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int file;
     PyObject *offsets, *sizes;
@@ -307,6 +333,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"cut", cut, METH_VARARGS, NULL},
     {"paste", paste, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
+    {"split", split, METH_VARARGS, NULL},
     {"read", read_file, METH_VARARGS, NULL},
     {0},
 };

@@ -1,4 +1,4 @@
-// Picking rows from several tables, in any order.
+// Picking rows from several tables, in any order, and splitting rows into columns.
 #pragma once
 
 #include "common.h"
@@ -19,3 +19,11 @@ typedef struct {
 
 // Fails at the first row that does not exist.
 bool gather_rows(const Gathering *gathering, uint8_t *out);
+
+// A column's slot in each row, and the memory that is to hold those end to end.
+typedef struct {
+    size_t offset, size;
+    uint8_t *out;
+} Slot;
+
+void split_rows(const uint8_t *rows, size_t count, size_t row_size, const Slot *slots, size_t slot_count);

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from packfmt import core
 from packfmt.base.arrays import Joining, NDArray, taken
 from packfmt.format.damage import Damage
 from packfmt.format.frames import StreamedFrames, stored_size
 from packfmt.format.layout import Slots, slot_view
+from packfmt.format.schema import fixed_shape
 
 Change = Callable[[NDArray], NDArray]
 
@@ -92,6 +94,17 @@ class Records:
         if self.rows is not None and name in self.slots:
             return Column(slot_view(self.rows, self.slots[name]))
         return self.columns[name]
+
+    def split_rows(self) -> dict[str, NDArray]:
+        """A new array for each field of `slots`."""
+        if self.rows is None:
+            return {}
+        if not core.kernels:
+            return {name: slot_view(self.rows, slot).copy() for name, slot in self.slots.items()}
+        offsets, contents = zip(*self.slots.values(), strict=True)
+        outs = tuple(np.empty((self.count, *fixed_shape(content)), content.dtype) for content in contents)
+        core.native.split(self.rows, np.array(offsets, np.int64), outs)
+        return dict(zip(self.slots, outs, strict=True))
 
     def placed(self) -> NDArray:
         """The positions of records that are to be written."""

@@ -38,7 +38,8 @@ class BatchBuilder:
             )
             for name, decoder in adapter.decoders.items()
         }
-        self._columns = {name: self._column(records, name) for name in recipe.fields}
+        from_rows = {} if records.slots.keys() <= self._renderings.keys() else records.split_rows()
+        self._columns = {name: self._column(records, from_rows, name) for name in recipe.fields}
         if frames := [one.frames for one in media.values() if one.frames is not None]:
             self._extras["frame_index"] = frames[0]
         if recipe.has_draws:
@@ -77,14 +78,16 @@ class BatchBuilder:
             for values in zip(*parts, strict=True):
                 yield dict(zip(columns, values))  # noqa: B905
 
-    def _column(self, records: Records, name: str) -> Any:
+    def _column(self, records: Records, from_rows: Mapping[str, NDArray], name: str) -> Any:
         selection = self._recipe.selection
-        if name not in self._renderings:
-            is_stored = name in records.media
-            return (
-                stored_values(records.media[name]) if is_stored else plain_column(selection, records.column(name), name)
-            )
-        value = self._renderings[name].value
+        if name in self._renderings:
+            value = self._renderings[name].value
+        elif name in from_rows:
+            value = from_rows[name]
+        elif name in records.media:
+            return stored_values(records.media[name])
+        else:
+            return plain_column(selection, records.column(name), name)
         return with_nulls(value, records.column(name).nulls) if name in selection.nullable else value
 
     def _draw_boxes(self, media: Mapping[str, Media]) -> dict[str, Geometry]:

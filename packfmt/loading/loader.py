@@ -24,7 +24,7 @@ from packfmt.loading.read_queues import ReadQueues
 from packfmt.loading.recipe import Adapter, Batch, Recipe, Transform
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.stats import Counters, LoopTimes, Stats
-from packfmt.loading.tasks import TASK_BYTES, Batching
+from packfmt.loading.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
 from packfmt.order.plan import Order
 from packfmt.reading.indices import field_names
 from packfmt.reading.pack import Pack, open_pack
@@ -230,7 +230,7 @@ class Loader(Resumable):
         if recipe.transform or (recipe.needs_threads and not is_all_raw):
             return 1
         batch_bytes = max(self.batch_size * self._memory.mean_sample, 1)
-        return min(max(TASK_BYTES // batch_bytes, 1), _MOST_BATCHES_TOGETHER)
+        return min(max((TASK_BYTES if recipe.media else TASK_BYTES_OF_ROWS) // batch_bytes, 1), _MOST_BATCHES_TOGETHER)
 
     def _report(self, skipped: list[Damage], has_overflowed: bool) -> None:
         if has_overflowed and not self._has_overflowed:

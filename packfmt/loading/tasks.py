@@ -19,6 +19,7 @@ from packfmt.loading.samples import MOST_STAND_INS_TRIED, SampleReader, Samples
 from packfmt.loading.stats import Counters
 
 TASK_BYTES = 8 * MIB
+TASK_BYTES_OF_ROWS = 2 * MIB  # these stay in the CPU's cache, and malloc uses their memory again
 
 
 @dataclass
