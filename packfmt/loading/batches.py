@@ -1,7 +1,7 @@
 """Making batches from samples: crop, decode, transform, stack."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -73,8 +73,8 @@ class BatchBuilder:
         elif len(sizes) == 1:
             yield {name: self._finished(name, column) for name, column in columns.items()}
         else:
-            edges = edges_of(np.array(sizes))
-            parts = [self._parts(name, column, edges) for name, column in columns.items()]
+            edges, is_even = edges_of(np.array(sizes)), len(set(sizes)) == 1
+            parts = [self._parts(name, column, edges, is_even=is_even) for name, column in columns.items()]
             for values in zip(*parts, strict=True):
                 yield dict(zip(columns, values))  # noqa: B905
 
@@ -100,9 +100,11 @@ class BatchBuilder:
         self._extras["crop_box"] = boxes.as_array()
         return {name: boxes if (own == lead).all() else boxes.scaled(own / lead) for name, own in sizes.items()}
 
-    def _parts(self, name: str, column: Any, edges: NDArray) -> Iterator[Any]:
-        parts = pieces(column, edges)
-        return parts if _is_stacked(column) else (self._finished(name, part) for part in parts)
+    def _parts(self, name: str, column: Any, edges: NDArray, *, is_even: bool) -> Iterable[Any]:
+        if not _is_stacked(column):
+            return (self._finished(name, part) for part in pieces(column, edges))
+        # Going through an axis is twice as fast as slicing.
+        return column.reshape(len(edges) - 1, edges[1], *column.shape[1:]) if is_even else pieces(column, edges)
 
     def _finished(self, name: str, column: Any) -> Any:
         if _is_stacked(column):
