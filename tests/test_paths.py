@@ -1,6 +1,9 @@
 """Which path makes a loader's pictures, the core or the plain one, and how a user learns of it."""
 
 import os
+import sys
+import threading
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -93,3 +96,38 @@ def test_small_raw_images_are_held_as_one_array(tmp_path, monkeypatch, has_core)
     damage_record(tmp_path / "p", 9)
     with pytest.raises(packfmt.CorruptError, match="record 9"):
         list(packfmt.Loader(pack, 6))
+
+
+def lines_run_by(loader):
+    lines, before = Counter(), sys.gettrace()
+
+    def trace(frame, event, _):
+        lines[frame.f_code.co_filename, frame.f_lineno] += event == "line"
+        return trace
+
+    threading.settrace(trace)
+    sys.settrace(trace)
+    try:
+        assert len(list(loader)) == 4
+    finally:
+        threading.settrace(before)
+        sys.settrace(before)
+    return lines
+
+
+@needs_core
+@pytest.mark.parametrize("module", ["packfmt", "packfmt.torch"])
+@pytest.mark.parametrize("field", [packfmt.Image(), packfmt.Image(raw=(16, 16)), packfmt.Video(), float])
+def test_no_line_of_python_runs_for_each_sample(tmp_path, module, field):
+    make, lines = pytest.importorskip(module).Loader, []
+    value, options = jpeg(0, 16, 16), {"crop": packfmt.RandomResizedCrop(8, flip=True)}
+    if field is float:
+        value, options = 0.5, {}
+    elif isinstance(field, packfmt.Video):
+        value, options["clip"] = [value] * 3, packfmt.Clip(2)
+    for count in (200, 1200):
+        with packfmt.Writer(tmp_path / str(count), {"x": field, "key": str}) as writer:
+            writer.write_batch({"x": [value] * count, "key": list(map(str, range(count)))})
+        lines.append(lines_run_by(make(tmp_path / str(count), count // 4, threads=2, **options)))
+    assert lines[0]
+    assert {line: more for line, more in (lines[1] - lines[0]).items() if more > 700} == {}

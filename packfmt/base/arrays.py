@@ -1,6 +1,7 @@
 """Small array operations that replace loops over records."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,12 @@ def pieces(sequence: Any, edges: NDArray) -> Iterator[Any]:
     """The slices of a sequence between edges, with no Python code run per slice."""
     bounds = edges.tolist()
     return map(sequence.__getitem__, map(slice, bounds, bounds[1:]))
+
+
+def flattened(arrays: NDArray) -> tuple[NDArray, NDArray]:
+    """The whole numbers in an object array of arrays, end to end, and how many each has."""
+    counts = np.fromiter(map(attrgetter("size"), arrays), np.int64, len(arrays))
+    return np.concatenate([counts[:0], *arrays], axis=None), counts
 
 
 def sums_between(values: NDArray, edges: NDArray) -> NDArray:

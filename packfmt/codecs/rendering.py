@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of
+from packfmt.base.arrays import NDArray, edges_of, flattened
 from packfmt.codecs.protocol import Decoder, Failures
 from packfmt.codecs.render_plan import RenderPlan
 from packfmt.format.records import Media
@@ -33,9 +34,9 @@ class Rendering:
             owners: NDArray | slice = slice(None)
             leading: list[tuple[int, ...]] = [()]
         else:
-            counts = np.array([frames.size for frames in media.frames])
+            numbers, counts = flattened(media.frames)
             self._edges, owners = edges_of(counts), np.repeat(np.arange(len(sizes)), counts)
-            originals, leading = _originals(owners, media.frames), [frames.shape for frames in media.frames]
+            originals, leading = _originals(owners, numbers), list(map(attrgetter("shape"), media.frames))
         pictures = _flat(media.pictures) if media.pictures.dtype == object else media.pictures
         tables = None if media.seek_tables is None else _flat(media.seek_tables)
         self._plan = RenderPlan(pictures, sizes[owners], boxes and boxes.of_rows(owners), originals, tables, levels)
@@ -74,8 +75,7 @@ def _for_each(shapes: list[Any], count: int) -> list[Any]:
     return shapes if len(shapes) == count else shapes * count
 
 
-def _originals(owners: NDArray, frames: NDArray) -> NDArray:
+def _originals(owners: NDArray, numbers: NDArray) -> NDArray:
     """A frame that a record holds twice is decoded once."""
-    numbers = np.concatenate(list(map(np.ravel, frames)))
     _, firsts, back = np.unique(owners << 32 | numbers, return_index=True, return_inverse=True)
     return firsts[back]

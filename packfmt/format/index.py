@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, expand_ranges, objects, pieces
+from packfmt.base.arrays import NDArray, edges_of, expand_ranges, flattened, objects, pieces
 from packfmt.base.errors import CorruptError
 from packfmt.core.extents import cut
 from packfmt.format.damage import RecordDamage, damaged_file, damaged_record
@@ -83,8 +83,7 @@ class Index:
         if frames is None:
             counts = self.media_array(field, "frames")[records]
             return expand_ranges(firsts, counts), edges_of(counts)
-        counts = np.array([chosen.size for chosen in frames], np.int64)
-        numbers = np.concatenate([np.zeros(0, np.int64), *map(np.ravel, frames)])
+        numbers, counts = flattened(frames)
         return np.repeat(firsts, counts) + numbers, edges_of(counts)
 
     def shards_of_pictures(self, field: str, pictures: NDArray) -> NDArray:

@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from packfmt import core
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
+from packfmt.base.machine import usable_cpus
 from packfmt.base.text import size_text
 from packfmt.format.damage import Damage
 from packfmt.format.schema import RESERVED_NAMES, Schema, raw_size
@@ -32,6 +33,7 @@ from packfmt.transforms.clips import Clip, ClipChoice, Segments
 from packfmt.transforms.crops import Crop
 
 _MOST_BATCHES_TOGETHER = 256
+_DECODERS_FOR_A_READER = 6
 _SKIPS_WARNED_OF = 20
 _OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_adapter", "_after_skipping")
 
@@ -154,7 +156,7 @@ class Loader(Resumable):
             self._skips_damage,
             self._recipe.small_raw_images,
         )
-        queues = ReadQueues(self._counters, Cancellation())
+        queues = ReadQueues(self._counters, Cancellation(), self._cache_threads())
         window = HeldWindow(self._order, start, cursor.fresh(start.epoch + 1), reader, queues, self._head_start)
         self._head_start = window.head_start
         tasks = Batching(window, reader, adapter, self._counters, self.threads, self._batches_together()).tasks()
@@ -222,6 +224,11 @@ class Loader(Resumable):
         held = check_memory(order.window, order.total_cost // world_size, batches, self._local_ranks.memory)
         if self._held != held:
             self._kept_below, self._held = kept_below(self._recipe.selection, self._cache, held), held
+
+    def _cache_threads(self) -> int:
+        """How many are worth having to read from the page cache. Handing reads to them takes the GIL."""
+        decodes_files = self._recipe.decode and not all(map(raw_size, self._recipe.media.values()))
+        return -(-self.threads // _DECODERS_FOR_A_READER) if decodes_files else usable_cpus()
 
     def _batches_together(self) -> int:
         """How many batches one task makes. Small batches that need no decoding cost less than a change of threads."""

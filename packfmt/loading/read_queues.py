@@ -44,12 +44,13 @@ class ReadJob(NamedTuple):
 class ReadQueues:
     """One queue for each device that an epoch reads. Any of its threads may run a job."""
 
-    def __init__(self, counters: Counters, cancellation: Cancellation) -> None:
+    def __init__(self, counters: Counters, cancellation: Cancellation, cache_threads: int = _CACHE_THREADS) -> None:
         self._counters, self.cancellation = counters, cancellation
+        self._cache_threads = min(cache_threads, _CACHE_THREADS)
         self._by_device: dict[Device, _DeviceQueue] = {}
         self._by_location: dict[str, _DeviceQueue] = {}
         # Few threads, since malloc keeps the pictures' memory for the thread that read them.
-        self._cache_pool = Workers(_CACHE_THREADS, "packfmt-read")
+        self._cache_pool = Workers(self._cache_threads, "packfmt-read")
 
     def run(self, job: ReadJob, need: Need = lambda: URGENT) -> None:
         if not (queue := self._by_location.get(job.storage.location)):
@@ -63,7 +64,7 @@ class ReadQueues:
             queue.read_cold(job, cold, need)
         if job.from_cache:
             requests = _joined(warm)
-            threads = min(_CACHE_THREADS, len(requests)) if job.gains_from_threads else 1
+            threads = min(self._cache_threads, len(requests)) if job.gains_from_threads else 1
             stretches = [requests[first::threads] for first in range(threads)]
             _read_together(self._cache_pool, job.from_cache, stretches, math.inf, self.cancellation)
         self._counters.add(bytes_from_cache=_size_of(warm), bytes_from_disk=_size_of(cold))

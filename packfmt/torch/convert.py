@@ -131,8 +131,7 @@ class TorchAdapter(Adapter):
 
     def _tensors(self, name: str, value: Any, batch_axes: int) -> Any:
         if isinstance(value, list | tuple):
-            is_text = not value or isinstance(value[0], str | bytes)
-            return value if is_text else [self._tensors(name, one, 0) for one in value]
+            return value if _is_text(value) else [self._tensors(name, one, 0) for one in value]
         if isinstance(value, np.ma.MaskedArray):
             return self._with_nulls(name, value)
         kind = self.recipe.kind(name)
@@ -180,9 +179,15 @@ def _on_tensors(change: Callable[[Any], torch.Tensor]) -> Callable[[Any], Any]:
     return apply
 
 
+def _is_text(values: Sequence[Any]) -> bool:
+    return not values or isinstance(values[0], str | bytes)
+
+
 def _mapped(batch: Batch, change: Callable[[Any], Any]) -> Batch:
     def apply(value: Any) -> Any:
-        return list(map(apply, value)) if isinstance(value, list) else change(value)
+        if not isinstance(value, list):
+            return change(value)
+        return value if _is_text(value) else list(map(apply, value))
 
     return {name: apply(value) for name, value in batch.items()}
 
