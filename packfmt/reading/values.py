@@ -1,6 +1,7 @@
 """Stored columns as the values that users get."""
 
-from operator import itemgetter
+from itertools import repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -55,13 +56,9 @@ def each_value(field: Field, column: NDArray) -> list[Any]:
 
 def stacked(values: list[Any]) -> Any:
     """Numbers, or arrays of one shape, as one array. Anything else stays a list."""
-    first = values[0]
-    if isinstance(first, np.ndarray):
-        if all(isinstance(value, np.ndarray) and value.shape == first.shape for value in values):
-            return np.stack(values)
-    elif all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-        return np.array(values)
-    return values
+    if all(map(isinstance, values, repeat(np.ndarray))):
+        return np.array(values) if len(set(map(attrgetter("shape"), values))) == 1 else values
+    return np.array(values) if all(map(isinstance, values, repeat(int | float | np.number | np.bool_))) else values
 
 
 def record_dicts(
