@@ -10,6 +10,7 @@ from packfmt.base.text import counted, quoted, size_text
 from packfmt.building.job import Summary
 from packfmt.building.options import KINDS
 from packfmt.reading.info import report_rows
+from packfmt.writing.assembler import WITHOUT_THE_CORE
 
 from .inspecting import say_findings
 from .output import say, say_rows
@@ -146,4 +147,5 @@ def _say_summary(dst: str, summary: Summary) -> None:
         f"{counted(summary.records, 'record')}{classes}, "
         f"{size_text(summary.size)} in {counted(summary.shards, 'shard')}, in {summary.seconds:.1f} s."
     )
-    say_rows(report_rows({**summary.report, "notes": []}))
+    late_notes = [note for note in summary.report["notes"] if note == WITHOUT_THE_CORE]  # the rest came at the start
+    say_rows(report_rows({**summary.report, "notes": late_notes}))

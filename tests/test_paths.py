@@ -58,6 +58,7 @@ def test_one_batch_may_need_both_paths(tmp_path):
     pixels, stats = epoch(packfmt.open(tmp_path / "p"), shuffle=False, threads=1)
     assert all(distance(found, picture(number)) < 6 for number, found in enumerate(pixels))
     assert "The compiled core made 2 of 4 pictures." in repr(stats)
+    assert (stats.path, epoch(packfmt.open(tmp_path / "p")[1:3])[1].path) == ("core", "plain")
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,12 @@ def test_shards_with_and_without_tables_mix_and_merging_adds_the_rest(tmp_path, 
     assert "without the compiled core" not in command("info", tmp_path / "merged")
 
 
+def test_a_build_without_the_core_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(core, "kernels", None)
+    assert "without the compiled core" in command("build", photo_folder(tmp_path / "src", range(2)), tmp_path / "p")
+    assert "without the compiled core" in command("merge", tmp_path / "p", tmp_path / "merged")
+
+
 @needs_core
 def test_the_doctor_says_when_merging_would_add_tables(tmp_path, monkeypatch):
     monkeypatch.setattr("packfmt.doctor.pack_trials.TRIAL_SECONDS", 0.05)

@@ -88,7 +88,7 @@ class Stats(dict[str, Any]):
             mb_per_second=size / 1e6 / max(seconds, 1e-9),
             cache_hit_rate=sums["bytes_from_cache"] / max(size, 1),
             threads=threads,
-            path=core.path(),
+            path="plain" if sums["plain_pictures"] and not sums["core_pictures"] else core.path(),
             bottleneck="step" if keeps_up or not seconds else max(waits, key=waits.__getitem__),
         )
 
@@ -113,7 +113,7 @@ class Stats(dict[str, Any]):
     def _paths(self) -> str:
         if not (pictures := self.core_pictures + self.plain_pictures):
             return ""
-        if self.path == "plain":
+        if not core.kernels:
             return "\nThe plain path made all pictures, since the compiled core is missing or turned off."
         if not self.plain_pictures:
             return "\nThe compiled core made all pictures."

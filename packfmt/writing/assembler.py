@@ -38,7 +38,7 @@ from packfmt.writing.staging import Staging
 
 ONE_SHARD = 1 << 60
 _SECONDS_BETWEEN_RUNS = 300
-_WITHOUT_THE_CORE = (
+WITHOUT_THE_CORE = (
     "This was built without the compiled core, so JPEGs have no seek tables and load more slowly. "
     "`packfmt merge` adds the tables where the core is installed."
 )
@@ -174,9 +174,9 @@ class Assembler:
         tally = Tally.from_json(self._start.report)
         tally.add(listed, self._offset)
         tally.add(self.tally, self._offset)
-        tally.notes = [note for note in tally.notes if note != _WITHOUT_THE_CORE]
+        tally.notes = [note for note in tally.notes if note != WITHOUT_THE_CORE]
         if contents.layout.seekable and not core.kernels and SEEK_TABLES not in contents.ignorable_features:
-            tally.notes.append(_WITHOUT_THE_CORE)
+            tally.notes.append(WITHOUT_THE_CORE)
         mixed = self._settings.seed is not None and (self._start.mixed_runs or not self._start.records)
         runs_now = self._start.mixed_runs + 1 if mixed else 0
         mixed_runs = runs_now if contents.records > self._start.records else self._start.mixed_runs
