@@ -1,4 +1,4 @@
-"""One loader on the cold disk: a smaller window, a steady consumer, and half the pack cached."""
+"""One loader on the cold disk: decoding, a smaller window, a steady consumer, and half the pack cached."""
 
 from benchmarks.suites.peers import photos_for
 
@@ -9,16 +9,18 @@ def run(bench):
 
     def case(name, **options):
         bench.disk.cold()
-        result = bench.trial("readers.packfmt:read", path, decode=False, seconds=600, **options)
+        result = bench.trial("readers.packfmt:read", path, seconds=600, **{"decode": False, **options})
         return {
             "Case": name,
             "MB/s": result["rate"] * bench.photo_mb,
+            "Images/s": result["rate"],
             "First batch, s": result["first"],
             "Longest wait in the second half, s": result["late"],
             "Memory, MiB": result["memory"] >> 20,
         }
 
     yield (default := case("Defaults"))
+    yield case("Decoded, with a crop to 224 and a flip", decode=True)
     yield case('`window="256MiB"`', window="256MiB")
     yield case("`cache=0`", cache=0)
     yield case("Second epoch, half the pack cached", cache=half, warm_up=600)
