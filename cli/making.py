@@ -48,7 +48,10 @@ def storage_options(command: Function) -> Function:
 @click.option("--classes", metavar="FILE|PACK", help="Number the classes as this list or pack does.")
 @click.option("--group", is_flag=True, help="Join the rows of a list that name the same file.")
 @click.option(
-    "--stack", metavar="NAME[=COLUMNS]", multiple=True, help="Join numeric columns into one array, such as x=f0..f15."
+    "--stack",
+    metavar="NAME[=COLUMNS]",
+    multiple=True,
+    help="Join numeric columns into an array, as x=f0..f15, or into boxes, as boxes:xyxy=x1,y1,x2,y2.",
 )
 @click.option("--types", metavar="NAME=TYPE,...", help="Read these columns as int, float, bool or str.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is ambiguous.")
@@ -60,7 +63,10 @@ def storage_options(command: Function) -> Function:
 @click.option("--raw", metavar="HxW", help="Store pixels, resized to this.")
 @click.option("--apply-exif", is_flag=True, help="Turn pictures upright.")
 @click.option("--fps", type=float, metavar="F", help="Resample video files to this rate; for frames, record it.")
-@click.option("--dtype", metavar="T", help="Of a bare binary file, or of --stack.")
+@click.option("--channels", type=int, metavar="1|3", help="Of images; 1 is grey. [default: 3]")
+@click.option(
+    "--dtype", metavar="T", help="Of images (uint8, uint16, float32), a bare binary file, or a table's --stack."
+)
 @click.option("--shape", metavar="S", help="Of one record of a bare binary file, such as 3,32,32.")
 @click.option(
     "--shuffle/--no-shuffle",

@@ -6,10 +6,11 @@
 import importlib
 from types import ModuleType
 
+from packfmt import augment
 from packfmt import moved as moved
 from packfmt.base.errors import BadFilesError, CorruptError, MissingExtraError, PackError, PackWarning, UsageError
 from packfmt.building.build import build, merge
-from packfmt.format.schema import Array, Image, Json, Mask, Video
+from packfmt.format.schema import Array, Boxes, Image, Json, Keypoints, Mask, Video
 from packfmt.loading.loader import Loader
 from packfmt.reading.extract import extract
 from packfmt.reading.pack import Pack, concat
@@ -17,7 +18,8 @@ from packfmt.reading.pack import open_pack as open
 from packfmt.reading.preview import preview
 from packfmt.reading.verify import verify
 from packfmt.transforms.clips import Clip, Segments
-from packfmt.transforms.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
+from packfmt.transforms.crops import CenterCrop, Letterbox, RandomCrop, RandomResizedCrop, Resize, ThreeCrop
+from packfmt.transforms.views import View
 from packfmt.writing.repair import repair
 from packfmt.writing.writer import Writer
 
@@ -26,11 +28,14 @@ __version__ = "1.0.0"
 __all__ = [
     "Array",
     "BadFilesError",
+    "Boxes",
     "CenterCrop",
     "Clip",
     "CorruptError",
     "Image",
     "Json",
+    "Keypoints",
+    "Letterbox",
     "Loader",
     "Mask",
     "MissingExtraError",
@@ -41,9 +46,12 @@ __all__ = [
     "RandomResizedCrop",
     "Resize",
     "Segments",
+    "ThreeCrop",
     "UsageError",
     "Video",
+    "View",
     "Writer",
+    "augment",
     "build",
     "concat",
     "extract",

@@ -16,8 +16,11 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, d
 hypothesis.settings.load_profile("quick")
 
 if not importlib.util.find_spec("torch"):
-    collect_ignore = [f"test_{name}.py" for name in ("crops", "dali", "distributed", "docs", "gpu", "torch")]
+    collect_ignore = [
+        f"test_{name}.py" for name in ("augment", "crops", "dali", "distributed", "docs", "gpu", "normalising", "torch")
+    ]
 
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network for its latest version
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
 
 
@@ -37,6 +40,14 @@ def no_thread_is_left_behind():
 def kernels(request, monkeypatch):
     """Each set of the core's kernels that this CPU can run."""
     monkeypatch.setattr(core, "kernels", request.param)
+
+
+@pytest.fixture(params=["core", "plain"] if core.kernels else ["plain"])
+def path(request, monkeypatch):
+    """Each of the two paths in turn, by the name that `stats()` gives it."""
+    if request.param == "plain":
+        monkeypatch.setattr(core, "kernels", None)
+    return request.param
 
 
 @pytest.fixture(scope="session")

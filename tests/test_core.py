@@ -7,12 +7,12 @@ from helpers import distance, encoded, needs_core, needs_simplejpeg, picture, pi
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from packfmt import core
+from packfmt import Image, core
 from packfmt.codecs.accelerators import simplejpeg
 from packfmt.codecs.compiled import render_with_core
 from packfmt.codecs.pictures import PictureCodec
-from packfmt.codecs.render_plan import RenderPlan
-from packfmt.transforms.crops import INTERPOLATIONS, Geometry
+from packfmt.codecs.render_plan import Output, RenderPlan
+from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
 
 pytestmark = needs_core
 for_each_set = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
@@ -45,15 +45,19 @@ def region_in(data, height, width):
     return data.draw(st.integers(0, height - rows)), data.draw(st.integers(0, width - columns)), rows, columns
 
 
-def plan_of(stored, sides, region, size, flip=False, table=None, levels=None, **how):
+def plan_of(stored, sides, region, size, flip=False, table=None, levels=None, fill=0, **how):
     boxes = Geometry(np.array([region], float), np.array([flip]), size, **how)
-    return RenderPlan([stored], np.array([sides]), boxes, np.arange(1), [table] if table else None, levels)
+    output = Output(
+        np.empty((1, *size, 3), np.uint8 if levels is None else levels.dtype), np.arange(1), boxes, None, fill
+    )
+    return RenderPlan([stored], np.array([sides]), np.arange(1), [output], [table] if table else None, levels)
 
 
 def by_the_core(plan, is_raw=False):
     """None if the core left the picture to the plain path."""
-    out = np.full((1, *plan.boxes.size, 3), 77, np.uint8 if plan.levels is None else plan.levels.dtype)
-    return None if render_with_core(plan, slice(0, 1), out, plan.boxes.size, is_raw=is_raw) else out[0]
+    out = plan.outputs[0].pixels
+    out[...] = 77
+    return None if render_with_core(plan, slice(0, 1), 3 if is_raw else 0) else out[0].copy()
 
 
 def whole(file, sides, table=None):
@@ -127,10 +131,11 @@ def test_large_pictures_at_a_reduced_scale(file, interpolation, corner):
 )
 def test_fractions_and_padding_are_as_on_the_plain_path(region, size, flip, resized_first, interpolation):
     file = jpeg_of(picture(0, 50, 60))
-    plan = plan_of(file, (50, 60), region, size, flip, resized_first=resized_first, interpolation=interpolation)
-    expected = np.full((1, *size, 3), 99, np.uint8)
-    assert not PictureCodec().render_each(plan, np.arange(1), expected)
-    assert np.abs(by_the_core(plan).astype(int) - expected[0]).max() <= 2
+    how = {"resized_first": resized_first, "interpolation": interpolation, "fill": (9, 114, 250)}
+    plan = plan_of(file, (50, 60), region, size, flip, **how)
+    assert not PictureCodec(Image()).render_each(plan, np.arange(1))
+    expected = plan.outputs[0].pixels[0].astype(int)
+    assert np.abs(by_the_core(plan) - expected).max() <= 2
 
 
 @pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
@@ -142,12 +147,31 @@ def test_levels_apply_to_each_channel_and_to_the_padding(dtype, size):
     assert np.array_equal(by_the_core(plan_of(*arguments, levels=levels)), expected)
 
 
-def test_a_repeated_frame_is_copied_and_not_decoded_again():
-    file = jpeg_of(picture(0))
-    plan = RenderPlan([file, b"", file, b""], np.array([(40, 56)] * 4), None, np.array([0, 1, 2, 2]))
-    out = np.zeros((3, 40, 56, 3), np.uint8)
-    assert render_with_core(plan, slice(1, 4), out, (40, 56), is_raw=False) == [1]
-    assert np.array_equal(out[1:], [pillow_rgb(file)] * 2)
+def test_a_picture_is_decoded_once_for_all_its_rows_and_outputs():
+    file, out, corners = jpeg_of(picture(0)), np.zeros((4, 40, 56, 3), np.uint8), np.zeros((4, 8, 8, 3), np.uint8)
+    boxes = Geometry(np.array([(n, 9 * n, 8, 8) for n in range(4)], float), np.zeros(4, bool), (8, 8))
+    outputs = [Output(out, np.arange(4)), Output(corners, np.arange(4)[::-1].copy(), boxes)]
+    plan = RenderPlan([file, b"", file, b""], np.array([(40, 56)] * 4), np.array([0, 1, 2, 2]), outputs)
+    assert render_with_core(plan, slice(1, 4)) == [1]
+    assert np.array_equal(out[2:], [pillow_rgb(file)] * 2)
+    assert np.array_equal(corners[:2], [out[2, 3:11, 27:35], out[2, 2:10, 18:26]])
+
+
+@pytest.mark.parametrize("place", [-1, 1, 1 << 62])
+def test_a_place_outside_the_output_gives_a_status(place):
+    plan = plan_of(jpeg_of(picture(0)), (40, 56), (0, 0, 9, 9), (8, 8))
+    plan.outputs[0].places[0] = place
+    assert by_the_core(plan) is None
+
+
+@pytest.mark.parametrize("at", range(9))
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1e9, 1e30])
+def test_a_step_that_makes_no_sense_gives_a_status(at, value):
+    plan = plan_of(jpeg_of(picture(0)), (40, 56), (0, 0, 9, 9), (8, 8))
+    plan.outputs[0].steps = np.array([[[12.0, 1, 0, 0, 0, 1, 0, 0, 0]]])
+    assert by_the_core(plan) is not None
+    plan.outputs[0].steps[0, 0, at] = value
+    assert by_the_core(plan) is None
 
 
 def test_with_a_table_nothing_outside_the_crop_is_read(kernels):
@@ -224,6 +248,7 @@ def test_raw_pixels_of_another_size_give_a_status(sides):
         {"sizes": np.array([(40, 56, 3)])},
         {"originals": np.zeros(0, np.int64)},
         {"seek_tables": [None]},
+        {"outputs": [Output(np.zeros((1, 8, 8, 3), np.uint8), np.arange(1), None, np.zeros((1, 2, 8)))]},
         {"levels": np.zeros((3, 255), np.int32)},
         {"levels": np.zeros((3, 256), np.int32)},
     ],
@@ -232,4 +257,4 @@ def test_arguments_of_the_wrong_shape_are_refused(change):
     plan = plan_of(jpeg_of(picture(0)), (40, 56), (0, 0, 9, 9), (8, 8))
     vars(plan).update(change)
     with pytest.raises(ValueError, match=r"wrong size|other than bytes"):
-        render_with_core(plan, slice(0, 1), np.zeros((1, 8, 8, 3), np.uint8), (8, 8), is_raw=False)
+        render_with_core(plan, slice(0, 1))

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from packfmt.base.errors import UsageError, file_errors, whole_number
+from packfmt.base.errors import UsageError, file_errors, warn, whole_number
 from packfmt.base.progress import Quiet, progress_display
 from packfmt.base.text import GIB
 from packfmt.building.job import Job, Summary
 from packfmt.building.options import Options, Path
+from packfmt.building.sources.coordinates import STALE_REMEDY
 from packfmt.building.sources.detect import open_source
 from packfmt.building.sources.packs import PacksSource, PartsSource
 from packfmt.building.sources.source import Source
@@ -41,12 +42,16 @@ def build(
         for note in source.tally.notes:
             display.note(note)
         job = Job(source, checked, staging, display)
-        if not executor:
-            return job.begin() or job.run()
-        count = (
-            min(max(source.size // GIB, _FEWEST_PARTS), _MOST_PARTS) if parts is None else whole_number("parts", parts)
-        )
-        return job.begin(count) or _run_on(executor, job, max(min(count, source.count), 1))
+        if executor:
+            usual = min(max(source.size // GIB, _FEWEST_PARTS), _MOST_PARTS)
+            count = usual if parts is None else whole_number("parts", parts)
+            summary = job.begin(count) or _run_on(executor, job, max(min(count, source.count), 1))
+        else:
+            summary = job.begin() or job.run()
+    for note in summary.report["notes"]:
+        if note.endswith(STALE_REMEDY):
+            warn(note)
+    return summary
 
 
 def merge(

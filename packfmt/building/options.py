@@ -11,7 +11,7 @@ from typing import Any
 from packfmt.base.errors import UsageError, one_of, whole_number
 from packfmt.base.text import parse_size
 from packfmt.codecs.prepare import Encoding, check_quality
-from packfmt.format.schema import Image
+from packfmt.format.schema import BOX_FORMATS, Boxes, Image
 
 KINDS = ("images", "frames", "videos", "table", "array")
 _MEDIA = KINDS[:3]
@@ -22,11 +22,14 @@ _APPLIES_TO = {
     "apply_exif": ("images", "frames"),
     "fps": ("frames", "videos"),
     "labels": (*_MEDIA, "array"),
-    "dtype": ("array", "table"),
+    "channels": ("images",),
+    "dtype": ("array", "table", "images"),
     "shape": ("array",),
 }
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
 _READ_BY_SOURCES = ("labels", "masks", "classes")
+
+_BOX_STACK = re.compile(r"(?P<name>.+?):(?P<format>[cxywh]{4,6})(?P<relative>:relative)?")
 
 Path = str | os.PathLike[str]
 
@@ -53,6 +56,7 @@ class Options:
     raw: Any = None
     apply_exif: bool = False
     fps: float | None = None
+    channels: int | None = None
     dtype: Any = None
     shape: Any = None
     compress: str | None = None
@@ -114,8 +118,27 @@ class Options:
                 raise UsageError(f"Choose one of {flag(first)} and {flag(second)}.")
 
     @property
+    def image(self) -> Image:
+        """The field of a source of pictures."""
+        return Image(self.raw, channels=3 if self.channels is None else self.channels, dtype=self.dtype or "uint8")
+
+    @property
     def encoding(self) -> Encoding:
-        return Encoding(self.max_side, self.short_side, self.quality, self.raw, self.apply_exif)
+        sizes, image = (self.max_side, self.short_side, self.quality, self.raw), self.image
+        return Encoding(*sizes, self.apply_exif, image.channels, image.dtype)
+
+    @property
+    def stacks(self) -> dict[str, list[str] | None]:
+        """`stack` by the names of its fields."""
+        return {match["name"] if (match := _BOX_STACK.fullmatch(name)) else name: c for name, c in self.stack.items()}
+
+    @property
+    def boxes(self) -> dict[str, Boxes]:
+        """The stacks that name a format, as in boxes:xyxy."""
+        matches = list(filter(None, map(_BOX_STACK.fullmatch, self.stack)))
+        for match in matches:
+            one_of(f"The format of --stack {match['name']}", match["format"], BOX_FORMATS)
+        return {match["name"]: Boxes(match["format"], bool(match["relative"])) for match in matches}
 
     def check_against(self, kind: str) -> None:
         """Refuse options that would do nothing."""
@@ -124,6 +147,12 @@ class Options:
                 raise UsageError(
                     f"{flag(name)} does not apply to a source of the kind {kind!r}. Leave it out, or give --kind."
                 )
+        if kind == "images" and self.image.dtype != "uint8" and self.quality:
+            raise UsageError(f"--quality stores JPEGs, which cannot hold {self.image.dtype}. Leave it out.")
+        if self.boxes and (kind not in _MEDIA or len(self.boxes) > 1):
+            raise UsageError(
+                "--stack makes one field of boxes, from a label list of pictures. Use a Writer for others."
+            )
         if kind not in _MEDIA or self.labels is not None:
             return
         for name in ("columns", "key", "label", "group", "stack", "types", "decimal"):

@@ -1,37 +1,79 @@
 """Handing rows of a RenderPlan to the core."""
 
+from typing import Any
+
 import numpy as np
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.render_plan import RenderPlan
+from packfmt.codecs.render_plan import Output, RenderPlan
 from packfmt.format.limits import MAX_PIXELS
-from packfmt.transforms.crops import INTERPOLATIONS, Geometry
+from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
 
 
-def render_with_core(plan: RenderPlan, rows: slice, out: NDArray, size: tuple[int, int], *, is_raw: bool) -> list[int]:
-    """`out` holds just these rows, each of `size`. Gives the rows that are left for the plain path."""
-    if not core.kernels or size[0] * size[1] > MAX_PIXELS:
+def render_with_core(plan: RenderPlan, rows: slice, raw_channels: int = 0) -> list[int]:
+    """Gives the rows that are left for the plain path. `raw_channels` is 0 if the pictures are files."""
+    if not any(isinstance(output.pixels, list) for output in plan.outputs):
+        return _render(plan, rows, raw_channels)
+    # Each result has memory of its own.
+    return [left for row in range(rows.start, rows.stop) for left in _render(plan, slice(row, row + 1), raw_channels)]
+
+
+def render_pixels(
+    pixels: NDArray,
+    out: NDArray,
+    boxes: Geometry | None = None,
+    steps: NDArray | None = None,
+    levels: NDArray | None = None,
+) -> bool:
+    """The same for one picture of RGB that has been decoded. Says whether the core did it."""
+    if not core.kernels:
+        return False
+    result, first = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype), np.arange(1)
+    output = Output(result[None], first, boxes, None if steps is None else steps[None])
+    if _render(RenderPlan(pixels[None], np.array([pixels.shape[:2]]), first, [output], None, levels), slice(0, 1), 3):
+        return False
+    if result is not out:
+        out[...] = result
+    return True
+
+
+def _render(plan: RenderPlan, rows: slice, raw_channels: int) -> list[int]:
+    outputs, pictures = tuple(_arguments(output, rows) for output in plan.outputs), plan.pictures[rows]
+    if not core.kernels or any(height * width > MAX_PIXELS for _, (_, height, width, _), *_ in outputs):
         return list(range(rows.start, rows.stop))
-    count, pictures = rows.stop - rows.start, plan.pictures[rows]
-    if plan.boxes:
-        boxes = plan.boxes.of_rows(rows)
-    else:
-        boxes = Geometry(np.array([(0, 0, *size)], float).repeat(count, 0), np.zeros(count, bool), size)
     failed = core.native.render(
         core.kernels,
         pictures if isinstance(pictures, list) else np.ascontiguousarray(pictures),
         plan.seek_tables and plan.seek_tables[rows],
         np.ascontiguousarray(plan.sizes[rows], np.int64),
-        np.ascontiguousarray(boxes.regions, np.float64),
-        np.ascontiguousarray(boxes.flips, bool),
-        plan.originals[rows],
-        rows.start,
-        size,
-        is_raw,
-        boxes.resized_first,
-        INTERPOLATIONS.index(boxes.interpolation),
+        plan.originals[rows] - rows.start,
+        raw_channels,
         plan.levels,
-        out,
+        outputs,
     )
     return [rows.start + at for at in failed]
+
+
+def _arguments(output: Output, rows: slice) -> tuple[Any, ...]:
+    out, places = output.pixels, output.places[rows]
+    if isinstance(out, list):
+        out, places = out[places[0]][None], np.zeros(1, np.int64)
+    count, size = len(places), out.shape[1:3]
+    if output.boxes:
+        boxes = output.boxes.of_rows(rows)
+    else:
+        boxes = Geometry(np.array([(0, 0, *size)], float).repeat(count, 0), np.zeros(count, bool), size)
+    steps = None if output.steps is None else np.ascontiguousarray(output.steps[rows])
+    return (
+        out,
+        out.shape,
+        places,
+        np.ascontiguousarray(boxes.regions, np.float64),
+        np.ascontiguousarray(boxes.flips, bool),
+        boxes.resized_first,
+        INTERPOLATIONS.index(boxes.interpolation),
+        output.fill if isinstance(output.fill, tuple) else (output.fill,) * 3,
+        steps,
+        0 if steps is None else steps.shape[1],
+    )

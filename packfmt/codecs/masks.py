@@ -17,19 +17,20 @@ _BIT_DEPTH = slice(24, 25)  # in a PNG's header
 
 
 class MaskCodec(OneByOne):
-    channels: tuple[int, ...] = ()
+    decodes_to_rgb = False
 
     def encode(self, value: Any, encoding: Encoding) -> Picture:
         return prepare_mask(value) if isinstance(value, bytes) else encode_mask(as_array(value))
 
-    def dtype(self, plan: RenderPlan) -> Any:
-        return np.uint16 if any(png[_BIT_DEPTH] == b"\x10" for png in plan.pictures) else np.uint8
+    def dtype(self, plan: RenderPlan, fill: Any) -> Any:
+        stored = np.uint16 if any(png[_BIT_DEPTH] == b"\x10" for png in plan.pictures) else np.uint8
+        return np.promote_types(stored, np.min_scalar_type(fill))
 
     def decode(self, data: bytes, size: Size, out: NDArray) -> None:
         out[...] = _ids_of(data, size)
 
-    def crop(self, data: bytes, size: Size, cut: Cut, out: NDArray) -> None:
-        resized = resize_ids(_ids_of(data, size), cut.region, (out.shape[0], out.shape[1]))
+    def crop_pixels(self, pixels: NDArray, cut: Cut, out: NDArray) -> None:
+        resized = resize_ids(pixels, cut.region, (out.shape[0], out.shape[1]))
         out[...] = resized[:, ::-1] if cut.flip else resized
 
 

@@ -1,6 +1,7 @@
 """The loop that codecs of separate pictures share."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from itertools import repeat
 from typing import Any
 
@@ -8,25 +9,43 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
+from packfmt.codecs.finishing import finish
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render_plan import Cut, RenderPlan
+from packfmt.codecs.render_plan import Cut, Output, RenderPlan
+from packfmt.codecs.resize import resize_into
+from packfmt.format.features import PIXEL_TYPES
+from packfmt.format.schema import Image, Mask, Video, is_rgb
 
 Size = tuple[int, int]
+Use = tuple[Output, int, Cut | None]
+"""One result of a picture: the output, the row and its cut."""
 
 
 class OneByOne(ABC):
-    channels: tuple[int, ...] = (3,)
+    decodes_to_rgb = True
+    """Whether `decode` and `crop` work in uint8 RGB. Grey and floats are then made from that."""
     feature: str | None = None
+
+    def __init__(self, field: Image | Video | Mask) -> None:
+        self.channels: tuple[int, ...] = () if isinstance(field, Mask) else (field.channels,)
+        if isinstance(field, Image) and not is_rgb(field):
+            self.feature = PIXEL_TYPES
 
     @abstractmethod
     def decode(self, data: Any, size: Size, out: NDArray) -> None:
         """The whole picture. Raises BadMediaError."""
 
-    @abstractmethod
     def crop(self, data: Any, size: Size, cut: Cut, out: NDArray) -> None:
         """The cut's region, resized to fill `out` and flipped. Raises BadMediaError."""
+        self.crop_pixels(self._whole(data, size, out), cut, out)
 
-    def dtype(self, plan: RenderPlan) -> Any:
+    def crop_pixels(self, pixels: NDArray, cut: Cut, out: NDArray) -> None:
+        """The same, from the whole picture."""
+        (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
+        view = pixels[top : top + view_rows, left : left + view_columns]
+        resize_into(view, (y - top, x - left, rows, columns), cut.interpolation, cut.flip, out)
+
+    def dtype(self, plan: RenderPlan, fill: Any) -> Any:
         return np.uint8 if plan.levels is None else plan.levels.dtype
 
     def as_file(self, data: bytes) -> bytes:
@@ -35,39 +54,60 @@ class OneByOne(ABC):
     def renders_at_once(self, plan: RenderPlan) -> bool:
         return False
 
-    def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
-        return self.render_each(plan, np.arange(rows.start, rows.stop), out)
+    def render(self, plan: RenderPlan, rows: slice) -> Failures:
+        return self.render_each(plan, np.arange(rows.start, rows.stop))
 
-    def render_each(self, plan: RenderPlan, rows: NDArray, out: Any) -> Failures:
+    def render_each(self, plan: RenderPlan, rows: NDArray) -> Failures:
+        uses: dict[int, list[Use]] = defaultdict(list)
+        for output in plan.outputs:
+            cuts = plan.cuts(output, rows) or repeat(None)
+            for row, original, cut in zip(rows.tolist(), plan.originals[rows].tolist(), cuts, strict=False):
+                uses[original].append((output, row, cut))
         failures = {}
-        sizes, cuts = map(tuple, plan.sizes[rows].tolist()), plan.cuts(rows) or repeat(None)
-        for row, size, original, cut in zip(rows.tolist(), sizes, plan.originals[rows].tolist(), cuts, strict=False):
-            if original != row:
-                out[row][...] = out[original]
-                continue
-            pixels = out[row] if plan.levels is None else np.empty(out[row].shape, np.uint8)
+        for original, own in uses.items():
             try:
-                if cut is None:
-                    self.decode(plan.pictures[row], size, pixels)
-                elif (target := _padded(pixels, cut)).size:
-                    self.crop(plan.pictures[row], size, cut, target)
+                self._render_picture(plan, original, own)
             except BadMediaError as error:
-                failures[row] = error
-            if plan.levels is not None:
-                look_up(plan.levels, pixels, out[row])
+                failures[original] = error
         return failures
 
+    def _render_picture(self, plan: RenderPlan, original: int, uses: list[Use]) -> None:
+        """A picture with one use is decoded only as far as that needs, and one with several is decoded once."""
+        data, size, whole = plan.pictures[original], tuple(plan.sizes[original].tolist()), None
+        for output, row, cut in uses:
+            out, steps = output.pixels[output.places[row]], None if output.steps is None else output.steps[row]
+            is_direct = not self.decodes_to_rgb or (steps is None and plan.levels is None and self.channels == (3,))
+            pixels = out if is_direct else np.empty((*out.shape[:2], 3), np.uint8)
+            target = _padded(pixels, cut, output.fill) if cut else pixels
+            if len(uses) > 1 and whole is None:
+                whole = self._whole(data, size, pixels)
+            if target.size:
+                self._fill(data, size, whole, cut, target)
+            if not is_direct:
+                finish(pixels, steps, plan.levels, out)
 
-def look_up(levels: NDArray, pixels: NDArray, out: NDArray) -> None:
-    for channel, table in enumerate(levels):
-        out[..., channel] = table.take(pixels[..., channel])
+    def _fill(self, data: Any, size: Size, whole: NDArray | None, cut: Cut | None, out: NDArray) -> None:
+        if whole is None and cut is None:
+            self.decode(data, size, out)
+        elif cut is None:
+            out[...] = whole
+        elif whole is None:
+            self.crop(data, size, cut, out)
+        else:
+            self.crop_pixels(whole, cut, out)
+
+    def _whole(self, data: Any, size: Size, like: NDArray) -> NDArray:
+        whole = np.empty((*size, *like.shape[2:]), like.dtype)
+        self.decode(data, size, whole)
+        return whole
 
 
-def _padded(out: NDArray, cut: Cut) -> NDArray:
-    """Blacken what the picture does not cover, and give the rest."""
+def _padded(out: NDArray, cut: Cut, fill: Any) -> NDArray:
+    """Fill what the picture does not cover, and give the rest."""
     top, left, height, width = cut.target
     if (height, width) == out.shape[:2]:
         return out
-    out[...] = 0
+    out[0] = fill
+    out[1:] = out[0]  # NumPy is slow over an innermost axis of 3
     left = out.shape[1] - left - width if cut.flip else left
     return out[top : top + height, left : left + width]

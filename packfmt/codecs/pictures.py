@@ -28,7 +28,7 @@ _STRIP_PIXELS = 1 << 21  # a larger picture leaves Pillow in strips, so that no 
 
 
 class PictureCodec(OneByOne):
-    is_raw = False
+    raw_channels = 0
 
     def encode(self, value: Any, encoding: Encoding) -> Picture:
         """Files keep their bytes, and pixels are stored losslessly unless a quality is given."""
@@ -53,18 +53,10 @@ class PictureCodec(OneByOne):
             return encode_pixels(np.ascontiguousarray(pixels[..., :3]), encoding)
         return Picture(encode_png(np.ascontiguousarray(pixels)), (height, width), (height, width))
 
-    def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
-        if isinstance(out, list):  # each picture has memory of its own
-            left = [
-                row for row in range(rows.start, rows.stop) if self._left_by_core(plan, slice(row, row + 1), out[row])
-            ]
-        else:
-            left = self._left_by_core(plan, rows, out[rows])
+    def render(self, plan: RenderPlan, rows: slice) -> Failures:
+        left = render_with_core(plan, rows, self.raw_channels)
         plan.paths.append((rows.stop - rows.start - len(left), len(left)))
-        return self.render_each(plan, np.array(left), out) if left else {}
-
-    def _left_by_core(self, plan: RenderPlan, rows: slice, out: NDArray) -> list[int]:
-        return render_with_core(plan, rows, out, (out.shape[-3], out.shape[-2]), is_raw=self.is_raw)
+        return self.render_each(plan, np.array(left)) if left else {}
 
     def decode(self, data: bytes, size: Size, out: NDArray) -> None:
         if is_plain_jpeg(data, size):

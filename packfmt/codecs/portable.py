@@ -7,7 +7,7 @@ from packfmt.codecs.decode import BITS_PER_SAMPLE, is_deep_grey, opened, rgb_of
 from packfmt.codecs.jpeg import JPEG_START
 
 ORIENTATION = 274
-_PHOTOMETRIC, _SAMPLES_PER_PIXEL, _PLANAR, _SAMPLE_FORMAT = 262, 277, 284, 339
+_PHOTOMETRIC, _SAMPLES_PER_PIXEL, PLANAR, SAMPLE_FORMAT = 262, 277, 284, 339
 _TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "tiff_adobe_deflate", "group4", "jpeg")
 _MODES_WITHIN_RGB = ("RGB", "L", "P", "1")
 
@@ -15,13 +15,13 @@ _MODES_WITHIN_RGB = ("RGB", "L", "P", "1")
 def check_pixel_type(image: Any) -> None:
     """Refuse values that have no agreed place between black and white."""
     tags = getattr(image, "tag_v2", {})
-    is_signed = 2 in tags.get(_SAMPLE_FORMAT, ())
+    is_signed = 2 in tags.get(SAMPLE_FORMAT, ())
     if image.mode == "F" or is_signed or (image.mode == "I" and not is_deep_grey(image)):
         bits = tags.get(BITS_PER_SAMPLE, (32,))[0]
         kind = f"{bits}-bit {'floats' if image.mode == 'F' else 'signed integers' if is_signed else 'integers'}"
         raise BadMediaError(
             f"its pixels are {kind}, which an image of 0 to 255 cannot hold; "
-            "save it with 8 or 16 unsigned bits, or write its values into an Array field"
+            "keep its values with --channels 1 --dtype float32, or in an Image(channels=1, dtype='float32')"
         )
 
 
@@ -38,7 +38,7 @@ def unportable_kind(image: Any) -> str | None:
             and BITS_PER_SAMPLE in tags
             and tags.get(ORIENTATION, 1) == 1
             and tags.get(_PHOTOMETRIC) != 0  # white is zero
-            and tags.get(_PLANAR, 1) == 1
+            and tags.get(PLANAR, 1) == 1
             and tags.get(_SAMPLES_PER_PIXEL, 1) == len(image.getbands())
         )
     elif kind == "PPM":

@@ -10,6 +10,7 @@ from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError, whole_number
 from packfmt.codecs.decode import check_pixel_count, deep_grey_of, is_deep_grey, opened, rgb_of
+from packfmt.codecs.finishing import luma_of
 from packfmt.codecs.jpeg import MAX_JPEG_SIDE, encode_jpeg
 from packfmt.codecs.jpeg_check import checked_pixels, without_stray_bytes
 from packfmt.codecs.portable import ORIENTATION, check_pixel_type, fits_in_rgb, is_deep, unportable_kind
@@ -28,6 +29,8 @@ class Encoding:
     quality: int | None = None
     raw: tuple[int, int] | None = None
     apply_exif: bool = False
+    channels: int = 3
+    dtype: str = "uint8"
 
     def stored_size(self, height: int, width: int) -> tuple[int, int]:
         if self.raw:
@@ -68,20 +71,25 @@ def check_quality(quality: int | None) -> int | None:
     return quality
 
 
-def prepare_image(data: bytes, encoding: Encoding) -> Picture:
-    """Check all of an image file. Raises BadMediaError."""
+def check_file(data: bytes) -> None:
+    """What decoding does not check. Raises BadMediaError."""
     if len(data) > MAX_VALUE_BYTES:
         raise BadMediaError("it is larger than the limit of 2 GiB")
     if data.startswith(b"\x89PNG"):
         with opened(data) as image:
-            image.verify()  # the CRCs, which decoding skips
+            image.verify()  # the CRCs
+
+
+def prepare_image(data: bytes, encoding: Encoding) -> Picture:
+    """Check all of an image file. Raises BadMediaError."""
+    check_file(data)
     with opened(data) as image:
         check_pixel_type(image)
         is_jpeg, deep = image.format in ("JPEG", "MPO"), is_deep(image, data)
         # A file that PNG cannot hold whole is kept. The DALI adapters convert it when they read it.
         unportable = unportable_kind(image)
         to_convert = unportable and fits_in_rgb(image, data)
-        orientation = _orientation(image) if encoding.apply_exif else 1
+        orientation = exif_orientation(image) if encoding.apply_exif else 1
         size = (image.height, image.width)
         is_kept = orientation == 1 and not (to_convert or encoding.changes(size))
         if is_kept and is_jpeg and (table := core.seek_table(data)) is not None:  # making it has checked every block
@@ -111,7 +119,7 @@ def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:
     size = encoding.stored_size(height, width)
     pixels = resize_rgb(pixels, size)
     if encoding.raw:
-        data = pixels.tobytes()
+        data = (luma_of(pixels) if encoding.channels == 1 else pixels).tobytes()
     elif max(size) > MAX_JPEG_SIDE:
         data = encode_png(pixels)
     else:
@@ -141,7 +149,7 @@ def _beyond_rgb(image: PIL.Image.Image) -> NDArray | None:
     return np.asarray(image.convert("RGBA")) if image.has_transparency_data else None
 
 
-def _orientation(image: PIL.Image.Image) -> int:
+def exif_orientation(image: PIL.Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these whenever it loads one
         return 1
     try:

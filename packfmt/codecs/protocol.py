@@ -15,13 +15,14 @@ class Decoder(Protocol):
 
     channels: tuple[int, ...]
 
-    def dtype(self, plan: RenderPlan) -> Any: ...
+    def dtype(self, plan: RenderPlan, fill: Any) -> Any:
+        """Of an output with this fill."""
 
     def renders_at_once(self, plan: RenderPlan) -> bool:
         """Whether dividing the rows among threads would only add to the work."""
 
-    def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
-        """Fill `out[row]` for these rows. `out` is an array [P, H, W, ...], or a list where the sizes differ."""
+    def render(self, plan: RenderPlan, rows: slice) -> Failures:
+        """Put these rows in each of the plan's outputs."""
 
 
 class Codec(Decoder, Protocol):

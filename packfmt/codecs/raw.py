@@ -7,21 +7,21 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.one_by_one import Size, look_up
+from packfmt.codecs.finishing import look_up
+from packfmt.codecs.one_by_one import Size
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.prepare import encode_png
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render_plan import Cut, RenderPlan
-from packfmt.codecs.resize import resize_into
+from packfmt.codecs.render_plan import Cut, Output, RenderPlan
 
 _MOST_PIXELS_AT_ONCE = 1 << 20  # array operations over many pictures make copies of them all
 
 
 class RawCodec(PictureCodec):
-    is_raw = True
-
-    def __init__(self, size: Size) -> None:
-        self._size, self._at_once = size, max(_MOST_PIXELS_AT_ONCE // (size[0] * size[1]), 1)
+    def __init__(self, field: Any) -> None:
+        super().__init__(field)
+        self._size, self.raw_channels = field.raw, field.channels
+        self._at_once = max(_MOST_PIXELS_AT_ONCE // (self._size[0] * self._size[1]), 1)
 
     def as_file(self, data: bytes) -> bytes:
         return encode_png(self._pixels(data))
@@ -30,24 +30,24 @@ class RawCodec(PictureCodec):
         out[...] = self._pixels(data)
 
     def crop(self, data: Any, size: Size, cut: Cut, out: NDArray) -> None:
-        (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
-        pixels = self._pixels(data)[top : top + view_rows, left : left + view_columns]
-        resize_into(pixels, (y - top, x - left, rows, columns), cut.interpolation, cut.flip, out)
+        self.crop_pixels(self._pixels(data), cut, out)
 
     def renders_at_once(self, plan: RenderPlan) -> bool:
-        return len(plan.sizes) <= 2 * self._at_once and _needs_no_resizing(plan)
+        return len(plan.sizes) <= 2 * self._at_once and all(map(_is_only_copied, plan.outputs))
 
-    def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
-        if core.kernels or isinstance(out, list) or not _needs_no_resizing(plan):
-            return super().render(plan, rows, out)
+    def render(self, plan: RenderPlan, rows: slice) -> Failures:
+        output, *others = plan.outputs
+        out, is_simple = output.pixels, not others and self.channels == (3,) and _is_only_copied(output)
+        if core.kernels or not is_simple or isinstance(out, list) or np.any(output.fill):
+            return super().render(plan, rows)
         for start in range(rows.start, rows.stop, self._at_once):
             some = slice(start, min(start + self._at_once, rows.stop))
             pictures = plan.pictures[some]
             pixels = np.frombuffer(b"".join(pictures), np.uint8) if isinstance(pictures, list) else pictures
             pixels = pixels.reshape(-1, *self._size, 3)
             cropped = out[some] if plan.levels is None else np.empty(out[some].shape, np.uint8)
-            if plan.boxes:
-                _crop_all(pixels, plan.boxes.regions[some, :2].astype(np.int64), plan.boxes.flips[some], cropped)
+            if boxes := output.boxes:
+                _crop_all(pixels, boxes.regions[some, :2].astype(np.int64), boxes.flips[some], cropped)
             else:
                 cropped[...] = pixels
             if plan.levels is not None:
@@ -56,11 +56,15 @@ class RawCodec(PictureCodec):
         return {}
 
     def _pixels(self, data: Any) -> NDArray:
-        return data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8).reshape(*self._size, 3)
+        """In RGB."""
+        pixels = data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8).reshape(*self._size, -1)
+        return pixels if self.raw_channels == 3 else pixels.repeat(3, axis=2)
 
 
-def _needs_no_resizing(plan: RenderPlan) -> bool:
-    boxes = plan.boxes
+def _is_only_copied(output: Output) -> bool:
+    if output.steps is not None:
+        return False
+    boxes = output.boxes
     return not boxes or bool((boxes.regions[:, 2:] == boxes.size).all() and not (boxes.regions[:, :2] % 1).any())
 
 

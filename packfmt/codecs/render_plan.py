@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from packfmt.base.arrays import NDArray
-from packfmt.transforms.crops import Geometry
+from packfmt.transforms.geometry import Geometry
 
 
 class Cut(NamedTuple):
@@ -28,7 +28,7 @@ class Cuts:
     views: NDArray
     """The whole pixels of the picture that resizing may use."""
     targets: NDArray
-    """Where the result goes before it is flipped. The rest of the output is black."""
+    """Where the result goes before it is flipped. The rest of the output is padding."""
     flips: NDArray
     interpolation: str
 
@@ -43,21 +43,36 @@ class Cuts:
 
 
 @dataclass
+class Output:
+    """One result for each row of a plan. A plan has several if its pictures are seen in several ways."""
+
+    pixels: Any
+    """An array [R, H, W, ...], or a list where the sizes differ. Other outputs may have places in it too."""
+    places: NDArray
+    """Where each row's result goes in `pixels`."""
+    boxes: Geometry | None = None
+    steps: NDArray | None = None
+    """[P, S, STEP_SIZE]: the augmentations."""
+    fill: Any = 0
+    """For padding: a number, or one for each channel."""
+
+
+@dataclass
 class RenderPlan:
-    """One row for each picture of the output. A clip has a row for each of its frames."""
+    """One row for each picture of some samples. A clip has a row for each of its frames."""
 
     pictures: list[bytes] | NDArray
-    """Stored bytes, or pixels [P, H, W, 3] for an array field that is cropped."""
+    """Stored bytes, or pixels [P, H, W, C] for an array field that is cropped."""
     sizes: NDArray
     """[P, 2]: the height and width that the index gives."""
-    boxes: Geometry | None
     originals: NDArray
-    """For each row, the first row of its sample that gives the same pixels."""
+    """For each row, the first row of its sample that has the same picture."""
+    outputs: list[Output] = field(default_factory=list)
     seek_tables: list[bytes] | None = None
     levels: NDArray | None = None
-    """[3, 256]: what each value of each channel becomes in the output, which has this dtype."""
+    """[C, 256]: what each value of each channel becomes in the outputs, which have this dtype."""
     paths: list[tuple[int, int]] = field(default_factory=list)
-    """A codec that can use the core adds how many rows the core rendered, and how many the plain path did."""
+    """A codec of pictures adds how many rows the core rendered, and how many the plain path did."""
 
-    def cuts(self, rows: slice | NDArray) -> Cuts | None:
-        return Cuts.of(self.boxes.of_rows(rows), self.sizes[rows]) if self.boxes else None
+    def cuts(self, output: Output, rows: slice | NDArray) -> Cuts | None:
+        return Cuts.of(output.boxes.of_rows(rows), self.sizes[rows]) if output.boxes else None

@@ -1,57 +1,61 @@
 """One media field of some records, from stored bytes to pixels. Packs, datasets and loaders all decode through it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, flattened
 from packfmt.codecs.protocol import Decoder, Failures
-from packfmt.codecs.render_plan import RenderPlan
+from packfmt.codecs.render_plan import Output, RenderPlan
 from packfmt.format.records import Media
-from packfmt.transforms.crops import Geometry
+from packfmt.transforms.views import Draws
 
-Allocate = Callable[[tuple[int, ...], Any], Any]
-"""Gives memory of a shape and a dtype."""
+Allocate = Callable[[str, tuple[int, ...], Any], Any]
+"""Gives memory for a key, of a shape and a dtype."""
+
+WHOLE = {"whole": Draws()}
 
 
 class Rendering:
-    """`value` is the memory that `fill` fills: one array if all records have one shape, and otherwise a list."""
+    """`values` has the memory that `fill` fills, for each key of `draws`.
+
+    That is one array if all records have one shape, and otherwise a list.
+    """
 
     def __init__(
         self,
         decoder: Decoder,
         media: Media,
-        boxes: Geometry | None = None,
-        allocate: Allocate = np.empty,
+        draws: Mapping[str, Draws] = WHOLE,
+        allocate: Allocate = lambda key, shape, dtype: np.empty(shape, dtype),
         levels: NDArray | None = None,
     ) -> None:
-        self._decoder, sizes = decoder, media.sizes
-        if media.frames is None:
-            self._edges = originals = np.arange(len(sizes) + 1)
-            owners: NDArray | slice = slice(None)
-            leading: list[tuple[int, ...]] = [()]
-        else:
+        self._decoder, self._allocate, self._sizes = decoder, allocate, media.sizes
+        clip_axes, count = next(iter(draws.values())).shape[:-1], len(self._sizes)
+        self._clips = math.prod(clip_axes)
+        self._frame_axes: list[tuple[int, ...]] = [()]
+        if media.frames is not None:
             numbers, counts = flattened(media.frames)
-            self._edges, owners = edges_of(counts), np.repeat(np.arange(len(sizes)), counts)
-            originals, leading = _originals(owners, numbers), list(map(attrgetter("shape"), media.frames))
+            self._edges, self._owners = edges_of(counts), np.repeat(np.arange(count), counts)
+            originals, shapes = _originals(self._owners, numbers), map(attrgetter("shape"), media.frames)
+            self._frame_axes = list(map(itemgetter(slice(len(clip_axes), None)), shapes))
+        elif self._clips > 1:  # an image beside a video follows the draw of each clip
+            self._edges, self._owners = np.arange(count + 1) * self._clips, np.arange(count).repeat(self._clips)
+            media, originals = media.map(itemgetter(self._owners)), self._owners * self._clips
+        else:
+            self._edges = np.arange(count + 1)
+            self._owners = originals = self._edges[:-1]
         pictures = _flat(media.pictures) if media.pictures.dtype == object else media.pictures
         tables = None if media.seek_tables is None else _flat(media.seek_tables)
-        self._plan = RenderPlan(pictures, sizes[owners], boxes and boxes.of_rows(owners), originals, tables, levels)
-        dtype, channels = decoder.dtype(self._plan), decoder.channels
-        sides = [boxes.size] if boxes else list(map(tuple, sizes.tolist()))
-        self.value: Any
-        if len(set(sides)) == len(set(leading)) == 1:
-            self.value = allocate((len(sizes), *leading[0], *sides[0], *channels), dtype)
-            self._rows = self.value.reshape(len(pictures), *sides[0], *channels)
-        else:
-            pairs = zip(_for_each(leading, len(sizes)), _for_each(sides, len(sizes)), strict=True)
-            self.value, self._rows = [], []
-            for frames, side in pairs:
-                self.value.append(allocate((*frames, *side, *channels), dtype))
-                self._rows.extend(self.value[-1].reshape(-1, *side, *channels))
+        self._plan = RenderPlan(pictures, self._sizes[self._owners], originals, [], tables, levels)
+        self.values: dict[str, Any] = {}
+        for key, own in draws.items():
+            self.values[key], pixels = self._memory_for(key, own)
+            self._plan.outputs += self._outputs(own, pixels)
 
     @property
     def is_one_step(self) -> bool:
@@ -63,8 +67,38 @@ class Rendering:
 
     def fill(self, start: int, stop: int) -> Failures:
         """Render some of the records, on any thread. The failures are by record."""
-        failures = self._decoder.render(self._plan, slice(int(self._edges[start]), int(self._edges[stop])), self._rows)
-        return {int(self._edges.searchsorted(row, "right")) - 1: error for row, error in failures.items()}
+        failures = self._decoder.render(self._plan, slice(int(self._edges[start]), int(self._edges[stop])))
+        return {int(self._owners[row]): error for row, error in failures.items()}
+
+    def _memory_for(self, key: str, draws: Draws) -> tuple[Any, Any]:
+        """The value, and the same memory picture by picture."""
+        count, dtype, channels = len(self._sizes), self._decoder.dtype(self._plan, draws.fill), self._decoder.channels
+        sides = [draws.boxes.size] if draws.boxes else list(map(tuple, self._sizes.tolist()))
+        if len(set(sides)) == len(set(self._frame_axes)) == 1:
+            value = self._allocate(key, (count, *draws.shape, *self._frame_axes[0], *sides[0], *channels), dtype)
+            return value, value.reshape(-1, *sides[0], *channels)
+        values, pixels = [], []
+        for frames, side in zip(_for_each(self._frame_axes, count), _for_each(sides, count), strict=True):
+            values.append(self._allocate(key, (*draws.shape, *frames, *side, *channels), dtype))
+            pixels.extend(values[-1].reshape(-1, *side, *channels))
+        return values, pixels
+
+    def _outputs(self, draws: Draws, pixels: Any) -> list[Output]:
+        rows = np.arange(len(self._owners))
+        if not draws.shape:
+            return [_output(draws, self._owners, pixels, rows)]
+        # A plan's rows go by clip and frame. In the memory, each clip has its views, and each view its frames.
+        views, lengths = draws.shape[-1], np.repeat(np.diff(self._edges) // self._clips, self._clips)
+        clips = np.repeat(np.arange(len(lengths)), lengths)
+        in_first_view = rows + edges_of(lengths)[clips] * (views - 1)
+        return [
+            _output(draws, clips * views + view, pixels, in_first_view + view * lengths[clips]) for view in range(views)
+        ]
+
+
+def _output(draws: Draws, chosen: NDArray, pixels: Any, places: NDArray) -> Output:
+    steps = None if draws.steps is None else draws.steps[chosen]
+    return Output(pixels, places, draws.boxes and draws.boxes.of_rows(chosen), steps, draws.fill)
 
 
 def _flat(by_record: NDArray) -> list[bytes]:

@@ -3,11 +3,9 @@
 import numpy as np
 import PIL.Image
 
-from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.compiled import render_with_core
-from packfmt.codecs.render_plan import RenderPlan
-from packfmt.transforms.crops import Geometry
+from packfmt.codecs.compiled import render_pixels
+from packfmt.transforms.geometry import Geometry
 
 Region = tuple[float, float, float, float]
 """Top, left, height, width."""
@@ -18,14 +16,9 @@ def resize_into(pixels: NDArray, region: Region, interpolation: str, flip: bool,
     (height, width, _), size = pixels.shape, (out.shape[0], out.shape[1])
     top, left = max(region[0], 0), max(region[1], 0)
     rows, columns = min(region[2], height - top), min(region[3], width - left)
-    if core.kernels:
-        boxes = Geometry(np.array([[top, left, rows, columns]], float), np.array([flip]), size, True, interpolation)
-        plan = RenderPlan(np.ascontiguousarray(pixels)[None], np.array([[height, width]]), boxes, np.arange(1))
-        result = out if out.flags.c_contiguous else np.empty(out.shape, np.uint8)
-        if not render_with_core(plan, slice(0, 1), result, size, is_raw=True):
-            if result is not out:
-                out[...] = result
-            return
+    boxes = Geometry(np.array([[top, left, rows, columns]], float), np.array([flip]), size, True, interpolation)
+    if render_pixels(pixels, out, boxes):
+        return
     box, resampling = (left, top, left + columns, top + rows), PIL.Image.Resampling[interpolation.upper()]
     image = PIL.Image.fromarray(pixels).resize(size[::-1], resampling, box)
     out[...] = image.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT) if flip else image

@@ -1,20 +1,26 @@
 """Which codec serves a field."""
 
 from collections.abc import Callable
+from typing import Any
 
+from packfmt.codecs.deep import DeepCodec
 from packfmt.codecs.masks import MaskCodec
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.protocol import Codec
 from packfmt.codecs.raw import RawCodec
-from packfmt.format.schema import Field, Schema, is_media, media_kind, raw_size
+from packfmt.format.features import COORDINATES
+from packfmt.format.schema import Boxes, Field, Keypoints, Schema, is_media, media_kind, raw_size
 
-CODECS: dict[str, Callable[[], Codec]] = {"pictures": PictureCodec, "masks": MaskCodec}
+CODECS: dict[str, Callable[[Any], Codec]] = {"pictures": PictureCodec, "masks": MaskCodec, "deep": DeepCodec}
+"""Each is made from its field."""
 
 
 def codec_for(field: Field) -> Codec:
-    return RawCodec(size) if (size := raw_size(field)) else CODECS[media_kind(field).codec]()
+    name = media_kind(field).codec
+    return RawCodec(field) if name == "pictures" and raw_size(field) else CODECS[name](field)
 
 
 def required_features(schema: Schema) -> tuple[str, ...]:
     features = {codec_for(field).feature for field in schema.values() if is_media(field)}
+    features |= {COORDINATES for field in schema.values() if isinstance(field, Boxes | Keypoints)}
     return tuple(sorted(filter(None, features)))

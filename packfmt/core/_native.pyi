@@ -1,6 +1,7 @@
-"""Arrays must be contiguous. Numbers are int64, but regions are float64, checksums uint64 and flips bool."""
+"""Arrays must be contiguous. Numbers are int64, but regions and steps are float64, checksums uint64 and flips bool."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from packfmt.base.arrays import NDArray
 
@@ -12,19 +13,16 @@ def render(
     pictures: Sequence[bytes] | NDArray,
     seek_tables: Sequence[bytes] | None,
     sizes: NDArray,
-    regions: NDArray,
-    flips: NDArray,
     originals: NDArray,
-    first_row: int,
-    size: tuple[int, int],
-    is_raw: bool,
-    resized_first: bool,
-    interpolation: int,
+    raw_channels: int,
     levels: NDArray | None,
-    out: NDArray,
+    outputs: tuple[tuple[Any, ...], ...],
     /,
 ) -> list[int]:
-    """Fill `out` with some rows of a RenderPlan, from `first_row` on. Gives the places of those that it could not."""
+    """Render some rows of a RenderPlan, and give the places of those that it could not. A file has 0 raw channels.
+
+    Each output is (memory, its shape, places, regions, flips, resized_first, interpolation, fill, steps, their count).
+    """
 
 def seek_table(file: bytes, /) -> bytes | None:
     """None unless this is a sound JPEG of a kind that the core decodes. Empty if it is too small for a table."""

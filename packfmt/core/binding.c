@@ -2,18 +2,18 @@
 // does its work without the GIL.
 #include "loan.h" // first, since Python.h must come before the system's headers
 
+#include "batch.h"
 #include "checksum.h"
 #include "gather.h"
 #include "pieces.h"
-#include "render.h"
 
 // A shorter copy keeps the GIL, since getting that back can take 5 ms.
 enum { WORTH_THE_GIL = 1 << 16 };
 
-static PyObject *places_of(const bool *flags, Py_ssize_t count) {
+static PyObject *failed_places(const bool *is_sound, Py_ssize_t count) {
     PyObject *places = PyList_New(0);
     for (Py_ssize_t at = 0; places && at < count; at++) {
-        if (!flags[at])
+        if (is_sound[at])
             continue;
         PyObject *place = PyLong_FromSsize_t(at);
         if (!place || PyList_Append(places, place))
@@ -48,83 +48,84 @@ static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
     return names;
 }
 
-// The rows of a call to `render`.
-typedef struct {
-    Py_ssize_t count;
-    PyObject *files, *seek_tables; // tuples, or NULL
-    Bytes pixels;                  // all pictures in one array, if there are no files
-    const int64_t *sizes, *originals;
-    const double *regions;
-    const uint8_t *flips;
-    uint8_t *out;
-    bool *has_failed;
-} Rows;
-
-static Picture picture_at(const Rows *rows, Py_ssize_t row) {
-    Picture picture = {.height = rows->sizes[2 * row], .width = rows->sizes[2 * row + 1], .flip = rows->flips[row]};
-    size_t each = rows->pixels.size / rows->count;
-    picture.stored = rows->files ? bytes_at(rows->files, row) : (Bytes){rows->pixels.data + row * each, each};
-    if (rows->seek_tables)
-        picture.seek_table = bytes_at(rows->seek_tables, row);
-    memcpy(picture.region, rows->regions + 4 * row, sizeof picture.region);
-    return picture;
+// `stored` is a sequence of bytes, or one array of all pixels.
+static const Picture *borrow_pictures(Loan *loan, PyObject *stored, PyObject *tables, PyObject *size_array,
+                                      int raw_channels, Py_ssize_t count) {
+    bool is_array = PyObject_CheckBuffer(stored);
+    const Py_buffer *pixels = is_array ? borrow_buffer(loan, stored, PyBUF_SIMPLE) : NULL;
+    PyObject *files = is_array ? NULL : borrow_bytes(loan, stored, count);
+    PyObject *seek_tables = tables == Py_None ? NULL : borrow_bytes(loan, tables, count);
+    const int64_t *sizes = borrow_numbers(loan, size_array, count, 2);
+    Picture *pictures = borrow_zeros(loan, count, sizeof(Picture));
+    for (Py_ssize_t at = 0; pictures && at < count; at++) {
+        size_t each = pixels ? pixels->len / count : 0;
+        pictures[at] = (Picture){.height = sizes[2 * at], .width = sizes[2 * at + 1], .raw_channels = raw_channels};
+        pictures[at].stored = files ? bytes_at(files, at) : (Bytes){(uint8_t *)pixels->buf + at * each, each};
+        if (seek_tables)
+            pictures[at].seek_table = bytes_at(seek_tables, at);
+    }
+    return pictures;
 }
 
-static void render_rows(const Kernels *kernels, const Target *target, const Rows *rows, int64_t first_row) {
-    Renderer renderer = {.kernels = kernels};
-    size_t size = result_size(target);
-    for (Py_ssize_t row = 0; row < rows->count; row++) {
-        uint64_t original = (uint64_t)rows->originals[row] - first_row;
-        if (original < (uint64_t)row) {
-            rows->has_failed[row] = rows->has_failed[original];
-            memcpy(rows->out + row * size, rows->out + original * size, size);
-        } else {
-            Picture picture = picture_at(rows, row);
-            rows->has_failed[row] = render_picture(&renderer, target, &picture, rows->out + row * size) != DONE;
-        }
-    }
-    free_renderer(&renderer);
+static PixelFormat borrow_format(Loan *loan, PyObject *levels, int channels) {
+    const Py_buffer *view = levels == Py_None ? NULL : borrow_buffer(loan, levels, PyBUF_SIMPLE);
+    size_t item_size = view ? view->len / (channels * 256) : 0;
+    if (item_size == 2 || item_size == 4 || item_size == 8)
+        return (PixelFormat){channels, view->buf, item_size};
+    if (view)
+        refuse("the levels have the wrong size");
+    return (PixelFormat){channels, NULL, 1};
+}
+
+static void *borrow_output(Loan *loan, PyObject *tuple, PyObject *levels, Py_ssize_t count, Output *output) {
+    PyObject *out, *places, *regions, *flips, *steps;
+    int place_count, height, width, channels, resized_first, interpolation, step_count;
+    Target *target = &output->target;
+    if (!PyArg_Parse(tuple, "(O(iiii)OOOpi(bbb)Oi)", &out, &place_count, &height, &width, &channels, &places, &regions,
+                     &flips, &resized_first, &interpolation, &target->fill[0], &target->fill[1], &target->fill[2],
+                     &steps, &step_count))
+        return NULL;
+    if (height < 1 || width < 1 || height > MOST_PIXELS / width || (channels != 1 && channels != 3) ||
+        interpolation < NEAREST || interpolation > BICUBIC || step_count < 0)
+        return refuse("the size or the interpolation is not valid");
+    target->height = height;
+    target->width = width;
+    target->resized_first = resized_first;
+    target->interpolation = interpolation;
+    target->format = borrow_format(loan, levels, channels);
+    output->place_count = place_count;
+    output->step_count = step_count;
+    output->places = borrow_numbers(loan, places, count, 1);
+    output->regions = borrow_numbers(loan, regions, count, 4);
+    output->flips = borrow_array(loan, flips, count, 1, 1, PyBUF_SIMPLE);
+    output->steps = step_count ? borrow_array(loan, steps, count, step_count * sizeof(Step), 8, PyBUF_SIMPLE) : NULL;
+    return output->out = borrow_array(loan, out, place_count, result_size(target), 1, PyBUF_WRITABLE);
 }
 
 static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Kernels *kernels;
-    PyObject *pictures, *tables, *sizes, *regions, *flips, *originals, *levels, *out;
-    long long first_row;
-    int height, width, is_raw, resized_first, interpolation;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOOOL(ii)ppiOO", to_kernels, &kernels, &pictures, &tables, &sizes, &regions,
-                          &flips, &originals, &first_row, &height, &width, &is_raw, &resized_first, &interpolation,
-                          &levels, &out))
+    PyObject *stored, *tables, *sizes, *originals, *levels, *tuples;
+    int raw_channels;
+    if (!PyArg_ParseTuple(arguments, "O&OOOOiOO!", to_kernels, &kernels, &stored, &tables, &sizes, &originals,
+                          &raw_channels, &levels, &PyTuple_Type, &tuples))
         return NULL;
-    if (height < 1 || width < 1 || height > MOST_PIXELS / width || interpolation < NEAREST || interpolation > BICUBIC)
-        return refuse("the size or the interpolation is not valid");
+    if (raw_channels != 0 && raw_channels != 1 && raw_channels != 3)
+        return refuse("raw pixels must have 1 or 3 channels");
     Loan loan = {0};
-    Target target = {height, width, is_raw, resized_first, interpolation, NULL, 1};
-    const Py_buffer *view = levels == Py_None ? NULL : borrow_buffer(&loan, levels, PyBUF_SIMPLE);
-    if (view) {
-        target.levels = view->buf;
-        target.item_size = view->len / (3 * 256);
-        if (target.item_size != 2 && target.item_size != 4 && target.item_size != 8)
-            return give_back(&loan, refuse("the levels have the wrong size"));
-    }
-    Rows rows = {.count = PyErr_Occurred() ? 0 : PyObject_Length(pictures)};
-    if (!PyObject_CheckBuffer(pictures))
-        rows.files = borrow_bytes(&loan, pictures, rows.count);
-    else if ((view = borrow_buffer(&loan, pictures, PyBUF_SIMPLE)))
-        rows.pixels = (Bytes){view->buf, view->len};
-    if (tables != Py_None)
-        rows.seek_tables = borrow_bytes(&loan, tables, rows.count);
-    rows.sizes = borrow_numbers(&loan, sizes, rows.count, 2);
-    rows.regions = borrow_numbers(&loan, regions, rows.count, 4);
-    rows.originals = borrow_numbers(&loan, originals, rows.count, 1);
-    rows.flips = borrow_array(&loan, flips, rows.count, 1, 1, PyBUF_SIMPLE);
-    rows.out = borrow_array(&loan, out, rows.count, result_size(&target), target.item_size, PyBUF_WRITABLE);
-    rows.has_failed = borrow_zeros(&loan, rows.count, sizeof(bool));
+    Batch batch = {.count = PyObject_Length(stored), .output_count = PyTuple_GET_SIZE(tuples)};
+    batch.pictures = borrow_pictures(&loan, stored, tables, sizes, raw_channels, batch.count);
+    batch.originals = borrow_numbers(&loan, originals, batch.count, 1);
+    bool *is_done = borrow_zeros(&loan, batch.count, sizeof(bool));
+    Output *outputs = borrow_zeros(&loan, batch.output_count, sizeof(Output));
+    for (size_t at = 0; at < batch.output_count && !PyErr_Occurred(); at++)
+        borrow_output(&loan, PyTuple_GET_ITEM(tuples, at), levels, batch.count, &outputs[at]);
     if (PyErr_Occurred())
         return give_back(&loan, NULL);
+    batch.outputs = outputs;
     PyThreadState *thread = PyEval_SaveThread();
-    render_rows(kernels, &target, &rows, first_row);
+    render_batch(kernels, &batch, is_done);
     PyEval_RestoreThread(thread);
-    return give_back(&loan, places_of(rows.has_failed, rows.count));
+    return give_back(&loan, failed_places(is_done, batch.count));
 }
 
 static PyObject *seek_table(PyObject *Py_UNUSED(module), PyObject *file) {
@@ -156,22 +157,22 @@ static PyObject *failing(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *extents = borrow_bytes(&loan, sequence, count);
     const uint64_t *seeds = borrow_numbers(&loan, seed_array, count, 1);
     const uint64_t *expected = borrow_numbers(&loan, expected_array, count, 1);
-    bool *fails = borrow_zeros(&loan, count, sizeof(bool));
+    bool *is_sound = borrow_zeros(&loan, count, sizeof(bool));
     if (PyErr_Occurred())
         return give_back(&loan, NULL);
     PyThreadState *thread = PyEval_SaveThread();
     for (Py_ssize_t at = 0; at < count; at++)
-        fails[at] = checksum(kernels, bytes_at(extents, at), seeds[at]) != expected[at];
+        is_sound[at] = checksum(kernels, bytes_at(extents, at), seeds[at]) == expected[at];
     PyEval_RestoreThread(thread);
-    return give_back(&loan, places_of(fails, count));
+    return give_back(&loan, failed_places(is_sound, count));
 }
 
-// A list of bytes that are yet to be filled. `loan->memory` gets a Piece for each. None reaches past `end`.
-static PyObject *new_pieces(Loan *loan, PyObject *offset_array, PyObject *size_array, int64_t end) {
+// A list of bytes that are yet to be filled. `made` gets a Piece for each. None reaches past `end`.
+static PyObject *new_pieces(Loan *loan, PyObject *offset_array, PyObject *size_array, int64_t end, Piece **made) {
     Py_ssize_t count = PyErr_Occurred() ? 0 : PyObject_Length(offset_array);
     const int64_t *offsets = borrow_numbers(loan, offset_array, count, 1);
     const int64_t *sizes = borrow_numbers(loan, size_array, count, 1);
-    Piece *pieces = borrow_zeros(loan, count, sizeof(Piece));
+    Piece *pieces = *made = borrow_zeros(loan, count, sizeof(Piece));
     PyObject *list = PyErr_Occurred() ? NULL : PyList_New(count);
     for (Py_ssize_t at = 0; list && at < count; at++) {
         int64_t offset = offsets[at] < end ? offsets[at] : end, size = sizes[at];
@@ -193,10 +194,11 @@ static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     Loan loan = {0};
     const Py_buffer *view = borrow_buffer(&loan, data, PyBUF_SIMPLE);
-    PyObject *list = view ? new_pieces(&loan, offsets, sizes, view->len) : NULL;
+    Piece *pieces;
+    PyObject *list = view ? new_pieces(&loan, offsets, sizes, view->len, &pieces) : NULL;
     if (!list)
         return give_back(&loan, NULL);
-    const Piece *pieces = loan.memory, *stop = pieces + PyList_GET_SIZE(list);
+    const Piece *stop = pieces + PyList_GET_SIZE(list);
     PyThreadState *thread = PyEval_SaveThread();
     for (const Piece *piece = pieces; piece < stop; piece++) {
         if (piece->size)
@@ -302,10 +304,10 @@ static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "iOO", &file, &offsets, &sizes))
         return NULL;
     Loan loan = {0};
-    PyObject *list = new_pieces(&loan, offsets, sizes, INT64_MAX);
+    Piece *pieces;
+    PyObject *list = new_pieces(&loan, offsets, sizes, INT64_MAX, &pieces);
     if (!list)
         return give_back(&loan, NULL);
-    Piece *pieces = loan.memory;
     Py_ssize_t count = PyList_GET_SIZE(list);
     PyThreadState *thread = PyEval_SaveThread();
     int error = read_pieces(file, pieces, count);

@@ -26,8 +26,7 @@ static void choose_nearest(const Scaling *scaling, Filter *filter) {
     }
 }
 
-// The running sum is what gets rounded, so that the weights add up to exactly one however many they are.
-static void round_weights(const double *exact, int count, double total, int16_t *weights) {
+void round_weights(const double *exact, int count, double total, int16_t *weights) {
     double scale = (1 << WEIGHT_BITS) / total, sum = 0;
     int given = 0;
     for (int tap = 0; tap < count; tap++) {

@@ -23,3 +23,6 @@ typedef struct {
 
 // NULL if there is no memory for it.
 const Filter *filter_for(FilterCache *cache, const Scaling *scaling);
+
+// The running sum is what gets rounded, so that the weights add up to exactly one however many they are.
+void round_weights(const double *exact, int count, double total, int16_t *weights);

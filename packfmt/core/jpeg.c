@@ -102,8 +102,8 @@ Status decode_jpeg(JpegDecoder *decoder, const Kernels *kernels, const Jpeg *jpe
 }
 
 // libjpeg's "fancy" upsampling: a triangle filter, whose rounding alternates so that it has no bias.
-static const uint8_t *chroma_row(const JpegDecoder *decoder, const Plane *plane, int y, uint8_t *memory) {
-    int left = decoder->wanted.left - decoder->left, width = decoder->wanted.width;
+static const uint8_t *chroma_row(const JpegDecoder *decoder, const Plane *plane, int y, int left, int width,
+                                 uint8_t *memory) {
     int nearer_row = y - decoder->top, farther_row = nearer_row;
     bool is_lower = y % 2;
     if (decoder->doubles_down) {
@@ -125,15 +125,16 @@ static const uint8_t *chroma_row(const JpegDecoder *decoder, const Plane *plane,
     return memory;
 }
 
-void read_jpeg_row(const JpegDecoder *decoder, int y, uint8_t *out) {
+void read_jpeg_row(const JpegDecoder *decoder, int y, int left, int width, uint8_t *out) {
     const Plane *planes = decoder->planes;
     const uint8_t *blue = decoder->chroma_rows[0], *red = decoder->chroma_rows[1];
+    left -= decoder->left;
     if (!decoder->is_grey) {
-        blue = chroma_row(decoder, &planes[1], y, decoder->chroma_rows[0]);
-        red = chroma_row(decoder, &planes[2], y, decoder->chroma_rows[1]);
+        blue = chroma_row(decoder, &planes[1], y, left, width, decoder->chroma_rows[0]);
+        red = chroma_row(decoder, &planes[2], y, left, width, decoder->chroma_rows[1]);
     }
     const uint8_t *luma = planes[0].pixels + (y - decoder->top) * planes[0].shape.stride;
-    decoder->kernels->to_rgb(luma + (decoder->wanted.left - decoder->left), blue, red, decoder->wanted.width, out);
+    decoder->kernels->to_rgb(luma + left, blue, red, width, out);
 }
 
 void free_jpeg_decoder(JpegDecoder *decoder) {

@@ -19,7 +19,7 @@ typedef struct {
 Status decode_jpeg(JpegDecoder *decoder, const Kernels *kernels, const Jpeg *jpeg, Bytes seek_table, int reduction,
                    Rectangle wanted);
 
-// The wanted columns of the picture's row `y`. `out` needs slack.
-void read_jpeg_row(const JpegDecoder *decoder, int y, uint8_t *out);
+// Some of the wanted columns of the picture's row `y`. `out` needs slack.
+void read_jpeg_row(const JpegDecoder *decoder, int y, int left, int width, uint8_t *out);
 
 void free_jpeg_decoder(JpegDecoder *decoder);

@@ -45,6 +45,9 @@ enum {
     ROW_BIAS = (1 << (ROW_SHIFT - 1)) + (128 << ROW_SHIFT),
 };
 
+// Pillow's weights. They serve numbers and vectors alike.
+#define LUMA(red, green, blue) (((red)*19595 + (green)*38470 + (blue)*7471 + 32768) >> 16)
+
 typedef struct {
     const char *name;
 
@@ -69,6 +72,15 @@ typedef struct {
 
     // Reverse a row of RGB. This one needs no slack.
     void (*mirror)(const uint8_t *row, int count, uint8_t *out);
+
+    // Each of `count` pixels of RGB gets its luma in all channels. `out` must be other memory.
+    void (*to_grey)(const uint8_t *pixels, size_t count, uint8_t *out);
+
+    // Through Pillow's HSV, whose hue is a byte. `out` must be other memory.
+    void (*shift_hue)(const uint8_t *pixels, size_t count, int shift, uint8_t *out);
+
+    // From `base` by `factor` of the way to `bytes`, rounded down.
+    void (*blend)(const uint8_t *base, const uint8_t *bytes, float factor, size_t size, uint8_t *out);
 
     // XXH3's inner loop. This one needs no slack.
     void (*add_stripes)(uint64_t sums[8], const uint8_t *data, const uint8_t *secret, size_t count);

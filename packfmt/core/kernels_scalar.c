@@ -92,6 +92,31 @@ static void mirror(const uint8_t *row, int count, uint8_t *out) {
         memcpy(out + 3 * x, row + 3 * (count - 1 - x), 3);
 }
 
+static void to_grey(const uint8_t *pixels, size_t count, uint8_t *out) {
+    for (size_t at = 0; at < 3 * count; at += 3)
+        memset(out + at, LUMA(pixels[at], pixels[at + 1], pixels[at + 2]), 3);
+}
+
+// In each sixth of the circle of hues, one channel is highest, one lowest, and one on its way between them.
+static void shift_hue(const uint8_t *pixels, size_t count, int shift, uint8_t *out) {
+    static const int HIGHEST[6] = {0, 1, 1, 2, 2, 0}, LOWEST[6] = {2, 2, 0, 0, 1, 1};
+    for (size_t at = 0; at < 3 * count; at += 3) {
+        int r = pixels[at], g = pixels[at + 1], b = pixels[at + 2];
+        int high = max(max(r, g), b), range = high - min(min(r, g), b);
+        int angle = r == high ? g - b + (g < b ? 6 * range : 0) : g == high ? 2 * range + b - r : 4 * range + r - g;
+        int hue = (255 * angle / max(6 * range, 1) + shift) & 255, saturation = 255 * range / max(high, 1);
+        int sixth = 6 * hue / 255 % 6, rest = 6 * hue % 255, fallen = sixth % 2 ? rest : 255 - rest;
+        memset(out + at, (high * (255 * 255 - saturation * fallen) + 255 * 255 / 2) / (255 * 255), 3);
+        out[at + LOWEST[sixth]] = (high * (255 - saturation) + 255 / 2) / 255;
+        out[at + HIGHEST[sixth]] = high;
+    }
+}
+
+static void blend(const uint8_t *base, const uint8_t *bytes, float factor, size_t size, uint8_t *out) {
+    for (size_t at = 0; at < size; at++)
+        out[at] = to_byte(base[at] + factor * (bytes[at] - base[at]));
+}
+
 static void add_stripes(uint64_t sums[8], const uint8_t *data, const uint8_t *secret, size_t count) {
     for (size_t stripe = 0; stripe < count; stripe++) {
         for (int at = 0; at < 8; at++) {
@@ -103,5 +128,5 @@ static void add_stripes(uint64_t sums[8], const uint8_t *data, const uint8_t *se
     }
 }
 
-const Kernels SCALAR_KERNELS = {"scalar",      decode_streams, inverse_dct, upsample,   to_rgb,
-                                resize_across, resize_down,    mirror,      add_stripes};
+const Kernels SCALAR_KERNELS = {"scalar",    decode_streams, inverse_dct, upsample,  to_rgb, resize_across,
+                                resize_down, mirror,         to_grey,     shift_hue, blend,  add_stripes};

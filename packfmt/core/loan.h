@@ -6,9 +6,10 @@
 
 #include "common.h"
 
-// A buffer must stay where it is until it is released, so they form a list.
+// A buffer must stay where it is until it is released, so they form a list. An entry has a view or memory.
 typedef struct Borrowed {
     Py_buffer view;
+    void *memory;
     struct Borrowed *next;
 } Borrowed;
 
@@ -17,18 +18,17 @@ typedef struct {
     Borrowed *buffers;
     PyObject *tuples[2];
     int tuple_count;
-    void *memory;
 } Loan;
 
 static PyObject *give_back(Loan *loan, PyObject *result) {
     for (Borrowed *buffer = loan->buffers, *next; buffer; buffer = next) {
         next = buffer->next;
         PyBuffer_Release(&buffer->view);
+        PyMem_Free(buffer->memory);
         PyMem_Free(buffer);
     }
     for (int at = 0; at < loan->tuple_count; at++)
         Py_DECREF(loan->tuples[at]);
-    PyMem_Free(loan->memory);
     return result;
 }
 
@@ -37,21 +37,21 @@ static void *refuse(const char *reason) {
     return NULL;
 }
 
-static const Py_buffer *borrow_buffer(Loan *loan, PyObject *object, int flags) {
+static Borrowed *new_entry(Loan *loan) {
     if (PyErr_Occurred())
         return NULL;
-    Borrowed *buffer = PyMem_Malloc(sizeof *buffer);
-    if (!buffer) {
+    Borrowed *entry = PyMem_Calloc(1, sizeof *entry);
+    if (!entry) {
         PyErr_NoMemory();
         return NULL;
     }
-    if (PyObject_GetBuffer(object, &buffer->view, flags)) {
-        PyMem_Free(buffer);
-        return NULL;
-    }
-    buffer->next = loan->buffers;
-    loan->buffers = buffer;
-    return &buffer->view;
+    entry->next = loan->buffers;
+    return loan->buffers = entry;
+}
+
+static const Py_buffer *borrow_buffer(Loan *loan, PyObject *object, int flags) {
+    Borrowed *entry = new_entry(loan);
+    return entry && !PyObject_GetBuffer(object, &entry->view, flags) ? &entry->view : NULL;
 }
 
 // For a buffer that was borrowed with PyBUF_FORMAT.
@@ -93,7 +93,8 @@ static Bytes bytes_at(PyObject *tuple, Py_ssize_t at) {
 }
 
 static void *borrow_zeros(Loan *loan, size_t count, size_t size) {
-    if (!PyErr_Occurred() && !(loan->memory = PyMem_Calloc(count, size)))
+    Borrowed *entry = new_entry(loan);
+    if (entry && !(entry->memory = PyMem_Calloc(count, size)))
         PyErr_NoMemory();
-    return loan->memory;
+    return entry ? entry->memory : NULL;
 }

@@ -6,21 +6,24 @@
 // which the edges are a small part. Otherwise it would stray more than a grey level from Pillow's.
 enum { SHRINK_LEFT = 3, SMALLEST_REDUCED_RESULT = 48 };
 
-// One axis of a crop. The plain path has the same arithmetic in transforms/crops.py.
+// One axis of a crop. The plain path has the same arithmetic in transforms/geometry.py.
 typedef struct {
     double start, length; // the part of the region that lies in the picture
     int low, high;        // the pixels that resizing may use
     int offset, count;    // the pixels of the result that it fills
 } Span;
 
+// The work on one cut.
 typedef struct {
     const Kernels *kernels;
-    const Target *target;
     const Picture *picture;
     const JpegDecoder *decoder; // NULL for raw pixels
-    Rectangle view;             // what is read of the picture, in its reduced pixels
-    uint8_t *out;               // the first pixel that is not padding
-    int out_width;
+    const Cut *cut;
+    Span rows, columns;
+    int reduction;
+    Rectangle view; // what is read of the picture, in its reduced pixels
+    const PixelFormat *format;
+    uint8_t *out;
 } Job;
 
 static double clamp(double value, double low, double high) { return value < low ? low : value > high ? high : value; }
@@ -61,43 +64,69 @@ static Scaling scaling_of(const Span *span, int reduction, Interpolation interpo
     };
 }
 
-ALWAYS_INLINE void look_up(const uint8_t *levels, size_t item_size, const uint8_t *row, int count, uint8_t *out) {
-    for (int x = 0; x < count; x++, row += 3, out += 3 * item_size) {
-        UNROLLED for (int channel = 0; channel < 3; channel++)
-            memcpy(out + channel * item_size, levels + (256 * channel + row[channel]) * item_size, item_size);
+static Job job_for(const Renderer *renderer, const Picture *picture, const Cut *cut, int reduction) {
+    const Target *target = cut->target;
+    Job job = {.kernels = renderer->kernels, .picture = picture, .cut = cut, .reduction = reduction};
+    job.decoder = picture->raw_channels ? NULL : &renderer->decoder;
+    job.rows = span_of(cut->region[0], cut->region[2], picture->height, target->height, target);
+    job.columns = span_of(cut->region[1], cut->region[3], picture->width, target->width, target);
+    if (!job.rows.count || !job.columns.count) // it is all padding, and its view is empty
+        return job;
+    if (needs_no_resizing(&job.rows) && needs_no_resizing(&job.columns)) {
+        job.view = (Rectangle){job.rows.start, job.columns.start, job.rows.count, job.columns.count};
+    } else {
+        job.view.top = job.rows.low / reduction;
+        job.view.left = job.columns.low / reduction;
+        job.view.height = divide_up(job.rows.high, reduction) - job.view.top;
+        job.view.width = divide_up(job.columns.high, reduction) - job.view.left;
     }
+    return job;
 }
 
-// A table of levels serves any floating type, and gives exactly what the caller's own arithmetic gave.
-static void write_pixels(const Target *target, const uint8_t *row, int count, uint8_t *out) {
-    if (!target->levels)
-        memcpy(out, row, 3 * (size_t)count);
-    else if (target->item_size == 2)
-        look_up(target->levels, 2, row, count, out);
-    else if (target->item_size == 4)
-        look_up(target->levels, 4, row, count, out);
-    else
-        look_up(target->levels, 8, row, count, out);
+static int first_column(const Job *job) {
+    return job->cut->flip ? job->cut->target->width - job->columns.offset - job->columns.count : job->columns.offset;
 }
 
-static void paint_black(const Target *target, uint8_t *out) {
-    static const uint8_t BLACK[3] = {0};
-    size_t size = result_size(target);
-    write_pixels(target, BLACK, 1, out);
-    for (size_t done = 3 * target->item_size; done < size; done *= 2)
-        memcpy(out + done, out, done < size - done ? done : size - done);
+static Status pad(Renderer *renderer, const Job *job) {
+    const Target *target = job->cut->target;
+    size_t each = pixel_size(job->format), stride = each * target->width;
+    size_t left = each * first_column(job), right = left + each * job->columns.count;
+    uint8_t *padding = reserve(&renderer->rows, stride);
+    if (!padding)
+        return NO_MEMORY;
+    write_pixels(job->format, target->fill, 1, padding);
+    for (size_t done = each; done < stride; done *= 2)
+        memcpy(padding + done, padding, done < stride - done ? done : stride - done);
+    for (int y = 0; y < target->height; y++) {
+        uint8_t *row = job->out + y * stride;
+        if (y < job->rows.offset || y >= job->rows.offset + job->rows.count) {
+            memcpy(row, padding, stride);
+        } else if (job->columns.count < target->width) {
+            memcpy(row, padding, left);
+            memcpy(row + right, padding, stride - right);
+        }
+    }
+    return DONE;
 }
 
 static void write_row(const Job *job, int y, const uint8_t *row) {
-    const Target *target = job->target;
-    write_pixels(target, row, job->out_width, job->out + 3 * target->item_size * y * target->width);
+    size_t first = (size_t)(job->rows.offset + y) * job->cut->target->width + first_column(job);
+    write_pixels(job->format, row, job->columns.count, job->out + first * pixel_size(job->format));
 }
 
-// Row `y` of the view. It lies in `memory`, or else in the picture itself, where it has no slack.
+// Row `y` of the view, in RGB. It lies in `memory`, or else in the picture itself, where it has no slack.
 static const uint8_t *read_row(const Job *job, int y, uint8_t *memory) {
-    if (!job->decoder)
-        return job->picture->stored.data + 3 * ((job->view.top + y) * job->picture->width + job->view.left);
-    read_jpeg_row(job->decoder, job->view.top + y, memory);
+    const Picture *picture = job->picture;
+    if (job->decoder) {
+        read_jpeg_row(job->decoder, job->view.top + y, job->view.left, job->view.width, memory);
+        return memory;
+    }
+    size_t first = (job->view.top + y) * picture->width + job->view.left;
+    const uint8_t *row = picture->stored.data + picture->raw_channels * first;
+    if (picture->raw_channels == 3)
+        return row;
+    for (int x = 0; x < job->view.width; x++)
+        memset(memory + 3 * x, row[x], 3);
     return memory;
 }
 
@@ -108,7 +137,7 @@ static Status copy_view(Renderer *renderer, const Job *job) {
         return NO_MEMORY;
     for (int y = 0; y < job->view.height; y++) {
         const uint8_t *row = read_row(job, y, memory);
-        if (job->picture->flip) {
+        if (job->cut->flip) {
             job->kernels->mirror(row, job->view.width, memory + stride);
             row = memory + stride;
         }
@@ -148,61 +177,94 @@ static Status resize_view(Renderer *renderer, const Job *job, const Filter *acro
     return DONE;
 }
 
-static bool is_sensible(const Picture *picture) {
-    for (int at = 0; at < 4; at++) {
-        if (!(fabs(picture->region[at]) < 1e12)) // also NaN
-            return false;
-    }
-    return picture->region[2] > 1e-6 && picture->region[3] > 1e-6 && picture->height >= 1 && picture->width >= 1 &&
-           picture->height <= MOST_PIXELS / picture->width;
+static Status crop(Renderer *renderer, const Job *job) {
+    const Target *target = job->cut->target;
+    bool has_padding = job->rows.count < target->height || job->columns.count < target->width;
+    Status status = has_padding ? pad(renderer, job) : DONE;
+    if (status != DONE || !job->view.height)
+        return status;
+    if (needs_no_resizing(&job->rows) && needs_no_resizing(&job->columns))
+        return copy_view(renderer, job);
+    Scaling horizontal = scaling_of(&job->columns, job->reduction, target->interpolation, job->cut->flip);
+    Scaling vertical = scaling_of(&job->rows, job->reduction, target->interpolation, false);
+    const Filter *across = filter_for(&renderer->across, &horizontal), *down = filter_for(&renderer->down, &vertical);
+    return across && down ? resize_view(renderer, job, across, down) : NO_MEMORY;
 }
 
-Status render_picture(Renderer *renderer, const Target *target, const Picture *picture, uint8_t *out) {
+// A cut without steps goes straight to its place.
+static Status render_cut(Renderer *renderer, Job job) {
+    static const PixelFormat RGB = {.channels = 3, .item_size = 1};
+    const Cut *cut = job.cut;
+    Canvas *canvas = &renderer->canvas;
+    if (cut->step_count && !prepare_canvas(canvas, job.kernels, cut->target->height, cut->target->width))
+        return NO_MEMORY;
+    job.format = cut->step_count ? &RGB : &cut->target->format;
+    job.out = cut->step_count ? canvas->pixels : cut->out;
+    Status status = crop(renderer, &job);
+    for (size_t at = 0; status == DONE && at < cut->step_count; at++)
+        status = augment(canvas, &cut->steps[at]);
+    if (status == DONE && cut->step_count)
+        write_pixels(&cut->target->format, canvas->pixels, canvas->size / 3, cut->out);
+    return status;
+}
+
+static Rectangle joined(Rectangle a, Rectangle b) {
+    if (!a.height || !b.height)
+        return a.height ? a : b;
+    int top = min(a.top, b.top), left = min(a.left, b.left);
+    return (Rectangle){top, left, max(a.top + a.height, b.top + b.height) - top,
+                       max(a.left + a.width, b.left + b.width) - left};
+}
+
+// The rectangle round all cuts, at the scale that the finest of them needs.
+static Status decode_for(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count, int *reduction) {
     Jpeg jpeg;
-    if (!is_sensible(picture) || !(target->is_raw || read_jpeg_header(picture->stored, &jpeg)))
+    if (!read_jpeg_header(picture->stored, &jpeg))
         return UNSUPPORTED;
-    bool has_its_size = target->is_raw ? picture->stored.size == (size_t)(3 * picture->height * picture->width)
-                                       : jpeg.height == picture->height && jpeg.width == picture->width;
-    if (!has_its_size)
+    if (jpeg.height != picture->height || jpeg.width != picture->width)
         return DAMAGED;
-
-    const double *region = picture->region;
-    Span rows = span_of(region[0], region[2], picture->height, target->height, target);
-    Span columns = span_of(region[1], region[3], picture->width, target->width, target);
-    if (rows.count < target->height || columns.count < target->width)
-        paint_black(target, out);
-    if (!rows.count || !columns.count)
+    *reduction = 8;
+    for (size_t at = 0; at < count; at++) {
+        Job job = job_for(renderer, picture, &cuts[at], 1);
+        *reduction = min(*reduction, reduction_for(cuts[at].target, &job.rows, &job.columns));
+    }
+    Rectangle wanted = {0};
+    for (size_t at = 0; at < count; at++)
+        wanted = joined(wanted, job_for(renderer, picture, &cuts[at], *reduction).view);
+    if (!wanted.height)
         return DONE;
-    size_t left = picture->flip ? target->width - columns.offset - columns.count : columns.offset;
-    out += 3 * target->item_size * ((size_t)rows.offset * target->width + left);
-    Job job = {renderer->kernels, target, picture, NULL, {0}, out, columns.count};
+    return decode_jpeg(&renderer->decoder, renderer->kernels, &jpeg, picture->seek_table, *reduction, wanted);
+}
 
-    bool is_copy = needs_no_resizing(&rows) && needs_no_resizing(&columns);
-    int reduction = target->is_raw ? 1 : reduction_for(target, &rows, &columns);
-    if (is_copy) {
-        job.view = (Rectangle){rows.start, columns.start, rows.count, columns.count};
-    } else {
-        job.view.top = rows.low / reduction;
-        job.view.left = columns.low / reduction;
-        job.view.height = divide_up(rows.high, reduction) - job.view.top;
-        job.view.width = divide_up(columns.high, reduction) - job.view.left;
+static bool is_sensible(const Picture *picture, const Cut *cuts, size_t count) {
+    for (const Cut *cut = cuts; cut < cuts + count; cut++) {
+        for (int at = 0; at < 4; at++) {
+            if (!(fabs(cut->region[at]) < 1e12)) // also NaN
+                return false;
+        }
+        if (cut->region[2] <= 1e-6 || cut->region[3] <= 1e-6)
+            return false;
     }
-    if (!target->is_raw) {
-        job.decoder = &renderer->decoder;
-        Status status = decode_jpeg(&renderer->decoder, job.kernels, &jpeg, picture->seek_table, reduction, job.view);
-        if (status != DONE)
-            return status;
-    }
-    if (is_copy)
-        return copy_view(renderer, &job);
-    Scaling horizontal = scaling_of(&columns, reduction, target->interpolation, picture->flip);
-    Scaling vertical = scaling_of(&rows, reduction, target->interpolation, false);
-    const Filter *across = filter_for(&renderer->across, &horizontal), *down = filter_for(&renderer->down, &vertical);
-    return across && down ? resize_view(renderer, &job, across, down) : NO_MEMORY;
+    return picture->height >= 1 && picture->width >= 1 && picture->height <= MOST_PIXELS / picture->width;
+}
+
+Status render_picture(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count) {
+    if (!is_sensible(picture, cuts, count))
+        return UNSUPPORTED;
+    int reduction = 1;
+    Status status = DONE;
+    if (!picture->raw_channels)
+        status = decode_for(renderer, picture, cuts, count, &reduction);
+    else if (picture->stored.size != (size_t)(picture->raw_channels * picture->height * picture->width))
+        status = DAMAGED;
+    for (size_t at = 0; status == DONE && at < count; at++)
+        status = render_cut(renderer, job_for(renderer, picture, &cuts[at], reduction));
+    return status;
 }
 
 void free_renderer(Renderer *renderer) {
     free_jpeg_decoder(&renderer->decoder);
+    free_canvas(&renderer->canvas);
     free(renderer->across.memory.data);
     free(renderer->down.memory.data);
     free(renderer->rows.data);

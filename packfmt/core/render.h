@@ -1,26 +1,36 @@
-// From a stored picture to its place in a batch: decode, crop, resize, flip, pad and normalise.
+// From a stored picture to its places in a batch: decode once, then crop, resize, flip, pad, augment and normalise.
 #pragma once
 
+#include "augment.h"
 #include "filter.h"
 #include "jpeg.h"
+#include "pixels.h"
 
-// What all pictures of a batch have in common.
+// What all results of one view have in common.
 typedef struct {
-    int height, width;  // of each result; 1 to MOST_PIXELS
-    bool is_raw;        // whether pictures are rows of RGB, and not files
+    int height, width;  // 1 to MOST_PIXELS
     bool resized_first; // whether pixels just outside a region bear on its edge
     Interpolation interpolation;
-    const void *levels; // [3][256] items of `item_size` bytes: what each value of each channel becomes; or NULL
-    size_t item_size;   // 1 without levels, and otherwise 2, 4 or 8
+    uint8_t fill[3];
+    PixelFormat format;
 } Target;
 
 // None of this is trusted.
 typedef struct {
     Bytes stored, seek_table;
     int64_t height, width;
-    double region[4]; // top, left, height and width of what fills the result; black where it leaves the picture
-    bool flip;
+    int raw_channels; // 3 or 1 if it is rows of pixels, and 0 if it is a file
 } Picture;
+
+// One result. Its region and its steps are not trusted.
+typedef struct {
+    const Target *target;
+    double region[4]; // top, left, height and width of what fills the result; padding where it leaves the picture
+    bool flip;
+    const Step *steps;
+    size_t step_count;
+    uint8_t *out; // gets result_size(target) bytes, and nothing beyond them
+} Cut;
 
 // Set `kernels`, and the rest to zero. It serves one thread.
 typedef struct {
@@ -28,13 +38,13 @@ typedef struct {
     JpegDecoder decoder;
     FilterCache across, down;
     Scratch rows;
+    Canvas canvas;
 } Renderer;
 
 static inline size_t result_size(const Target *target) {
-    return 3 * target->item_size * target->height * target->width;
+    return pixel_size(&target->format) * target->height * target->width;
 }
 
-// Writes result_size(target) bytes, and nothing beyond them. `out` must be aligned to its items.
-Status render_picture(Renderer *renderer, const Target *target, const Picture *picture, uint8_t *out);
+Status render_picture(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count);
 
 void free_renderer(Renderer *renderer);

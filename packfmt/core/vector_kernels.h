@@ -1,4 +1,5 @@
 // The kernels in vectors. Include this once for each width, with LANES, KERNELS and KERNELS_NAME defined.
+#include "vector_colour.h"
 #include "vectors.h"
 
 static int decode_streams(Streams *streams) {
@@ -151,11 +152,6 @@ ALWAYS_INLINE i16s mix_chroma(i16s cb, i16s cr, u8s factors) {
     return scale_down(first + 32768, second + 32768, 16);
 }
 
-// Four pixels of four bytes in each lane become twelve bytes.
-ALWAYS_INLINE u8s drop_fourth_bytes(u8s pixels) {
-    return pick(pixels, IN_EACH_LANE(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, NONE, NONE, NONE, NONE));
-}
-
 static void to_rgb(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, int count, uint8_t *out) {
     for (int x = 0; x < count; x += VECTOR_BYTES) {
         i16s r[2], g[2], b[2];
@@ -265,5 +261,5 @@ static void add_stripes(uint64_t sums[8], const uint8_t *data, const uint8_t *se
     }
 }
 
-const Kernels KERNELS = {KERNELS_NAME,  decode_streams, inverse_dct, upsample,   to_rgb,
-                         resize_across, resize_down,    mirror,      add_stripes};
+const Kernels KERNELS = {KERNELS_NAME, decode_streams, inverse_dct, upsample,  to_rgb, resize_across,
+                         resize_down,  mirror,         to_grey,     shift_hue, blend,  add_stripes};

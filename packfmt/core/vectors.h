@@ -11,6 +11,7 @@ typedef int16_t i16s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t u16s __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t i32s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t u32s __attribute__((vector_size(VECTOR_BYTES)));
+typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t u64s __attribute__((vector_size(VECTOR_BYTES)));
 
 #if defined(__x86_64__)
@@ -110,3 +111,8 @@ ALWAYS_INLINE i16s widen(u8s bytes, int half) {
 
 // Sums are unsigned so that they may wrap round, and are signed from here on.
 ALWAYS_INLINE i16s scale_down(u32s a, u32s b, int shift) { return narrow_to_16((i32s)a >> shift, (i32s)b >> shift); }
+
+// Four pixels of four bytes in each lane become twelve bytes.
+ALWAYS_INLINE u8s drop_fourth_bytes(u8s pixels) {
+    return pick(pixels, IN_EACH_LANE(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, NONE, NONE, NONE, NONE));
+}

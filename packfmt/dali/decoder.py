@@ -1,13 +1,13 @@
-"""Decoding, cropping and flipping one media field of a batch with DALI."""
+"""Decoding, cropping, flipping and augmenting one media field of a batch with DALI."""
 
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
-from nvidia.dali import Pipeline, fn, types
+from nvidia.dali import fn, pipeline_def, types
 from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from packfmt.base.arrays import NDArray
@@ -15,12 +15,17 @@ from packfmt.base.errors import BadMediaError, PackError
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.portable import portable_bytes
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render_plan import Cuts, RenderPlan
+from packfmt.codecs.render_plan import Cuts, Output, RenderPlan
+from packfmt.dali.augmenting import augmented, possible_ops
+from packfmt.format.schema import Image
+from packfmt.loading.drawing import fill_of
+from packfmt.loading.recipe import Framing
 from packfmt.transforms.crops import Crop
 
 # Asked for a region of a JPEG with subsampled chroma on a GPU, nvImageCodec 0.9 falls back to the CPU.
 DECODES_REGIONS = ("cpu",)
 _INTERPOLATIONS = {"nearest": types.INTERP_NN, "bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
+_GEOMETRY = ("corner", "extent", "start", "end", "size", "shift", "flip")
 _PIPELINES = 2  # `run` returns only when its batch is done, so a second one feeds and decodes meanwhile
 
 
@@ -31,31 +36,33 @@ class DaliDecoder:
 
     def __init__(
         self,
-        crop: Crop | None,
+        name: str,
+        framings: Sequence[Framing],
         most_pictures: int,
         threads: int,
         device: torch.device,
         on_stream: Callable[[], AbstractContextManager[Any]],
     ) -> None:
-        self._crop, self._most, self._device, self._on_stream = crop, most_pictures, device, on_stream
+        self._name, self._most, self._device, self._on_stream = name, most_pictures, device, on_stream
+        self._framings = [one for one in framings for _ in range(one.count_of_each)]  # one for each output of a plan
         self._threads = -(-threads // _PIPELINES)
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
         for _ in range(_PIPELINES):
             self._idle.put(None)  # built when first needed
 
-    def dtype(self, plan: RenderPlan) -> Any:
+    def dtype(self, plan: RenderPlan, fill: Any) -> Any:
         return torch.uint8
 
     def renders_at_once(self, plan: RenderPlan) -> bool:
         return True
 
-    def render(self, plan: RenderPlan, rows: slice, out: Any) -> Failures:
+    def render(self, plan: RenderPlan, rows: slice) -> Failures:
         pipeline = self._idle.get()
         try:
             with self._on_stream():
                 pipeline = pipeline or self._build()
                 for start in range(rows.start, rows.stop, self._most):
-                    self._run(pipeline, plan, slice(start, min(start + self._most, rows.stop)), out)
+                    self._run(pipeline, plan, slice(start, min(start + self._most, rows.stop)))
             return {}
         except (RuntimeError, BadMediaError) as error:
             pipeline = None  # one failure leaves it invalid
@@ -65,23 +72,32 @@ class DaliDecoder:
         finally:
             self._idle.put(pipeline)
 
-    def _run(self, pipeline: Any, plan: RenderPlan, rows: slice, out: Any) -> None:
-        """DALI's output is copied into torch's memory. Freeing DALI's own would make the whole GPU wait."""
-        encoded = [np.frombuffer(portable_bytes(data), np.uint8) for data in plan.pictures[rows]]
-        cuts = plan.cuts(rows)
-        (output,) = pipeline.run(encoded=encoded, **(_geometry(cuts) if cuts else {}))
+    def _run(self, pipeline: Any, plan: RenderPlan, rows: slice) -> None:
+        inputs: dict[str, Any] = {
+            "encoded": [np.frombuffer(portable_bytes(one), np.uint8) for one in plan.pictures[rows]]
+        }
+        for number, output in enumerate(plan.outputs):
+            given = _geometry(cuts) if (cuts := plan.cuts(output, rows)) else {}
+            if output.steps is not None and output.steps.size:
+                given["steps"] = output.steps[rows].astype(np.float32)
+            inputs |= {f"{name}{number}": values for name, values in given.items()}
         stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
-        pairs = zip(output, out[rows], strict=True) if isinstance(out, list) else [(output.as_tensor(), out[rows])]
-        for decoded, target in pairs:
-            if decoded.shape() != list(target.shape):
-                raise RuntimeError("A picture does not have the size that the index gives.")
-            feed_ndarray(decoded, target, stream)
-        if stream:  # DALI reuses the output's memory once we let go of it
+        results = pipeline.run(**inputs)
+        for result, output in zip(results, plan.outputs, strict=True):
+            _copy(result, output, rows, stream)
+        if stream:  # DALI reuses the results' memory once we let go of it
             stream.synchronize()
 
     def _build(self) -> Any:
+        has_steps = any(framing.augment for framing in self._framings)
+        device_id = self._device.index if self._device.type == "cuda" else None
+        define = pipeline_def(enable_conditionals=has_steps)(lambda: self._results())
+        pipeline = define(batch_size=self._most, num_threads=self._threads, device_id=device_id, prefetch_queue_depth=1)
+        pipeline.build()
+        return pipeline
+
+    def _results(self) -> tuple[Any, ...]:
         on_gpu = self._device.type == "cuda"
-        pipeline = Pipeline(self._most, self._threads, self._device.index if on_gpu else None, prefetch_queue_depth=1)
         # Pillow leaves the orientation alone, and upsamples chroma with care.
         decoding: dict[str, Any] = {
             "device": "mixed" if on_gpu else "cpu",
@@ -89,24 +105,27 @@ class DaliDecoder:
             "adjust_orientation": False,
         }
         decoding |= {"jpeg_fancy_upsampling": True} if on_gpu else {}
-        with pipeline:
-            encoded = fn.external_source(name="encoded", dtype=types.UINT8, ndim=1)
-            pipeline.set_outputs(
-                self._cropped(encoded, self._crop, decoding) if self._crop else fn.decoders.image(encoded, **decoding)
-            )
-        pipeline.build()
-        return pipeline
+        encoded = fn.external_source(name="encoded", dtype=types.UINT8, ndim=1)
+        decodes_region = self._device.type in DECODES_REGIONS and len(self._framings) == 1 and self._framings[0].crop
+        whole = None if decodes_region else fn.decoders.image(encoded, **decoding)
+        results = []
+        for number, framing in enumerate(self._framings):
+            pictures = whole
+            if framing.crop:
+                given = {name: fn.external_source(name=f"{name}{number}") for name in _GEOMETRY}
+                region = {"start": given["corner"], "shape": given["extent"], "axis_names": "HW"}
+                view = (
+                    fn.decoders.image_slice(encoded, **region, **decoding)
+                    if decodes_region
+                    else fn.slice(whole, **region)
+                )
+                pictures = self._cropped(view, framing.crop, given)
+            if any(map(possible_ops, framing.augment)):
+                pictures = augmented(pictures, framing.augment, fn.external_source(name=f"steps{number}"))
+            results.append(pictures)
+        return tuple(results)
 
-    def _cropped(self, encoded: Any, crop: Crop, decoding: dict[str, Any]) -> Any:
-        given = {
-            name: fn.external_source(name=name)
-            for name in ("corner", "extent", "start", "end", "size", "shift", "flip")
-        }
-        region = {"start": given["corner"], "shape": given["extent"], "axis_names": "HW"}
-        if self._device.type in DECODES_REGIONS:
-            pictures = fn.decoders.image_slice(encoded, **region, **decoding)
-        else:
-            pictures = fn.slice(fn.decoders.image(encoded, **decoding), **region)
+    def _cropped(self, pictures: Any, crop: Crop, given: dict[str, Any]) -> Any:
         pictures = fn.resize(
             pictures,
             size=given["size"],
@@ -115,11 +134,29 @@ class DaliDecoder:
             interp_type=_INTERPOLATIONS[crop.interpolation],
             antialias=crop.interpolation != "nearest",
         )
-        # Black goes where the box reaches outside the picture.
+        fill = list(fill_of(crop, self._name, Image()))
         pictures = fn.slice(
-            pictures, start=given["shift"], shape=list(crop.size), axis_names="HW", out_of_bounds_policy="pad"
+            pictures,
+            start=given["shift"],
+            shape=list(crop.size),
+            axis_names="HW",
+            out_of_bounds_policy="pad",
+            fill_values=fill,
         )
         return fn.flip(pictures, horizontal=given["flip"])
+
+
+def _copy(result: Any, output: Output, rows: slice, stream: Any) -> None:
+    """DALI's result is copied into torch's memory. Freeing DALI's own would make the whole GPU wait."""
+    out, places = output.pixels, output.places[rows].tolist()
+    if not isinstance(out, list) and places[-1] - places[0] + 1 == len(places):
+        pairs = [(result.as_tensor(), out[places[0] : places[-1] + 1])]
+    else:
+        pairs = list(zip(result, map(out.__getitem__, places), strict=True))
+    for decoded, target in pairs:
+        if decoded.shape() != list(target.shape):
+            raise RuntimeError("A picture does not have the size that the index gives.")
+        feed_ndarray(decoded, target, stream)
 
 
 def _undecodable(plan: RenderPlan, rows: slice) -> Failures:
@@ -128,7 +165,7 @@ def _undecodable(plan: RenderPlan, rows: slice) -> Failures:
     for row in range(rows.start, rows.stop):
         height, width = plan.sizes[row].tolist()
         try:
-            PictureCodec().decode(plan.pictures[row], (height, width), np.empty((height, width, 3), np.uint8))
+            PictureCodec(Image()).decode(plan.pictures[row], (height, width), np.empty((height, width, 3), np.uint8))
         except BadMediaError as error:
             failures[row] = error
     return failures

@@ -8,13 +8,15 @@ import torch
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
+from packfmt.dali.augmenting import possible_ops
 from packfmt.dali.decoder import DaliDecoder
-from packfmt.format.schema import raw_size
+from packfmt.format.schema import is_rgb, raw_size
 from packfmt.loading.budget import frames_per_sample
-from packfmt.loading.recipe import Kind, Recipe
+from packfmt.loading.recipe import Recipe
 from packfmt.reading.pack import Pack
-from packfmt.torch.convert import Normaliser, TorchAdapter
+from packfmt.torch.convert import TorchAdapter
 from packfmt.torch.loader import Loader as TorchLoader
+from packfmt.torch.normalising import Normaliser
 
 _MOST_FRAMES_AT_ONCE = 64  # for each sample
 
@@ -48,29 +50,35 @@ class Loader(TorchLoader):
         super().close()
         self._adapter = None
 
+    def _check(self, recipe: Recipe) -> None:
+        super()._check(recipe)
+        for framing in recipe.framings:
+            for augmentation in framing.augment:
+                possible_ops(augmentation)
+
     def _new_adapter(self, device: torch.device) -> TorchAdapter:
         return DaliAdapter(self._recipe, device, self._normaliser, self.batch_size, self.threads)
 
 
 class DaliAdapter(TorchAdapter):
     def __init__(
-        self, recipe: Recipe, device: torch.device, normalise: Normaliser, batch_size: int, threads: int
+        self, recipe: Recipe, device: torch.device, normaliser: Normaliser, batch_size: int, threads: int
     ) -> None:
-        super().__init__(recipe, device, normalise, overlap=True)
+        super().__init__(recipe, device, normaliser, overlap=True)
         selection = recipe.selection
         on_stream = self._stream.current if self._stream else nullcontext
-        # Masks keep their ids only with nearest-neighbour resizing, and raw pixels need no decoder.
+        # Masks and deep pictures must keep their values, and raw pixels need no decoder.
         for name, field in recipe.media.items():
-            if recipe.kind(name) is Kind.PIXELS and not raw_size(field):
+            if recipe.decode and is_rgb(field) and not raw_size(field):
                 frames = frames_per_sample(selection, name, recipe.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
-                self.decoders[name] = DaliDecoder(recipe.crop, most, threads, device, on_stream)
+                self.decoders[name] = DaliDecoder(name, recipe.framings, most, threads, device, on_stream)
 
     def levels(self, name: str) -> NDArray | None:
-        return None if isinstance(self.decoders[name], DaliDecoder) else super().levels(name)
+        return None if isinstance(self.decoders.get(name), DaliDecoder) else super().levels(name)
 
-    def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
-        if not isinstance(self.decoders[name], DaliDecoder):
-            return super().allocate(name, shape, dtype)
+    def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
+        if not isinstance(self.decoders[self.recipe.field_of[key]], DaliDecoder):
+            return super().allocate(key, shape, dtype)
         with self._stream.current() if self._stream else nullcontext():
             return torch.empty(shape, dtype=dtype, device=self.device)

@@ -44,7 +44,7 @@ class Source(Resumable):
         fields: Sequence[str] = ("image", "label"),
         **keywords: Any,
     ) -> None:
-        if refused := sorted({"decode", "transform"} & set(keywords)):
+        if refused := sorted({"decode", "transform", "augment", "views"} & set(keywords)):
             raise UsageError(f"Source takes no {refused[0]}: the pipeline does that work.")
         self.fields = [fields] if isinstance(fields, str) else list(fields)
         self._loader = loader = Loader(pack, batch_size, fields=self.fields, decode=False, **keywords)
@@ -190,12 +190,12 @@ class Source(Resumable):
             )
         if isinstance(values, np.ndarray):
             return np.repeat(np.asarray(values), self._frames, axis=0)
-        if field and is_media(field) and media_kind(field).holds_ids:  # DALI would turn a palette's ids into colours
+        if field and is_media(field) and media_kind(field).codec != "pictures":  # DALI would change ids and deep values
             sizes = {part: self.pack.selection.media_facts(batch["index"], name, part) for part in ("height", "width")}
-            masks = Rendering(codec_for(field), Media(objects(zip(values)), sizes))
-            if failures := masks.fill(0, len(values)):
+            decoded = Rendering(codec_for(field), Media(objects(zip(values)), sizes))
+            if failures := decoded.fill(0, len(values)):
                 raise self.pack.selection.damage(batch["index"][min(failures)], failures[min(failures)]).error()
-            values = [mask[..., None].astype(np.int32) for mask in masks.value]
+            values = [one if one.ndim == 3 else one[..., None].astype(np.int32) for one in decoded.values["whole"]]
         return [array for value in values for array in [_as_array(field, value)] * self._frames]
 
 
@@ -207,4 +207,4 @@ def _as_array(field: Any, value: Any) -> NDArray:
     if is_media(field) and not raw_size(field):
         value = portable_bytes(value)
     data = np.frombuffer(value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value, np.uint8)
-    return data.reshape(*raw, 3) if (raw := raw_size(field)) else data
+    return data.reshape(*raw, -1) if (raw := raw_size(field)) else data

@@ -22,8 +22,10 @@ from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.rendering import Rendering
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
 from packfmt.format.records import Media
+from packfmt.format.schema import Image
 from packfmt.storage.physical import disk_address
 from packfmt.transforms.crops import RandomResizedCrop
+from packfmt.transforms.views import Draws
 
 _LISTING_SECONDS = 6
 _MOST_FILES = 200_000
@@ -129,7 +131,7 @@ def _decode_rates(pictures: list[tuple[bytes, tuple[int, int]]], side: int, thre
     boxes = RandomResizedCrop(side, flip=True).draw(sizes, np.arange(len(sizes), dtype=np.uint64))
     media = Media(objects((data,) for data, _ in pictures), {"height": sizes[:, 0], "width": sizes[:, 1]})
     media.seek_tables = objects((core.seek_table(data) or b"",) for data, _ in pictures)
-    rendering, numbers = Rendering(PictureCodec(), media, boxes), range(len(pictures))
+    rendering, numbers = Rendering(PictureCodec(Image()), media, {"image": Draws(boxes)}), range(len(pictures))
 
     def with_pillow(at: int) -> int:
         top, left, height, width = boxes.regions[at].tolist()

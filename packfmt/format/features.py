@@ -1,7 +1,9 @@
 """The additions to the format that this release knows. spec.md says how readers and writers treat the others."""
 
 SEEK_TABLES = "seek_tables"
-KNOWN_FEATURES = {SEEK_TABLES}
+PIXEL_TYPES = "pixel_types"
+COORDINATES = "coordinates"
+KNOWN_FEATURES = {SEEK_TABLES, PIXEL_TYPES, COORDINATES}
 
 
 def unknown_features(features: tuple[str, ...]) -> list[str]:

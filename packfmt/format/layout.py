@@ -1,20 +1,19 @@
 """Where each field of a schema is stored: in extents of its own, in rows, or in a column of the index."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from packfmt.base.arrays import NDArray
+from packfmt.format.field_json import field_from_json, field_to_json
 from packfmt.format.limits import MAX_VALUE_BYTES, expect, expect_list
 from packfmt.format.schema import (
     Array,
     Field,
     Schema,
     checked_schema,
-    field_from_json,
-    field_to_json,
     fixed_array,
+    fixed_bytes,
     fixed_shape,
     is_media,
     media_kind,
@@ -92,12 +91,12 @@ class Layout:
             content = fixed_array(field) or Array("uint32", (lengths,))
             end += -end % content.dtype.itemsize
             slots[name] = (end, content)
-            end += _bytes_of(content)
+            end += fixed_bytes(content)
         return slots
 
     @cached_property
     def stride(self) -> int:
-        end = max((offset + _bytes_of(content) for offset, content in self.slots.values()), default=0)
+        end = max((offset + fixed_bytes(content) for offset, content in self.slots.values()), default=0)
         return end + -end % max((content.dtype.itemsize for _, content in self.slots.values()), default=1)
 
     def array_name(self, field: str, part: str) -> str:
@@ -137,9 +136,5 @@ class Layout:
 def slot_view(rows: NDArray, slot: tuple[int, Array]) -> NDArray:
     """One field's slot in every row of a uint8 [N, stride] array, without a copy."""
     offset, content = slot
-    values = rows[:, offset : offset + _bytes_of(content)].view(content.dtype)
+    values = rows[:, offset : offset + fixed_bytes(content)].view(content.dtype)
     return values.reshape(len(rows), *fixed_shape(content))
-
-
-def _bytes_of(content: Array) -> int:
-    return math.prod(fixed_shape(content)) * content.dtype.itemsize

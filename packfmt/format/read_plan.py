@@ -15,7 +15,7 @@ from packfmt.format.layout import EXTENT_ARRAYS, slot_view
 from packfmt.format.limits import MAX_VALUE_BYTES
 from packfmt.format.records import Column, Media, Records
 from packfmt.format.rows import Group
-from packfmt.format.schema import raw_size
+from packfmt.format.schema import fixed_bytes, raw_array
 from packfmt.storage.protocol import Read, ReadLimits
 
 ChosenFrames = Mapping[str, NDArray]
@@ -230,8 +230,8 @@ class ReadPlan:
 
     def _media_result(self, name: str) -> Media:
         index, records, (*_, extents, edges) = self._index, self._records, self._media[name]
-        if (raw := raw_size(index.layout.schema[name])) and len(extents):
-            for extent in extents[self._all_sizes[extents] != raw[0] * raw[1] * 3].tolist():
+        if (raw := raw_array(index.layout.schema[name])) and len(extents):
+            for extent in extents[self._all_sizes[extents] != fixed_bytes(raw)].tolist():
                 self._problems.setdefault(extent, "its size is not that of its pixels")
         facts = {part: index.media_array(name, part)[records] for part in ("height", "width")}
         if name in self._pixels:

@@ -1,21 +1,23 @@
-"""Field types, and their description in JSON."""
+"""Field types."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from packfmt.base.errors import UsageError, whole_number
-from packfmt.format.limits import MAX_AXES, MAX_FIELDS, MAX_PIXELS, MAX_VALUE_BYTES, expect
+from packfmt.base.errors import UsageError, one_of, whole_number
+from packfmt.format.limits import MAX_AXES, MAX_FIELDS, MAX_PIXELS, MAX_VALUE_BYTES
 
 RESERVED_NAMES = ("index", "crop_box", "frame_index", "draw")
 ARRAY_DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
 )
+PIXEL_DTYPES = ("uint8", "uint16", "float32")
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
 
 def parse_dtype(dtype: Any) -> np.dtype[Any]:
@@ -43,15 +45,34 @@ class _Pictures:
             raise UsageError(f"raw={self.raw} is more than the limit of {MAX_PIXELS:,} pixels.")
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({f'raw={self.raw}' if self.raw else ''})"
+        changed = {name: value for name, value in vars(self).items() if value != getattr(type(self), name, None)}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in changed.items())})"
 
 
+@dataclass(frozen=True, repr=False)
 class Image(_Pictures):
-    """A picture, read as uint8 [H, W, 3]. With `raw=(H, W)` it is stored as pixels of that size."""
+    """A picture, read as [H, W, channels]. With `raw=(H, W)` it is stored as pixels of that size.
+
+    One channel of uint8 is the picture's luma. Pictures of uint16 and float32 keep their values.
+    """
+
+    _: KW_ONLY
+    channels: int = 3
+    dtype: Any = "uint8"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "channels", whole_number("channels", self.channels))
+        if self.channels not in (1, 3):
+            raise UsageError(f"channels must be 1 or 3, not {self.channels}. For more, use several Image fields.")
+        object.__setattr__(self, "dtype", parse_dtype(self.dtype).name)
+        one_of("A picture's dtype", self.dtype, PIXEL_DTYPES)
 
 
 class Video(_Pictures):
     """Frames of one size, read as uint8 [T, H, W, 3]. Each is stored as an Image is."""
+
+    channels, dtype = 3, "uint8"
 
 
 @dataclass(frozen=True)
@@ -82,10 +103,58 @@ class Array:
         return f"Array({self.dtype.name!r}, {self.shape})"
 
 
+@dataclass(frozen=True, init=False)
+class Boxes(Array):
+    """[K, 4] in the record's first picture, which they follow through resizing, crops and flips.
+
+    `format` is "xyxy", "xywh" or "cxcywh". They are in pixels, or with `relative` in shares of the picture's sides.
+    `companions` names the fields that have a row for each box. A box that leaves the picture takes its rows along.
+    """
+
+    format: str
+    relative: bool
+    companions: tuple[str, ...]
+
+    def __init__(self, format: str = "xyxy", relative: bool = False, companions: Sequence[str] = ()) -> None:
+        super().__init__("float32", (None, 4))
+        one_of("format", format, BOX_FORMATS)
+        names = (companions,) if isinstance(companions, str) else companions
+        if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+            raise UsageError(f"companions must be a list of the names of fields, not {companions!r:.80}.")
+        vars(self).update(format=format, relative=bool(relative), companions=tuple(names))
+
+    def __repr__(self) -> str:
+        relative = ", relative=True" if self.relative else ""
+        return f"Boxes({self.format!r}{relative}{f', companions={self.companions}' if self.companions else ''})"
+
+
+@dataclass(frozen=True, init=False)
+class Keypoints(Array):
+    """[K, P, 3]: x and y in pixels of the record's first picture, and a visibility, which is 0 outside the crop.
+
+    `flip_pairs` are the numbers of the points that change places in a flip, such as the left and the right eye.
+    """
+
+    flip_pairs: tuple[tuple[int, ...], ...]
+
+    def __init__(self, flip_pairs: Sequence[Sequence[int]] = ()) -> None:
+        super().__init__("float32", (None, None, 3))
+        try:
+            pairs = tuple(tuple(whole_number("A point", point, 0) for point in pair) for pair in flip_pairs)
+        except TypeError:
+            pairs = ((),)
+        if any(len(pair) != 2 for pair in pairs) or len({point for pair in pairs for point in pair}) < 2 * len(pairs):
+            raise UsageError(f"flip_pairs must be pairs that name no point twice, not {flip_pairs!r:.80}.")
+        vars(self).update(flip_pairs=pairs)
+
+    def __repr__(self) -> str:
+        return f"Keypoints({f'flip_pairs={self.flip_pairs}' if self.flip_pairs else ''})"
+
+
 Field = Image | Video | Mask | Json | Array | type
 Schema = dict[str, Field]
 
-_PLAIN: dict[str, Field] = {
+PLAIN_TYPES: dict[str, Field] = {
     **{kind.__name__: kind for kind in (int, float, bool, str, bytes)},
     "json": Json(),
     "mask": Mask(),
@@ -97,7 +166,7 @@ class MediaKind(NamedTuple):
     """What the rest of packfmt knows about a media type. An image is stored and read as a video of one frame."""
 
     codec: str
-    """Its name in the table of codecs, unless it is stored as raw pixels."""
+    """Its name in the table of codecs. Raw pixels of uint8 have a codec of their own."""
     has_frames: bool = False
     holds_ids: bool = False
 
@@ -114,11 +183,27 @@ def is_media(field: Field) -> bool:
 
 
 def media_kind(field: Field) -> MediaKind:
-    return MEDIA_KINDS[type(field)]
+    return MediaKind("deep") if isinstance(field, Image) and field.dtype != "uint8" else MEDIA_KINDS[type(field)]
+
+
+def is_rgb(field: Field) -> bool:
+    """Whether a field holds pictures of uint8 RGB."""
+    return isinstance(field, Image | Video) and (field.channels, field.dtype) == (3, "uint8")
+
+
+def lead_picture(schema: Schema) -> str | None:
+    """The field for which crops are drawn and coordinates are given: the first image or video, or else mask."""
+    media = [name for name, field in schema.items() if is_media(field)]
+    return min(media, key=lambda name: media_kind(schema[name]).holds_ids, default=None)
 
 
 def raw_size(field: Field) -> tuple[int, int] | None:
     return field.raw if isinstance(field, _Pictures) else None
+
+
+def raw_array(field: Field) -> Array | None:
+    """The dtype and shape of each picture of a field that is stored as pixels."""
+    return Array(field.dtype, (*field.raw, field.channels)) if isinstance(field, Image | Video) and field.raw else None
 
 
 def fixed_array(field: Field) -> Array | None:
@@ -130,6 +215,10 @@ def fixed_array(field: Field) -> Array | None:
 
 def fixed_shape(array: Array) -> tuple[int, ...]:
     return tuple(length or 0 for length in array.shape)
+
+
+def fixed_bytes(array: Array) -> int:
+    return math.prod(fixed_shape(array)) * array.dtype.itemsize
 
 
 def is_pixel_array(field: Field) -> bool:
@@ -156,36 +245,40 @@ def checked_schema(schema: Mapping[str, Field]) -> Schema:
             raise UsageError(f"A field's name must be a text that is not empty, not {name!r}.")
         if name in RESERVED_NAMES:
             raise UsageError(f"The field name {name!r} is reserved for batches. Call it '{name}_', say.")
-        if not isinstance(field, _Pictures | Array) and field not in _PLAIN.values():
+        if not isinstance(field, _Pictures | Array) and field not in PLAIN_TYPES.values():
             raise UsageError(
                 f"Field {name!r} has the unknown type {field!r}. Use Image(), Mask(), Video(), "
-                "Array(dtype, shape), Json(), int, float, bool, str or bytes."
+                "Boxes(), Keypoints(), Array(dtype, shape), Json(), int, float, bool, str or bytes."
             )
-    return {name: _base_type(field) for name, field in schema.items()}
+    checked = {name: _base_type(field) for name, field in schema.items()}
+    _check_coordinates(checked)
+    return checked
+
+
+def _check_coordinates(schema: Schema) -> None:
+    taken = set()
+    for name, field in schema.items():
+        if isinstance(field, Boxes | Keypoints) and lead_picture(schema) is None:
+            raise UsageError(f"Field {name!r} is {field!r}, which needs a picture. Add an Image, or use an Array.")
+        for companion in field.companions if isinstance(field, Boxes) else ():
+            other = schema.get(companion)
+            has_rows = isinstance(other, Json) or (isinstance(other, Array) and other.shape[:1] == (None,))
+            if not has_rows or isinstance(other, Boxes) or companion in taken:
+                raise UsageError(
+                    f"{companion!r} cannot be a companion of {name!r}. It must be a field with a row for each box, "
+                    'such as Array("int64", (None,)), Keypoints() or Json(), and go with no other boxes.'
+                )
+            taken.add(companion)
 
 
 def _base_type(field: Field) -> Field:
     """A pack cannot name a user's subclass, so it holds the type that the subclass is made from."""
-    if isinstance(field, _Pictures):
-        return Video(field.raw) if isinstance(field, Video) else Image(field.raw)
+    if isinstance(field, Image):
+        return Image(field.raw, channels=field.channels, dtype=field.dtype)
+    if isinstance(field, Video):
+        return Video(field.raw)
+    if isinstance(field, Boxes):
+        return Boxes(field.format, field.relative, field.companions)
+    if isinstance(field, Keypoints):
+        return Keypoints(field.flip_pairs)
     return Array(field.dtype, field.shape) if isinstance(field, Array) else field
-
-
-def field_to_json(field: Field) -> dict[str, Any]:
-    if isinstance(field, _Pictures):
-        return {"type": type(field).__name__.lower(), **({"raw": list(field.raw)} if field.raw else {})}
-    if isinstance(field, Array):
-        return {"type": "array", "dtype": field.dtype.name, "shape": list(field.shape)}
-    return {"type": next(name for name, plain in _PLAIN.items() if plain == field)}
-
-
-def field_from_json(entry: dict[str, Any]) -> Field:
-    """Raises ValueError for a description that is not valid."""
-    kind = expect(entry.get("type"), str, "a field's type")
-    if kind in ("image", "video"):
-        return (Image if kind == "image" else Video)(entry.get("raw"))
-    if kind == "array" and entry.get("dtype") in ARRAY_DTYPES:
-        return Array(entry["dtype"], expect(entry.get("shape"), list, "an array's shape"))
-    if kind not in _PLAIN:
-        raise ValueError(f"the field type {kind[:40]!r} is not valid")
-    return _PLAIN[kind]

@@ -1,4 +1,4 @@
-"""Making batches from samples: crop, decode, transform, stack."""
+"""Making batches from samples: draw, render, transform, stack."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,14 +12,17 @@ from packfmt.base.errors import UsageError
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.rendering import Rendering
 from packfmt.format.records import Media, Records
-from packfmt.format.schema import Array, is_media, media_kind
+from packfmt.format.schema import Array, is_media, lead_picture
+from packfmt.loading.adapter import Adapter
 from packfmt.loading.cancelling import Cancellation
-from packfmt.loading.recipe import Adapter, Batch
+from packfmt.loading.drawing import Drawing, clip_axes_of
+from packfmt.loading.following import followed
+from packfmt.loading.recipe import Batch
 from packfmt.loading.samples import Samples
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
+from packfmt.reading.facts import facts_of
 from packfmt.reading.values import each_value, plain_column, stacked, stored_values, with_nulls
-from packfmt.transforms.crops import Geometry
 
 
 class BatchBuilder:
@@ -31,15 +34,15 @@ class BatchBuilder:
         self._keys = partial(sample_keys, seed=recipe.seed, epoch=plan.start.epoch, indices=indices, draws=draws)
         self._extras: dict[str, NDArray] = {"index": indices}
         media = {name: _media_of(records, name) for name in recipe.media}
-        boxes = self._draw_boxes(media)
-        self._renderings = {
-            name: Rendering(
-                decoder, media[name], boxes.get(name), partial(adapter.allocate, name), adapter.levels(name)
-            )
-            for name, decoder in adapter.decoders.items()
-        }
+        drawings = self._draw(media)
+        self._renderings = {name: self._rendering(adapter, name, media[name], drawings) for name in adapter.decoders}
         from_rows = {} if records.slots.keys() <= self._renderings.keys() else records.split_rows()
-        self._columns = {name: self._column(records, from_rows, name) for name in recipe.fields}
+        coordinates = self._coordinates(records, indices, drawings)
+        self._columns = {
+            key: coordinates[key] if key in coordinates else self._column(records, from_rows, key, name)
+            for key, name in recipe.field_of.items()
+        }
+        self._extras |= facts_of(recipe.selection, recipe.facts, indices)
         if frames := [one.frames for one in media.values() if one.frames is not None]:
             self._extras["frame_index"] = frames[0]
         if recipe.has_draws:
@@ -78,10 +81,41 @@ class BatchBuilder:
             for values in zip(*parts, strict=True):
                 yield dict(zip(columns, values))  # noqa: B905
 
-    def _column(self, records: Records, from_rows: Mapping[str, NDArray], name: str) -> Any:
+    def _draw(self, media: Mapping[str, Media]) -> list[Drawing]:
+        recipe = self._recipe
+        if recipe.lead is None:
+            return []
+        sizes, clip_axes = media[recipe.lead].sizes, clip_axes_of(media) if recipe.views else ()
+        drawings = [Drawing(framing, sizes, clip_axes, self._keys) for framing in recipe.framings]
+        for drawing in drawings:
+            if (crop_box := drawing.crop_box()) is not None:
+                self._extras[recipe.key_in(drawing.framing, "crop_box")] = crop_box
+        return drawings
+
+    def _rendering(self, adapter: Adapter, name: str, media: Media, drawings: list[Drawing]) -> Rendering:
+        recipe, sizes = self._recipe, media.sizes
+        draws = {recipe.key_in(one.framing, name): one.draws_for(name, recipe.media[name], sizes) for one in drawings}
+        return Rendering(adapter.decoders[name], media, draws, adapter.allocate, adapter.levels(name))
+
+    def _coordinates(self, records: Records, indices: NDArray, drawings: list[Drawing]) -> dict[str, list[Any]]:
+        """They are for the delivered picture, so a crop that is only drawn, with decode=False, does not move them."""
+        recipe, selection = self._recipe, self._recipe.selection
+        if not recipe.coordinates:
+            return {}
+        names = dict.fromkeys([*recipe.coordinates, *recipe.boxes_of.values()])
+        columns = {name: plain_column(selection, records.column(name), name) for name in names}
+        picture = lead_picture(selection.schema) or ""
+        sizes = np.column_stack([selection.media_facts(indices, picture, side) for side in ("height", "width")])
+        results: dict[str, list[Any]] = {}
+        for at, framing in enumerate(recipe.framings):
+            moved = followed(selection.schema, columns, sizes, drawings[at] if drawings and recipe.decode else None)
+            results |= {recipe.key_in(framing, name): moved[name] for name in recipe.coordinates}
+        return results
+
+    def _column(self, records: Records, from_rows: Mapping[str, NDArray], key: str, name: str) -> Any:
         selection = self._recipe.selection
         if name in self._renderings:
-            value = self._renderings[name].value
+            value = self._renderings[name].values[key]
         elif name in from_rows:
             value = from_rows[name]
         elif name in records.media:
@@ -90,34 +124,28 @@ class BatchBuilder:
             return plain_column(selection, records.column(name), name)
         return with_nulls(value, records.column(name).nulls) if name in selection.nullable else value
 
-    def _draw_boxes(self, media: Mapping[str, Media]) -> dict[str, Geometry]:
-        """One box serves every picture of a sample, scaled where their sizes differ."""
-        if not self._recipe.crop:
-            return {}
-        sizes = {name: one.sizes for name, one in media.items()}
-        lead = sizes[min(media, key=lambda name: media_kind(self._recipe.media[name]).holds_ids)]
-        boxes = self._recipe.crop.draw(lead, self._keys("crop"))
-        self._extras["crop_box"] = boxes.as_array()
-        return {name: boxes if (own == lead).all() else boxes.scaled(own / lead) for name, own in sizes.items()}
-
     def _parts(self, name: str, column: Any, edges: NDArray, *, is_even: bool) -> Iterable[Any]:
         if not _is_stacked(column):
             return (self._finished(name, part) for part in pieces(column, edges))
         # Going through an axis is twice as fast as slicing.
         return column.reshape(len(edges) - 1, edges[1], *column.shape[1:]) if is_even else pieces(column, edges)
 
-    def _finished(self, name: str, column: Any) -> Any:
+    def _finished(self, key: str, column: Any) -> Any:
         if _is_stacked(column):
             return column
-        values, field = list(column), self._recipe.selection.schema.get(name)
-        holds_arrays = field is None or isinstance(field, Array)
-        return stacked(values) if holds_arrays and values[0] is not None else values
+        values, name = list(column), self._recipe.field_of.get(key)
+        holds_arrays = name is None or isinstance(self._recipe.selection.schema[name], Array)
+        return self._stacked(key, values) if holds_arrays and values[0] is not None else values
+
+    def _stacked(self, key: str, values: list[Any]) -> Any:
+        """Boxes stay a list even where all samples happen to have as many."""
+        return values if self._recipe.field_of.get(key) in self._recipe.coordinates else stacked(values)
 
     def _untransformed(self) -> list[Mapping[str, Any]]:
-        schema = self._recipe.selection.schema
+        fields = {key: self._recipe.selection.schema[name] for key, name in self._recipe.field_of.items()}
         columns = {
-            name: list(column) if is_media(schema[name]) else each_value(schema[name], column)
-            for name, column in self._columns.items()
+            key: list(column) if isinstance(column, list) or is_media(fields[key]) else each_value(fields[key], column)
+            for key, column in self._columns.items()
         }
         columns |= {name: list(extra) if extra.ndim > 1 else extra.tolist() for name, extra in self._extras.items()}
         return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
@@ -129,7 +157,7 @@ class BatchBuilder:
                 raise UsageError(
                     f"The transform must return the same keys each time, not {list(first)} and {list(sample)}."
                 )
-        batch = {name: stacked([sample[name] for sample in self._samples]) for name in first}
+        batch = {name: self._stacked(name, [sample[name] for sample in self._samples]) for name in first}
         if self._recipe.pad_last and "valid" in batch:  # a transform may turn a sample down, but not make padding valid
             batch["valid"] = np.logical_and(batch["valid"], self._extras["valid"])
         return batch | {name: self._finished(name, extra) for name, extra in self._extras.items() if name not in batch}

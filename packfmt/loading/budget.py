@@ -8,7 +8,7 @@ from packfmt.base.arrays import NDArray, edges_of
 from packfmt.base.errors import UsageError, warn
 from packfmt.base.machine import usable_cpus, usable_memory
 from packfmt.base.text import MIB, parse_size, quoted, size_text
-from packfmt.format.schema import raw_size
+from packfmt.format.schema import Image, raw_size
 from packfmt.loading.ranks import LocalRanks
 from packfmt.loading.recipe import Recipe
 from packfmt.order.plan import Order
@@ -39,8 +39,10 @@ class BatchMemory:
             height, width = raw_size(field) or (selection.media_facts(numbers, name, n) for n in ("height", "width"))
             pixels = np.multiply(height, width, dtype=np.int64)
             frames = frames_per_sample(selection, name, recipe.clip) if selection.videos([name]) else 1
-            decoded += 3 * (math.prod(recipe.crop.size) if recipe.crop else pixels) * frames
-            pictures = np.maximum(pictures, 4 * pixels)
+            results = sum(one.count_of_each * math.prod(one.crop.size) for one in recipe.framings if one.crop)
+            each = field.channels * np.dtype(field.dtype).itemsize if isinstance(field, Image) else 3
+            decoded += each * (results or pixels) * frames
+            pictures = np.maximum(pictures, (each + 1) * pixels)
         self.mean_sample, self.largest_sample = mean_cost + int(decoded.mean()), int(decoded.max())
         self._pictures = np.sort(pictures)[: -_MOST_THREADS - 1 : -1].copy()
 

@@ -35,11 +35,19 @@ class Cursor:
 
     @classmethod
     def over(
-        cls, order: Order, batch_size: int, drop_last: bool, rank: int | None, world_size: int | None, clip: Any = None
+        cls,
+        order: Order,
+        batch_size: int,
+        drop_last: bool,
+        rank: int | None,
+        world_size: int | None,
+        clip: Any = None,
+        repeats: int = 1,
     ) -> "Cursor":
         clip_name = repr(clip) if isinstance(clip, Clip | Segments) else clip and "a function"
         sizes = Stage(1, whole_number("batch_size", batch_size), order.window, bool(drop_last))
-        return cls(order.identity(clip=clip_name), order.samples, sizes, rank, world_size)
+        identity = order.identity(clip=clip_name) | ({"repeats": repeats} if repeats > 1 else {})
+        return cls(identity, order.samples, sizes, rank, world_size)
 
     def ranks(self) -> tuple[int, int]:
         """Looked up at each use, since a loader is often made before the process group."""
@@ -124,10 +132,11 @@ class Cursor:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or state.get("packfmt_state") != _STATE_VERSION:
             raise UsageError("This is not a state from state_dict(), or a newer packfmt saved it.")
+        saved, present = {"repeats": 1, **state}, {"repeats": 1, **self._identity}
         if differences := [
-            f"{_MEANINGS.get(name, name)} (saved {state.get(name)!r}, now {value!r})"
-            for name, value in self._identity.items()
-            if state.get(name) != value
+            f"{_MEANINGS.get(name, name)} (saved {saved.get(name)!r}, now {value!r})"
+            for name, value in present.items()
+            if saved.get(name) != value
         ]:
             raise UsageError(
                 f"The saved state does not fit. It differs in {' and in '.join(differences)}. "

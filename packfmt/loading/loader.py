@@ -3,10 +3,12 @@
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import TracebackType
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from packfmt import core
@@ -14,7 +16,8 @@ from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_numbe
 from packfmt.base.machine import usable_cpus
 from packfmt.base.text import size_text
 from packfmt.format.damage import Damage
-from packfmt.format.schema import RESERVED_NAMES, Schema, raw_size
+from packfmt.format.schema import RESERVED_NAMES, raw_size
+from packfmt.loading.adapter import Adapter
 from packfmt.loading.budget import BatchMemory, check_memory, default_threads, kept_below, warn_if_scattered
 from packfmt.loading.cancelling import Cancellation, CancelledError
 from packfmt.loading.cursor import Cursor, Resumable
@@ -22,20 +25,28 @@ from packfmt.loading.epoch import Epoch
 from packfmt.loading.held import HeadStart, HeldWindow
 from packfmt.loading.ranks import local_ranks
 from packfmt.loading.read_queues import ReadQueues
-from packfmt.loading.recipe import Adapter, Batch, Recipe, Transform
+from packfmt.loading.recipe import Batch, Recipe, Transform
+from packfmt.loading.recipe_checks import check_recipe, warn_of_unaligned_arrays
 from packfmt.loading.samples import SampleReader
+from packfmt.loading.settings import FixedArguments
 from packfmt.loading.stats import Counters, LoopTimes, Stats
 from packfmt.loading.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
 from packfmt.order.plan import Order
+from packfmt.reading.facts import facts_of
 from packfmt.reading.indices import field_names
 from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import Clip, ClipChoice, Segments
 from packfmt.transforms.crops import Crop
+from packfmt.transforms.steps import Augmentation, checked_augment
+from packfmt.transforms.views import View, checked_crop, checked_views
 
 _MOST_BATCHES_TOGETHER = 256
 _DECODERS_FOR_A_READER = 6
 _SKIPS_WARNED_OF = 20
 _OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_adapter", "_after_skipping")
+_SETTABLE: dict[str, Callable[[Any], Any]] = {"crop": checked_crop, "augment": checked_augment, "views": checked_views}
+_READ_ONLY = ("pack", "batch_size", "drop_last", "pad_last", "rank", "world_size")
 
 
 class Loader(Resumable):
@@ -47,9 +58,12 @@ class Loader(Resumable):
 
     Args:
         shuffle, seed: False gives the pack's order.
-        fields: the fields to deliver; all by default.
+        fields: the fields to deliver; all by default. It may also name what `pack.column` gives, such as "position".
         decode: False gives each image's stored bytes, and a list of those for a clip.
-        crop: RandomResizedCrop, RandomCrop, CenterCrop or Resize. One box serves all pictures of a sample.
+        crop: RandomResizedCrop, RandomCrop, CenterCrop, Letterbox or Resize. One box serves all of a sample.
+        augment: a list from `packfmt.augment`, which follows the crop.
+        views: a dict of Views, in place of `crop` and `augment`. These three can be set later, for the next loop.
+        repeats: how often each record comes in an epoch, from one read and with different draws.
         clip: Clip, Segments, or `f(n_frames, rng) -> frame numbers`; whole videos by default.
         transform: `f(sample, rng) -> sample`, run on the decode threads.
         weights: one for each record. An epoch then draws `len(pack)` records with repeats.
@@ -65,6 +79,8 @@ class Loader(Resumable):
 
     _end_loop: Callable[[], object]
     _head_start: HeadStart | None
+    _adapter: Adapter | None
+    _recipe: Recipe
 
     def __init__(
         self,
@@ -88,28 +104,30 @@ class Loader(Resumable):
         world_size: int | None = None,
         on_error: str = "raise",
         pad_last: bool = False,
+        augment: Sequence[Augmentation] | None = None,
+        views: Mapping[str, View] | None = None,
+        repeats: int = 1,
     ) -> None:
         selection = open_pack(pack).selection
-        self.pack = Pack(selection)
-        self.pad_last = bool(pad_last)
-        names = _field_names(selection.schema, fields, self.pad_last)
+        self.pack, self.pad_last = Pack(selection), bool(pad_last)
+        self.crop, self.augment, self.views = crop, augment, views
+        names, facts = _fields_and_facts(selection, fields, self.pad_last)
         if pad_last and drop_last:
             raise UsageError("Choose one of pad_last and drop_last.")
-        _check_choices(self.pack, crop, clip, transform)
+        _check_choices(self.pack, clip, transform)
         one_of("on_error", on_error, ("raise", "skip"))
         self.batch_size, self.drop_last = whole_number("batch_size", batch_size), bool(drop_last)
         self._threads_given = None if threads is None else whole_number("threads", threads)
+        repeats = whole_number("repeats", repeats)
         self._order = order = Order(
-            selection.placement(clip), shuffle=shuffle, seed=seed, window=window, weights=weights
+            selection.placement(clip, repeats), shuffle=shuffle, seed=seed, window=window, weights=weights
         )
-        self._cursor = Cursor.over(order, batch_size, drop_last, rank, world_size, clip)
+        self._cursor = Cursor.over(order, batch_size, drop_last, rank, world_size, clip, repeats)
         has_draws = weights is not None or order.placement.draws > 1
-        self._recipe = Recipe(
-            selection, names, order.seed, bool(decode), crop, clip, transform, has_draws, self.pad_last
-        )
+        how = (order.seed, bool(decode), clip, transform, has_draws, self.pad_last, repeats)
+        self._use(Recipe(selection, names, facts, *how, **self._framing()))
         self._prefetch, self._cache = max(1, whole_number("prefetch", prefetch, 0)), cache
         self._skips_damage = on_error == "skip"
-        self._memory = BatchMemory(self._recipe, order.total_cost // max(order.samples, 1))
         self._held = -1
         self._share_the_machine()
         if self._recipe.decode and self._recipe.media:
@@ -118,6 +136,24 @@ class Loader(Resumable):
         if clip is not None and not selection.videos(names):
             warn("clip chooses no frames, since no video is among the fields. It still bears on the order.")
         self._start_afresh()
+        fixed = FixedArguments()
+        fixed.add({name: getattr(self, name) for name in _READ_ONLY[:4]} | {"rank": rank, "world_size": world_size})
+        fixed.add({"shuffle": shuffle, "seed": seed, "fields": fields, "decode": decode, "clip": clip})
+        fixed.add({"transform": transform, "weights": weights, "window": window, "prefetch": prefetch})
+        fixed.add({"cache": cache, "on_error": on_error, "repeats": repeats})
+        self._fixed = fixed
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_made = "_fixed" in vars(self)
+        if is_made and name in _SETTABLE:
+            framing = self._framing() | {name: _SETTABLE[name](value)}
+            if not (framing["views"] and (framing["crop"] or framing["augment"])):  # the other may be set next
+                self._use(replace(self._recipe, **framing))
+        elif is_made and name in self._fixed:
+            self._fixed.warn_if_changed(name, value)
+            if name in _READ_ONLY:
+                return
+        super().__setattr__(name, value)
 
     @property
     def threads(self) -> int:
@@ -141,6 +177,8 @@ class Loader(Resumable):
         if self._process != os.getpid():
             self._start_afresh()
         self._end_loop()
+        if any(getattr(self._recipe, name) != value for name, value in self._framing().items()):
+            self._use(replace(self._recipe, **self._framing()))  # a list or a dict was changed in place
         self._share_the_machine()
         cursor, times = self._cursor, self._times
         start = cursor.begin(marks_repeats=self.pad_last)
@@ -149,7 +187,7 @@ class Loader(Resumable):
         loop, adapter, is_first = cursor.loop, self._adapter_for_a_loop(), True
         reader = SampleReader(
             self._recipe.selection,
-            self._recipe.fields,
+            self._recipe.stored_fields,
             self._recipe.clip,
             self._order.seed,
             self._kept_below,
@@ -208,8 +246,21 @@ class Loader(Resumable):
         """Make what belongs to one process, and so is neither pickled nor used after a fork."""
         self._counters, self._times, self._process = Counters(), LoopTimes(), os.getpid()
         self._end_loop, self._head_start = lambda: None, None
-        self._adapter: Adapter | None = None
+        self._adapter = None
         self._skips, self._has_overflowed = 0, False
+
+    def _framing(self) -> dict[str, Any]:
+        return {name: checked(getattr(self, name)) for name, checked in _SETTABLE.items()}
+
+    def _use(self, recipe: Recipe) -> None:
+        """From the next loop on."""
+        self._check(recipe)
+        warn_of_unaligned_arrays(recipe)
+        self._memory = BatchMemory(recipe, self._order.total_cost // max(self._order.samples, 1))
+        self._recipe, self._adapter = recipe, None
+
+    def _check(self, recipe: Recipe) -> None:
+        check_recipe(recipe)
 
     def _adapter_for_a_loop(self) -> Adapter:
         self._adapter = self._adapter or Adapter(self._recipe)
@@ -255,22 +306,23 @@ class Loader(Resumable):
                 warn(f"Skipped a record. {damage.error()}{more}")
 
 
-def _field_names(schema: Schema, fields: Sequence[str] | None, pad_last: bool) -> list[str]:
-    """`fields` may also name what a batch holds beside the fields."""
-    if fields is not None and not isinstance(fields, str):
-        beside = (*RESERVED_NAMES, "valid") if pad_last and "valid" not in schema else RESERVED_NAMES
-        fields = [name for name in fields if name not in beside]
-    names = field_names(schema, fields)
+def _fields_and_facts(
+    selection: Selection, fields: Sequence[str] | None, pad_last: bool
+) -> tuple[list[str], list[str]]:
+    """`fields` may also name facts, and what a batch holds anyway."""
+    schema = selection.schema
+    beside = (*RESERVED_NAMES, "valid") if pad_last and "valid" not in schema else RESERVED_NAMES
+    wanted = list(schema if fields is None else [fields] if isinstance(fields, str) else fields)
+    facts = list(facts_of(selection, map(str, wanted), np.arange(0)))
+    names = field_names(schema, [name for name in wanted if name not in (*beside, *facts)])
     if pad_last and "valid" in names:
         raise UsageError(
             "pad_last adds 'valid' to each batch, and the pack has such a field. Leave it out of `fields`."
         )
-    return names
+    return names, facts
 
 
-def _check_choices(pack: Pack, crop: Any, clip: Any, transform: Any) -> None:
-    if crop is not None and not isinstance(crop, Crop):
-        raise UsageError(f"crop must be packfmt's RandomResizedCrop, RandomCrop, CenterCrop or Resize, not {crop!r}.")
+def _check_choices(pack: Pack, clip: Any, transform: Any) -> None:
     if transform is not None and not callable(transform):
         raise UsageError(f"transform must be a function f(sample, rng) -> sample, not {transform!r}.")
     if clip is not None and not (isinstance(clip, Clip | Segments) or callable(clip)):

@@ -126,7 +126,7 @@ class Stats(dict[str, Any]):
         if self.bottleneck == "step":
             return "The loader keeps up: the training step sets the pace."
         if self.bottleneck == "transform":
-            return "Your transform sets the pace. Move work to `crop` or the GPU; threads share the GIL."
+            return "Your transform sets the pace. Move work to `crop`, `augment` or the GPU; threads share the GIL."
         if self.bottleneck == "decode":
             return (
                 f"Decoding and batching on {counted(self.threads, 'thread')} set the pace. "

@@ -12,9 +12,10 @@ from packfmt.base.arrays import edges_of, pieces
 from packfmt.base.text import MIB
 from packfmt.codecs.protocol import Failures
 from packfmt.format.damage import Damage
+from packfmt.loading.adapter import Adapter
 from packfmt.loading.batches import BatchBuilder
 from packfmt.loading.held import HeldWindow
-from packfmt.loading.recipe import Adapter, Batch
+from packfmt.loading.recipe import Batch
 from packfmt.loading.samples import MOST_STAND_INS_TRIED, SampleReader, Samples
 from packfmt.loading.stats import Counters
 

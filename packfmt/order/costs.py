@@ -56,14 +56,16 @@ class Placement:
     """The places at which concatenated packs meet."""
 
     @classmethod
-    def of(cls, packs: Sequence[Index], places: NDArray | None, identity: str, clip: ClipChoice | None) -> "Placement":
+    def of(
+        cls, packs: Sequence[Index], places: NDArray | None, identity: str, clip: ClipChoice | None, repeats: int
+    ) -> "Placement":
         pack_edges = edges_of(np.array([pack.count for pack in packs]))
-        parts = [_record_costs(pack, clip) for pack in packs]
+        parts = [_record_costs(pack, clip, repeats) for pack in packs]
         edges = [edges[:-1] + start for (edges, _), start in zip(parts, pack_edges, strict=False)]
         costs = Costs(np.concatenate([*edges, pack_edges[-1:]]), np.concatenate([each for _, each in parts]))
         runs = [pack.contents.mixed_runs for pack in packs if pack.count]
         mixed_runs = sum(runs) if all(runs) and sum(runs) <= _MOST_MIXED_RUNS else 0
-        return cls(costs, places, mixed_runs, identity, per_video(clip), pack_edges)
+        return cls(costs, places, mixed_runs, identity, per_video(clip) * repeats, pack_edges)
 
     @property
     def records(self) -> int:
@@ -121,10 +123,11 @@ def _side_by_side(places: NDArray, pack_edges: NDArray) -> NDArray:
     return np.argsort(np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts]), kind="stable")
 
 
-def _record_costs(index: Index, clip: ClipChoice | None) -> tuple[NDArray, NDArray]:
+def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[NDArray, NDArray]:
     """A record costs its stored bytes, and a fixed guess at what its Python objects take."""
     counts = np.diff(index.group_edges)
     overhead = 16 + 120 * sum(not fixed_array(field) for field in index.layout.schema.values())
+    overhead += (repeats - 1) * (overhead + index.layout.stride)  # repeats share pictures, but each has its own row
     weights = index.group_weights() + counts * overhead
     if not clip or not index.layout.videos or not index.count:
         return index.group_edges, -(-weights // counts)
@@ -133,7 +136,7 @@ def _record_costs(index: Index, clip: ClipChoice | None) -> tuple[NDArray, NDArr
         sizes = sums_between(index.extent_array(name, "size"), index.frame_edges(name))
         frames = index.media_array(name, "frames").astype(np.int64)
         weights = weights - np.add.reduceat(sizes, index.group_edges[:-1])
-        fetched += sizes // frames * np.minimum(_frames_read(clip, frames) * per_video(clip), frames)
+        fetched += sizes // frames * np.minimum(_frames_read(clip, frames) * per_video(clip) * repeats, frames)
     return np.arange(index.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)
 
 

@@ -15,6 +15,7 @@ from packfmt.base.errors import BadMediaError, PackError, file_errors
 from packfmt.base.progress import progress_display
 from packfmt.base.text import MIB, quoted
 from packfmt.codecs.decode import opened
+from packfmt.codecs.deep_files import NPY_START
 from packfmt.codecs.table import codec_for
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, fixed_array, fixed_shape, is_media, media_kind
@@ -129,6 +130,7 @@ class _Output:
             return folder
         data = next(files)
         has_name = not media_kind(field).holds_ids and name == self._media[0] and "key" in self._others
+        has_name &= stem.endswith(".npy") or not data.startswith(NPY_START)  # no viewer opens that under another name
         return self._create(stem if has_name else stem + _suffix(data), data)
 
     def _create(self, name: str, data: bytes) -> str:
@@ -182,6 +184,8 @@ def _safe(key: str) -> str:
 
 
 def _suffix(data: bytes) -> str:
+    if data.startswith(NPY_START):
+        return ".npy"
     try:
         with opened(data) as image:
             return _SUFFIXES.get(image.format or "", f".{image.format}".lower())

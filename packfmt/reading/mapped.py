@@ -12,7 +12,7 @@ from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.text import quoted
 from packfmt.format.damage import damaged_file
 from packfmt.format.layout import slot_view
-from packfmt.format.schema import Array, field_text, fixed_array, fixed_shape, raw_size
+from packfmt.format.schema import Array, field_text, fixed_array, fixed_shape, raw_array
 from packfmt.format.table import HEADER_SIZE
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.selection import Selection
@@ -58,15 +58,15 @@ class LazyArray:
 def item_type(selection: Selection, name: str) -> Array:
     """The dtype and shape of one record's value."""
     field = selection.schema[name]
-    if raw := raw_size(field):
+    if raw := raw_array(field):
         if not selection.videos([name]):
-            return Array("uint8", (*raw, 3))
+            return raw
         counts = np.unique(selection.media_facts(np.arange(len(selection)), name, "frames")).tolist()
         if len(counts) > 1:
             raise UsageError(
                 f"The videos of {name!r} have {counts[0]} to {counts[-1]} frames. Use a Loader with `clip`."
             )
-        return Array("uint8", (*(counts or [0]), *raw, 3))
+        return Array(raw.dtype, (*(counts or [0]), *raw.shape))
     if not (item := fixed_array(field)):
         raise UsageError(
             f"The field {name!r} is {field_text(field)}, which has no fixed shape and cannot be mapped. "
@@ -93,7 +93,7 @@ def _read_stacked(selection: Selection, numbers: NDArray, name: str, item: Array
     if name not in records.media:
         return plain_column(selection, records.column(name), name)
     data = bytearray().join(chain.from_iterable(records.media[name].pictures))
-    return np.frombuffer(data, np.uint8).reshape(len(numbers), *fixed_shape(item))
+    return np.frombuffer(data, item.dtype).reshape(len(numbers), *fixed_shape(item))
 
 
 def map_field(selection: Selection, name: str, *, editable: bool = False) -> NDArray:
@@ -126,7 +126,7 @@ def map_field(selection: Selection, name: str, *, editable: bool = False) -> NDA
             stride = stored.layout.stride
             rows = data[HEADER_SIZE : HEADER_SIZE + stored.count * stride].reshape(stored.count, stride)
             return slot_view(rows, stored.layout.slots[name])
-        return data[HEADER_SIZE : HEADER_SIZE + math.prod(shape)].reshape(shape)
+        return data[HEADER_SIZE : HEADER_SIZE + math.prod(shape) * item.dtype.itemsize].view(item.dtype).reshape(shape)
     except ValueError as error:
         raise damaged_file(stored.location, stored.table_name, "it lists more records than its shard holds") from error
 

@@ -10,11 +10,11 @@ import numpy as np
 from packfmt.base.arrays import Joining, NDArray, objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, counted, quoted, size_text
-from packfmt.format.layout import FRAME_ARRAYS, media_parts
 from packfmt.format.manifest import common_classes
 from packfmt.format.records import Column
 from packfmt.format.schema import Schema, is_media, schema_text
 from packfmt.order.splitting import split_numbers
+from packfmt.reading.facts import facts_of
 from packfmt.reading.indices import NotFoundError, field_names, many_numbers, one_number
 from packfmt.reading.info import describe, info_html
 from packfmt.reading.mapped import LazyArray, array_like
@@ -107,8 +107,9 @@ class Pack:
         there are several media fields, write ".position" or "image.width".
         """
         selection = self.selection
-        if name not in selection.schema:
-            return self._built_in_column(name)
+        if name not in selection.schema and (facts := facts_of(selection, [name], np.arange(len(self)))):
+            return facts[name]
+        field_names(selection.schema, name)
         if is_media(selection.schema[name]):
             raise UsageError(f"The field {name!r} is media, not a column. Use pack[i], pack.mmap or a Loader.")
         parts = [selection.read(numbers, [name]).column(name).map(np.copy) for numbers in self._column_steps(name)]
@@ -208,20 +209,6 @@ class Pack:
         yield from self._steps(max(1, min(_STEP_RECORDS, 8 * _STEP_BYTES // max(stride, 1))))
         if not len(self):
             yield np.zeros(0, np.int64)
-
-    def _built_in_column(self, name: str) -> NDArray:
-        selection, numbers = self.selection, np.arange(len(self))
-        owner, _, fact = name.rpartition(".")
-        if fact == "position" and not owner:
-            return selection.facts(numbers, lambda part: part.pack.positions(part.records))
-        media = [field for field, kind in selection.schema.items() if is_media(kind) and owner in ("", field)]
-        for field in media:
-            if fact in media_parts(selection.schema[field]):
-                return selection.media_facts(numbers, field, fact)
-        if (videos := selection.videos(media)) and fact in (f"frame_{array}" for array in FRAME_ARRAYS):
-            array = fact.removeprefix("frame_")
-            return selection.facts(numbers, lambda part: part.pack.frame_facts(videos[0], array, part.records))
-        return self.column(field_names(selection.schema, name)[0])
 
 
 def open_pack(path: "str | os.PathLike[str] | Pack") -> Pack:

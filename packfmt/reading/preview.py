@@ -1,6 +1,5 @@
 """A contact sheet: a labelled sample of a pack, to check by eye."""
 
-import colorsys
 import os
 from typing import Any
 
@@ -9,12 +8,12 @@ import PIL.Image
 import PIL.ImageDraw
 import PIL.ImageFont
 
-from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors, whole_number
 from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import printable, quoted
 from packfmt.format.schema import Field, is_media, is_pixel_array, media_kind
 from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.tiles import tile_of
 
 _TILE, _GAP, _CAPTION, _COLUMNS = 160, 6, 30, 8
 _BACKGROUND, _TEXT = (24, 24, 24), (235, 235, 235)
@@ -27,7 +26,7 @@ def preview(
     count: int | None = None,
     seed: int = 0,
 ) -> PIL.Image.Image:
-    """Draw `count` random records: videos as film strips, masks laid over their images. Saves it to `out`."""
+    """Draw `count` random records: videos as film strips, with their masks, boxes and keypoints. Saves it to `out`."""
     pack = open_pack(pack)
     schema, videos = pack.schema, pack.selection.videos(pack.schema)
     name = next((name for name, field in schema.items() if _can_be_drawn(field)), None)
@@ -43,12 +42,11 @@ def preview(
     for at, number in enumerate(numbers):
         frames = None if lengths is None else np.unique(np.linspace(0, lengths[number] - 1, tiles).round().astype(int))
         record = pack.read(number, [n for n in schema if n == name or n not in videos], frames=frames)
-        masks = [record[n] for n, field in schema.items() if is_media(field) and media_kind(field).holds_ids]
         x, y = _GAP + at % across * width, _GAP + at // across * height
         pictures = record[name] if is_video else [record[name]]
         for step, pixels in enumerate(pictures):
             if pixels is not None:
-                tile = _tile(pixels, masks)
+                tile = tile_of(pixels, record, schema, _TILE)
                 sheet.paste(
                     tile, (x + step * (_TILE + _GAP) + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2)
                 )
@@ -63,23 +61,6 @@ def preview(
 
 def _can_be_drawn(field: Field) -> bool:
     return not media_kind(field).holds_ids if is_media(field) else is_pixel_array(field)
-
-
-def _tile(pixels: NDArray, masks: list[NDArray]) -> PIL.Image.Image:
-    image = PIL.Image.fromarray(pixels)
-    scale = _TILE / max(image.size)
-    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    image = image.resize(size, PIL.Image.Resampling.BILINEAR)
-    for mask in masks:
-        ids = np.asarray(PIL.Image.fromarray(mask.astype(np.int32)).resize(size, PIL.Image.Resampling.NEAREST))
-        image.paste(PIL.Image.fromarray(_colours(ids)), mask=PIL.Image.fromarray((ids > 0).astype(np.uint8) * 140))
-    return image
-
-
-def _colours(ids: NDArray) -> NDArray:
-    values, back = np.unique(ids, return_inverse=True)
-    palette = np.array([colorsys.hsv_to_rgb(value * 0.618 % 1, 0.9, 255) for value in values.tolist()], np.uint8)
-    return palette[back.reshape(ids.shape)]
 
 
 def _label(record: dict[str, Any], pack: Pack) -> str:

@@ -64,8 +64,8 @@ class Selection:
             digest.update(self.chosen.astype("<i8", copy=False).data)
         return digest.hexdigest()
 
-    def placement(self, clip: ClipChoice | None = None) -> Placement:
-        return Placement.of(self.packs, self.chosen, self.identity, clip)
+    def placement(self, clip: ClipChoice | None = None, repeats: int = 1) -> Placement:
+        return Placement.of(self.packs, self.chosen, self.identity, clip, repeats)
 
     def places(self, numbers: NDArray) -> NDArray:
         return numbers if self.chosen is None else self.chosen[numbers]

@@ -81,4 +81,4 @@ def _decoded(selection: Selection, name: str, media: Media, at: int, number: int
     rendering = Rendering(codec_for(selection.schema[name]), one)
     if failures := rendering.fill(0, 1):
         raise selection.damage(number, failures[0]).error() from failures[0]
-    return rendering.value[0]
+    return rendering.values["whole"][0]

@@ -11,89 +11,48 @@ import torch
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import UsageError, warn
-from packfmt.loading.recipe import Adapter, Batch, Kind, Recipe
+from packfmt.base.errors import warn
+from packfmt.base.text import some_of
+from packfmt.format.schema import Image
+from packfmt.loading.adapter import Adapter
+from packfmt.loading.recipe import Batch, Kind, Recipe
 from packfmt.torch.cuda import CopyStream
-
-Channels = float | Sequence[float] | None
-
-_CARRIERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+from packfmt.torch.normalising import Normaliser, Scaling
 
 
 @dataclass
 class Pixels:
-    """Pictures on their way, channels last. `axes` is 3 for an image, 4 for a clip, and so on.
-
-    They are uint8, unless they were rendered through the Normaliser's levels.
-    """
+    """Pictures on their way, channels last. `name` is that of their field, or a transform's own key."""
 
     tensor: torch.Tensor
+    name: str
     axes: int
-
-
-class Normaliser:
-    """Scales to 0..1, subtracts `mean`, divides by `std`, and puts the channels first without moving them."""
-
-    def __init__(self, dtype: torch.dtype | None, mean: Channels, std: Channels) -> None:
-        if dtype is None:
-            dtype = torch.uint8 if mean is None and std is None else torch.float32
-        if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or dtype == torch.uint8):
-            raise UsageError(f"dtype must be torch.uint8 or a floating type such as torch.float16, not {dtype!r}.")
-        if dtype == torch.uint8 and (mean is not None or std is not None):
-            raise UsageError("mean and std need a floating dtype. Leave out dtype, or give torch.float32.")
-        means, deviations = _channels("mean", mean, 0), _channels("std", std, 1)
-        if (means > 1).any():
-            raise UsageError(f"mean is {mean!r}, but pixels are scaled to 0..1 first. Divide mean and std by 255.")
-        if (deviations <= 0).any():
-            raise UsageError(f"std must be above 0, not {std!r}.")
-        self._dtype = dtype
-        self.gives_floats = dtype != torch.uint8
-        self._terms = torch.tensor(np.stack([-means / deviations, 1 / (255 * deviations)]), dtype=torch.float32)
-        self._placed: dict[torch.device, torch.Tensor] = {}
-        self.has_seen_pixels = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_placed": {}}  # a copy in another rank must not open this rank's GPU
-
-    def __call__(self, pixels: Pixels) -> torch.Tensor:
-        tensor, self.has_seen_pixels = pixels.tensor, True
-        if self.gives_floats:
-            tensor = self._floats(tensor) if tensor.dtype == torch.uint8 else tensor.view(self._dtype)
-        return tensor.movedim(-1, -min(pixels.axes, 4))
-
-    def levels(self) -> NDArray | None:
-        """What each value of each channel becomes, as integers with the same bits, since NumPy lacks bfloat16."""
-        if not (carrier := _CARRIERS.get(self._dtype.itemsize)):
-            return None
-        ramp = torch.arange(256, dtype=torch.uint8, device="cpu")[:, None].repeat(1, 3)
-        return self._floats(ramp).T.contiguous().view(carrier).numpy()
-
-    def _floats(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.device not in self._placed:
-            self._placed[tensor.device] = self._terms.to(tensor.device)
-        # Whole rows at a time: an innermost axis of 3 is several times slower.
-        shift, scale = self._placed[tensor.device].repeat(1, tensor.shape[-2])
-        rows = tensor.flatten(-2).to(torch.float64 if self._dtype == torch.float64 else torch.float32)
-        return rows.mul_(scale).add_(shift).to(self._dtype).view(tensor.shape)
+    """The last axes, before which the channels go: 3 for an image and 4 for a clip."""
 
 
 class TorchAdapter(Adapter):
     """With `overlap`, the threads copy batches to a GPU. Without it, they make no call to CUDA."""
 
-    def __init__(self, recipe: Recipe, device: torch.device, normalise: Normaliser, *, overlap: bool) -> None:
+    def __init__(self, recipe: Recipe, device: torch.device, normaliser: Normaliser, *, overlap: bool) -> None:
         super().__init__(recipe)
-        self._normalise, self.device = normalise, device
+        self._normaliser, self.device = normaliser, device
         self._stream = CopyStream(device) if overlap and device.type == "cuda" else None
+        self._scalings: dict[tuple[str, int, bool], Scaling | None] = {}
+        self._scaled: set[str] = set()
         self._has_checked = False
-        self._levels = normalise.levels() if device.type == "cpu" and core.kernels else None
+        self._levels: dict[str, NDArray | None] = {}
+        for name, field in recipe.media.items():
+            is_plain = recipe.decode and not recipe.transform and name not in recipe.selection.nullable
+            if is_plain and device.type == "cpu" and core.kernels and getattr(field, "dtype", None) == "uint8":
+                scaling = self._scaling(name, field.channels if isinstance(field, Image) else 3, is_bytes=True)
+                self._levels[name] = scaling.levels() if scaling else None
 
     def levels(self, name: str) -> NDArray | None:
-        is_plain = self.recipe.kind(name) is Kind.PIXELS and name not in self.recipe.selection.nullable
-        return self._levels if is_plain else None
+        return self._levels.get(name)
 
-    def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
-        if not self._stream or self.recipe.kind(name) is not Kind.PIXELS:
-            return super().allocate(name, shape, dtype)
+    def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
+        if not self._stream or self.recipe.kind(key) is not Kind.PIXELS:
+            return super().allocate(key, shape, dtype)
         with self._stream.current():
             return torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
 
@@ -101,9 +60,9 @@ class TorchAdapter(Adapter):
         use_one_core()
 
     def start(self, batch: Batch) -> Batch:
-        batch = {name: self._tensors(name, value, 1) for name, value in batch.items()}
+        batch = {key: self._tensors(key, value, 1) for key, value in batch.items()}
         if self.device.type == "cpu":
-            has_pixels = self.recipe.needs_threads or self._normalise.gives_floats
+            has_pixels = self.recipe.needs_threads or self._normaliser.gives_floats
             return _mapped(batch, self._normalised) if has_pixels else batch
         if self._stream is None:
             return batch
@@ -118,41 +77,68 @@ class TorchAdapter(Adapter):
             _mapped(batch, _on_tensors(lambda t: t.record_stream(stream) or t))  # or it would be reused too soon
         if self.device.type != "cpu":
             batch = _mapped(_mapped(batch, _on_tensors(lambda t: t.to(self.device))), self._normalised)
-        if not self._has_checked and self._normalise.gives_floats and not self._normalise.has_seen_pixels:
-            warn(
-                "dtype, mean and std found nothing to act on. They apply to decoded pictures, which a transform "
-                "must return as uint8 [H, W, 3]. Return those, or leave the three arguments out."
-            )
+        if not self._has_checked and self._normaliser.gives_floats:
+            self._warn_if_unused()
         self._has_checked = True
         return batch
 
-    def _normalised(self, value: Any) -> Any:
-        return self._normalise(value) if isinstance(value, Pixels) else value
+    def _warn_if_unused(self) -> None:
+        if unused := sorted(self._normaliser.names - self._scaled):
+            warn(f"mean and std found nothing to act on under {some_of(unused)}. Return pictures [H, W, C] there.")
+        elif not self._scaled:
+            warn(
+                "dtype, mean and std found nothing to act on. They apply to decoded pictures, which a transform "
+                "must return as uint8 [H, W, 3]. For grey or deep pictures, give mean and std as dicts by field."
+            )
 
-    def _tensors(self, name: str, value: Any, batch_axes: int) -> Any:
+    def _scaling(self, name: str, channels: int, *, is_bytes: bool) -> Scaling | None:
+        if (name, channels, is_bytes) not in self._scalings:
+            self._scalings[name, channels, is_bytes] = self._normaliser.scaling(name, channels, is_bytes=is_bytes)
+        return self._scalings[name, channels, is_bytes]
+
+    def _normalised(self, value: Any) -> Any:
+        """The channels go first without being moved."""
+        if not isinstance(value, Pixels):
+            return value
+        tensor, has_levels = value.tensor, self.levels(value.name) is not None
+        if scaling := self._scaling(value.name, tensor.shape[-1], is_bytes=has_levels or tensor.dtype == torch.uint8):
+            tensor = tensor.view(scaling.dtype) if has_levels else scaling(tensor)
+            self._scaled.add(value.name)
+        return tensor.movedim(-1, -value.axes)
+
+    def _tensors(self, key: str, value: Any, batch_axes: int) -> Any:
         if isinstance(value, list | tuple):
-            return value if _is_text(value) else [self._tensors(name, one, 0) for one in value]
+            return value if _is_text(value) else [self._tensors(key, one, 0) for one in value]
         if isinstance(value, np.ma.MaskedArray):
-            return self._with_nulls(name, value)
-        kind = self.recipe.kind(name)
+            return self._with_nulls(key, value)
+        kind = self.recipe.kind(key)
         if kind is Kind.PIXELS and value is not None:
-            return Pixels(value if isinstance(value, torch.Tensor) else as_tensor(value), value.ndim - batch_axes)
+            return self._pixels(key, value, batch_axes)
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
             return value
-        if kind is Kind.MASK and value.dtype.kind == "u":
+        if kind is Kind.MASK and (value.dtype.kind == "u" or not self.recipe.transform):
             return torch.from_numpy(value.astype(np.int64))
-        may_be_pixels = kind is Kind.UNKNOWN or (kind is Kind.ARRAY and self._normalise.gives_floats)
-        if may_be_pixels and value.dtype == np.uint8 and value.ndim - batch_axes >= 3 and value.shape[-1] == 3:
-            return Pixels(as_tensor(value), value.ndim - batch_axes)
+        channels = value.shape[-1] if value.ndim - batch_axes >= 3 else None
+        may_be_rgb = kind is Kind.UNKNOWN or (kind is Kind.ARRAY and self._normaliser.gives_floats)
+        if (may_be_rgb and value.dtype == np.uint8 and channels == 3) or (
+            kind is Kind.OTHER_PIXELS and channels in (1, 3)
+        ):
+            return self._pixels(key, value, batch_axes)
         return as_tensor(value)
 
-    def _with_nulls(self, name: str, values: Any) -> Any:
+    def _pixels(self, key: str, value: Any, batch_axes: int) -> Pixels:
+        name = self.recipe.field_of.get(key, key)
+        is_view_of_image = self.recipe.views and isinstance(self.recipe.media.get(name), Image)
+        axes = 3 if is_view_of_image else min(value.ndim - batch_axes, 4)
+        return Pixels(value if isinstance(value, torch.Tensor) else as_tensor(value), name, axes)
+
+    def _with_nulls(self, key: str, values: Any) -> Any:
         """Floats hold a null as NaN. Other types cannot, so they come as a list with None."""
         if values.dtype.kind in "fc":
             return torch.from_numpy(values.filled(np.nan))
         if values.ndim == 1:
             return values.tolist()
-        return [None if np.ma.is_masked(value) else self._tensors(name, value.data, 0) for value in values]
+        return [None if np.ma.is_masked(value) else self._tensors(key, value.data, 0) for value in values]
 
 
 def use_one_core() -> None:
@@ -173,7 +159,7 @@ def as_tensor(array: NDArray) -> torch.Tensor:
 def _on_tensors(change: Callable[[Any], torch.Tensor]) -> Callable[[Any], Any]:
     def apply(value: Any) -> Any:
         if isinstance(value, Pixels):
-            return Pixels(change(value.tensor), value.axes)
+            return Pixels(change(value.tensor), value.name, value.axes)
         return change(value) if isinstance(value, torch.Tensor) else value
 
     return apply
@@ -190,11 +176,3 @@ def _mapped(batch: Batch, change: Callable[[Any], Any]) -> Batch:
         return value if _is_text(value) else list(map(apply, value))
 
     return {name: apply(value) for name, value in batch.items()}
-
-
-def _channels(name: str, value: Channels, default: float) -> NDArray:
-    try:
-        values = np.broadcast_to(np.asarray(default if value is None else value, np.float64).ravel(), 3)
-    except (TypeError, ValueError):
-        raise UsageError(f"{name} must be one number or three, not {value!r}.") from None
-    return values

@@ -12,7 +12,7 @@ import torch.utils.data
 
 from packfmt.base.errors import UsageError
 from packfmt.base.text import quoted
-from packfmt.format.schema import Image
+from packfmt.format.schema import Image, is_rgb
 from packfmt.reading.indices import field_names, many_numbers, one_number
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.values import each_value, record_dicts
@@ -86,6 +86,8 @@ class ImageFolder(BatchedDataset):
         images = [name for name, field in self.pack.schema.items() if isinstance(field, Image)]
         if not images or "label" not in self.pack.schema:
             raise UsageError(f"{quoted(self.root)} lacks an image or a label. Use packfmt.torch.Dataset for it.")
+        if isinstance(field := self.pack.schema[images[0]], Image) and field.channels == 3 and not is_rgb(field):
+            raise UsageError(f"A PIL image cannot hold {field!r}. Use packfmt.torch.Dataset for {quoted(self.root)}.")
         self.fields = [images[0], "label"]
 
     @cached_property
@@ -123,7 +125,8 @@ class ImageFolder(BatchedDataset):
             (record,) = record_dicts(
                 selection, numbers[at : at + 1], records.slice(at, at + 1), self.fields, decode=True
             )
-            image, label = PIL.Image.fromarray(record[self.fields[0]]), record["label"]
+            pixels, label = record[self.fields[0]], record["label"]
+            image = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
             image = self.transform(image) if self.transform else image
             samples.append((image, self.target_transform(label) if self.target_transform else label))
         return samples

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 
 from packfmt.base.errors import UsageError
+from packfmt.loading.adapter import Adapter
 from packfmt.loading.cursor import Cursor
 from packfmt.loading.loader import Loader as NumpyLoader
-from packfmt.loading.recipe import Adapter, Batch
+from packfmt.loading.recipe import Batch, Recipe
 from packfmt.reading.pack import Pack
-from packfmt.torch.convert import Channels, Normaliser, TorchAdapter
+from packfmt.torch.convert import TorchAdapter
+from packfmt.torch.normalising import ByField, Normaliser
 
 
 class Loader(NumpyLoader):
@@ -20,6 +22,7 @@ class Loader(NumpyLoader):
     Args:
         device: where the tensors go. Copies to a GPU are pinned, and overlap the training step.
         dtype, mean, std: media is uint8 unless one is given. Floats are 0 to 1 before mean and std apply.
+            They act on uint8 RGB, and on grey and deep pictures if mean and std are dicts that name their fields.
         pin_memory: False copies to a GPU in the training loop, so that no thread disturbs a CUDA graph's capture.
         keywords: those of `packfmt.Loader`.
     """
@@ -34,15 +37,29 @@ class Loader(NumpyLoader):
         *,
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
-        mean: Channels = None,
-        std: Channels = None,
+        mean: ByField = None,
+        std: ByField = None,
         pin_memory: bool = True,
         **keywords: Any,
     ) -> None:
-        self.device = _checked_device("cpu" if device is None else device)
+        self.device = device
         self._normaliser = Normaliser(dtype, mean, std)
         self._overlaps = bool(pin_memory)
         super().__init__(pack, batch_size, **keywords)
+        self._fixed.add({"dtype": dtype, "mean": mean, "std": std, "pin_memory": pin_memory})
+
+    @property
+    def device(self) -> torch.device:
+        """Where the tensors of the next loop go."""
+        return self._device
+
+    @device.setter
+    def device(self, device: torch.device | str | int | None) -> None:
+        self._device = _checked_device("cpu" if device is None else device)
+
+    def _check(self, recipe: Recipe) -> None:
+        super()._check(recipe)
+        self._normaliser.check(recipe)
 
     def _start_afresh(self) -> None:
         super()._start_afresh()

@@ -1,1 +1,1 @@
-"""Crops and clips. They draw parameters, and touch no pixels."""
+"""Crops, clips, augmentations and views. They draw parameters, and touch no pixels."""

@@ -1,80 +1,54 @@
 """The crops, with torchvision's meanings. Each draws the boxes of a whole batch at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import UsageError, one_of, whole_number
+from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import uniform_rows
+from packfmt.transforms.arguments import Colour, Size, bounds, interpolation_name, pair, rgb
+from packfmt.transforms.geometry import Geometry
 
-Size = int | Sequence[int]
+Fill = Colour | Mapping[str, Colour]
 
-INTERPOLATIONS = ("nearest", "bilinear", "bicubic")  # as the core numbers them
 _ATTEMPTS = 10
 
 
-@dataclass(frozen=True)
-class Geometry:
-    """For each sample, the region of its picture that fills `size`. What lies outside the picture is black."""
-
-    regions: NDArray
-    """float64 [N, 4]: top, left, height, width."""
-    flips: NDArray
-    size: tuple[int, int]
-    resized_first: bool = False
-    """Whether pixels just outside a region bear on its edge, as when a picture is resized and then cropped."""
-    interpolation: str = "bilinear"
-
-    def as_array(self) -> NDArray:
-        """The batch's `crop_box`."""
-        corner = np.rint(self.regions[:, :2])
-        extent = np.maximum(np.rint(self.regions[:, :2] + self.regions[:, 2:]) - corner, 1)
-        return np.column_stack([corner, extent, self.flips]).astype(np.int32)
-
-    def of_rows(self, rows: NDArray | slice) -> "Geometry":
-        return replace(self, regions=self.regions[rows], flips=self.flips[rows])
-
-    def scaled(self, factors: NDArray) -> "Geometry":
-        """The same boxes on pictures whose [height, width] are `factors` times as large."""
-        return replace(self, regions=self.regions * np.tile(factors, 2))
-
-    def visible(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
-        """The part of each region inside its picture, and the whole pixels of the output that it fills."""
-        corner, extent = self.regions[:, :2], self.regions[:, 2:]
-        start, stop = corner.clip(0, sizes), (corner + extent).clip(0, sizes)
-        out_start, out_stop = (np.rint((edge - corner) * self.size / extent).astype(np.int64) for edge in (start, stop))
-        return np.hstack([start, stop - start]), np.hstack([out_start, out_stop - out_start])
-
-    def views(self, regions: NDArray, sizes: NDArray) -> NDArray:
-        """The whole pixels that resizing the `visible` regions may use."""
-        reach = 2 if self.interpolation == "bicubic" else 1
-        margin = reach * np.maximum(self.regions[:, 2:] / self.size, 1) if self.resized_first else 0
-        start = np.floor(regions[:, :2] - margin).clip(0, sizes - 1)
-        stop = np.ceil(regions[:, :2] + regions[:, 2:] + margin).clip(start + 1, sizes)
-        return np.hstack([start, stop - start]).astype(np.int64)
-
-
 class Crop(ABC):
-    """The base of the crops. `size` is the (height, width) of what they give."""
+    """The base of the crops. `size` is the (height, width) of what they give.
+
+    Those that pad take `fill` for pictures of uint8, or a dict with a fill for each field, and `mask_fill` for masks.
+    """
 
     size: tuple[int, int]
     interpolation = "bilinear"
+    fill: Fill = 0
+    mask_fill = 0
+    boxes_per_picture = 1
 
     @abstractmethod
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        """Boxes for pictures of `sizes` ([N, 2]: height, width), each a function of its key alone."""
+        """Boxes for pictures of `sizes` ([N, 2]: height, width), each a function of its key alone.
+
+        Each picture has `boxes_per_picture` rows, one after the other.
+        """
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
-    def _interpolate_by(self, interpolation: str) -> None:
-        """The default stays with the class, where a crop from an older pickle finds it too, and out of the repr."""
-        one_of("interpolation", interpolation, INTERPOLATIONS)
-        if interpolation != Crop.interpolation:
-            self.interpolation = interpolation
+    def _choose(self, **options: Any) -> None:
+        """A default stays with the class, where a crop from an older pickle finds it too, and out of the repr."""
+        vars(self).update({name: value for name, value in options.items() if value != getattr(type(self), name)})
+
+    def _pad_with(self, fill: Fill, mask_fill: int) -> None:
+        if not isinstance(fill, Mapping):
+            rgb("fill", fill)
+        if whole_number("mask_fill", mask_fill, -32768) > 65535:
+            raise UsageError(f"mask_fill must be at most 65535, not {mask_fill}.")
+        self._choose(fill=dict(fill) if isinstance(fill, Mapping) else fill, mask_fill=int(mask_fill))
 
 
 class RandomResizedCrop(Crop):
@@ -89,9 +63,9 @@ class RandomResizedCrop(Crop):
         *,
         interpolation: str = "bilinear",
     ) -> None:
-        self.size = _pair("size", size)
-        self.scale, self.ratio, self.flip = _bounds("scale", scale), _bounds("ratio", ratio), bool(flip)
-        self._interpolate_by(interpolation)
+        self.size = pair("size", size)
+        self.scale, self.ratio, self.flip = bounds("scale", scale), bounds("ratio", ratio), bool(flip)
+        self._choose(interpolation=interpolation_name(interpolation))
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         random = uniform_rows(keys, 2 * _ATTEMPTS + 3)
@@ -111,45 +85,79 @@ class RandomResizedCrop(Crop):
 
 
 class RandomCrop(Crop):
-    """A box of `size` anywhere in the picture, after a black border of `padding` pixels is added.
+    """A box of `size` anywhere in the picture, after a border of `padding` pixels is added.
 
-    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). `zoom=(low, high)` first
+    multiplies the picture's sides by a random factor. With `pad_if_needed`, a picture that is too small lies anywhere
+    in the box.
     """
 
-    def __init__(self, size: Size, padding: Size | None = 0, flip: bool = False) -> None:
+    zoom: tuple[float, float] | None = None
+    pad_if_needed = False
+
+    def __init__(
+        self,
+        size: Size,
+        padding: Size | None = 0,
+        flip: bool = False,
+        *,
+        zoom: Sequence[float] | None = None,
+        pad_if_needed: bool = False,
+        interpolation: str = "bilinear",
+        fill: Fill = 0,
+        mask_fill: int = 0,
+    ) -> None:
         sides = list(padding) if isinstance(padding, Sequence) else [padding or 0]
         if len(sides) not in (1, 2, 4):
             raise UsageError(f"padding must be 1, 2 or 4 numbers, not {padding!r}.")
-        self.size = _pair("size", size)
+        self.size = pair("size", size)
         self.padding = tuple(whole_number("padding", side, 0) for side in sides * (4 // len(sides)))
         self.flip = bool(flip)
+        self._choose(zoom=None if zoom is None else bounds("zoom", zoom), pad_if_needed=bool(pad_if_needed))
+        self._choose(interpolation=interpolation_name(interpolation))
+        self._pad_with(fill, mask_fill)
+        if zoom is None and self.interpolation != Crop.interpolation:
+            raise UsageError("RandomCrop resizes nothing without `zoom`. Give that, or leave out `interpolation`.")
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
+        random, zoomed = uniform_rows(keys, 4), sizes
+        if self.zoom:
+            zoomed = np.rint(sizes * (self.zoom[0] + random[:, 3:] * (self.zoom[1] - self.zoom[0]))).clip(1)
         left, top, right, bottom = self.padding
-        room = sizes + np.array([top + bottom, left + right]) - self.size
-        if len(too_small := sizes[(room < 0).any(axis=1)]):
-            height, width = too_small[0]
+        room = zoomed + np.array([top + bottom, left + right]) - self.size
+        if not self.pad_if_needed and len(too_small := zoomed[(room < 0).any(axis=1)]):
+            height, width = map(int, too_small[0])
             raise UsageError(
                 f"{self!r} does not fit a picture {height} high and {width} wide. "
-                "Use a smaller size, more padding, or RandomResizedCrop."
+                "Use pad_if_needed=True, a smaller size, more padding, or RandomResizedCrop."
             )
-        random = uniform_rows(keys, 3)
-        corner = np.floor(random[:, :2] * (room + 1)) - (top, left)
-        regions = np.hstack([corner, np.broadcast_to(self.size, corner.shape)])
-        return Geometry(regions, (random[:, 2] < 0.5) & self.flip, self.size)
+        corner = np.floor(random[:, :2] * (abs(room) + 1)) + room.clip(max=0) - (top, left)
+        regions, flips = _regions(corner, self.size, sizes, zoomed), (random[:, 2] < 0.5) & self.flip
+        return Geometry(regions, flips, self.size, self.zoom is not None, self.interpolation)
 
 
 class CenterCrop(Crop):
     """The middle `size` of the picture, after its short side is resized to `resize`, if that is given."""
 
-    def __init__(self, size: Size, resize: Size | None = None, *, interpolation: str = "bilinear") -> None:
-        self.size = _pair("size", size)
+    def __init__(
+        self,
+        size: Size,
+        resize: Size | None = None,
+        *,
+        interpolation: str = "bilinear",
+        fill: Fill = 0,
+        mask_fill: int = 0,
+    ) -> None:
+        self.size = pair("size", size)
         self.resize: int | tuple[int, int] | None = None
         if resize is not None:
-            self.resize = _pair("resize", resize) if isinstance(resize, Sequence) else whole_number("resize", resize)
-        self._interpolate_by(interpolation)
-        if resize is None and interpolation != Crop.interpolation:
-            raise UsageError("CenterCrop resizes nothing without `resize`. Give that, or leave out `interpolation`.")
+            self.resize = pair("resize", resize) if isinstance(resize, Sequence) else whole_number("resize", resize)
+        self._choose(interpolation=interpolation_name(interpolation))
+        self._pad_with(fill, mask_fill)
+        if resize is None and self.interpolation != Crop.interpolation:
+            raise UsageError(
+                f"{type(self).__name__} resizes nothing without `resize`. Give that, or leave out `interpolation`."
+            )
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         resized = sizes
@@ -157,11 +165,51 @@ class CenterCrop(Crop):
             resized = self.resize * sizes // sizes.min(axis=1, keepdims=True)
         elif self.resize:
             resized = np.broadcast_to(self.resize, sizes.shape)
-        room = resized - self.size
-        corner = np.where(room >= 0, np.rint(room / 2), -(-room // 2))
-        scale = sizes / resized
+        corner, scale = self._corners(resized - self.size), sizes / resized
         regions = np.hstack([corner * scale, scale * self.size])
         return Geometry(regions, np.zeros(len(sizes), bool), self.size, self.resize is not None, self.interpolation)
+
+    def _corners(self, room: NDArray) -> NDArray:
+        return np.where(room >= 0, np.rint(room / 2), -(-room // 2))
+
+
+class ThreeCrop(CenterCrop):
+    """For a View: three boxes, at the start, the middle and the end of the long side. The rest is as CenterCrop."""
+
+    boxes_per_picture = 3
+
+    def _corners(self, room: NDArray) -> NDArray:
+        corners, along = super()._corners(room), (room[:, 1] >= room[:, 0]).astype(int)
+        starts = np.arange(0, len(room), 3)
+        corners[starts, along[starts]] = 0
+        corners[starts + 2, along[starts]] = room[starts, along[starts]]
+        return corners
+
+
+class Letterbox(Crop):
+    """The whole picture in its own proportions, as large as fits in `size`, in the middle. The rest is padding."""
+
+    fill = 114
+    mask_fill = 255
+
+    def __init__(
+        self,
+        size: Size,
+        flip: bool = False,
+        fill: Fill = 114,
+        mask_fill: int = 255,
+        *,
+        interpolation: str = "bilinear",
+    ) -> None:
+        self.size, self.flip = pair("size", size), bool(flip)
+        self._choose(interpolation=interpolation_name(interpolation))
+        self._pad_with(fill, mask_fill)
+
+    def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
+        fitted = np.rint(sizes * (self.size / sizes).min(axis=1, keepdims=True)).clip(1)
+        regions = _regions(-((self.size - fitted) // 2), self.size, sizes, fitted)
+        flips = (uniform_rows(keys, 1)[:, 0] < 0.5) & self.flip
+        return Geometry(regions, flips, self.size, interpolation=self.interpolation)
 
 
 class Resize(Crop):
@@ -173,22 +221,14 @@ class Resize(Crop):
                 f"Resize takes (height, width), since a batch has one shape. Use Resize(({size}, {size})) "
                 f"to stretch, or CenterCrop({size}, resize={size}) to keep proportions."
             )
-        self.size = _pair("size", size)
-        self._interpolate_by(interpolation)
+        self.size = pair("size", size)
+        self._choose(interpolation=interpolation_name(interpolation))
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         regions = np.hstack([np.zeros(sizes.shape), sizes])
         return Geometry(regions, np.zeros(len(sizes), bool), self.size, interpolation=self.interpolation)
 
 
-def _pair(name: str, size: Size) -> tuple[int, int]:
-    sides = list(size) if isinstance(size, Sequence) else [size]
-    if len(sides) not in (1, 2):
-        raise UsageError(f"{name} must be a number or (height, width), not {size!r}.")
-    return whole_number(name, sides[0]), whole_number(name, sides[-1])
-
-
-def _bounds(name: str, bounds: Sequence[float]) -> tuple[float, float]:
-    if not isinstance(bounds, Sequence) or len(bounds) != 2 or not 0 < bounds[0] <= bounds[1]:
-        raise UsageError(f"{name} must be (low, high) with 0 < low <= high, not {bounds!r}.")
-    return float(bounds[0]), float(bounds[1])
+def _regions(corners: NDArray, size: tuple[int, int], sizes: NDArray, resized: NDArray) -> NDArray:
+    """Boxes of `size` on resized pictures, as regions of the pictures themselves. Dividing last keeps edges exact."""
+    return np.hstack([corners * sizes / resized, size * sizes / resized])

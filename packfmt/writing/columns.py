@@ -14,7 +14,7 @@ from packfmt.format.layout import SIZE_PARTS
 from packfmt.format.limits import check_nesting
 from packfmt.format.records import Column, Media, Records
 from packfmt.format.rows import decode_texts, encode_texts
-from packfmt.format.schema import Array, Field, Json, Schema, fixed_array, fixed_shape, is_media
+from packfmt.format.schema import Array, Boxes, Field, Json, Keypoints, Schema, fixed_array, fixed_shape, is_media
 
 
 def records_of(schema: Schema, values: Mapping[str, Sequence[Any]], positions: NDArray) -> Records:
@@ -79,6 +79,8 @@ def checked_value(field: Field, value: Any) -> Any:
 def checked_array(field: Array, value: Any, leading: tuple[int, ...] = ()) -> NDArray:
     """A copy in the field's dtype. Floats may be rounded; nothing else may change."""
     given = as_array(value)
+    if isinstance(field, Boxes | Keypoints) and given.shape == (0,):  # an empty list has no other axes
+        given = given.reshape(fixed_shape(field))
     wanted = (*leading, *field.shape)
     if given.ndim != len(wanted) or any(n not in (None, m) for n, m in zip(wanted, given.shape, strict=True)):
         raise ValueError(f"it needs the shape {wanted}, not {given.shape}")

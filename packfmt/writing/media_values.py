@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import IO, Any
 
 from packfmt.base.errors import BadMediaError, file_errors
@@ -13,7 +14,7 @@ from packfmt.codecs.prepare import Encoding, Picture
 from packfmt.codecs.protocol import Codec
 from packfmt.codecs.table import codec_for
 from packfmt.codecs.video import EncodedVideo, collect_frames, prepare_video
-from packfmt.format.schema import Field, media_kind, raw_size
+from packfmt.format.schema import Field, Image, media_kind, raw_size
 
 _FILES = (str, os.PathLike, bytes, bytearray, memoryview)
 
@@ -21,6 +22,8 @@ _FILES = (str, os.PathLike, bytes, bytearray, memoryview)
 def prepared(field: Field, value: Any, spool_folder: str, quality: int | None) -> Picture | EncodedVideo:
     """Raises BadMediaError."""
     codec, encoding = codec_for(field), Encoding(raw=raw_size(field), quality=quality)
+    if isinstance(field, Image):
+        encoding = replace(encoding, channels=field.channels, dtype=field.dtype)
     if value is None:
         raise BadMediaError("media cannot be None")
     if not media_kind(field).has_frames:

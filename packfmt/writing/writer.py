@@ -20,6 +20,7 @@ from packfmt.format.report import Tally
 from packfmt.format.schema import Field, checked_schema, field_text, fixed_array, is_media
 from packfmt.writing.assembler import Assembler, PackSettings
 from packfmt.writing.columns import checked_array, checked_value, records_of
+from packfmt.writing.coordinates import has_coordinates, stored_coordinates
 from packfmt.writing.media_values import prepared
 from packfmt.writing.staging import Staging
 
@@ -90,6 +91,8 @@ class Writer:
         """Add one record. None stands for a missing value in any field but media."""
         self._check_names(record)
         checked = {name: self._checked(name, record[name], len(self)) for name in self.schema}
+        if has_coordinates(self.schema):
+            checked |= self._coordinates(checked, len(self))
         with self._writing():
             self._held.append(checked)
             self._held_bytes += sum(memory_of(getattr(v, "frames", v)) for v in checked.values())
@@ -114,6 +117,10 @@ class Writer:
             for name in self.schema
             if name not in whole
         }
+        for at in range(count if has_coordinates(self.schema) else 0):
+            record = {name: values[at] for name, values in checked.items()}
+            for name, moved in self._coordinates(record, len(self) + at).items():
+                checked[name][at] = moved
         with self._writing():
             self._flush()
             self._add(count, checked, whole)
@@ -171,6 +178,12 @@ class Writer:
             raise UsageError(
                 f"Record {number}, field {name!r} ({field_text(field)}): {error}. Correct the value or the schema."
             ) from error
+
+    def _coordinates(self, record: Mapping[str, Any], number: int) -> dict[str, NDArray]:
+        try:
+            return stored_coordinates(self.schema, record)
+        except ValueError as error:
+            raise UsageError(f"Record {number}: {error}. Correct the value or the schema.") from error
 
     def _whole(self, name: str, values: Any, count: int) -> NDArray | None:
         """A field's values checked as one array, if they are one. Otherwise they are checked one by one."""

@@ -8,39 +8,70 @@ enum { LARGEST_PICTURE = 1 << 20 }; // in pixels; a larger one only makes the fu
 
 typedef enum { NO_TABLE, OWN_TABLE, CHANGED_TABLE, GIVEN_TABLE, TABLE_CHOICES } TableChoice;
 
-// The start of a case, as seeds.py writes it. The table's bytes follow, and then the picture's.
+enum { MOST_CUTS = 2, MOST_STEPS = 3 };
+
 typedef struct {
     int16_t region[4]; // in eighths of a pixel
-    uint8_t height, width, interpolation, flip, resized_first, item_shift;
+    uint8_t height, width, interpolation, flip, resized_first, item_shift, is_grey, step_count;
+    struct {
+        uint8_t op, interpolation;
+        int16_t values[6]; // in 256ths
+    } steps[MOST_STEPS];
+} CutSettings;
+
+// The start of a case, as seeds.py writes it. The table's bytes follow, and then the picture's.
+typedef struct {
+    CutSettings cuts[MOST_CUTS];
+    uint8_t cut_count, raw_is_grey;
     uint8_t raw_width; // 0 for a JPEG
     uint8_t table_choice;
     uint16_t table_size;
 } Settings;
+
+typedef struct {
+    int count;
+    Cut cuts[MOST_CUTS];
+    Target targets[MOST_CUTS];
+    Step steps[MOST_CUTS][MOST_STEPS];
+    uint8_t levels[3 * 256 * 8];
+} Cuts;
 
 // In memory of exactly its size, so that a sanitizer sees any step beyond it.
 static Bytes copy_of(const uint8_t *data, size_t size) {
     return (Bytes){size ? memcpy(malloc(size), data, size) : NULL, size};
 }
 
-static uint64_t render_with(const Kernels *kernels, const Target *target, const Picture *picture, int filling) {
+static uint64_t render_with(const Kernels *kernels, Cuts *all, const Picture *picture, int filling) {
     Renderer renderer = {.kernels = kernels};
-    size_t size = result_size(target);
-    uint8_t *out = memset(malloc(size), filling, size);
-    Status status = render_picture(&renderer, target, picture, out);
-    uint64_t result = status == DONE ? checksum(kernels, (Bytes){out, size}, 0) : 0;
+    for (Cut *cut = all->cuts; cut < all->cuts + all->count; cut++)
+        cut->out = memset(malloc(result_size(cut->target)), filling, result_size(cut->target));
+    Status status = render_picture(&renderer, picture, all->cuts, all->count);
+    uint64_t result = 0;
+    for (Cut *cut = all->cuts; cut < all->cuts + all->count; cut++) {
+        if (status == DONE)
+            result = checksum(kernels, (Bytes){cut->out, result_size(cut->target)}, result);
+        free(cut->out);
+    }
     free_renderer(&renderer);
-    free(out);
     return result;
 }
 
 // Each set of kernels starts from other bytes, so the results differ if a pixel is left unwritten.
-static uint64_t render_with_all(const Target *target, const Picture *picture) {
+static uint64_t render_with_all(Cuts *cuts, const Picture *picture) {
     const Kernels *sets[MOST_KERNEL_SETS];
     int count = usable_kernels(sets);
-    uint64_t result = render_with(sets[0], target, picture, 0);
+    uint64_t result = render_with(sets[0], cuts, picture, 0);
     for (int set = 1; set < count; set++)
-        REQUIRE(render_with(sets[set], target, picture, set) == result);
+        REQUIRE(render_with(sets[set], cuts, picture, set) == result);
     return result;
+}
+
+static bool may_be_refused(const Cuts *all) {
+    for (const Cut *cut = all->cuts; cut < all->cuts + all->count; cut++) {
+        if (cut->region[2] <= 0 || cut->region[3] <= 0 || cut->step_count)
+            return true;
+    }
+    return false;
 }
 
 static Bytes table_for(TableChoice choice, Bytes own, Bytes given) {
@@ -51,7 +82,7 @@ static Bytes table_for(TableChoice choice, Bytes own, Bytes given) {
     return table;
 }
 
-static uint64_t run_jpeg(const Target *target, Picture picture, TableChoice choice, Bytes given) {
+static uint64_t run_jpeg(Cuts *cuts, Picture picture, TableChoice choice, Bytes given) {
     Jpeg jpeg;
     bool has_header = read_jpeg_header(picture.stored, &jpeg);
     picture.height = has_header ? jpeg.height : 8;
@@ -64,15 +95,38 @@ static uint64_t run_jpeg(const Target *target, Picture picture, TableChoice choi
         own = (Bytes){0};
     Picture with_table = picture;
     with_table.seek_table = table_for(choice, own, given);
-    uint64_t result = render_with_all(target, &with_table);
+    uint64_t result = render_with_all(cuts, &with_table);
     if (choice == OWN_TABLE && own.size) { // what a build accepts decodes, and the table changes no pixel
-        uint64_t without_table = render_with(&SCALAR_KERNELS, target, &picture, 0);
-        REQUIRE(result || picture.region[2] <= 0 || picture.region[3] <= 0);
+        uint64_t without_table = render_with(&SCALAR_KERNELS, cuts, &picture, 0);
+        REQUIRE(result || may_be_refused(cuts));
         REQUIRE(!without_table || without_table == result);
     }
     free((void *)with_table.seek_table.data);
     free(memory.data);
     return result;
+}
+
+static void add_cut(Cuts *all, const CutSettings *settings) {
+    int number = all->count++, shift = settings->item_shift % 4;
+    all->targets[number] = (Target){
+        .height = 1 + settings->height,
+        .width = 1 + settings->width,
+        .resized_first = settings->resized_first % 2,
+        .interpolation = settings->interpolation % 3,
+        .fill = {settings->flip, 114, 255},
+        .format = {settings->is_grey % 2 ? 1 : 3, shift ? all->levels : NULL, 1 << shift},
+    };
+    Cut *cut = &all->cuts[number];
+    *cut = (Cut){.target = &all->targets[number], .flip = settings->flip % 2, .steps = all->steps[number]};
+    for (int at = 0; at < 4; at++)
+        cut->region[at] = settings->region[at] / 8.0;
+    cut->step_count = settings->step_count % (MOST_STEPS + 1);
+    for (int place = 0; place < MOST_STEPS; place++) {
+        Step *step = &all->steps[number][place];
+        *step = (Step){settings->steps[place].op % OP_COUNT, {0}, settings->steps[place].interpolation % 3, 0x1080f0};
+        for (int at = 0; at < 6; at++)
+            step->values[at] = settings->steps[place].values[at] / 256.0;
+    }
 }
 
 uint64_t run_case(Bytes input) {
@@ -82,28 +136,20 @@ uint64_t run_case(Bytes input) {
     memcpy(&settings, input.data, sizeof settings);
     size_t left = input.size - sizeof settings;
     Bytes given = {input.data + sizeof settings, settings.table_size < left ? settings.table_size : left};
-    uint8_t levels[3 * 256 * 8];
-    for (size_t at = 0; at < sizeof levels; at++)
-        levels[at] = at % 251;
-    Target target = {
-        .height = 1 + settings.height,
-        .width = 1 + settings.width,
-        .is_raw = settings.raw_width,
-        .resized_first = settings.resized_first % 2,
-        .interpolation = settings.interpolation % 3,
-        .levels = settings.item_shift % 4 ? levels : NULL,
-        .item_size = 1 << settings.item_shift % 4,
-    };
-    Picture picture = {.stored = copy_of(given.data + given.size, left - given.size), .flip = settings.flip % 2};
-    for (int at = 0; at < 4; at++)
-        picture.region[at] = settings.region[at] / 8.0;
+    Cuts cuts = {0};
+    for (size_t at = 0; at < sizeof cuts.levels; at++)
+        cuts.levels[at] = at % 251;
+    for (int number = 0; number <= settings.cut_count % MOST_CUTS; number++)
+        add_cut(&cuts, &settings.cuts[number]);
+    Picture picture = {.stored = copy_of(given.data + given.size, left - given.size)};
     uint64_t result;
-    if (target.is_raw) {
+    if (settings.raw_width) {
+        picture.raw_channels = settings.raw_is_grey % 2 ? 1 : 3;
         picture.width = settings.raw_width;
-        picture.height = picture.stored.size / 3 / picture.width;
-        result = render_with_all(&target, &picture);
+        picture.height = picture.stored.size / picture.raw_channels / picture.width;
+        result = render_with_all(&cuts, &picture);
     } else {
-        result = run_jpeg(&target, picture, settings.table_choice % TABLE_CHOICES, given);
+        result = run_jpeg(&cuts, picture, settings.table_choice % TABLE_CHOICES, given);
     }
     free((void *)picture.stored.data);
     return result;

@@ -26,15 +26,25 @@ def stored(rng, size, kind, options):
     return buffer.getvalue()
 
 
-def case(rng, size, kind, options):
+def step(rng):
+    op = rng.integers(13)
+    values = [rng.uniform(0.3, 2), 9, 5, 0, 0, 0] if op < 12 else [0.9, 0.3, -2, -0.3, 1.1, 4]
+    return struct.pack("<2B6h", op, rng.integers(3), *(int(256 * value) for value in values))
+
+
+def cut(rng, size):
     corner = rng.integers(-2, np.array(size) // 8 + 1)
     extent = size - rng.integers(0, np.array(size) // 8 + 1)
     result = extent if size[0] < 100 and rng.random() < 0.3 else rng.integers(48, 51, 2)
+    settings = struct.pack("<4h8B", *8 * corner, *8 * extent, *result - 1, *rng.integers(0, 12, 6))
+    return settings + b"".join(step(rng) for _ in range(3))
+
+
+def case(rng, size, kind, options):
     table_choice = rng.choice(4, p=[0.3, 0.5, 0.1, 0.1])
     table = bytes([1, 0, 0, 0, *[0] * 40]) if table_choice == 3 else bytes(44)
-    choices = [*rng.integers(0, 12, 4), size[1] if kind == "raw" else 0, table_choice]
-    settings = struct.pack("<4h8BH", *8 * corner, *8 * extent, *result - 1, *choices, len(table))
-    return settings + table + stored(rng, size, kind, options)
+    settings = struct.pack("<4BH", *rng.integers(0, 2, 2), size[1] if kind == "raw" else 0, table_choice, len(table))
+    return cut(rng, size) + cut(rng, size) + settings + table + stored(rng, size, kind, options)
 
 
 def main(folder):

@@ -106,6 +106,32 @@ static void test_mirror(const Kernels *kernels) {
     REQUIRE(!memcmp(found, expected, 3 * count));
 }
 
+static void test_to_grey(const Kernels *kernels) {
+    int count = 1 + below(50);
+    uint8_t *pixels = noise(3 * count + SLACK), *found = noise(3 * count + SLACK), *expected = noise(3 * count);
+    kernels->to_grey(pixels, count, found);
+    SCALAR_KERNELS.to_grey(pixels, count, expected);
+    REQUIRE(!memcmp(found, expected, 3 * count));
+}
+
+static void test_shift_hue(const Kernels *kernels) {
+    int count = 1 + below(500), shift = below(255) - 127;
+    uint8_t *pixels = noise(3 * count + SLACK), *found = noise(3 * count + SLACK), *expected = noise(3 * count);
+    kernels->shift_hue(pixels, count, shift, found);
+    SCALAR_KERNELS.shift_hue(pixels, count, shift, expected);
+    REQUIRE(!memcmp(found, expected, 3 * count));
+}
+
+static void test_blend(const Kernels *kernels) {
+    size_t size = 1 + below(200);
+    float factor = below(8) ? below(2000) / 1000.0f : below(200000) - 100000;
+    uint8_t *base = noise(size + SLACK), *bytes = noise(size + SLACK);
+    uint8_t *found = noise(size + SLACK), *expected = noise(size);
+    kernels->blend(base, bytes, factor, size, found);
+    SCALAR_KERNELS.blend(base, bytes, factor, size, expected);
+    REQUIRE(!memcmp(found, expected, size));
+}
+
 static void test_checksum(const Kernels *kernels) {
     size_t size = below(3000);
     Bytes bytes = {noise(size), size};
@@ -114,7 +140,8 @@ static void test_checksum(const Kernels *kernels) {
 
 int main(void) {
     void (*const tests[])(const Kernels *) = {test_inverse_dct, test_upsample, test_to_rgb,  test_resize_across,
-                                              test_resize_down, test_mirror,   test_checksum};
+                                              test_resize_down, test_mirror,   test_to_grey, test_shift_hue,
+                                              test_blend,       test_checksum};
     const Kernels *sets[MOST_KERNEL_SETS];
     int vector_sets = usable_kernels(sets) - 1;
     REQUIRE(vector_sets > 0);

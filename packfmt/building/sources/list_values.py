@@ -28,7 +28,7 @@ def field_values(sheet: Sheet, options: Options, tally: Tally) -> Columns:
     numeric = [
         name for name in columns if name != label and all(isinstance(c, int | float | None) for c in columns[name])
     ]
-    for name, members in stacked_columns(options.stack, list(columns), numeric).items():
+    for name, members in stacked_columns(options.stacks, list(columns), numeric).items():
         rows = zip(*map(columns.pop, members), strict=True)
         columns[name] = [[math.nan if value is None else value for value in row] for row in rows]
     labels = {"label": columns.pop(label)} if label else {}

@@ -2,9 +2,10 @@
 
 import copy
 import errno
+import json
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -18,19 +19,22 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, counted, quoted, some_of
 from packfmt.building.options import Options
+from packfmt.building.sources.coordinates import seems_to_hold_coordinates, stale_note
 from packfmt.building.sources.items import Item
 from packfmt.building.sources.side_files import side_value
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.building.sources.tree import Opener, Tree
+from packfmt.codecs.deep import prepare_deep
 from packfmt.codecs.masks import prepare_mask
-from packfmt.codecs.prepare import Encoding, Picture, prepare_image
+from packfmt.codecs.prepare import Picture, prepare_image
 from packfmt.codecs.video import EncodedVideo, collect_frames, prepare_video
 from packfmt.format.limits import MAX_VALUE_BYTES
 from packfmt.format.report import Tally
-from packfmt.format.schema import Image, Mask, Schema, is_media
+from packfmt.format.schema import Image, Json, Mask, Schema, fixed_bytes, is_media, raw_array
 from packfmt.reading.stored import StoredPack
 from packfmt.storage.files import with_retries
 from packfmt.writing.columns import checked_value, records_of
+from packfmt.writing.coordinates import has_coordinates, stored_coordinates
 
 _TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
 _MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256
@@ -39,7 +43,10 @@ Staged = tuple[int, Item, list[Opener]]
 
 
 class MediaSource(Source):
-    """The first field of `schema` is the image or the video. `masks` is where the field "mask" lies, if elsewhere."""
+    """The first field of `schema` is the image or the video. `masks` is where the field "mask" lies, if elsewhere.
+
+    `suspects` names the fields that would be stale if a picture were turned (True), or only resized (False).
+    """
 
     mixed_by_default = True
     one_record_per_step = False
@@ -53,15 +60,18 @@ class MediaSource(Source):
         classes: Sequence[str] | None,
         options: Options,
         tally: Tally,
+        suspects: Mapping[bool, list[str]],
     ) -> None:
+        self._suspects = suspects
         self._kind, (self._tree, self._masks), self._items = kind, trees, items
         self._encoding, self._fps = options.encoding, options.fps
         self._first = 0
         self.schema, self.classes, self.tally = schema, None if classes is None else tuple(classes), tally
         self.count, self.size = len(items), sum(item.size for item in items)
-        if kind != "videos" and (raw := options.raw):
-            self.stored_size = 3 * raw[0] * raw[1] * sum(len(item.files) for item in items)
-        elif kind != "videos" and self._encoding == Encoding(apply_exif=options.apply_exif):
+        self._raw_bytes = fixed_bytes(raw) if (raw := raw_array(next(iter(schema.values())))) else 0
+        if kind != "videos" and options.raw:
+            self.stored_size = self._raw_bytes * sum(len(item.files) for item in items)
+        elif kind != "videos" and not (options.max_side or options.short_side or options.quality):
             self.stored_size = self.size
         files = [entry for item in items for entry in (*item.files, *item.beside.values())]
         values = ((item.key, len(item.files), [_exact(value) for value in item.values.values()]) for item in items)
@@ -117,8 +127,7 @@ class MediaSource(Source):
         """The memory that a task may hold until its result is taken."""
         if self._kind == "videos":
             return 8 * MIB
-        raw = self._encoding.raw or (0, 0)
-        return sum(max(item.size, 3 * raw[0] * raw[1] * len(item.files)) for _, item in task)
+        return sum(max(item.size, self._raw_bytes * len(item.files)) for _, item in task)
 
     def _stage(self, item: Item, folder: str) -> list[Opener]:
         if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in item.files if self._kind != "videos"):
@@ -139,6 +148,7 @@ class MediaSource(Source):
                 tally.converted += (
                     media.conversions if isinstance(media, EncodedVideo) else Counter(filter(None, [media.conversion]))
                 )
+                tally.notes += [note for note in self._stale_notes(item, rows[-1], media) if note not in tally.notes]
             except BadMediaError as error:
                 tally.skipped.append({"name": item.key, "reason": str(error), "position": position})
         values = {
@@ -153,7 +163,8 @@ class MediaSource(Source):
             raise BadMediaError(item.problem)
         media: Picture | EncodedVideo
         if self._kind == "images":
-            media = prepare_image(_contents(openers[0]), self._encoding)
+            prepare = prepare_image if self._encoding.dtype == "uint8" else prepare_deep
+            media = prepare(_contents(openers[0]), self._encoding)
         elif self._kind == "frames":
             media = replace(collect_frames(self._frames(item, openers), folder), fps=self._fps or math.nan)
         else:
@@ -168,14 +179,28 @@ class MediaSource(Source):
         for name, field in self.schema.items():
             if is_media(field) and name not in row:
                 raise BadMediaError(f"it has no {name} file beside it")
-        return row
+        try:
+            return row | stored_coordinates(self.schema, row) if has_coordinates(self.schema) else row
+        except ValueError as error:
+            raise BadMediaError(str(error)) from error
+
+    def _stale_notes(self, item: Item, row: Mapping[str, Any], media: Picture | EncodedVideo) -> list[str]:
+        is_turned = getattr(media, "orientation", 1) != 1
+        if not is_turned and media.size == media.original_size:
+            return []
+        groups = [self._suspects[is_turned]]
+        for name in item.beside:
+            value = json.loads(row[name]) if isinstance(self.schema[name], Json) else row[name]
+            if not is_media(self.schema[name]) and seems_to_hold_coordinates([name], value, also_relative=is_turned):
+                groups.append([name])
+        return [stale_note(names) for names in groups if names]
 
     def _side_file(self, name: str, data: bytes, media: Picture | EncodedVideo) -> Any:
         field = self.schema[name]
         if isinstance(field, Mask):
             return prepare_mask(data, media if isinstance(media, Picture) else None)
         if isinstance(field, Image):
-            return prepare_image(data, replace(self._encoding, raw=None))
+            return prepare_image(data, replace(self._encoding, raw=None, channels=3, dtype="uint8"))
         value = side_value(field, data)
         if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
             raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")

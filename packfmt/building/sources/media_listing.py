@@ -10,6 +10,7 @@ from packfmt.building.options import Options
 from packfmt.building.sources.arrays import is_label_array, read_label_array
 from packfmt.building.sources.bursts import burst_items, looks_like_bursts, note_irregular_numbers
 from packfmt.building.sources.classes import Classes, alike_classes, number_labels, read_classes
+from packfmt.building.sources.coordinates import box_field, suspect_columns
 from packfmt.building.sources.inference import field_for
 from packfmt.building.sources.items import (
     Item,
@@ -26,7 +27,7 @@ from packfmt.building.sources.side_files import grouped_items
 from packfmt.building.sources.tree import Tree
 from packfmt.codecs.video import import_av
 from packfmt.format.report import Tally
-from packfmt.format.schema import Array, Image, Mask, Schema, Video, checked_schema
+from packfmt.format.schema import Array, Field, Mask, Schema, Video, checked_schema
 from packfmt.writing.columns import checked_value
 
 
@@ -69,14 +70,15 @@ def media_source(tree: Tree, masks: Tree | None, options: Options) -> MediaSourc
     if kind == "frames":
         note_irregular_numbers(items, tally)
         _refuse_mixed_series(items, options)
-    schema: Schema = {"image": Image(options.raw)} if kind == "images" else {"video": Video(options.raw)}
+    schema: Schema = {"image": options.image} if kind == "images" else {"video": Video(options.raw)}
     if masks:
         pair_masks(items, masks, tally)
         schema["mask"] = Mask()
-    schema |= _value_fields(items, options) | side_fields | {"key": str}
+    suspects = {is_turned: suspect_columns(items, options, also_relative=is_turned) for is_turned in (False, True)}
+    schema |= _value_fields(items, options, tally) | side_fields | {"key": str}
     tally.ignored = +tally.ignored
     return MediaSource(
-        kind, (tree, masks), items, checked_schema(schema), classes.names if classes else None, options, tally
+        kind, (tree, masks), items, checked_schema(schema), classes.names if classes else None, options, tally, suspects
     )
 
 
@@ -152,13 +154,18 @@ def _refuse_mixed_series(items: list[Item], options: Options) -> None:
         )
 
 
-def _value_fields(items: list[Item], options: Options) -> Schema:
+def _value_fields(items: list[Item], options: Options, tally: Tally) -> Schema:
     """The fields for the items' values, which are put in their stored form."""
     schema: Schema = {}
+    boxes = {name: box_field(items, name, options, tally) for name in options.boxes}
     for name in items[0].values:
         values: list[Any] = [item.values[name] for item in items]
-        field = int if name == "label" and not any(value is not None for value in values) else field_for(values)
-        if isinstance(field, Array) and name in options.stack:
+        field: Field
+        if name in boxes:
+            field = boxes[name]
+        else:
+            field = int if name == "label" and not any(value is not None for value in values) else field_for(values)
+        if isinstance(field, Array) and name in options.stack and values[0]:
             field = Array(field.dtype, (*field.shape[:-1], len(values[0][0] if options.group else values[0])))
         schema[name] = field
         for item in items:

@@ -1,0 +1,56 @@
+#include "batch.h"
+
+// The rows that show one picture form a list, which the first of them starts.
+typedef struct {
+    size_t first, next; // `next` is 0 at the end
+} Link;
+
+static void link_rows(const Batch *batch, Link *links) {
+    for (size_t row = 0; row < batch->count; row++) {
+        uint64_t original = batch->originals[row];
+        links[row] = (Link){row, 0};
+        if (original < row) {
+            size_t first = links[original].first;
+            links[row] = (Link){first, links[first].next};
+            links[first].next = row;
+        }
+    }
+}
+
+static bool make_cut(const Output *output, size_t row, Cut *cut) {
+    uint64_t place = output->places[row];
+    if (place >= output->place_count)
+        return false;
+    *cut = (Cut){.target = &output->target, .flip = output->flips[row], .step_count = output->step_count};
+    memcpy(cut->region, output->regions + 4 * row, sizeof cut->region);
+    cut->steps = output->step_count ? output->steps + row * output->step_count : NULL;
+    cut->out = output->out + place * result_size(&output->target);
+    return true;
+}
+
+static bool render_rows(Renderer *renderer, const Batch *batch, const Link *links, size_t first, Cut *cuts) {
+    size_t row = first, count = 0;
+    do {
+        for (size_t output = 0; output < batch->output_count; output++) {
+            if (!make_cut(&batch->outputs[output], row, &cuts[count++]))
+                return false;
+        }
+    } while ((row = links[row].next));
+    return render_picture(renderer, &batch->pictures[first], cuts, count) == DONE;
+}
+
+void render_batch(const Kernels *kernels, const Batch *batch, bool *is_done) {
+    Renderer renderer = {.kernels = kernels};
+    Link *links = calloc(batch->count, sizeof *links);
+    Cut *cuts = calloc(batch->count, batch->output_count * sizeof *cuts);
+    if (links && cuts) {
+        link_rows(batch, links);
+        for (size_t row = 0; row < batch->count; row++) {
+            size_t first = links[row].first;
+            is_done[row] = first < row ? is_done[first] : render_rows(&renderer, batch, links, row, cuts);
+        }
+    }
+    free(links);
+    free(cuts);
+    free_renderer(&renderer);
+}

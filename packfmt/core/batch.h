@@ -1,0 +1,27 @@
+// Rendering many pictures, each into one or more outputs. codecs/render_plan.py describes the arrays.
+#pragma once
+
+#include "render.h"
+
+// Its arrays have a row for each picture.
+typedef struct {
+    Target target;
+    const double *regions;
+    const uint8_t *flips;
+    const Step *steps;
+    size_t step_count;
+    const int64_t *places; // among the `place_count` results in `out`; not trusted
+    size_t place_count;
+    uint8_t *out;
+} Output;
+
+typedef struct {
+    size_t count;
+    const Picture *pictures;
+    const int64_t *originals; // where this is an earlier row, the two are the same picture; not trusted
+    size_t output_count;
+    const Output *outputs;
+} Batch;
+
+// Each picture is decoded once, however many rows and outputs show it. Sets `is_done` for the rows that it rendered.
+void render_batch(const Kernels *kernels, const Batch *batch, bool *is_done);

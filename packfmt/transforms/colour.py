@@ -1,0 +1,106 @@
+"""The augmentations that leave each pixel in its place, with torchvision's arguments and meanings."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import UsageError
+from packfmt.base.rng import uniform_rows
+from packfmt.transforms.arguments import Size, bounds, is_number, is_range, number, pair
+from packfmt.transforms.steps import Augmentation, Op, new_steps
+
+Spread = float | Sequence[float] | None
+
+
+class ColorJitter(Augmentation):
+    """Changes brightness, contrast, saturation and hue, in a random order.
+
+    Each is (low, high), or a number x. That stands for factors from 1 - x to 1 + x, and for a hue from -x to x turns.
+    """
+
+    def __init__(
+        self,
+        brightness: Spread = None,
+        contrast: Spread = None,
+        saturation: Spread = None,
+        hue: Spread = None,
+        p: float = 1.0,
+    ) -> None:
+        self.brightness, self.contrast = _factors("brightness", brightness), _factors("contrast", contrast)
+        self.saturation, self.hue = _factors("saturation", saturation), _turns(hue)
+        super().__init__(p)
+
+    @property
+    def ranges(self) -> dict[Op, tuple[float, float]]:
+        """Of the changes that it makes."""
+        ops = (Op.BRIGHTNESS, Op.CONTRAST, Op.SATURATION, Op.HUE)
+        pairs = zip(ops, (self.brightness, self.contrast, self.saturation, self.hue), strict=True)
+        return {op: limits for op, limits in pairs if limits}
+
+    def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
+        ranges = self.ranges
+        count, (low, high) = len(ranges), np.reshape(list(ranges.values()), (-1, 2)).T
+        random = uniform_rows(keys, 2 * count)
+        order = random[:, :count].argsort(axis=1)
+        values = low[order] + random[:, count:] * (high - low)[order]
+        return new_steps(order.shape, np.array(list(ranges))[order], values)
+
+
+class RandomGrayscale(Augmentation):
+    """Gives all three channels the pixel's luma."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        super().__init__(p)
+
+    def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
+        return new_steps((len(keys), 1), Op.GREY)
+
+
+class GaussianBlur(Augmentation):
+    """`kernel_size` is an odd number or (width, height). `sigma` is a number, or (low, high) to draw it from."""
+
+    def __init__(self, kernel_size: Size, sigma: float | Sequence[float] = (0.1, 2.0), p: float = 1.0) -> None:
+        self.kernel_size = pair("kernel_size", kernel_size, "(width, height)")
+        if not all(side % 2 for side in self.kernel_size):
+            raise UsageError(f"kernel_size must be odd, not {kernel_size!r}.")
+        self.sigma = bounds("sigma", sigma if isinstance(sigma, Sequence) else (sigma, sigma))
+        super().__init__(p)
+
+    def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
+        low, high = self.sigma
+        return new_steps((len(keys), 1), Op.BLUR, low + uniform_rows(keys, 1) * (high - low), *self.kernel_size)
+
+
+class RandomSolarize(Augmentation):
+    """Inverts the values from `threshold` up. Values go from 0 to 255, so 128 is the middle."""
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        self.threshold = number("threshold", threshold, 0, 256)
+        if 0 < threshold < 1:
+            raise UsageError(f"Pixels go from 0 to 255 here, so for {threshold} give {math.ceil(threshold * 255)}.")
+        super().__init__(p)
+
+    def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
+        return new_steps((len(keys), 1), Op.SOLARIZE, self.threshold)
+
+
+def _factors(name: str, spread: Spread) -> tuple[float, float] | None:
+    if spread is None:
+        return None
+    limits = spread if isinstance(spread, Sequence) else (max(1 - spread, 0), 1 + spread) if is_number(spread) else ()
+    if not is_range(limits) or limits[0] < 0:
+        raise UsageError(
+            f"{name} must be a number of at least 0, or (low, high) with 0 <= low <= high, not {spread!r}."
+        )
+    return None if limits[0] == limits[1] == 1 else (float(limits[0]), float(limits[1]))
+
+
+def _turns(spread: Spread) -> tuple[float, float] | None:
+    if spread is None:
+        return None
+    limits = spread if isinstance(spread, Sequence) else (-spread, spread) if is_number(spread) else ()
+    if not is_range(limits) or limits[0] < -0.5 or limits[1] > 0.5:
+        raise UsageError(f"hue must be a number from 0 to 0.5, or (low, high) within -0.5 to 0.5, not {spread!r}.")
+    return None if limits[0] == limits[1] == 0 else (float(limits[0]), float(limits[1]))

@@ -1,0 +1,82 @@
+"""Augmentations as plain numbers, which the core, the plain path and DALI all carry out.
+
+A step is a row of STEP_SIZE floats: its Op, six values, an interpolation and a colour. core/augment.h has the same.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import UsageError
+from packfmt.base.rng import hashed, uniform
+from packfmt.transforms.arguments import number
+
+STEP_SIZE, INTERPOLATION_AT, COLOUR_AT = 9, 7, 8
+
+
+class Op(IntEnum):
+    """Each has the meaning of torchvision's function for a PIL image, and takes its number as the first value."""
+
+    NOTHING = 0
+    BRIGHTNESS = 1
+    CONTRAST = 2
+    SATURATION = 3
+    HUE = 4
+    GREY = 5
+    SOLARIZE = 6
+    POSTERIZE = 7
+    AUTOCONTRAST = 8
+    EQUALIZE = 9
+    SHARPNESS = 10
+    BLUR = 11
+    """Sigma, and the kernel's width and height."""
+    AFFINE = 12
+    """Pillow's matrix, from the result to the picture. The colour, as 0xRRGGBB, fills what that leaves empty."""
+
+
+class Augmentation(ABC):
+    """The base of the augmentations. `p` is the chance that a sample gets it."""
+
+    moves_pixels = False
+
+    def __init__(self, p: float) -> None:
+        self.p = number("p", p, 0, 1)
+
+    @abstractmethod
+    def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
+        """Steps [N, S, STEP_SIZE] for pictures of `sizes`, each a function of its key alone."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+def checked_augment(augment: Any) -> tuple[Augmentation, ...]:
+    chosen = () if augment is None else tuple(augment) if isinstance(augment, list | tuple) else (augment,)
+    for one in chosen:
+        if not isinstance(one, Augmentation):
+            raise UsageError(
+                f"augment takes the classes of packfmt.augment, not {one!r:.80}. Run any other in `transform`."
+            )
+    return chosen
+
+
+def draw_steps(augment: Sequence[Augmentation], sizes: NDArray, keys: NDArray) -> NDArray:
+    """Each augmentation draws from keys of its own, so changing one leaves the others as they were."""
+    parts = []
+    for place, augmentation in enumerate(augment, 1):
+        own = hashed(keys, np.array([place]))
+        steps = augmentation.draw(sizes, own)
+        steps[uniform(own, np.array([0])) >= augmentation.p] = Op.NOTHING
+        parts.append(steps)
+    return np.concatenate(parts, axis=1)
+
+
+def new_steps(shape: tuple[int, ...], ops: Any, *values: Any) -> NDArray:
+    steps = np.zeros((*shape, STEP_SIZE))
+    for at, column in enumerate((ops, *values)):
+        steps[..., at] = column
+    return steps

@@ -1,0 +1,56 @@
+"""Several crops of one picture, each with its own augmentations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import UsageError, whole_number
+from packfmt.transforms.crops import Crop
+from packfmt.transforms.geometry import Geometry
+from packfmt.transforms.steps import Augmentation, checked_augment
+
+_CROPS = "packfmt's RandomResizedCrop, RandomCrop, CenterCrop, Letterbox or Resize"
+
+
+@dataclass(frozen=True)
+class View:
+    """`count` results of `crop` and then `augment`, each with its own draw. A ThreeCrop gives three times as many."""
+
+    crop: Crop
+    augment: Sequence[Augmentation] = ()
+    count: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.crop, Crop):
+            raise UsageError(f"A View's crop must be ThreeCrop or {_CROPS}, not {self.crop!r}.")
+        object.__setattr__(self, "augment", checked_augment(self.augment))
+        object.__setattr__(self, "count", whole_number("count", self.count))
+
+
+@dataclass(frozen=True)
+class Draws:
+    """How one field of some samples is to be cut. The arrays have a row for each item of `shape`, sample by sample."""
+
+    boxes: Geometry | None = None
+    steps: NDArray | None = None
+    fill: Any = 0
+    shape: tuple[int, ...] = ()
+    """The axes that a sample gains in a View: those of its clips, if it has several, and then V."""
+
+
+def checked_crop(crop: Any) -> Crop | None:
+    if crop is not None and not isinstance(crop, Crop):
+        raise UsageError(f"crop must be {_CROPS}, not {crop!r}.")
+    if crop is not None and crop.boxes_per_picture > 1:
+        raise UsageError(f'{crop!r} gives several pictures. Use views={{"crops": packfmt.View(crop)}}.')
+    return crop
+
+
+def checked_views(views: Any) -> dict[str, View]:
+    if views is None:
+        return {}
+    is_valid = isinstance(views, Mapping) and all(isinstance(name, str) and name for name in views)
+    if not is_valid or not views or not all(isinstance(view, View) for view in views.values()):
+        raise UsageError(f'views must be a dict of names and Views, such as {{"a": View(crop)}}, not {views!r:.200}.')
+    return dict(views)

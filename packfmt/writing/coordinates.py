@@ -1,0 +1,55 @@
+"""Checking a record's boxes and keypoints, and moving them to the picture as it is stored."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.format.limits import parse_json
+from packfmt.format.schema import Boxes, Json, Keypoints, Schema, lead_picture
+from packfmt.transforms.coordinates import as_stored, corners_of
+
+_LARGEST_SHARE = 2  # a relative box may overhang its picture, but beyond this it is in pixels
+
+
+def has_coordinates(schema: Schema) -> bool:
+    return any(isinstance(field, Boxes | Keypoints) for field in schema.values())
+
+
+def stored_coordinates(schema: Schema, record: Mapping[str, Any]) -> dict[str, NDArray]:
+    """The boxes and keypoints of a record whose other values are ready to store. Raises ValueError."""
+    picture, stored = record[lead_picture(schema) or ""], {}
+    orientation = getattr(picture, "orientation", 1)
+    for name, field in schema.items():
+        if not isinstance(field, Boxes | Keypoints) or (values := record[name]) is None:
+            continue
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name!r} holds an empty or infinite value")
+        if isinstance(field, Boxes):
+            _check_boxes(name, field, schema, record)
+        elif values.size and np.max(field.flip_pairs, initial=0) >= values.shape[1]:
+            raise ValueError(f"{name!r} has {values.shape[1]} points, numbered from 0, and its flip_pairs name more")
+        is_moved = orientation != 1 or picture.size != picture.original_size
+        stored[name] = (
+            as_stored(field, values, picture.original_size, picture.size, orientation) if is_moved else values
+        )
+    return stored
+
+
+def _check_boxes(name: str, field: Boxes, schema: Schema, record: Mapping[str, Any]) -> None:
+    boxes = record[name]
+    corners = corners_of(field, boxes)
+    if len(backwards := boxes[(corners[:, 1] < corners[:, 0]).any(axis=1)]):
+        raise ValueError(f"the box {_text(backwards[0])} of {name!r} has a negative side, so it is not {field.format}")
+    if field.relative and len(large := boxes[(abs(boxes) > _LARGEST_SHARE).any(axis=1)]):
+        raise ValueError(f"the box {_text(large[0])} of {name!r} is not relative, which means from 0 to 1")
+    for companion in field.companions:
+        rows = record[companion]
+        rows = parse_json(rows) if isinstance(schema[companion], Json) else rows
+        if rows is not None and (not isinstance(rows, list | np.ndarray) or len(rows) != len(boxes)):
+            raise ValueError(f"its companion {companion!r} must have a row for each of the {len(boxes)} in {name!r}")
+
+
+def _text(box: NDArray) -> str:
+    return f"[{', '.join(f'{value:g}' for value in box.tolist())}]"
