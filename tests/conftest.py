@@ -43,7 +43,7 @@ def kernels(request, monkeypatch):
 
 
 @pytest.fixture(params=["core", "plain"] if core.kernels else ["plain"])
-def path(request, monkeypatch):
+def each_path(request, monkeypatch):
     """Each of the two paths in turn, by the name that `stats()` gives it."""
     if request.param == "plain":
         monkeypatch.setattr(core, "kernels", None)

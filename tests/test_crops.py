@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import distance, encoded, picture, pillow_rgb
 from torchvision import transforms
-from torchvision.transforms import functional
+from torchvision.transforms import functional, v2
 
 import packfmt
 from packfmt.codecs.jpeg import encode_jpeg
@@ -128,3 +128,43 @@ def test_a_mask_follows_its_image_and_keeps_its_ids(mask_pack):
             expected = np.asarray(functional.resized_crop(whole, *box, (50, 50), transforms.InterpolationMode.NEAREST))
             assert np.array_equal(mask, expected[:, ::-1] if flipped else expected)
         assert (batch["image"][..., 0].astype(int) // 64 * 100 == batch["mask"]).mean() > 0.9
+
+
+def test_letterbox_is_a_resize_and_a_pad(mixed_pack):
+    for whole, found, _ in samples(mixed_pack, packfmt.Letterbox((120, 150), flip=True, fill=(1, 114, 250))):
+        scale = min(120 / whole.height, 150 / whole.width)
+        height, width = round(whole.height * scale), round(whole.width * scale)
+        expected = PIL.Image.new("RGB", (150, 120), (1, 114, 250))
+        expected.paste(functional.resize(whole, (height, width)), ((150 - width) // 2, (120 - height) // 2))
+        assert distance(found, expected) < 0.6
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_zoom_is_a_resize_before_the_crop(mixed_pack, interpolation):
+    crop = packfmt.RandomCrop(130, flip=True, zoom=(2, 2), pad_if_needed=True, interpolation=interpolation, fill=77)
+    for whole, found, (top, left, *_) in samples(mixed_pack, crop):
+        doubled = functional.resize(
+            whole, (2 * whole.height, 2 * whole.width), transforms.InterpolationMode(interpolation)
+        )
+        padded = functional.pad(doubled, 20, 77)
+        corners = [(2 * top + 20 + down, 2 * left + 20 + across) for down in (-1, 0, 1) for across in (-1, 0, 1)]
+        assert min(distance(found, functional.crop(padded, *corner, 130, 130)) for corner in corners) < 0.2
+
+
+def test_zoom_and_pad_if_needed_are_drawn_over_their_whole_ranges():
+    sizes, keys = np.tile((100, 20), (3000, 1)), np.arange(3000, dtype=np.uint64)
+    boxes = packfmt.RandomCrop(32, 2, pad_if_needed=True).draw(sizes, keys).as_array()
+    theirs = v2.RandomCrop(32, 2, pad_if_needed=True)
+    drawn = [theirs.make_params([torch.empty(3, 100, 20)]) for _ in range(3000)]
+    assert set(boxes[:, 0]) == {one["top"] - one["padding"][1] for one in drawn}
+    assert set(boxes[:, 1]) == {one["left"] - one["padding"][0] for one in drawn}
+    factors = 8 / packfmt.RandomCrop(8, zoom=(0.5, 2)).draw(sizes, keys).regions[:, 2]
+    assert np.quantile(factors, [0, 0.5, 1]) == pytest.approx([0.5, 1.25, 2], abs=0.04)
+    with pytest.raises(packfmt.UsageError, match="pad_if_needed=True"):
+        packfmt.RandomCrop(32).draw(sizes, keys)
+
+
+@pytest.mark.parametrize("options", [{"fill": 256}, {"fill": (1, 2)}, {"mask_fill": 70000}, {"zoom": (2, 1)}])
+def test_wrong_keywords_are_refused(options):
+    with pytest.raises(packfmt.UsageError, match=next(iter(options))):
+        packfmt.RandomCrop(32, **options)

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 from gpus import DEVICES
-from helpers import distance, pillow_rgb
+from helpers import distance, jpeg, picture, pillow_rgb
 
 import packfmt
 import packfmt.torch
+from packfmt import augment as A
 
 dali = pytest.importorskip("nvidia.dali")
 
@@ -19,7 +20,7 @@ def assert_same_batches(pack, device, **options):
         for batch, expected in zip(list(ours), plain, strict=True):
             assert list(batch) == list(expected)
             for name, value in expected.items():
-                if name in ("image", "video"):
+                if name in ("image", "video", "a", "b"):
                     assert (type(batch[name]), batch[name][0].dtype, batch[name][0].device.type) == (
                         type(value),
                         value[0].dtype,
@@ -43,6 +44,8 @@ def assert_same_batches(pack, device, **options):
         packfmt.CenterCrop(28, 32),
         packfmt.CenterCrop(60),
         packfmt.Resize((30, 90)),
+        packfmt.Letterbox(50, flip=True, fill=(9, 114, 250)),
+        packfmt.RandomCrop(50, flip=True, zoom=(0.5, 2), pad_if_needed=True, fill=77),
         packfmt.RandomResizedCrop(32, interpolation="bicubic"),
         packfmt.RandomResizedCrop(32, interpolation="nearest"),
         None,
@@ -152,3 +155,49 @@ def test_source_gives_clips_frame_by_frame_and_masks_as_ids(video_pack, mask_pac
         assert np.array_equal(pillow_rgb(np.array(frames[at]).tobytes()), video_pack[indices[at]]["video"][chosen[at]])
     with packfmt.dali.Source(mask_pack, 2, ["mask"], shuffle=False) as source:
         assert np.array_equal(np.array(pipeline_of(source).run()[0][1])[..., 0], mask_pack[1]["mask"])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "augment",
+    [
+        [A.ColorJitter(0.4, 0.4, 0.8, p=0.8), A.RandomGrayscale(0.3)],
+        [A.ColorJitter(hue=0.5)],
+        [A.GaussianBlur((9, 3), p=0.7), A.RandomSolarize(128)],
+        [A.ColorJitter()],
+    ],
+    ids=repr,
+)
+def test_augmentations_equal_the_torch_loaders(photo_pack, device, augment):
+    assert_same_batches(photo_pack, device, crop=packfmt.RandomCrop(36, flip=True), augment=augment)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_views_equal_the_torch_loaders(mask_pack, video_pack, device):
+    views = {"a": packfmt.View(CROP, [A.RandomGrayscale(0.5)], 2), "b": packfmt.View(packfmt.ThreeCrop(20, 24))}
+    assert_same_batches(mask_pack, device, views=views, dtype=torch.float32)
+    assert_same_batches(video_pack, device, views=views, clip=lambda count, rng: rng.integers(count, size=(2, 3)))
+    assert_same_batches(video_pack[:3], device, views=views)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_boxes_and_deep_pictures_equal_the_torch_loaders(tmp_path, device):
+    schema = {"image": packfmt.Image(), "depth": packfmt.Image(channels=1, dtype="float32"), "boxes": packfmt.Boxes()}
+    with packfmt.Writer(tmp_path / "p", schema) as writer:
+        for n in range(9):
+            writer.write({"image": jpeg(n), "depth": picture(n)[..., 0] / 7, "boxes": [(n, 5, 30, 25)]})
+    assert_same_batches(tmp_path / "p", device, crop=CROP)
+    with packfmt.dali.Source(tmp_path / "p", 9, ["depth"], shuffle=False) as source:
+        (depths,) = source(dali.types.BatchInfo(0, 0))
+    np.testing.assert_array_equal(depths, [record["depth"] for record in packfmt.open(tmp_path / "p")], strict=True)
+
+
+def test_a_new_crop_takes_effect_and_policies_are_refused_by_name(photo_pack):
+    loader = packfmt.dali.Loader(photo_pack, 60, crop=CROP, device="cpu")
+    shapes = [next(iter(loader))["image"].shape[2]]
+    loader.crop = packfmt.CenterCrop(20)
+    assert [*shapes, next(iter(loader))["image"].shape[2]] == [32, 20]
+    with pytest.raises(packfmt.UsageError, match="has no RandAugment"):
+        loader.augment = [A.RandAugment()]
+    with pytest.raises(packfmt.UsageError, match="has no TrivialAugmentWide"):
+        packfmt.dali.Loader(photo_pack, 4, views={"a": packfmt.View(CROP, [A.TrivialAugmentWide()])})

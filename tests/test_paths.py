@@ -132,3 +132,16 @@ def test_no_line_of_python_runs_for_each_sample(tmp_path, module, field):
         lines.append(lines_run_by(make(tmp_path / str(count), count // 4, threads=2, **options)))
     assert lines[0]
     assert {line: more for line, more in (lines[1] - lines[0]).items() if more > 700} == {}
+
+
+@needs_core
+def test_nor_does_one_for_views_augmentations_or_boxes(tmp_path):
+    schema = {"x": packfmt.Image(), "boxes": packfmt.Boxes(companions=["points"]), "points": packfmt.Keypoints()}
+    views, lines = {"v": packfmt.View(packfmt.RandomResizedCrop(8), [packfmt.augment.ColorJitter(0.4)], 2)}, []
+    for count in (200, 1200):
+        with packfmt.Writer(tmp_path / str(count), schema) as writer:
+            writer.write_batch(
+                {"x": [jpeg(0, 16, 16)] * count, "boxes": [[(1, 1, 9, 9)]] * count, "points": [[[(2, 2, 1)]]] * count}
+            )
+        lines.append(lines_run_by(packfmt.Loader(tmp_path / str(count), count // 4, threads=2, views=views)))
+    assert {line: more for line, more in (lines[1] - lines[0]).items() if more > 700} == {}

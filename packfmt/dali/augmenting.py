@@ -73,7 +73,7 @@ def _with_hue_shifted(values: Any, turns: Any) -> Any:
     shift = _choose(turns < 0, math.ceil(255 * turns), math.floor(255 * turns))
     hue = _modulo(math.floor(255 * angle / math.max(6 * span, 1.0)) + shift, 256)
     chroma = high * math.floor(255 * span / math.max(high, 1.0)) / 255
-    sixths = _modulo(hue * (6 / 255) + types.Constant([[[5.0, 3.0, 1.0]]], layout="HWC"), 6)
+    sixths = _modulo(hue * (6 / 255) + types.Constant([5.0, 3.0, 1.0], shape=[1, 1, 3], layout="HWC"), 6)
     return high - chroma * math.clamp(math.min(sixths, 4 - sixths), 0.0, 1.0) + 0.5
 
 

@@ -1,5 +1,6 @@
 """One loop over a loader or a sampler, and every thread that works for it."""
 
+import _thread
 import itertools
 import os
 import queue
@@ -56,7 +57,7 @@ class Epoch(Generic[Result]):
 
     def __iter__(self) -> Iterator[Result]:
         """Take no more than the tasks give. Raises CancelledError after `cancel`, and in a forked child."""
-        self._batching.start()
+        _thread.start_new_thread(self._start_batching, ())
         while os.getpid() == self._owner[0]:
             waited = self._window.seconds_waited()
             outcome = self._outcomes.get()
@@ -87,6 +88,18 @@ class Epoch(Generic[Result]):
         if (os.getpid(), threading.get_ident()) == self._owner and self._batching.is_alive():
             self._batching.join(_SECONDS_TO_END)
 
+    def _start_batching(self) -> None:
+        """On a thread that gets no signals. An interrupt inside Thread.start can leave the new one stuck."""
+        try:
+            self._batching.start()
+        except RuntimeError as error:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        failed: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        failed.put(to_pass_on(error))
+        self._outcomes.put(failed)
+
     def _run(self, tasks: Iterator[Task[Result]], threads: int, prepare_thread: Callable[[], None] | None) -> None:
         reading = threading.Thread(target=self._window.read_ahead, name="packfmt-read-ahead", daemon=True)
         pool = Workers(threads, "packfmt-decode", prepare_thread)
@@ -96,9 +109,7 @@ class Epoch(Generic[Result]):
                 self._outcomes.put(_start(task, pool))
                 del task
         except BaseException as error:
-            failed: queue.SimpleQueue[Any] = queue.SimpleQueue()
-            failed.put(to_pass_on(error))
-            self._outcomes.put(failed)
+            self._fail(error)
         while self._has_a_free_place():  # until the end, since the next epoch is being read meanwhile
             pass
         pool.close()

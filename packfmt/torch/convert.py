@@ -116,7 +116,7 @@ class TorchAdapter(Adapter):
             return self._pixels(key, value, batch_axes)
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
             return value
-        if kind is Kind.MASK and (value.dtype.kind == "u" or not self.recipe.transform):
+        if kind is Kind.MASK and value.dtype.kind in "iu":
             return torch.from_numpy(value.astype(np.int64))
         channels = value.shape[-1] if value.ndim - batch_axes >= 3 else None
         may_be_rgb = kind is Kind.UNKNOWN or (kind is Kind.ARRAY and self._normaliser.gives_floats)

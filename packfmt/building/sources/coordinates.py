@@ -19,7 +19,7 @@ STALE_REMEDY = (
 )
 
 _ITEMS_LOOKED_AT = 1000
-_WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+")
+_WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _COORDINATE = re.compile(
     "[xy](min|max|c|center|centre)?|(min|max|c|center|centre)[xy]|left|top|right|bottom"
     "|b?box(es)?|(key)?points?|landmarks?|joints?|polygons?|segmentation|coord(inate)?s?"
