@@ -12,6 +12,7 @@ SUITES = (
     "cold",
     "warm",
     "core",
+    "recipes",
     "pacing",
     "ranks",
     "video",
@@ -40,6 +41,7 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=T
     type=click.Path(exists=True, path_type=Path, resolve_path=True),
     help="A folder or tar with train/ and test/.",
 )
+@click.option("--coco", type=FOLDER, help="A folder with val2017/ and annotations/. [default: generated]")
 @click.option(
     "--disk", type=FOLDER, help="A folder on the disk to test. [default: the modelled disk, which needs root]"
 )
@@ -49,7 +51,7 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=T
 @click.option("--readers", help="Only these, with commas, such as packfmt,imagefolder,dali_files.")
 @click.option("--seconds", default=15.0, show_default=True, help="A slow reader's epoch is cut short after this.")
 @click.option("--docs", is_flag=True, help="Put the tables and the chart in docs/.")
-def main(suites, photos, count, frames, cifar, disk, work, readers, seconds, docs):
+def main(suites, photos, count, frames, cifar, coco, disk, work, readers, seconds, docs):
     """Run SUITES, or all of them. The tables and a chart go to the work folder.
 
     \b
@@ -58,7 +60,7 @@ def main(suites, photos, count, frames, cifar, disk, work, readers, seconds, doc
     """
     work.mkdir(parents=True, exist_ok=True)
     drive = RealDisk(disk) if disk else ModelledDisk(work / "hdd")
-    bench = Bench(work, drive, photos, count, frames, cifar, readers and readers.split(","), seconds)
+    bench = Bench(work, drive, photos, count, frames, cifar, readers and readers.split(","), seconds, coco)
     try:
         for name in suites or SUITES:
             if name == "accuracy" and not cifar:

@@ -35,6 +35,7 @@ class Bench:
     cifar_source: Path | None
     readers: list[str] | None
     seconds: float
+    coco_source: Path | None = None
 
     def made(self, name, make, *inputs):
         """The folder that `make(folder)` fills, kept for as long as the inputs are the same."""

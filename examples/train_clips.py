@@ -6,7 +6,7 @@ python examples/train_clips.py videos.pack
 import sys
 
 import torch
-from torch import nn
+from video_model import small_3d_cnn
 
 import packfmt.torch
 
@@ -20,13 +20,12 @@ loader = packfmt.torch.Loader(
     device=device,
 )
 classes = int(loader.dataset.column("label").max()) + 1
-layers = [nn.Conv3d(3, 16, 3, stride=(1, 2, 2)), nn.ReLU(), nn.Conv3d(16, 32, 3, stride=2), nn.ReLU()]
-model = nn.Sequential(*layers, nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(32, classes)).to(device)
+model = small_3d_cnn(classes).to(device)
 optimiser = torch.optim.AdamW(model.parameters())
 
 for epoch in range(2):
     for batch in loader:
-        loss = nn.functional.cross_entropy(model(batch["video"]), batch["label"])  # [N, 3, T, H, W]
+        loss = torch.nn.functional.cross_entropy(model(batch["video"]), batch["label"])  # [N, 3, T, H, W]
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

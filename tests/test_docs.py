@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -45,6 +46,8 @@ def datasets(tmp_path_factory):
             *bursts,
             "rawframes/imgs/x_1.jpg",
             "scenes/images/a.jpg",
+            "coco/1.jpg",
+            "coco/2.jpg",
             "imagenet/val/v_79.JPEG",
             "ytbb/images/q_0.jpg",
             "tar/cifar10/train/cat/0.jpg",
@@ -56,6 +59,13 @@ def datasets(tmp_path_factory):
     ]
     lists = {
         "scenes/masks/a.png": encoded(np.zeros((40, 56), np.uint8), "PNG"),
+        "scans/chest/a.png": encoded(np.full((40, 56), 3000, np.uint16), "PNG"),
+        "coco.json": json.dumps(
+            {
+                "images": [{"id": n, "file_name": f"{n}.jpg"} for n in (1, 2)],
+                "annotations": [{"image_id": 1, "bbox": [3, 4, 30, 20], "category_id": 7, "iscrowd": 0}],
+            }
+        ),
         "imagenet/val.txt": "v_79.JPEG 175\n",
         "ucf101/trainlist01.txt": "Archery/v.avi 1\n",
         "ucf101/classInd.txt": "1 Archery\n",
@@ -87,6 +97,7 @@ def datasets(tmp_path_factory):
     for source, name, options in (
         ("photos/train", "train", {}),
         ("videos", "videos", {}),
+        ("scenes/images", "masks", {"masks": root / "scenes/masks"}),
         ("x.npy", "rows", {"labels": y}),
     ):
         packfmt.build(root / source, root / f"{name}.pack", **options)
@@ -132,6 +143,25 @@ def test_examples(datasets, launcher, script, pack):
     assert re.search(
         r"^epoch 1: (loss \d|20 images)", run_python(*launcher, EXAMPLES / script, datasets / f"{pack}.pack"), re.M
     )
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "last_line"),
+    [
+        ("train_imagenet.py", ["train.pack"], r"epoch 1: loss [\d.]+ at 96 px"),
+        ("train_dino.py", ["train.pack"], r"epoch 1: loss [\d.]+"),
+        ("train_contrastive_video.py", ["videos.pack"], r"epoch 1: loss [\d.]+"),
+        ("evaluate_video.py", ["videos.pack"], r"accuracy [\d.]+% from 30 views of each video"),
+        ("train_detector.py", ["coco", "coco.json", "coco.pack"], r"epoch 1: loss [\d.]+"),
+        ("train_segmenter.py", ["masks.pack"], r"epoch 1: loss [\d.]+"),
+    ],
+)
+def test_examples_of_recipes(datasets, monkeypatch, capsys, script, arguments, last_line):
+    """In this process, since importing torchvision takes longer than they do."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", [script, *(str(datasets / name) for name in arguments)])
+    runpy.run_path(str(EXAMPLES / script))
+    assert re.fullmatch(last_line, capsys.readouterr().out.splitlines()[-1])
 
 
 def test_the_distributed_example_starts_from_a_cell(datasets):

@@ -1,9 +1,10 @@
-"""A small CNN on CIFAR-10, with a window of 2% of the data and with a full shuffle."""
+"""A small CNN on CIFAR-10, with a window of 2% or a full shuffle, and with our augmentation or torchvision's."""
 
 from statistics import mean
 
 import torch
 from torch import nn
+from torchvision.transforms import v2
 
 import packfmt.torch
 
@@ -23,10 +24,26 @@ def run(bench):
             (images[batch].permute(0, 3, 1, 2), labels[batch]) for batch in torch.randperm(len(labels)).split(BATCH)
         )
 
-    for name, order in (("A window of 2%", windowed), ("A full shuffle", shuffled)):
+    def augmented(seed):
+        crop, augment = packfmt.RandomCrop(32, 4, flip=True), [packfmt.augment.TrivialAugmentWide()]
+        loader = packfmt.torch.Loader(train, BATCH, crop=crop, augment=augment, seed=seed)
+        return lambda: ((batch["image"], batch["label"]) for batch in loader)
+
+    def by_torchvision(seed):
+        steps = [v2.RandomCrop(32, 4), v2.RandomHorizontalFlip(), v2.TrivialAugmentWide(), v2.PILToTensor()]
+        dataset = packfmt.torch.ImageFolder(train, v2.Compose(steps))
+        loader = torch.utils.data.DataLoader(dataset, BATCH, shuffle=True, num_workers=1)
+        return lambda: ((batch.contiguous(memory_format=torch.channels_last), labels) for batch, labels in loader)
+
+    for name, order in (
+        ("A window of 2%", windowed),
+        ("A full shuffle", shuffled),
+        ("packfmt's padded crop, flip and TrivialAugmentWide", augmented),
+        ("torchvision's", by_torchvision),
+    ):
         scores = [_accuracy(order(seed), seed, len(labels), test) for seed in SEEDS]
         yield {
-            "Order": name,
+            "Trained with": name,
             "Accuracy, %": f"{mean(scores):.1f}",
             "By seed": ", ".join(f"{score:.1f}" for score in scores),
         }
