@@ -129,7 +129,9 @@ def test_a_loader_clips_boxes_and_a_crop_that_is_only_drawn_moves_none(tmp_path)
         ({"boxes": [(0, 0, np.nan, 1)]}, "empty or infinite"),
         ({"label": [1, 2]}, "a row for each"),
         ({"shares": [(5, 5, 20, 20)]}, "not relative"),
+        ({"boxes": [(0.1, 0.2, 0.5, 1)]}, "not in pixels.*relative=True"),
         ({"points": [[(1, 1, 1)]]}, "flip_pairs"),
+        ({"points": [[(0.5, 0.5, 2), (0.2, 0.5, 2)]]}, "not in pixels.*Multiply"),
     ],
 )
 def test_wrong_coordinates_are_refused(tmp_path, change, message):
@@ -225,6 +227,64 @@ def test_coordinates_in_side_files_get_that_warning_too(tmp_path):
     archive = shutil.make_archive(tmp_path / "a", "tar", write_files(tmp_path / "files", files))
     with pytest.warns(packfmt.PackWarning, match="seem to lie in 'json'"):
         packfmt.build(archive, tmp_path / "p", max_side=20)
+
+
+def test_so_do_those_that_a_writer_leaves_stale(tmp_path):
+    schema = {"image": Image(raw=(20, 20)), "bbox": Array("float32", (None, 4)), "mean": Array("float32", (2,))}
+    with packfmt.Writer(tmp_path / "p", schema) as writer:
+        writer.write({"image": np.zeros((20, 20, 3), np.uint8), "bbox": [(2, 2, 9, 9)], "mean": (5, 6)})
+        with pytest.warns(packfmt.PackWarning, match="seem to lie in 'bbox' were not"):
+            writer.write({"image": jpeg(0), "bbox": [(2, 2, 9, 9)], "mean": (5, 6)})
+        with pytest.warns(packfmt.PackWarning, match="seem to lie in 'bbox' were not"):
+            writer.write_batch({"image": [jpeg(0)], "bbox": [[(2, 2, 9, 9)]], "mean": [(5, 6)]})
+
+
+@pytest.mark.parametrize("name", ["b:XYXY", "b:xyxy:rel", "b:relative:xyxy", "b:yolo"])
+def test_a_stack_with_a_mistyped_format_is_said_to_be_a_plain_array(tmp_path, name):
+    with pytest.warns(packfmt.PackWarning, match=f"{name!r} is a plain array"):
+        pack = built(tmp_path / "images", tmp_path / "p", stack=f"{name}=a..d", **listed_scenes(tmp_path, Boxes()))
+    assert type(pack.schema[name]) is Array
+
+
+def test_values_in_a_row_without_a_box_are_not_left_out_in_silence(tmp_path):
+    listed = listed_scenes(tmp_path, Boxes())
+    listed["labels"].write_text(listed["labels"].read_text().replace("0.png,,,,,,", "0.png,,,,,,0.25"))
+    with pytest.warns(packfmt.PackWarning, match="The values of 'score' in rows without a box"):
+        built(tmp_path / "images", tmp_path / "p", stack="b:xyxy=a..d", **listed)
+
+
+@pytest.mark.parametrize("apply_exif", [False, True])
+def test_boxes_lie_on_a_tiff_as_pillow_opens_it(tmp_path, apply_exif):
+    (pixels, boxes, labels), exif = scene(1), PIL.Image.Exif()
+    exif[274] = 3
+    rows = f"path,label,a,b,c,d\n0.tif,{labels[0]},{','.join(map(str, boxes[0]))}"
+    write_files(tmp_path, {"images/0.tif": encoded(pixels[::-1, ::-1], "TIFF", exif=exif), "list.csv": rows})
+    options = {"labels": tmp_path / "list.csv", "stack": "b:xyxy=a..d", "apply_exif": apply_exif}
+    (record,) = built(tmp_path / "images", tmp_path / "p", **options)
+    np.testing.assert_equal((record["image"], record["b"]), (pixels, boxes))
+
+
+@pytest.mark.parametrize(("rows", "is_forgotten"), [((2, 0, 1), True), ((2, 1, 1), False)])
+def test_a_forgotten_companion_gets_a_warning_under_a_crop(tmp_path, recwarn, rows, is_forgotten):
+    with packfmt.Writer(tmp_path / "p", {"image": Image(), "b": Boxes(), "ids": Array("int64", (None,))}) as writer:
+        for boxes, ids in zip((2, 0, 1), rows, strict=True):
+            writer.write({"image": jpeg(0), "b": [(2, 2, 9, 9)] * boxes, "ids": [7] * ids})
+        writer.write({"image": jpeg(0), "b": None, "ids": None})
+    packfmt.Loader(tmp_path / "p", 1, crop=CROPS[1])
+    assert ["'ids' has a row for each box of 'b'" in str(one.message) for one in recwarn] == [True] * is_forgotten
+
+
+def test_arrays_shaped_like_the_picture_get_a_warning_as_companions_and_under_a_policy(tmp_path):
+    schema = {"image": Image(), "b": Boxes(companions="masks"), "masks": Array("uint8", (None, None, None))}
+    with packfmt.Writer(tmp_path / "p", schema) as writer:
+        writer.write({"image": jpeg(0), "b": [(2, 2, 9, 9)], "masks": np.zeros((1, 40, 56), np.uint8)})
+    with pytest.warns(packfmt.PackWarning, match="'masks' is shaped like the picture"):
+        packfmt.Loader(tmp_path / "p", 1, crop=CROPS[1])
+    with packfmt.Writer(tmp_path / "q", {"image": Image(), "depth": Array("float32", (40, 56))}) as writer:
+        writer.write({"image": jpeg(0), "depth": np.zeros((40, 56))})
+    packfmt.Loader(tmp_path / "q", 1, augment=[A.RandomGrayscale()])
+    with pytest.warns(packfmt.PackWarning, match="'depth' is shaped like the picture"):
+        packfmt.Loader(tmp_path / "q", 1, augment=[A.RandAugment()])
 
 
 @pytest.mark.parametrize(("shape", "is_like"), [((40, 56), True), ((2, 80, 112), True), ((17, 3), False)])

@@ -168,3 +168,12 @@ def test_zoom_and_pad_if_needed_are_drawn_over_their_whole_ranges():
 def test_wrong_keywords_are_refused(options):
     with pytest.raises(packfmt.UsageError, match=next(iter(options))):
         packfmt.RandomCrop(32, **options)
+
+
+def test_torchvisions_interpolation_is_not_taken_for_flip():
+    from torchvision.transforms import InterpolationMode
+
+    for interpolation in ("bicubic", InterpolationMode.BICUBIC):
+        with pytest.raises(packfmt.UsageError, match="interpolation="):
+            packfmt.RandomResizedCrop(32, (0.1, 1), (0.75, 1.3), interpolation)
+    assert packfmt.RandomResizedCrop(32, flip=1).flip is True

@@ -201,3 +201,12 @@ def test_a_new_crop_takes_effect_and_policies_are_refused_by_name(photo_pack):
         loader.augment = [A.RandAugment()]
     with pytest.raises(packfmt.UsageError, match="has no TrivialAugmentWide"):
         packfmt.dali.Loader(photo_pack, 4, views={"a": packfmt.View(CROP, [A.TrivialAugmentWide()])})
+
+
+def test_a_device_that_dali_lacks_is_refused_also_when_it_is_set(photo_pack):
+    with pytest.raises(packfmt.UsageError, match="not on meta"):
+        packfmt.dali.Loader(photo_pack, 4, device="meta")
+    loader = packfmt.dali.Loader(photo_pack, 4, crop=CROP, device="cpu")
+    with pytest.raises(packfmt.UsageError, match="not on meta"):
+        loader.device = "meta"
+    assert next(iter(loader))["image"].device.type == "cpu"

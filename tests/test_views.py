@@ -180,7 +180,7 @@ def test_repeats_are_read_once_and_belong_to_the_state(photo_pack):
     assert (Counter(indices_of(loader)), len(indices_of(plain))) == (dict.fromkeys(range(60), 5), 60)
     assert loader.stats().bytes_read < 2.1 * plain.stats().bytes_read
     for first, second in ((loader, plain), (plain, loader)):
-        with pytest.raises(packfmt.UsageError, match="differs in repeats"):
+        with pytest.raises(packfmt.UsageError, match=r"differs in repeats \(saved \d, now \d\)\. "):
             first.load_state_dict(second.state_dict())
 
 

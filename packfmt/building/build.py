@@ -10,7 +10,6 @@ from packfmt.base.progress import Quiet, progress_display
 from packfmt.base.text import GIB
 from packfmt.building.job import Job, Summary
 from packfmt.building.options import Options, Path
-from packfmt.building.sources.coordinates import STALE_REMEDY
 from packfmt.building.sources.detect import open_source
 from packfmt.building.sources.packs import PacksSource, PartsSource
 from packfmt.building.sources.source import Source
@@ -18,6 +17,7 @@ from packfmt.reading.manifests import is_pack
 from packfmt.reading.stored import StoredPack
 from packfmt.writing.shards import writable
 from packfmt.writing.staging import Staging
+from packfmt.writing.stale import STALE_REMEDY
 
 _AGAIN = "run the same command again; it goes on where it stopped"
 _FEWEST_PARTS, _MOST_PARTS = 8, 1024

@@ -29,7 +29,7 @@ _APPLIES_TO = {
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
 _READ_BY_SOURCES = ("labels", "masks", "classes")
 
-_BOX_STACK = re.compile(r"(?P<name>.+?):(?P<format>[cxywh]{4,6})(?P<relative>:relative)?")
+_BOX_STACK = re.compile(r"(?P<name>[^:]+):(?P<format>[cxywh]{4,6})(?P<relative>:relative)?")
 
 Path = str | os.PathLike[str]
 

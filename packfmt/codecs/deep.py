@@ -67,7 +67,7 @@ def prepare_deep(data: bytes, encoding: Encoding) -> Picture:
     if orientation == 1 and not encoding.raw and encoding.stored_size(*size) == size:
         return Picture(data, size, size)
     picture = _encoded(upright(values, orientation), encoding)
-    conversion = None if encoding.raw else f"resized or turned, stored as {encoding.dtype} without loss"
+    conversion = None if encoding.raw else f"resized or turned, stored as {encoding.dtype}"
     return Picture(picture.data, picture.size, picture.original_size, conversion, orientation)
 
 

@@ -41,9 +41,11 @@ class Loader(TorchLoader):
             )
         default = "cuda" if torch.cuda.is_available() else "cpu"
         super().__init__(pack, batch_size, device=default if device is None else device, **keywords)
-        if self.device.type not in ("cpu", "cuda"):
-            raise UsageError(f"DALI runs on a CPU or an NVIDIA GPU, not on {self.device}. Use packfmt.torch.Loader.")
-        if self.device.type == "cuda" and not self._overlaps:
+
+    def _check_device(self, device: torch.device) -> None:
+        if device.type not in ("cpu", "cuda"):
+            raise UsageError(f"DALI runs on a CPU or an NVIDIA GPU, not on {device}. Use packfmt.torch.Loader.")
+        if device.type == "cuda" and not self._overlaps:
             raise UsageError("DALI calls CUDA from its own threads. For pin_memory=False, use packfmt.torch.Loader.")
 
     def close(self) -> None:

@@ -133,6 +133,8 @@ class Cursor:
         if not isinstance(state, Mapping) or state.get("packfmt_state") != _STATE_VERSION:
             raise UsageError("This is not a state from state_dict(), or a newer packfmt saved it.")
         saved, present = {"repeats": 1, **state}, {"repeats": 1, **self._identity}
+        if saved["repeats"] != present["repeats"]:
+            present.pop("bytes", None)  # they count the repeats
         if differences := [
             f"{_MEANINGS.get(name, name)} (saved {saved.get(name)!r}, now {value!r})"
             for name, value in present.items()

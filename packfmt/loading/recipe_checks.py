@@ -3,18 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
 from packfmt.base.errors import PackError, UsageError, warn
 from packfmt.base.text import some_of
-from packfmt.format.schema import RESERVED_NAMES, Array, Image, Video, is_rgb, raw_size
+from packfmt.format.schema import RESERVED_NAMES, Array, Boxes, Image, Keypoints, Video, is_rgb, raw_size
 from packfmt.loading.drawing import fill_of
 from packfmt.loading.recipe import Framing, Recipe
 from packfmt.transforms.crops import Crop
 
 _SMALLEST_MAP_SIDE = 16
+_RECORDS_LOOKED_AT = 16
 
 
 def check_recipe(recipe: Recipe) -> None:
@@ -72,25 +73,51 @@ def _check_fill(recipe: Recipe, crop: Crop) -> None:
 
 
 def warn_of_unaligned_arrays(recipe: Recipe) -> None:
-    """An array's shape may vary, so this looks at the first record's."""
-    selection, lead = recipe.selection, recipe.lead
-    if not (lead and recipe.decode and len(selection) and any(framing.crop for framing in recipe.framings)):
+    """An array's shape may vary, so this looks at the first records."""
+    selection = recipe.selection
+    if not (recipe.lead and recipe.decode and len(selection) and any(map(_moves_pixels, recipe.framings))):
         return
-    others = {
-        name: selection.schema[name] for name in recipe.fields if name not in (*recipe.media, *recipe.coordinates)
-    }
-    arrays = [name for name, field in others.items() if isinstance(field, Array) and len(field.shape) >= 2]
-    if not arrays:
-        return
+    fields = {name: selection.schema[name] for name in recipe.fields if name not in recipe.media}
+    arrays = {name: field for name, field in fields.items() if isinstance(field, Array)}
     with suppress(PackError):  # a damaged record is reported when its batch is due
-        sides = (int(selection.media_facts(np.arange(1), lead, side)[0]) for side in ("height", "width"))
-        stored, (height, width) = selection.read(np.arange(1), arrays), raw_size(recipe.media[lead]) or sides
-        for name in arrays:
-            if any(_is_shaped_like(axes, height, width) for axes in pairwise(stored.column(name).values[0].shape)):
-                warn(
-                    f"The array {name!r} is shaped like the picture, but a crop does not cut or flip it, so the two "
-                    'will not line up. Store it as a Mask() or as an Image(channels=1, dtype="float32").'
-                )
+        _warn_of_maps(recipe, recipe.lead, arrays)
+        _warn_of_forgotten_companions(recipe, arrays)
+
+
+def _moves_pixels(framing: Framing) -> bool:
+    return bool(framing.crop) or any(augmentation.moves_pixels for augmentation in framing.augment)
+
+
+def _warn_of_maps(recipe: Recipe, lead: str, arrays: Mapping[str, Array]) -> None:
+    selection, first = recipe.selection, np.arange(1)
+    names = [
+        name for name, field in arrays.items() if len(field.shape) >= 2 and not isinstance(field, Boxes | Keypoints)
+    ]
+    if not names:
+        return
+    sides = (int(selection.media_facts(first, lead, side)[0]) for side in ("height", "width"))
+    stored, (height, width) = selection.read(first, names), raw_size(recipe.media[lead]) or sides
+    for name in names:
+        if any(_is_shaped_like(axes, height, width) for axes in pairwise(stored.column(name).values[0].shape)):
+            warn(
+                f"The array {name!r} is shaped like the picture, but it is not cut, flipped or moved with it, so the "
+                'two will not line up. Store it as a Mask() or as an Image(channels=1, dtype="float32").'
+            )
+
+
+def _warn_of_forgotten_companions(recipe: Recipe, arrays: Mapping[str, Array]) -> None:
+    boxes = [name for name, field in arrays.items() if isinstance(field, Boxes)]
+    others = [name for name, field in arrays.items() if field.shape[:1] == (None,) and name not in recipe.boxes_of]
+    if not (boxes and others):
+        return
+    stored = recipe.selection.read(np.arange(min(len(recipe.selection), _RECORDS_LOOKED_AT)), boxes + others)
+    rows = {name: list(map(len, stored.column(name).values)) for name in boxes + others}
+    for name, other in product(boxes, others):
+        if rows[name] == rows[other] and any(rows[name]):
+            warn(
+                f"{other!r} has a row for each box of {name!r}, but keeps that row when a crop drops the box, so the "
+                f"two will not line up. Write the pack with Boxes(companions=[{other!r}])."
+            )
 
 
 def _is_shaped_like(sides: tuple[int, int], height: int, width: int) -> bool:

@@ -42,9 +42,9 @@ class Loader(NumpyLoader):
         pin_memory: bool = True,
         **keywords: Any,
     ) -> None:
+        self._overlaps = bool(pin_memory)
         self.device = device
         self._normaliser = Normaliser(dtype, mean, std)
-        self._overlaps = bool(pin_memory)
         super().__init__(pack, batch_size, **keywords)
         self._fixed.add({"dtype": dtype, "mean": mean, "std": std, "pin_memory": pin_memory})
 
@@ -55,7 +55,12 @@ class Loader(NumpyLoader):
 
     @device.setter
     def device(self, device: torch.device | str | int | None) -> None:
-        self._device = _checked_device("cpu" if device is None else device)
+        checked = _checked_device("cpu" if device is None else device)
+        self._check_device(checked)
+        self._device = checked
+
+    def _check_device(self, device: torch.device) -> None:
+        """For a subclass that cannot serve every device."""
 
     def _check(self, recipe: Recipe) -> None:
         super()._check(recipe)

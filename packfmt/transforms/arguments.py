@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from enum import Enum
 from numbers import Real
 from typing import Any
 
@@ -45,6 +46,13 @@ def rgb(name: str, colour: Any) -> tuple[int, int, int]:
         raise UsageError(f"{name} must be one whole number from 0 to 255, or three, not {colour!r}.")
     red, green, blue = map(int, values * (3 // len(values)))
     return red, green, blue
+
+
+def flip_flag(flip: Any) -> bool:
+    """torchvision's crops have their interpolation where these have `flip`."""
+    if isinstance(flip, str | Enum):
+        raise UsageError(f"flip must be True or False, not {flip!r}. Give an interpolation as interpolation=.")
+    return bool(flip)
 
 
 def interpolation_name(interpolation: Any) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import uniform_rows
-from packfmt.transforms.arguments import Colour, Size, bounds, interpolation_name, pair, rgb
+from packfmt.transforms.arguments import Colour, Size, bounds, flip_flag, interpolation_name, pair, rgb
 from packfmt.transforms.geometry import Geometry
 
 Fill = Colour | Mapping[str, Colour]
@@ -64,7 +64,7 @@ class RandomResizedCrop(Crop):
         interpolation: str = "bilinear",
     ) -> None:
         self.size = pair("size", size)
-        self.scale, self.ratio, self.flip = bounds("scale", scale), bounds("ratio", ratio), bool(flip)
+        self.scale, self.ratio, self.flip = bounds("scale", scale), bounds("ratio", ratio), flip_flag(flip)
         self._choose(interpolation=interpolation_name(interpolation))
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
@@ -112,7 +112,7 @@ class RandomCrop(Crop):
             raise UsageError(f"padding must be 1, 2 or 4 numbers, not {padding!r}.")
         self.size = pair("size", size)
         self.padding = tuple(whole_number("padding", side, 0) for side in sides * (4 // len(sides)))
-        self.flip = bool(flip)
+        self.flip = flip_flag(flip)
         self._choose(zoom=None if zoom is None else bounds("zoom", zoom), pad_if_needed=bool(pad_if_needed))
         self._choose(interpolation=interpolation_name(interpolation))
         self._pad_with(fill, mask_fill)
@@ -201,7 +201,7 @@ class Letterbox(Crop):
         *,
         interpolation: str = "bilinear",
     ) -> None:
-        self.size, self.flip = pair("size", size), bool(flip)
+        self.size, self.flip = pair("size", size), flip_flag(flip)
         self._choose(interpolation=interpolation_name(interpolation))
         self._pad_with(fill, mask_fill)
 

@@ -28,8 +28,8 @@ def stored_coordinates(schema: Schema, record: Mapping[str, Any]) -> dict[str, N
             raise ValueError(f"{name!r} holds an empty or infinite value")
         if isinstance(field, Boxes):
             _check_boxes(name, field, schema, record)
-        elif values.size and np.max(field.flip_pairs, initial=0) >= values.shape[1]:
-            raise ValueError(f"{name!r} has {values.shape[1]} points, numbered from 0, and its flip_pairs name more")
+        else:
+            _check_keypoints(name, field, values)
         is_moved = orientation != 1 or picture.size != picture.original_size
         stored[name] = (
             as_stored(field, values, picture.original_size, picture.size, orientation) if is_moved else values
@@ -44,11 +44,27 @@ def _check_boxes(name: str, field: Boxes, schema: Schema, record: Mapping[str, A
         raise ValueError(f"the box {_text(backwards[0])} of {name!r} has a negative side, so it is not {field.format}")
     if field.relative and len(large := boxes[(abs(boxes) > _LARGEST_SHARE).any(axis=1)]):
         raise ValueError(f"the box {_text(large[0])} of {name!r} is not relative, which means from 0 to 1")
+    if not field.relative and _are_shares(boxes):
+        raise ValueError(f"no value of {name!r} is above 1, so they are not in pixels, and need Boxes(relative=True)")
     for companion in field.companions:
         rows = record[companion]
         rows = parse_json(rows) if isinstance(schema[companion], Json) else rows
         if rows is not None and (not isinstance(rows, list | np.ndarray) or len(rows) != len(boxes)):
             raise ValueError(f"its companion {companion!r} must have a row for each of the {len(boxes)} in {name!r}")
+
+
+def _check_keypoints(name: str, field: Keypoints, points: NDArray) -> None:
+    if points.size and np.max(field.flip_pairs, initial=0) >= points.shape[1]:
+        raise ValueError(f"{name!r} has {points.shape[1]} points, numbered from 0, and its flip_pairs name more")
+    if _are_shares(points[..., :2]):
+        raise ValueError(
+            f"no x or y of {name!r} is above 1, so they are not in pixels. Multiply them by the picture's sides"
+        )
+
+
+def _are_shares(values: NDArray) -> bool:
+    """As pixels, they would all be fractions of the first one."""
+    return bool((abs(values) <= 1).all() and (values % 1).any())
 
 
 def _text(box: NDArray) -> str:

@@ -11,18 +11,29 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import PackError, UsageError, file_errors
+from packfmt.base.errors import PackError, UsageError, file_errors, warn
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.codecs.prepare import check_quality
 from packfmt.format.records import Column, memory_of
 from packfmt.format.report import Tally
-from packfmt.format.schema import Field, checked_schema, field_text, fixed_array, is_media
+from packfmt.format.schema import (
+    Array,
+    Boxes,
+    Field,
+    Keypoints,
+    checked_schema,
+    field_text,
+    fixed_array,
+    is_media,
+    lead_picture,
+)
 from packfmt.writing.assembler import Assembler, PackSettings
 from packfmt.writing.columns import checked_array, checked_value, records_of
 from packfmt.writing.coordinates import has_coordinates, stored_coordinates
 from packfmt.writing.media_values import prepared
 from packfmt.writing.staging import Staging
+from packfmt.writing.stale import RECORDS_LOOKED_AT, seems_to_hold_coordinates, stale_note
 
 _HELD_RECORDS, _HELD_BYTES = 1024, 8 * MIB
 
@@ -93,6 +104,7 @@ class Writer:
         checked = {name: self._checked(name, record[name], len(self)) for name in self.schema}
         if has_coordinates(self.schema):
             checked |= self._coordinates(checked, len(self))
+        self._warn_if_stale(checked)
         with self._writing():
             self._held.append(checked)
             self._held_bytes += sum(memory_of(getattr(v, "frames", v)) for v in checked.values())
@@ -121,6 +133,7 @@ class Writer:
             record = {name: values[at] for name, values in checked.items()}
             for name, moved in self._coordinates(record, len(self) + at).items():
                 checked[name][at] = moved
+        self._warn_if_stale({name: values[0] for name, values in (checked | whole).items()})
         with self._writing():
             self._flush()
             self._add(count, checked, whole)
@@ -184,6 +197,15 @@ class Writer:
             return stored_coordinates(self.schema, record)
         except ValueError as error:
             raise UsageError(f"Record {number}: {error}. Correct the value or the schema.") from error
+
+    def _warn_if_stale(self, record: Mapping[str, Any]) -> None:
+        picture = record.get(lead_picture(self.schema) or "") if len(self) < RECORDS_LOOKED_AT else None
+        if picture is None or picture.size == picture.original_size:
+            return
+        arrays = [name for name, field in self.schema.items() if isinstance(field, Array)]
+        plain = [name for name in arrays if not isinstance(self.schema[name], Boxes | Keypoints)]
+        if names := [name for name in plain if seems_to_hold_coordinates([name], record[name], also_relative=False)]:
+            warn(stale_note(names))
 
     def _whole(self, name: str, values: Any, count: int) -> NDArray | None:
         """A field's values checked as one array, if they are one. Otherwise they are checked one by one."""

@@ -19,7 +19,6 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, counted, quoted, some_of
 from packfmt.building.options import Options
-from packfmt.building.sources.coordinates import seems_to_hold_coordinates, stale_note
 from packfmt.building.sources.items import Item
 from packfmt.building.sources.side_files import side_value
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
@@ -35,6 +34,7 @@ from packfmt.reading.stored import StoredPack
 from packfmt.storage.files import with_retries
 from packfmt.writing.columns import checked_value, records_of
 from packfmt.writing.coordinates import has_coordinates, stored_coordinates
+from packfmt.writing.stale import seems_to_hold_coordinates, stale_note
 
 _TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
 _MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256

@@ -10,7 +10,7 @@ from packfmt.building.options import Options
 from packfmt.building.sources.arrays import is_label_array, read_label_array
 from packfmt.building.sources.bursts import burst_items, looks_like_bursts, note_irregular_numbers
 from packfmt.building.sources.classes import Classes, alike_classes, number_labels, read_classes
-from packfmt.building.sources.coordinates import box_field, suspect_columns
+from packfmt.building.sources.coordinates import box_field, mistyped_notes, suspect_columns
 from packfmt.building.sources.inference import field_for
 from packfmt.building.sources.items import (
     Item,
@@ -158,6 +158,7 @@ def _value_fields(items: list[Item], options: Options, tally: Tally) -> Schema:
     """The fields for the items' values, which are put in their stored form."""
     schema: Schema = {}
     boxes = {name: box_field(items, name, options, tally) for name in options.boxes}
+    tally.notes += mistyped_notes(options)
     for name in items[0].values:
         values: list[Any] = [item.values[name] for item in items]
         field: Field
