@@ -9,7 +9,7 @@ import numpy as np
 
 from packfmt.base.errors import PackError, UsageError, warn
 from packfmt.base.text import some_of
-from packfmt.format.schema import RESERVED_NAMES, Array, Boxes, Image, Keypoints, Video, is_rgb, raw_size
+from packfmt.format.schema import RESERVED_NAMES, Array, Boxes, Image, Video, is_rgb, raw_size
 from packfmt.loading.drawing import fill_of
 from packfmt.loading.recipe import Framing, Recipe
 from packfmt.transforms.crops import Crop
@@ -90,9 +90,7 @@ def _moves_pixels(framing: Framing) -> bool:
 
 def _warn_of_maps(recipe: Recipe, lead: str, arrays: Mapping[str, Array]) -> None:
     selection, first = recipe.selection, np.arange(1)
-    names = [
-        name for name, field in arrays.items() if len(field.shape) >= 2 and not isinstance(field, Boxes | Keypoints)
-    ]
+    names = [name for name, field in arrays.items() if type(field) is Array and len(field.shape) >= 2]
     if not names:
         return
     sides = (int(selection.media_facts(first, lead, side)[0]) for side in ("height", "width"))

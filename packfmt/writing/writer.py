@@ -19,9 +19,7 @@ from packfmt.format.records import Column, memory_of
 from packfmt.format.report import Tally
 from packfmt.format.schema import (
     Array,
-    Boxes,
     Field,
-    Keypoints,
     checked_schema,
     field_text,
     fixed_array,
@@ -202,8 +200,7 @@ class Writer:
         picture = record.get(lead_picture(self.schema) or "") if len(self) < RECORDS_LOOKED_AT else None
         if picture is None or picture.size == picture.original_size:
             return
-        arrays = [name for name, field in self.schema.items() if isinstance(field, Array)]
-        plain = [name for name in arrays if not isinstance(self.schema[name], Boxes | Keypoints)]
+        plain = [name for name, field in self.schema.items() if type(field) is Array]
         if names := [name for name in plain if seems_to_hold_coordinates([name], record[name], also_relative=False)]:
             warn(stale_note(names))
 
