@@ -1,6 +1,7 @@
 """What packfmt is for: a shuffled epoch reads a cold disk in few, large, ascending stretches, one reader at a time."""
 
 import os
+import platform
 import shutil
 import sys
 import tempfile
@@ -163,3 +164,27 @@ def test_a_user_who_does_not_own_a_cold_pack_reads_it():
         assert hit_rate("auto", 1) == 1
     finally:
         shutil.rmtree(folder)
+
+
+KEPT_BY_A_THREAD = """
+import sys, threading, psutil, packfmt
+
+def read():
+    pictures = [bytes([n % 256]) * 50_000 for n in range(4000)]
+    kept.extend(pictures[::100])
+
+def resident():
+    return psutil.Process().memory_info().rss >> 20
+
+kept, loader = [], packfmt.Loader(sys.argv[1], 8, decode=False)
+(thread := threading.Thread(target=read)).start()
+thread.join()
+before = resident()
+list(loader)
+print(before - resident())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators do this by themselves")
+def test_a_loop_gives_back_what_malloc_keeps_for_threads_that_have_ended(photo_pack):
+    assert int(run_python("-c", KEPT_BY_A_THREAD, photo_pack)) > 150

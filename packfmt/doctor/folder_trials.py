@@ -32,7 +32,7 @@ _MOST_FILES = 200_000
 _DECODED_SAMPLE = 200
 _PICTURES_AT_ONCE = 16
 _PAGE = 4096
-_LEFT_BY_READING = 0.85  # reading, checksums and shuffling take the rest
+_LEFT_BY_READING = 0.75  # reading, checksums and shuffling take the rest
 _LEFT_BY_A_DATALOADER = 0.9  # collating and passing batches between processes take the rest
 
 File = tuple[str, int]

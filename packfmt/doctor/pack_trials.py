@@ -29,6 +29,7 @@ from packfmt.transforms.crops import Crop, RandomCrop, RandomResizedCrop
 _CLIP = Clip(16)
 _WARM_BYTES = 32 * MIB
 _TRIED_RECORDS = 8
+_LEFT_BY_THE_DEVICE = 0.85  # the kernel's work for cold reads takes the rest
 
 
 class _ColdQueues(ReadQueues):
@@ -50,7 +51,7 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
         read_cold, ((path, rng.randrange(size), record) for path, size in picks), RANDOM_READERS
     )
     order = Order(pack.selection.placement(clip), shuffle=True, seed=0, window="1GiB", weights=None)
-    disk_now, decode = _read_rate(pack, order, clip), _decode_rate(pack, crop, clip, threads)
+    disk_now, decode = _read_rate(pack, order, clip), _decode_rate(pack, crop, clip, threads) * _LEFT_BY_THE_DEVICE
     scattered = order.is_scattered
     disk_packed = max(disk_now, 0.95 * sequential * len(pack) / contents.size) if scattered else disk_now
     details: dict[str, Any] = {"mixed": bool(contents.mixed_runs), "scattered": scattered, "media": crop is not None}

@@ -19,6 +19,7 @@ from packfmt.core.dealing import Dealing
 from packfmt.loading.cancelling import CancelledError, to_pass_on
 from packfmt.loading.read_queues import Need, ReadQueues
 from packfmt.loading.samples import Samples, Wanted
+from packfmt.loading.trimming import trim_if_grown
 from packfmt.order.plan import Order, Plan
 from packfmt.order.stages import Start
 from packfmt.order.window import Slot, Unit
@@ -221,6 +222,7 @@ class HeldWindow:
         return held
 
     def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
+        trim_if_grown()
         if self._wait_for_room(0 if piece.picture_bytes is None else int(piece.picture_bytes.sum()), need):
             samples = self._reader.read(plan, piece, self.queues, need)
             if self._wait_for_room(samples.object_bytes, need):
