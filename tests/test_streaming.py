@@ -187,4 +187,4 @@ print(before - resident())
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators do this by themselves")
 def test_a_loop_gives_back_what_malloc_keeps_for_threads_that_have_ended(photo_pack):
-    assert int(run_python("-c", KEPT_BY_A_THREAD, photo_pack)) > 150
+    assert int(run_python("-c", KEPT_BY_A_THREAD, photo_pack.path)) > 150

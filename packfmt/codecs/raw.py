@@ -37,8 +37,8 @@ class RawCodec(PictureCodec):
 
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         output, *others = plan.outputs
-        out, is_simple = output.pixels, not others and self.channels == (3,) and _is_only_copied(output)
-        if core.kernels or not is_simple or isinstance(out, list) or np.any(output.fill):
+        out, is_simple = output.pixels, not others and self.channels == (3,)
+        if core.kernels or not (is_simple and _is_only_copied(output)) or isinstance(out, list) or np.any(output.fill):
             return super().render(plan, rows)
         for start in range(rows.start, rows.stop, self._at_once):
             some = slice(start, min(start + self._at_once, rows.stop))

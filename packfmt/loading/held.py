@@ -30,6 +30,7 @@ from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 _READ_AHEAD_COST = 196 * MIB
 _BYTES_BEYOND_THE_WINDOW = 128 * MIB
 _COST_DEALT_TOGETHER = 4 * MIB
+_BYTES_BETWEEN_TRIMS = 16 * MIB
 
 
 class UnitReader(Protocol):
@@ -108,7 +109,7 @@ class HeldWindow:
         self.head_start = HeadStart(following)
         self._ready: queue.SimpleQueue[HeldUnit | BaseException] = queue.SimpleQueue()
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = 0
+        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = self._next_trim = 0
         self._waited: tuple[float, float | None] = (0.0, None)
         self._is_full = self.has_overflowed = False
         for unit in already_read:
@@ -222,7 +223,9 @@ class HeldWindow:
         return held
 
     def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
-        trim_if_grown()
+        if self._bytes_read >= self._next_trim:
+            trim_if_grown()
+            self._next_trim = self._bytes_read + _BYTES_BETWEEN_TRIMS
         if self._wait_for_room(0 if piece.picture_bytes is None else int(piece.picture_bytes.sum()), need):
             samples = self._reader.read(plan, piece, self.queues, need)
             if self._wait_for_room(samples.object_bytes, need):

@@ -17,7 +17,7 @@ _most_in_use = 0
 
 
 def trim_if_grown() -> None:
-    """Only past the most that the process has really needed, since pages that were given back cost time to get again."""
+    """Only past the most that the process has needed, since pages that were given back take time to get again."""
     global _most_in_use
     if _malloc_trim and _resident() > _most_in_use + _SLACK:
         _malloc_trim(ctypes.c_size_t(0))
