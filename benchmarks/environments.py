@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 
-# Each list is one `pip install`. Readers that are not named here need only torchvision and DALI.
+# Each list is one `pip install`. Readers that are not named here need only what the tests need.
 INSTALLS = {
     "released": [["cykooz.resizer<5"], ["--no-deps", "--ignore-installed", f"git+{ROOT.as_uri()}@405764c"]],
     "webdataset": [["webdataset"]],
@@ -17,6 +17,7 @@ INSTALLS = {
     "arrayrecord": [["array-record"]],
     "gulpio": [["gulpio2"]],
     "ffcv": [["setuptools", "wheel", "numba", "opencv-python-headless"], ["--no-build-isolation", "ffcv"]],
+    "py-spy": [["py-spy"]],
 }
 
 

@@ -120,7 +120,7 @@ def lines_run_by(loader):
 @pytest.mark.parametrize("module", ["packfmt", "packfmt.torch"])
 @pytest.mark.parametrize("field", [packfmt.Image(), packfmt.Image(raw=(16, 16)), packfmt.Video(), float])
 def test_no_line_of_python_runs_for_each_sample(tmp_path, module, field):
-    make, lines = pytest.importorskip(module).Loader, []
+    make, lines = pytest.importorskip(module, exc_type=ImportError).Loader, []
     value, options = jpeg(0, 16, 16), {"crop": packfmt.RandomResizedCrop(8, flip=True)}
     if field is float:
         value, options = 0.5, {}

@@ -223,7 +223,8 @@ def test_crop_augment_and_views_take_effect_at_the_next_loop(photo_pack):
 
 @pytest.mark.parametrize("module", ["packfmt", "packfmt.torch"])
 def test_setting_any_other_argument_takes_effect_or_warns(photo_pack, module):
-    kinds = [kind for kind in pytest.importorskip(module).Loader.__mro__ if kind.__name__ == "Loader"]
+    adapter = pytest.importorskip(module, exc_type=ImportError)
+    kinds = [kind for kind in adapter.Loader.__mro__ if kind.__name__ == "Loader"]
     names = {name for kind in kinds for name in kind.__init__.__annotations__} - {"keywords", "return"}
     loader = kinds[0](photo_pack, 30, seed=3)
     for name in names - {"crop", "augment", "views", "threads", "device"}:

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.bench import fill_cache
+from benchmarks.environments import python_for
 from benchmarks.suites.peers import photos_for
 
 RATE, SECONDS = 400, 12
@@ -21,6 +22,7 @@ while True:
 
 
 def run(bench):
+    spy = Path(python_for("py-spy", bench.work)).with_name("py-spy")
     packs = {
         "Originals": photos_for(bench, "packfmt"),
         "512 px": bench.small_photos,
@@ -31,19 +33,8 @@ def run(bench):
         try:
             time.sleep(3)
             before = sum(process.cpu_times()[:2])
-            spy = [
-                Path(sys.executable).with_name("py-spy"),
-                "record",
-                "--gil",
-                "--nonblocking",
-                "-f",
-                "raw",
-                "-o",
-                stacks,
-            ]
-            subprocess.run(
-                [*spy, "-r", str(RATE), "-d", str(SECONDS), "-p", str(process.pid)], check=True, capture_output=True
-            )
+            record = [spy, "record", "--gil", "--nonblocking", "-f", "raw", "-o", stacks, "-p", str(process.pid)]
+            subprocess.run([*record, "-r", str(RATE), "-d", str(SECONDS)], check=True, capture_output=True)
             work = sum(process.cpu_times()[:2]) - before
         finally:
             process.kill()
