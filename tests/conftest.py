@@ -1,6 +1,7 @@
 import gc
 import importlib.util
 import os
+import signal
 import sys
 import threading
 
@@ -20,6 +21,7 @@ if not importlib.util.find_spec("torch"):
         f"test_{name}.py" for name in ("augment", "crops", "dali", "distributed", "docs", "gpu", "normalising", "torch")
     ]
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with it ignored
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network for its latest version
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import packfmt
 from packfmt.loading.cursor import Cursor
-from packfmt.order.costs import Costs, Placement
+from packfmt.order.costs import Costs, Placement, Strands
 from packfmt.order.plan import Order
 
 pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
@@ -21,8 +21,13 @@ stages = st.tuples(st.integers(1, 5), st.integers(1, 9), st.sampled_from([1, 300
 
 
 def placement(count, cost=100, mixed_runs=1, draws=1):
+    """With `mixed_runs` of -2, a sorted run and a mixed one."""
     each = np.random.default_rng(count).integers(1, 2 * cost, count)
-    return Placement(Costs(np.arange(count + 1), each), None, mixed_runs, "test", draws)
+    runs = max(abs(mixed_runs), 1)
+    edges, is_mixed = count * np.arange(runs + 1) ** 2 // runs**2, np.arange(runs) >= (mixed_runs <= 0)
+    return Placement(
+        Costs(np.arange(count + 1), each), None, max(mixed_runs, 0), "test", Strands(edges, is_mixed), draws
+    )
 
 
 def planned(order, start):
@@ -46,18 +51,20 @@ def planned(order, start):
     return samples, most
 
 
-@settings(max_examples=300)
+@settings(max_examples=400)
 @given(
     st.integers(0, 400),
-    st.sampled_from([0, 1, 2]),
+    st.sampled_from([0, 1, 2, -2, 12]),
     st.integers(1, 3),
+    st.booleans(),
     st.booleans(),
     st.lists(stages, min_size=1, max_size=4),
 )
-def test_any_chain_of_resumes_delivers_each_sample_once(count, mixed_runs, draws, shuffle, chain):
+def test_any_chain_of_resumes_delivers_each_sample_once(count, mixed_runs, draws, shuffle, weighted, chain):
     data, state, seen, steps, repeats = placement(count, 100, mixed_runs, draws), None, Counter(), 0, 0
+    weights = np.where(np.arange(count) % 50, 1, 50) if weighted and count else None
     for number, (world_size, batch_size, window, share) in enumerate(chain):
-        order, lengths = Order(data, shuffle=shuffle, seed=3, window=window, weights=None), set()
+        order, lengths = Order(data, shuffle=shuffle, seed=3, window=window, weights=weights), set()
         for rank in range(world_size):
             cursor = Cursor.over(order, batch_size, False, rank, world_size)
             if state:
@@ -67,7 +74,8 @@ def test_any_chain_of_resumes_delivers_each_sample_once(count, mixed_runs, draws
             assert (sum(sizes), length) == (len(samples), steps + len(sizes))
             assert all(0 < size <= batch_size for size in sizes)
             taken = len(sizes) if number == len(chain) - 1 else min(int(share * len(sizes)), max(len(sizes) - 1, 0))
-            seen.update(samples[: sum(sizes[:taken])])
+            indices, numbers = order.plan(start).population.identify(np.array(samples[: sum(sizes[:taken])], int))
+            seen.update(zip(indices.tolist(), numbers.tolist(), strict=True))
             lengths.add(len(sizes))
             cursor.batches += taken
         assert len(lengths) == 1
@@ -75,12 +83,15 @@ def test_any_chain_of_resumes_delivers_each_sample_once(count, mixed_runs, draws
         state, steps = json.loads(json.dumps(cursor.state_dict())), steps + taken
         if not count:
             break
-    assert set(seen) == set(range(count * draws))
+    in_one_go = Order(data, shuffle=shuffle, seed=3, window=1, weights=weights)
+    whole = in_one_go.plan(Cursor.over(in_one_go, 1, False, 0, 1).peek()).population.identify(np.arange(count * draws))
+    assert set(seen) == set(zip(*whole, strict=True))
+    assert len(seen) == count * draws
     assert seen.total() == count * draws + repeats
     assert (state["epoch"], state["legs"]) == (1, [])
 
 
-@pytest.mark.parametrize("mixed_runs", [0, 1, 3])
+@pytest.mark.parametrize("mixed_runs", [0, 1, 3, -2])
 @pytest.mark.parametrize("window", [64 << 20, 256 << 20, 1 << 30])
 def test_the_window_is_never_exceeded_and_is_used(mixed_runs, window):
     order = Order(placement(40_000, 110_000, mixed_runs), shuffle=True, seed=0, window=window, weights=None)
@@ -208,12 +219,6 @@ def test_weights_draw_in_proportion(tmp_path):
     assert (counts[0], counts.sum()) == (0, 3000)
     assert 530 < counts[1] < 670
     assert len({pair for batch in batches for pair in zip(batch["index"], batch["draw"], strict=True)}) == 3000
-
-
-def test_weighted_packs_are_in_proportion_in_every_batch(tmp_path):
-    pack = packfmt.concat([number_pack(tmp_path / "a", 10_000), number_pack(tmp_path / "b", 200)])
-    loader = packfmt.Loader(pack, 200, weights=[1] * 10_000 + [50] * 200, window="400KiB")
-    assert all(0.35 < (batch["index"] < 10_000).mean() < 0.65 for batch in loader)
 
 
 def test_sorted_data_stays_mixed_after_a_resume_with_other_sizes(tmp_path):

@@ -4,6 +4,7 @@ import ast
 import json
 import pickle
 import shutil
+from itertools import islice
 
 import golden_data
 import numpy as np
@@ -12,6 +13,7 @@ from helpers import distance, jpeg, write_files
 from released import GOLDEN, interface, orders
 
 import packfmt
+from packfmt.order.plan import Order
 
 pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
 
@@ -20,17 +22,53 @@ def golden(name):
     return json.loads((GOLDEN / f"{name}.json").read_text())
 
 
-ORDERS = golden("orders")
+ORDERS, CASES = golden("orders"), orders.LOADER_CASES | orders.SAMPLER_CASES
+CORRECTED = [name for name, case in CASES.items() if case.is_corrected]
 
 
-@pytest.mark.parametrize("name", [*orders.LOADER_CASES, *orders.SAMPLER_CASES])
-def test_orders_boxes_clips_and_saved_states(name):
-    if name in orders.SAMPLER_CASES:
+def case_of(name):
+    if CASES[name].sampler:
         pytest.importorskip("torch")
-    case, expected = (orders.LOADER_CASES | orders.SAMPLER_CASES)[name], ORDERS[name]
+    return CASES[name]
+
+
+@pytest.fixture
+def old_order(monkeypatch):
+    """Every epoch has version 1, so that the crops and pixels which 1.0 gave can be compared whole."""
+    monkeypatch.setattr(Order, "version", property(lambda _: 1, lambda *_: None), raising=False)
+
+
+@pytest.mark.parametrize("name", [name for name in CORRECTED if name.startswith("boxes")])
+def test_boxes_are_those_of_version_1(name, old_order):
+    assert CASES[name].epochs() == ORDERS[name]["epochs"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_orders_boxes_clips_and_saved_states(name):
+    case = case_of(name)
+    expected = json.loads((GOLDEN.parent / "orders-2.json").read_text())[name] if case.is_corrected else ORDERS[name]
     assert case.epochs() == expected["epochs"]
     assert case.resumed(expected["state"]) == expected["resumed"]
-    assert case.resumed(json.loads(json.dumps(case.state()))) == expected["resumed"]
+    assert json.loads(json.dumps(case.state())) == expected["state"]
+
+
+@pytest.mark.parametrize("name", CORRECTED)
+def test_a_state_of_version_1_finishes_its_epoch_in_the_old_order(name):
+    assert case_of(name).resumed(ORDERS[name]["state"]) == ORDERS[name]["resumed"]
+
+
+@pytest.mark.parametrize("name", ["joined, 100KiB", "appended, 800KiB", "WindowSampler, weights"])
+def test_that_epoch_can_be_saved_again_and_the_next_has_the_new_order(name):
+    first, whole, again, fresh = (case_of(name).readers() for _ in range(4))
+    for reader in (first[0], whole[0]):
+        reader.load_state_dict(ORDERS[name]["state"])
+    head = [orders.plain(batch) for batch in islice(first[0], 3)]
+    again[0].load_state_dict(first[0].state_dict())
+    assert first[0].state_dict()["packfmt_state"] == 1
+    assert head + list(map(orders.plain, again[0])) == list(map(orders.plain, whole[0]))
+    fresh[0].set_epoch(4)
+    assert again[0].state_dict() == fresh[0].state_dict()
+    assert orders.delivered(again) == orders.delivered(fresh)
 
 
 def test_splits():
@@ -49,7 +87,7 @@ def test_mixing_puts_records_where_it_did(tmp_path):
     assert packfmt.open(tmp_path / "p").column("n").tolist() == positions.tolist()
 
 
-def test_pictures_are_within_a_grey_level():
+def test_pictures_are_within_a_grey_level(old_order):
     found = orders.pixels()
     with np.load(GOLDEN / "pixels.npz") as expected:
         assert sorted(found) == sorted(expected)
@@ -78,7 +116,8 @@ def test_pickled_packs_open(monkeypatch):
     np.testing.assert_equal(records, [golden_data.record(n) for n in range(golden_data.COUNT)])
     assert [packs["subset"].raw(n) for n in range(3)] == [orders.stored("photos").raw(n) for n in (5, 1, 1)]
     loader = packfmt.Loader(packs["joined"], 16, fields=["label"], window="100KiB")
-    assert orders.delivered([loader]) == ORDERS["joined, 100KiB"]["epochs"][0]
+    loader.load_state_dict(ORDERS["joined, 100KiB"]["state"])
+    assert orders.delivered([loader]) == ORDERS["joined, 100KiB"]["resumed"][0]
 
 
 def test_pickled_datasets_open(monkeypatch):

@@ -171,7 +171,8 @@ class Source(Resumable):
         stage = start.stages[-1]
         if stage.batches + iteration >= start.total_batches:
             raise StopIteration
-        self._cursor.go_to(start.epoch, (*start.stages[:-1], replace(stage, batches=stage.batches + iteration)))
+        stages = (*start.stages[:-1], replace(stage, batches=stage.batches + iteration))
+        self._cursor.go_to(start.epoch, stages, start.version)
         self._batches = iter(self._loader)
 
     def _output(self, name: str, batch: Batch) -> NDArray | list[NDArray]:

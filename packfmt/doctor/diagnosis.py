@@ -85,8 +85,9 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
             f"packfmt merge {quoted(path)} {quoted(path + '.new')}",
         )
     if details.get("scattered"):
+        cause = f"has {details['runs']:,} appended parts" if details.get("mixed") else "is not mixed"
         yield (
-            "The pack is not mixed, so it is read in small blocks. Mix it once.",
+            f"The pack {cause}, so it is read in small blocks. Mix it once.",
             f"packfmt merge {quoted(path)} {quoted(path + '.mixed')}",
         )
     if details["media"] and not details.get("small_files") and measured.size > 60_000 * measured.samples:

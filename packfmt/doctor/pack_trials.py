@@ -17,8 +17,10 @@ from packfmt.format.schema import is_media
 from packfmt.loading.cancelling import Cancellation
 from packfmt.loading.cursor import Cursor
 from packfmt.loading.loader import Loader
+from packfmt.loading.mixing import USUAL_BATCH, Mixing
 from packfmt.loading.read_queues import ReadJob, ReadQueues
 from packfmt.loading.samples import SampleReader
+from packfmt.loading.scattering import has_too_many_runs
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order
 from packfmt.order.window import Unit
@@ -26,7 +28,7 @@ from packfmt.reading.pack import Pack
 from packfmt.transforms.clips import Clip
 from packfmt.transforms.crops import Crop, RandomCrop, RandomResizedCrop
 
-_CLIP = Clip(16)
+_CLIP, _CLIPS_IN_A_BATCH = Clip(16), 32
 _WARM_BYTES = 32 * MIB
 _TRIED_RECORDS = 8
 _LEFT_BY_THE_DEVICE = 0.85  # the kernel's work for cold reads takes the rest
@@ -52,9 +54,14 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     )
     order = Order(pack.selection.placement(clip), shuffle=True, seed=0, window="1GiB", weights=None)
     disk_now, decode = _read_rate(pack, order, clip), _decode_rate(pack, crop, clip, threads) * _LEFT_BY_THE_DEVICE
-    scattered = order.is_scattered
+    scattered = order.is_scattered or has_too_many_runs(order)
     disk_packed = max(disk_now, 0.95 * sequential * len(pack) / contents.size) if scattered else disk_now
     details: dict[str, Any] = {"mixed": bool(contents.mixed_runs), "scattered": scattered, "media": crop is not None}
+    batch_size = _CLIPS_IN_A_BATCH if clip else USUAL_BATCH
+    details |= {
+        "runs": contents.mixed_runs,
+        "mixing": {"batch_size": batch_size, **Mixing(order, batch_size, 1).figures},
+    }
     details["lacks_seek_tables"] = _lacks_seek_tables(pack)
     details["assumes"] = ", ".join(repr(choice) for choice in (crop, clip) if choice) or "all fields"
     rates = (sequential / 1e6, random_bytes / 1e6, reads, disk_now, disk_packed, decode, decode)

@@ -3,12 +3,15 @@
 from typing import Any
 
 from packfmt.base.text import counted, printable, size_text
+from packfmt.loading.mixing import mixing_text
 
 
 def report_text(report: dict[str, Any]) -> str:
     rows = _rows(report)
     lines = [f"{name:<{max(map(len, rows)) + 2}}{value}" for name, value in rows.items()]
     lines += ["", _verdict(report), f"This assumes {report['assumes']}, and a cold cache."]
+    if mixing := report.get("mixing"):
+        lines.append(f"With the default window and batches of {mixing['batch_size']}, {mixing_text(mixing)}.")
     if report.get("small_files"):
         lines.append("The files are too small to show the disk's streaming speed, so a pack may be read faster.")
     lines += ["", "What to do:"] if report["advice"] else []

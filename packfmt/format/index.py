@@ -23,6 +23,11 @@ _MAX_GROUP_WEIGHT = 1 << 44
 _PICTURE_ARRAYS = EXTENT_ARRAYS | SEEK_ARRAYS | FRAME_ARRAYS
 
 
+def starts_a_run(lowest: NDArray, highest: NDArray) -> NDArray:
+    """For each shard, from its extreme positions. An append starts a new shard, at higher positions."""
+    return np.append(True, np.maximum.accumulate(highest)[:-1] < np.minimum.accumulate(lowest[::-1])[::-1][1:])
+
+
 class Index:
     """`location` and `table_name` serve only to word errors."""
 
@@ -98,6 +103,15 @@ class Index:
         if "position" in self.table:
             return self._array("position", "<i8", self.count)[records]
         return records + self.first_record
+
+    def run_edges(self) -> NDArray:
+        """Where the stretches that were mixed apart meet. A pack that is not mixed is one stretch."""
+        if self.contents.mixed_runs < 2 or not self.count:
+            return np.array([0, self.count])
+        edges = np.unique(self.shard_edges)
+        positions = self._array("position", "<i8", self.count) if "position" in self.table else np.arange(self.count)
+        lowest, highest = (extreme.reduceat(positions, edges[:-1]) for extreme in (np.minimum, np.maximum))
+        return np.append(edges[:-1][starts_a_run(lowest, highest)], self.count)
 
     def next_position(self) -> int:
         """The first position that no record of the source had."""

@@ -2,17 +2,18 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, pieces
+from packfmt.base.arrays import NDArray, edges_of, objects, pieces
 from packfmt.base.errors import UsageError
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.rendering import Rendering
 from packfmt.format.records import Media, Records
-from packfmt.format.schema import Array, is_media, lead_picture
+from packfmt.format.schema import Array, Schema, is_media, lead_picture
 from packfmt.loading.adapter import Adapter
 from packfmt.loading.cancelling import Cancellation
 from packfmt.loading.drawing import Drawing, clip_axes_of
@@ -31,6 +32,8 @@ class BatchBuilder:
     def __init__(self, adapter: Adapter, plan: Plan, samples: Samples, more_extras: Mapping[str, NDArray]) -> None:
         self._recipe = recipe = adapter.recipe
         records, (indices, draws) = samples.records, plan.population.identify(samples.numbers)
+        if recipe.has_draws or recipe.pad_last or recipe.selection.chosen is not None:
+            records = _with_arrays_of_their_own(records, recipe.selection.schema)
         self._keys = partial(sample_keys, seed=recipe.seed, epoch=plan.start.epoch, indices=indices, draws=draws)
         self._extras: dict[str, NDArray] = {"index": indices}
         media = {name: _media_of(records, name) for name in recipe.media}
@@ -161,6 +164,15 @@ class BatchBuilder:
         if self._recipe.pad_last and "valid" in batch:  # a transform may turn a sample down, but not make padding valid
             batch["valid"] = np.logical_and(batch["valid"], self._extras["valid"])
         return batch | {name: self._finished(name, extra) for name, extra in self._extras.items() if name not in batch}
+
+
+def _with_arrays_of_their_own(records: Records, schema: Schema) -> Records:
+    """Repeats of a record share its arrays of varying size, and a transform or the caller may change those in place."""
+    columns = dict(records.columns)
+    for name, column in records.columns.items():
+        if column.values.dtype == object and isinstance(schema[name], Array):
+            columns[name] = replace(column, values=objects(map(np.copy, column.values), len(records)))
+    return replace(records, columns=columns)
 
 
 def _media_of(records: Records, name: str) -> Media:

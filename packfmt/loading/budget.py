@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of
-from packfmt.base.errors import UsageError, warn
+from packfmt.base.errors import UsageError
 from packfmt.base.machine import usable_cpus, usable_memory
-from packfmt.base.text import MIB, parse_size, quoted, size_text
+from packfmt.base.text import MIB, parse_size, size_text
 from packfmt.format.schema import Image, raw_size
 from packfmt.loading.ranks import LocalRanks
 from packfmt.loading.recipe import Recipe
-from packfmt.order.plan import Order
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import ClipChoice, choose_frames
 
@@ -109,12 +108,3 @@ def _bytes_used(selection: Selection, number: int) -> tuple[NDArray, NDArray]:
     is_dense = (whole - rows) // counts < pack.storage.limits.merged_gap // 2
     used = np.where(is_dense, whole, rows + (whole - rows) // counts * chosen)
     return addresses, edges_of(np.where(chosen > 0, used, 0))
-
-
-def warn_if_scattered(order: Order, path: str, remedy: str | None = None) -> None:
-    if order.is_scattered:
-        remedy = remedy or f"packfmt merge {quoted(path)} {quoted(path + '.mixed')}"
-        warn(
-            f"{quoted(path)} is not mixed and is larger than the window of {size_text(order.window)}, so it is "
-            f"read in small blocks, which a spinning disk serves slowly. For full speed, mix it once: `{remedy}`."
-        )

@@ -11,16 +11,24 @@ from packfmt.order.plan import Order
 from packfmt.order.stages import Stage, Start
 from packfmt.transforms.clips import Clip, Segments
 
-_STATE_VERSION = 1
+# A state that names its order's version has the second form, which version 1.0 refuses.
+_STATE_FORMS = (1, 2)
 _MEANINGS = {"pack": "the pack's contents", "records": "the number of records", "order": "the kind of order"}
 
 
 class Cursor:
-    """`identity` holds all that must be the same for a saved place to mean the same."""
+    """`identity` holds all that must be the same for a saved place to mean the same. `version` is that of the order."""
 
     def __init__(
-        self, identity: dict[str, Any], samples: int, sizes: Stage, rank: int | None, world_size: int | None
+        self,
+        identity: dict[str, Any],
+        samples: int,
+        sizes: Stage,
+        rank: int | None,
+        world_size: int | None,
+        version: int = 1,
     ) -> None:
+        self._newest_version = self._version = version
         self._identity, self._samples, self._sizes = identity, samples, sizes
         self._given_rank = rank, world_size
         check_rank(rank, world_size)
@@ -47,7 +55,7 @@ class Cursor:
         clip_name = repr(clip) if isinstance(clip, Clip | Segments) else clip and "a function"
         sizes = Stage(1, whole_number("batch_size", batch_size), order.window, bool(drop_last))
         identity = order.identity(clip=clip_name) | ({"repeats": repeats} if repeats > 1 else {})
-        return cls(identity, order.samples, sizes, rank, world_size)
+        return cls(identity, order.samples, sizes, rank, world_size, order.version)
 
     def ranks(self) -> tuple[int, int]:
         """Looked up at each use, since a loader is often made before the process group."""
@@ -65,7 +73,7 @@ class Cursor:
                 f"go on from epoch {self.epoch}; under Accelerate, call the prepared loader's set_epoch({self.epoch})."
             )
         if epoch != self.epoch or self._running:
-            self.go_to(epoch, ())
+            self.go_to(epoch, (), self._newest_version)
 
     def skip_to(self, batches: int) -> None:
         """Start the next loop after this many batches of its epoch, unless a restored place lies further on."""
@@ -73,15 +81,15 @@ class Cursor:
         *earlier, stage = start.stages
         done = batches - sum(one.batches for one in earlier)
         if done > stage.batches:
-            self.go_to(start.epoch, (*earlier, replace(stage, batches=done)))
+            self.go_to(start.epoch, (*earlier, replace(stage, batches=done)), start.version)
 
     def peek(self) -> Start:
         """Where the next loop will start."""
-        return self.fresh(self.epoch + 1) if self._running else self._start_of(self.epoch, self._earlier)
+        return self.fresh(self.epoch + 1) if self._running else self._start_of(self.epoch, self._earlier, self._version)
 
     def fresh(self, epoch: int) -> Start:
         """The start of an epoch."""
-        return self._start_of(epoch, ())
+        return self._start_of(epoch, (), self._newest_version)
 
     def samples_per_epoch(self) -> int:
         """This rank's."""
@@ -101,7 +109,7 @@ class Cursor:
         """Start a loop, whose number is then `loop`."""
         start = self.peek()
         stage = start.stages[-1]
-        self.go_to(start.epoch, start.stages[:-1])
+        self.go_to(start.epoch, start.stages[:-1], start.version)
         self._running, self.batches = stage, stage.batches
         if (short := start.total_batches * stage.world_size - start.samples) > 0 and not marks_repeats:
             warn(
@@ -127,10 +135,12 @@ class Cursor:
             if batches > self.batches:
                 raise UsageError(f"delivered={delivered} is more than this loop has handed out.")
         epoch, stages = self._saved(batches)
-        return {"packfmt_state": _STATE_VERSION, **self._identity, "epoch": epoch, "legs": list(map(asdict, stages))}
+        version = self._version if stages else self._newest_version
+        form = {"packfmt_state": 1} if version == 1 else {"packfmt_state": 2, "order_version": version}
+        return {**form, **self._identity, "epoch": epoch, "legs": list(map(asdict, stages))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or state.get("packfmt_state") != _STATE_VERSION:
+        if not isinstance(state, Mapping) or state.get("packfmt_state") not in _STATE_FORMS:
             raise UsageError("This is not a state from state_dict(), or a newer packfmt saved it.")
         saved, present = {"repeats": 1, **state}, {"repeats": 1, **self._identity}
         if saved["repeats"] != present["repeats"]:
@@ -144,6 +154,11 @@ class Cursor:
                 f"The saved state does not fit. It differs in {' and in '.join(differences)}. "
                 "Resume with the same pack and settings, or start an epoch afresh with set_epoch."
             )
+        if (version := state.get("order_version", 1)) not in (1, self._newest_version):
+            raise UsageError(
+                f"The saved state has version {version!r} of the order, so a newer packfmt saved it. "
+                "Upgrade packfmt, or start an epoch afresh with set_epoch."
+            )
         try:
             epoch, stages, samples = whole_number("epoch", state["epoch"], 0), [], self._samples
             for entry in state["legs"]:
@@ -155,12 +170,12 @@ class Cursor:
                     raise ValueError("it lies past the end of the epoch")
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"The saved state is damaged ({error}). Use another checkpoint, or set_epoch.") from error
-        self.go_to(epoch, tuple(stages))
+        self.go_to(epoch, tuple(stages), version if stages else self._newest_version)
         self._restored = True
 
-    def go_to(self, epoch: int, earlier: tuple[Stage, ...]) -> None:
+    def go_to(self, epoch: int, earlier: tuple[Stage, ...], version: int) -> None:
         self.epoch, self._earlier, self._running, self.batches = epoch, earlier, None, 0
-        self._restored = False
+        self._version, self._restored = version, False
         self.loop += 1
 
     def _saved(self, batches: int) -> tuple[int, tuple[Stage, ...]]:
@@ -176,9 +191,9 @@ class Cursor:
             samples = stage.left(samples)
         return samples
 
-    def _start_of(self, epoch: int, stages: tuple[Stage, ...]) -> Start:
+    def _start_of(self, epoch: int, stages: tuple[Stage, ...], version: int) -> Start:
         stages = self._with_present_sizes(stages)
-        return Start(epoch, stages, self.ranks()[0], self._left(stages[:-1]))
+        return Start(epoch, stages, self.ranks()[0], self._left(stages[:-1]), version)
 
     def _with_present_sizes(self, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
         fresh = replace(self._sizes, world_size=self.world_size())

@@ -36,6 +36,7 @@ _BYTES_BETWEEN_TRIMS = 16 * MIB
 class UnitReader(Protocol):
     """A Loader's reads samples. A WindowSampler's only brings them into the page cache."""
 
+    def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]: ...
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted: ...
     def pieces(self, wanted: Wanted) -> Iterator[Wanted]: ...
     def read(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> Samples: ...
@@ -129,6 +130,12 @@ class HeldWindow:
 
     def read_ahead(self) -> None:
         try:
+            # The order gives kept records half of the window at most, but their real sizes may be above their costs.
+            size, all_fit = self._reader.keep(
+                self.plan.population.kept.records, self._order.window * 3 // 4, self.queues
+            )
+            self._bytes_read += size
+            self.has_overflowed |= not all_fit
             for unit in self._units:
                 self._ready.put(self._read(self.plan, unit, self._need))
             self._wait_until(lambda: self._cost_entered == self._cost_read)

@@ -18,16 +18,19 @@ from packfmt.base.text import size_text
 from packfmt.format.damage import Damage
 from packfmt.format.schema import RESERVED_NAMES, raw_size
 from packfmt.loading.adapter import Adapter
-from packfmt.loading.budget import BatchMemory, check_memory, default_threads, kept_below, warn_if_scattered
+from packfmt.loading.budget import BatchMemory, check_memory, default_threads, kept_below
 from packfmt.loading.cancelling import Cancellation, CancelledError
 from packfmt.loading.cursor import Cursor, Resumable
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.held import HeadStart, HeldWindow
+from packfmt.loading.kept import Keeping
+from packfmt.loading.mixing import Mixing
 from packfmt.loading.ranks import local_ranks
 from packfmt.loading.read_queues import ReadQueues
 from packfmt.loading.recipe import Batch, Recipe, Transform
 from packfmt.loading.recipe_checks import check_recipe, warn_of_unaligned_arrays
 from packfmt.loading.samples import SampleReader
+from packfmt.loading.scattering import warn_if_scattered
 from packfmt.loading.settings import FixedArguments
 from packfmt.loading.stats import Counters, LoopTimes, Stats
 from packfmt.loading.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
@@ -44,7 +47,7 @@ from packfmt.transforms.views import View, checked_crop, checked_views
 _MOST_BATCHES_TOGETHER = 256
 _DECODERS_FOR_A_READER = 6
 _SKIPS_WARNED_OF = 20
-_OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_adapter", "_after_skipping")
+_OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_keeping", "_adapter", "_after_skipping")
 _SETTABLE: dict[str, Callable[[Any], Any]] = {"crop": checked_crop, "augment": checked_augment, "views": checked_views}
 _READ_ONLY = ("pack", "batch_size", "drop_last", "pad_last", "rank", "world_size")
 
@@ -69,7 +72,7 @@ class Loader(Resumable):
         weights: one for each record. An epoch then draws `len(pack)` records with repeats.
         drop_last: leave out the last step if it cannot fill a batch on every rank.
         pad_last: fill the last batches with repeated records. Every batch has "valid", which is False for those.
-        window: the bytes that this process holds for shuffling.
+        window: the bytes that this process holds for shuffling, and for the records that `weights` draws often.
         prefetch: the batches held ready.
         cache: the bytes of the pack that stay in the page cache between epochs.
         threads: decode threads; by default this rank's share of the usable CPUs.
@@ -132,7 +135,9 @@ class Loader(Resumable):
         self._share_the_machine()
         if self._recipe.decode and self._recipe.media:
             core.warn_if_missing()
-        warn_if_scattered(order, self.pack.path)
+        warn_if_scattered(order, selection)
+        self._mixing = Mixing(order, self.batch_size, self.world_size)
+        self._mixing.warn_if_poor()
         if clip is not None and not selection.videos(names):
             warn("clip chooses no frames, since no video is among the fields. It still bears on the order.")
         self._start_afresh()
@@ -193,6 +198,7 @@ class Loader(Resumable):
             self._kept_below,
             self._skips_damage,
             self._recipe.small_raw_images,
+            self._keeping,
         )
         queues = ReadQueues(self._counters, Cancellation(), self._cache_threads())
         window = HeldWindow(self._order, start, cursor.fresh(start.epoch + 1), reader, queues, self._head_start)
@@ -226,7 +232,9 @@ class Loader(Resumable):
 
     def stats(self, *, reset: bool = False) -> Stats:
         """Where the time has gone since the loader was made, or since the last reset. Print it for a verdict."""
-        stats = Stats.of(self._counters.read(reset=reset) | vars(self._times), self.threads)
+        if self._mixing.world_size != self.world_size:
+            self._mixing = Mixing(self._order, self.batch_size, self.world_size)
+        stats = Stats.of(self._counters.read(reset=reset) | vars(self._times), self.threads, self._mixing.figures)
         if reset:
             vars(self._times).update(vars(LoopTimes()))
         return stats
@@ -234,7 +242,7 @@ class Loader(Resumable):
     def close(self) -> None:
         """End the threads and free what was read ahead. The state stays, and a new loop starts them again."""
         self._end_loop()
-        self._head_start = None
+        self._head_start, self._keeping = None, Keeping()
 
     def __enter__(self) -> "Loader":
         return self
@@ -246,7 +254,7 @@ class Loader(Resumable):
         """Make what belongs to one process, and so is neither pickled nor used after a fork."""
         self._counters, self._times, self._process = Counters(), LoopTimes(), os.getpid()
         self._end_loop, self._head_start = lambda: None, None
-        self._adapter = None
+        self._adapter, self._keeping = None, Keeping()
         self._skips, self._has_overflowed = 0, False
 
     def _framing(self) -> dict[str, Any]:
@@ -272,7 +280,9 @@ class Loader(Resumable):
         self._local_ranks = local_ranks(world_size)
         batch = self.batch_size if self.pad_last else min(self.batch_size, order.samples)
         batches = self._memory.total(batch * (self._prefetch + 1), self.threads)
-        held = check_memory(order.window, order.total_cost // world_size, batches, self._local_ranks.memory)
+        held = check_memory(
+            order.window, order.total_cost // world_size + order.kept.cost, batches, self._local_ranks.memory
+        )
         if self._held != held:
             self._kept_below, self._held = kept_below(self._recipe.selection, self._cache, held), held
 

@@ -6,8 +6,9 @@ Each pack's records get a ReadPlan (format/read_plan.py), whose reads go through
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from operator import methodcaller
 
 import numpy as np
@@ -16,6 +17,7 @@ from packfmt.base.arrays import Joining, NDArray, blank, edges_of, stretch_edges
 from packfmt.base.text import MIB
 from packfmt.format.read_plan import ChosenFrames, PixelShapes
 from packfmt.format.records import Change, Records
+from packfmt.loading.kept import Keeping, KeptRecords
 from packfmt.loading.read_queues import Need, ReadJob, ReadQueues
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
@@ -96,10 +98,10 @@ class Wanted:
     picture_bytes: NDArray | None = None
     """The memory that each one's pictures will take. A picture that several share counts for the first."""
 
-    def slice(self, start: int, stop: int) -> "Wanted":
-        frames = {name: chosen[start:stop] for name, chosen in self.frames.items()}
-        sizes = None if self.picture_bytes is None else self.picture_bytes[start:stop]
-        return Wanted(self.numbers[start:stop], self.indices[start:stop], frames, sizes)
+    def __getitem__(self, which: slice | NDArray) -> "Wanted":
+        frames = {name: chosen[which] for name, chosen in self.frames.items()}
+        sizes = None if self.picture_bytes is None else self.picture_bytes[which]
+        return Wanted(self.numbers[which], self.indices[which], frames, sizes)
 
 
 @dataclass(frozen=True)
@@ -113,11 +115,22 @@ class SampleReader:
     kept_below: Sequence[float]
     skips: bool
     as_pixels: PixelShapes
+    keeping: Keeping = field(default_factory=Keeping)
 
     @property
     def _media_in_bytes(self) -> list[str]:
         media = self.selection.packs[0].layout.media
         return [name for name in self.fields if name in media and name not in self.as_pixels]
+
+    def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]:
+        """Read as many of these as fit, unless they are held already. Gives their bytes, and whether all did fit."""
+        keeping = self.keeping
+        if keeping.asked_for is None or not np.array_equal(records, keeping.asked_for):
+            keeping.asked_for, keeping.held = None, KeptRecords()
+            if len(records):
+                keeping.held = self._read_whole(records, room, queues)
+            keeping.asked_for = records
+        return keeping.held.size, keeping.held.all_fit
 
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
         indices, draws = plan.population.identify(numbers)
@@ -125,7 +138,9 @@ class SampleReader:
         for name in self.selection.videos(self.fields):
             keys = sample_keys("clip", self.seed, plan.start.epoch, indices, draws)
             frames[name] = choose_frames(self.clip, self.selection.media_facts(indices, name, "frames"), keys, draws)
-        sizes = self.selection.facts(indices, self._picture_bytes, frames) if self._media_in_bytes else None
+        sizes = self._bytes_of_pictures(indices, frames)
+        if sizes is not None and self.keeping.held.size:
+            sizes[self.keeping.held.has(indices)] = _OBJECT_BYTES
         return Wanted(numbers, indices, frames, sizes)
 
     def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
@@ -137,7 +152,7 @@ class SampleReader:
         edges = (
             [0, len(wanted.numbers)] if sizes is None else stretch_edges(edges_of(sizes)[:-1] // _PIECE_BYTES).tolist()
         )
-        return map(wanted.slice, edges, edges[1:])
+        return (wanted[start:stop] for start, stop in pairwise(edges))
 
     def read(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> Samples:
         samples = self._read(wanted, queues, need)
@@ -145,7 +160,7 @@ class SampleReader:
 
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
         """Blanks, for `with_late_ones` to fill."""
-        blanks = self._read(wanted.slice(0, 0), queues).map(lambda array: blank(array, len(wanted.numbers)))
+        blanks = self._read(wanted[:0], queues).map(lambda array: blank(array, len(wanted.numbers)))
         return replace(blanks, numbers=wanted.numbers, is_late=np.ones(len(blanks), bool))
 
     def with_late_ones(self, plan: Plan, samples: Samples, queues: ReadQueues) -> Samples:
@@ -174,7 +189,38 @@ class SampleReader:
         samples.records.raise_damage()
         return samples
 
+    def _read_whole(self, records: NDArray, room: int, queues: ReadQueues) -> KeptRecords:
+        """In the order of the disk. A damaged record is left out, and so is read again whenever it is drawn."""
+        records = records[np.argsort(self.selection.places(records))]
+        parts: list[Samples] = []
+        size, all_fit = 0, True
+        for piece in self.pieces(Wanted(records, records, {}, self._bytes_of_pictures(records, {}))):
+            read = self._read_stored(piece, queues)
+            each = sum(array.nbytes for array in read.records.arrays()) // len(read)
+            sizes = np.full(len(read), each) if read.sizes is None else read.sizes + each
+            fits = size + np.cumsum(sizes) <= room
+            chosen = np.setdiff1d(np.flatnonzero(fits), read.records.damaged())
+            parts.append(read.take(chosen))
+            size += int(sizes[chosen].sum())
+            if not (all_fit := bool(fits[-1])):
+                break
+        held = Samples.concat(parts)
+        del parts, read
+        held = held.take(np.argsort(held.numbers))
+        return KeptRecords(held.numbers, replace(held.records, damage=None), size, all_fit)
+
     def _read(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> Samples:
+        held = self.keeping.held
+        if not held.size or not (is_kept := held.has(wanted.indices)).any():
+            return self._read_stored(wanted, queues, need)
+        kept = wanted[is_kept]
+        from_memory = Samples(held.take(kept.indices, kept.frames), kept.numbers, kept.picture_bytes)
+        both = Samples.concat([self._read_stored(wanted[~is_kept], queues, need), from_memory])
+        if not is_kept[-len(kept.numbers) :].all():  # in a unit they come last already
+            both = both.take(np.argsort(np.argsort(is_kept, kind="stable")))
+        return both
+
+    def _read_stored(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> Samples:
         records = self.selection.gather(wanted.indices, partial(self._read_part, queues, need), wanted.frames)
         sizes = wanted.picture_bytes
         for column in records.columns.values():
@@ -199,6 +245,9 @@ class SampleReader:
         if self.skips and records.damage is not None and part.pack.has_gone():  # other packs must not stand in for it
             records.raise_damage()
         return records
+
+    def _bytes_of_pictures(self, indices: NDArray, frames: ChosenFrames) -> NDArray | None:
+        return self.selection.facts(indices, self._picture_bytes, frames) if self._media_in_bytes else None
 
     def _picture_bytes(self, part: Part) -> NDArray:
         sizes = np.zeros(len(part.records), np.int64)

@@ -7,6 +7,7 @@ from typing import Any
 
 from packfmt import core
 from packfmt.base.text import counted
+from packfmt.loading.mixing import mixing_text
 
 _STALL_SECONDS = 0.1
 _NEGLIGIBLE_SHARE = 0.05
@@ -67,7 +68,7 @@ class Stats(dict[str, Any]):
     """
 
     @classmethod
-    def of(cls, sums: dict[str, float], threads: int) -> "Stats":
+    def of(cls, sums: dict[str, float], threads: int, mixing: dict[str, float]) -> "Stats":
         transform_share = sums["transform_work"] / max(sums["transform_work"] + sums["decode_work"], 1e-9)
         times = {
             "disk": sums["disk_wait"],
@@ -90,6 +91,7 @@ class Stats(dict[str, Any]):
             threads=threads,
             path="plain" if sums["plain_pictures"] and not sums["core_pictures"] else core.path(),
             bottleneck="step" if keeps_up or not seconds else max(waits, key=waits.__getitem__),
+            **mixing,
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -107,8 +109,11 @@ class Stats(dict[str, Any]):
             f"{self._verdict()}\n"
             f"{self.samples_per_second:,.0f} samples/s, {self.mb_per_second:,.0f} MB/s, "
             f"{self.cache_hit_rate:.0%} from the cache, {counted(self.stalls, 'stall')}{skipped}. Time: {shares}."
-            f"{self._paths()}"
+            f"{self._paths()}{self._mixing()}"
         )
+
+    def _mixing(self) -> str:
+        return f"\nMixing: {mixing_text(self)}." if self.batch_mates_again < 1 else ""
 
     def _paths(self) -> str:
         if not (pictures := self.core_pictures + self.plain_pictures):

@@ -14,12 +14,13 @@ from packfmt.format.read_plan import ReadPlan
 from packfmt.format.records import Records
 from packfmt.loading.read_queues import Need, ReadJob, ReadQueues
 from packfmt.loading.samples import Samples, Wanted
-from packfmt.order.costs import Costs, Placement
+from packfmt.order.costs import Costs, Placement, Strands
 from packfmt.order.plan import Plan
 from packfmt.reading.array_files import BareArray
 from packfmt.reading.selection import Selection
 from packfmt.storage.local import LocalStorage
 from packfmt.storage.protocol import Read, Storage
+from packfmt.storage.turns import URGENT
 from packfmt.transforms.clips import ClipChoice, choose_frames, is_fixed
 
 
@@ -29,6 +30,12 @@ class Warmer:
 
     rows: "PackRows | FileRows"
 
+    def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]:
+        """The page cache holds them, since they are used all the time."""
+        if len(records):
+            self._warm(records, queues, lambda: URGENT)
+        return 0, True
+
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
         return Wanted(numbers, plan.population.identify(numbers)[0], {})
 
@@ -36,12 +43,16 @@ class Warmer:
         yield wanted
 
     def read(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> Samples:
-        for storage, reads in self.rows.reads(wanted.indices):
-            queues.run(ReadJob(storage, reads, partial(_warm, storage), None), need)
+        if len(streamed := wanted.indices[~np.isin(wanted.indices, plan.population.kept.records)]):
+            self._warm(streamed, queues, need)
         return self.unread(wanted, queues)
 
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
         return Samples(Records(len(wanted.numbers)), wanted.numbers)
+
+    def _warm(self, indices: NDArray, queues: ReadQueues, need: Need) -> None:
+        for storage, reads in self.rows.reads(indices):
+            queues.run(ReadJob(storage, reads, partial(_warm, storage), None), need)
 
 
 def _warm(storage: Storage, read: Read) -> None:
@@ -54,10 +65,6 @@ class PackRows:
     selection: Selection
     fields: Sequence[str] | None
     clip: ClipChoice | None = None
-
-    @property
-    def path(self) -> str:
-        return self.selection.packs[0].location
 
     @property
     def identity(self) -> str:
@@ -96,7 +103,7 @@ class FileRows:
 
     def placement(self) -> Placement:
         costs = Costs(np.array([0, self.array.shape[0]]), np.array([self.array.stride + 16]))
-        return Placement(costs, self.chosen, 0, self.identity)
+        return Placement(costs, self.chosen, 0, self.identity, Strands(costs.edges, np.array([False])))
 
     def subset(self, numbers: NDArray) -> "FileRows":
         return replace(self, chosen=np.array(numbers if self.chosen is None else self.chosen[numbers]))

@@ -44,6 +44,22 @@ class Ranges:
         cuts = self.cuts[self.cuts.searchsorted(start) : self.cuts.searchsorted(stop)]
         return Ranges(self.starts[first:last] + edges[:-1] - self.edges[first:last], np.diff(edges), cuts - start)
 
+    def picked(self, firsts: NDArray, counts: NDArray, cuts: NDArray) -> "Ranges":
+        """Many stretches of this sequence, end to end."""
+        firsts, stops = firsts[counts > 0], (firsts + counts)[counts > 0]
+        low = self.edges.searchsorted(firsts, "right") - 1
+        spanned = self.edges.searchsorted(stops) - low
+        owners = expand_ranges(low, spanned)
+        begin = np.maximum(self.edges[owners], np.repeat(firsts, spanned))
+        end = np.minimum(self.edges[owners + 1], np.repeat(stops, spanned))
+        return Ranges(self.starts[owners] + begin - self.edges[owners], end - begin, cuts)
+
+    def count_below(self, samples: NDArray) -> NDArray:
+        """For ranges that are in disk order."""
+        owners = np.maximum(self.starts.searchsorted(samples, "right") - 1, 0)
+        counts: NDArray = self.edges[owners] + (samples - self.starts[owners]).clip(0, self.lengths[owners])
+        return counts
+
     def in_disk_order(self) -> "Ranges":
         """With ranges that meet joined."""
         order = np.argsort(self.starts)

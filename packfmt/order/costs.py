@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, stretch_edges, sums_between
-from packfmt.base.rng import uniform
+from packfmt.base.rng import key_of, permutation, uniform
 from packfmt.format.index import Index
 from packfmt.format.schema import fixed_array
+from packfmt.order.keeping import NONE_KEPT, Kept
 from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
 
-# With more separately mixed stretches than this, a window of large blocks no longer spans them all.
+# In version 1, a pack with more runs than this counts as not mixed, since a window of large blocks misses some.
 _MOST_MIXED_RUNS = 8
 
 
@@ -35,11 +37,26 @@ class Costs:
         things: NDArray = self.edges[piece] - (self._before[piece] - costs) // self.each[piece]
         return things.clip(max=self.count)
 
+    def each_of(self, things: NDArray) -> NDArray:
+        each: NDArray = self.each[self.edges.searchsorted(things, "right") - 1]
+        return each
+
     def of(self, things: NDArray) -> "Costs":
         """The costs of chosen things, in the order given."""
-        each = self.each[self.edges.searchsorted(things, "right") - 1]
+        each = self.each_of(things)
         edges = stretch_edges(each)
         return Costs(edges, each[edges[:-1]])
+
+
+class Strands(NamedTuple):
+    """Stretches that may differ in their contents: packs, the runs of an appended pack, and the kept records."""
+
+    edges: NDArray
+    is_mixed: NDArray
+
+    @property
+    def are_all_mixed(self) -> bool:
+        return bool((self.is_mixed | (np.diff(self.edges) == 0)).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,22 +67,27 @@ class Placement:
     places: NDArray | None
     mixed_runs: int
     identity: str
+    runs: Strands
+    """By place. A pack that is not mixed is one run."""
     draws: int = 1
     """Samples from each record."""
     pack_edges: NDArray | None = None
     """The places at which concatenated packs meet."""
+    whole_costs: Costs | None = None
+    """Of holding all of each record, where a sample is only a clip."""
 
     @classmethod
     def of(
         cls, packs: Sequence[Index], places: NDArray | None, identity: str, clip: ClipChoice | None, repeats: int
     ) -> "Placement":
         pack_edges = edges_of(np.array([pack.count for pack in packs]))
-        parts = [_record_costs(pack, clip, repeats) for pack in packs]
-        edges = [edges[:-1] + start for (edges, _), start in zip(parts, pack_edges, strict=False)]
-        costs = Costs(np.concatenate([*edges, pack_edges[-1:]]), np.concatenate([each for _, each in parts]))
-        runs = [pack.contents.mixed_runs for pack in packs if pack.count]
-        mixed_runs = sum(runs) if all(runs) and sum(runs) <= _MOST_MIXED_RUNS else 0
-        return cls(costs, places, mixed_runs, identity, per_video(clip) * repeats, pack_edges)
+        counts = [pack.contents.mixed_runs for pack in packs if pack.count]
+        mixed_runs = sum(counts) if all(counts) and sum(counts) <= _MOST_MIXED_RUNS else 0
+        lengths = [np.diff(pack.run_edges()) for pack in packs]
+        is_mixed = np.repeat([pack.contents.mixed_runs > 0 for pack in packs], list(map(len, lengths)))
+        runs = Strands(edges_of(np.concatenate(lengths)), is_mixed)
+        costs, whole_costs = _costs(packs, clip, repeats), _costs(packs, None, 1) if clip else None
+        return cls(costs, places, mixed_runs, identity, runs, per_video(clip) * repeats, pack_edges, whole_costs)
 
     @property
     def records(self) -> int:
@@ -73,6 +95,10 @@ class Placement:
 
     def places_of(self, records: NDArray) -> NDArray:
         return records if self.places is None else self.places[records]
+
+    def costs_of_keeping(self) -> NDArray:
+        """For each record."""
+        return (self.whole_costs or self.costs).each_of(self.places_of(np.arange(self.records)))
 
     @cached_property
     def disk_order(self) -> NDArray | None:
@@ -88,26 +114,35 @@ class Population:
     records: NDArray | None = None
     repeats: NDArray | None = None
     """How often each record has come before."""
+    strands: Strands | None = None
+    """By sample, in version 2. The samples of the kept records are the last strand, and are in random order."""
+    kept: Kept = NONE_KEPT
 
     @classmethod
-    def of(cls, placement: Placement, weights: NDArray | None, key: int, *, shuffle: bool) -> "Population":
-        records = placement.disk_order if shuffle else None
-        repeats = None
-        if weights is not None:
-            bounds = np.cumsum(weights if records is None else weights[records])
-            drawn = bounds.searchsorted(np.sort(uniform(key, np.arange(len(bounds)))) * bounds[-1], "right")
-            drawn = np.minimum(drawn, bounds.searchsorted(bounds[-1]))  # rounding must not reach a weight of 0
-            edges = stretch_edges(drawn)
-            repeats = np.arange(len(drawn)) - np.repeat(edges[:-1], np.diff(edges))
-            records = drawn if records is None else records[drawn]
-            if shuffle and placement.mixed_runs > 1 and placement.pack_edges is not None:
-                order = _side_by_side(placement.places_of(records), placement.pack_edges)
+    def in_one_row(cls, placement: Placement, weights: NDArray | None, key: int, *, shuffle: bool) -> "Population":
+        """For version 1."""
+        records, repeats = _drawn(placement.disk_order if shuffle else None, weights, key)
+        pack_edges = placement.pack_edges if shuffle and placement.mixed_runs > 1 else None
+        if pack_edges is not None and records is not None and repeats is not None:
+            order = _side_by_side(placement.places_of(records), pack_edges)
+            records, repeats = records[order], repeats[order]
+        return cls(_sample_costs(placement, records), placement.draws, records, repeats)
+
+    @classmethod
+    def in_strands(cls, placement: Placement, weights: NDArray | None, key: int, kept: Kept) -> "Population":
+        """For version 2."""
+        records, repeats = _drawn(placement.disk_order, weights, key)
+        edges = placement.runs.edges
+        if records is not None:
+            is_kept = np.isin(records, kept.records)
+            edges = placement.places_of(records[~is_kept]).searchsorted(edges)
+            if repeats is not None:
+                spread = np.flatnonzero(is_kept)[permutation(key_of("kept", key), int(is_kept.sum()))]
+                order = np.concatenate([np.flatnonzero(~is_kept), spread])
                 records, repeats = records[order], repeats[order]
-        places = placement.places if records is None else placement.places_of(records)
-        costs = placement.costs if places is None else placement.costs.of(places)
-        return cls(
-            Costs(costs.edges * placement.draws, costs.each[:-1] // placement.draws), placement.draws, records, repeats
-        )
+        edges = np.append(edges, placement.records) * placement.draws
+        strands = Strands(edges, np.append(placement.runs.is_mixed, True))
+        return cls(_sample_costs(placement, records), placement.draws, records, repeats, strands, kept)
 
     def identify(self, samples: NDArray) -> tuple[NDArray, NDArray]:
         """Each sample's record number, and which draw from that record it is."""
@@ -117,10 +152,33 @@ class Population:
         return (entries if self.records is None else self.records[entries]), draws
 
 
+def _drawn(records: NDArray | None, weights: NDArray | None, key: int) -> tuple[NDArray | None, NDArray | None]:
+    """The epoch's records in the order of `records`, and how often each has come before."""
+    if weights is None:
+        return records, None
+    bounds = np.cumsum(weights if records is None else weights[records])
+    drawn = bounds.searchsorted(np.sort(uniform(key, np.arange(len(bounds)))) * bounds[-1], "right")
+    drawn = np.minimum(drawn, bounds.searchsorted(bounds[-1]))  # rounding must not reach a weight of 0
+    edges = stretch_edges(drawn)
+    repeats = np.arange(len(drawn)) - np.repeat(edges[:-1], np.diff(edges))
+    return drawn if records is None else records[drawn], repeats
+
+
+def _sample_costs(placement: Placement, records: NDArray | None) -> Costs:
+    places = placement.places if records is None else placement.places_of(records)
+    costs = placement.costs if places is None else placement.costs.of(places)
+    return Costs(costs.edges * placement.draws, costs.each[:-1] // placement.draws)
+
+
 def _side_by_side(places: NDArray, pack_edges: NDArray) -> NDArray:
     """Go through all packs at once, each at its own pace, so that every block holds them in the weights' proportion."""
     counts = np.diff(places.searchsorted(pack_edges))
     return np.argsort(np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts]), kind="stable")
+
+
+def _costs(packs: Sequence[Index], clip: ClipChoice | None, repeats: int) -> Costs:
+    edges, each = zip(*(_record_costs(pack, clip, repeats) for pack in packs), strict=True)
+    return Costs(edges_of(np.concatenate(list(map(np.diff, edges)))), np.concatenate(each))
 
 
 def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[NDArray, NDArray]:

@@ -1,6 +1,8 @@
 """The order of an epoch. It is arithmetic, with no I/O."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,9 @@ from packfmt.base.rng import key_of
 from packfmt.base.text import parse_size
 from packfmt.order.blocks import Ranges, shuffled_again, shuffled_blocks
 from packfmt.order.costs import Placement, Population
+from packfmt.order.keeping import NONE_KEPT, Kept, choose_kept, expected_draws
 from packfmt.order.stages import Start
+from packfmt.order.weaving import Weave
 from packfmt.order.window import Window
 
 
@@ -26,13 +30,19 @@ class Plan:
 
 
 class Order:
+    """Version 2 serves weights, and packs of several runs. Version 1 serves all else, and ends epochs that it began."""
+
     def __init__(self, placement: Placement, *, shuffle: bool, seed: int, window: int | str, weights: Any) -> None:
         self.placement, self.shuffle, self.seed = placement, bool(shuffle), whole_number("seed", seed, 0)
         self.window = parse_size("window", window)
         self.weights = None if weights is None else _checked_weights(weights, placement.records)
         self.samples = placement.records * placement.draws
-        self._constant = None if weights is not None else Population.of(placement, None, 0, shuffle=self.shuffle)
-        self.total_cost = (self._constant or self._population(0)).costs.total
+        has_strands = weights is not None or np.count_nonzero(np.diff(placement.runs.edges)) > 1
+        self.version = 2 if self.shuffle and has_strands and self.samples else 1
+        self.kept = self.kept_with(self.window)
+        first = self._population(0, self.version, self.window)
+        self._constant = first if weights is None else None
+        self.total_cost, self.strands = first.costs.total, first.strands
 
     def identity(self, **more: Any) -> dict[str, Any]:
         """All that must be the same for a saved state to mean the same."""
@@ -48,36 +58,60 @@ class Order:
         }
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether any large block of what it reads is a fair sample of its run."""
+        return self.strands.are_all_mixed if self.strands else self.placement.mixed_runs > 0
+
+    @property
     def is_scattered(self) -> bool:
         """Whether it reads small blocks from all over a pack that is not mixed."""
-        return self.shuffle and not self.placement.mixed_runs and self.total_cost > self.window
+        return self.shuffle and not self.is_mixed and self.total_cost > self.window
+
+    def kept_with(self, window: int) -> Kept:
+        if self.weights is None or not self.shuffle:
+            return NONE_KEPT
+        return choose_kept(expected_draws(self.weights), self.placement.costs_of_keeping(), window)
 
     def plan(self, start: Start) -> Plan:
-        population = self._constant or self._population(start.epoch)
-        if self.shuffle and self.samples:
+        population = self._constant if start.version == self.version else None
+        population = population or self._population(start.epoch, start.version, start.stages[0].window)
+        ranges = Ranges(np.zeros(1, np.int64), np.array([self.samples]))
+        if self.shuffle and self.samples and not population.strands:
             ranges = shuffled_blocks(population, bool(self.placement.mixed_runs), key_of(self.seed, start.epoch))
-        else:
-            ranges = Ranges(np.zeros(1, np.int64), np.array([self.samples]))
+        for number, stage in enumerate(start.stages[:-1]):
+            window, ranks = self._windows(population, ranges, start, number), range(stage.world_size)
+            ranges = Ranges.join(
+                [window(rank).left(stage.delivered(ranges.count, rank, stage.batches)) for rank in ranks]
+            )
+            if self.shuffle and not self.placement.mixed_runs and not population.strands:
+                ranges = shuffled_again(ranges, population.costs, key_of("again", self.seed, start.epoch, number))
+        return Plan(start, population, self._windows(population, ranges, start, len(start.stages) - 1)(start.rank))
 
-        def window(number: int, rank: int) -> Window:
-            stage = start.stages[number]
+    def _windows(self, population: Population, ranges: Ranges, start: Start, number: int) -> Callable[[int], Window]:
+        """A function that gives each rank's window in one stage, which shares out `ranges`."""
+        stage, strands, costs = start.stages[number], population.strands, population.costs
+        size = population.kept.rest_of(stage.window)
+        if strands:
+            weave = Weave(ranges, strands, costs, stage.world_size, key_of("weave", self.seed, start.epoch, number))
+            share_of, mixed_runs = partial(weave.share, window=size), int(strands.are_all_mixed)
+        else:
+            share_of, mixed_runs = partial(ranges.share, world_size=stage.world_size), self.placement.mixed_runs
+
+        def window(rank: int) -> Window:
             key = key_of(self.seed, start.epoch, number, rank) if self.shuffle else None
             spare = rank % max(ranges.count, 1)
             repeat = int(ranges.between(spare, spare + 1).starts[0]) if stage.needs_repeat(ranges.count, rank) else None
-            share = ranges.share(rank, stage.world_size)
-            return Window(share, population.costs, stage.window, self.placement.mixed_runs, key, repeat)
+            return Window(share_of(rank), costs, size, mixed_runs, key, repeat, is_cut=bool(strands))
 
-        for number, stage in enumerate(start.stages[:-1]):
-            ranks = range(stage.world_size)
-            ranges = Ranges.join(
-                [window(number, rank).left(stage.delivered(ranges.count, rank, stage.batches)) for rank in ranks]
-            )
-            if self.shuffle and not self.placement.mixed_runs:
-                ranges = shuffled_again(ranges, population.costs, key_of("again", self.seed, start.epoch, number))
-        return Plan(start, population, window(len(start.stages) - 1, start.rank))
+        return window
 
-    def _population(self, epoch: int) -> Population:
-        return Population.of(self.placement, self.weights, key_of("weights", self.seed, epoch), shuffle=self.shuffle)
+    def _population(self, epoch: int, version: int, window: int) -> Population:
+        """`window` is the one with which the epoch began."""
+        key = key_of("weights", self.seed, epoch)
+        if version == 1:
+            return Population.in_one_row(self.placement, self.weights, key, shuffle=self.shuffle)
+        kept = self.kept if window == self.window else self.kept_with(window)
+        return Population.in_strands(self.placement, self.weights, key, kept)
 
 
 def _checked_weights(weights: Any, count: int) -> NDArray:

@@ -52,6 +52,8 @@ class Start:
     rank: int
     samples: int
     """What the last stage shares out."""
+    version: int = 1
+    """Of the order."""
 
     @property
     def total_batches(self) -> int:

@@ -41,17 +41,36 @@ class Slot(NamedTuple):
     """How to shuffle what those units give, end to end."""
 
 
+def parts_of_blocks(costs: NDArray, counts: NDArray, size: int) -> NDArray:
+    """Into how many units each block is cut, so that the window holds at least four."""
+    most = np.full(len(costs), size // 4 + 1)
+    most[0] = min(most[0], _UNIT_BYTES)  # the first batch waits for it
+    parts: NDArray = np.minimum(-(-costs // most), counts)
+    return parts
+
+
 class Window:
-    """`key` is None for no shuffling. `repeat` is a sample to deliver once more, at the very end."""
+    """`key` is None for no shuffling. `repeat` is a sample to deliver once more, at the very end.
+
+    With `is_cut`, the share's cuts are those between its units already.
+    """
 
     def __init__(
-        self, share: Ranges, costs: Costs, size: int, mixed_runs: int, key: int | None, repeat: int | None = None
+        self,
+        share: Ranges,
+        costs: Costs,
+        size: int,
+        mixed_runs: int,
+        key: int | None,
+        repeat: int | None = None,
+        *,
+        is_cut: bool = False,
     ) -> None:
         self._key, self._repeat = key, repeat
         self.total = int(RangeCosts(share, costs).before(np.array([share.count]))[0]) if share.count else 0
         whole = key is not None and not mixed_runs and self.total <= size and share.count <= _MOST_SHUFFLED_WHOLE
         self._share = share.in_disk_order() if whole else share
-        self._edges, cost_edges = self._cut(RangeCosts(self._share, costs), size, mixed_runs)
+        self._edges, cost_edges = self._cut(RangeCosts(self._share, costs), size, mixed_runs, is_cut and not whole)
         self._counts, self._costs = np.diff(self._edges), np.diff(cost_edges)
         units = len(self._counts)
         self._first, self._span = np.arange(units), np.ones(units, np.int64)
@@ -60,21 +79,20 @@ class Window:
         self._end = self._first + self._span
         self._slots = int(self._end.max(initial=0))
 
-    def _cut(self, costs: RangeCosts, size: int, mixed_runs: int) -> tuple[NDArray, NDArray]:
+    def _cut(self, costs: RangeCosts, size: int, mixed_runs: int, is_cut: bool) -> tuple[NDArray, NDArray]:
         share = self._share
         if not share.count:
             return np.zeros(1, np.int64), np.zeros(1, np.int64)
-        if self._key is None or not mixed_runs:
+        if is_cut:
+            edges = share.cuts
+        elif self._key is None or not mixed_runs:
             unit = min(_IN_ORDER_UNIT if self._key is None else _UNIT_BYTES, size // 8 + 1)
             edges = np.append(
                 costs.reaching(np.arange(0, self.total, max(unit, self.total // share.count))), share.count
             )
         else:
-            # A unit is a block, or a piece of one, so that the window holds at least four.
             bounds = costs.before(share.cuts)
-            most = np.full(len(bounds) - 1, size // 4 + 1)
-            most[0] = min(most[0], _UNIT_BYTES)  # the first batch waits for it
-            parts = np.minimum(-(-np.diff(bounds) // most), np.diff(share.cuts))
+            parts = parts_of_blocks(np.diff(bounds), np.diff(share.cuts), size)
             part = np.arange(parts.sum()) - np.repeat(edges_of(parts)[:-1], parts)
             inner = np.repeat(bounds[:-1], parts) + part * np.repeat(np.diff(bounds) // parts, parts)
             edges = np.append(costs.reaching(inner), share.count)

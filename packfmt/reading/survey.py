@@ -13,6 +13,7 @@ from packfmt.core.extents import failing
 from packfmt.format.damage import Damage, RecordDamage, damaged_file
 from packfmt.format.features import unknown_features
 from packfmt.format.frames import StreamedFrames
+from packfmt.format.index import starts_a_run
 from packfmt.format.limits import parse_json
 from packfmt.format.manifest import INDEX_NAME, MANIFEST, SHARD_NAME, Contents, Shard
 from packfmt.format.records import Records
@@ -182,6 +183,7 @@ class Survey:
     def _from_footers(self) -> Contents:
         self.complete = False
         found: dict[int, Contents] = {}
+        extremes: dict[int, tuple[int, int]] = {}
         mixed = False
         for name in filter(SHARD_NAME.fullmatch, pack_files(self.storage)):
             try:
@@ -197,8 +199,10 @@ class Survey:
             if number in found:
                 raise self._ambiguous([found[number].shards[0].name, name])
             found[number], self._first_records[number] = contents, first
-            with contextlib.suppress(ValueError):
-                mixed = mixed or bool((np.diff(footer.array("position", "<i8")) < 0).any())
+            with contextlib.suppress(ValueError, CorruptError):
+                positions = alone.positions(np.arange(alone.count))
+                extremes[number] = positions.min(), positions.max()
+                mixed = mixed or bool((np.diff(positions) < 0).any())
         if not found:
             raise CorruptError(
                 f"{quoted(self.storage.location)} has no sound manifest, index or shard. Restore it from a copy."
@@ -206,7 +210,8 @@ class Survey:
         last = found[max(found)]
         nullable = tuple(name for name in last.layout.schema if any(name in c.nullable for c in found.values()))
         shards = tuple(found[number].shards[0] for number in sorted(found))
-        return replace(last, shards=shards, nullable=nullable, mixed_runs=int(mixed))
+        runs = starts_a_run(*np.transpose([extremes[number] for number in sorted(extremes)])).sum() if mixed else 0
+        return replace(last, shards=shards, nullable=nullable, mixed_runs=int(runs))
 
     def _ambiguous(self, names: list[str]) -> CorruptError:
         return CorruptError(

@@ -15,14 +15,14 @@ import torch.utils.data
 from packfmt.base.arrays import NDArray, pieces
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
 from packfmt.base.rng import key_of
-from packfmt.base.text import quoted
-from packfmt.loading.budget import warn_if_scattered
 from packfmt.loading.cancelling import Cancellation, CancelledError
 from packfmt.loading.cursor import Cursor, Resumable
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.held import HeadStart, HeldWindow
+from packfmt.loading.mixing import USUAL_BATCH, Mixing
 from packfmt.loading.read_queues import ReadQueues
 from packfmt.loading.samples import Samples
+from packfmt.loading.scattering import warn_if_scattered, warn_of_unmixed
 from packfmt.loading.stats import Counters
 from packfmt.loading.warming import FileRows, PackRows, Warmer
 from packfmt.order.plan import Order, Plan
@@ -111,8 +111,11 @@ class WindowSampler(_Sampler):
         self._order = Order(rows.placement(), shuffle=shuffle, seed=seed, window=window, weights=weights)
         self._batched = batch_size is not None
         self._cursor = Cursor.over(self._order, 1 if batch_size is None else batch_size, drop_last, rank, world_size)
-        remedy = f"packfmt build {quoted(rows.path)} DST --shuffle" if isinstance(rows, FileRows) else None
-        warn_if_scattered(self._order, rows.path, remedy)
+        if isinstance(rows, PackRows):
+            warn_if_scattered(self._order, rows.selection)
+        elif self._order.is_scattered:
+            warn_of_unmixed(self._order, [rows.path], "packfmt build {} {} --shuffle")
+        Mixing(self._order, batch_size or USUAL_BATCH, self.world_size).warn_if_poor()
         self._head_start: HeadStart | None = None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -42,6 +42,12 @@ class Case:
     weighted: bool = False
     sampler: str | None = None
 
+    @property
+    def is_corrected(self):
+        """Whether new epochs have version 2 of the order."""
+        has_runs = "joined" in self.dataset or self.dataset in ("appended", "photos")
+        return (has_runs or self.weighted) and self.options.get("shuffle", True)
+
     def readers(self, other_sizes=False):
         """One for each rank."""
         pack, options, world_size = DATASETS[self.dataset](), dict(self.options), self.world_size

@@ -1,0 +1,45 @@
+"""The records that weights draw often. They are read once, and stay in memory from one epoch to the next."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, objects
+from packfmt.format.read_plan import ChosenFrames
+from packfmt.format.records import Records
+
+
+@dataclass(frozen=True, eq=False)
+class KeptRecords:
+    """It holds sound records only, and videos whole."""
+
+    indices: NDArray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """Sorted."""
+    records: Records = field(default_factory=lambda: Records(0))
+    size: int = 0
+    all_fit: bool = True
+
+    def has(self, indices: NDArray) -> NDArray:
+        return np.isin(indices, self.indices)
+
+    def take(self, indices: NDArray, frames: ChosenFrames) -> Records:
+        records = self.records.take(self.indices.searchsorted(indices))
+        for name, chosen in frames.items():
+            video = records.media[name]
+            video.pictures, video.frames = _frames_of(video.pictures, chosen), chosen
+            if video.seek_tables is not None:
+                video.seek_tables = _frames_of(video.seek_tables, chosen)
+        return records
+
+
+@dataclass
+class Keeping:
+    """Belongs to a loader, and is filled by the thread that reads ahead for it."""
+
+    asked_for: NDArray | None = None
+    held: KeptRecords = field(default_factory=KeptRecords)
+
+
+def _frames_of(videos: NDArray, chosen: NDArray) -> NDArray:
+    pairs = zip(videos, chosen, strict=True)
+    return objects((tuple(map(video.__getitem__, numbers.ravel().tolist())) for video, numbers in pairs), len(videos))
