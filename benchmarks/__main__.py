@@ -14,6 +14,7 @@ SUITES = (
     "core",
     "recipes",
     "pacing",
+    "mixing",
     "ranks",
     "video",
     "samplers",
