@@ -310,3 +310,48 @@ def test_many_large_parts_get_advice_to_merge_and_tiny_ones_do_not(tmp_path):
     assert ("10 packs or appended parts" in advice, f"packfmt merge {tmp_path / 'large'} " in advice) == (True, True)
     assert "has 10 appended parts" not in report_text(diagnose(tmp_path / "large"))
     assert not advice_of(lambda: packfmt.Loader(tmp_path / "tiny", 4, window="100KiB"))
+
+
+@ignoring_advice
+@pytest.mark.parametrize("shuffles", [(True, False), (False, True), (False, True, False)])
+def test_parts_are_in_proportion_where_only_some_were_shuffled(tmp_path, shuffles):
+    for label, shuffle in enumerate(shuffles):
+        count = 2000 if label else 20_000
+        pack = write_rows(tmp_path / "p", [label] * count, append=label > 0, shuffle=shuffle, shard_size="150KiB")
+    for rank in (0, 9, 31):
+        own = indices_of(packfmt.Loader(pack, BATCH, rank=rank, world_size=32))
+        assert abs(np.count_nonzero(pack.column("label")[own] == 1) - 2000 / 32) < 3
+
+
+@ignoring_advice
+def test_shards_and_gaps_of_a_pack_in_its_sources_order_are_not_parts(tmp_path):
+    (tmp_path / "photos").mkdir()
+    for number in range(40):
+        (tmp_path / "photos" / f"{number:02}.jpg").write_bytes(b"damaged" if number == 3 else jpeg(number))
+    packfmt.build(tmp_path / "photos", tmp_path / "p", shuffle=False, shard_size="4KiB", skip_bad=True)
+    assert packfmt.Loader(tmp_path / "p", 4).state_dict()["packfmt_state"] == 1
+
+
+@ignoring_advice
+def test_the_scale_of_the_weights_does_not_decide_what_is_kept(tmp_path):
+    pack, is_drawn = write_rows(tmp_path / "p", [0] * 40_000), np.arange(40_000) % 8 == 0
+    for scale in (1, 0.1, 0.3):
+        batch = next(iter(packfmt.Loader(pack, BATCH, weights=is_drawn * scale, rank=0, world_size=32)))
+        assert len(set(batch["index"])) > 0.9 * BATCH
+
+
+def test_repeats_that_crowd_a_small_share_get_a_warning(tmp_path):
+    pack, weights = write_rows(tmp_path / "p", [0] * 40_000), np.arange(40_000) % 7 == 0
+    assert not advice_of(lambda: packfmt.Loader(pack, BATCH, weights=weights))
+    advice = advice_of(lambda: packfmt.Loader(pack, BATCH, weights=weights, rank=0, world_size=32))
+    assert "Each of 32 ranks has only 1,250 samples" in advice
+
+
+@ignoring_advice
+def test_stats_hold_for_weights_in_order_and_for_a_part_that_is_not_mixed(tmp_path):
+    mixed, unmixed = write_rows(tmp_path / "a", [0] * 40_000), write_rows(tmp_path / "b", [1] * 5000, shuffle=False)
+    loader = packfmt.Loader(mixed, BATCH, weights=np.arange(40_000) % 3 == 0, shuffle=False)
+    distinct = np.mean([len(set(batch["index"])) for batch in loader]) / BATCH
+    assert abs(loader.stats().distinct_records - distinct) < 0.03
+    loader = packfmt.Loader(packfmt.concat([mixed, unmixed]), BATCH, window="256KiB")
+    assert 0.5 < mates_again(loader) / loader.stats().batch_mates_again < 2

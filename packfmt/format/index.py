@@ -105,13 +105,17 @@ class Index:
         return records + self.first_record
 
     def run_edges(self) -> NDArray:
-        """Where the stretches that were mixed apart meet. A pack that is not mixed is one stretch."""
-        if self.contents.mixed_runs < 2 or not self.count:
+        """Where the stretches that were mixed apart meet. Shards that follow the source's order are one stretch."""
+        runs, has_positions = self.contents.mixed_runs, "position" in self.table
+        if runs == 1 or not (runs or has_positions) or not self.count:
             return np.array([0, self.count])
-        edges = np.unique(self.shard_edges)
-        positions = self._array("position", "<i8", self.count) if "position" in self.table else np.arange(self.count)
-        lowest, highest = (extreme.reduceat(positions, edges[:-1]) for extreme in (np.minimum, np.maximum))
-        return np.append(edges[:-1][starts_a_run(lowest, highest)], self.count)
+        firsts = np.unique(self.shard_edges)[:-1]
+        positions = self._array("position", "<i8", self.count) if has_positions else np.arange(self.count)
+        is_start = starts_a_run(np.minimum.reduceat(positions, firsts), np.maximum.reduceat(positions, firsts))
+        if not runs:
+            is_shuffled = np.logical_or.reduceat(np.append(False, positions[1:] < positions[:-1]), firsts)
+            is_start[1:] &= is_shuffled[1:] | is_shuffled[:-1]
+        return np.append(firsts[is_start], self.count)
 
     def next_position(self) -> int:
         """The first position that no record of the source had."""

@@ -305,8 +305,9 @@ class Loader(Resumable):
             self._has_overflowed = True
             warn(
                 f"These records do not all fit the window of {size_text(self._order.window)}, since they take more "
-                "memory than the pack's average. The rest are read when their batch is due, which is slow on a "
-                "spinning disk. Raise `window`, or build a pack of these records alone."
+                "memory than the pack's average, or the epoch began with a larger window. The rest are read when their "
+                "batch is due, which is slow on a spinning disk. Raise `window`, or build a pack of these records "
+                "alone."
             )
         for damage in skipped:
             self._counters.add(skipped=1)

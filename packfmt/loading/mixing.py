@@ -59,6 +59,13 @@ class Mixing:
                 f"{figures['distinct_records']:.0%} of a batch are different records, where independent draws give "
                 f"{figures['distinct_records_at_best']:.0%}. {remedy}"
             )
+        elif self.world_size > 1 and self._repeated(order.window) - least_repeated > 2 * _MOST_REPEATED:
+            warn(
+                f"Each of {self.world_size:,} ranks has only {order.samples // self.world_size:,} samples in an epoch, "
+                f"so the repeats that `weights` draws crowd its batches: about {figures['distinct_records']:.0%} of a "
+                f"batch are different records, where independent draws give {figures['distinct_records_at_best']:.0%}. "
+                "A larger window does not help. Use fewer ranks, smaller batches or weights that differ less."
+            )
         elif meeting > order.window:
             warn(
                 f"{small} for blocks of {size_text(self._block)} and batches of {self._batch:,}: about "
@@ -72,7 +79,10 @@ class Mixing:
 
     @property
     def _block(self) -> int:
-        return block_bytes(self.order.total_cost, self.order.is_mixed)
+        """The largest that the order reads."""
+        strands = self.order.strands
+        has_mixed = bool(strands.is_mixed[:-1].any()) if strands else self.order.is_mixed
+        return block_bytes(self.order.total_cost, has_mixed)
 
     @property
     def _share(self) -> int:
@@ -96,7 +106,9 @@ class Mixing:
             return 0
         in_one_block = min(self._block / together, 1)
         if strands := self.order.strands:  # the pieces of a stripe part ways, and kept records have no neighbours
-            in_one_block *= float(((np.diff(strands.edges[:-1]) / self.order.samples) ** 2).sum())
+            blocks = np.array([block_bytes(self.order.total_cost, is_mixed) for is_mixed in strands.is_mixed[:-1]])
+            shares = np.diff(strands.edges[:-1]) / self.order.samples
+            in_one_block = float((np.minimum(blocks / together, 1) * shares**2).sum())
         return _STAYING_NEIGHBOURS * in_one_block * min((self._batch - 1) / self._samples_in(together), 1)
 
     def _repeated(self, window: int | None) -> float:
@@ -108,7 +120,8 @@ class Mixing:
         spread_over = np.full(len(records), float(order.placement.records))
         if window is not None:
             kept = self._kept(window)
-            together = self._samples_in(self._shuffled_together(kept.rest_of(window))) if order.shuffle else 1
+            shuffled = self._samples_in(self._shuffled_together(kept.rest_of(window)))
+            together = shuffled if order.shuffle else self._batch
             spread_over[~np.isin(records, kept.records)] = together / order.placement.draws
         copies = draws * (self._batch - 1) / np.maximum(spread_over, draws)
         return float(np.mean(1 + np.expm1(-copies) / copies)) if self._batch > 1 else 0

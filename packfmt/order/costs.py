@@ -68,7 +68,7 @@ class Placement:
     mixed_runs: int
     identity: str
     runs: Strands
-    """By place. A pack that is not mixed is one run."""
+    """By place."""
     draws: int = 1
     """Samples from each record."""
     pack_edges: NDArray | None = None

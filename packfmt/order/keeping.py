@@ -7,8 +7,9 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.rng import hashed, key_of
 
-# Fewer repeats than this seldom meet in a batch, and each kept record costs a seek.
-_OFTEN = 8
+# Fewer repeats than this seldom meet in a batch, and each kept record costs a seek. It lies just below 8, so that
+# rounding does not decide for weights that give exactly 8.
+_OFTEN = 7.99
 
 
 class Kept(NamedTuple):
