@@ -207,6 +207,18 @@ def test_a_stack_that_is_not_such_boxes_is_refused(tmp_path, stack, status, mess
     )
 
 
+@pytest.mark.parametrize("is_label_list", [True, False])
+@pytest.mark.parametrize(
+    ("members", "cause"), [("a,b", "--types b=float"), ("a,kind", "It is the label"), ("a,a", "stacked already")]
+)
+def test_a_column_that_cannot_be_stacked_is_refused_with_its_cause(tmp_path, is_label_list, members, cause):
+    write_files(tmp_path / "images", {"0.jpg": jpeg(0), "1.jpg": jpeg(1)})
+    (rows := tmp_path / "rows.csv").write_text("file,kind,a,b\n0.jpg,0,1.5,2.5\n1.jpg,1,3.5,#REF!\n")
+    source, flags = (tmp_path / "images", ["--labels", rows]) if is_label_list else (rows, [])
+    message = command("build", source, tmp_path / "p", *flags, "--label", "kind", "--stack", f"x={members}", status=2)
+    assert ("rows.csv" in message, cause in message) == (True, True)
+
+
 @pytest.mark.parametrize(
     ("relative", "options", "is_stale"),
     [

@@ -25,10 +25,8 @@ def field_values(sheet: Sheet, options: Options, tally: Tally) -> Columns:
     sheet.require(filter(None, [options.label, *options.types]))
     label = options.label or _label_column(list(sheet.columns), tally)
     columns = _typed(sheet, label, options) if sheet.is_text else dict(sheet.columns)
-    numeric = [
-        name for name in columns if name != label and all(isinstance(c, int | float | None) for c in columns[name])
-    ]
-    for name, members in stacked_columns(options.stacks, list(columns), numeric).items():
+    numeric = [name for name in columns if all(isinstance(c, int | float | None) for c in columns[name])]
+    for name, members in stacked_columns(sheet.file.path, options.stacks, list(columns), numeric, [label]).items():
         rows = zip(*map(columns.pop, members), strict=True)
         columns[name] = [[math.nan if value is None else value for value in row] for row in rows]
     labels = {"label": columns.pop(label)} if label else {}

@@ -4,18 +4,22 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from packfmt.base.errors import UsageError
-from packfmt.base.text import some_of
+from packfmt.base.text import quoted, some_of
 
 # What pandas calls the row numbers that it saves. As a feature they would give away a sorted label.
 _ROW_NUMBERS = ("column_1", "Unnamed: 0", "index", "__index_level_0__")
 
 
 def stacked_columns(
-    stacks: Mapping[str, list[str] | None], columns: Sequence[str], numeric: Sequence[str]
+    path: str,
+    stacks: Mapping[str, list[str] | None],
+    columns: Sequence[str],
+    numeric: Sequence[str],
+    labels: Sequence[str | None],
 ) -> dict[str, list[str]]:
     """Members are names, globs or ranges such as a..f. With none, all `numeric` columns not yet taken."""
     chosen: dict[str, list[str]] = {}
-    free = list(numeric)
+    free = [column for column in numeric if column not in labels]
     for name, members in stacks.items():
         chosen[name] = (
             [c for c in free if c not in _ROW_NUMBERS]
@@ -24,9 +28,8 @@ def stacked_columns(
         )
         for column in chosen[name]:
             if column not in free:
-                raise UsageError(
-                    f"--stack {name} cannot take {column!r}: it is not numeric, or is the label, or is taken already."
-                )
+                cause = _why_not_free(column, numeric, labels)
+                raise UsageError(f"{quoted(path)}: --stack {name} cannot take {column!r}. {cause}")
             free.remove(column)
         if not chosen[name]:
             raise UsageError(f"--stack {name} has no numeric column to take.")
@@ -35,6 +38,15 @@ def stacked_columns(
         if name in columns and name not in taken:
             raise UsageError(f"--stack {name} has the name of another column. Choose another name.")
     return chosen
+
+
+def _why_not_free(column: str, numeric: Sequence[str], labels: Sequence[str | None]) -> str:
+    if column in labels:
+        return "It is the label. Leave it out of --stack."
+    if column in numeric:
+        return "It is stacked already. Name each column once."
+    flag = quoted(f"{column}=float")
+    return f"Not all of its cells are numbers. Leave it out, or give --types {flag} to find the first such cell."
 
 
 def _expanded(member: str, columns: Sequence[str]) -> Sequence[str]:

@@ -50,8 +50,7 @@ class TableSource(Source):
             if name not in columns:
                 raise UsageError(f"{quoted(path)} has no column {name!r}. It has {some_of(list(columns), 20)}.")
         scalars = {name: array for name, kind in columns.items() if (array := fixed_array(kind)) and not array.shape}
-        numeric = [name for name in scalars if name not in (self._label, "label")]
-        self._stacks = stacked_columns(options.stack, list(columns), numeric)
+        self._stacks = stacked_columns(path, options.stack, list(columns), list(scalars), [self._label, "label"])
         self.compress = None if self._stacks else "zstd"
         if options.dtype is not None and not self._stacks:
             raise UsageError("For a table, --dtype is the dtype of --stack. Use --types NAME=TYPE for a column.")
