@@ -49,26 +49,29 @@ class Mixing:
         if not order.shuffle or not order.samples:
             return
         figures, small = self.figures, f"The window of {size_text(order.window)} is too small"
-        least_repeated = self._repeated(None)
+        least_repeated = 1 - figures["distinct_records_at_best"]
+        more_repeated = figures["distinct_records_at_best"] - figures["distinct_records"]
         crowding = self._window_needed(lambda size: self._repeated(size) - least_repeated, _MOST_REPEATED)
         meeting = self._window_needed(self._more_mates, _MOST_MATES_AGAIN)
         remedy = f'Use window="{_size_argument(max(crowding, meeting))}" or more.'
+        distinct = (
+            f"about {figures['distinct_records']:.0%} of a batch are different records, where independent draws give "
+            f"{figures['distinct_records_at_best']:.0%}"
+        )
         if crowding > order.window:
             warn(
-                f"{small} to keep the records that `weights` draws often, so their repeats crowd some batches: about "
-                f"{figures['distinct_records']:.0%} of a batch are different records, where independent draws give "
-                f"{figures['distinct_records_at_best']:.0%}. {remedy}"
+                f"{small} to keep the records that `weights` draws often, so their repeats crowd some batches: "
+                f"{distinct}. {remedy}"
             )
-        elif self.world_size > 1 and self._repeated(order.window) - least_repeated > 2 * _MOST_REPEATED:
+        elif self.world_size > 1 and more_repeated > 2 * _MOST_REPEATED:
             warn(
                 f"Each of {self.world_size:,} ranks has only {order.samples // self.world_size:,} samples in an epoch, "
-                f"so the repeats that `weights` draws crowd its batches: about {figures['distinct_records']:.0%} of a "
-                f"batch are different records, where independent draws give {figures['distinct_records_at_best']:.0%}. "
+                f"so the repeats that `weights` draws crowd its batches: {distinct}. "
                 "A larger window does not help. Use fewer ranks, smaller batches or weights that differ less."
             )
         elif meeting > order.window:
             warn(
-                f"{small} for blocks of {size_text(self._block)} and batches of {self._batch:,}: about "
+                f"{small} for blocks of {size_text(int(self._blocks.max()))} and batches of {self._batch:,}: about "
                 f"{figures['batch_mates_again']:.0%} of batch-mates meet again in the next epoch, where a full shuffle "
                 f"gives {figures['batch_mates_again_at_best']:.2%}. {remedy}"
             )
@@ -77,12 +80,12 @@ class Mixing:
     def _batch(self) -> int:
         return max(min(self.batch_size, self.order.samples // self.world_size), 1)
 
-    @property
-    def _block(self) -> int:
-        """The largest that the order reads."""
-        strands = self.order.strands
-        has_mixed = bool(strands.is_mixed[:-1].any()) if strands else self.order.is_mixed
-        return block_bytes(self.order.total_cost, has_mixed)
+    @cached_property
+    def _blocks(self) -> NDArray:
+        """The size of the blocks in each strand that is read. An order without strands has one size."""
+        order = self.order
+        are_mixed = order.strands.is_mixed[:-1] if order.strands else [order.is_mixed]
+        return np.array([block_bytes(order.total_cost, is_mixed) for is_mixed in are_mixed])
 
     @property
     def _share(self) -> int:
@@ -104,11 +107,10 @@ class Mixing:
         together = self._shuffled_together(self._kept(window).rest_of(window))
         if together >= self.order.total_cost:
             return 0
-        in_one_block = min(self._block / together, 1)
-        if strands := self.order.strands:  # the pieces of a stripe part ways, and kept records have no neighbours
-            blocks = np.array([block_bytes(self.order.total_cost, is_mixed) for is_mixed in strands.is_mixed[:-1]])
-            shares = np.diff(strands.edges[:-1]) / self.order.samples
-            in_one_block = float((np.minimum(blocks / together, 1) * shares**2).sum())
+        # The pieces of a stripe part ways, and kept records have no neighbours.
+        strands = self.order.strands
+        shares = np.diff(strands.edges[:-1]) / self.order.samples if strands else 1
+        in_one_block = float((np.minimum(self._blocks / together, 1) * shares**2).sum())
         return _STAYING_NEIGHBOURS * in_one_block * min((self._batch - 1) / self._samples_in(together), 1)
 
     def _repeated(self, window: int | None) -> float:
