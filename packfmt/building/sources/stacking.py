@@ -46,7 +46,7 @@ def _why_not_free(column: str, numeric: Sequence[str], labels: Sequence[str | No
     if column in numeric:
         return "It is stacked already. Name each column once."
     flag = quoted(f"{column}=float")
-    return f"Not all of its cells are numbers. Leave it out, or give --types {flag} to find the first such cell."
+    return f"Not all of its cells are numbers. Correct them, or leave it out. In a CSV file, --types {flag} finds one."
 
 
 def _expanded(member: str, columns: Sequence[str]) -> Sequence[str]:
