@@ -13,6 +13,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if it is first imported later, it keeps the process group for ever
 from classifier import BATCH_SIZE, EPOCHS, PREPARATION, small_cnn
 from torch.distributed.launcher import LaunchConfig, elastic_launch
 
@@ -36,6 +37,7 @@ def train(pack: str) -> None:
             optimiser.step()
         if dist.get_rank() == 0:
             print(f"epoch {epoch}: loss {loss.item():.3f}", flush=True)
+    del model  # it would keep the group's threads, which can abort the process at its exit
     dist.destroy_process_group()
 
 

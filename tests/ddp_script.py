@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if it is first imported later, it keeps the group for ever
 from nvidia.dali import Pipeline
 
 import packfmt
@@ -39,4 +40,5 @@ everyone = [None] * dist.get_world_size()
 dist.all_gather_object(everyone, seen)
 if dist.get_rank() == 0:
     print(json.dumps(everyone))
+del model  # it would keep the group's threads, which can abort the process at its exit
 dist.destroy_process_group()

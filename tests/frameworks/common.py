@@ -1,8 +1,11 @@
 """Each script here runs on two ranks: two epochs with validation, then the same again from a checkpoint."""
 
+import gc
 import json
 import sys
 from pathlib import Path
+
+import torch.distributed.nn  # if it is first imported later, it keeps the group for ever
 
 import packfmt
 import packfmt.torch
@@ -24,3 +27,9 @@ def step_of(batch):
 
 def report(loader, **results):
     (FOLDER / f"rank-{loader.rank}.json").write_text(json.dumps({"threads": loader.threads, **results}))
+
+
+def leave_the_group():
+    """Gloo's threads abort the process if they still work when Python exits. They end once no model has the group."""
+    gc.collect()
+    torch.distributed.destroy_process_group()

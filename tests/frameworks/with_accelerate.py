@@ -1,6 +1,6 @@
 import torch
 from accelerate import Accelerator
-from common import CHECKPOINT_STEP, FOLDER, loaders, report, step_of
+from common import CHECKPOINT_STEP, FOLDER, leave_the_group, loaders, report, step_of
 
 accelerator = Accelerator(cpu=True)
 model = torch.nn.Linear(3, 3)
@@ -34,4 +34,5 @@ by_both = run(accelerator.skip_first_batches(train, done), [])
 train.set_epoch(epoch)
 by_skipping = run(accelerator.skip_first_batches(train, done), [])
 report(train, steps=whole, resumed=[by_state, by_both, by_skipping], validated=validated)
-accelerator.end_training()
+model, optimiser = accelerator.free_memory(model, optimiser)
+leave_the_group()

@@ -2,7 +2,7 @@
 
 import lightning
 import torch
-from common import CHECKPOINT_STEP, FOLDER, loaders, report, step_of
+from common import CHECKPOINT_STEP, FOLDER, leave_the_group, loaders, report, step_of
 
 
 class Model(lightning.LightningModule):
@@ -38,3 +38,5 @@ def fit(checkpoint=None):
 whole, loader = fit()
 resumed, _ = fit(FOLDER / f"step={CHECKPOINT_STEP}.ckpt")
 report(loader, steps=whole.steps, resumed=[resumed.steps], validated=whole.validated)
+del whole, resumed
+leave_the_group()

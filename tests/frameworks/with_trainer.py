@@ -1,5 +1,5 @@
 import transformers
-from common import CHECKPOINT_STEP, FOLDER, loaders, report, step_of
+from common import CHECKPOINT_STEP, FOLDER, leave_the_group, loaders, report, step_of
 
 
 class Trainer(transformers.Trainer):
@@ -46,3 +46,4 @@ def fit(checkpoint=None):
 loader, steps, validated = fit()
 _, resumed, _ = fit(str(FOLDER / f"trainer/checkpoint-{CHECKPOINT_STEP}"))
 report(loader, steps=steps, resumed=[resumed], validated=validated)
+leave_the_group()
