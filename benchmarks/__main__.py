@@ -17,6 +17,8 @@ SUITES = (
     "mixing",
     "ranks",
     "video",
+    "clips",
+    "compression",
     "samplers",
     "tensors",
     "scale",
@@ -37,6 +39,7 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=T
 )
 @click.option("--count", default=20_000, show_default=True, help="How many copies to make of a flat folder's photos.")
 @click.option("--frames", type=FOLDER, help="One video's frames, to copy. [default: generated]")
+@click.option("--videos", type=FOLDER, help="Video files, some of them H.264 of 256 px. [default: generated]")
 @click.option(
     "--cifar",
     type=click.Path(exists=True, path_type=Path, resolve_path=True),
@@ -52,7 +55,7 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=T
 @click.option("--readers", help="Only these, with commas, such as packfmt,imagefolder,dali_files.")
 @click.option("--seconds", default=15.0, show_default=True, help="A slow reader's epoch is cut short after this.")
 @click.option("--docs", is_flag=True, help="Put the tables and the chart in docs/.")
-def main(suites, photos, count, frames, cifar, coco, disk, work, readers, seconds, docs):
+def main(suites, photos, count, frames, videos, cifar, coco, disk, work, readers, seconds, docs):
     """Run SUITES, or all of them. The tables and a chart go to the work folder.
 
     \b
@@ -61,7 +64,7 @@ def main(suites, photos, count, frames, cifar, coco, disk, work, readers, second
     """
     work.mkdir(parents=True, exist_ok=True)
     drive = RealDisk(disk) if disk else ModelledDisk(work / "hdd")
-    bench = Bench(work, drive, photos, count, frames, cifar, readers and readers.split(","), seconds, coco)
+    bench = Bench(work, drive, photos, count, frames, cifar, readers and readers.split(","), seconds, coco, videos)
     try:
         for name in suites or SUITES:
             if name == "accuracy" and not cifar:

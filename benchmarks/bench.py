@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from statistics import median
 
+import av
 import numpy as np
 import PIL.Image
 import psutil
@@ -36,6 +37,7 @@ class Bench:
     readers: list[str] | None
     seconds: float
     coco_source: Path | None = None
+    video_source: Path | None = None
 
     def made(self, name, make, *inputs):
         """The folder that `make(folder)` fills, kept for as long as the inputs are the same."""
@@ -76,6 +78,14 @@ class Bench:
                     (burst / f"{number:05d}.jpg").write_bytes(data)
 
         return self.made("bursts", make, self.frame_source)
+
+    @cached_property
+    def videos(self):
+        def make(folder):
+            for seed in range(4):
+                write_panning_video(folder / f"{seed}.mp4", seed)
+
+        return self.video_source or self.made("videos", make)
 
     def cifar(self, split, **options):
         return self.pack(self.cifar_source / split, **options)
@@ -184,3 +194,12 @@ def generated_jpeg(seed, height, width, quality=96):
     grainy = (np.asarray(smooth) + rng.normal(0, 10, (height, width, 1))).clip(0, 255).astype(np.uint8)
     PIL.Image.fromarray(grainy).save(buffer, "JPEG", quality=quality)
     return buffer.getvalue()
+
+
+def write_panning_video(path, seed):
+    scene = np.asarray(PIL.Image.open(io.BytesIO(generated_jpeg(seed, 256, 640, 30))))
+    with av.open(str(path), "w") as output:
+        stream = output.add_stream("libx264", rate=30, height=256, width=340)
+        for left in range(300):
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(scene[:, left : left + 340].copy())))
+        output.mux(stream.encode())

@@ -15,6 +15,7 @@ INSTALLS = {
     "litdata": [["litdata"]],
     "mosaic": [["mosaicml-streaming"]],
     "arrayrecord": [["array-record"]],
+    "torchcodec": [["torchcodec"]],
     "gulpio": [["gulpio2"]],
     "ffcv": [["setuptools", "wheel", "numba", "opencv-python-headless"], ["--no-build-isolation", "ffcv"]],
     "py-spy": [["py-spy"]],

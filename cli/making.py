@@ -9,6 +9,8 @@ import packfmt
 from packfmt.base.text import counted, quoted, size_text
 from packfmt.building.job import Summary
 from packfmt.building.options import KINDS
+from packfmt.codecs.h264_encoder import DEFAULT_CRF, DEFAULT_GOP
+from packfmt.format.schema import VIDEO_CODECS
 from packfmt.reading.info import report_rows
 from packfmt.writing.assembler import WITHOUT_THE_CORE
 
@@ -33,6 +35,17 @@ def storage_options(command: Function) -> Function:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def codec_options(help_text: str) -> Callable[[Function], Function]:
+    codec = click.option("--codec", type=click.Choice(VIDEO_CODECS), help=help_text)
+    gop = click.option(
+        "--gop", type=int, metavar="N", help=f"Frames from one key frame to the next. [default: {DEFAULT_GOP}]"
+    )
+    crf = click.option(
+        "--crf", type=int, metavar="N", help=f"0 to 51; lower is better and larger. [default: {DEFAULT_CRF}]"
+    )
+    return lambda command: codec(gop(crf(command)))
 
 
 @click.command()
@@ -63,6 +76,7 @@ def storage_options(command: Function) -> Function:
 @click.option("--raw", metavar="HxW", help="Store pixels, resized to this.")
 @click.option("--apply-exif", is_flag=True, help="Turn pictures upright.")
 @click.option("--fps", type=float, metavar="F", help="Resample video files to this rate; for frames, record it.")
+@codec_options("How video is stored; h264 is several times smaller. [default: jpeg]")
 @click.option("--channels", type=int, metavar="1|3", help="Of images; 1 is grey. [default: 3]")
 @click.option(
     "--dtype", metavar="T", help="Of images (uint8, uint16, float32), a bare binary file, or a table's --stack."
@@ -87,7 +101,7 @@ def build(src: str, dst: str, **options: Any) -> None:
     Examples:
       packfmt build photos/train train.pack
       packfmt build photos/val val.pack --classes train.pack
-      packfmt build videos videos.pack --fps 15 --short-side 256
+      packfmt build videos videos.pack --codec h264 --short-side 256
       packfmt build rows.csv rows.pack --stack x --label kind
     """
     given = {name: value for name, value in options.items() if value is not None}
@@ -102,6 +116,7 @@ def build(src: str, dst: str, **options: Any) -> None:
     default=None,
     help="Store the records in a random order. [default: yes; for the parts of a build, as they were built]",
 )
+@codec_options("Encode anew the videos that are stored in another way.")
 @storage_options
 def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
     """Join packs, or the parts of a build, into one pack.
@@ -110,6 +125,7 @@ def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
     Examples:
       packfmt merge part-0.pack part-1.pack train.pack
       packfmt merge sorted.pack mixed.pack
+      packfmt merge frames.pack small.pack --codec h264
     """
     _say_summary(dst, packfmt.merge(packs, dst, progress=True, **options))
 

@@ -10,6 +10,7 @@ from packfmt import augment
 from packfmt import moved as moved
 from packfmt.base.errors import BadFilesError, CorruptError, MissingExtraError, PackError, PackWarning, UsageError
 from packfmt.building.build import build, merge
+from packfmt.codecs.h264_streams import Stream
 from packfmt.format.schema import Array, Boxes, Image, Json, Keypoints, Mask, Video
 from packfmt.loading.loader import Loader
 from packfmt.reading.extract import extract
@@ -46,6 +47,7 @@ __all__ = [
     "RandomResizedCrop",
     "Resize",
     "Segments",
+    "Stream",
     "ThreeCrop",
     "UsageError",
     "Video",

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from packfmt import Image, core
 from packfmt.codecs.accelerators import simplejpeg
-from packfmt.codecs.compiled import render_with_core
+from packfmt.codecs.compiled import Form, render_with_core
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.render_plan import Output, RenderPlan
 from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
@@ -57,7 +57,7 @@ def by_the_core(plan, is_raw=False):
     """None if the core left the picture to the plain path."""
     out = plan.outputs[0].pixels
     out[...] = 77
-    return None if render_with_core(plan, slice(0, 1), 3 if is_raw else 0) else out[0].copy()
+    return None if render_with_core(plan, slice(0, 1), Form.RGB_ROWS if is_raw else Form.FILE) else out[0].copy()
 
 
 def whole(file, sides, table=None):

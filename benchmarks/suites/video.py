@@ -13,11 +13,12 @@ def run(bench):
             "Memory, MiB": result["memory"] >> 20,
         }
 
-    path = bench.disk.place(bench.pack(bench.bursts, kind="frames"))
-    ours = {"function": "readers.packfmt:read", "path": path, "batch_size": 32}
-    yield case("packfmt, bytes", decode=False, clip={"frames": 32}, **ours)
-    yield case("packfmt, bytes, `per_video=5`", decode=False, clip={"frames": 32, "per_video": 5}, **ours)
-    yield case("packfmt, decoded", decode=True, clip={"frames": 32}, **ours)
+    for name, options in (("packfmt, H.264", {"codec": "h264"}), ("packfmt, JPEG frames", {})):
+        path = bench.disk.place(bench.pack(bench.bursts, kind="frames", **options))
+        ours = {"function": "readers.packfmt:read", "path": path, "batch_size": 32}
+        yield case(f"{name}, bytes", decode=False, clip={"frames": 32}, **ours)
+        yield case(f"{name}, bytes, `per_video=5`", decode=False, clip={"frames": 32, "per_video": 5}, **ours)
+        yield case(f"{name}, decoded", decode=True, clip={"frames": 32}, **ours)
     for reader, name in (("imagefolder", "Frame folders"), ("gulpio", "GulpIO2")):
         if bench.wants(reader):
             source = bench.bursts if reader == "imagefolder" else bench.written_by(reader, bench.bursts, videos=True)

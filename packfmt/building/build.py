@@ -65,16 +65,24 @@ def merge(
     memory: int | str = "2GiB",
     overwrite: bool = False,
     progress: bool = False,
+    codec: str | None = None,
+    gop: int | None = None,
+    crf: int | None = None,
 ) -> Summary:
-    """Join packs into one that is fully mixed. The parts of a `--part` build give what a single build would have."""
+    """Join packs into one that is fully mixed. The parts of a `--part` build give what a single build would have.
+
+    With `codec`, videos that are stored in another way are encoded anew. With `gop` or `crf`, all are.
+    """
     options = Options(
         shuffle=shuffle, seed=seed or 0, shard_size=shard_size, compress=compress, memory=memory, overwrite=overwrite
     )
+    options = replace(options, codec=codec, gop=gop, crf=crf)
     is_one = isinstance(packs, str | os.PathLike) or hasattr(packs, "selection")  # a Pack would give its records
     joined = [StoredPack.open(path) for path in cast(Sequence[Path], [packs] if is_one else packs)]
     if not joined:
         raise UsageError("merge needs at least one pack.")
-    source = PartsSource(joined) if any("part" in one.contents.report for one in joined) else PacksSource(joined)
+    are_parts = any("part" in one.contents.report for one in joined)
+    source = (PartsSource if are_parts else PacksSource)(joined, options.encoding if codec else None)
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
     options = replace(options, compress=compress or joined[0].contents.compress)
@@ -82,7 +90,7 @@ def merge(
         for stored in joined:
             writable(stored.contents, stored.location, display)  # says what is left out
         job = Job(source, options, staging, display)
-        if isinstance(source, PartsSource) and source.seed == job.settings.seed:
+        if isinstance(source, PartsSource) and source.seed == job.settings.seed and not source.transcoded:
             return job.begin() or job.join(source.packs)
         return job.begin() or job.run()
 

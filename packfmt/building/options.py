@@ -1,7 +1,6 @@
 """The options of a build, checked."""
 
 import difflib
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,8 +9,10 @@ from typing import Any
 
 from packfmt.base.errors import UsageError, one_of, whole_number
 from packfmt.base.text import parse_size
+from packfmt.codecs.h264_encoder import check_h264_settings
 from packfmt.codecs.prepare import Encoding, check_quality
-from packfmt.format.schema import BOX_FORMATS, Boxes, Image
+from packfmt.codecs.video import check_fps
+from packfmt.format.schema import BOX_FORMATS, VIDEO_CODECS, Boxes, Image, Video
 
 KINDS = ("images", "frames", "videos", "table", "array")
 _MEDIA = KINDS[:3]
@@ -20,7 +21,7 @@ _APPLIES_TO = {
     **dict.fromkeys(("stack", "types", "decimal"), (*_MEDIA, "table")),
     "masks": ("images",),
     "apply_exif": ("images", "frames"),
-    "fps": ("frames", "videos"),
+    **dict.fromkeys(("fps", "codec"), ("frames", "videos")),
     "labels": (*_MEDIA, "array"),
     "channels": ("images",),
     "dtype": ("array", "table", "images"),
@@ -56,6 +57,9 @@ class Options:
     raw: Any = None
     apply_exif: bool = False
     fps: float | None = None
+    codec: str | None = None
+    gop: int | None = None
+    crf: int | None = None
     channels: int | None = None
     dtype: Any = None
     shape: Any = None
@@ -79,7 +83,12 @@ class Options:
         return cls(**given)
 
     def __post_init__(self) -> None:
-        for name, choices in (("kind", KINDS), ("decimal", (".", ",")), ("compress", ("zstd", "none"))):
+        for name, choices in (
+            ("kind", KINDS),
+            ("decimal", (".", ",")),
+            ("compress", ("zstd", "none")),
+            ("codec", VIDEO_CODECS),
+        ):
             if getattr(self, name) is not None:
                 one_of(name, getattr(self, name), choices)
         for name in ("max_side", "short_side", "workers"):
@@ -89,8 +98,8 @@ class Options:
         check_quality(self.quality)
         self.memory = parse_size("memory", self.memory)
         self.shard_size = None if self.shard_size is None else parse_size("shard_size", self.shard_size)
-        if self.fps is not None and not (isinstance(self.fps, int | float) and 0 < self.fps < math.inf):
-            raise UsageError(f"fps must be a number above 0, not {self.fps!r}.")
+        check_fps(self.fps)
+        self._check_codec()
         if self.raw is not None:
             sides = whole_numbers("raw", self.raw, "HxW, such as 32x32")
             self.raw = Image(raw=sides * 2 if len(sides) == 1 else sides).raw  # type: ignore[arg-type]
@@ -111,6 +120,7 @@ class Options:
             ("raw", "max_side"),
             ("raw", "short_side"),
             ("raw", "quality"),
+            ("raw", "codec"),
             ("append", "overwrite"),
             ("append", "part"),
         ):
@@ -123,9 +133,13 @@ class Options:
         return Image(self.raw, channels=3 if self.channels is None else self.channels, dtype=self.dtype or "uint8")
 
     @property
+    def video(self) -> Video:
+        return Video(self.raw, codec=self.codec or "jpeg")
+
+    @property
     def encoding(self) -> Encoding:
         sizes, image = (self.max_side, self.short_side, self.quality, self.raw), self.image
-        return Encoding(*sizes, self.apply_exif, image.channels, image.dtype)
+        return Encoding(*sizes, self.apply_exif, image.channels, image.dtype, self.video.codec, self.gop, self.crf)
 
     @property
     def stacks(self) -> dict[str, list[str] | None]:
@@ -162,6 +176,14 @@ class Options:
     def fingerprint(self) -> str:
         skipped = _NO_BEARING_ON_BYTES + _READ_BY_SOURCES
         return repr({name: value for name, value in vars(self).items() if name not in skipped})
+
+    def _check_codec(self) -> None:
+        check_h264_settings(self.gop, self.crf)
+        for name in ("gop", "crf"):
+            if self._is_given(name) and self.codec != "h264":
+                raise UsageError(f"{flag(name)} is for H.264. Add --codec h264, or leave it out.")
+        if self.quality and self.codec == "h264":
+            raise UsageError("--quality is for JPEG frames. With --codec h264, give --crf.")
 
     def _is_given(self, name: str) -> bool:
         value = getattr(self, name)

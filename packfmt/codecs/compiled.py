@@ -1,5 +1,6 @@
 """Handing rows of a RenderPlan to the core."""
 
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,21 @@ from packfmt.format.limits import MAX_PIXELS
 from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
 
 
-def render_with_core(plan: RenderPlan, rows: slice, raw_channels: int = 0) -> list[int]:
-    """Gives the rows that are left for the plain path. `raw_channels` is 0 if the pictures are files."""
+class Form(IntEnum):
+    """What a plan's pictures are, as the core numbers it. Rows of pixels have the number of their channels."""
+
+    FILE = 0
+    GREY_ROWS = 1
+    VIDEO_FRAME = 2
+    RGB_ROWS = 3
+
+
+def render_with_core(plan: RenderPlan, rows: slice, form: Form) -> list[int]:
+    """Gives the rows that are left for the plain path."""
     if not any(isinstance(output.pixels, list) for output in plan.outputs):
-        return _render(plan, rows, raw_channels)
+        return _render(plan, rows, form)
     # Each result has memory of its own.
-    return [left for row in range(rows.start, rows.stop) for left in _render(plan, slice(row, row + 1), raw_channels)]
+    return [left for row in range(rows.start, rows.stop) for left in _render(plan, slice(row, row + 1), form)]
 
 
 def render_pixels(
@@ -31,14 +41,15 @@ def render_pixels(
         return False
     result, first = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype), np.arange(1)
     output = Output(result[None], first, boxes, None if steps is None else steps[None])
-    if _render(RenderPlan(pixels[None], np.array([pixels.shape[:2]]), first, [output], None, levels), slice(0, 1), 3):
+    plan = RenderPlan(pixels[None], np.array([pixels.shape[:2]]), first, [output], None, levels)
+    if _render(plan, slice(0, 1), Form.RGB_ROWS):
         return False
     if result is not out:
         out[...] = result
     return True
 
 
-def _render(plan: RenderPlan, rows: slice, raw_channels: int) -> list[int]:
+def _render(plan: RenderPlan, rows: slice, form: Form) -> list[int]:
     outputs, pictures = tuple(_arguments(output, rows) for output in plan.outputs), plan.pictures[rows]
     if not core.kernels or any(height * width > MAX_PIXELS for _, (_, height, width, _), *_ in outputs):
         return list(range(rows.start, rows.stop))
@@ -48,7 +59,7 @@ def _render(plan: RenderPlan, rows: slice, raw_channels: int) -> list[int]:
         plan.seek_tables and plan.seek_tables[rows],
         np.ascontiguousarray(plan.sizes[rows], np.int64),
         plan.originals[rows] - rows.start,
-        raw_channels,
+        form,
         plan.levels,
         outputs,
     )

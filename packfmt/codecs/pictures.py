@@ -10,7 +10,7 @@ import PIL.Image
 from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.accelerators import simplejpeg
-from packfmt.codecs.compiled import render_with_core
+from packfmt.codecs.compiled import Form, render_with_core
 from packfmt.codecs.decode import check_pixel_count, deep_grey_of, is_deep_grey, is_plain_jpeg, opened, rgb_of
 from packfmt.codecs.jpeg import cut_rows
 from packfmt.codecs.one_by_one import OneByOne, Size
@@ -28,33 +28,23 @@ _STRIP_PIXELS = 1 << 21  # a larger picture leaves Pillow in strips, so that no 
 
 
 class PictureCodec(OneByOne):
-    raw_channels = 0
+    form = Form.FILE
 
     def encode(self, value: Any, encoding: Encoding) -> Picture:
         """Files keep their bytes, and pixels are stored losslessly unless a quality is given."""
         if isinstance(value, bytes):
             return prepare_image(value, replace(encoding, quality=None))
-        if isinstance(value, PIL.Image.Image):
+        if isinstance(value, PIL.Image.Image) and is_deep_grey(value):
             check_pixel_type(value)
-            if is_deep_grey(value):
-                return prepare_image(encode_png(deep_grey_of(value)), encoding)
-            value = value.convert("RGBA") if value.has_transparency_data else rgb_of(value.copy())
-        pixels = as_array(value)
-        if pixels.ndim == 2:
-            pixels = pixels[..., None]
-        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
-            raise BadMediaError(
-                f"an image must be a path, a file's bytes or uint8 [H, W, 3], not {pixels.dtype} {list(pixels.shape)}"
-            )
-        height, width, channels = pixels.shape
-        check_pixel_count(height, width)
-        pixels = np.repeat(pixels, 3, axis=2) if channels == 1 else pixels
+            return prepare_image(encode_png(deep_grey_of(value)), encoding)
+        pixels = given_pixels(value)
+        height, width, _ = pixels.shape
         if encoding.raw or encoding.quality:
             return encode_pixels(np.ascontiguousarray(pixels[..., :3]), encoding)
         return Picture(encode_png(np.ascontiguousarray(pixels)), (height, width), (height, width))
 
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
-        left = render_with_core(plan, rows, self.raw_channels)
+        left = render_with_core(plan, rows, self.form)
         plan.paths.append((rows.stop - rows.start - len(left), len(left)))
         return self.render_each(plan, np.array(left)) if left else {}
 
@@ -71,6 +61,23 @@ class PictureCodec(OneByOne):
     def crop(self, data: bytes, size: Size, cut: Cut, out: NDArray) -> None:
         if not (is_plain_jpeg(data, size) and _crop_jpeg(data, size, cut, out)):
             _crop_with_pillow(data, size, cut, out)
+
+
+def given_pixels(value: Any) -> NDArray:
+    """A PIL image or an array as RGB or RGBA. Raises BadMediaError."""
+    if isinstance(value, PIL.Image.Image):
+        check_pixel_type(value)
+        value = value.convert("RGBA") if value.has_transparency_data else rgb_of(value.copy())
+    pixels = as_array(value)
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
+        raise BadMediaError(
+            f"an image must be a path, a file's bytes or uint8 [H, W, 3], not {pixels.dtype} {list(pixels.shape)}"
+        )
+    height, width, channels = pixels.shape
+    check_pixel_count(height, width)
+    return np.repeat(pixels, 3, axis=2) if channels == 1 else pixels
 
 
 def _crop_jpeg(data: bytes, size: Size, cut: Cut, out: NDArray) -> bool:

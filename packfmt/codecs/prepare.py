@@ -18,6 +18,7 @@ from packfmt.codecs.resize import resize_rgb
 from packfmt.format.limits import MAX_VALUE_BYTES
 
 DEFAULT_QUALITY = 90
+_JPEGS = ("JPEG", "MPO")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Encoding:
     apply_exif: bool = False
     channels: int = 3
     dtype: str = "uint8"
+    codec: str = "jpeg"
+    """Of a video's frames. `gop` and `crf` are for H.264."""
+    gop: int | None = None
+    crf: int | None = None
 
     def stored_size(self, height: int, width: int) -> tuple[int, int]:
         if self.raw:
@@ -85,7 +90,7 @@ def prepare_image(data: bytes, encoding: Encoding) -> Picture:
     check_file(data)
     with opened(data) as image:
         check_pixel_type(image)
-        is_jpeg, deep = image.format in ("JPEG", "MPO"), is_deep(image, data)
+        is_jpeg, deep = image.format in _JPEGS, is_deep(image, data)
         # A file that PNG cannot hold whole is kept. The DALI adapters convert it when they read it.
         unportable = unportable_kind(image)
         to_convert = unportable and fits_in_rgb(image, data)
@@ -94,8 +99,7 @@ def prepare_image(data: bytes, encoding: Encoding) -> Picture:
         is_kept = orientation == 1 and not (to_convert or encoding.changes(size))
         if is_kept and is_jpeg and (table := core.seek_table(data)) is not None:  # making it has checked every block
             return Picture(data, size, size, seek_table=table)
-        pixels = checked_pixels(data, size) if is_jpeg else None
-        pixels = upright(rgb_of(image) if pixels is None else pixels, orientation)
+        pixels = upright(_all_pixels(image, data), orientation)
         beyond_rgb = _beyond_rgb(image) if orientation != 1 else None
     size = (pixels.shape[0], pixels.shape[1])
     if encoding.changes(size):
@@ -110,6 +114,21 @@ def prepare_image(data: bytes, encoding: Encoding) -> Picture:
     if is_jpeg and len(tidy := without_stray_bytes(data)) < len(data):
         return Picture(tidy, size, size, "JPEG with stray bytes in its header, stored without them")
     return Picture(data, size, size)
+
+
+def checked_rgb(data: bytes, encoding: Encoding) -> NDArray:
+    """The pixels of an image file that is to be encoded anew. Raises BadMediaError."""
+    check_file(data)
+    with opened(data) as image:
+        check_pixel_type(image)
+        orientation = exif_orientation(image) if encoding.apply_exif else 1
+        return upright(_all_pixels(image, data), orientation)
+
+
+def _all_pixels(image: PIL.Image.Image, data: bytes) -> NDArray:
+    """Pillow alone would pass over damage in a JPEG."""
+    pixels = checked_pixels(data, (image.height, image.width)) if image.format in _JPEGS else None
+    return rgb_of(image) if pixels is None else pixels
 
 
 def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
+from packfmt.codecs.compiled import Form
 from packfmt.codecs.finishing import look_up
 from packfmt.codecs.one_by_one import Size
 from packfmt.codecs.pictures import PictureCodec
@@ -20,7 +21,7 @@ _MOST_PIXELS_AT_ONCE = 1 << 20  # array operations over many pictures make copie
 class RawCodec(PictureCodec):
     def __init__(self, field: Any) -> None:
         super().__init__(field)
-        self._size, self.raw_channels = field.raw, field.channels
+        self._size, self.form = field.raw, Form(field.channels)
         self._at_once = max(_MOST_PIXELS_AT_ONCE // (self._size[0] * self._size[1]), 1)
 
     def as_file(self, data: bytes) -> bytes:
@@ -58,7 +59,7 @@ class RawCodec(PictureCodec):
     def _pixels(self, data: Any) -> NDArray:
         """In RGB."""
         pixels = data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8).reshape(*self._size, -1)
-        return pixels if self.raw_channels == 3 else pixels.repeat(3, axis=2)
+        return pixels if self.form == Form.RGB_ROWS else pixels.repeat(3, axis=2)
 
 
 def _is_only_copied(output: Output) -> bool:

@@ -6,6 +6,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from packfmt.base.arrays import NDArray
+from packfmt.format.gops import Needed
 from packfmt.transforms.geometry import Geometry
 
 
@@ -56,12 +57,16 @@ class Output:
     fill: Any = 0
     """For padding: a number, or one for each channel."""
 
+    def of_rows(self, rows: NDArray) -> "Output":
+        steps = None if self.steps is None else self.steps[rows]
+        return Output(self.pixels, self.places[rows], self.boxes and self.boxes.of_rows(rows), steps, self.fill)
+
 
 @dataclass
 class RenderPlan:
     """One row for each picture of some samples. A clip has a row for each of its frames."""
 
-    pictures: list[bytes] | NDArray
+    pictures: list[Any] | NDArray
     """Stored bytes, or pixels [P, H, W, C] for an array field that is cropped."""
     sizes: NDArray
     """[P, 2]: the height and width that the index gives."""
@@ -73,6 +78,13 @@ class RenderPlan:
     """[C, 256]: what each value of each channel becomes in the outputs, which have this dtype."""
     paths: list[tuple[int, int]] = field(default_factory=list)
     """A codec of pictures adds how many rows the core rendered, and how many the plain path did."""
+    needed: Needed | None = None
+    """For video with key frames. `pictures` then has these frames' packets, and not one entry for each row."""
+
+    def of_rows(self, rows: NDArray, pictures: list[Any], originals: NDArray) -> "RenderPlan":
+        """A plan for some rows, whose pictures are now at hand in another form."""
+        outputs = [output.of_rows(rows) for output in self.outputs]
+        return RenderPlan(pictures, self.sizes[rows], originals, outputs, levels=self.levels)
 
     def cuts(self, output: Output, rows: slice | NDArray) -> Cuts | None:
         return Cuts.of(output.boxes.of_rows(rows), self.sizes[rows]) if output.boxes else None

@@ -52,6 +52,7 @@ class Rendering:
         pictures = _flat(media.pictures) if media.pictures.dtype == object else media.pictures
         tables = None if media.seek_tables is None else _flat(media.seek_tables)
         self._plan = RenderPlan(pictures, self._sizes[self._owners], originals, [], tables, levels)
+        self._plan.needed = media.needed()
         self.values: dict[str, Any] = {}
         for key, own in draws.items():
             self.values[key], pixels = self._memory_for(key, own)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from packfmt.codecs.deep import DeepCodec
+from packfmt.codecs.h264 import H264Codec
 from packfmt.codecs.masks import MaskCodec
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.protocol import Codec
@@ -11,7 +12,12 @@ from packfmt.codecs.raw import RawCodec
 from packfmt.format.features import COORDINATES
 from packfmt.format.schema import Boxes, Field, Keypoints, Schema, is_media, media_kind, raw_size
 
-CODECS: dict[str, Callable[[Any], Codec]] = {"pictures": PictureCodec, "masks": MaskCodec, "deep": DeepCodec}
+CODECS: dict[str, Callable[[Any], Codec]] = {
+    "pictures": PictureCodec,
+    "masks": MaskCodec,
+    "deep": DeepCodec,
+    "h264": H264Codec,
+}
 """Each is made from its field."""
 
 

@@ -10,17 +10,18 @@ def kernel_names() -> list[str]:
 
 def render(
     kernels: str,
-    pictures: Sequence[bytes] | NDArray,
+    pictures: Sequence[Any] | NDArray,
     seek_tables: Sequence[bytes] | None,
     sizes: NDArray,
     originals: NDArray,
-    raw_channels: int,
+    form: int,
     levels: NDArray | None,
     outputs: tuple[tuple[Any, ...], ...],
     /,
 ) -> list[int]:
-    """Render some rows of a RenderPlan, and give the places of those that it could not. A file has 0 raw channels.
+    """Render some rows of a RenderPlan, and give the places of those that it could not.
 
+    codecs/compiled.py has the forms, and codecs/h264.py says what a video frame is.
     Each output is (memory, its shape, places, regions, flips, resized_first, interpolation, fill, steps, their count).
     """
 

@@ -48,23 +48,43 @@ static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
     return names;
 }
 
+static Picture *new_pictures(Loan *loan, PyObject *size_array, Form form, Py_ssize_t count) {
+    const int64_t *sizes = borrow_numbers(loan, size_array, count, 2);
+    Picture *pictures = borrow_zeros(loan, count, sizeof(Picture));
+    for (Py_ssize_t at = 0; pictures && at < count; at++)
+        pictures[at] = (Picture){.form = form, .height = sizes[2 * at], .width = sizes[2 * at + 1]};
+    return pictures;
+}
+
 // `stored` is a sequence of bytes, or one array of all pixels.
-static const Picture *borrow_pictures(Loan *loan, PyObject *stored, PyObject *tables, PyObject *size_array,
-                                      int raw_channels, Py_ssize_t count) {
+static void borrow_stored(Loan *loan, PyObject *stored, PyObject *tables, Py_ssize_t count, Picture *pictures) {
     bool is_array = PyObject_CheckBuffer(stored);
     const Py_buffer *pixels = is_array ? borrow_buffer(loan, stored, PyBUF_SIMPLE) : NULL;
     PyObject *files = is_array ? NULL : borrow_bytes(loan, stored, count);
     PyObject *seek_tables = tables == Py_None ? NULL : borrow_bytes(loan, tables, count);
-    const int64_t *sizes = borrow_numbers(loan, size_array, count, 2);
-    Picture *pictures = borrow_zeros(loan, count, sizeof(Picture));
-    for (Py_ssize_t at = 0; pictures && at < count; at++) {
+    for (Py_ssize_t at = 0; at < count && !PyErr_Occurred(); at++) {
         size_t each = pixels ? pixels->len / count : 0;
-        pictures[at] = (Picture){.height = sizes[2 * at], .width = sizes[2 * at + 1], .raw_channels = raw_channels};
         pictures[at].stored = files ? bytes_at(files, at) : (Bytes){(uint8_t *)pixels->buf + at * each, each};
         if (seek_tables)
             pictures[at].seek_table = bytes_at(seek_tables, at);
     }
-    return pictures;
+}
+
+// Each frame is a tuple of three planes, and each plane a tuple of its rows and their stride.
+static void borrow_frames(Loan *loan, PyObject *frames, Py_ssize_t count, Picture *pictures) {
+    for (Py_ssize_t at = 0; at < count && !PyErr_Occurred(); at++) {
+        PyObject *frame = PySequence_GetItem(frames, at), *rows[3];
+        long long strides[3];
+        if (frame &&
+            PyArg_Parse(frame, "((OL)(OL)(OL))", &rows[0], &strides[0], &rows[1], &strides[1], &rows[2], &strides[2])) {
+            for (int number = 0; number < 3; number++) {
+                const Py_buffer *view = borrow_buffer(loan, rows[number], PyBUF_SIMPLE);
+                if (view)
+                    pictures[at].frame[number] = (FramePlane){{view->buf, view->len}, strides[number]};
+            }
+        }
+        Py_XDECREF(frame);
+    }
 }
 
 static PixelFormat borrow_format(Loan *loan, PyObject *levels, int channels) {
@@ -105,15 +125,19 @@ static void *borrow_output(Loan *loan, PyObject *tuple, PyObject *levels, Py_ssi
 static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Kernels *kernels;
     PyObject *stored, *tables, *sizes, *originals, *levels, *tuples;
-    int raw_channels;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOiOO!", to_kernels, &kernels, &stored, &tables, &sizes, &originals,
-                          &raw_channels, &levels, &PyTuple_Type, &tuples))
+    int form;
+    if (!PyArg_ParseTuple(arguments, "O&OOOOiOO!", to_kernels, &kernels, &stored, &tables, &sizes, &originals, &form,
+                          &levels, &PyTuple_Type, &tuples))
         return NULL;
-    if (raw_channels != 0 && raw_channels != 1 && raw_channels != 3)
-        return refuse("raw pixels must have 1 or 3 channels");
+    if (form < JPEG_FILE || form > RGB_ROWS)
+        return refuse("there is no such form of picture");
     Loan loan = {0};
     Batch batch = {.count = PyObject_Length(stored), .output_count = PyTuple_GET_SIZE(tuples)};
-    batch.pictures = borrow_pictures(&loan, stored, tables, sizes, raw_channels, batch.count);
+    Picture *pictures = new_pictures(&loan, sizes, form, batch.count);
+    if (form == VIDEO_FRAME)
+        borrow_frames(&loan, stored, batch.count, pictures);
+    else
+        borrow_stored(&loan, stored, tables, batch.count, pictures);
     batch.originals = borrow_numbers(&loan, originals, batch.count, 1);
     bool *is_done = borrow_zeros(&loan, batch.count, sizeof(bool));
     Output *outputs = borrow_zeros(&loan, batch.output_count, sizeof(Output));
@@ -121,6 +145,7 @@ static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
         borrow_output(&loan, PyTuple_GET_ITEM(tuples, at), levels, batch.count, &outputs[at]);
     if (PyErr_Occurred())
         return give_back(&loan, NULL);
+    batch.pictures = pictures;
     batch.outputs = outputs;
     PyThreadState *thread = PyEval_SaveThread();
     render_batch(kernels, &batch, is_done);

@@ -1,13 +1,8 @@
 // Decoding a rectangle of a JPEG's MCUs into one plane for each component.
 #pragma once
 
-#include "kernels.h"
+#include "planes.h"
 #include "seek_table.h"
-
-typedef struct {
-    uint8_t *pixels; // of the rectangle's first block
-    BlockShape shape;
-} Plane;
 
 // Call this once for new memory, and then `prepare_huffman` for each picture.
 void prepare_streams(Streams *streams);

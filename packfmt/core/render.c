@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     const Kernels *kernels;
     const Picture *picture;
-    const JpegDecoder *decoder; // NULL for raw pixels
+    const Planes *planes;
     const Cut *cut;
     Span rows, columns;
     int reduction;
@@ -67,7 +67,7 @@ static Scaling scaling_of(const Span *span, int reduction, Interpolation interpo
 static Job job_for(const Renderer *renderer, const Picture *picture, const Cut *cut, int reduction) {
     const Target *target = cut->target;
     Job job = {.kernels = renderer->kernels, .picture = picture, .cut = cut, .reduction = reduction};
-    job.decoder = picture->raw_channels ? NULL : &renderer->decoder;
+    job.planes = &renderer->planes;
     job.rows = span_of(cut->region[0], cut->region[2], picture->height, target->height, target);
     job.columns = span_of(cut->region[1], cut->region[3], picture->width, target->width, target);
     if (!job.rows.count || !job.columns.count) // it is all padding, and its view is empty
@@ -117,13 +117,13 @@ static void write_row(const Job *job, int y, const uint8_t *row) {
 // Row `y` of the view, in RGB. It lies in `memory`, or else in the picture itself, where it has no slack.
 static const uint8_t *read_row(const Job *job, int y, uint8_t *memory) {
     const Picture *picture = job->picture;
-    if (job->decoder) {
-        read_jpeg_row(job->decoder, job->view.top + y, job->view.left, job->view.width, memory);
+    if (picture->form == JPEG_FILE || picture->form == VIDEO_FRAME) {
+        read_rgb_row(job->planes, job->view.top + y, job->view.left, job->view.width, memory);
         return memory;
     }
     size_t first = (job->view.top + y) * picture->width + job->view.left;
-    const uint8_t *row = picture->stored.data + picture->raw_channels * first;
-    if (picture->raw_channels == 3)
+    const uint8_t *row = picture->stored.data + picture->form * first;
+    if (picture->form == RGB_ROWS)
         return row;
     for (int x = 0; x < job->view.width; x++)
         memset(memory + 3 * x, row[x], 3);
@@ -216,7 +216,21 @@ static Rectangle joined(Rectangle a, Rectangle b) {
                        max(a.left + a.width, b.left + b.width) - left};
 }
 
-// The rectangle round all cuts, at the scale that the finest of them needs.
+static Rectangle round_all(const Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count,
+                           int reduction) {
+    Rectangle wanted = {0};
+    for (size_t at = 0; at < count; at++)
+        wanted = joined(wanted, job_for(renderer, picture, &cuts[at], reduction).view);
+    return wanted;
+}
+
+static Status load_for(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count) {
+    Rectangle wanted = round_all(renderer, picture, cuts, count, 1);
+    return wanted.height ? load_frame(&renderer->planes, picture->frame, picture->height, picture->width, wanted)
+                         : DONE;
+}
+
+// At the scale that the finest of the cuts needs.
 static Status decode_for(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count, int *reduction) {
     Jpeg jpeg;
     if (!read_jpeg_header(picture->stored, &jpeg))
@@ -228,12 +242,10 @@ static Status decode_for(Renderer *renderer, const Picture *picture, const Cut *
         Job job = job_for(renderer, picture, &cuts[at], 1);
         *reduction = min(*reduction, reduction_for(cuts[at].target, &job.rows, &job.columns));
     }
-    Rectangle wanted = {0};
-    for (size_t at = 0; at < count; at++)
-        wanted = joined(wanted, job_for(renderer, picture, &cuts[at], *reduction).view);
+    Rectangle wanted = round_all(renderer, picture, cuts, count, *reduction);
     if (!wanted.height)
         return DONE;
-    return decode_jpeg(&renderer->decoder, renderer->kernels, &jpeg, picture->seek_table, *reduction, wanted);
+    return decode_jpeg(&renderer->decoder, &renderer->planes, &jpeg, picture->seek_table, *reduction, wanted);
 }
 
 static bool is_sensible(const Picture *picture, const Cut *cuts, size_t count) {
@@ -253,9 +265,12 @@ Status render_picture(Renderer *renderer, const Picture *picture, const Cut *cut
         return UNSUPPORTED;
     int reduction = 1;
     Status status = DONE;
-    if (!picture->raw_channels)
+    renderer->planes.kernels = renderer->kernels;
+    if (picture->form == JPEG_FILE)
         status = decode_for(renderer, picture, cuts, count, &reduction);
-    else if (picture->stored.size != (size_t)(picture->raw_channels * picture->height * picture->width))
+    else if (picture->form == VIDEO_FRAME)
+        status = load_for(renderer, picture, cuts, count);
+    else if (picture->stored.size != (size_t)(picture->form * picture->height * picture->width))
         status = DAMAGED;
     for (size_t at = 0; status == DONE && at < count; at++)
         status = render_cut(renderer, job_for(renderer, picture, &cuts[at], reduction));
@@ -267,5 +282,6 @@ void free_renderer(Renderer *renderer) {
     free_canvas(&renderer->canvas);
     free(renderer->across.memory.data);
     free(renderer->down.memory.data);
+    free(renderer->planes.memory.data);
     free(renderer->rows.data);
 }

@@ -3,6 +3,7 @@
 
 #include "augment.h"
 #include "filter.h"
+#include "frame.h"
 #include "jpeg.h"
 #include "pixels.h"
 
@@ -15,11 +16,15 @@ typedef struct {
     PixelFormat format;
 } Target;
 
-// None of this is trusted.
+// Rows of pixels are numbered by their channels.
+typedef enum { JPEG_FILE, GREY_ROWS, VIDEO_FRAME, RGB_ROWS } Form;
+
+// None of this but the form is trusted.
 typedef struct {
-    Bytes stored, seek_table;
+    Form form;
     int64_t height, width;
-    int raw_channels; // 3 or 1 if it is rows of pixels, and 0 if it is a file
+    Bytes stored, seek_table;
+    FramePlane frame[3]; // in the place of `stored`
 } Picture;
 
 // One result. Its region and its steps are not trusted.
@@ -36,6 +41,7 @@ typedef struct {
 typedef struct {
     const Kernels *kernels;
     JpegDecoder decoder;
+    Planes planes;
     FilterCache across, down;
     Scratch rows;
     Canvas canvas;

@@ -10,7 +10,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.dali.augmenting import possible_ops
 from packfmt.dali.decoder import DaliDecoder
-from packfmt.format.schema import is_rgb, raw_size
+from packfmt.format.schema import has_key_frames, is_rgb, raw_size
 from packfmt.loading.budget import frames_per_sample
 from packfmt.loading.recipe import Recipe
 from packfmt.reading.pack import Pack
@@ -69,9 +69,10 @@ class DaliAdapter(TorchAdapter):
         super().__init__(recipe, device, normaliser, overlap=True)
         selection = recipe.selection
         on_stream = self._stream.current if self._stream else nullcontext
-        # Masks and deep pictures must keep their values, and raw pixels need no decoder.
+        # Masks and deep pictures must keep their values, raw pixels need no decoder, and on a CPU DALI has
+        # none for H.264.
         for name, field in recipe.media.items():
-            if recipe.decode and is_rgb(field) and not raw_size(field):
+            if recipe.decode and is_rgb(field) and not raw_size(field) and not has_key_frames(field):
                 frames = frames_per_sample(selection, name, recipe.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
                 self.decoders[name] = DaliDecoder(name, recipe.framings, most, threads, device, on_stream)

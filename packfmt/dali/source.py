@@ -12,18 +12,19 @@ from nvidia.dali import fn
 
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import UsageError, warn
+from packfmt.codecs.h264_streams import as_mp4
 from packfmt.codecs.portable import portable_bytes
 from packfmt.codecs.rendering import Rendering
 from packfmt.codecs.table import codec_for
 from packfmt.format.records import Media
-from packfmt.format.schema import RESERVED_NAMES, Json, is_media, media_kind, raw_size
+from packfmt.format.schema import RESERVED_NAMES, Json, has_key_frames, is_media, media_kind, raw_size
 from packfmt.loading.budget import frames_per_sample
 from packfmt.loading.cursor import Resumable
 from packfmt.loading.loader import Loader
 from packfmt.loading.recipe import Batch
 from packfmt.loading.stats import Stats
 from packfmt.order.stages import Start
-from packfmt.reading.pack import Pack
+from packfmt.reading.pack import Pack, open_pack
 
 _HELD_BATCHES = 8  # with no_copy=True, DALI wants them kept for as long as they are queued
 
@@ -35,6 +36,9 @@ class Source(Resumable):
     for each frame, so the pipeline's batch size must be `pipeline_batch_size`. `fields` may also name
     "index", "frame_index", "draw", with `crop` "crop_box", and with `pad_last` "valid". The keywords are those of
     `packfmt.Loader`.
+
+    A frame of H.264 comes as pixels. With `streams`, each clip is instead one sample: an MP4 file for
+    `fn.decoders.video` on a GPU. The field "picks" then says which of the file's frames are the clip.
     """
 
     def __init__(
@@ -42,14 +46,23 @@ class Source(Resumable):
         pack: Pack | str | os.PathLike[str],
         batch_size: int,
         fields: Sequence[str] = ("image", "label"),
+        *,
+        streams: bool = False,
         **keywords: Any,
     ) -> None:
         if refused := sorted({"decode", "transform", "augment", "views"} & set(keywords)):
             raise UsageError(f"Source takes no {refused[0]}: the pipeline does that work.")
         self.fields = [fields] if isinstance(fields, str) else list(fields)
-        self._loader = loader = Loader(pack, batch_size, fields=self.fields, decode=False, **keywords)
+        pack, self._streams = open_pack(pack), bool(streams)
+        videos = pack.selection.videos(self.fields)
+        compressed = tuple(name for name in videos if has_key_frames(pack.schema[name]))
+        if streams and (len(videos) != 1 or not compressed or "picks" in pack.schema):
+            raise UsageError("streams needs one H.264 video among the fields, and a pack with no field called 'picks'.")
+        stored = [name for name in self.fields if not (streams and name == "picks")]
+        self._loader = loader = Loader(pack, batch_size, fields=stored, decode=False, **keywords)
+        if compressed and not streams:
+            loader._use(replace(loader._recipe, whole=compressed))
         self._cursor, self.pack, self.batch_size = loader._cursor, loader.pack, loader.batch_size
-        videos = self.pack.selection.videos(self.fields)
         if videos and keywords.get("clip") is None:
             raise UsageError("A DALI batch has a fixed size, so a video needs `clip`, such as packfmt.Clip(16).")
         given = {
@@ -63,7 +76,7 @@ class Source(Resumable):
                 f"There is no {missing[0]!r}: crop_box needs `crop`, frame_index a video, and draw repeats."
             )
         self._videos, self._frames = videos, 1
-        if videos:
+        if videos and not streams:
             self._frames = int(frames_per_sample(self.pack.selection, videos[0], keywords["clip"]).max(initial=1))
         self.pipeline_batch_size = self.batch_size * self._frames
         self._origin: tuple[int, Start] | None = None
@@ -176,6 +189,8 @@ class Source(Resumable):
         self._batches = iter(self._loader)
 
     def _output(self, name: str, batch: Batch) -> NDArray | list[NDArray]:
+        if self._streams and name in (*self._videos, "picks", "frame_index"):
+            return self._of_streams(name, batch)
         values, field = batch[name], self.pack.schema.get(name)
         if np.ma.is_masked(values) and values.dtype.kind == "f":
             values = values.filled(np.nan)
@@ -186,6 +201,8 @@ class Source(Resumable):
         if name in self._videos or name == "frame_index":
             if any(np.size(frames) != self._frames for frames in batch["frame_index"]):
                 raise UsageError("For DALI, the clip function must always choose the same number of frames.")
+            if field and has_key_frames(field):
+                return [frame for clip in values for frame in clip.reshape(-1, *clip.shape[-3:])]
             return (
                 values.reshape(-1) if field is None else [_as_array(field, frame) for clip in values for frame in clip]
             )
@@ -198,6 +215,19 @@ class Source(Resumable):
                 raise self.pack.selection.damage(batch["index"][min(failures)], failures[min(failures)]).error()
             values = [one if one.ndim == 3 else one[..., None].astype(np.int32) for one in decoded.values["whole"]]
         return [array for value in values for array in [_as_array(field, value)] * self._frames]
+
+    def _of_streams(self, name: str, batch: Batch) -> list[NDArray]:
+        """DALI seeks in what it is given, which is not reliable in a bare stream."""
+        if name == "frame_index":
+            return [frames.ravel() for frames in batch[name]]
+        streams = batch[self._videos[0]]
+        if name == "picks":
+            return [stream.picks.ravel().astype(np.int32) for stream in streams]
+        sides = (self.pack.selection.media_facts(batch["index"], name, side).tolist() for side in ("height", "width"))
+        return [
+            np.frombuffer(as_mp4(stream, (height, width)), np.uint8)
+            for stream, height, width in zip(streams, *sides, strict=True)
+        ]
 
 
 def _as_array(field: Any, value: Any) -> NDArray:

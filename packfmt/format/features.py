@@ -3,7 +3,8 @@
 SEEK_TABLES = "seek_tables"
 PIXEL_TYPES = "pixel_types"
 COORDINATES = "coordinates"
-KNOWN_FEATURES = {SEEK_TABLES, PIXEL_TYPES, COORDINATES}
+H264 = "h264"
+KNOWN_FEATURES = {SEEK_TABLES, PIXEL_TYPES, COORDINATES, H264}
 
 
 def unknown_features(features: tuple[str, ...]) -> list[str]:

@@ -7,6 +7,8 @@ from packfmt.format.schema import ARRAY_DTYPES, PLAIN_TYPES, Array, Boxes, Field
 
 
 def field_to_json(field: Field) -> dict[str, Any]:
+    if isinstance(field, Video) and field.codec != "jpeg":
+        return {"type": "video", "codec": field.codec}
     if isinstance(field, Image | Video):
         pixel = {} if is_rgb(field) else {"channels": field.channels, "dtype": field.dtype}
         return {"type": type(field).__name__.lower(), **({"raw": list(field.raw)} if field.raw else {}), **pixel}
@@ -25,7 +27,7 @@ def field_from_json(entry: dict[str, Any]) -> Field:
     if kind == "image" and entry.get("dtype", "uint8") in ARRAY_DTYPES:
         return Image(entry.get("raw"), channels=entry.get("channels", 3), dtype=entry.get("dtype", "uint8"))
     if kind == "video":
-        return Video(entry.get("raw"))
+        return Video(entry.get("raw"), codec=entry.get("codec", "jpeg"))
     if kind == "boxes":
         companions = expect_list(entry.get("companions"), str, "a companion")
         return Boxes(entry.get("format", ""), expect(entry.get("relative"), bool, "relative"), companions)

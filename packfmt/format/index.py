@@ -10,6 +10,7 @@ from packfmt.base.errors import CorruptError
 from packfmt.core.extents import cut
 from packfmt.format.damage import RecordDamage, damaged_file, damaged_record
 from packfmt.format.features import SEEK_TABLES
+from packfmt.format.gops import Needed
 from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS, SIZE_PARTS, media_parts
 from packfmt.format.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
 from packfmt.format.manifest import Contents
@@ -81,14 +82,21 @@ class Index:
         return self._remember((field, "edges"), lambda: edges_of(self.media_array(field, "frames")))
 
     def pictures_of(self, field: str, records: NDArray, frames: NDArray | None = None) -> tuple[NDArray, NDArray]:
-        """The numbers of the records' pictures end to end, and their edges. `frames` has an array for each record."""
+        """The numbers of the records' pictures end to end, and their edges.
+
+        `frames` has an array for each record. Of video with key frames, this gives all that those frames need.
+        """
         if field not in self.layout.videos:
             return records, np.arange(len(records) + 1)
         firsts = self.frame_edges(field)[records]
         if frames is None:
             counts = self.media_array(field, "frames")[records]
             return expand_ranges(firsts, counts), edges_of(counts)
-        numbers, counts = flattened(frames)
+        if field in self.layout.with_key_frames:
+            needed = Needed.of(frames, self.media_array(field, "gop")[records])
+            numbers, counts = needed.numbers, np.diff(needed.edges)
+        else:
+            numbers, counts = flattened(frames)
         return np.repeat(firsts, counts) + numbers, edges_of(counts)
 
     def shards_of_pictures(self, field: str, pictures: NDArray) -> NDArray:
@@ -139,6 +147,11 @@ class Index:
         pictures, edges = self.pictures_of(field, records)
         return objects(pieces(self.extent_array(field, part)[pictures], edges), len(records))
 
+    def frame_times(self, field: str, records: NDArray) -> NDArray:
+        """As `frame_facts` gives them, but not copied, since a video may be hours long."""
+        times, edges = self.extent_array(field, "time"), self.frame_edges(field)
+        return objects(map(times.__getitem__, map(slice, edges[records], edges[records + 1])), len(records))
+
     def key_of(self, record: int) -> str | None:
         """A record's key, if the index has it."""
         try:
@@ -154,7 +167,7 @@ class Index:
     def _read_media_array(self, field: str, part: str) -> NDArray:
         kind = self.layout.schema[field]
         values = self._array(self.layout.array_name(field, part), media_parts(kind)[part], self.count)
-        if part in SIZE_PARTS or part == "frames":
+        if part in (*SIZE_PARTS, "frames", "gop"):
             sound = not len(values) or (values.min() >= 1 and (part != "frames" or values.max() <= MAX_FRAMES))
             if part in ("height", "width") and (raw := raw_size(kind)):
                 sound = sound and bool((values == raw[part == "width"]).all())

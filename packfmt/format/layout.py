@@ -33,7 +33,11 @@ Slots = dict[str, tuple[int, Array]]
 def media_parts(field: Field) -> dict[str, str]:
     """The facts that the index keeps about each record of a media field, with their dtypes."""
     parts = dict.fromkeys(SIZE_PARTS, "<i4")
-    return {**parts, "frames": "<i4", "fps": "<f8"} if media_kind(field).has_frames else parts
+    if media_kind(field).has_frames:
+        parts |= {"frames": "<i4", "fps": "<f8"}
+    if media_kind(field).has_key_frames:
+        parts["gop"] = "<i4"
+    return parts
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,10 @@ class Layout:
     @cached_property
     def videos(self) -> list[str]:
         return [name for name in self.media if media_kind(self.schema[name]).has_frames]
+
+    @cached_property
+    def with_key_frames(self) -> list[str]:
+        return [name for name in self.videos if media_kind(self.schema[name]).has_key_frames]
 
     @cached_property
     def seekable(self) -> list[str]:

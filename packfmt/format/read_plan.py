@@ -233,7 +233,8 @@ class ReadPlan:
         if (raw := raw_array(index.layout.schema[name])) and len(extents):
             for extent in extents[self._all_sizes[extents] != fixed_bytes(raw)].tolist():
                 self._problems.setdefault(extent, "its size is not that of its pixels")
-        facts = {part: index.media_array(name, part)[records] for part in ("height", "width")}
+        parts = ("height", "width", "gop") if name in index.layout.with_key_frames else ("height", "width")
+        facts = {part: index.media_array(name, part)[records] for part in parts}
         if name in self._pixels:
             rows, pixels = extents - self._media[name].first, self._pixels[name]
             return Media(pixels if np.array_equal(rows, np.arange(len(pixels))) else pixels[rows], facts)

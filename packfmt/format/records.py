@@ -12,6 +12,7 @@ from packfmt import core
 from packfmt.base.arrays import Joining, NDArray, taken
 from packfmt.format.damage import Damage
 from packfmt.format.frames import StreamedFrames, stored_size
+from packfmt.format.gops import Needed
 from packfmt.format.layout import Slots, slot_view
 from packfmt.format.schema import fixed_shape
 
@@ -37,7 +38,8 @@ class Column:
 class Media:
     """A media field. `pictures` has a sequence of stored bytes for each record: one for an image, or a video's.
 
-    Raw images that are about to be decoded may instead be one array of pixels.
+    Raw images that are about to be decoded may instead be one array of pixels. Video with key frames has the fact
+    "gop", and its pictures are those that its `frames` need.
     """
 
     pictures: NDArray
@@ -54,6 +56,10 @@ class Media:
         sizes = np.empty((len(self.pictures), 2), np.int64)
         sizes[:, 0], sizes[:, 1] = self.facts["height"], self.facts["width"]
         return sizes
+
+    def needed(self) -> Needed | None:
+        """None unless this is video with key frames."""
+        return Needed.of(self.frames, self.facts["gop"]) if self.frames is not None and "gop" in self.facts else None
 
     def map(self, change: Change) -> "Media":
         facts = {name: change(values) for name, values in self.facts.items()}

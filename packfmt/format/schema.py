@@ -17,6 +17,7 @@ ARRAY_DTYPES = (
     *("float16", "float32", "float64", "complex64", "complex128"),
 )
 PIXEL_DTYPES = ("uint8", "uint16", "float32")
+VIDEO_CODECS = ("jpeg", "h264")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
 
@@ -69,10 +70,22 @@ class Image(_Pictures):
         one_of("A picture's dtype", self.dtype, PIXEL_DTYPES)
 
 
+@dataclass(frozen=True, repr=False)
 class Video(_Pictures):
-    """Frames of one size, read as uint8 [T, H, W, 3]. Each is stored as an Image is."""
+    """Frames of one size, read as uint8 [T, H, W, 3].
 
+    Each is stored as an Image is. With `codec="h264"` they are compressed together, and take far less room.
+    """
+
+    _: KW_ONLY
+    codec: str = "jpeg"
     channels, dtype = 3, "uint8"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("codec", self.codec, VIDEO_CODECS)
+        if self.raw and self.codec == "h264":
+            raise UsageError("Raw pixels have no codec. Choose one of raw and H.264.")
 
 
 @dataclass(frozen=True)
@@ -169,6 +182,8 @@ class MediaKind(NamedTuple):
     """Its name in the table of codecs. Raw pixels of uint8 have a codec of their own."""
     has_frames: bool = False
     holds_ids: bool = False
+    has_key_frames: bool = False
+    """Whether its frames depend on each other, as format/gops.py says."""
 
 
 MEDIA_KINDS: dict[type, MediaKind] = {
@@ -183,7 +198,13 @@ def is_media(field: Field) -> bool:
 
 
 def media_kind(field: Field) -> MediaKind:
+    if isinstance(field, Video) and field.codec == "h264":
+        return MediaKind("h264", has_frames=True, has_key_frames=True)
     return MediaKind("deep") if isinstance(field, Image) and field.dtype != "uint8" else MEDIA_KINDS[type(field)]
+
+
+def has_key_frames(field: Field) -> bool:
+    return is_media(field) and media_kind(field).has_key_frames
 
 
 def is_rgb(field: Field) -> bool:
@@ -276,7 +297,7 @@ def _base_type(field: Field) -> Field:
     if isinstance(field, Image):
         return Image(field.raw, channels=field.channels, dtype=field.dtype)
     if isinstance(field, Video):
-        return Video(field.raw)
+        return Video(field.raw, codec=field.codec)
     if isinstance(field, Boxes):
         return Boxes(field.format, field.relative, field.companions)
     if isinstance(field, Keypoints):

@@ -14,9 +14,7 @@ class Adapter:
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        self.decoders: dict[str, Decoder] = {}
-        if recipe.decode:
-            self.decoders = {name: codec_for(field) for name, field in recipe.media.items()}
+        self.decoders: dict[str, Decoder] = {name: codec_for(field) for name, field in recipe.decoded.items()}
         self.forget_spare_memory()
 
     def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:

@@ -24,6 +24,7 @@ from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
 from packfmt.reading.facts import facts_of
 from packfmt.reading.values import each_value, plain_column, stacked, stored_values, with_nulls
+from packfmt.transforms.views import Draws
 
 
 class BatchBuilder:
@@ -97,6 +98,8 @@ class BatchBuilder:
 
     def _rendering(self, adapter: Adapter, name: str, media: Media, drawings: list[Drawing]) -> Rendering:
         recipe, sizes = self._recipe, media.sizes
+        if name in recipe.whole:
+            return Rendering(adapter.decoders[name], media, {name: Draws()}, adapter.allocate)
         draws = {recipe.key_in(one.framing, name): one.draws_for(name, recipe.media[name], sizes) for one in drawings}
         return Rendering(adapter.decoders[name], media, draws, adapter.allocate, adapter.levels(name))
 

@@ -30,17 +30,17 @@ class BatchMemory:
     def __init__(self, recipe: Recipe, mean_cost: int) -> None:
         selection, self.mean_sample, self.largest_sample = recipe.selection, mean_cost, 0
         self._pictures = np.zeros(0, np.int64)
-        decoded = np.zeros(len(selection) if recipe.decode and recipe.media else 0, np.int64)
+        decoded = np.zeros(len(selection) if recipe.decoded else 0, np.int64)
         if not len(decoded):
             return
         numbers, pictures = np.arange(len(selection)), np.zeros_like(decoded)
-        for name, field in recipe.media.items():
+        for name, field in recipe.decoded.items():
             height, width = raw_size(field) or (selection.media_facts(numbers, name, n) for n in ("height", "width"))
             pixels = np.multiply(height, width, dtype=np.int64)
             frames = frames_per_sample(selection, name, recipe.clip) if selection.videos([name]) else 1
             results = sum(one.count_of_each * math.prod(one.crop.size) for one in recipe.framings if one.crop)
             each = field.channels * np.dtype(field.dtype).itemsize if isinstance(field, Image) else 3
-            decoded += each * (results or pixels) * frames
+            decoded += each * (results if results and recipe.decode else pixels) * frames
             pictures = np.maximum(pictures, (each + 1) * pixels)
         self.mean_sample, self.largest_sample = mean_cost + int(decoded.mean()), int(decoded.max())
         self._pictures = np.sort(pictures)[: -_MOST_THREADS - 1 : -1].copy()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, objects
+from packfmt.base.arrays import NDArray, objects, pieces
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Records
 
@@ -26,7 +26,10 @@ class KeptRecords:
         records = self.records.take(self.indices.searchsorted(indices))
         for name, chosen in frames.items():
             video = records.media[name]
-            video.pictures, video.frames = _frames_of(video.pictures, chosen), chosen
+            video.frames = chosen
+            needed = video.needed()
+            stored = chosen if needed is None else objects(pieces(needed.numbers, needed.edges), len(chosen))
+            video.pictures = _frames_of(video.pictures, stored)
             if video.seek_tables is not None:
                 video.seek_tables = _frames_of(video.seek_tables, chosen)
         return records

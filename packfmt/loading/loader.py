@@ -62,7 +62,7 @@ class Loader(Resumable):
     Args:
         shuffle, seed: False gives the pack's order.
         fields: the fields to deliver; all by default. It may also name what `pack.column` gives, such as "position".
-        decode: False gives each image's stored bytes, and a list of those for a clip.
+        decode: False gives each image's stored bytes, and for a clip a list of those, or a Stream of H.264.
         crop: RandomResizedCrop, RandomCrop, CenterCrop, Letterbox or Resize. One box serves all of a sample.
         augment: a list from `packfmt.augment`, which follows the crop.
         views: a dict of Views, in place of `crop` and `augment`. These three can be set later, for the next loop.
@@ -340,3 +340,4 @@ def _check_choices(pack: Pack, clip: Any, transform: Any) -> None:
         raise UsageError(f"clip must be a Clip, Segments or a function f(n_frames, rng), not {clip!r}.")
     if clip is not None and not pack.selection.videos(pack.schema):
         raise UsageError("clip needs a pack of videos. For folders of frames, build with `--kind frames`.")
+    pack.selection.check_rates(clip, list(pack.schema))

@@ -75,6 +75,8 @@ class Recipe:
     crop: Crop | None
     augment: tuple[Augmentation, ...]
     views: dict[str, View]
+    whole: tuple[str, ...] = ()
+    """The fields that are decoded, but not cropped, although `decode` is False."""
 
     def __post_init__(self) -> None:
         schema = self.selection.schema
@@ -105,8 +107,12 @@ class Recipe:
         return framing.name if is_first_picture else f"{framing.name}_{name}"
 
     @property
+    def decoded(self) -> dict[str, Field]:
+        return {name: field for name, field in self.media.items() if self.decode or name in self.whole}
+
+    @property
     def needs_threads(self) -> bool:
-        return bool(self.transform or (self.decode and self.media))
+        return bool(self.transform or self.decoded)
 
     @property
     def small_raw_images(self) -> PixelShapes:

@@ -24,7 +24,7 @@ from packfmt.order.plan import Plan
 from packfmt.reading.selection import Part, Selection
 from packfmt.reading.stored import Reading
 from packfmt.storage.turns import URGENT
-from packfmt.transforms.clips import ClipChoice, choose_frames
+from packfmt.transforms.clips import ClipChoice
 
 MOST_STAND_INS_TRIED = 256
 _SECONDS_TO_FIND_A_STAND_IN = 5
@@ -137,7 +137,7 @@ class SampleReader:
         frames = {}
         for name in self.selection.videos(self.fields):
             keys = sample_keys("clip", self.seed, plan.start.epoch, indices, draws)
-            frames[name] = choose_frames(self.clip, self.selection.media_facts(indices, name, "frames"), keys, draws)
+            frames[name] = self.selection.chosen_frames(name, self.clip, indices, keys, draws)
         sizes = self._bytes_of_pictures(indices, frames)
         if sizes is not None and self.keeping.held.size:
             sizes[self.keeping.held.has(indices)] = _OBJECT_BYTES

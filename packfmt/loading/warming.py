@@ -21,7 +21,7 @@ from packfmt.reading.selection import Selection
 from packfmt.storage.local import LocalStorage
 from packfmt.storage.protocol import Read, Storage
 from packfmt.storage.turns import URGENT
-from packfmt.transforms.clips import ClipChoice, choose_frames, is_fixed
+from packfmt.transforms.clips import ClipChoice, is_fixed
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,7 @@ class PackRows:
         fields, frames, zeros = self.fields or list(self.selection.schema), {}, np.zeros_like(indices)
         if is_fixed(self.clip):
             for name in self.selection.videos(fields):
-                frames[name] = choose_frames(
-                    self.clip, self.selection.media_facts(indices, name, "frames"), zeros, zeros
-                )
+                frames[name] = self.selection.chosen_frames(name, self.clip, indices, zeros, zeros)
         for pack, records, own_frames in self.selection.by_pack(indices, frames)[0]:
             yield pack.storage, ReadPlan(pack, records, fields, own_frames, pack.storage.limits).reads
 

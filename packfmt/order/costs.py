@@ -16,6 +16,7 @@ from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, 
 
 # In version 1, a pack with more runs than this counts as not mixed, since a window of large blocks misses some.
 _MOST_MIXED_RUNS = 8
+_PACKET_OVERHEAD = 64  # a frame of a still scene may be smaller than its Python object
 
 
 class Costs:
@@ -194,7 +195,12 @@ def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[
         sizes = sums_between(index.extent_array(name, "size"), index.frame_edges(name))
         frames = index.media_array(name, "frames").astype(np.int64)
         weights = weights - np.add.reduceat(sizes, index.group_edges[:-1])
-        fetched += sizes // frames * np.minimum(_frames_read(clip, frames) * per_video(clip) * repeats, frames)
+        each, read = sizes // frames, _frames_read(clip, frames)
+        if name in index.layout.with_key_frames:  # whole groups count, since their first frames are the largest
+            gops = index.media_array(name, "gop").astype(np.int64)
+            groups = _groups_read(clip, frames, gops, index.media_array(name, "fps"))
+            each, read = each + _PACKET_OVERHEAD, np.minimum(groups, read) * gops
+        fetched += each * np.minimum(read * per_video(clip) * repeats, frames)
     return np.arange(index.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)
 
 
@@ -205,3 +211,18 @@ def _frames_read(clip: ClipChoice, counts: NDArray) -> NDArray:
     lengths, back = np.unique(counts, return_inverse=True)
     zeros = np.zeros(len(lengths), np.uint64)
     return np.array([len(np.unique(chosen)) for chosen in choose_frames(clip, lengths, zeros, zeros)])[back]
+
+
+def _groups_read(clip: ClipChoice, counts: NDArray, gops: NDArray, rates: NDArray) -> NDArray:
+    """About how many groups of pictures one draw touches in each video."""
+    if isinstance(clip, Segments):
+        return np.minimum(counts, clip.n)
+    if isinstance(clip, Clip):
+        steps = np.full(len(counts), clip.stride) if clip.fps is None else np.nan_to_num(rates / clip.fps)
+        spans = np.clip((clip.frames - 1) * steps.astype(np.float64), 0, counts).astype(np.int64)
+        groups: NDArray = -(-spans // gops) + 1
+        return groups
+    kinds, back = np.unique(counts << 32 | gops, return_inverse=True)
+    zeros = np.zeros(len(kinds), np.uint64)
+    pairs = zip(choose_frames(clip, kinds >> 32, zeros, zeros), kinds & 0xFFFFFFFF, strict=True)
+    return np.array([len(np.unique(chosen // gop)) for chosen, gop in pairs])[back]

@@ -38,7 +38,8 @@ def _is_long(frame_sizes: NDArray) -> bool:
 def _stream_frames(stored: StoredPack, field: str, record: NDArray, sizes: NDArray) -> Iterator[bytes]:
     edges = stretch_edges(edges_of(sizes)[:-1] // stored.storage.limits.request_bytes)
     for frames in pieces(np.arange(len(sizes)), edges):
-        yield from stored.read(record, [field], {field: objects([frames])}).raise_damage().media[field].pictures[0]
+        pictures = stored.read(record, [field], {field: objects([frames])}).raise_damage().media[field].pictures[0]
+        yield from pictures[-len(frames) :]  # the read may have begun at a key frame before them
 
 
 def stretches(stored: StoredPack, size: int, start: int = 0, stop: int | None = None) -> Iterator[NDArray]:

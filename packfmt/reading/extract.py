@@ -16,9 +16,10 @@ from packfmt.base.progress import progress_display
 from packfmt.base.text import MIB, quoted
 from packfmt.codecs.decode import opened
 from packfmt.codecs.deep_files import NPY_START
+from packfmt.codecs.h264_streams import write_mp4
 from packfmt.codecs.table import codec_for
 from packfmt.format.records import Records
-from packfmt.format.schema import Array, fixed_array, fixed_shape, is_media, media_kind
+from packfmt.format.schema import Array, fixed_array, fixed_shape, has_key_frames, is_media, media_kind
 from packfmt.reading.copying import read_for_copy
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Part, Selection
@@ -28,6 +29,7 @@ from packfmt.storage.paths import local_path
 _TABLE = "records.jsonl"
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}
 _UNSAFE = re.compile(r'[\0\\:*?"<>|]' if os.name == "nt" else r"\0")
+_SUFFIX = re.compile(r"\.(3gp|[a-z][a-z0-9]{1,3})$", re.I)
 _LONGEST_NAME, _LONGEST_PATH, _MOST_FOLDERS = 255, 2000, 64
 _STEP_BYTES = 32 * MIB
 
@@ -35,8 +37,8 @@ _STEP_BYTES = 32 * MIB
 def extract(pack: Pack | str | os.PathLike[str], folder: str | os.PathLike[str], *, progress: bool = False) -> int:
     """Write a pack's contents into a new or empty folder. Returns the number of files.
 
-    Images go under their keys with their stored bytes, videos as folders of frames, fixed-shape arrays
-    as NAME.npy, and whatever the paths do not tell as records.jsonl.
+    Images go under their keys with their stored bytes, videos as folders of frames or as MP4 files, fixed-shape
+    arrays as NAME.npy, and whatever the paths do not tell as records.jsonl.
     """
     selection = open_pack(pack).selection
     with file_errors(folder), progress_display(progress) as display:
@@ -98,6 +100,8 @@ class _Output:
         keys = records.column("key").values.tolist()
         if len(set(keys)) < len(keys) or any(key != _safe(key) for key in keys):
             return False
+        if has_key_frames(selection.schema[self._media[0]]) and any(key != _mp4_name(key) for key in keys):
+            return False
         if "label" not in self._others:
             return True
         names = dict(enumerate(selection.classes or ()))
@@ -120,6 +124,12 @@ class _Output:
         field, media = self._selection.schema[name], records.media[name]
         if name != self._media[0]:
             stem = f"{_safe(name)}/{os.path.splitext(stem)[0]}"
+        if has_key_frames(field):
+            size = (int(media.facts["height"][at]), int(media.facts["width"][at]))
+            path = self._create(_mp4_name(stem), b"")
+            with open(os.path.join(self._folder, path), "r+b") as file:
+                write_mp4(file, media.pictures[at], size, media.facts["time"][at], media.facts["fps"][at])
+            return path
         files = map(codec_for(field).as_file, media.pictures[at])
         if media.frames is not None:
             folder = self._free_path(stem)
@@ -163,6 +173,11 @@ class _Output:
         except FileNotFoundError:
             return False
         return not (for_a_folder and stat.S_ISDIR(mode))
+
+
+def _mp4_name(key: str) -> str:
+    """A folder of frames may have a dot in its name, and keeps what follows that."""
+    return _safe(_SUFFIX.sub("", key) + ".mp4")
 
 
 def _numbered(name: str, number: int) -> str:

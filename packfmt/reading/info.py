@@ -77,7 +77,9 @@ def info_rows(info: dict[str, Any]) -> list[tuple[str, str]]:
     if part := info["part"]:
         rows.append(("Part", f"{part['number']}/{part['of']}, to be joined by `packfmt merge`"))
     for name, facts in info["fields"].items():
-        ranges = [f"{part} {_range(facts[part])}" for part in ("width", "height", "frames", "fps") if part in facts]
+        ranges = [
+            f"{part} {_range(facts[part])}" for part in ("width", "height", "frames", "fps", "gop") if part in facts
+        ]
         nulls = ["with nulls"] if facts["has_nulls"] else []
         rows.append(("Fields", f"{name}: " + ", ".join([facts["type"], *ranges, *nulls])))
     if counts := info["class_counts"]:

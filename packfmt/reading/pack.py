@@ -90,11 +90,11 @@ class Pack:
         return record_dicts(selection, numbers, records, names, decode=decode)[0] if names else {}
 
     def raw(self, index: int, *, frames: Iterable[int] | slice | None = None) -> dict[str, Any]:
-        """One record with its media as stored: bytes for an image, a list of bytes for a video."""
+        """One record with its media as stored: bytes for an image, a list of bytes for a video, or a Stream."""
         return self.read(index, frames=frames, decode=False)
 
     def frames(self, index: int, frames: Iterable[int] | slice) -> NDArray:
-        """Chosen frames of one video as uint8 [T, H, W, 3]. No other frame is read."""
+        """Chosen frames of one video as uint8 [T, H, W, 3]. Only what they need is read."""
         name = self._videos(list(self.schema))[0]
         video: NDArray = self.read(index, [name], frames=frames)[name]
         return video
@@ -103,8 +103,8 @@ class Pack:
         """A field for all records. Nulls are masked in an array of numbers, and None in one of objects.
 
         These are kept by every build: "position", "width", "height", "original_width", "original_height";
-        and for video "frames", "fps", "frame_number" and "frame_time". Where a field has the same name, or
-        there are several media fields, write ".position" or "image.width".
+        and for video "frames", "fps", "frame_number", "frame_time" and, for H.264, "gop". Where a field has the same
+        name, or there are several media fields, write ".position" or "image.width".
         """
         selection = self.selection
         if name not in selection.schema and (facts := facts_of(selection, [name], np.arange(len(self)))):

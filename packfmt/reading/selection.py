@@ -9,13 +9,15 @@ import numpy as np
 from xxhash import xxh3_64
 
 from packfmt.base.arrays import NDArray, by_owner, edges_of
+from packfmt.base.errors import UsageError
+from packfmt.base.text import quoted
 from packfmt.format.damage import Damage
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Records
 from packfmt.format.schema import Schema
 from packfmt.order.costs import Placement
 from packfmt.reading.stored import StoredPack
-from packfmt.transforms.clips import ClipChoice
+from packfmt.transforms.clips import ClipChoice, choose_frames, steps_by_time
 
 
 class Part(NamedTuple):
@@ -103,6 +105,26 @@ class Selection:
 
     def media_facts(self, numbers: NDArray, field: str, fact: str) -> NDArray:
         return self.facts(numbers, lambda part: part.pack.media_array(field, fact)[part.records])
+
+    def chosen_frames(
+        self, field: str, clip: ClipChoice | None, numbers: NDArray, keys: NDArray, draws: NDArray
+    ) -> NDArray:
+        """For each of these records, an array of frame numbers."""
+        if steps_by_time(clip):
+            times = self.facts(numbers, lambda part: part.pack.frame_times(field, part.records))
+            return clip.choose_by_time(times, self.media_facts(numbers, field, "fps"), keys, draws)
+        return choose_frames(clip, self.media_facts(numbers, field, "frames"), keys, draws)
+
+    def check_rates(self, clip: ClipChoice | None, fields: Sequence[str]) -> None:
+        """A clip that steps by time needs the rate of every video."""
+        for name in self.videos(fields) if steps_by_time(clip) else ():
+            rates = self.media_facts(np.arange(len(self)), name, "fps")
+            if len(unknown := np.flatnonzero(~(np.isfinite(rates) & (rates > 0)))):
+                (part,), _ = self.by_pack(unknown[:1])
+                raise UsageError(
+                    f"{clip!r} needs each video's rate, and record {part.records[0]} of {quoted(part.pack.location)} "
+                    "has none. Build the pack with --fps, or give the clip a stride."
+                )
 
     def damage(self, number: int, cause: object) -> Damage:
         """For a record whose bytes were sound, but could not be decoded."""

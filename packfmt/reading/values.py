@@ -8,6 +8,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import CorruptError
+from packfmt.codecs.h264_streams import streams_of
 from packfmt.codecs.rendering import Rendering
 from packfmt.codecs.table import codec_for
 from packfmt.format.limits import parse_json
@@ -38,7 +39,9 @@ def with_nulls(values: NDArray, nulls: NDArray | None) -> NDArray:
 
 
 def stored_values(media: Media) -> list[Any]:
-    """For each record its image's bytes, or a list of its frames'."""
+    """For each record its image's bytes, a list of its frames', or its Stream."""
+    if "gop" in media.facts:
+        return streams_of(media)
     return list(map(itemgetter(0) if media.frames is None else list, media.pictures))
 
 

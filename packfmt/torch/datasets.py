@@ -16,7 +16,7 @@ from packfmt.format.schema import Image, is_rgb
 from packfmt.reading.indices import field_names, many_numbers, one_number
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.values import each_value, record_dicts
-from packfmt.transforms.clips import ClipChoice, choose_frames
+from packfmt.transforms.clips import ClipChoice
 
 
 class BatchedDataset(torch.utils.data.Dataset[Any]):
@@ -51,6 +51,7 @@ class Dataset(BatchedDataset):
         self._videos = self.pack.selection.videos(self.fields)
         if clip is not None and (not self._videos or getattr(clip, "per_video", 1) > 1):
             raise UsageError("clip needs a video among the fields, and per_video needs a Loader.")
+        self.pack.selection.check_rates(clip, self.fields)
 
     def __len__(self) -> int:
         return len(self.pack)
@@ -64,9 +65,7 @@ class Dataset(BatchedDataset):
         if self._clip is not None:
             keys = torch.randint(2**62, (len(numbers),), device="cpu").numpy().astype(np.uint64)
             for name in self._videos:
-                frames[name] = choose_frames(
-                    self._clip, selection.media_facts(numbers, name, "frames"), keys, np.zeros_like(numbers)
-                )
+                frames[name] = selection.chosen_frames(name, self._clip, numbers, keys, np.zeros_like(numbers))
         records = selection.read(numbers, self.fields, frames)
         samples = record_dicts(selection, numbers, records, self.fields, decode=self._decode)
         return list(map(self.transform, samples)) if self.transform else samples

@@ -1,8 +1,10 @@
 """Choosing which frames of a video make a sample."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from numbers import Real
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -10,10 +12,12 @@ from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import UsageError, one_of, whole_number
 from packfmt.base.rng import uniform_rows
 
+_TIE = 1e-3  # of a frame: between two that are equally near, rounding must not decide
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Clip:
-    """`frames` frames, `stride` apart.
+    """`frames` frames, `stride` apart, or with `fps` that many to the second whatever the video's rate.
 
     `start` is "random", "center", "first", or "uniform" to spread the `per_video` draws evenly.
     A video that is too short starts again (`pad="loop"`) or repeats its last frame (`pad="last"`).
@@ -24,24 +28,63 @@ class Clip:
     start: str = "random"
     pad: str = "loop"
     per_video: int = 1
+    fps: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("frames", "stride", "per_video"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name)))
         one_of("start", self.start, ("random", "center", "first", "uniform"))
         one_of("pad", self.pad, ("loop", "last"))
+        if self.fps is None:
+            return
+        if isinstance(self.fps, bool) or not isinstance(self.fps, Real) or not 0 < self.fps < math.inf:
+            raise UsageError(f"fps must be a number above 0, not {self.fps!r}.")
+        if self.stride != 1:
+            raise UsageError("A clip steps by frames or by time. Choose one of stride and fps.")
+        object.__setattr__(self, "fps", float(self.fps))
+
+    def __repr__(self) -> str:
+        """Saved states hold this, so it names `fps` only where that is given."""
+        given = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
+        return f"{type(self).__qualname__}({', '.join(given)})"
 
     def choose(self, counts: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
-        room = np.maximum(counts - 1 - (self.frames - 1) * self.stride, 0)
+        starts = self._starts(np.maximum(counts - 1 - (self.frames - 1) * self.stride, 0), keys, draws)
+        numbers = starts[:, None] + np.arange(self.frames) * self.stride
+        chosen: NDArray = numbers % counts[:, None] if self.pad == "loop" else np.minimum(numbers, counts[:, None] - 1)
+        return chosen
+
+    def choose_by_time(self, times: NDArray, rates: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
+        """For each video, from its frames' times and its rate: the frames that are nearest to the clip's ticks."""
+        assert self.fps
+        chosen = []
+        for at, (own, rate) in enumerate(zip(times, rates.tolist(), strict=True)):
+            places, ticks = _places(own, rate), np.arange(self.frames) * rate / self.fps - _TIE
+            room = max(int(places.searchsorted(places[-1] + 0.5 - ticks[-1])) - 1, 0)
+            ticks += places[self._starts(np.array([room]), keys[at : at + 1], draws[at : at + 1])[0]]
+            if self.pad == "loop":
+                ticks = (ticks + 0.5) % (places[-1] + 1) - 0.5
+            chosen.append(((places[:-1] + places[1:]) / 2).searchsorted(ticks))
+        return objects(chosen, len(times))
+
+    def _starts(self, room: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
+        """`room` is the last start from which the clip fits."""
+        starts: NDArray
         if self.start == "random":
             starts = (uniform_rows(keys, 1)[:, 0] * (room + 1)).astype(np.int64)
         elif self.start == "uniform" and self.per_video > 1:
             starts = np.rint(room * (draws % self.per_video) / (self.per_video - 1)).astype(np.int64)
         else:
             starts = np.zeros_like(room) if self.start == "first" else room // 2
-        numbers = starts[:, None] + np.arange(self.frames) * self.stride
-        chosen: NDArray = numbers % counts[:, None] if self.pad == "loop" else np.minimum(numbers, counts[:, None] - 1)
-        return chosen
+        return starts
+
+
+def _places(times: NDArray, rate: float) -> NDArray:
+    """Each frame's time, counted in frames. Times that were rounded, or resampled to the rate, count as even."""
+    places: NDArray = (times - times[0]) * rate
+    even = np.arange(len(times), dtype=np.float64)
+    is_uneven = np.isfinite(places).all() and (np.diff(places) > 0).all() and np.abs(places - even).max() > 0.5
+    return places if is_uneven else even
 
 
 @dataclass(frozen=True)
@@ -70,13 +113,17 @@ def per_video(clip: ClipChoice | None) -> int:
     return clip.per_video if isinstance(clip, Clip) else 1
 
 
+def steps_by_time(clip: ClipChoice | None) -> TypeGuard[Clip]:
+    return isinstance(clip, Clip) and clip.fps is not None
+
+
 def is_fixed(clip: ClipChoice | None) -> bool:
     """Whether it chooses the same frames of a video every time."""
     return (isinstance(clip, Clip) and clip.start != "random") or (isinstance(clip, Segments) and not clip.random)
 
 
 def choose_frames(clip: ClipChoice | None, counts: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
-    """For each sample an array of frame numbers, given how many frames its video has."""
+    """For each sample an array of frame numbers, given how many frames its video has. It ignores a Clip's `fps`."""
     counts = counts.astype(np.int64)
     if clip is None:
         return objects(map(np.arange, counts))

@@ -32,6 +32,8 @@ def media_of(values: Sequence[Picture | EncodedVideo]) -> Media:
     if videos := [value for value in values if isinstance(value, EncodedVideo)]:
         facts["frames"] = np.array([len(video.frames) for video in videos], np.int32)
         facts["fps"] = np.array([video.fps for video in videos], np.float64)
+        if videos[0].gop:
+            facts["gop"] = np.array([video.gop for video in videos], np.int32)
         facts["number"], facts["time"] = objects(v.numbers for v in videos), objects(v.times for v in videos)
     return Media(objects(v.frames for v in values), facts, seek_tables=objects(v.seek_tables for v in values))
 

@@ -1,40 +1,65 @@
 """The images, masks and videos that a Writer is given, in whatever form, as bytes to store."""
 
 import io
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
-from packfmt.base.errors import BadMediaError, file_errors
+from packfmt.base.errors import BadMediaError, UsageError, file_errors
 from packfmt.base.text import quoted
-from packfmt.codecs.prepare import Encoding, Picture
+from packfmt.codecs.h264_encoder import check_h264_settings
+from packfmt.codecs.prepare import Encoding, Picture, check_quality
 from packfmt.codecs.protocol import Codec
 from packfmt.codecs.table import codec_for
-from packfmt.codecs.video import EncodedVideo, collect_frames, prepare_video
-from packfmt.format.schema import Field, Image, media_kind, raw_size
+from packfmt.codecs.video import EncodedVideo, check_fps, collect_frames
+from packfmt.codecs.video_cuts import prepare_video
+from packfmt.format.schema import Field, Image, Schema, Video, has_key_frames, media_kind, raw_size
 
 _FILES = (str, os.PathLike, bytes, bytearray, memoryview)
 
 
-def prepared(field: Field, value: Any, spool_folder: str, quality: int | None) -> Picture | EncodedVideo:
+@dataclass(frozen=True)
+class MediaSettings:
+    """A Writer's keywords for its media."""
+
+    quality: int | None
+    gop: int | None
+    crf: int | None
+    fps: float | None
+
+    def check(self, schema: Schema) -> None:
+        check_quality(self.quality)
+        check_h264_settings(self.gop, self.crf)
+        check_fps(self.fps)
+        pictures = [field for field in schema.values() if isinstance(field, Image | Video)]
+        if (self.gop, self.crf) != (None, None) and not any(map(has_key_frames, pictures)):
+            raise UsageError('gop and crf are for H.264. Give a field of the type Video(codec="h264").')
+        if self.quality and pictures and all(map(has_key_frames, pictures)):
+            raise UsageError("quality is for JPEGs. For H.264, give crf.")
+        if self.fps and not any(isinstance(field, Video) for field in pictures):
+            raise UsageError("fps needs a field of the type Video().")
+
+
+def prepared(field: Field, value: Any, spool_folder: str, settings: MediaSettings) -> Picture | EncodedVideo:
     """Raises BadMediaError."""
-    codec, encoding = codec_for(field), Encoding(raw=raw_size(field), quality=quality)
+    codec, encoding = codec_for(field), Encoding(raw=raw_size(field), quality=settings.quality)
     if isinstance(field, Image):
         encoding = replace(encoding, channels=field.channels, dtype=field.dtype)
+    if isinstance(field, Video):
+        encoding = replace(encoding, codec=field.codec, gop=settings.gop, crf=settings.crf)
     if value is None:
         raise BadMediaError("media cannot be None")
     if not media_kind(field).has_frames:
         return _picture(codec, value, encoding)
     if isinstance(value, _FILES):
         with _opened(value) as file:
-            return prepare_video(file, encoding, None, spool_folder)
+            return prepare_video(file, encoding, settings.fps, spool_folder)
     if not hasattr(value, "__iter__") or getattr(value, "ndim", 4) != 4:
         raise BadMediaError("a video must be a path, a file's bytes, uint8 [T, H, W, 3] or a list of images")
-    frames = ((_picture(codec, frame, encoding), number, math.nan) for number, frame in enumerate(value))
-    return collect_frames(frames, spool_folder)
+    frames = ((_picture(codec, frame, encoding), number) for number, frame in enumerate(value))
+    return collect_frames(frames, encoding, settings.fps, spool_folder)
 
 
 def _picture(codec: Codec, value: Any, encoding: Encoding) -> Picture:

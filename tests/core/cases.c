@@ -22,7 +22,7 @@ typedef struct {
 // The start of a case, as seeds.py writes it. The table's bytes follow, and then the picture's.
 typedef struct {
     CutSettings cuts[MOST_CUTS];
-    uint8_t cut_count, raw_is_grey;
+    uint8_t cut_count, raw_form;
     uint8_t raw_width; // 0 for a JPEG
     uint8_t table_choice;
     uint16_t table_size;
@@ -106,6 +106,20 @@ static uint64_t run_jpeg(Cuts *cuts, Picture picture, TableChoice choice, Bytes 
     return result;
 }
 
+// Each plane takes the first of the stored bytes. With `change`, one of them has a stride that may not fit.
+static uint64_t run_frame(Cuts *cuts, Picture picture, int change) {
+    picture.height = picture.stored.size / picture.width;
+    for (int number = 0; number < 3; number++) {
+        int step = number ? 2 : 1, width = divide_up(picture.width, step);
+        picture.frame[number].rows = copy_of(picture.stored.data, width * divide_up(picture.height, step));
+        picture.frame[number].stride = width + (change % 4 == number + 1 ? change / 4 - 32 : 0);
+    }
+    uint64_t result = render_with_all(cuts, &picture);
+    for (int number = 0; number < 3; number++)
+        free((void *)picture.frame[number].rows.data);
+    return result;
+}
+
 static void add_cut(Cuts *all, const CutSettings *settings) {
     int number = all->count++, shift = settings->item_shift % 4;
     all->targets[number] = (Target){
@@ -143,13 +157,15 @@ uint64_t run_case(Bytes input) {
         add_cut(&cuts, &settings.cuts[number]);
     Picture picture = {.stored = copy_of(given.data + given.size, left - given.size)};
     uint64_t result;
-    if (settings.raw_width) {
-        picture.raw_channels = settings.raw_is_grey % 2 ? 1 : 3;
-        picture.width = settings.raw_width;
-        picture.height = picture.stored.size / picture.raw_channels / picture.width;
-        result = render_with_all(&cuts, &picture);
-    } else {
+    picture.form = settings.raw_width ? RGB_ROWS - settings.raw_form % 3 : JPEG_FILE;
+    picture.width = settings.raw_width;
+    if (picture.form == JPEG_FILE) {
         result = run_jpeg(&cuts, picture, settings.table_choice % TABLE_CHOICES, given);
+    } else if (picture.form == VIDEO_FRAME) {
+        result = run_frame(&cuts, picture, settings.table_choice);
+    } else {
+        picture.height = picture.stored.size / picture.form / picture.width;
+        result = render_with_all(&cuts, &picture);
     }
     free((void *)picture.stored.data);
     return result;

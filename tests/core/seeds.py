@@ -10,7 +10,8 @@ import numpy as np
 import PIL.Image
 
 SIZES = [(9, 13), (40, 70), (200, 210), (400, 392)]
-KINDS = ["4:4:4", "4:2:2", "4:2:0", "grey", "raw"]
+RAW_FORMS = {"RGB rows": 0, "video frame": 1, "grey rows": 2}
+KINDS = ["4:4:4", "4:2:2", "4:2:0", "grey", *RAW_FORMS]
 OPTIONS = [{}, {"optimize": True}, {"restart_marker_blocks": 3}, {"restart_marker_rows": 1}]
 
 
@@ -18,7 +19,7 @@ def stored(rng, size, kind, options):
     """The larger pictures are smoother, since small files are quicker to fuzz."""
     coarse = rng.integers(0, 256, (*np.minimum(size, 40 if size[0] < 100 else 8), 3), np.uint8)
     image = PIL.Image.fromarray(coarse).resize(size[::-1])
-    if kind == "raw":
+    if kind in RAW_FORMS:
         return image.tobytes()
     buffer, quality = io.BytesIO(), int(rng.integers(60, 101)) if size[0] < 100 else 40
     sampling = {} if kind == "grey" else {"subsampling": kind}
@@ -43,7 +44,8 @@ def cut(rng, size):
 def case(rng, size, kind, options):
     table_choice = rng.choice(4, p=[0.3, 0.5, 0.1, 0.1])
     table = bytes([1, 0, 0, 0, *[0] * 40]) if table_choice == 3 else bytes(44)
-    settings = struct.pack("<4BH", *rng.integers(0, 2, 2), size[1] if kind == "raw" else 0, table_choice, len(table))
+    width = size[1] if kind in RAW_FORMS else 0
+    settings = struct.pack("<4BH", rng.integers(2), RAW_FORMS.get(kind, 0), width, table_choice, len(table))
     return cut(rng, size) + cut(rng, size) + settings + table + stored(rng, size, kind, options)
 
 
@@ -51,7 +53,7 @@ def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
     for number, (size, kind, options) in enumerate(itertools.product(SIZES, KINDS, OPTIONS)):
-        if kind != "raw" or size[0] < 100:
+        if kind not in RAW_FORMS or size[0] < 100:
             (folder / f"seed-{number}").write_bytes(case(rng, size, kind, options))
 
 

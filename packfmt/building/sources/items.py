@@ -10,6 +10,7 @@ from typing import Any
 from packfmt.base.errors import PackError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.building.sources.tree import IMAGE, VIDEO, Entry, Tree, glob_matcher, suffix_of
+from packfmt.codecs.video_cuts import WHOLE, Range
 from packfmt.format.report import Tally
 
 SPLIT_NAME = re.compile(
@@ -30,6 +31,8 @@ class Item:
     """Files that become other fields, such as a mask."""
     values: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
+    range: Range = WHOLE
+    """Of a video file."""
 
     @property
     def size(self) -> int:

@@ -1,6 +1,5 @@
 """A label list selects the records, and its columns become their fields."""
 
-import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,10 +14,9 @@ from packfmt.building.sources.label_files import read_sheet
 from packfmt.building.sources.list_paths import match_rows, path_column, paths_from_key
 from packfmt.building.sources.list_values import field_values
 from packfmt.building.sources.matching import Matcher
+from packfmt.building.sources.ranges import cut_to_ranges
 from packfmt.building.sources.text import TextFile
 from packfmt.format.report import Tally
-
-_RANGE_COLUMNS = ("start", "end", "offset", "frames")
 
 
 class LabelList:
@@ -44,40 +42,17 @@ class LabelList:
             )
             for at, number in enumerate(found.values())
         ]
-        for at in range(len(self.items) if kind == "frames" else 0):
-            self._cut_to_range(at)
+        # With --group, a video file stays whole and has a list of its ranges, as for finding actions in time.
+        if kind == "frames" or (kind == "videos" and not options.group):
+            cut_to_ranges(self.items, kind, options.fps, self.where, tally)
         rows: dict[tuple[Any, ...], list[int]] = defaultdict(list)
         for at, item in enumerate(self.items):
-            rows[item.key, tuple(item.numbers[:1]), len(item.files)].append(at)
+            rows[item.key, tuple(item.numbers[:1]), len(item.files), item.range].append(at)
         self._join(list(rows.values())) if options.group else self._check_repeats(list(rows.values()), tally)
 
     def where(self, at: int) -> str:
         line = self._lines[at]
         return f"{quoted(self._path)}, {f'line {line}' if line else repr(self.items[at].key)}"
-
-    def _cut_to_range(self, at: int) -> None:
-        """`start` and `end` are numbers in the frames' names, both included. `offset` counts from the first frame."""
-        item = self.items[at]
-        given = {name: item.values[name] for name in _RANGE_COLUMNS if item.values.get(name) is not None}
-        if item.problem or not given:
-            return
-        if not all(type(bound) is int for bound in given.values()):
-            raise PackError(
-                f"{self.where(at)}: a range of frames needs whole numbers, not {given}. Correct or rename them."
-            )
-        numbers = item.numbers
-        first = bisect.bisect_left(numbers, given["start"]) if "start" in given else given.get("offset", 0)
-        stop = first + given["frames"] if "frames" in given else len(numbers)
-        stop = bisect.bisect_right(numbers, given["end"]) if "end" in given else stop
-        is_inside = all(numbers[0] <= given[name] <= numbers[-1] for name in ("start", "end") if name in given)
-        if is_inside and 0 <= first < stop <= len(numbers):
-            item.files, item.numbers = item.files[first:stop], numbers[first:stop]
-        else:
-            asked = ", ".join(f"{name} {bound}" for name, bound in given.items())
-            item.problem = (
-                f"the label list asks for {asked}, and its {len(numbers)} frames are numbered {numbers[0]} to "
-                f"{numbers[-1]}; to take all frames, call those columns _ in --columns"
-            )
 
     def _join(self, groups: list[list[int]]) -> None:
         for group in groups:

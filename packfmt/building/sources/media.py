@@ -3,14 +3,13 @@
 import copy
 import errno
 import json
-import math
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
@@ -26,7 +25,8 @@ from packfmt.building.sources.tree import Opener, Tree
 from packfmt.codecs.deep import prepare_deep
 from packfmt.codecs.masks import prepare_mask
 from packfmt.codecs.prepare import Picture, prepare_image
-from packfmt.codecs.video import EncodedVideo, collect_frames, prepare_video
+from packfmt.codecs.video import EncodedVideo, collect_frames, frame_encoder
+from packfmt.codecs.video_cuts import WHOLE, prepare_ranges
 from packfmt.format.limits import MAX_VALUE_BYTES
 from packfmt.format.report import Tally
 from packfmt.format.schema import Image, Json, Mask, Schema, fixed_bytes, is_media, raw_array
@@ -39,6 +39,7 @@ from packfmt.writing.stale import seems_to_hold_coordinates, stale_note
 _TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
 _MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256
 
+Result = TypeVar("Result")
 Staged = tuple[int, Item, list[Opener]]
 
 
@@ -71,7 +72,9 @@ class MediaSource(Source):
         self._raw_bytes = fixed_bytes(raw) if (raw := raw_array(next(iter(schema.values())))) else 0
         if kind != "videos" and options.raw:
             self.stored_size = self._raw_bytes * sum(len(item.files) for item in items)
-        elif kind != "videos" and not (options.max_side or options.short_side or options.quality):
+        elif kind != "videos" and not (
+            options.max_side or options.short_side or options.quality or options.codec == "h264"
+        ):
             self.stored_size = self.size
         files = [entry for item in items for entry in (*item.files, *item.beside.values())]
         values = ((item.key, len(item.files), [_exact(value) for value in item.values.values()]) for item in items)
@@ -105,8 +108,12 @@ class MediaSource(Source):
         running: deque[tuple[Future[Piece], int]] = deque()
         room = min(workspace.memory, _MOST_READ_AHEAD)
         try:
-            for task in _tasks([(steps[at], items[at]) for at in order.tolist()], min(_TASK_BYTES, room // 4)):
-                staged = [(position, item, self._stage(item, workspace.folder)) for position, item in task]
+            in_order = [(steps[at], items[at]) for at in order.tolist()]
+            for task in _tasks(in_order, min(_TASK_BYTES, room // 4), self._kind == "videos"):
+                staged = [
+                    (position, item, self._stage(item, workspace.folder, at > 0 and item.range != WHOLE))
+                    for at, (position, item) in enumerate(task)
+                ]
                 running.append((pool.submit(self._prepare_all, staged, workspace.folder, stopped), self._weight(task)))
                 room -= running[-1][1]
                 while running and (
@@ -129,22 +136,26 @@ class MediaSource(Source):
             return 8 * MIB
         return sum(max(item.size, self._raw_bytes * len(item.files)) for _, item in task)
 
-    def _stage(self, item: Item, folder: str) -> list[Opener]:
+    def _stage(self, item: Item, folder: str, shares_its_file: bool) -> list[Opener]:
         if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in item.files if self._kind != "videos"):
             item.problem = item.problem or "it is larger than the limit of 2 GiB"
             return []
+        files = [] if shares_its_file else item.files
         if not self._masks:
-            return self._tree.stage([*item.files, *item.beside.values()], folder)
-        return self._tree.stage(item.files, folder) + self._masks.stage(list(item.beside.values()), folder)
+            return self._tree.stage([*files, *item.beside.values()], folder)
+        return self._tree.stage(files, folder) + self._masks.stage(list(item.beside.values()), folder)
 
     def _prepare_all(self, staged: list[Staged], folder: str, stopped: Event) -> Piece:
         rows, positions, tally = [], [], Tally()
-        for position, item, openers in staged:
+        staged = [(position, item, [_guarded(one, stopped) for one in openers]) for position, item, openers in staged]
+        videos = cache(partial(self._videos, staged, folder))
+        for at, (position, item, openers) in enumerate(staged):
             try:
-                guarded = [_guarded(opener, stopped) for opener in openers]
-                rows.append(_unless_unreadable(partial(self._prepare, item, guarded, folder)))
+                if item.problem:
+                    raise BadMediaError(item.problem)
+                media = _unless_unreadable(partial(self._media, item, openers, folder, videos, at))
+                rows.append(_unless_unreadable(partial(self._row, item, openers, media)))
                 positions.append(position)
-                media = rows[-1][next(iter(self.schema))]
                 tally.converted += (
                     media.conversions if isinstance(media, EncodedVideo) else Counter(filter(None, [media.conversion]))
                 )
@@ -158,20 +169,27 @@ class MediaSource(Source):
         records = records_of(self.schema, values, np.array(positions, np.int64))
         return Piece(records, len(staged), sum(item.size for _, item, _ in staged), tally)
 
-    def _prepare(self, item: Item, openers: list[Opener], folder: str) -> dict[str, Any]:
-        if item.problem:
-            raise BadMediaError(item.problem)
-        media: Picture | EncodedVideo
+    def _videos(self, staged: list[Staged], folder: str) -> list[EncodedVideo | BadMediaError]:
+        """The items of a task are ranges of one file."""
+        with staged[0][2][0]() as file:
+            return prepare_ranges(file, [item.range for _, item, _ in staged], self._encoding, self._fps, folder)
+
+    def _media(
+        self, item: Item, openers: list[Opener], folder: str, videos: Callable[[], list[Any]], at: int
+    ) -> Picture | EncodedVideo:
         if self._kind == "images":
             prepare = prepare_image if self._encoding.dtype == "uint8" else prepare_deep
-            media = prepare(_contents(openers[0]), self._encoding)
-        elif self._kind == "frames":
-            media = replace(collect_frames(self._frames(item, openers), folder), fps=self._fps or math.nan)
-        else:
-            with openers[0]() as file:
-                media = prepare_video(file, self._encoding, self._fps, folder)
+            return prepare(_contents(openers[0]), self._encoding)
+        if self._kind == "frames":
+            return collect_frames(self._frames(item, openers), self._encoding, self._fps, folder)
+        video: EncodedVideo | BadMediaError = videos()[at]
+        if isinstance(video, BadMediaError):
+            raise video
+        return video
+
+    def _row(self, item: Item, openers: list[Opener], media: Picture | EncodedVideo) -> dict[str, Any]:
         row = {next(iter(self.schema)): media, **item.values, "key": item.key}
-        for (name, entry), opener in zip(item.beside.items(), openers[len(item.files) :], strict=True):
+        for (name, entry), opener in zip(item.beside.items(), openers[len(openers) - len(item.beside) :], strict=True):
             try:
                 row[name] = self._side_file(name, _contents(opener), media)
             except (ValueError, EOFError, RecursionError) as error:
@@ -206,13 +224,14 @@ class MediaSource(Source):
             raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")
         return checked_value(field, value)
 
-    def _frames(self, item: Item, openers: list[Opener]) -> Iterator[tuple[Picture, int, float]]:
+    def _frames(self, item: Item, openers: list[Opener]) -> Iterator[tuple[Picture, int]]:
+        encode = frame_encoder(self._encoding)
         for entry, number, opener in zip(item.files, item.numbers, openers, strict=False):
             try:
-                picture = prepare_image(_contents(opener), self._encoding)
+                picture = encode(_contents(opener))
             except BadMediaError as error:
                 raise BadMediaError(f"{entry.name}: {error}") from error
-            yield picture, number, (number - item.numbers[0]) / self._fps if self._fps else math.nan
+            yield picture, number
 
 
 def _signatures(kind: str, items: list[Item]) -> NDArray:
@@ -225,17 +244,24 @@ def _signatures(kind: str, items: list[Item]) -> NDArray:
     return np.array(signatures, "S16")
 
 
-def _tasks(items: list[tuple[int, Item]], most_bytes: int) -> Iterator[list[tuple[int, Item]]]:
+def _tasks(items: list[tuple[int, Item]], most_bytes: int, are_videos: bool) -> Iterator[list[tuple[int, Item]]]:
+    """A task has one video file. Its ranges stay together, since each would otherwise decode it from the start."""
     task: list[tuple[int, Item]] = []
     size = 0
     for position, item in items:
-        task.append((position, item))
-        size += item.size if item.files[0].kind == "image" else most_bytes
-        if size >= most_bytes or len(task) == _TASK_ITEMS:
+        if task and (
+            (size >= most_bytes and not _are_ranges_of_one_file(task[-1][1], item)) or len(task) == _TASK_ITEMS
+        ):
             yield task
             task, size = [], 0
+        task.append((position, item))
+        size += most_bytes if are_videos else item.size
     if task:
         yield task
+
+
+def _are_ranges_of_one_file(first: Item, second: Item) -> bool:
+    return first.files == second.files and WHOLE not in (first.range, second.range)
 
 
 def _guarded(opener: Opener, stopped: Event) -> Opener:
@@ -255,7 +281,7 @@ def _contents(opener: Opener) -> bytes:
         return file.read()
 
 
-def _unless_unreadable(prepare: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def _unless_unreadable(prepare: Callable[[], Result]) -> Result:
     """A bad sector makes a bad file. Any other failure says nothing about the file, and stops the build."""
     try:
         return with_retries(prepare)

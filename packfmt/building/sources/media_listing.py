@@ -1,6 +1,7 @@
 """From a tree and the options to a media source: its records, their labels and their fields."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -24,10 +25,11 @@ from packfmt.building.sources.items import (
 from packfmt.building.sources.label_lists import LabelList
 from packfmt.building.sources.media import MediaSource
 from packfmt.building.sources.side_files import grouped_items
-from packfmt.building.sources.tree import Tree
-from packfmt.codecs.video import import_av
+from packfmt.building.sources.tree import IMAGE, VIDEO, Entry, Tree
+from packfmt.building.sources.video_probing import jpeg_size_notes, with_videos_found
+from packfmt.codecs.pyav import import_av
 from packfmt.format.report import Tally
-from packfmt.format.schema import Array, Field, Mask, Schema, Video, checked_schema
+from packfmt.format.schema import Array, Field, Mask, Schema, checked_schema
 from packfmt.writing.columns import checked_value
 
 
@@ -36,6 +38,8 @@ def media_source(tree: Tree, masks: Tree | None, options: Options) -> MediaSourc
     if masks and os.path.realpath(masks.name) == os.path.realpath(tree.name):
         tree.entries, masks.entries = images_and_masks(tree.entries)
     entries = matching(tree, options.pattern, tally)
+    if options.kind == "videos" or not (options.kind or _are_mostly_images(entries)):
+        entries = with_videos_found(tree, entries)
     kind = options.kind or guess_kind(entries, tally)
     options.check_against(kind)
     grouped = grouped_items(tree, entries, kind, tally) if tree.is_archive and kind != "frames" and not masks else None
@@ -64,13 +68,15 @@ def media_source(tree: Tree, masks: Tree | None, options: Options) -> MediaSourc
             f"{quoted(tree.name)} holds no {kind if options.kind else 'images or videos'}: {found}. "
             "Check the path and --kind."
         )
-    if kind == "videos":
+    if kind == "videos" or options.codec == "h264":
         import_av()
     items, classes = _labelled(tree, items, kind, options, tally, has_labels="label" in side_fields)
     if kind == "frames":
         note_irregular_numbers(items, tally)
         _refuse_mixed_series(items, options)
-    schema: Schema = {"image": options.image} if kind == "images" else {"video": Video(options.raw)}
+    if kind == "videos" and options.codec != "h264" and not options.raw:
+        tally.notes += jpeg_size_notes(tree, [item.files[0] for item in items], options)
+    schema: Schema = {"image": options.image} if kind == "images" else {"video": options.video}
     if masks:
         pair_masks(items, masks, tally)
         schema["mask"] = Mask()
@@ -80,6 +86,11 @@ def media_source(tree: Tree, masks: Tree | None, options: Options) -> MediaSourc
     return MediaSource(
         kind, (tree, masks), items, checked_schema(schema), classes.names if classes else None, options, tally, suspects
     )
+
+
+def _are_mostly_images(entries: list[Entry]) -> bool:
+    counts = Counter(entry.kind for entry in entries)
+    return counts[IMAGE] > counts[VIDEO]
 
 
 def _labelled(

@@ -1,55 +1,85 @@
 """Existing packs as a source, for `merge`."""
 
 from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from packfmt.base.errors import PackError
+from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
-from packfmt.format.manifest import common_classes
+from packfmt.building.sources.transcoding import fields_to_transcode, transcoded
+from packfmt.building.sources.video_probing import H264_ADVICE
+from packfmt.codecs.prepare import Encoding
+from packfmt.format.manifest import Contents, common_classes
 from packfmt.format.report import Tally
+from packfmt.format.schema import Video
 from packfmt.reading.copying import read_for_copy, stretches
 from packfmt.reading.stored import StoredPack
+from packfmt.writing.columns import media_of
+
+_GROWTH_AS_JPEGS = 16
 
 
 class PacksSource(Source):
-    """Records keep their positions, counted on from one pack to the next."""
+    """Records keep their positions, counted on from one pack to the next. `encoding` is for their videos."""
 
     mixed_by_default = True
 
-    def __init__(self, packs: Sequence[StoredPack]) -> None:
-        self.packs = packs
-        self.classes = common_classes([(stored.location, stored.contents) for stored in packs])
-        self.schema = packs[0].layout.schema
+    def __init__(self, packs: Sequence[StoredPack], encoding: Encoding | None) -> None:
+        self.packs, self._encoding = packs, encoding
+        contents = [(stored.location, self._new_contents(stored)) for stored in packs]
+        self.classes, self.schema = common_classes(contents), contents[0][1].layout.schema
         self.count = sum(stored.count for stored in packs)
-        self.size = self.stored_size = sum(stored.contents.size for stored in packs)
+        self.size = sum(stored.contents.size for stored in packs)
         self.fingerprint = digest_of(stored.digest for stored in packs)
         self._offsets = self._position_offsets()
         self.tally = Tally()
         for stored, offset in zip(packs, self._offsets, strict=False):
             self.tally.add(Tally.from_json(stored.contents.report), offset)
+        self.transcoded = sum(stored.count * len(fields_to_transcode(stored, encoding)) for stored in packs)
+        self.stored_size = 0 if self.transcoded else self.size
+        if encoding and self.transcoded:
+            self.tally.converted[f"video encoded anew, with --codec {encoding.codec}"] += self.transcoded
+            self.tally.notes = [note for note in self.tally.notes if not note.endswith(H264_ADVICE)]
+
+    def _new_contents(self, stored: StoredPack) -> Contents:
+        if self._encoding is None:
+            return stored.contents
+        if not stored.layout.videos:
+            raise UsageError(f"--codec is for video, and {quoted(stored.location)} has none. Leave it out.")
+        videos = dict.fromkeys(stored.layout.videos, Video(codec=self._encoding.codec))
+        return replace(stored.contents, layout=replace(stored.layout, schema=stored.layout.schema | videos))
 
     def _position_offsets(self) -> list[int]:
         return [0, *accumulate(stored.next_position() for stored in self.packs)]
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
-        done = steps[0]
-        for stored, offset in zip(self.packs, self._offsets, strict=False):
-            for numbers in stretches(stored, min(32 * MIB, workspace.memory), min(done, stored.count)):
-                records = read_for_copy(stored, numbers).raise_damage()
-                records.positions = records.placed() + offset
-                yield Piece(records, len(numbers), stored.contents.size * len(numbers) // stored.count)
-            done = max(done - stored.count, 0)
+        done, pool = steps[0], ThreadPoolExecutor(workspace.workers, "packfmt-build")
+        growth = _GROWTH_AS_JPEGS if self._encoding and self._encoding.codec == "jpeg" else 1
+        try:
+            for stored, offset in zip(self.packs, self._offsets, strict=False):
+                for numbers in stretches(stored, min(32 * MIB, workspace.memory) // growth, min(done, stored.count)):
+                    records = read_for_copy(stored, numbers).raise_damage()
+                    records.positions = records.placed() + offset
+                    for name in fields_to_transcode(stored, self._encoding):
+                        assert self._encoding
+                        transcode = partial(transcoded, stored, name, self._encoding, workspace.folder)
+                        records.media[name] = media_of(list(pool.map(transcode, numbers.tolist())))
+                    yield Piece(records, len(numbers), stored.contents.size * len(numbers) // stored.count)
+                done = max(done - stored.count, 0)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 class PartsSource(PacksSource):
     """All the parts of one build."""
 
-    def __init__(self, packs: Sequence[StoredPack]) -> None:
-        super().__init__(_complete_set(packs))
+    def __init__(self, packs: Sequence[StoredPack], encoding: Encoding | None) -> None:
+        super().__init__(_complete_set(packs), encoding)
         self._part: dict[str, Any] = packs[0].contents.report["part"]
         self.seed: int | None = self._part["seed"] if self._part.get("mixed") else None
         # Every part listed the whole source.

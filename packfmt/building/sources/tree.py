@@ -39,11 +39,12 @@ _SUFFIXES = {
         IMAGE,
     ),
     **dict.fromkeys("mp4 m4v mov avi webm mkv mpg mpeg wmv flv ogv 3gp mts m2ts".split(), VIDEO),  # noqa: SIM905
+    **dict.fromkeys(["vob", "dv", "y4m", "ivf", "m2v", "h264", "h265", "hevc", "mjpeg", "mjpg"], VIDEO),
 }
 _SIGNATURES = {
     IMAGE: rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*|P[4-6]\s+[\d#]"
     rb"|\0\0\0\x0cjP  |....ftyp(avi[fs]|hei[cx]|mif1)",
-    VIDEO: rb"....ftyp(?!M4A)|....moov|RIFF....AVI |\x1a\x45\xdf\xa3|FLV\x01|\0\0\x01\xba",
+    VIDEO: rb"....ftyp(?!M4A)|....moov|RIFF....AVI |\x1a\x45\xdf\xa3|FLV\x01|\0\0\x01\xba|G@[\0\x11][\x10-\x3f]",
 }
 # Cameras' raw files begin like a TIFF, and hold only a thumbnail that could be decoded.
 _NEVER_MEDIA = ("cr2", "cr3", "nef", "arw", "dng", "orf", "rw2", "thm", "mka")

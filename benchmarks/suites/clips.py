@@ -1,0 +1,58 @@
+"""Decoded and cropped clips of 32 frames from the page cache: packs, and the H.264 files that they were made from."""
+
+import shutil
+import threading
+
+import av
+
+from benchmarks.bench import in_turns
+from packfmt.base.machine import usable_cpus
+
+COPIES = 256
+
+
+def run(bench):
+    files = bench.made("clips", lambda folder: copy_small_h264(bench.videos, folder), bench.videos)
+    h264, jpegs = bench.pack(files, codec="h264"), bench.pack(files, codec="jpeg")
+    trials = {
+        "packfmt, H.264": bench.warm_trial("suites.clips:read", h264),
+        "packfmt, JPEG frames": bench.warm_trial("suites.clips:read", jpegs),
+        "packfmt, H.264, beside a busy Python thread": bench.warm_trial("suites.clips:read", h264, is_busy=True),
+    }
+    for mode in ("approximate", "exact") if bench.wants("torchcodec") else ():
+        theirs = {"workers": usable_cpus(), "batch_size": 4, "seek_mode": mode}
+        trials[f"torchcodec, {mode} seeking"] = bench.warm_trial("readers.torchcodec:clips", files, **theirs)
+    rates = {name: result["rate"] for name, result in in_turns(trials).items()}
+    peer = max((rate for name, rate in rates.items() if name.startswith("torchcodec")), default=None)
+    for name, rate in rates.items():
+        yield {"Reader": name, "Clips/s": rate, "Times torchcodec": peer and rate / peer}
+
+
+def read(path, is_busy=False):
+    import packfmt.torch
+
+    def spin():
+        while True:
+            pass
+
+    crop = packfmt.RandomResizedCrop(224, flip=True)
+    loader = packfmt.torch.Loader(path, 32, clip=packfmt.Clip(32), crop=crop)
+    if is_busy:
+        threading.Thread(target=spin, daemon=True).start()
+    return lambda: (len(batch["index"]) for batch in loader)
+
+
+def copy_small_h264(source, folder):
+    """Both sides then decode frames of the same size, as from a dataset that was shrunk to 256 pixels."""
+    chosen = [path for path in sorted(source.rglob("*.*")) if is_small_h264(path)]
+    (folder / "0").mkdir()
+    for number in range(COPIES):
+        path = chosen[number % len(chosen)]
+        shutil.copyfile(path, folder / f"0/{number}{path.suffix}")
+
+
+def is_small_h264(path):
+    with av.open(str(path)) as container:
+        stream = container.streams.video[0]
+        is_long = container.duration / 1e6 * stream.average_rate >= 64
+        return stream.codec_context.name == "h264" and min(stream.height, stream.width) <= 256 and is_long
