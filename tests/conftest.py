@@ -8,7 +8,7 @@ import threading
 import hypothesis
 import numpy as np
 import pytest
-from helpers import class_folders, encoded, picture
+from helpers import class_folders, encoded, moving_frames, picture
 
 import packfmt
 from packfmt import core
@@ -60,6 +60,16 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="session")
 def photo_pack(photos, tmp_path_factory):
     return packfmt.open(packfmt.build(photos, tmp_path_factory.mktemp("packs") / "photos.pack", shard_size="40KiB"))
+
+
+@pytest.fixture(scope="session")
+def h264_pack(tmp_path_factory):
+    """Eight videos of 3 to 24 frames with odd sides, a key frame every 4, and 10 frames a second."""
+    path, schema = tmp_path_factory.mktemp("packs") / "h264.pack", {"video": packfmt.Video(codec="h264"), "label": int}
+    with packfmt.Writer(path, schema, shuffle=True, gop=4, crf=18, fps=10, shard_size="20KiB") as writer:
+        for number in range(8):
+            writer.write({"video": moving_frames(number, 3 + 3 * number, 45, 63), "label": number})
+    return packfmt.open(path)
 
 
 @pytest.fixture(scope="session")

@@ -102,19 +102,38 @@ def grey_frame(level, height=32, width=48):
     return np.full((height, width, 3), level, np.uint8)
 
 
-def video_file(frames, container="mp4", codec="mpeg4", rate=10, stamps=None):
+def levels(frames):
+    """Of grey frames, in tens."""
+    return [round(frame.mean() / 10) for frame in frames]
+
+
+def moving_frames(seed, count, height=32, width=48):
+    """A camera that pans over a photo."""
+    scene = picture(seed, height, width + 3 * count)
+    return np.stack([scene[:, 3 * n : 3 * n + width] for n in range(count)])
+
+
+def video_file(frames, container="mp4", codec="mpeg4", rate=10, stamps=None, bits=2e6):
     buffer = io.BytesIO()
     with av.open(buffer, "w", format=container) as output:
         stream = output.add_stream(codec, rate=rate)
         encoder = stream.codec_context
         encoder.height, encoder.width = frames[0].shape[:2]
-        encoder.pix_fmt, encoder.bit_rate = "yuv420p", 2_000_000
+        encoder.pix_fmt, encoder.bit_rate = "yuvj420p" if codec == "mjpeg" else "yuv420p", int(bits)
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame.pts, frame.time_base = stamps[number] if stamps else number, Fraction(1, rate)
             output.mux(stream.encode(frame))
         output.mux(stream.encode())
     return buffer.getvalue()
+
+
+def played(data):
+    """The frames of a video's bytes, as FFmpeg converts them when it takes care."""
+    how = av.video.reformatter.Interpolation
+    careful = int(how.BILINEAR) | 0x2000 | 0x40000  # full chroma and accurate rounding, which old PyAVs do not name
+    with av.open(io.BytesIO(data)) as container:
+        return np.stack([frame.to_ndarray(format="rgb24", interpolation=careful) for frame in container.decode()])
 
 
 def indices_of(batches):

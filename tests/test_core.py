@@ -7,9 +7,10 @@ from helpers import distance, encoded, needs_core, needs_simplejpeg, picture, pi
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from packfmt import Image, core
+from packfmt import Image, Video, core
 from packfmt.codecs.accelerators import simplejpeg
 from packfmt.codecs.compiled import Form, render_with_core
+from packfmt.codecs.h264 import H264Codec
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.render_plan import Output, RenderPlan
 from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
@@ -152,7 +153,7 @@ def test_a_picture_is_decoded_once_for_all_its_rows_and_outputs():
     boxes = Geometry(np.array([(n, 9 * n, 8, 8) for n in range(4)], float), np.zeros(4, bool), (8, 8))
     outputs = [Output(out, np.arange(4)), Output(corners, np.arange(4)[::-1].copy(), boxes)]
     plan = RenderPlan([file, b"", file, b""], np.array([(40, 56)] * 4), np.array([0, 1, 2, 2]), outputs)
-    assert render_with_core(plan, slice(1, 4)) == [1]
+    assert render_with_core(plan, slice(1, 4), Form.FILE) == [1]
     assert np.array_equal(out[2:], [pillow_rgb(file)] * 2)
     assert np.array_equal(corners[:2], [out[2, 3:11, 27:35], out[2, 2:10, 18:26]])
 
@@ -257,4 +258,34 @@ def test_arguments_of_the_wrong_shape_are_refused(change):
     plan = plan_of(jpeg_of(picture(0)), (40, 56), (0, 0, 9, 9), (8, 8))
     vars(plan).update(change)
     with pytest.raises(ValueError, match=r"wrong size|other than bytes"):
-        render_with_core(plan, slice(0, 1))
+        render_with_core(plan, slice(0, 1), Form.FILE)
+
+
+def video_frame(planes, padding=0):
+    padded = [np.pad(plane, ((0, 0), (0, padding)), constant_values=99) for plane in planes]
+    return tuple((plane.tobytes(), plane.shape[1]) for plane in padded)
+
+
+def frame_by_the_core(frame, sides, region, flip=False):
+    plan = plan_of(frame, sides, region, region[2:], flip)
+    return None if render_with_core(plan, slice(0, 1), Form.VIDEO_FRAME) else plan.outputs[0].pixels[0]
+
+
+@for_each_set
+@given(st.tuples(*[st.integers(1, 70)] * 2), st.integers(0, 9), st.booleans(), st.data())
+def test_any_part_of_a_video_frame_is_the_plain_paths_but_for_rounding(kernels, sides, padding, flip, data):
+    halved = noise(1, -(-sides[0] // 2), -(-sides[1] // 2))
+    frame = video_frame([noise(0, *sides)[..., 0], halved[..., 0], halved[..., 1]], padding)
+    H264Codec(Video(codec="h264")).decode(frame, sides, plain := np.empty((*sides, 3), np.uint8))
+    whole = frame_by_the_core(frame, sides, (0, 0, *sides))
+    assert np.abs(whole.astype(int) - plain).max() <= 3
+    top, left, height, width = region = region_in(data, *sides)
+    expected = whole[top : top + height, left : left + width][:, :: -1 if flip else 1]
+    assert np.array_equal(frame_by_the_core(frame, sides, region, flip), expected)
+
+
+@pytest.mark.parametrize("plane", [(bytes(15), 4), (bytes(16), 3), (bytes(16), -4), (bytes(16), 0), (b"", 1 << 62)])
+def test_a_plane_that_is_too_small_is_left_alone(plane):
+    sound = ((bytes(64), 8), (bytes(16), 4), (bytes(16), 4))
+    assert frame_by_the_core(sound, (8, 8), (0, 0, 8, 8)) is not None
+    assert frame_by_the_core((*sound[:2], plane), (8, 8), (0, 0, 8, 8)) is None

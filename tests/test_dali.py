@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from gpus import DEVICES
-from helpers import distance, jpeg, picture, pillow_rgb
+from gpus import DEVICES, needs_gpus
+from helpers import distance, jpeg, picture, pillow_rgb, played
 
 import packfmt
 import packfmt.torch
@@ -210,3 +210,42 @@ def test_a_device_that_dali_lacks_is_refused_also_when_it_is_set(photo_pack):
     with pytest.raises(packfmt.UsageError, match="not on meta"):
         loader.device = "meta"
     assert next(iter(loader))["image"].device.type == "cpu"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_h264_equals_the_torch_loaders(h264_pack, device):
+    assert_same_batches(h264_pack, device, crop=CROP, clip=packfmt.Clip(4, 2), dtype=torch.float32)
+
+
+def test_source_gives_h264_as_pixels(h264_pack):
+    source = packfmt.dali.Source(
+        h264_pack, 3, ("video", "index", "frame_index", "crop_box"), clip=packfmt.Clip(4, 3), crop=CROP
+    )
+    with dali.Pipeline(source.pipeline_batch_size, 1, None) as pipeline:
+        pipeline.set_outputs(*source.outputs())
+    batches = [[list(map(np.array, output)) for output in outputs] for outputs in source.iterate(pipeline)]
+    rows = [row for batch in batches for row in zip(*batch, strict=True)]
+    assert (len(rows), source.stats().core_pictures + source.stats().plain_pictures) == (32, 32)
+    for pixels, index, frame, _ in rows:
+        assert np.array_equal(pixels, h264_pack.frames(int(index), [int(frame)])[0])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("mixed", marks=needs_gpus(1))])
+def test_source_gives_h264_as_files_with_the_frames_to_pick(h264_pack, device):
+    fields = ("video", "picks", "index", "frame_index")
+    source = packfmt.dali.Source(h264_pack, 4, fields, clip=packfmt.Segments(3), streams=True)
+    with dali.Pipeline(source.pipeline_batch_size, 1, None if device == "cpu" else 0) as pipeline:
+        files, picks, *others = source.outputs()
+        video = files if device == "cpu" else dali.fn.decoders.video(files, frames=picks, device=device).cpu()
+        pipeline.set_outputs(video, picks, *others)
+    batches = [[list(map(np.array, output)) for output in outputs] for outputs in source.iterate(pipeline)]
+    rows = [row for batch in batches for row in zip(*batch, strict=True)]
+    assert len(rows) == len(h264_pack)
+    for clip, picks, index, frames in rows:
+        clip = played(clip.tobytes())[picks] if device == "cpu" else clip
+        assert distance(clip[:, :45, :63], h264_pack.frames(int(index), frames)) < (1 if device == "cpu" else 6)
+
+
+def test_streams_need_h264(video_pack):
+    with pytest.raises(packfmt.UsageError, match="streams needs one"):
+        packfmt.dali.Source(video_pack, 4, ("video", "picks"), clip=packfmt.Clip(2), streams=True)

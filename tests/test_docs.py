@@ -123,7 +123,9 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_p
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         path = page.parent / (target or page.name)
         assert path.exists()
-        assert not anchor or re.search(f"^#+ {anchor.replace('-', ' ')}$", path.read_text(), re.M | re.I)
+        assert not anchor or re.search(
+            f"^#+ {anchor.replace('-', ' ')}$", path.read_text().replace(".", ""), re.M | re.I
+        )
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from helpers import (
     files_in,
     grey_frame,
     jpeg,
+    levels,
     video_file,
     write_files,
 )
@@ -22,10 +23,6 @@ import packfmt
 from packfmt import core
 from packfmt.codecs import video
 from packfmt.codecs.pictures import PictureCodec
-
-
-def levels(frames):
-    return [round(frame.mean() / 10) for frame in frames]
 
 
 def burst(names, folder="clip"):
@@ -214,6 +211,46 @@ def test_clips_hold_their_frames_under_one_crop(video_pack, clip):
             ]
             assert np.array_equal(batch["video"][at], frames[..., ::-1, :] if flipped else frames)
     assert draws == dict.fromkeys(range(12), getattr(clip, "per_video", 1))
+
+
+def timed_pack(path, rate, stamps, **options):
+    data = video_file([grey_frame(9)] * len(stamps), "matroska", rate=rate, stamps=stamps)
+    with packfmt.Writer(path, {"video": packfmt.Video(), "label": int}, **options) as writer:
+        writer.write({"video": data, "label": 0})
+    return packfmt.open(path)
+
+
+@pytest.mark.parametrize(
+    ("rate", "stamps", "clip", "expected"),
+    [
+        (30, range(30), packfmt.Clip(4, fps=7.5, start="first"), [0, 4, 8, 12]),
+        (30, range(30), packfmt.Clip(5, fps=12, start="first"), [0, 2, 5, 7, 10]),
+        (10, range(30), packfmt.Clip(5, fps=20, start="first"), [0, 0, 1, 1, 2]),
+        (10, range(5), packfmt.Clip(4, fps=5), [0, 2, 4, 1]),
+        (10, range(5), packfmt.Clip(4, fps=5, pad="last"), [0, 2, 4, 4]),
+        (10, [0, 1, 2, 3, 4, 8, 12, 13, 14], packfmt.Clip(4, fps=2.5, start="first"), [0, 4, 5, 6]),
+    ],
+)
+def test_a_clip_with_fps_steps_by_time(tmp_path, rate, stamps, clip, expected):
+    assert chosen(timed_pack(tmp_path / "p", rate, stamps), clip, 0) == [expected]
+
+
+@pytest.mark.parametrize("start", ["random", "center", "uniform"])
+@pytest.mark.parametrize("stride", [1, 3, 9])
+def test_a_rate_that_divides_the_videos_is_a_stride(tmp_path, start, stride):
+    pack = timed_pack(tmp_path / "p", 30, range(40), fps=25)
+    by_time, by_frames = (
+        packfmt.Clip(6, start=start, per_video=9, **step) for step in ({"fps": 25 / stride}, {"stride": stride})
+    )
+    assert chosen(pack, by_time, 0) == chosen(pack, by_frames, 0)
+
+
+def test_fps_is_refused_with_a_stride_or_an_unknown_rate(video_pack):
+    for options in ({"fps": 5, "stride": 2}, {"fps": 0}, {"fps": "5"}, {"fps": float("nan")}):
+        with pytest.raises(packfmt.UsageError, match="fps"):
+            packfmt.Clip(4, **options)
+    with pytest.raises(packfmt.UsageError, match=r"fps=5\.0\) needs each video's rate.*videos\.pack.*--fps"):
+        packfmt.Loader(video_pack, 2, clip=packfmt.Clip(4, fps=5))
 
 
 def test_a_clip_function_that_goes_out_of_range_is_refused(video_pack):

@@ -19,7 +19,7 @@ class Clips(torch.utils.data.Dataset):
     def __getitem__(self, index):
         path, label = self.files[index]
         decoder = VideoDecoder(path, seek_mode=self.seek_mode, num_ffmpeg_threads=1)
-        start = int(torch.randint(len(decoder) - 31, ()))
+        start = int(torch.randint(len(decoder) - 40, ()))  # the approximate count may be a little too high
         return AUGMENT(decoder.get_frames_in_range(start, start + 32).data).transpose(0, 1), label
 
 

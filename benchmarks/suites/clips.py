@@ -36,7 +36,7 @@ def read(path, is_busy=False):
             pass
 
     crop = packfmt.RandomResizedCrop(224, flip=True)
-    loader = packfmt.torch.Loader(path, 32, clip=packfmt.Clip(32), crop=crop)
+    loader = packfmt.torch.Loader(path, 2 if is_busy else 32, clip=packfmt.Clip(32), crop=crop)
     if is_busy:
         threading.Thread(target=spin, daemon=True).start()
     return lambda: (len(batch["index"]) for batch in loader)

@@ -131,7 +131,7 @@ class ShardWriter:
     def _write_pictures(self, file: NewFile, name: str, media: Media, record: int) -> None:
         """A picture that comes without a seek table gets one here, as when a pack of version 1.0 is merged."""
         number, is_seekable = self._layout.numbers[name], name in self._layout.seekable
-        tables = iter(() if media.seek_tables is None else media.seek_tables[record])
+        tables = iter(media.seek_tables[record] if is_seekable and media.seek_tables is not None else ())
         for data in media.pictures[record]:
             self._write_extent(file, number, data)
             if is_seekable:
