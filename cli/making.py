@@ -6,16 +6,14 @@ from typing import Any, TypeVar
 import click
 
 import packfmt
-from packfmt.base.text import counted, quoted, size_text
-from packfmt.building.job import Summary
+from packfmt.base.text import counted, quoted
 from packfmt.building.options import KINDS
 from packfmt.codecs.h264_encoder import DEFAULT_CRF, DEFAULT_GOP
 from packfmt.format.schema import VIDEO_CODECS
-from packfmt.reading.info import report_rows
-from packfmt.writing.assembler import WITHOUT_THE_CORE
 
 from .inspecting import say_findings
-from .output import say, say_rows
+from .output import say
+from .summaries import say_forecast, say_summary
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -51,13 +49,18 @@ def codec_options(help_text: str) -> Callable[[Function], Function]:
 @click.command()
 @click.argument("src")
 @click.argument("dst")
+@click.option("--dry-run", is_flag=True, help="Say what a build would understand and make, and write nothing.")
 @click.option("--kind", type=click.Choice(KINDS), help="Guessed from SRC, except frames.")
 @click.option("--pattern", metavar="GLOB", help="Take only these files, such as 'img_*.jpg'.")
 @click.option("--masks", metavar="DIR", help="Segmentation masks, named like their images.")
-@click.option("--labels", metavar="FILE", help="A label list, which selects the records; or a .npy array.")
+@click.option("--mask-key", metavar="TEMPLATE", help="How an image's stem gives its mask's, as in '{}_photo={}_mask'.")
+@click.option("--side-files", is_flag=True, help="Make one record of a folder's files that share a name.")
+@click.option("--labels", metavar="FILE", help="A label list, COCO's JSON, YOLO's folder of labels, or a .npy array.")
+@click.option("--encoding", metavar="NAME", help="Of text files, such as cp1251. [default: Unicode or cp1252]")
 @click.option("--columns", metavar="NAMES", help="Names for columns without a header, such as path,start,end,label.")
 @click.option("--key", metavar="TEMPLATE", help="The path made from a list's columns, such as '{id}_{time}.jpg'.")
 @click.option("--label", metavar="COLUMN", help="The column that holds the class.")
+@click.option("--label-separator", metavar="TEXT", help="What stands between several labels in one cell.")
 @click.option("--classes", metavar="FILE|PACK", help="Number the classes as this list or pack does.")
 @click.option("--group", is_flag=True, help="Join the rows of a list that name the same file.")
 @click.option(
@@ -92,7 +95,7 @@ def codec_options(help_text: str) -> Callable[[Function], Function]:
 @click.option("--workers", type=int, metavar="N", help="[default: the usable CPUs]")
 @click.option("--skip-bad", is_flag=True, help="Leave out the files that cannot be used.")
 @click.option("--part", metavar="I/N", help="Build only part I (from 0) of N, for `packfmt merge`.")
-def build(src: str, dst: str, **options: Any) -> None:
+def build(src: str, dst: str, dry_run: bool, **options: Any) -> None:
     """Pack a folder, an archive, a table or an array.
 
     If it is stopped, the same command goes on from there.
@@ -101,11 +104,15 @@ def build(src: str, dst: str, **options: Any) -> None:
     Examples:
       packfmt build photos/train train.pack
       packfmt build photos/val val.pack --classes train.pack
+      packfmt build coco/val2017 val.pack --labels instances_val2017.json --dry-run
       packfmt build videos videos.pack --codec h264 --short-side 256
       packfmt build rows.csv rows.pack --stack x --label kind
     """
     given = {name: value for name, value in options.items() if value is not None}
-    _say_summary(dst, packfmt.build(src, dst, progress=True, **given))
+    if dry_run:
+        say_forecast(dst, packfmt.build(src, dst, progress=True, dry_run=True, **given))
+    else:
+        say_summary(dst, packfmt.build(src, dst, progress=True, **given))
 
 
 @click.command()
@@ -127,7 +134,7 @@ def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
       packfmt merge sorted.pack mixed.pack
       packfmt merge frames.pack small.pack --codec h264
     """
-    _say_summary(dst, packfmt.merge(packs, dst, progress=True, **options))
+    say_summary(dst, packfmt.merge(packs, dst, progress=True, **options))
 
 
 @click.command()
@@ -160,14 +167,3 @@ def extract(pack: str, folder: str) -> None:
       packfmt extract train.pack photos-again
     """
     say(f"Wrote {counted(packfmt.extract(pack, folder, progress=True), 'file')} to {quoted(folder)}.")
-
-
-def _say_summary(dst: str, summary: Summary) -> None:
-    classes = f" in {counted(len(summary.classes), 'class', 'classes')}" if summary.classes else ""
-    say(
-        f"{'Resumed and built' if summary.resumed else 'Built'} {quoted(dst)}: "
-        f"{counted(summary.records, 'record')}{classes}, "
-        f"{size_text(summary.size)} in {counted(summary.shards, 'shard')}, in {summary.seconds:.1f} s."
-    )
-    late_notes = [note for note in summary.report["notes"] if note == WITHOUT_THE_CORE]  # the rest came at the start
-    say_rows(report_rows({**summary.report, "notes": late_notes}))

@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import tarfile
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from click.testing import CliRunner
 
 import packfmt
 from packfmt import core
-from packfmt.building.sources import media
+from packfmt.building.sources.media import source as media
 from packfmt.storage.mapping import CachedPages
 from packfmt_cli import main
 
@@ -58,6 +59,16 @@ def write_files(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(data.encode() if isinstance(data, str) else data)
     return root
+
+
+def tar_of(path, files):
+    path.parent.mkdir(exist_ok=True)
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as tar:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return path
 
 
 def class_folders(root, count=60, classes=("cat", "dog", "eel")):

@@ -7,19 +7,9 @@ import zipfile
 import numpy as np
 import pytest
 import zstandard
-from helpers import built, by_key, command, encoded, files_in, flip_bit, grey_frame, jpeg, video_file
+from helpers import built, by_key, command, encoded, files_in, flip_bit, grey_frame, jpeg, tar_of, video_file
 
 import packfmt
-
-
-def tar_of(path, files):
-    path.parent.mkdir(exist_ok=True)
-    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as tar:
-        for name, data in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
-    return path
 
 
 @pytest.mark.parametrize("kind", ["tar", "gztar", "bztar", "xztar", "zip", "zst"])

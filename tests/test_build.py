@@ -217,7 +217,7 @@ def test_append_and_overwrite_leave_running_readers_unharmed(photos, tmp_path):
     packfmt.build(more, path, overwrite=True, seed=1)
     assert len(files_in(path)) == 3
     with pytest.raises(packfmt.PackError, match="numbered differently"):
-        packfmt.build(write_files(tmp_path / "dogs", ["dog/9.jpg"]), path, append=True)
+        packfmt.build(write_files(tmp_path / "dogs", ["dog/9.jpg", "eel/9.jpg"]), path, append=True)
 
 
 def test_a_reader_keeps_its_files_when_an_equal_pack_replaces_them(photos, tmp_path):

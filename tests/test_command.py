@@ -61,13 +61,13 @@ def test_importing_loads_no_extra():
         ("torch", "packfmt.torch", "pip install torch"),
         ("nvidia", "packfmt.dali", "pip install nvidia-dali-cuda120"),
         ("av", "packfmt.build('.', '../p')", "pip install av"),
-        ("pyarrow", "packfmt.build('t.csv', '../p')", "pip install pyarrow"),
+        ("pyarrow", "packfmt.build('t.parquet', '../p')", "pip install pyarrow"),
     ],
 )
 def test_a_missing_extra_gives_its_install_command(tmp_path, missing, use, advice):
     (tmp_path / "src").mkdir()
-    for name in ("v.mp4", "t.csv"):
-        (tmp_path / "src" / name).write_text("a,b\n1,2\n")
+    for name in ("v.mp4", "t.parquet"):
+        (tmp_path / "src" / name).write_text("PAR1")
     script = (
         f"import sys; sys.modules[{missing!r}] = None\nimport packfmt\ntry: {use}\nexcept packfmt.PackError as error: "
         "print(error)"

@@ -164,17 +164,17 @@ def test_each_kind_of_picture_has_its_own_fill_and_only_colour_is_augmented(tmp_
 
 @pytest.mark.parametrize("options", [{}, {"raw": "40x56"}])
 def test_a_build_of_one_channel_gives_luma(tmp_path, each_path, options):
-    files = {"a/0.jpg": jpeg(0), "a/1.jpg": encoded(picture(1)[..., 0])}
+    files = {"0.jpg": jpeg(0), "1.jpg": encoded(picture(1)[..., 0])}
     pack = built(write_files(tmp_path / "src", files), tmp_path / "p", channels=1, shuffle=False, **options)
     (batch,) = loader = packfmt.Loader(pack, 2, shuffle=False)
     assert np.array_equal(batch["image"][..., 0], [PIL.Image.open(io.BytesIO(f)).convert("L") for f in files.values()])
     assert loader.stats()[f"{each_path}_pictures"] == 2
-    assert pack.raw(0)["image"] == (batch["image"][0].tobytes() if options else files["a/0.jpg"])
+    assert pack.raw(0)["image"] == (batch["image"][0].tobytes() if options else files["0.jpg"])
 
 
 def test_a_build_keeps_deep_files_and_resizes_without_jpeg(tmp_path):
     array = 200 * picture(0)[..., :1].astype(np.float32) - 9
-    source = write_files(tmp_path / "src", {"a/scan.tif": tiff(array)})
+    source = write_files(tmp_path / "src", {"scan.tif": tiff(array)})
     assert "--dtype float32" in command("build", source, tmp_path / "p", status=1)
     assert "--quality" in command("build", source, tmp_path / "q", "--dtype", "float32", "--quality", 90, status=2)
     command("build", source, tmp_path / "p", "--channels", 1, "--dtype", "float32")
@@ -182,7 +182,7 @@ def test_a_build_keeps_deep_files_and_resizes_without_jpeg(tmp_path):
     small = built(source, tmp_path / "small", channels=1, dtype="float32", max_side=28)
     packfmt.extract(small, tmp_path / "files")
     expected = np.asarray(PIL.Image.fromarray(array[..., 0]).resize((28, 20), PIL.Image.Resampling.BILINEAR))[..., None]
-    np.testing.assert_equal([small[0]["image"], np.load(tmp_path / "files/a/scan.tif.npy")], [expected] * 2)
+    np.testing.assert_equal([small[0]["image"], np.load(tmp_path / "files/scan.tif.npy")], [expected] * 2)
 
 
 def test_a_build_turns_deep_pictures_upright(tmp_path):

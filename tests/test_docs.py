@@ -46,8 +46,9 @@ def datasets(tmp_path_factory):
             *bursts,
             "rawframes/imgs/x_1.jpg",
             "scenes/images/a.jpg",
-            "coco/1.jpg",
-            "coco/2.jpg",
+            "coco/val2017/1.jpg",
+            "coco/val2017/2.jpg",
+            "yolo/images/train2017/1.jpg",
             "imagenet/val/v_79.JPEG",
             "ytbb/images/q_0.jpg",
             "tar/cifar10/train/cat/0.jpg",
@@ -60,10 +61,13 @@ def datasets(tmp_path_factory):
     lists = {
         "scenes/masks/a.png": encoded(np.zeros((40, 56), np.uint8), "PNG"),
         "scans/chest/a.png": encoded(np.full((40, 56), 3000, np.uint16), "PNG"),
-        "coco.json": json.dumps(
+        "yolo/labels/train2017/1.txt": "0 0.5 0.5 0.2 0.2\n",
+        "yolo/config.yaml": "names: [cup]\n",
+        "coco/annotations/instances_val2017.json": json.dumps(
             {
                 "images": [{"id": n, "file_name": f"{n}.jpg"} for n in (1, 2)],
                 "annotations": [{"image_id": 1, "bbox": [3, 4, 30, 20], "category_id": 7, "iscrowd": 0}],
+                "categories": [{"id": 7, "name": "cup"}],
             }
         ),
         "imagenet/val.txt": "v_79.JPEG 175\n",
@@ -98,6 +102,7 @@ def datasets(tmp_path_factory):
         ("photos/train", "train", {}),
         ("videos", "videos", {}),
         ("scenes/images", "masks", {"masks": root / "scenes/masks"}),
+        ("coco/val2017", "coco", {"labels": root / "coco/annotations/instances_val2017.json"}),
         ("x.npy", "rows", {"labels": y}),
     ):
         packfmt.build(root / source, root / f"{name}.pack", **options)
@@ -124,7 +129,7 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_p
         path = page.parent / (target or page.name)
         assert path.exists()
         assert not anchor or re.search(
-            f"^#+ {anchor.replace('-', ' ')}$", path.read_text().replace(".", ""), re.M | re.I
+            f"^#+ {anchor.replace('-', ' ')}$", re.sub("[.,]", "", path.read_text()), re.M | re.I
         )
 
 
@@ -154,7 +159,7 @@ def test_examples(datasets, launcher, script, pack):
         ("train_dino.py", ["train.pack"], r"epoch 1: loss [\d.]+"),
         ("train_contrastive_video.py", ["videos.pack"], r"epoch 1: loss [\d.]+"),
         ("evaluate_video.py", ["videos.pack"], r"accuracy [\d.]+% from 30 views of each video"),
-        ("train_detector.py", ["coco", "coco.json", "coco.pack"], r"epoch 1: loss [\d.]+"),
+        ("train_detector.py", ["coco.pack"], r"epoch 1: loss [\d.]+"),
         ("train_segmenter.py", ["masks.pack"], r"epoch 1: loss [\d.]+"),
     ],
 )

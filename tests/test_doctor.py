@@ -69,6 +69,14 @@ def test_the_verdict_follows_the_measurements(tmp_path, change, bottleneck, now)
     assert "packfmt build '/my data' '/my data.pack'" in report_text(report)
 
 
+@pytest.mark.parametrize(("codec", "decode", "advice"), [("jpeg", 900, "--codec h264"), ("h264", 90, "streams=True")])
+def test_advice_on_video_follows_its_codec(tmp_path, codec, decode, advice):
+    details = {"media": True, "assumes": "clips", "video_codec": codec, "scattered": False}
+    measured = Measured("pack", 10**5, 10**11, 190, 13, 120, 150, 150, decode, decode, details)
+    text = report_text(conclude("v.pack", machine_facts(str(tmp_path)), measured))
+    assert (advice in text, "--quality" in text, "dali.Loader" in text) == (True, False, False)
+
+
 def test_doctor_on_folders_and_packs_changes_nothing(photos, photo_pack, video_pack, tmp_path):
     notes = write_files(tmp_path / "notes", {"a.txt": "text"})
     for path, samples in (

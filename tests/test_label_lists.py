@@ -136,6 +136,11 @@ def test_a_list_for_another_split_does_not_leak(tmp_path):
         '{"dog": "0", "cat": "1"}',
         '["dog", "cat"]',
         '{"1": "cat", "0": "dog"}',
+        "# Pets\n3: dog\n7: cat\n",
+        "{0: 'dog',\n 1: 'cat'}",
+        "nc: 2\nnames: [dog, cat]\n",
+        '{"id2label": {"0": "dog", "1": "cat"}}',
+        'item {\n  id: 2\n  name: \'cat\'\n}\nitem { name: "/m/0" id: 1 display_name: "dog" }\n',
     ],
 )
 def test_class_lists(build, class_list):
@@ -226,3 +231,81 @@ def test_youtube_bb_with_its_boxes(build):
     np.testing.assert_equal(
         (len(grouped), grouped[0]["label"], grouped[0]["box"]), (2, [0, 1], [[0.1, 0.5], [0.2, 0.6]])
     )
+
+
+def test_a_class_files_ids_are_matched_to_the_lists_numbers(build):
+    pack = build("a/one.jpg 4\nb/three.jpg 1\n", class_list="1: wave\n3: sit down\n4: hop\n")
+    assert (pack.classes, pack.column("label").tolist()) == (["wave", "sit down", "hop"], [2, 0])
+    with pytest.raises(packfmt.PackError, match="line 3: this line is not `id: name`"):
+        build(CSV, class_list="1: dog\n2: cat\n3 eel\n")
+
+
+SIX = [f"{kind}/{n}.jpg" for kind in ("gull", "tern") for n in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("row", "field", "values"),
+    [
+        ("{n} {path}", "row_number", [1, 2]),
+        ("{path},{n}", "row_number", [1, 2]),
+        ("{path} masks/{n}.png", "other_path", ["masks/1.png", "masks/2.png"]),
+    ],
+)
+def test_row_numbers_and_paths_are_no_classes(build, row, field, values):
+    text = "\n".join(row.format(n=n, path=path) for n, path in enumerate(SIX, 1))
+    with pytest.warns(packfmt.PackWarning, match=f"stored as '{field}'.*no classes"):
+        pack = build(text, SIX)
+    assert (pack.classes, pack.column("label").tolist()) == (["gull", "tern"], [0, 0, 0, 1, 1, 1])
+    assert pack.column(field).tolist()[:2] == values
+
+
+def test_one_picture_for_each_class_keeps_its_label(build):
+    files = [f"{n}x.jpg" for n in range(6)]
+    assert build("\n".join(f"{n}x.jpg {n}" for n in range(6)), files).column("label").tolist() == list(range(6))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["fog|road", "road", ""], {}),
+        (["fog; road", "road", ""], {}),
+        (["\"['fog', 'road']\"", "['road']", "[]"], {}),
+        (["fog road", "road", ""], {"class_list": "fog\nroad\n"}),
+        (['"fog,road"', "road", ""], {"label_separator": ","}),
+    ],
+)
+@pytest.mark.parametrize("column", ["label", "labels"])
+def test_several_names_in_a_cell_are_several_labels(build, tmp_path, cells, options, column):
+    text = f"path,{column}\n" + "".join(f"{path},{cell}\n" for path, cell in zip(SIX, cells, strict=False))
+    pack = build(text, SIX, **options)
+    options = {"classes": ["fog", "road"]} if "class_list" in options else options
+    table = built(tmp_path / "list", tmp_path / "t", label=column, **options)
+    for one in (pack, table):
+        assert (one.classes, [record["label"].tolist() for record in one]) == (["fog", "road"], [[0, 1], [1], []])
+
+
+def test_names_with_spaces_stay_whole_and_get_advice_if_they_may_be_several(build):
+    assert build("path,label\ngull/0.jpg,hot dog\ngull/1.jpg,dog\n", SIX).classes == ["dog", "hot dog"]
+    with pytest.warns(packfmt.PackWarning, match="--label-separator ' '"):
+        build("path,label\ngull/0.jpg,fog road\ngull/1.jpg,road fog\n", SIX)
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("3\nimage_id Hat Smile", {}),
+        ("3\nHat Smile", {}),
+        ("3\nHat Smile", {"columns": "path,Hat,Smile"}),
+        ("3", {"columns": "path,Hat,Smile"}),
+    ],
+)
+def test_a_count_above_the_header_is_no_record(build, header, options):
+    pack = build(f"{header}\n000001.jpg -1  1\n000003.jpg  1 -1\n", [f"00000{n}.jpg" for n in (1, 2, 3)], **options)
+    assert [(r["key"], r["Hat"], r["Smile"]) for r in pack] == [("000001.jpg", -1, 1), ("000003.jpg", 1, -1)]
+
+
+def test_an_encoding_that_cannot_be_told_is_asked_for(build):
+    text = "a/one.jpg,\u043a\u043e\u0448\u043a\u0430\nb/three.jpg,\u0441\u043e\u0431\u0430\u043a\u0430\n"
+    with pytest.raises(packfmt.PackError, match="--encoding"):
+        build(text.encode("cp1251"))
+    assert build(text.encode("cp1251"), encoding="cp1251").classes == build(text).classes

@@ -21,7 +21,7 @@ from helpers import (
 )
 
 import packfmt
-from packfmt.building.sources import folder
+from packfmt.building.sources.files import folder
 from packfmt.storage import files
 
 SMALL = {"memory": "64KiB", "shard_size": "16KiB"}  # several runs, and several points to resume the merge from

@@ -1,3 +1,4 @@
+import bz2
 import datetime
 import gzip
 import json
@@ -6,9 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zstandard
 from helpers import built, files_in, write_files
+from hypothesis import given
+from hypothesis import strategies as st
 
 import packfmt
+from packfmt.building.sources.text import cells
+from packfmt.building.sources.text.file import TextFile
 
 CSV = 'id,price,code,ok,name,tokens\n1,1.5,007,true,"Müller, ""A""\nB","[1, 2]"\n-2,,010,False,NA,[]\n3,2e3,9,,,[7]\n'
 ROWS = [
@@ -38,6 +44,8 @@ def build(tmp_path):
         CSV.encode("utf-16"),
         CSV.encode("cp1252"),
         gzip.compress(CSV.encode(), mtime=0),
+        bz2.compress(CSV.encode()),
+        zstandard.compress(CSV.encode()),
         CSV.replace("\n", "\r\n").replace('""\r\n', '""\n'),
         "Prices of 2026\n\n" + CSV.replace("\n3", "\n\n,,,,,\n  \n3") + "\n\n",
         "Prices,,,,,\n,,,,,\n" + CSV,
@@ -104,7 +112,7 @@ def test_cells(build, text, options, expected):
         ("a,b\nkg,m\n1,2\n3,4\n", "line 2.*units"),
         ('// rows\n{"a": 1, "b": 2}\n{"a": 1, "b": 2}\n', "line 1.*JSON"),
         ("", "empty"),
-        ("a\nü\n".encode() + "é\n".encode("cp1252"), "line 3.*not UTF-8"),
+        ("a\nкошка\nсобака\n".encode("cp1251"), "--encoding"),  # noqa: RUF001
         ('{"a": 1}\n{"a": \n', "line 2"),
         (b"PAR1 and no more", "Parquet"),
         (b"\x01\x00\x02\xff\xfe\xfd\x03\x04\x05", "not a text file"),
@@ -238,3 +246,18 @@ def test_a_table_in_parts_or_in_little_memory_gives_the_same_bytes(tmp_path, shu
     packfmt.merge(parts, tmp_path / "merged")
     assert files_in(tmp_path / "one") == files_in(tmp_path / "merged")
     assert packfmt.open(tmp_path / "one").info()["bytes"] < table.stat().st_size * (1.5 if shuffle else 0.5)
+
+
+@given(st.lists(st.text("0019.,-+e []\n\x01", max_size=7) | st.integers().map(str), max_size=5))
+def test_the_shapes_of_cells_allow_the_readings_that_the_cells_do(column):
+    fast, plain = cells.Evidence("a", None), cells.Evidence("a", None)
+    fast.see(column)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cells, "_shapes", set)
+        plain.see(column)
+    assert (fast, cells._shapes(["12.50", "98.76", "007"])) == (plain, {"11.11", "011"})
+
+
+@given(st.text("\u2212\u00a0\u00c3\u00a9\u732b\U0001f431\u00b0 ;1a", min_size=1).filter(str.strip))
+def test_utf_8_is_never_taken_for_another_encoding(text):
+    assert TextFile("t", None, text.encode()).text() == text

@@ -15,6 +15,7 @@ from helpers import (
     grey_frame,
     jpeg,
     levels,
+    picture,
     video_file,
     write_files,
 )
@@ -49,7 +50,9 @@ def test_frames_are_ordered_by_number(tmp_path, pattern, numbers):
 
 def test_class_folders_above_bursts_and_the_hint(tmp_path):
     names = [f"{n}.png" for n in range(5)]
-    src = write_files(tmp_path / "src", burst(names, "run/a") | burst(names, "jump/a") | burst(names[:4], "jump/b"))
+    counts = {"run/a": 5, "jump/a": 5, "jump/b": 4}
+    files = {f"{video}/{name}": encoded(picture(0), "PNG") for video, count in counts.items() for name in names[:count]}
+    src = write_files(tmp_path / "src", files)
     pack = built(src, tmp_path / "p", kind="frames")
     assert {key: (r["label"], len(r["video"])) for key, r in by_key(pack).items()} == {
         "jump/a": (0, 5),
@@ -58,7 +61,9 @@ def test_class_folders_above_bursts_and_the_hint(tmp_path):
     }
     assert "--kind frames" in command("build", src, tmp_path / "images")
     assert "--kind frames" not in command(
-        "build", write_files(tmp_path / "cats", [f"cat/{n}.jpg" for n in range(9)]), tmp_path / "c"
+        "build",
+        write_files(tmp_path / "cats", [f"{kind}/images/{n}.jpg" for kind in ("cat", "dog") for n in range(9)]),
+        tmp_path / "c",
     )
 
 

@@ -7,10 +7,11 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
-from helpers import built, command, files_in, grey_frame, jpeg, levels, moving_frames, video_file, write_files
+from helpers import built, by_key, command, files_in, grey_frame, jpeg, levels, moving_frames, video_file, write_files
 
 import packfmt
 from packfmt.codecs import video_cuts
+from packfmt.codecs.prepare import Encoding
 
 RAMP = [grey_frame(10 * n) for n in range(25)]
 
@@ -64,11 +65,33 @@ def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
     assert built(write_files(tmp_path / "src", files), tmp_path / "p").column("key").tolist() == ["good.mp4"]
 
 
-def test_recordings_that_were_joined_or_start_between_key_frames(tmp_path):
-    halves = [video_file(part, "mpegts", "libx264") for part in (RAMP[:12], RAMP[12:])]
-    src = write_files(tmp_path / "src", {"joined.ts": b"".join(halves), "late.ts": halves[0][188 * 9 :] + halves[1]})
-    joined, late = built(src, tmp_path / "p", shuffle=False)
-    assert (levels(joined["video"]), levels(late["video"])) == (list(range(25)), list(range(12, 25)))
+@pytest.mark.parametrize("codec", ["libx264", "mpeg2video"])
+def test_recordings_that_were_joined_are_sound(tmp_path, codec):
+    joined = b"".join(video_file(part, "mpegts", codec) for part in (RAMP[:12], RAMP[12:]))
+    assert levels(built(write_files(tmp_path / "src", {"v.ts": joined}), tmp_path / "p")[0]["video"]) == list(range(25))
+
+
+def test_a_recording_that_starts_between_key_frames_is_stored_from_the_first(tmp_path):
+    first, second = (video_file(part, "mpegts", "libx264") for part in (RAMP[:12], RAMP[12:]))
+    src = write_files(tmp_path / "src", {"late.ts": first[188 * 9 :] + second})
+    assert levels(built(src, tmp_path / "p")[0]["video"]) == list(range(12, 25))
+
+
+def test_lost_packets_and_impossible_seeks_cost_only_their_own_file(tmp_path):
+    frames = moving_frames(0, 40)
+    stream, nut = video_file(frames, "mpegts", "libx264"), video_file(frames, "nut", "libx264")
+    middle = len(stream) // 376 * 188
+    files = {"good.mp4": video_file(RAMP), "hole.ts": stream[:middle] + stream[middle + 188 * 5 :]}
+    summary = packfmt.build(
+        write_files(tmp_path / "src", files | {"cut.nut": nut[: len(nut) * 6 // 10]}),
+        tmp_path / "p",
+        skip_bad=True,
+        codec="h264",
+    )
+    assert ("good.mp4" in by_key(packfmt.open(summary)), [one["name"] for one in summary.report["skipped"]][-1]) == (
+        True,
+        "hole.ts",
+    )
 
 
 @pytest.mark.parametrize("codec", ["jpeg", "h264"])
@@ -100,10 +123,10 @@ def ranges_of(tmp_path, rows, *flags, status=0):
 @pytest.mark.parametrize(
     ("rows", "said"),
     [
-        ("path,start,end\nv,22,24\nw,0,1\nv,3,5\nv,4,7", "read as frame numbers"),
-        ("path,offset,frames\nv,22,3\nw,0,2\nv,3,3\nv,4,4", "read as frame numbers"),
+        ("path,start,end\nv,22,24\nw,0,1\nv,3,5\nv,4,7", "read as frames"),
+        ("path,offset,frames\nv,22,3\nw,0,2\nv,3,3\nv,4,4", "read as frames"),
         ("path,start,end\nv,2.2,\nw,,0.2\nv,0.25,0.6\nv,0.4,0.8", "read as seconds"),
-        ("path,start,end\nv,00:00:02.2,1:00\nw,0:00,0:00.2\nv,0:00.3,0:00.6\nv,0:00.4,0:00.8", "1: range that ends"),
+        ("path,start,end\nv,00:00:02.2,1:00\nw,0,0.2\nv,0:00.3,0:00.6\nv,0:00.4,0:00.8", "1: range that ends"),
         ("path,start_seconds,end_seconds\nv,2.2,2.5\nw,0,0.2\nv,0.3,0.6\nv,0.4,0.8", "Built"),
     ],
 )
@@ -117,6 +140,9 @@ def test_ranges_cut_video_files_in_one_pass(tmp_path, monkeypatch, codec, rows, 
 
 def test_a_range_is_resampled_from_its_own_start(tmp_path):
     assert ranges_of(tmp_path, "path,start,end\nv,3,9", "--fps", 5)[0] == [[3, 5, 7, 9]]
+    ntsc = video_file(RAMP * 3, rate=Fraction(30000, 1001))
+    (video,) = video_cuts.prepare_ranges(io.BytesIO(ntsc), [video_cuts.Range(1, 2, True)], Encoding(), 5, str(tmp_path))
+    assert video.numbers.tolist() == [30, 36, 42, 48, 54]
 
 
 def test_a_range_is_the_same_whatever_shares_its_pass(tmp_path):

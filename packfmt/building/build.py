@@ -1,47 +1,63 @@
 """`build` and `merge`."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Literal, cast, overload
 
 from packfmt.base.errors import UsageError, file_errors, warn, whole_number
-from packfmt.base.progress import Quiet, progress_display
-from packfmt.base.text import GIB
+from packfmt.base.progress import Progress, Quiet, progress_display
+from packfmt.base.text import GIB, quoted
+from packfmt.building.forecast import Forecast, forecast
 from packfmt.building.job import Job, Summary
-from packfmt.building.options import Options, Path
-from packfmt.building.sources.detect import open_source
+from packfmt.building.options import READ_BY_SOURCES, Options, Path
+from packfmt.building.sources.given import Given
+from packfmt.building.sources.layouts import open_source
 from packfmt.building.sources.packs import PacksSource, PartsSource
 from packfmt.building.sources.source import Source
 from packfmt.reading.manifests import is_pack
 from packfmt.reading.stored import StoredPack
+from packfmt.storage.paths import local_path
 from packfmt.writing.shards import writable
-from packfmt.writing.staging import Staging
+from packfmt.writing.staging import SUFFIX, Staging
 from packfmt.writing.stale import STALE_REMEDY
 
 _AGAIN = "run the same command again; it goes on where it stopped"
 _FEWEST_PARTS, _MOST_PARTS = 8, 1024
 
 
+@overload
+def build(src: Any, dst: Path, *, dry_run: Literal[True], progress: bool = ..., **options: Any) -> Forecast: ...
+@overload
+def build(src: Any, dst: Path, *, dry_run: Literal[False] = ..., progress: bool = ..., **options: Any) -> Summary: ...
 def build(
-    src: Path, dst: Path, *, executor: Any = None, parts: int | None = None, progress: bool = False, **options: Any
-) -> Summary:
+    src: Any,
+    dst: Path,
+    *,
+    executor: Any = None,
+    parts: int | None = None,
+    progress: bool = False,
+    dry_run: bool = False,
+    **options: Any,
+) -> Summary | Forecast:
     """Pack a folder, an archive, a table or an array. The options are the flags of `packfmt build`, with underscores.
+
+    `src` may also be anything with a length and an index. It then needs `schema`, and `convert(item)` may give each
+    record's dict. With `dry_run`, nothing is written, and the result says what a build would make.
 
     With an `executor` (a concurrent.futures.Executor, a Dask Client, or anything else with such a `submit`),
     the source is built in `parts` pieces on its workers, which must see the same files, and then merged.
     """
-    checked = Options.of(options)
+    checked, started = Options.of(options), time.monotonic()
     if (parts and not executor) or (executor and (checked.part or checked.append)):
         raise UsageError("`parts` needs an `executor`, and an executor cannot be combined with `part` or `append`.")
+    if dry_run:
+        return _dry_run(src, local_path(dst), checked, progress)
     with file_errors(dst, _AGAIN), progress_display(progress) as display, _staging(dst, checked) as staging:
-        display.stage("Listing")
-        with file_errors(src):
-            fields = staging.base.layout.schema if staging.base else {}
-            source = open_source(src, checked, [staging.destination, staging.work], fields)
-        for note in source.tally.notes:
-            display.note(note)
-        job = Job(source, checked, staging, display)
+        fields = staging.base.layout.schema if staging.base else {}
+        source = _listed(Given(src, checked, [staging.destination, staging.work], fields, False), display)
+        job = Job(source, checked, staging, display, started)
         if executor:
             usual = min(max(source.size // GIB, _FEWEST_PARTS), _MOST_PARTS)
             count = usual if parts is None else whole_number("parts", parts)
@@ -82,17 +98,38 @@ def merge(
     if not joined:
         raise UsageError("merge needs at least one pack.")
     are_parts = any("part" in one.contents.report for one in joined)
-    source = (PartsSource if are_parts else PacksSource)(joined, options.encoding if codec else None)
+    source = (PartsSource if are_parts else PacksSource)(joined, options.picture_encoding if codec else None)
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
     options = replace(options, compress=compress or joined[0].contents.compress)
     with file_errors(dst, _AGAIN), progress_display(progress) as display, _staging(dst, options) as staging:
         for stored in joined:
             writable(stored.contents, stored.location, display)  # says what is left out
-        job = Job(source, options, staging, display)
+        job = Job(source, options, staging, display, time.monotonic())
         if isinstance(source, PartsSource) and source.seed == job.settings.seed and not source.transcoded:
             return job.begin() or job.join(source.packs)
         return job.begin() or job.run()
+
+
+def _listed(given: Given, display: Progress) -> Source:
+    display.stage("Listing")
+    with file_errors(given.path or "the dataset"):
+        source = open_source(given)
+    for note in source.tally.notes:
+        display.note(note)
+    return source
+
+
+def _dry_run(src: Any, dst: str, options: Options, progress: bool) -> Forecast:
+    started, base = time.monotonic(), StoredPack.open(dst) if options.append and is_pack(dst) else None
+    with progress_display(progress) as display:
+        if is_pack(dst) and not (options.append or options.overwrite):
+            display.note(f"{quoted(dst)} already exists, so a build needs --overwrite or --append.")
+        source = _listed(Given(src, options, [dst, dst + SUFFIX], base.layout.schema if base else {}, True), display)
+        if base:
+            source.check_appendable(base)
+        with file_errors(src if isinstance(src, str | os.PathLike) else "the dataset"):
+            return forecast(source, options, time.monotonic() - started)
 
 
 def _staging(dst: Path, options: Options) -> Staging:
@@ -105,8 +142,8 @@ def _run_on(executor: Any, job: Job, count: int) -> Summary:
     job.staging.save()
     names = [f"part-{number}" for number in range(count)]
     paths = [os.path.join(job.staging.work, name) for name in names]
-    # The source has read the labels and classes already.
-    options = replace(job.options, skip_bad=True, overwrite=False, labels=None, classes=None)
+    read_already: dict[str, Any] = dict.fromkeys(READ_BY_SOURCES)
+    options = replace(job.options, skip_bad=True, overwrite=False, **read_already)
     futures = [
         executor.submit(
             _build_part, job.source.for_part(number, count), replace(options, part=(number, count)), path, os.urandom(8)
@@ -129,6 +166,6 @@ def _run_on(executor: Any, job: Job, count: int) -> Summary:
 def _build_part(source: Source, options: Options, path: str, nonce: bytes) -> None:
     """The nonce keeps an engine from answering with a remembered result."""
     with file_errors(path, _AGAIN), Staging(path) as staging:
-        job = Job(source, options, staging, Quiet())
+        job = Job(source, options, staging, Quiet(), time.monotonic())
         if not job.begin():
             job.run()

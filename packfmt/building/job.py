@@ -41,6 +41,8 @@ class Summary:
     resumed: bool
     report: dict[str, Any] = field(repr=False)
     """"converted" and "ignored" (counts by reason), "skipped" (each bad file) and "notes"."""
+    understood: dict[str, str] = field(default_factory=dict, repr=False)
+    """In words: the "layout", what makes a "record", where the "labels" came from, and more."""
 
     def __fspath__(self) -> str:
         return self.path
@@ -49,20 +51,17 @@ class Summary:
 class Job:
     """Builds one source, or one `options.part` of it, into a staging place."""
 
-    def __init__(self, source: Source, options: Options, staging: Staging, progress: Progress) -> None:
+    def __init__(self, source: Source, options: Options, staging: Staging, progress: Progress, started: float) -> None:
         self.source, self.options, self.staging, self.progress = source, options, staging, progress
-        shuffle = source.mixed_by_default if options.shuffle is None else options.shuffle
-        seed = options.seed if shuffle else None
-        if options.seed and not shuffle:
+        self.settings = pack_settings(source, options)
+        if options.seed and self.settings.seed is None:
             progress.note("--seed does nothing here, since the records keep their order. Add --shuffle to mix them.")
-        compress = options.compress or source.compress
-        self.settings = PackSettings.choose(source.schema, seed, options.shard_size, options.memory, compress)
         self._content = _digest(
             source.fingerprint, options.fingerprint(), self.settings.seed, source.schema, source.classes
         )
         number, parts = options.part or (0, 1)
         self._steps = range(source.count * number // parts, source.count * (number + 1) // parts)
-        self._started, self._resumed = time.monotonic(), False
+        self._started, self._resumed = started, False
 
     def begin(self, manner: object = None) -> Summary | None:
         """Pick up earlier work of the same job, or clear it. Returns a summary if that had published already."""
@@ -212,7 +211,14 @@ class Job:
             seconds,
             self._resumed,
             report,
+            self.source.understood,
         )
+
+
+def pack_settings(source: Source, options: Options) -> PackSettings:
+    shuffle = source.mixed_by_default if options.shuffle is None else options.shuffle
+    seed, compress = options.seed if shuffle else None, options.compress or source.compress
+    return PackSettings.choose(source.schema, seed, options.shard_size, options.memory, compress)
 
 
 def _digest(*parts: object) -> str:

@@ -1,6 +1,7 @@
 """The options of a build, checked."""
 
 import difflib
+import io
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -15,20 +16,18 @@ from packfmt.codecs.video import check_fps
 from packfmt.format.schema import BOX_FORMATS, VIDEO_CODECS, Boxes, Image, Video
 
 KINDS = ("images", "frames", "videos", "table", "array")
-_MEDIA = KINDS[:3]
-_APPLIES_TO = {
-    **dict.fromkeys(("pattern", "max_side", "short_side", "quality", "raw", "key", "group"), _MEDIA),
-    **dict.fromkeys(("stack", "types", "decimal"), (*_MEDIA, "table")),
-    "masks": ("images",),
-    "apply_exif": ("images", "frames"),
+_FOR_EVERY_LAYOUT = (
+    *("kind", "classes", "encoding", "compress", "shuffle", "seed", "shard_size"),
+    *("memory", "workers", "skip_bad", "append", "overwrite", "part"),
+)
+_KINDS_OF_MEDIA = {
+    **dict.fromkeys(("masks", "mask_key", "channels", "dtype"), ("images",)),
     **dict.fromkeys(("fps", "codec"), ("frames", "videos")),
-    "labels": (*_MEDIA, "array"),
-    "channels": ("images",),
-    "dtype": ("array", "table", "images"),
-    "shape": ("array",),
+    "apply_exif": ("images", "frames"),
 }
+_OF_A_LABEL_LIST = ("columns", "key", "label", "label_separator", "group", "stack", "types", "decimal")
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
-_READ_BY_SOURCES = ("labels", "masks", "classes")
+READ_BY_SOURCES = ("labels", "masks", "classes", "schema", "convert")
 
 _BOX_STACK = re.compile(r"(?P<name>[^:]+):(?P<format>[cxywh]{4,6})(?P<relative>:relative)?")
 
@@ -42,10 +41,16 @@ class Options:
     kind: str | None = None
     pattern: str | None = None
     masks: Path | None = None
+    mask_key: str | None = None
+    side_files: bool = False
+    encoding: str | None = None
+    schema: Any = None
+    convert: Any = None
     labels: Any = None
     columns: Any = None
     key: str | None = None
     label: str | None = None
+    label_separator: str | None = None
     classes: Any = None
     group: bool = False
     stack: Any = None
@@ -100,6 +105,7 @@ class Options:
         self.shard_size = None if self.shard_size is None else parse_size("shard_size", self.shard_size)
         check_fps(self.fps)
         self._check_codec()
+        self._check_texts()
         if self.raw is not None:
             sides = whole_numbers("raw", self.raw, "HxW, such as 32x32")
             self.raw = Image(raw=sides * 2 if len(sides) == 1 else sides).raw  # type: ignore[arg-type]
@@ -137,7 +143,7 @@ class Options:
         return Video(self.raw, codec=self.codec or "jpeg")
 
     @property
-    def encoding(self) -> Encoding:
+    def picture_encoding(self) -> Encoding:
         sizes, image = (self.max_side, self.short_side, self.quality, self.raw), self.image
         return Encoding(*sizes, self.apply_exif, image.channels, image.dtype, self.video.codec, self.gop, self.crf)
 
@@ -154,44 +160,64 @@ class Options:
             one_of(f"The format of --stack {match['name']}", match["format"], BOX_FORMATS)
         return {match["name"]: Boxes(match["format"], bool(match["relative"])) for match in matches}
 
+    def refuse_all_but(self, taken: Sequence[str], layout: str) -> None:
+        """No option is left unused in silence."""
+        for name in filter(self.is_given, vars(self)):
+            if name in (*taken, *_FOR_EVERY_LAYOUT):
+                continue
+            if name in _OF_A_LABEL_LIST and "masks" in taken and self.labels is None:
+                raise UsageError(f"{flag(name)} describes a label list. Give the list with --labels FILE.")
+            raise UsageError(f"{flag(name)} does not apply to {layout}. Leave it out, or check the source and --kind.")
+        if self.boxes and ("masks" not in taken or len(self.boxes) > 1):
+            raise UsageError(
+                "--stack makes one field of boxes, from a label list of pictures. Use a Writer for others."
+            )
+
     def check_against(self, kind: str) -> None:
-        """Refuse options that would do nothing."""
-        for name, kinds in _APPLIES_TO.items():
-            if kind not in kinds and self._is_given(name):
+        """The same, once the kind of a folder's or an archive's files is known."""
+        for name, kinds in _KINDS_OF_MEDIA.items():
+            if kind not in kinds and self.is_given(name):
                 raise UsageError(
                     f"{flag(name)} does not apply to a source of the kind {kind!r}. Leave it out, or give --kind."
                 )
         if kind == "images" and self.image.dtype != "uint8" and self.quality:
             raise UsageError(f"--quality stores JPEGs, which cannot hold {self.image.dtype}. Leave it out.")
-        if self.boxes and (kind not in _MEDIA or len(self.boxes) > 1):
-            raise UsageError(
-                "--stack makes one field of boxes, from a label list of pictures. Use a Writer for others."
-            )
-        if kind not in _MEDIA or self.labels is not None:
-            return
-        for name in ("columns", "key", "label", "group", "stack", "types", "decimal"):
-            if self._is_given(name):
-                raise UsageError(f"{flag(name)} describes a label list. Give the list with --labels FILE.")
 
     def fingerprint(self) -> str:
-        skipped = _NO_BEARING_ON_BYTES + _READ_BY_SOURCES
+        skipped = _NO_BEARING_ON_BYTES + READ_BY_SOURCES
         return repr({name: value for name, value in vars(self).items() if name not in skipped})
 
     def _check_codec(self) -> None:
         check_h264_settings(self.gop, self.crf)
         for name in ("gop", "crf"):
-            if self._is_given(name) and self.codec != "h264":
+            if self.is_given(name) and self.codec != "h264":
                 raise UsageError(f"{flag(name)} is for H.264. Add --codec h264, or leave it out.")
         if self.quality and self.codec == "h264":
             raise UsageError("--quality is for JPEG frames. With --codec h264, give --crf.")
 
-    def _is_given(self, name: str) -> bool:
+    def _check_texts(self) -> None:
+        if self.encoding is not None:
+            try:
+                io.TextIOWrapper(io.BytesIO(), self.encoding)
+            except (LookupError, TypeError, ValueError):
+                raise UsageError(f"{self.encoding!r} is no text encoding. Give one such as cp1251 or gbk.") from None
+        if self.mask_key is not None:
+            image, equals, mask = self.mask_key.partition("=")
+            if not equals or not 0 < image.count("{}") == mask.count("{}"):
+                raise UsageError(
+                    "--mask-key is the image's stem and the mask's, with {} for what they share, "
+                    f"as in '{{}}_photo={{}}_mask'; not {self.mask_key!r}."
+                )
+        if self.label_separator == "":
+            raise UsageError("--label-separator is empty. Give the text between two labels, such as '|' or ' '.")
+
+    def is_given(self, name: str) -> bool:
         value = getattr(self, name)
         return value is not None and value is not False and not (isinstance(value, dict) and not value)
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return name if name in ("schema", "convert") else "--" + name.replace("_", "-")
 
 
 def whole_numbers(name: str, value: Any, form: str) -> tuple[int, ...]:

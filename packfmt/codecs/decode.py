@@ -1,9 +1,11 @@
 """Pictures through Pillow: the plain path, which defines what every faster one must give."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import filetype
 import numpy as np
 import PIL.Image
 import PIL.ImageFile
@@ -16,6 +18,11 @@ from packfmt.format.limits import MAX_PIXELS
 
 # Not all that Pillow knows: some of its plugins run other programs, or take any bytes for a picture.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+_UNREAD_PICTURES = {"heic": "HEIC", "jxr": "JPEG XR", "psd": "PSD", "dcm": "DICOM", "ico": "an icon"}
+_BEYOND_FILETYPE = {
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "a JPEG of 12 bits": rb"\xff\xd8.{0,65536}?\xff[\xc1\xc2]\0[\x0b\x11]\x0c",
+}
 BITS_PER_SAMPLE = 258
 
 
@@ -33,11 +40,19 @@ def opened(data: bytes, size: tuple[int, int] | None = None) -> Iterator[PIL.Ima
     except BadMediaError:
         raise
     except PIL.UnidentifiedImageError:
-        raise BadMediaError("it is not an image in a known format, or its header is damaged") from None
+        raise BadMediaError(_why_unknown(data)) from None
     except PIL.Image.DecompressionBombError:
         raise BadMediaError(f"it has more than the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise nearly every built-in type
         raise BadMediaError(f"it cannot be decoded ({error})") from error
+
+
+def _why_unknown(data: bytes) -> str:
+    name = _UNREAD_PICTURES.get(filetype.guess_extension(data[:512]))
+    name = name or next((name for name, start in _BEYOND_FILETYPE.items() if re.match(start, data, re.S)), None)
+    if name:
+        return f"it is {name}, which packfmt does not read; convert it to PNG or a plain JPEG"
+    return "it is not an image in a known format, or its header is damaged"
 
 
 def check_pixel_count(height: int, width: int) -> None:

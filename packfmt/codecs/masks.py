@@ -8,6 +8,7 @@ import PIL.Image
 from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.decode import check_pixel_count, opened
+from packfmt.codecs.deep_files import NPY_START, values_of
 from packfmt.codecs.one_by_one import OneByOne, Size
 from packfmt.codecs.prepare import Encoding, Picture, encode_png, upright
 from packfmt.codecs.render_plan import Cut, RenderPlan
@@ -43,13 +44,7 @@ def _ids_of(data: bytes, size: Size) -> NDArray:
 
 def prepare_mask(data: bytes, image: Picture | None = None) -> Picture:
     """Check a mask file. It is turned and resized as its image was. Raises BadMediaError."""
-    with opened(data) as file:
-        if file.format in ("JPEG", "MPO", "AVIF"):
-            raise BadMediaError(f"it is a mask saved as {file.format}, which changes class ids; save masks as PNG")
-        packing = str(file.tile[0].args) if file.format == "PNG" else ""
-        ids = np.asarray(file)
-        if packing in ("L;2", "L;4"):  # Pillow stretches these to 0..255
-            ids = ids // (255 // (2 ** int(packing[2]) - 1))
+    ids, packing = (values_of(data), "") if data.startswith(NPY_START) else _ids_in_file(data)
     if ids.ndim == 3:
         if ids.shape[2] > 2 and (ids[..., :3] != ids[..., :1]).any():
             raise BadMediaError("it is a mask in colour, whose class ids are unknown; save it as a palette or grey PNG")
@@ -64,6 +59,21 @@ def prepare_mask(data: bytes, image: Picture | None = None) -> Picture:
     if unchanged and (packing in ("L", "I;16B") or packing.startswith("P")):
         return Picture(data, size, size)
     return encode_mask(ids, image.size if image else size)
+
+
+def _ids_in_file(data: bytes) -> tuple[NDArray, str]:
+    """Also gives how a PNG packs them."""
+    with opened(data) as file:
+        is_lossy_webp = file.format == "WEBP" and b"VP8L" not in data
+        if file.format in ("JPEG", "MPO", "AVIF") or is_lossy_webp or file.info.get("compression") == "jpeg":
+            raise BadMediaError(
+                f"it is a mask saved as lossy {file.format}, which changes class ids; save masks as PNG"
+            )
+        packing = str(file.tile[0].args) if file.format == "PNG" else ""
+        ids = np.asarray(file)
+        if packing in ("L;2", "L;4"):  # Pillow stretches these to 0..255
+            ids = ids // (255 // (2 ** int(packing[2]) - 1))
+    return ids, packing
 
 
 def encode_mask(ids: NDArray, size: tuple[int, int] | None = None) -> Picture:

@@ -24,6 +24,7 @@ from packfmt.codecs.resize import resize_into
 # Less strays more than a grey level from Pillow's result.
 _SHRINK_LEFT = 3
 _SMALLEST_REDUCED_SIDE = 64
+_FROM_PIXELS = "pixels, stored as PNG; the files' own bytes or `quality` would take less room"
 _STRIP_PIXELS = 1 << 21  # a larger picture leaves Pillow in strips, so that no second copy of it is held
 
 
@@ -31,17 +32,17 @@ class PictureCodec(OneByOne):
     form = Form.FILE
 
     def encode(self, value: Any, encoding: Encoding) -> Picture:
-        """Files keep their bytes, and pixels are stored losslessly unless a quality is given."""
+        """Files keep their bytes, and pixels are stored losslessly, unless the encoding changes them."""
         if isinstance(value, bytes):
-            return prepare_image(value, replace(encoding, quality=None))
+            return prepare_image(value, replace(encoding, quality=None) if encoding.keeps_files else encoding)
         if isinstance(value, PIL.Image.Image) and is_deep_grey(value):
             check_pixel_type(value)
             return prepare_image(encode_png(deep_grey_of(value)), encoding)
         pixels = given_pixels(value)
         height, width, _ = pixels.shape
-        if encoding.raw or encoding.quality:
+        if encoding.changes((height, width)):
             return encode_pixels(np.ascontiguousarray(pixels[..., :3]), encoding)
-        return Picture(encode_png(np.ascontiguousarray(pixels)), (height, width), (height, width))
+        return Picture(encode_png(np.ascontiguousarray(pixels)), (height, width), (height, width), _FROM_PIXELS)
 
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         left = render_with_core(plan, rows, self.form)

@@ -36,6 +36,8 @@ class Encoding:
     """Of a video's frames. `gop` and `crf` are for H.264."""
     gop: int | None = None
     crf: int | None = None
+    keeps_files: bool = False
+    """Whether `quality` is only for what comes as pixels."""
 
     def stored_size(self, height: int, width: int) -> tuple[int, int]:
         if self.raw:

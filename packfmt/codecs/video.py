@@ -79,7 +79,7 @@ class Collector:
         if picture.size != first.size:
             raise BadMediaError(
                 f"it mixes frame sizes: frame {number} is {picture.size[1]}x{picture.size[0]}, the first is "
-                f"{first.size[1]}x{first.size[0]}; select one series with --pattern, or resize all with --raw HxW"
+                f"{first.size[1]}x{first.size[0]}; choose a series with --pattern, or resize all, as --raw HxW does"
             )
         if len(self._numbers) >= MAX_FRAMES:
             raise BadMediaError(f"it has more than the limit of {MAX_FRAMES:,} frames")

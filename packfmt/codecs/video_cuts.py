@@ -96,7 +96,8 @@ class _Cut:
         if self._waiting is None:
             return BadMediaError(f"the label list asks for {self.range}, which hold no frame")
         rate = self._video.rate
-        self._store(self._waiting, self._waiting.time + 0.99 / rate)
+        length = self.range.stop - self.range.start if self.range.in_seconds else math.inf
+        self._store(self._waiting, min(self._waiting.time + 0.99 / rate, self._origin + length - 1e-6))
         video = self._collector.finish()
         span = float(video.times[-1] - video.times[0])
         measured = (len(video.times) - 1) / span if span else rate
@@ -133,6 +134,8 @@ class _Cut:
             if picture is None or self._encoding.codec == "h264":  # there a frame depends on the one before
                 picture = self._encode(resize_rgb(frame.pixels, self._size))
                 self._oddities |= Counter(frame.oddities)
+                if frame.pixels.shape[:2] != self._original_size:
+                    self._oddities["video whose frame size changes, resized to the first"] = 1
             self._collector.add(picture, frame.number, frame.time)
 
     def _ticks_before(self, time: float) -> int:

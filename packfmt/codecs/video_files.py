@@ -7,7 +7,8 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -22,7 +23,9 @@ from packfmt.codecs.pyav import import_av
 _PLAYLISTS = ("concat", "dash", "hls", "imf", "rtp", "rtsp", "sap", "sdp", "avisynth", "vapoursynth", "vobsub")
 _NOT_VIDEOS = (*_PLAYLISTS, "image2", "image2pipe", "ico", "fits", "tty", "bin", "xbin", "adf", "idf")
 _FALLBACK_FPS = 25.0
+_LARGEST_FILE = 1 << 43
 _REORDER_DEPTH = 4
+_PACKETS_IN_A_JOIN = 1
 _LONGEST_GAP_SECONDS = 600
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
 # EXIF orientations, by whether a display matrix mirrors across and whether it mirrors down.
@@ -114,14 +117,25 @@ class VideoFile:
             return max(round(height * aspect), 1), width
         return height, max(round(width * aspect), 1)
 
+    def _sound_packets(self) -> Iterator[Any]:
+        """A transport stream's counters also jump where whole recordings were joined. A key frame then follows."""
+        since_break = None
+        for packet in self._container.demux(self._stream):
+            if since_break is not None:
+                since_break = None if packet.is_keyframe else since_break + 1
+            if packet.is_corrupt and since_break is None:
+                since_break = 0
+                self.oddities["transport stream that seems joined from several"] = 1
+            if since_break is not None:
+                is_last = not packet.size
+                if self._container.format.name != "mpegts" or since_break > _PACKETS_IN_A_JOIN or is_last:
+                    raise BadMediaError("it is a damaged or truncated video")
+            yield packet
+
     def _decoded(self) -> Iterator[Any]:
         has_begun = False
-        for packet in self._container.demux(self._stream):
+        for packet in self._sound_packets():
             has_begun = has_begun or packet.is_keyframe
-            if packet.is_corrupt and self._container.format.name != "mpegts":
-                raise BadMediaError("it is a damaged or truncated video")
-            if packet.is_corrupt:  # its counters also jump where sound recordings were joined
-                self.oddities["video with a break in its transport stream, and no damaged frame"] = 1
             if not packet.size and packet.pts is not None:  # a dropped frame, not the end
                 continue
             try:
@@ -147,10 +161,21 @@ def opened_video(file: IO[bytes]) -> Iterator[VideoFile]:
     lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     allowed = {"format_whitelist": _containers(), "protocol_whitelist": "none"}
     try:
-        with av.open(file, "r", container_options=allowed, **lenient) as container:
+        with av.open(
+            SimpleNamespace(read=file.read, seek=partial(_seek, file), tell=file.tell),
+            "r",
+            container_options=allowed,
+            **lenient,
+        ) as container:
             yield VideoFile(container)
     except av.FFmpegError as error:
         raise BadMediaError(f"it cannot be decoded as a video ({error.strerror})") from error
+
+
+def _seek(file: IO[bytes], offset: int, whence: int = os.SEEK_SET) -> int:
+    """A damaged file may send FFmpeg to a place that cannot exist, which is no fault of the disk."""
+    is_possible = abs(offset) < _LARGEST_FILE and (offset >= 0 or whence != os.SEEK_SET)
+    return file.seek(offset, whence) if is_possible else -1
 
 
 @cache

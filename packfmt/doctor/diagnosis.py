@@ -90,10 +90,16 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
             f"The pack {cause}, so it is read in small blocks. Mix it once.",
             f"packfmt merge {quoted(path)} {quoted(path + '.mixed')}",
         )
-    if details["media"] and not details.get("small_files") and measured.size > 60_000 * measured.samples:
+    if codec := details.get("video_codec"):
+        if codec == "jpeg" and bottleneck != "cpu":
+            command = f"packfmt merge {quoted(path)} {quoted(path + '.h264')} --codec h264"
+            yield "As H.264, the videos take several times less room, and clips come faster from a disk.", command
+    elif details["media"] and not details.get("small_files") and measured.size > 60_000 * measured.samples:
         command = f"packfmt build {source} {target} --max-side 512 --quality 90"
         yield "If you train on small crops, store smaller pictures: less to read and less to decode.", command
-    if bottleneck == "cpu" and details["media"]:
+    if bottleneck == "cpu" and codec == "h264":
+        yield "With an NVIDIA GPU, let it decode: use packfmt.dali.Source with streams=True.", None
+    elif bottleneck == "cpu" and details["media"]:
         yield "With an NVIDIA GPU, let it decode: use packfmt.dali.Loader.", "pip install nvidia-dali-cuda120"
     cpus, memory, family = facts["cpus"], facts["memory"], facts["filesystem"]["family"]
     if cpus["usable"] < cpus["installed"]:

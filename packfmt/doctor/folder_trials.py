@@ -16,7 +16,7 @@ from packfmt import core
 from packfmt.base.arrays import objects
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted
-from packfmt.building.sources.tree import IMAGE, is_leftover, kind_by_name
+from packfmt.building.sources.files.kinds import IMAGE, is_leftover, kind_by_name
 from packfmt.codecs.decode import opened, rgb_of
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.rendering import Rendering

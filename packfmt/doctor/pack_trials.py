@@ -13,7 +13,7 @@ from packfmt.base.arrays import objects
 from packfmt.base.errors import PackError, PackWarning
 from packfmt.base.text import MIB, quoted
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
-from packfmt.format.schema import is_media
+from packfmt.format.schema import Video, is_media
 from packfmt.loading.cancelling import Cancellation
 from packfmt.loading.cursor import Cursor
 from packfmt.loading.loader import Loader
@@ -63,6 +63,7 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
         "mixing": {"batch_size": batch_size, **Mixing(order, batch_size, 1).figures},
     }
     details["lacks_seek_tables"] = _lacks_seek_tables(pack)
+    details["video_codec"] = next((field.codec for field in pack.schema.values() if isinstance(field, Video)), None)
     details["assumes"] = ", ".join(repr(choice) for choice in (crop, clip) if choice) or "all fields"
     rates = (sequential / 1e6, random_bytes / 1e6, reads, disk_now, disk_packed, decode, decode)
     return Measured("pack", len(pack), contents.size, *rates, details)

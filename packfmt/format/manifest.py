@@ -155,6 +155,7 @@ def common_classes(packs: Sequence[tuple[str, Contents]]) -> tuple[str, ...] | N
             raise PackError(
                 f"{quoted(name)} has the fields {schema_text(contents.layout.schema)}, but {quoted(first_name)} "
                 f"has {schema_text(first.layout.schema)}. Build them with the same options."
+                + (" `packfmt merge --codec` joins videos of two codecs." if _differ_in_codec(contents, first) else "")
             )
         ours, theirs = contents.classes or (), first.classes or ()
         if ours != theirs[: len(ours)] or bool(ours) != bool(theirs):
@@ -165,3 +166,7 @@ def common_classes(packs: Sequence[tuple[str, Contents]]) -> tuple[str, ...] | N
                 "Build one with `--classes` naming the other, or both with one class list."
             )
     return first.classes
+
+
+def _differ_in_codec(first: Contents, second: Contents) -> bool:
+    return first.layout.videos == second.layout.videos and first.layout.with_key_frames != second.layout.with_key_frames

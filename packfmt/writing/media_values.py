@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import IO, Any
 
 from packfmt.base.errors import BadMediaError, UsageError, file_errors
@@ -20,46 +20,40 @@ from packfmt.format.schema import Field, Image, Schema, Video, has_key_frames, m
 _FILES = (str, os.PathLike, bytes, bytearray, memoryview)
 
 
-@dataclass(frozen=True)
-class MediaSettings:
+def check_settings(schema: Schema, encoding: Encoding, fps: float | None) -> None:
     """A Writer's keywords for its media."""
-
-    quality: int | None
-    gop: int | None
-    crf: int | None
-    fps: float | None
-
-    def check(self, schema: Schema) -> None:
-        check_quality(self.quality)
-        check_h264_settings(self.gop, self.crf)
-        check_fps(self.fps)
-        pictures = [field for field in schema.values() if isinstance(field, Image | Video)]
-        if (self.gop, self.crf) != (None, None) and not any(map(has_key_frames, pictures)):
-            raise UsageError('gop and crf are for H.264. Give a field of the type Video(codec="h264").')
-        if self.quality and pictures and all(map(has_key_frames, pictures)):
-            raise UsageError("quality is for JPEGs. For H.264, give crf.")
-        if self.fps and not any(isinstance(field, Video) for field in pictures):
-            raise UsageError("fps needs a field of the type Video().")
+    check_quality(encoding.quality)
+    check_h264_settings(encoding.gop, encoding.crf)
+    check_fps(fps)
+    pictures = [field for field in schema.values() if isinstance(field, Image | Video)]
+    if (encoding.gop, encoding.crf) != (None, None) and not any(map(has_key_frames, pictures)):
+        raise UsageError('gop and crf are for H.264. Give a field of the type Video(codec="h264").')
+    if encoding.quality and pictures and all(map(has_key_frames, pictures)):
+        raise UsageError("quality is for JPEGs. For H.264, give crf.")
+    if fps and not any(isinstance(field, Video) for field in pictures):
+        raise UsageError("fps needs a field of the type Video().")
 
 
-def prepared(field: Field, value: Any, spool_folder: str, settings: MediaSettings) -> Picture | EncodedVideo:
-    """Raises BadMediaError."""
-    codec, encoding = codec_for(field), Encoding(raw=raw_size(field), quality=settings.quality)
+def prepared(
+    field: Field, value: Any, spool_folder: str, encoding: Encoding, fps: float | None
+) -> Picture | EncodedVideo:
+    """The field overrules the encoding where it has a say. Raises BadMediaError."""
+    codec, encoding = codec_for(field), replace(encoding, raw=raw_size(field))
     if isinstance(field, Image):
         encoding = replace(encoding, channels=field.channels, dtype=field.dtype)
     if isinstance(field, Video):
-        encoding = replace(encoding, codec=field.codec, gop=settings.gop, crf=settings.crf)
+        encoding = replace(encoding, codec=field.codec)
     if value is None:
         raise BadMediaError("media cannot be None")
     if not media_kind(field).has_frames:
         return _picture(codec, value, encoding)
     if isinstance(value, _FILES):
         with _opened(value) as file:
-            return prepare_video(file, encoding, settings.fps, spool_folder)
+            return prepare_video(file, encoding, fps, spool_folder)
     if not hasattr(value, "__iter__") or getattr(value, "ndim", 4) != 4:
         raise BadMediaError("a video must be a path, a file's bytes, uint8 [T, H, W, 3] or a list of images")
     frames = ((_picture(codec, frame, encoding), number) for number, frame in enumerate(value))
-    return collect_frames(frames, encoding, settings.fps, spool_folder)
+    return collect_frames(frames, encoding, fps, spool_folder)
 
 
 def _picture(codec: Codec, value: Any, encoding: Encoding) -> Picture:

@@ -14,6 +14,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors, warn
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, some_of
+from packfmt.codecs.prepare import Encoding
 from packfmt.format.records import Column, memory_of
 from packfmt.format.report import Tally
 from packfmt.format.schema import (
@@ -28,7 +29,7 @@ from packfmt.format.schema import (
 from packfmt.writing.assembler import Assembler, PackSettings
 from packfmt.writing.columns import checked_array, checked_value, records_of
 from packfmt.writing.coordinates import has_coordinates, stored_coordinates
-from packfmt.writing.media_values import MediaSettings, prepared
+from packfmt.writing.media_values import check_settings, prepared
 from packfmt.writing.staging import Staging
 from packfmt.writing.stale import RECORDS_LOOKED_AT, seems_to_hold_coordinates, stale_note
 
@@ -64,8 +65,8 @@ class Writer:
         crf: int | None = None,
     ) -> None:
         self.schema = checked_schema(schema)
-        self._media_settings = MediaSettings(quality, gop, crf, fps)
-        self._media_settings.check(self.schema)
+        self._encoding, self._fps = Encoding(quality=quality, gop=gop, crf=crf, keeps_files=True), fps
+        check_settings(self.schema, self._encoding, fps)
         if classes is not None and (isinstance(classes, str) or not all(isinstance(name, str) for name in classes)):
             raise UsageError(f"classes must be a list of names, not {classes!r:.60}.")
         settings = PackSettings.choose(self.schema, seed if shuffle else None, shard_size, memory, compress)
@@ -184,7 +185,7 @@ class Writer:
         field = self.schema[name]
         try:
             return (
-                prepared(field, value, self._staging.work, self._media_settings)
+                prepared(field, value, self._staging.work, self._encoding, self._fps)
                 if is_media(field)
                 else checked_value(field, value)
             )

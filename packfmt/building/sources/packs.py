@@ -10,9 +10,9 @@ from typing import Any
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.building.options import Options
+from packfmt.building.sources.media.videos import H264_ADVICE
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.building.sources.transcoding import fields_to_transcode, transcoded
-from packfmt.building.sources.video_probing import H264_ADVICE
 from packfmt.codecs.prepare import Encoding
 from packfmt.format.manifest import Contents, common_classes
 from packfmt.format.report import Tally
@@ -36,6 +36,7 @@ class PacksSource(Source):
         self.count = sum(stored.count for stored in packs)
         self.size = sum(stored.contents.size for stored in packs)
         self.fingerprint = digest_of(stored.digest for stored in packs)
+        self.understood = {}
         self._offsets = self._position_offsets()
         self.tally = Tally()
         for stored, offset in zip(packs, self._offsets, strict=False):

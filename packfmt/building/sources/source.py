@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
+from threading import Event
 from typing import Any
 
 from xxhash import xxh3_128
@@ -20,6 +21,8 @@ class Workspace:
     folder: str
     workers: int
     memory: int
+    stopped: Event = field(default_factory=Event)
+    """Set once no more results are wanted."""
 
 
 @dataclass
@@ -44,6 +47,10 @@ class Source(ABC):
     """About what the pack will take, or 0 if that cannot be told."""
     tally: Tally
     """What listing the source found."""
+    understood: dict[str, str]
+    """For the summary: what makes a "record", where the "labels" come from, and which files are "unused"."""
+    share_listed = 1.0
+    """Less if a dry run has looked at only the start of a table."""
     fingerprint: str
     """Of the contents, as far as is known without reading them; the same on every machine."""
     stamp: str = ""
@@ -59,6 +66,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         """Carry out one step or more. With `one_record_per_step`, they follow each other without a gap."""
+
+    def trial(self, workspace: Workspace) -> Generator[Piece, None, None]:
+        """For a dry run, which stops it soon. The pieces' sizes say how much of the source they stand for."""
+        return self.read(range(self.count), workspace)
 
     def for_part(self, number: int, parts: int) -> "Source":
         """What to send to the worker that builds one part."""

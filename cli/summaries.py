@@ -1,0 +1,69 @@
+"""Printing what a build understood and made."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.text import counted, quoted, size_text
+from packfmt.building.forecast import Forecast
+from packfmt.building.job import Summary
+from packfmt.format.schema import is_media, schema_text
+from packfmt.reading.info import report_rows
+from packfmt.writing.assembler import WITHOUT_THE_CORE
+
+from .output import say, say_rows
+
+_LONGEST_VALUE = 60
+
+
+def say_summary(dst: str, summary: Summary) -> None:
+    say(
+        f"{'Resumed and built' if summary.resumed else 'Built'} {quoted(dst)}: {_contents(summary)}, "
+        f"{size_text(summary.size)} in {counted(summary.shards, 'shard')}, in {summary.seconds:.1f} s."
+    )
+    late_notes = [note for note in summary.report["notes"] if note == WITHOUT_THE_CORE]  # the rest came at the start
+    say_rows(_understood(summary) + report_rows({**summary.report, "notes": late_notes}))
+
+
+def say_forecast(dst: str, forecast: Forecast) -> None:
+    minutes = forecast.seconds / 60
+    time = (
+        f"{minutes / 60:.1f} hours"
+        if minutes > 90
+        else f"{minutes:.0f} minutes"
+        if minutes > 2
+        else f"{max(forecast.seconds, 1):.0f} s"
+    )
+    say(f"Would build {quoted(dst)}: {_contents(forecast)}, about {size_text(forecast.size)}, in about {time}.")
+    rows = [*_understood(forecast), ("Fields", schema_text(forecast.schema))]
+    for record in forecast.first_records:
+        rows.append(("First", ", ".join(f"{name}: {_shown(forecast, name, value)}" for name, value in record.items())))
+    say_rows(rows + report_rows({**forecast.report, "notes": []}))
+    say("Only some records were tried, and nothing was written.")
+
+
+def _contents(result: Summary | Forecast) -> str:
+    classes = f" in {counted(len(result.classes), 'class', 'classes')}" if result.classes else ""
+    return counted(result.records, "record") + classes
+
+
+def _understood(result: Summary | Forecast) -> list[tuple[str, str]]:
+    return [(heading.capitalize(), text) for heading, text in result.understood.items()]
+
+
+def _shown(forecast: Forecast, name: str, value: Any) -> str:
+    if is_media(forecast.schema[name]):
+        return f"{value[1]}x{value[0]}"
+    if isinstance(value, np.ndarray):
+        value = (value.astype(float).round(3) if value.dtype.kind == "f" else value)[:_LONGEST_VALUE].tolist()
+    if name in ("label", "box_label") and forecast.classes:
+        value = _class_names(value, forecast.classes)
+    text = repr(value)
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+
+
+def _class_names(value: Any, classes: Sequence[str]) -> Any:
+    if isinstance(value, list):
+        return [_class_names(one, classes) for one in value]
+    return classes[value] if type(value) is int and 0 <= value < len(classes) else value

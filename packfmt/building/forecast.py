@@ -1,0 +1,109 @@
+"""A dry run: what a build would understand and make, from a few seconds of its work."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.machine import usable_cpus
+from packfmt.building.job import pack_settings
+from packfmt.building.options import Options
+from packfmt.building.sources.source import Piece, Source, Workspace
+from packfmt.format.frames import stored_size
+from packfmt.format.layout import Layout
+from packfmt.format.limits import parse_json
+from packfmt.format.records import Records
+from packfmt.format.report import Tally
+from packfmt.format.rows import EncodedRows, compress_group
+from packfmt.format.schema import Json, Schema
+
+_SECONDS, _MOST_BYTES, _RECORDS_SHOWN, _ROWS_COMPRESSED = 2, 64 << 20, 3, 1024
+_INDEX_BYTES = 2 * 48  # for a picture, in the footer and in the index
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What `build(..., dry_run=True)` gives. `size` and `seconds` are estimates, and so is `records` of a large CSV."""
+
+    records: int
+    size: int
+    seconds: float
+    schema: Schema
+    classes: tuple[str, ...] | None = field(repr=False)
+    understood: dict[str, str]
+    report: dict[str, Any] = field(repr=False)
+    """As a Summary's. What was converted and skipped counts only the records that were tried."""
+    first_records: list[dict[str, Any]] = field(repr=False)
+    """With each picture or video as its stored (height, width)."""
+
+
+def forecast(source: Source, options: Options, listing_seconds: float) -> Forecast:
+    settings, tally, pieces = pack_settings(source, options), Tally(), list[Piece]()
+    layout, workers = Layout.choose(source.schema, settings.compress == "zstd"), options.workers or usable_cpus()
+    times = [time.monotonic()]
+    with (
+        tempfile.TemporaryDirectory() as folder,  # for what does not fit in memory
+        closing(source.trial(Workspace(folder, workers, settings.memory // 4))) as trial,
+    ):
+        for piece in trial:
+            pieces.append(piece)
+            times.append(time.monotonic())
+            if times[-1] - times[1] > _SECONDS or sum(one.size for one in pieces) > _MOST_BYTES:
+                break
+    seconds = times[-1] - times[0]
+    if len(pieces) > 8 * workers:  # the start may include reaching a place in an archive, which a build does once
+        seconds = (times[-1] - times[1]) * len(pieces) / (len(pieces) - 1)
+    for one in (source.tally, *(piece.tally for piece in pieces)):
+        tally.add(one)
+    share = source.share_listed * (options.part or (0, 1))[1]
+    scale = source.size / max(sum(piece.size for piece in pieces), 1) / share
+    found = [piece.records for piece in pieces if len(piece.records)]
+    return Forecast(
+        round(source.count / share),
+        round(scale * sum(_stored_bytes(layout, records, settings.compress) for records in found)),
+        listing_seconds / source.share_listed + scale * seconds,
+        source.schema,
+        source.classes,
+        source.understood,
+        {"converted": {}, "ignored": {}, "skipped": [], "notes": [], **tally.to_json()},
+        _first_records(source.schema, found),
+    )
+
+
+def _stored_bytes(layout: Layout, records: Records, compress: str) -> float:
+    some = records.slice(0, _ROWS_COMPRESSED)
+    rows = EncodedRows(layout, some).group(0, len(some))
+    size: float = len(compress_group(rows) if compress == "zstd" else rows)
+    for name in layout.columns:
+        values = some.column(name).values
+        size += 2 * (sum(len(text) + 4 for text in values) if values.dtype == object else values.nbytes)
+    size *= len(records) / len(some)
+    for media in records.media.values():
+        size += sum(stored_size(frames) + _INDEX_BYTES * len(frames) for frames in media.pictures)
+        size += 0 if media.seek_tables is None else sum(map(stored_size, media.seek_tables))
+    return size
+
+
+def _first_records(schema: Schema, found: Sequence[Records]) -> list[dict[str, Any]]:
+    if not found:
+        return []
+    joined = Records.concat([records.take(np.argsort(records.placed())[:_RECORDS_SHOWN]) for records in found])
+    first = joined.take(np.argsort(joined.placed())[:_RECORDS_SHOWN])
+    return [
+        {name: _value(first, name, isinstance(kind, Json), at) for name, kind in schema.items()}
+        for at in range(len(first))
+    ]
+
+
+def _value(records: Records, name: str, is_json: bool, at: int) -> Any:
+    if name in records.media:
+        return tuple(records.media[name].sizes[at].tolist())
+    column = records.column(name)
+    if column.nulls is not None and column.nulls[at]:
+        return None
+    value = column.values[at]
+    return parse_json(value) if is_json else value.tolist() if isinstance(value, np.generic) else value

@@ -1,0 +1,1 @@
+"""From columns and values to fields: types, stacks, classes and pictures."""

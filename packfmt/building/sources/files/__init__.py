@@ -1,0 +1,1 @@
+"""Folders and archives, and what their files are."""

@@ -1,0 +1,45 @@
+"""A tree of files, in a folder or an archive."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing
+from typing import IO, Any, NamedTuple
+
+from packfmt.base.arrays import NDArray
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+
+class Entry(NamedTuple):
+    name: str
+    """The path in the tree, with "/"."""
+    kind: str
+    size: int
+    stamp: int
+    where: Any = None
+
+
+class Tree(ABC):
+    name: str
+    """For messages."""
+    entries: list[Entry]
+    top_folders: set[str]
+    ignored: Counter[str]
+    is_archive = False
+
+    @abstractmethod
+    def reading_order(self, entries: Sequence[Entry]) -> NDArray:
+        """The indices that put entries in the order in which they lie."""
+
+    @abstractmethod
+    def stage(self, entries: Sequence[Entry], spool_folder: str | None) -> list[Opener]:
+        """Get ready to read entries. Called on one thread, in reading order; the openers may go to others."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what `stage` opened."""
+
+    def read(self, entry: Entry) -> bytes:
+        """One file on its own."""
+        with closing(self), self.stage([entry], None)[0]() as file:
+            return file.read()

@@ -1,0 +1,1 @@
+"""Where the labels of pictures and videos come from."""

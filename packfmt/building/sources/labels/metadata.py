@@ -1,0 +1,49 @@
+"""Hugging Face's folders of pictures with a metadata.jsonl or metadata.csv, whose column file_name names them."""
+
+from packfmt.building.sources.files.patterns import glob_matcher
+from packfmt.building.sources.files.tree import Entry
+from packfmt.building.sources.given import Given
+from packfmt.building.sources.labels.folders import refuse_splits
+from packfmt.building.sources.labels.lists import COLUMN_OPTIONS, give_values, select_rows
+from packfmt.building.sources.labels.matching import Matcher
+from packfmt.building.sources.labels.sheet import Sheet, read_sheet
+from packfmt.building.sources.labels.values import label_column
+from packfmt.building.sources.media.items import Listing
+from packfmt.building.sources.media.layout import media_layout
+
+_NAMES, _COLUMN = ("metadata.jsonl", "metadata.csv"), "file_name"
+
+
+def _files(given: Given) -> list[Entry]:
+    matches = glob_matcher(given.options.pattern or "*")
+    found = (e for e in given.tree.entries if e.name.rpartition("/")[2] in _NAMES and matches(e.name))
+    return sorted(found, key=lambda entry: entry.name)
+
+
+def _evidence(given: Given) -> str | None:
+    for entry in _files(given)[:1]:
+        if any(_COLUMN in text for line, text in given.text_in(given.tree, entry).lines() if line <= 10):
+            return f"{entry.name!r} has the column {_COLUMN}"
+    return None
+
+
+def _label(listing: Listing, given: Given) -> None:
+    """Each file's paths start at its own folder."""
+    entries, matcher = _files(given), Matcher([item.key for item in listing.items], listing.tree.name)
+    if len(tops := sorted({entry.name.partition("/")[0] for entry in entries if "/" in entry.name})) > 1:
+        refuse_splits(listing, tops)
+    sheets, paths = [], []
+    for entry in entries:
+        sheet = read_sheet(given.text_in(given.tree, entry), given.options, matcher.names_a_file)
+        sheet.require([_COLUMN])
+        folder = entry.name.removesuffix(entry.name.rpartition("/")[2])
+        paths += [f"{folder}{cell}" for cell in sheet.columns.pop(_COLUMN)]
+        sheets.append(sheet)
+    listing.unused = [entry for entry in listing.unused if entry not in entries]
+    listing.tally.ignored["not videos" if listing.kind == "videos" else "not images"] -= len(entries)
+    sheet = select_rows(listing, Sheet.joined(sheets), paths, matcher)
+    label, _ = label_column(sheet, given.options, listing, may_be_none=True)
+    give_values(listing, given, sheet, label, from_folders=True)
+
+
+LAYOUT = media_layout("files with Hugging Face's metadata", _evidence, COLUMN_OPTIONS, _label)

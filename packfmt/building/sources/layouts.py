@@ -1,0 +1,53 @@
+"""Telling what a source is."""
+
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import quoted
+from packfmt.building.sources import dataset
+from packfmt.building.sources.arrays import source as arrays
+from packfmt.building.sources.files.kinds import OTHER, kind_by_content, kind_by_name
+from packfmt.building.sources.files.unread import unread_format
+from packfmt.building.sources.given import Given
+from packfmt.building.sources.labels import array, coco, folders, lists, metadata, yolo
+from packfmt.building.sources.source import Source
+from packfmt.building.sources.tables import csv_rows, json_rows, parquet_files
+
+LAYOUTS = (
+    dataset.LAYOUT,
+    arrays.LAYOUT,
+    parquet_files.LAYOUT,
+    json_rows.LAYOUT,
+    csv_rows.LAYOUT,
+    yolo.LAYOUT,
+    array.LAYOUT,
+    coco.LAYOUT,
+    lists.LAYOUT,
+    metadata.LAYOUT,
+    folders.LAYOUT,
+)
+"""The first that finds its evidence applies. The last always does."""
+
+
+def open_source(given: Given) -> Source:
+    _refuse_what_is_no_source(given)
+    layout, evidence = next((layout, found) for layout in LAYOUTS if (found := layout.evidence(given)))
+    given.options.refuse_all_but(layout.options, layout.name)
+    source = layout.open(given)
+    source.understood = {"layout": f"{layout.name}, since {evidence}", **source.understood}
+    if guesses := [f"{quoted(file.path)} as {file.guess}" for file in given.texts.values() if file.guess]:
+        source.understood["text"] = f"read {', '.join(guesses)}; if that is wrong, give --encoding"
+    if given.options.encoding and not (given.texts or given.has_read_text):
+        raise UsageError("--encoding is for text files, and this build reads none. Leave it out.")
+    return source
+
+
+def _refuse_what_is_no_source(given: Given) -> None:
+    options = given.options
+    if not given.files or options.kind in ("table", "array") or options.shape is not None:
+        return
+    first = given.files[0]
+    if (kind_by_name(first) or kind_by_content(given.head)) != OTHER and not given.is_archive:
+        raise PackError(
+            f"{quoted(first)} is a single picture or video. Give its folder, with --pattern to choose files."
+        )
+    if error := unread_format(first, given.head):
+        raise error

@@ -1,0 +1,304 @@
+"""Images, bursts and video files as a source: read in the order in which they lie, prepared on threads."""
+
+import copy
+import errno
+import json
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from threading import Event
+from typing import Any, TypeVar
+
+import numpy as np
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import BadMediaError, PackError
+from packfmt.base.text import MIB, counted, quoted, some_of
+from packfmt.building.options import Options
+from packfmt.building.sources.files.tree import Opener, Tree
+from packfmt.building.sources.media.groups import side_value
+from packfmt.building.sources.media.items import Item, Listing
+from packfmt.building.sources.media.videos import abridged
+from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
+from packfmt.building.sources.workers import Step, in_order, piece_of, read_ahead_bytes
+from packfmt.codecs.decode import opened
+from packfmt.codecs.deep import prepare_deep
+from packfmt.codecs.masks import prepare_mask
+from packfmt.codecs.prepare import Picture, exif_orientation, prepare_image
+from packfmt.codecs.video import EncodedVideo, collect_frames, frame_encoder
+from packfmt.codecs.video_cuts import WHOLE, prepare_ranges
+from packfmt.format.limits import MAX_VALUE_BYTES
+from packfmt.format.schema import Image, Json, Mask, Schema, fixed_bytes, is_media, raw_array
+from packfmt.reading.stored import StoredPack
+from packfmt.storage.files import with_retries
+from packfmt.writing.columns import checked_value
+from packfmt.writing.coordinates import has_coordinates, stored_coordinates
+from packfmt.writing.stale import seems_to_hold_coordinates, stale_note
+
+_TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
+_TRIED = {"images": 256, "frames": 16, "videos": 8}
+_FRAMES_TRIED = 32
+_MORE_IN_AN_ARCHIVE = 64  # so that the time to reach the first counts for little
+
+Result = TypeVar("Result")
+Staged = tuple[int, Item, list[Opener]]
+
+
+class MediaSource(Source):
+    """The first field of `schema` is the image or the video. `masks` is where the field "mask" lies, if elsewhere.
+
+    `suspects` names the fields that would be stale if a picture were turned (True), or only resized (False).
+    """
+
+    mixed_by_default = True
+    one_record_per_step = False
+
+    def __init__(
+        self, listing: Listing, masks: Tree | None, schema: Schema, options: Options, suspects: Mapping[bool, list[str]]
+    ) -> None:
+        kind, items = listing.kind, listing.items
+        self._kind, self._items, self._tree, self._masks = kind, items, listing.tree, masks
+        self._encoding, self._text_encoding, self._fps = options.picture_encoding, options.encoding, options.fps
+        self._suspects, self._placing, self._first = suspects, listing.placing, 0
+        self.schema, self.classes, self.tally, self.understood = (
+            schema,
+            listing.classes,
+            listing.tally,
+            listing.understood,
+        )
+        self.count, self.size = len(items), sum(item.size for item in items)
+        self._raw_bytes = fixed_bytes(raw) if (raw := raw_array(next(iter(schema.values())))) else 0
+        if kind != "videos" and options.raw:
+            self.stored_size = self._raw_bytes * sum(len(item.files) for item in items)
+        elif kind != "videos" and not (
+            options.max_side or options.short_side or options.quality or options.codec == "h264"
+        ):
+            self.stored_size = self.size
+        files = [entry for item in items for entry in (*item.files, *item.beside.values())]
+        values = ((item.key, len(item.files), [_exact(value) for value in item.values.values()]) for item in items)
+        self.fingerprint = digest_of([kind, digest_of(values), digest_of((e.name, e.size) for e in files)])
+        self.signatures = _signatures(kind, items)
+        self.stamp = xxh3_128_hexdigest(self.signatures.tobytes())
+        for tree in filter(None, (listing.tree, masks)):
+            tree.entries = []
+
+    def for_part(self, number: int, parts: int) -> Source:
+        part = copy.copy(self)
+        part.signatures = None  # a worker's files are those of this listing
+        part._first = self.count * number // parts
+        part._items = self._items[part._first : self.count * (number + 1) // parts]
+        part._tree, part._masks = copy.copy(self._tree), copy.copy(self._masks)
+        return part
+
+    def check_appendable(self, base: StoredPack) -> None:
+        has_keys = base.layout.schema.get("key") is str and "key" in base.layout.columns
+        keys = base.column("key", np.arange(base.count)).values if has_keys else ()
+        if again := sorted(set(keys) & {item.key for item in self._items}):
+            raise PackError(
+                f"{quoted(base.location)} already has {counted(len(again), 'key')} of this source: {some_of(again)}. "
+                "Append only new files, or use --overwrite. To keep both, build another pack and `packfmt merge` them."
+            )
+
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
+        return self._read([(step, self._items[step - self._first]) for step in steps], workspace)
+
+    def trial(self, workspace: Workspace) -> Generator[Piece, None, None]:
+        """The first records and some from all over, with only the start of each video. An archive cannot be skipped."""
+        most = _TRIED[self._kind]
+        if self._tree.is_archive:
+            spread = range(most if self._kind == "videos" else most * _MORE_IN_AN_ARCHIVE)
+        else:
+            spread = range(0, self.count, max(self.count // most, 1))
+        tried = [(step, self._items[step]) for step in sorted({0, 1, 2, *spread}) if step < self.count]
+        if self._kind == "videos":
+            tried = [(step, abridged(self._tree, item)) for step, item in tried]
+        return self._read([(step, replace(item, files=item.files[:_FRAMES_TRIED])) for step, item in tried], workspace)
+
+    def _read(self, items: list[tuple[int, Item]], workspace: Workspace) -> Generator[Piece, None, None]:
+        items = [items[at] for at in self._tree.reading_order([item.files[0] for _, item in items]).tolist()]
+        tasks = _tasks(items, min(_TASK_BYTES, read_ahead_bytes(workspace) // 4), self._kind == "videos")
+        try:
+            yield from in_order(((self._staged(task, workspace), self._weight(task)) for task in tasks), workspace)
+        finally:
+            for tree in filter(None, (self._tree, self._masks)):
+                tree.close()
+
+    def _staged(self, task: list[tuple[int, Item]], workspace: Workspace) -> Callable[[], Piece]:
+        staged = []
+        for at, (position, item) in enumerate(task):
+            openers = self._stage(item, workspace.folder, shares_its_file=at > 0 and item.range != WHOLE)
+            staged.append((position, item, [_guarded(opener, workspace.stopped) for opener in openers]))
+        return partial(self._prepare_all, staged, workspace.folder)
+
+    def _weight(self, task: list[tuple[int, Item]]) -> int:
+        """The memory that a task may hold until its result is taken."""
+        if self._kind == "videos":
+            return 8 * MIB
+        return sum(max(item.size, self._raw_bytes * len(item.files)) for _, item in task)
+
+    def _stage(self, item: Item, folder: str, *, shares_its_file: bool) -> list[Opener]:
+        if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in item.files if self._kind != "videos"):
+            item.problem = item.problem or "it is larger than the limit of 2 GiB"
+            return []
+        files = [*(() if shares_its_file else item.files), *item.beside.values()]
+        if not self._masks:
+            return self._tree.stage(files, folder)
+        return self._tree.stage(files[:-1], folder) + self._masks.stage(files[-1:], folder)
+
+    def _prepare_all(self, staged: list[Staged], folder: str) -> Piece:
+        videos, notes = cache(partial(self._videos, staged, folder)), list[str]()
+
+        def prepare(at: int, item: Item, openers: list[Opener]) -> dict[str, Any]:
+            if item.problem:
+                raise BadMediaError(item.problem)
+            media = self._media(item, openers, folder, videos, at)
+            row = self._row(item, openers, media)
+            notes.extend(self._stale_notes(item, row, media))
+            return row
+
+        steps = [
+            Step(position, item.key, partial(_unless_unreadable, partial(prepare, at, item, openers)))
+            for at, (position, item, openers) in enumerate(staged)
+        ]
+        piece = piece_of(self.schema, steps, sum(item.size for _, item, _ in staged))
+        piece.tally.notes = list(dict.fromkeys(notes))
+        return piece
+
+    def _videos(self, staged: list[Staged], folder: str) -> list[EncodedVideo | BadMediaError]:
+        """The items of a task are ranges of one file."""
+        with staged[0][2][0]() as file:
+            return prepare_ranges(file, [item.range for _, item, _ in staged], self._encoding, self._fps, folder)
+
+    def _media(
+        self, item: Item, openers: list[Opener], folder: str, videos: Callable[[], list[Any]], at: int
+    ) -> Picture | EncodedVideo:
+        if self._kind == "images":
+            prepare = prepare_image if self._encoding.dtype == "uint8" else prepare_deep
+            return prepare(_contents(openers[0]), self._encoding)
+        if self._kind == "frames":
+            return collect_frames(self._frames(item, openers), self._encoding, self._fps, folder)
+        video: EncodedVideo | BadMediaError = videos()[at]
+        if isinstance(video, BadMediaError):
+            raise video
+        return video
+
+    def _row(self, item: Item, openers: list[Opener], media: Picture | EncodedVideo) -> dict[str, Any]:
+        row = {next(iter(self.schema)): media, **item.values, "key": item.key}
+        if self._placing:
+            with opened(_contents(openers[0])) as image:
+                row |= self._placing(item, self.schema, (image.height, image.width), exif_orientation(image))
+        for (name, entry), opener in zip(item.beside.items(), openers[len(openers) - len(item.beside) :], strict=True):
+            try:
+                row[name] = self._side_file(name, _contents(opener), media)
+            except (ValueError, EOFError, RecursionError) as error:
+                raise BadMediaError(f"{entry.name}: {error}") from error
+        for name, field in self.schema.items():
+            if is_media(field) and name not in row:
+                raise BadMediaError(f"it has no {name} file beside it")
+        try:
+            return row | stored_coordinates(self.schema, row) if has_coordinates(self.schema) else row
+        except ValueError as error:
+            raise BadMediaError(str(error)) from error
+
+    def _stale_notes(self, item: Item, row: Mapping[str, Any], media: Picture | EncodedVideo) -> list[str]:
+        is_turned = getattr(media, "orientation", 1) != 1
+        if not is_turned and media.size == media.original_size:
+            return []
+        groups = [self._suspects[is_turned]]
+        for name in item.beside:
+            value = json.loads(row[name]) if isinstance(self.schema[name], Json) else row[name]
+            if not is_media(self.schema[name]) and seems_to_hold_coordinates([name], value, also_relative=is_turned):
+                groups.append([name])
+        return [stale_note(names) for names in groups if names]
+
+    def _side_file(self, name: str, data: bytes, media: Picture | EncodedVideo) -> Any:
+        field = self.schema[name]
+        if isinstance(field, Mask):
+            return prepare_mask(data, media if isinstance(media, Picture) else None)
+        if isinstance(field, Image):
+            prepare = prepare_image if field.dtype == "uint8" else prepare_deep
+            return prepare(data, replace(self._encoding, raw=None, channels=field.channels, dtype=field.dtype))
+        value = side_value(field, data, self._text_encoding)
+        if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
+            raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")
+        return checked_value(field, value)
+
+    def _frames(self, item: Item, openers: list[Opener]) -> Iterator[tuple[Picture, int]]:
+        encode = frame_encoder(self._encoding)
+        for entry, number, opener in zip(item.files, item.numbers, openers, strict=False):
+            try:
+                picture = encode(_contents(opener))
+            except BadMediaError as error:
+                raise BadMediaError(f"{entry.name}: {error}") from error
+            yield picture, number
+
+
+def _signatures(kind: str, items: list[Item]) -> NDArray:
+    signatures, seen = [], Counter[str]()
+    for item in items:
+        files = [(entry.name, entry.size, entry.stamp) for entry in (*item.files, *item.beside.values())]
+        seen[item.key] += 1  # a label list may name a file twice, in equal rows
+        facts = (
+            kind,
+            item.key,
+            seen[item.key],
+            item.problem,
+            item.stated_size,
+            files,
+            list(map(_exact, item.values.values())),
+        )
+        signatures.append(xxh3_128_digest(ascii(facts).encode()))
+    return np.array(signatures, "S16")
+
+
+def _tasks(items: list[tuple[int, Item]], most_bytes: int, are_videos: bool) -> Iterator[list[tuple[int, Item]]]:
+    """A task has one video file. Its ranges stay together, since each would otherwise decode it from the start."""
+    task: list[tuple[int, Item]] = []
+    size = 0
+    for position, item in items:
+        if task and (
+            (size >= most_bytes and not _are_ranges_of_one_file(task[-1][1], item)) or len(task) == _TASK_ITEMS
+        ):
+            yield task
+            task, size = [], 0
+        task.append((position, item))
+        size += most_bytes if are_videos else item.size
+    if task:
+        yield task
+
+
+def _are_ranges_of_one_file(first: Item, second: Item) -> bool:
+    return first.files == second.files and WHOLE not in (first.range, second.range)
+
+
+def _guarded(opener: Opener, stopped: Event) -> Opener:
+    def guarded() -> Any:
+        if stopped.is_set():
+            raise BadMediaError("the build has stopped")
+        try:
+            return opener()
+        except (FileNotFoundError, PermissionError) as error:
+            raise BadMediaError(f"it cannot be opened ({error.strerror})") from error
+
+    return guarded
+
+
+def _contents(opener: Opener) -> bytes:
+    with opener() as file:
+        return file.read()
+
+
+def _unless_unreadable(prepare: Callable[[], Result]) -> Result:
+    """A bad sector makes a bad file. Any other failure says nothing about the file, and stops the build."""
+    try:
+        return with_retries(prepare)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        raise BadMediaError(f"it cannot be read ({error.strerror})") from error
+
+
+def _exact(value: Any) -> Any:
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value

@@ -1,0 +1,1 @@
+"""Tables: CSV, JSON and Parquet."""

@@ -1,0 +1,148 @@
+"""A text file: its encoding, its lines, and its JSON."""
+
+import io
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from itertools import islice
+from typing import IO, Any
+
+import charset_normalizer
+
+from packfmt.base.errors import PackError
+from packfmt.base.text import MIB, quoted
+from packfmt.building.sources.files.compression import DAMAGE, decompressed
+from packfmt.building.sources.files.unread import unknown_format
+from packfmt.format.limits import check_nesting
+
+# The most likely first. Left to guess among all that it knows, the library misreads many short lists.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
+_MOST_CHAOS = 0.2  # the library's own limit
+_ROWS_IN_A_GLANCE, _BLOCKS_IN_A_GLANCE = 50_000, 64
+
+
+class TextFile:
+    """With `data`, `path` serves only for messages. With `is_glance`, readers stop after `most_rows`."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], encoding: str | None, data: bytes | None = None, *, is_glance: bool = False
+    ) -> None:
+        self.path, self._given_encoding, self._data = os.fspath(path), encoding, data
+        self.most_rows = _ROWS_IN_A_GLANCE if is_glance else None
+        self.bytes_read = 0
+        """By the reader that stopped last."""
+
+    def error(self, line: int | None, message: str) -> PackError:
+        guess = f" It was read as {self.guess}; if that is wrong, give --encoding." if self.guess else ""
+        return PackError(f"{quoted(self.path)}{f', line {line}' if line else ''}: {message}{guess}")
+
+    @property
+    def guess(self) -> str | None:
+        """The encoding, once it has been found to be another than UTF-8."""
+        found: str | None = vars(self).get("encoding")
+        return None if self._given_encoding or found == "utf_8" else found
+
+    @cached_property
+    def encoding(self) -> str:
+        if self._given_encoding:
+            return self._given_encoding
+        sample = self._sample()
+        matches = charset_normalizer.from_bytes(
+            sample, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        )
+        fitting = {name for match in matches for name in match.could_be_from_charset if _is_plausible(name, match)}
+        if encoding := next((name for name in _ENCODINGS if name in fitting), None):
+            return encoding
+        if b"\0" in sample:
+            raise unknown_format(self.path)
+        raise self.error(None, "it is not UTF-8, and its encoding is unclear. Give it, as in --encoding cp1251.")
+
+    @contextmanager
+    def opened(self, newline: str | None = None) -> Iterator[IO[str]]:
+        encoding = self.encoding
+        with self._binary() as file:
+            try:
+                yield io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf_8" else encoding, newline=newline)
+            except UnicodeError as error:
+                raise self.error(None, f"it is not all {encoding} ({error}). Save it as UTF-8.") from error
+
+    def text(self) -> str:
+        with self.opened() as file:
+            return file.read()
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, with their numbers."""
+        with self.opened() as file:
+            yield from (
+                (number, text) for number, line in enumerate(file, 1) if (text := line.strip().strip("\x1a\ufeff"))
+            )
+
+    @cached_property
+    def is_json(self) -> bool:
+        # Past a comment, so that the error is about JSON.
+        first = next((text for _, text in self.lines() if not text.startswith(("//", "#", "```"))), "")
+        return bool(re.match(r'[\[{]\s*(["\[{\]}]|$)|\[[-\d\s,.]*\]?$', first))
+
+    @cached_property
+    def document(self) -> Any:
+        """The file's one JSON value, or None if it has one on each of several lines."""
+        first, *others = (text for _, text in islice(self.lines(), 2))
+        if not others:
+            return self._parse(0, self.text())
+        try:
+            self._parse(1, first)
+        except PackError:
+            return self._parse(0, self.text())
+        return None
+
+    def json_values(self) -> Iterator[tuple[int | None, Any]]:
+        """Each line's value with its number, or the one document with None."""
+        if self.document is not None:
+            yield None, self.document
+        else:
+            yield from ((number, self._parse(number, text)) for number, text in self.lines())
+
+    @contextmanager
+    def _binary(self) -> Iterator[IO[bytes]]:
+        with open(self.path, "rb") if self._data is None else io.BytesIO(self._data) as file:
+            try:
+                yield decompressed(file)
+            except DAMAGE as error:
+                raise self.error(None, f"it cannot be decompressed ({error}). Copy or download it again.") from error
+            finally:
+                self.bytes_read = self.bytes_read if file.closed else file.tell()
+
+    def _sample(self) -> bytes:
+        """The first part that is more than ASCII, ending on a whole character. A table may be larger than memory."""
+        with self._binary() as file:
+            blocks = islice(iter(partial(file.read, MIB), b""), _BLOCKS_IN_A_GLANCE if self.most_rows else None)
+            first = next(blocks, b"")
+            block = next((block for block in blocks if not block.isascii()), first) if first.isascii() else first
+            while not block[-1:].isascii() and (more := file.read(4)):
+                block += more
+            return block
+
+    def _parse(self, line: int, text: str) -> Any:
+        try:
+            check_nesting(text.encode())
+            return json.loads(text.strip("\x1a\ufeff"), object_pairs_hook=_without_repeats)
+        except ValueError as error:
+            where = line or getattr(error, "lineno", None)
+            raise self.error(where, f"it is not valid JSON ({getattr(error, 'msg', error)}). Correct it.") from error
+
+
+def _is_plausible(encoding: str, match: charset_normalizer.CharsetMatch) -> bool:
+    """Valid UTF-8 is no accident, however odd its text looks."""
+    return "\0" not in str(match)[:4096] and (encoding == "utf_8" or match.bom or match.chaos < _MOST_CHAOS)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    for name, value in pairs if len(members) < len(pairs) else ():
+        if members[name] is not value and members[name] != value:
+            raise ValueError(f"{name!r} is given twice, with different values")
+    return members
