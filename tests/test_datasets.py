@@ -83,7 +83,7 @@ def test_parquet_with_masks_several_labels_and_a_bad_picture(datasets, tmp_path)
 @pytest.mark.parametrize(
     "files",
     [
-        {"metadata.csv": "file_name,text\ncat/0.jpg,one\ndog/1.jpg,two\n"},
+        {"metadata.CSV": "File Name,text\ncat/0.jpg,one\ndog/1.jpg,two\n"},
         {
             f"{f}/metadata.jsonl": json.dumps({"file_name": n, "text": t})
             for f, n, t in (("cat", "0.jpg", "one"), ("dog", "1.jpg", "two"))

@@ -142,7 +142,7 @@ def test_a_seed_that_does_nothing_gets_a_note(build):
 
 
 def test_a_type_that_shows_only_at_the_end(build):
-    with pytest.warns(packfmt.PackWarning, match=r"'b' starts with numbers.*line 400002"):
+    with pytest.warns(packfmt.PackWarning, match=r"'b' has numbers.*line 400002"):
         pack = build("a,b,c\n" + "1,2,\n" * 400_000 + "1.5,x,3\n")
     assert (pack.schema, pack[0], pack[-1]) == (
         {"a": float, "b": str, "c": int},
@@ -261,3 +261,8 @@ def test_the_shapes_of_cells_allow_the_readings_that_the_cells_do(column):
 @given(st.text("\u2212\u00a0\u00c3\u00a9\u732b\U0001f431\u00b0 ;1a", min_size=1).filter(str.strip))
 def test_utf_8_is_never_taken_for_another_encoding(text):
     assert TextFile("t", None, text.encode()).text() == text
+
+
+def test_one_odd_cell_at_the_top_of_numbers_gets_a_note(build):
+    with pytest.warns(packfmt.PackWarning, match=r"'b' has numbers.*line 2 has '\$5'"):
+        assert build("a,b\nx,$5\ny,6\nz,7\n").column("b").tolist() == ["$5", "6", "7"]

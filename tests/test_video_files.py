@@ -124,7 +124,7 @@ def ranges_of(tmp_path, rows, *flags, status=0):
     ("rows", "said"),
     [
         ("path,start,end\nv,22,24\nw,0,1\nv,3,5\nv,4,7", "read as frames"),
-        ("path,offset,frames\nv,22,3\nw,0,2\nv,3,3\nv,4,4", "read as frames"),
+        ("Path,Offset,FRAMES\nv,22,3\nw,0,2\nv,3,3\nv,4,4", "read as frames"),
         ("path,start,end\nv,2.2,\nw,,0.2\nv,0.25,0.6\nv,0.4,0.8", "read as seconds"),
         ("path,start,end\nv,00:00:02.2,1:00\nw,0,0.2\nv,0:00.3,0:00.6\nv,0:00.4,0:00.8", "1: range that ends"),
         ("path,start_seconds,end_seconds\nv,2.2,2.5\nw,0,0.2\nv,0.3,0.6\nv,0.4,0.8", "Built"),

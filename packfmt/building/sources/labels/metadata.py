@@ -1,5 +1,9 @@
 """Hugging Face's folders of pictures with a metadata.jsonl or metadata.csv, whose column file_name names them."""
 
+import re
+from itertools import islice
+
+from packfmt.building.sources.files.kinds import OTHER
 from packfmt.building.sources.files.patterns import glob_matcher
 from packfmt.building.sources.files.tree import Entry
 from packfmt.building.sources.given import Given
@@ -11,19 +15,20 @@ from packfmt.building.sources.labels.values import label_column
 from packfmt.building.sources.media.items import Listing
 from packfmt.building.sources.media.layout import media_layout
 
-_NAMES, _COLUMN = ("metadata.jsonl", "metadata.csv"), "file_name"
+_FILE = re.compile(r"(.*/)?metadata\.(jsonl|csv)", re.I | re.S)
+_COLUMN = re.compile(r"\bfile[_ ]name\b", re.I)
 
 
 def _files(given: Given) -> list[Entry]:
     matches = glob_matcher(given.options.pattern or "*")
-    found = (e for e in given.tree.entries if e.name.rpartition("/")[2] in _NAMES and matches(e.name))
-    return sorted(found, key=lambda entry: entry.name)
+    found = (entry for entry in given.tree.entries if entry.kind == OTHER and _FILE.fullmatch(entry.name))
+    return sorted((entry for entry in found if matches(entry.name)), key=lambda entry: entry.name)
 
 
 def _evidence(given: Given) -> str | None:
     for entry in _files(given)[:1]:
-        if any(_COLUMN in text for line, text in given.text_in(given.tree, entry).lines() if line <= 10):
-            return f"{entry.name!r} has the column {_COLUMN}"
+        if any(_COLUMN.search(text) for _, text in islice(given.text_in(given.tree, entry).lines(), 10)):
+            return f"{entry.name!r} has the column file_name"
     return None
 
 
@@ -35,9 +40,10 @@ def _label(listing: Listing, given: Given) -> None:
     sheets, paths = [], []
     for entry in entries:
         sheet = read_sheet(given.text_in(given.tree, entry), given.options, matcher.names_a_file)
-        sheet.require([_COLUMN])
+        column = next(filter(_COLUMN.fullmatch, sheet.columns), "file_name")
+        sheet.require([column])
         folder = entry.name.removesuffix(entry.name.rpartition("/")[2])
-        paths += [f"{folder}{cell}" for cell in sheet.columns.pop(_COLUMN)]
+        paths += [f"{folder}{cell}" for cell in sheet.columns.pop(column)]
         sheets.append(sheet)
     listing.unused = [entry for entry in listing.unused if entry not in entries]
     listing.tally.ignored["not videos" if listing.kind == "videos" else "not images"] -= len(entries)

@@ -22,17 +22,18 @@ def cut_to_ranges(
     items: Sequence[Item], kind: str, fps: float | None, where: Callable[[int], str], tally: Tally
 ) -> None:
     """A burst loses its other frames, and a video file gets a `range`. One that lacks the frames gets a `problem`."""
-    names = [name for name in (*_IN_FRAMES, *_IN_SECONDS) if name in items[0].values]
+    columns = {column.lower(): column for column in sorted(items[0].values)}
+    names = [name for name in (*_IN_FRAMES, *_IN_SECONDS) if name in columns]
     if kind == "videos" and names == ["frames"]:  # the length that some tool counted, which cuts nothing
         names = []
     if not names:
         _note_unused_starts(items, tally)
         return
     are_seconds = any(name in _IN_SECONDS for name in names) or any(
-        isinstance(item.values.get(name), float | str) for item in items for name in ("start", "end")
+        isinstance(item.values[columns[name]], float | str) for item in items for name in {"start", "end"} & {*names}
     )
     for at, item in enumerate(items):
-        given = {name: item.values[name] for name in names if item.values[name] not in (None, "")}
+        given = {name: value for name in names if (value := item.values[columns[name]]) not in (None, "")}
         if item.problem or not given:
             continue
         try:

@@ -16,7 +16,7 @@ from packfmt.building.sources.files.kinds import kind_by_name
 from packfmt.building.sources.labels.sheet import Sheet
 from packfmt.building.sources.media.items import Listing
 from packfmt.building.sources.source import field_names_for
-from packfmt.building.sources.text.cells import Evidence, cell_values, choose_readings
+from packfmt.building.sources.text.cells import Evidence, cell_values, choose_readings, text_notes
 from packfmt.format.report import Tally
 
 Columns = dict[str, list[Any]]
@@ -55,7 +55,7 @@ def field_values(
     """Typed, stacked and named as they are stored. Labels are not yet numbered."""
     tally = listing.tally
     sheet.require([*options.types, *(["label"] if options.label_separator and not label else [])])
-    columns = _typed(sheet, label, options) if sheet.is_text else dict(sheet.columns)
+    columns = _typed(sheet, label, options, tally) if sheet.is_text else dict(sheet.columns)
     cells = {cell for cell in each_label(columns[label]) if isinstance(cell, str)} if label else ()
     if label and (separator := find_separator(cells, classes, options, tally)):
         columns[label] = split_labels(columns[label], separator)
@@ -91,7 +91,7 @@ def _named_like_a_label(names: list[str], tally: Tally, may_be_none: bool) -> st
     return None
 
 
-def _typed(sheet: Sheet, label: str | None, options: Options) -> Columns:
+def _typed(sheet: Sheet, label: str | None, options: Options, tally: Tally) -> Columns:
     columns = dict(sheet.columns)
     if label and all(isinstance(cell, str) and _SEVERAL_NUMBERS.fullmatch(cell) for cell in columns[label]):
         several = [re.findall(r"\d+", cell) for cell in columns[label]]
@@ -99,6 +99,9 @@ def _typed(sheet: Sheet, label: str | None, options: Options) -> Columns:
     evidence = [Evidence(name, options.types.get(name)) for name in columns]
     for column, cells in zip(evidence, columns.values(), strict=True):
         column.see([one for cell in cells for one in cell] if isinstance(cells[0], list) else cells)
+
+    def line_of(row: int) -> int | None:
+        return sheet.lines[min(row, len(sheet.lines) - 1)]
 
     def fail(row: int, message: str) -> PackError:
         return sheet.error(min(row, len(sheet.lines) - 1), message)
@@ -111,4 +114,6 @@ def _typed(sheet: Sheet, label: str | None, options: Options) -> Columns:
         )
 
     readings = choose_readings(evidence, sheet.delimiter, options, fail)
+    others = [(column, reading) for column, reading in zip(evidence, readings, strict=True) if column.name != label]
+    tally.notes += text_notes([column for column, _ in others], [reading for _, reading in others], line_of)
     return {name: values(columns[name], reading) for name, reading in zip(columns, readings, strict=True)}

@@ -10,7 +10,7 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, counted, some_of
 from packfmt.building.sources.given import Given, Layout
 from packfmt.building.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
-from packfmt.building.sources.text.cells import Evidence, cell_values, choose_readings, late_text
+from packfmt.building.sources.text.cells import Evidence, cell_values, choose_readings, text_notes
 from packfmt.building.sources.text.delimited import Delimited, Row, filled_width, is_blank, ways_to_cut
 from packfmt.building.sources.text.file import TextFile
 from packfmt.building.sources.text.header import find_header
@@ -48,12 +48,7 @@ class CsvReader(TableReader):
             if column.first_value is not None or column.name != f"column_{number}"
         }
         self.schema = {name: _FIELDS.get(reading, float) for name, reading in self._readings.items()}
-        self.notes = [
-            f"The column {column.name!r} starts with numbers, but is stored as text: "
-            f"line {self._line_of(late[0])} has {late[1]!r:.40}."
-            for column, reading in zip(columns, readings, strict=True)
-            if (late := late_text(column, reading))
-        ]
+        self.notes = text_notes(columns, readings, self._line_of)
         if header.passed_over and options.columns:  # with no header in the file to go by, these may have been records
             rows = some_of([f"line {row.line}: {delimiter.join(row.cells):.60}" for row in header.passed_over])
             self.notes.append(

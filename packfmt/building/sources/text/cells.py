@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from packfmt.base.errors import PackError
@@ -34,6 +35,8 @@ _TYPESET = "\u2212[0-9.,]+|[-+\u2212]?[0-9]{1,3}(([\u00a0\u202f][0-9]{3})+([.,][
 _is_typeset = re.compile(_TYPESET).fullmatch
 _LEADING_ZERO = re.compile(r"0(?<!\d0)")
 _TO_SHAPE = str.maketrans("023456789\x01", "1111111110")
+_is_number = re.compile(PATTERNS["any number"]).fullmatch
+_FIRST_VALUES = 100
 _NUMERIC = ("point", "comma", "point with thousands", "comma with thousands")
 _DECLARED = {
     "int": {"int": r"[+-]?\d{1,19}"},
@@ -56,6 +59,8 @@ class Evidence:
     ruled_out: dict[str, tuple[int, str]] = field(default_factory=dict)
     """For each reading, the first row and cell that it does not fit."""
     first_value: int | None = None
+    has_numbers: bool = False
+    """Whether most of its first values are."""
 
     def __post_init__(self) -> None:
         self.possible = dict(_DECLARED[self.declared] if self.declared else PATTERNS)
@@ -71,7 +76,11 @@ class Evidence:
             )
 
         if shapes and self.first_value is None:
-            self.first_value = next(values())[0]
+            first = list(islice(values(), _FIRST_VALUES))
+            self.first_value, self.has_numbers = (
+                first[0][0],
+                2 * sum(bool(_is_number(v)) for _, v in first) > len(first),
+            )
         for reading, pattern in list(self.possible.items()):
             fits, is_int = re.compile(pattern, re.ASCII).fullmatch, reading == "int"
             if all(fits(shape) and not (is_int and len(shape) > 18) for shape in shapes):
@@ -127,10 +136,16 @@ def _reading(column: Evidence, mark: str | None, delimiter: str, chosen_mark: st
     return next((reading for reading in ("ints", "floats") if reading in possible), "str")
 
 
-def late_text(column: Evidence, reading: str) -> tuple[int, str] | None:
-    """The row and cell that made text of a column which began as numbers."""
-    row, cell = max((column.ruled_out.get(name, (0, "")) for name in ("int", *_NUMERIC)), default=(0, ""))
-    return (row, cell) if reading == "str" and row > (column.first_value or 0) and not cell.isdigit() else None
+def text_notes(columns: Sequence[Evidence], readings: Sequence[str], line_of: Callable[[int], int | None]) -> list[str]:
+    """For the columns that would be numbers but for some cell. Codes with leading zeros are text on purpose."""
+    notes = []
+    for column, reading in zip(columns, readings, strict=True):
+        row, cell = max(column.ruled_out.get(name, (0, "")) for name in ("int", *_NUMERIC))
+        if reading == "str" and cell and not cell.isdigit() and (row > (column.first_value or 0) or column.has_numbers):
+            notes.append(
+                f"The column {column.name!r} has numbers, but is stored as text: line {line_of(row)} has {cell!r:.40}."
+            )
+    return notes
 
 
 def cell_values(cells: Sequence[str], reading: str) -> list[Any]:
