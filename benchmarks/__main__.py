@@ -23,6 +23,7 @@ SUITES = (
     "tensors",
     "scale",
     "building",
+    "listing",
     "gil",
     "doctor",
     "accuracy",

@@ -240,6 +240,12 @@ def test_a_class_files_ids_are_matched_to_the_lists_numbers(build):
         build(CSV, class_list="1: dog\n2: cat\n3 eel\n")
 
 
+@pytest.mark.parametrize("heading", ["class", "Class name", "label_names", "id,name", "```text"])
+def test_a_heading_above_plain_class_names_is_not_class_0(build, heading):
+    with pytest.raises(packfmt.PackError, match="line 1: this line does not look like a class"):
+        build("a/one.jpg 0\nb/three.jpg 1\n", class_list=f"{heading}\ndog\ncat\n")
+
+
 SIX = [f"{kind}/{n}.jpg" for kind in ("gull", "tern") for n in range(3)]
 
 

@@ -17,6 +17,7 @@ from packfmt.reading.manifests import open_storage, read_manifest
 
 _HEADINGS = re.compile(r"(class|label|category)?[ _]?(e?s|ids?|idx|index|names?|number)?|categories", re.I)
 _ID_AND_NAME = re.compile(r"""["']?([0-9]{1,18})["']?\s*[:=]\s*(\S.*)""")
+_NO_NAME = re.compile(r"```.*|class(es)?|(class|label|category)[ _]?names?|id\W+name", re.I)
 _PROTOBUF_ITEM = re.compile(r"^(?:item|label)\s*\{(.*?)\}", re.M | re.S)
 
 Pairs = list[tuple[int, str]]
@@ -122,6 +123,8 @@ def _text_pairs(file: TextFile) -> Pairs:
     for way in (*ways_to_cut(file), Delimited(file, SPACES)):
         if pairs := _column_pairs(way):
             return pairs
+    if lines and _NO_NAME.fullmatch(lines[0][1]):  # it would shift every label
+        raise file.error(lines[0][0], "this line does not look like a class. Remove it, or write the names as JSON.")
     names = [text for _, text in lines]
     if all(re.fullmatch(r"n\d{8} .*", name) for name in names):  # ImageNet's synsets, each with its words
         names = [name[:9] for name in names]
