@@ -110,7 +110,7 @@ def build(src: str, dst: str, dry_run: bool, **options: Any) -> None:
     """
     given = {name: value for name, value in options.items() if value is not None}
     if dry_run:
-        say_forecast(dst, packfmt.build(src, dst, progress=True, dry_run=True, **given))
+        say_forecast(dst, packfmt.build(src, dst, progress=True, dry_run=True, **given), options["skip_bad"])
     else:
         say_summary(dst, packfmt.build(src, dst, progress=True, **given))
 

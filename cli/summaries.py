@@ -26,7 +26,7 @@ def say_summary(dst: str, summary: Summary) -> None:
     say_rows(_understood(summary) + report_rows({**summary.report, "notes": late_notes}))
 
 
-def say_forecast(dst: str, forecast: Forecast) -> None:
+def say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
     minutes = forecast.seconds / 60
     time = (
         f"{minutes / 60:.1f} hours"
@@ -41,6 +41,8 @@ def say_forecast(dst: str, forecast: Forecast) -> None:
         rows.append(("First", ", ".join(f"{name}: {_shown(forecast, name, value)}" for name, value in record.items())))
     say_rows(rows + report_rows({**forecast.report, "notes": []}))
     say("Only some records were tried, and nothing was written.")
+    if forecast.report["skipped"] and not skip_bad:
+        say("A build would fail at the files that cannot be used. Mend or remove them, or add --skip-bad.")
 
 
 def _contents(result: Summary | Forecast) -> str:

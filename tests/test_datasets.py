@@ -108,7 +108,9 @@ def test_a_hugging_face_dataset_in_memory(datasets, hub, tmp_path):
         "convert": lambda item: {"image": item["img"], "label": item["label"]},
         "shuffle": False,
     }
-    pack = built(undecoded, tmp_path / "p", **options)
+    unnamed = packfmt.build(undecoded, tmp_path / "unnamed", **options)
+    assert (unnamed.classes, "give them with `classes`" in unnamed.understood["labels"]) == (None, True)
+    pack = built(undecoded, tmp_path / "p", classes=NAMES, **options)
     assert (pack.classes, pack.raw(4), pack[0]["label"]) == (NAMES, {"image": jpeg(4), "label": 3}, None)
     assert np.array_equal(built(hub, tmp_path / "q", **options)[4]["image"], pack[4]["image"])
 
@@ -121,6 +123,23 @@ def test_a_torchvision_dataset(photos, tmp_path):
         folder.targets,
         (60, 8, 8, 1),
     )
+
+
+def test_given_classes_renumber_a_datasets_own(tmp_path):
+    torch, vision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
+    folder = vision.datasets.ImageFolder(write_files(tmp_path / "src", ["ant/0.jpg", "bee/0.jpg"]), loader=str)
+
+    def names(dataset=folder, **options):
+        pack = built(dataset, tmp_path / "p", schema=SCHEMA, shuffle=False, overwrite=True, **options)
+        return [pack.classes[label] for label in pack.column("label")]
+
+    assert names(classes=["cow", "bee", "ant"]) == names(torch.utils.data.Subset(folder, [0, 1])) == ["ant", "bee"]
+    assert names(classes=["Ameise", "Biene"]) == ["Ameise", "Biene"]
+    assert names(classes=["bee", "ant"], convert=lambda item: (item[0], folder.classes[item[1]])) == ["ant", "bee"]
+    with pytest.raises(packfmt.PackError, match="do not include 'bee'"):
+        names(classes=["cow", "ant"])
+    with pytest.raises(packfmt.UsageError, match="let `convert` give names"):
+        names(classes=["bee", "ant"], convert=tuple)
 
 
 class Items:

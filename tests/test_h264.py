@@ -255,7 +255,9 @@ def test_merge_changes_the_codec_and_keeps_all_else(bursts, tmp_path):
 
 def test_extract_gives_files_that_play_at_the_sources_times(tmp_path):
     data = video_file(moving_frames(0, 12), "matroska", stamps=[*range(6), *range(10, 16)])
-    pack = built(write_files(tmp_path / "src", {"run/a.b.mkv": data}), tmp_path / "p", codec="h264", gop=5)
+    pack = built(
+        write_files(tmp_path / "src", {"run/a.b.mkv": data}), tmp_path / "p", codec="h264", gop=5, classes=["run"]
+    )
     packfmt.extract(pack, tmp_path / "out")
     files = files_in(tmp_path / "out")
     assert json.loads(files.pop("records.jsonl")) == {"label": 0, "key": "run/a.b.mkv", "video": "run/a.b.mp4"}

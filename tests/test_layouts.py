@@ -245,7 +245,7 @@ def test_classes_without_labels_and_a_lone_class_get_advice(tmp_path):
         ("a.h5", b"\x89HDF\r\n\x1a\n", "HDF5.*packfmt.build\\(dataset"),
         ("a", b"7z\xbc\xaf\x27\x1c" + bytes(99), "7-Zip.*Unpack"),
         ("lmdb/data.mdb", bytes(99), "LMDB.*Writer"),
-        ("scans/1.dcm", bytes(99), "medical picture.*Writer"),
+        ("scans/1.dcm", bytes(99), "DICOM.*Writer"),
         ("a", bytes(range(256)), "not a text file.*Writer"),
         ("phone/1.heic", b"\0\0\0\x18ftypheic" + bytes(99), "HEIC.*convert it"),
         ("scan/1.jpg", jpeg(0).replace(b"\xff\xc0\x00\x11\x08", b"\xff\xc1\x00\x11\x0c"), "12 bits.*convert it"),
@@ -280,3 +280,36 @@ def test_ranges_and_globs(tmp_path):
     src = write_files(tmp_path / "src", ["a/b/1.jpg", "a/[2].jpg", "a/.3.png"])
     for pattern, keys in {"*.*g": 3, "a/**.jpg": 2, "*/*": 2, "[!1]*": 2}.items():
         assert len(built(src, tmp_path / "r", pattern=pattern, classes=["a"], overwrite=True)) == keys
+
+
+@pytest.mark.filterwarnings("ignore:Many pictures are named after another")
+@pytest.mark.parametrize(
+    "names", [["0.jpg", "0.png", "1.jpg", "1.png"], ["St.Louis.jpg", "St.Ives.jpg", "Mr.Bean.jpg", "Mr.T.jpg"]]
+)
+def test_pictures_that_share_a_name_by_chance_stay_apart(tmp_path, names):
+    files = {f"{folder}/{name}": jpeg(0) for folder in "ab" for name in names}
+    assert sorted(by_key(built(tar_of(tmp_path / "s.tar", files), tmp_path / "p"))) == sorted(files)
+
+
+@pytest.mark.parametrize("names", [["0", "1"], ["shard_aa", "shard_ab"]])
+def test_archives_named_like_shards_are_classes_only_if_listed(tmp_path, names):
+    for name in names:
+        tar_of(tmp_path / f"s/{name}.tar", {f"of {name}.jpg": jpeg(0)})
+    (tmp_path / "s/README").write_text("words")
+    summary = packfmt.build(tmp_path / "s", tmp_path / "p")
+    assert (summary.classes, summary.report["ignored"]) == (None, {"beside the archives": 1})
+    assert "list them with --classes" in summary.understood["archives"]
+    pack = built(tmp_path / "s", tmp_path / "q", classes=names[::-1], shuffle=False)
+    assert pack.column("label").tolist() == [1, 0]
+
+
+def test_a_dry_run_says_that_bad_files_would_fail_the_build(tmp_path):
+    arguments = "build", write_files(tmp_path / "src", {"a.jpg": jpeg(0), "b.jpg": b"cut"}), tmp_path / "p", "--dry-run"
+    assert ("would fail" in command(*arguments), "would fail" in command(*arguments, "--skip-bad")) == (True, False)
+
+
+def test_a_label_list_among_its_pictures_is_not_called_unused(tmp_path):
+    src = write_files(tmp_path / "src", {"a.jpg": jpeg(0), "list.csv": "path,x,y\na.jpg,1,2\n"})
+    summary = packfmt.build(src, tmp_path / "p", labels=src / "list.csv")
+    assert ("unused" in summary.understood, summary.report.get("ignored", {})) == (False, {})
+    assert "--label chooses" in summary.understood["labels"]

@@ -86,5 +86,5 @@ def test_what_takes_a_path_refuses_a_pack(packs, tmp_path):
 
 def test_the_classes_of_a_concatenation_are_its_longest_list(tmp_path):
     few, more = (write_files(tmp_path / name, [f"{c}/1.jpg" for c in name]) for name in ("a", "abc"))
-    joined = packfmt.concat([built(few, tmp_path / "few"), built(more, tmp_path / "more")])
+    joined = packfmt.concat([built(few, tmp_path / "few", classes=["a"]), built(more, tmp_path / "more")])
     assert built(few, tmp_path / "p", classes=joined).classes == ["a", "b", "c"]

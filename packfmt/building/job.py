@@ -235,7 +235,7 @@ def _bad_files(tally: Tally, total: int) -> BadFilesError:
         "The work so far is kept."
     )
     if len(files) == total:
-        remedy = "Nothing else is left to pack. Check the source and --kind."
+        remedy = "Nothing else is left to pack. Check the source and the flags against the reasons below."
     return BadFilesError(
         f"{counted(len(files), 'file')} cannot be used, so nothing was published. {remedy}\n" + "\n".join(lines), files
     )

@@ -47,8 +47,11 @@ class DatasetSource(Source):
         if not self.count:
             raise PackError("The dataset has no items. Check it.")
         self._classes, origin = read_classes(given), "the option `classes`"
-        if not self._classes and "label" in self.schema:
-            self._classes, origin = _own_classes(self._dataset), "the dataset"
+        own = _own_classes(self._dataset) if "label" in self.schema else None
+        self._may_be_relabelled = bool(self._convert or getattr(_whole(self._dataset), "target_transform", None))
+        self._renumbered = _renumbered(own, self._classes)
+        if not self._classes and not self._may_be_relabelled:
+            self._classes, origin = own, "the dataset"
         self.classes = self._classes.names if self._classes else None
         self.mixed_by_default = any(map(is_media, self.schema.values()))
         self._try_some_items()
@@ -56,6 +59,8 @@ class DatasetSource(Source):
             "record": "each item" + (", through `convert`" if self._convert else ""),
             "labels": f"the field 'label', with class names from {origin}" if self.classes else "no class names",
         }
+        if own and not self.classes:
+            self.understood["labels"] += ", since the labels may have been changed; give them with `classes`"
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         return in_order(self._tasks(steps, workspace), workspace)
@@ -121,13 +126,13 @@ class DatasetSource(Source):
     def _value(self, name: str, value: Any) -> Any:
         if name != "label" or self.schema[name] is not int or not self._classes or value is None:
             return value
-        if (
-            number := self._classes.number_of(
-                value if isinstance(value, str) else checked_value(int, value).__index__()
-            )
-        ) is None:
-            if value == -1:  # how Hugging Face marks a test set
-                return None
+        label = value if isinstance(value, str) else checked_value(int, value).__index__()
+        if label in self._renumbered:
+            if self._may_be_relabelled:
+                raise ValueError("the dataset and `classes` number the classes differently; let `convert` give names")
+            return self._renumbered[label]
+        number = self._classes.number_of(label)
+        if number is None and label != -1:  # -1 is how Hugging Face marks a test set
             raise ValueError(f"the {len(self._classes.names)} classes do not include {value!r}")
         return number
 
@@ -151,7 +156,21 @@ def _called(what: str, function: Callable[[Any], Any], argument: Any) -> Any:
         raise BadMediaError(f"{what} raised {type(error).__name__}: {error}") from error
 
 
+def _whole(dataset: Any) -> Any:
+    """The dataset that a torch Subset is taken from."""
+    return _whole(dataset.dataset) if hasattr(dataset, "dataset") and hasattr(dataset, "indices") else dataset
+
+
+def _renumbered(own: Classes | None, given: Classes | None) -> dict[int | str, int]:
+    """The given number for each of the dataset's, if they differ. Lists with no name in common agree in order."""
+    if not own or not given or all(given.number_of(name) is None for name in own.names):
+        return {}
+    numbers = given.numbered(own.names, lambda at: "The dataset")
+    return {} if numbers == list(map(given.number_of, range(len(numbers)))) else dict(enumerate(numbers))
+
+
 def _own_classes(dataset: Any) -> Classes | None:
+    dataset = _whole(dataset)
     features = getattr(dataset, "features", None)
     names = getattr(features.get("label"), "names", None) if isinstance(features, Mapping) else None
     names = names or getattr(dataset, "classes", None)

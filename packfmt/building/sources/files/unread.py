@@ -20,8 +20,11 @@ _FORMATS = {
     "Arrow": ("arrow feather", _BY_PYTHON),
     "a database or a table of its own kind": ("sqlite db avro orc lance", _BY_PYTHON),
     "a pickle or saved tensors": ("pkl pickle pt pth safetensors mat", _BY_PYTHON),
-    "a medical picture": ("dcm dicom nii nrrd mha", _BY_PYTHON),
-    "a picture format": ("exr hdr psd cr2 cr3 nef arw dng orf rw2", _BY_PYTHON),
+    "DICOM": ("dcm dicom", _BY_PYTHON),
+    "a medical volume": ("nii nrrd mha", _BY_PYTHON),
+    "OpenEXR or Radiance HDR": ("exr hdr", _BY_PYTHON),
+    "a Photoshop document": ("psd", _BY_PYTHON),
+    "a camera's raw picture": ("cr2 cr3 nef arw dng orf rw2", _BY_PYTHON),
     "XML": ("xml", _BY_PYTHON),
 }
 _BY_SUFFIX = {suffix: (name, way) for name, (suffixes, way) in _FORMATS.items() for suffix in suffixes.split()}

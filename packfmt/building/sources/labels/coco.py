@@ -114,6 +114,8 @@ def _class_numbers(listing: Listing, given: Given, file: TextFile) -> dict[Any, 
         by_name = Classes(classes.names).numbered(names, lambda at: quoted(file.path))
         return dict(zip(ids, by_name, strict=True))
     listing.tally.class_ids = ids if all(type(one) is int for one in ids) and ids != list(range(len(ids))) else []
+    if listing.tally.class_ids != sorted(listing.tally.class_ids):
+        listing.understood["classes"] = "in the file's order, which is not that of their ids; --classes gives another"
     return {category: number for number, category in enumerate(ids)}
 
 

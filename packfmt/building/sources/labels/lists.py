@@ -1,5 +1,6 @@
 """A label list selects the records, and its columns become their fields."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -28,11 +29,20 @@ def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Match
     found, files = match_rows(sheet, paths, matcher, listing.tally), listing.items
     listing.tally.ignored["titles, headings and comments in the label list"] += sheet.passed_over
     listing.tally.ignored["not named by the label list"] += len(files) - len(set(found.values()))
+    _count_as_used(listing, sheet.file.path)
     listing.items = [
         Item(file.key, file.files, file.numbers, dict(file.beside), {}, file.problem)
         for file in map(files.__getitem__, found.values())
     ]
     return sheet.only(list(found))
+
+
+def _count_as_used(listing: Listing, path: str) -> None:
+    """A list may lie in the folder that it describes."""
+    name = os.path.relpath(path, listing.tree.name).replace(os.sep, "/")
+    others = [entry for entry in listing.unused if entry.name != name]
+    listing.tally.ignored[f"not {listing.lead}s"] -= len(listing.unused) - len(others)
+    listing.unused = others
 
 
 def give_values(listing: Listing, given: Given, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:
@@ -61,6 +71,8 @@ def give_values(listing: Listing, given: Given, sheet: Sheet, label: str | None,
     # Folders label only what a list leaves without, and only if they are plainly classes.
     in_classes = all("/" in item.key for item in listing.items) and (classes or len(listing.tree.top_folders) > 1)
     settle_labels(listing, given, classes, where, from_folders=from_folders and bool(in_classes))
+    if listing.understood["labels"] == "none" and sheet.columns:
+        listing.understood["labels"] += f"; the fields of {quoted(sheet.file.path)} are kept, and --label chooses one"
     make_box_fields(listing, options)
 
 

@@ -40,7 +40,7 @@ def group_files(listing: Listing, entries: Sequence[Entry], wanted: str, *, alwa
     groups = min((_groups(entries, cut) for cut in (str.rpartition, str.partition)), key=lambda g: _misfit(g, wanted))
     samples = {key: files for key, files in groups.items() if any(e.kind == wanted for e in files.values())}
     several = _with_several(samples, wanted)
-    if not several or (not always and 2 * several < len(samples)):
+    if not several or (not always and (2 * several < len(samples) or _may_be_chance(samples, wanted))):
         return False
     counts = Counter(suffix for files in samples.values() for suffix in files)
     for key in sorted(samples):
@@ -75,7 +75,7 @@ def add_side_files(listing: Listing) -> None:
 
 def side_file_notes(media: Sequence[Entry], others: Sequence[Entry]) -> list[str]:
     """For files that would make one record, and do not."""
-    stems, notes = Counter(without_suffix(entry.name) for entry in media), []
+    stems, notes = Counter(map(without_suffix, {entry.name for entry in media})), []
     beside = Counter(f".{suffix_of(entry.name)}" for entry in others if without_suffix(entry.name) in stems)
     if beside and 2 * max(beside.values()) >= len(stems):
         notes.append(
@@ -83,7 +83,7 @@ def side_file_notes(media: Sequence[Entry], others: Sequence[Entry]) -> list[str
             "--side-files makes them fields. For YOLO's boxes, give their folder as --labels."
         )
     masks = sum(count > 1 or stem != _MASK_ENDING.sub("", stem) in stems for stem, count in stems.items())
-    if masks and 4 * masks >= len(media) and media[0].kind == IMAGE:
+    if masks and 3 * masks >= len(media) and media[0].kind == IMAGE:
         notes.append(
             "Many pictures are named after another, and each is a record of its own. "
             "To pair them, give --side-files, or for masks --mask-key."
@@ -139,6 +139,15 @@ def _with_several(groups: Groups, wanted: str) -> int:
         len(files) > 1 and (are_views or any(e.kind != wanted or names_a_mask(suffix) for suffix, e in files.items()))
         for files in groups.values()
     )
+
+
+def _may_be_chance(groups: Groups, wanted: str) -> bool:
+    """Unrelated pictures can share a name, as cat/0.jpg and cat/0.png do, or St.Louis.jpg and St.Bernard.jpg."""
+    if any(e.kind != wanted or names_a_mask(suffix) for files in groups.values() for suffix, e in files.items()):
+        return False
+    ((suffixes, count),) = Counter(map(frozenset, groups.values())).most_common(1)
+    in_classes = len({key.rpartition("/")[0] for _, key in groups}) > 1
+    return 2 * count <= len(groups) or (in_classes and not any("." in suffix for suffix in suffixes))
 
 
 def _misfit(groups: Groups, wanted: str) -> int:

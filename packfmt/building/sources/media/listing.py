@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.building.options import Options
+from packfmt.building.sources.fields.class_files import read_classes
 from packfmt.building.sources.files.archive import Archives
 from packfmt.building.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of
 from packfmt.building.sources.files.patterns import glob_matcher
@@ -23,6 +24,7 @@ from packfmt.codecs.pyav import import_av
 from packfmt.format.report import Tally
 
 _ONE_RECORD = {"images": "each image file", "videos": "each video file", "frames": "each folder of frames"}
+_SHARD_NAME = re.compile(r"(^|[._-])(shard|part|chunk|batch)[._-][a-z]{2}$", re.I)  # as `split` counts
 _SPARSEST_SHARDS = 10  # numbers that lie further apart are ids, as in ImageNet's n01440764.tar
 
 
@@ -34,15 +36,18 @@ def media_tree(given: Given) -> tuple[Tree, str | None]:
     names = sorted(entry.name for entry in tree.entries if ARCHIVE_SUFFIX.search(entry.name))
     if pattern and (chosen := list(filter(glob_matcher(pattern), names))):
         names, pattern = chosen, None
-    return Archives(tree.name, [os.path.join(tree.name, name) for name in names]) if names else tree, pattern
+    if not names:
+        return tree, pattern
+    archives = Archives(tree.name, [os.path.join(tree.name, name) for name in names])
+    archives.ignored["beside the archives"] += len(tree.entries) - len(names)
+    return archives, pattern
 
 
 def list_media(given: Given) -> tuple[Listing, list[Entry]]:
     """Also gives the masks that lie among the images."""
     options, (tree, pattern) = given.options, media_tree(given)
     tally, masks = Tally(ignored=tree.ignored.copy()), list[Entry]()
-    if isinstance(tree, Archives):
-        _count_archives_as_folders(tree, options)
+    are_shards = isinstance(tree, Archives) and _count_archives_as_folders(tree, given)
     entries = tree.entries
     if (options.masks is not None or options.mask_key) and not given.masks:
         entries, masks = images_and_masks(entries, options.mask_key)
@@ -53,6 +58,8 @@ def list_media(given: Given) -> tuple[Listing, list[Entry]]:
     options.check_against(kind)
     listing = Listing(tree, kind, [], tally, {"record": _ONE_RECORD[kind]}, IMAGE if kind == "images" else VIDEO)
     _fill(listing, entries, options)
+    if are_shards:
+        listing.understood["archives"] = "shards, whose names are no labels; if they are, list them with --classes"
     if not listing.items:
         raise _nothing_found(tree, options)
     if kind == "videos" or options.codec == "h264":
@@ -87,22 +94,28 @@ def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
             )
 
 
-def _count_archives_as_folders(tree: Archives, options: Options) -> None:
-    """As in ImageNet's tar for each class, or a tar of frames for each video. Numbered shards are only pieces."""
-    names, media = tree.archive_names, [entry for entry in tree.entries if entry.kind != OTHER]
+def _count_archives_as_folders(tree: Archives, given: Given) -> bool:
+    """As in ImageNet's tar for each class, or a tar of frames for each video. True if only their names forbid it."""
+    options, names, media = given.options, tree.archive_names, [e for e in tree.entries if e.kind != OTHER]
     if len(names) < 2 or not media:
-        return
+        return False
     is_loose = all("/" not in entry.name for entry in media)
     is_repeated = len({entry.name for entry in media}) < len(media)
     has_side_files = 3 * len(media) <= 2 * len(tree.entries)
     if options.kind == "frames" and is_repeated:
         tree.put_in_folders(names)
     elif is_loose and not has_side_files and (options.labels is None or is_repeated or options.kind == "frames"):
-        are_shards = _are_numbered([name.rpartition("/")[2] for name in names])
+        classes = read_classes(given)
+        are_classes = classes and set(names) <= set(classes.names)
+        are_shards = not are_classes and _are_shards([name.rpartition("/")[2] for name in names])
         tree.put_in_folders([name.rpartition("/")[0] for name in names] if are_shards else names)
+        return are_shards and options.labels is None
+    return False
 
 
-def _are_numbered(names: Sequence[str]) -> bool:
+def _are_shards(names: Sequence[str]) -> bool:
+    if all(map(_SHARD_NAME.search, names)):
+        return True
     if len({re.sub(r"\d+", "0", name) for name in names}) > 1:
         return False
     for numbers in zip(*([int(digits) for digits in re.findall(r"\d+", name)] for name in names), strict=True):

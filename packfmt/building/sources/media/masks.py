@@ -33,7 +33,8 @@ def images_and_masks(entries: Sequence[Entry], mask_key: str | None) -> tuple[li
 
 def pair_masks(listing: Listing, masks: Sequence[Entry], where: str, mask_key: str | None) -> None:
     """By the path or, failing that, by the name. Without a key, all masks may have an ending such as _mask."""
-    masks, tally = list(filter(_may_be_a_mask, masks)), listing.tally
+    files, masks, tally = len(masks), list(filter(_may_be_a_mask, masks)), listing.tally
+    tally.ignored["beside the masks"] += files - len(masks)
     image_key, _, key = (mask_key or "{}={}" + _common_ending(masks, listing)).partition("=")
     by_path, by_name = defaultdict(list), defaultdict(list)
     for entry in masks:

@@ -1,5 +1,6 @@
 """Looking into files before a build: which are videos, and how large their JPEG frames would be."""
 
+import errno
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -16,6 +17,7 @@ from packfmt.building.sources.media.items import Item
 from packfmt.codecs.prepare import encode_pixels
 from packfmt.codecs.video_cuts import Range
 from packfmt.codecs.video_files import VideoFile, opened_video
+from packfmt.storage.files import with_retries
 
 H264_ADVICE = "For a pack near the size of the files, add --codec h264."
 
@@ -78,9 +80,16 @@ def _size_as_jpegs(options: Options, video: VideoFile) -> float:
 
 
 def _looked_into(tree: Tree, entry: Entry, look: Callable[[VideoFile], Result]) -> Result | None:
-    try:
+    def attempt() -> Result:
         (opener,) = tree.stage([entry], None)
         with opener() as file, opened_video(file) as video:
             return look(video)
-    except (BadMediaError, FileNotFoundError, PermissionError):
+
+    try:
+        return with_retries(attempt)
+    except BadMediaError:
+        return None
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EACCES, errno.EIO):  # the build names such files
+            raise
         return None
