@@ -1,4 +1,5 @@
 import importlib
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,6 +16,8 @@ SUITES = (
     "recipes",
     "pacing",
     "mixing",
+    "disks",
+    "stores",
     "ranks",
     "video",
     "clips",
@@ -70,6 +73,12 @@ def main(suites, photos, count, frames, videos, cifar, coco, disk, work, readers
         for name in suites or SUITES:
             if name == "accuracy" and not cifar:
                 print("accuracy is left out: it needs --cifar", file=sys.stderr)
+                continue
+            if name == "stores" and not shutil.which("minio"):
+                print("stores is left out: it needs MinIO", file=sys.stderr)
+                continue
+            if name == "disks" and disk:
+                print("disks is left out: it needs two modelled disks", file=sys.stderr)
                 continue
             rows = list(importlib.import_module(f"benchmarks.suites.{name}").run(bench))
             print(f"\n{name}\n\n{report.save(name, rows, work, docs)}", flush=True)

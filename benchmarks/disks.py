@@ -28,6 +28,12 @@ class RealDisk:
             self._source = (source, gib)
         return self.root / "data"
 
+    def emptied(self, gib=3):
+        """For a caller that fills the disk itself."""
+        self._empty(gib)
+        self._source = None
+        return self.root
+
     def cold(self, read_ahead=None):
         """Drop the files from the page cache. Without root, inodes stay cached, which flatters small files."""
         os.sync()

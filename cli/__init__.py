@@ -5,7 +5,7 @@ import click
 import packfmt
 
 from .inspecting import doctor, info, preview, verify
-from .making import build, extract, merge, repair
+from .making import build, copy, extract, merge, repair
 from .output import Commands
 
 
@@ -23,5 +23,5 @@ def main() -> None:
     """
 
 
-for command in (build, merge, info, preview, verify, repair, extract, doctor):
+for command in (build, merge, copy, info, preview, verify, repair, extract, doctor):
     main.add_command(command)

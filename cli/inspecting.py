@@ -78,8 +78,9 @@ def verify(pack: str, as_json: bool) -> None:
 @click.command()
 @click.argument("path")
 @click.option("--compare", metavar="OTHER.json", help="Set this beside another machine's or container's --json.")
+@click.option("--cache-dir", metavar="DIR", help="Say what a loader's cache_dir holds of this pack, and would gain.")
 @json_flag
-def doctor(path: str, compare: str | None, as_json: bool) -> None:
+def doctor(path: str, compare: str | None, cache_dir: str | None, as_json: bool) -> None:
     """Measure what limits loading from a pack or a plain folder.
 
     It only reads, needs no root, and takes under 30 seconds.
@@ -91,7 +92,7 @@ def doctor(path: str, compare: str | None, as_json: bool) -> None:
       packfmt doctor train.pack --compare host.json
     """
     other = _earlier_report(compare) if compare else None
-    report = diagnose(path)
+    report = diagnose(path, cache_dir=cache_dir)
     if as_json:
         say_json({**report, "compared_with": other} if other else report)
         return

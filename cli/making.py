@@ -1,4 +1,4 @@
-"""The commands that write: build, merge, repair and extract."""
+"""The commands that write: build, merge, copy, repair and extract."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 
 import packfmt
-from packfmt.base.text import counted, quoted
+from packfmt.base.text import counted, quoted, size_text
 from packfmt.building.options import KINDS
 from packfmt.codecs.h264_encoder import DEFAULT_CRF, DEFAULT_GOP
 from packfmt.format.schema import VIDEO_CODECS
@@ -135,6 +135,32 @@ def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
       packfmt merge frames.pack small.pack --codec h264
     """
     say_summary(dst, packfmt.merge(packs, dst, progress=True, **options))
+
+
+@click.command()
+@click.argument("src")
+@click.argument("dst")
+@click.option(
+    "--spread", metavar="DIR", multiple=True, help="Put a share of the shards in this folder on another disk."
+)
+@click.option("--overwrite", is_flag=True, help="Replace the pack at DST, in one step.")
+def copy(src: str, dst: str, spread: tuple[str, ...], overwrite: bool) -> None:
+    """Copy a pack between folders, disks and object stores.
+
+    Every file is read back and checked. If it is stopped, the same command goes on from there.
+
+    \b
+    Examples:
+      packfmt copy train.pack s3://bucket/train.pack
+      packfmt copy https://example.org/train.pack train.pack
+      packfmt copy train.pack /disk1/train.pack --spread /disk2/train.shards
+    """
+    copied = packfmt.copy(src, dst, spread=spread, overwrite=overwrite, progress=True)
+    verb = "Resumed and copied" if copied.resumed else "Copied"
+    say(
+        f"{verb} to {quoted(dst)}: {counted(copied.records, 'record')}, "
+        f"{size_text(copied.size)} in {counted(copied.shards, 'shard')}, all checked, in {copied.seconds:.1f} s."
+    )
 
 
 @click.command()

@@ -36,7 +36,7 @@ class Commands(click.Group):
             )
             context.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
-            complain("Interrupted. A build or a merge goes on if you run the same command again.")
+            complain("Interrupted. A build, a merge or a copy goes on if you run the same command again.")
             context.exit(130)
         raise SystemExit(1)
 

@@ -8,7 +8,15 @@ from types import ModuleType
 
 from packfmt import augment
 from packfmt import moved as moved
-from packfmt.base.errors import BadFilesError, CorruptError, MissingExtraError, PackError, PackWarning, UsageError
+from packfmt.base.errors import (
+    BadFilesError,
+    CorruptError,
+    MissingExtraError,
+    PackError,
+    PackWarning,
+    UnavailableError,
+    UsageError,
+)
 from packfmt.building.build import build, merge
 from packfmt.codecs.h264_streams import Stream
 from packfmt.format.schema import Array, Boxes, Image, Json, Keypoints, Mask, Video
@@ -21,6 +29,7 @@ from packfmt.reading.verify import verify
 from packfmt.transforms.clips import Clip, Segments
 from packfmt.transforms.crops import CenterCrop, Letterbox, RandomCrop, RandomResizedCrop, Resize, ThreeCrop
 from packfmt.transforms.views import View
+from packfmt.writing.copy import copy
 from packfmt.writing.repair import repair
 from packfmt.writing.writer import Writer
 
@@ -49,6 +58,7 @@ __all__ = [
     "Segments",
     "Stream",
     "ThreeCrop",
+    "UnavailableError",
     "UsageError",
     "Video",
     "View",
@@ -56,6 +66,7 @@ __all__ = [
     "augment",
     "build",
     "concat",
+    "copy",
     "extract",
     "merge",
     "open",

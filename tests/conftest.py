@@ -1,6 +1,7 @@
 import gc
 import importlib.util
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -8,6 +9,7 @@ import threading
 import hypothesis
 import numpy as np
 import pytest
+import stores
 from helpers import class_folders, encoded, moving_frames, picture
 
 import packfmt
@@ -92,3 +94,22 @@ def mask_pack(tmp_path_factory):
             pixels = picture(number, 60 + number, 80)
             writer.write({"image": pixels, "mask": pixels[..., 0].astype(np.int64) // 64 * 100, "label": number})
     return packfmt.open(path)
+
+
+@pytest.fixture(scope="session")
+def minio_port(tmp_path_factory):
+    if not (program := shutil.which("minio")):
+        pytest.skip("needs MinIO: see .ci/run")
+    with stores.minio(program, tmp_path_factory.mktemp("minio")) as port:
+        yield port
+
+
+@pytest.fixture
+def store(minio_port, monkeypatch):
+    """The proxy before MinIO, to which the environment leads every client."""
+    with stores.Proxy(minio_port) as proxy:
+        for name in stores.inherited_settings():
+            monkeypatch.delenv(name)
+        for name, value in stores.environment(proxy.url).items():
+            monkeypatch.setenv(name, value)
+        yield proxy

@@ -237,13 +237,10 @@ def test_overwriting_mends_a_damaged_index(photos, tmp_path):
 def test_a_url_is_not_taken_for_a_folder(photos, photo_pack, tmp_path, monkeypatch, url):
     monkeypatch.chdir(tmp_path)
     for use in (
-        lambda: packfmt.build(photos, url),
         lambda: packfmt.build(url, "p"),
         lambda: packfmt.Writer(url, {"n": int}),
-        lambda: packfmt.merge(photo_pack.path, url),
         lambda: packfmt.repair(photo_pack.path, url),
         lambda: packfmt.extract(photo_pack, url),
-        lambda: packfmt.open(url),
     ):
         with pytest.raises(packfmt.UsageError, match="is a URL"):
             use()

@@ -45,13 +45,19 @@ def test_a_codec_serves_every_reader_and_names_its_feature(tmp_path, monkeypatch
 
 
 class InMemory:
-    location, limits = "nowhere", ReadLimits(request_bytes=1 << 14, merged_gap=0)
+    location, is_remote, limits = "nowhere", False, ReadLimits(request_bytes=1 << 14, merged_gap=0)
 
     def __init__(self, files):
         self.files = files
 
-    def device(self):
+    def devices(self):
+        return {self.device(None)}
+
+    def device(self, read):
         return Device("memory", may_spin=False)
+
+    def start_of(self, name, most):
+        return self.map(name)[:most]
 
     def names(self):
         return list(self.files)
@@ -73,7 +79,7 @@ class InMemory:
 
 
 def test_a_store_needs_no_file_system(photo_pack, monkeypatch):
-    monkeypatch.setattr(stored, "open_storage", lambda path: InMemory(files_in(photo_pack.path)))
+    monkeypatch.setattr(stored, "open_storage", lambda path, options: InMemory(files_in(photo_pack.path)))
     pack, crop = packfmt.open("nowhere"), packfmt.RandomResizedCrop(24)
     np.testing.assert_equal(list(pack), list(photo_pack))
     np.testing.assert_equal(*(list(packfmt.Loader(one, 8, crop=crop)) for one in (pack, photo_pack)))

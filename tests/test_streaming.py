@@ -1,6 +1,7 @@
 """What packfmt is for: a shuffled epoch reads a cold disk in few, large, ascending stretches, one reader at a time."""
 
 import os
+import pickle
 import platform
 import shutil
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import before_reads, cached_share, encoded, evict, evicted_pack, indices_of, run_python
+from helpers import before_reads, cached_share, encoded, evict, evicted_pack, indices_of, number_pack, run_python
 
 import packfmt
 from packfmt.base.machine import Mount
@@ -188,3 +189,31 @@ print(before - resident())
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators do this by themselves")
 def test_a_loop_gives_back_what_malloc_keeps_for_threads_that_have_ended(photo_pack):
     assert int(run_python("-c", KEPT_BY_A_THREAD, photo_pack.path)) > 150
+
+
+@pytest.mark.parametrize("layout", ["concatenated", "spread", "one drive"])
+def test_drives_are_read_side_by_side_and_two_mounts_of_one_are_not(tmp_path, monkeypatch, layout):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    if layout == "spread":
+        whole = number_pack(tmp_path / "p", 2000, padding=8000, shard_size="4MB")
+        pack = packfmt.open(packfmt.copy(whole, tmp_path / "a/p", spread=tmp_path / "b/p"))
+    else:
+        pack = packfmt.concat(number_pack(tmp_path / name / "p", 900 + ord(name), padding=8000) for name in "ab")
+    with packfmt.Loader(pack, 50) as loader:
+        expected = list(loader)
+    source = "/dev/made-up" * (layout == "one drive")
+    monkeypatch.setattr(local, "mount_of", lambda path: Mount(os.path.dirname(path), "ext4", source))
+    monkeypatch.setattr(local.LocalStorage, "cached", lambda self, reads: [False] * len(reads))
+    reading, seen = [], set()
+
+    def slowly(fd, offset, size):
+        reading.append(drive := Path(os.readlink(f"/proc/self/fd/{fd}")).parts[-3])
+        time.sleep(0.01)
+        seen.add("".join(sorted(set(reading))))
+        reading.remove(drive)
+
+    before_reads(monkeypatch, slowly)
+    with packfmt.Loader(pickle.loads(pickle.dumps(pack)), 50) as loader:
+        np.testing.assert_equal(list(loader), expected)
+    assert ("ab" in seen) == (layout != "one drive")

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import litdata
@@ -14,10 +15,16 @@ def write(source, destination):
     cache.merge()
 
 
-def read(path, decode, workers):
+def read(path, decode, workers, **options):
     class Photos(litdata.StreamingDataset):
         def __getitem__(self, index):
             data, label = super().__getitem__(index)
             return prepared(data, decode), label
 
-    return sizes_from(Photos(path, shuffle=True), workers, litdata.StreamingDataLoader)
+    return sizes_from(Photos(path, shuffle=True, **options), workers, litdata.StreamingDataLoader)
+
+
+def from_store(path, workers, scratch):
+    """It downloads whole chunks, here into a folder that starts empty."""
+    shutil.rmtree(cache := f"{scratch}/litdata", ignore_errors=True)
+    return read(path, False, workers, cache_dir=cache, max_pre_download=max(16 // workers, 4))

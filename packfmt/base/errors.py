@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from packfmt.base.urls import without_credentials
+
 
 class PackError(Exception):
     """A problem with data, files or arguments. The message names the cause and the remedy."""
@@ -17,6 +19,10 @@ class CorruptError(PackError):
     def __init__(self, message: str, cause: object = "") -> None:
         super().__init__(message)
         self.cause = str(cause)
+
+
+class UnavailableError(PackError):
+    """A store has kept failing for too long. That says nothing about the pack, so no record is skipped for it."""
 
 
 class UsageError(PackError, ValueError):
@@ -88,6 +94,6 @@ def file_errors(path: str | os.PathLike[str], then: str = "try again") -> Iterat
     try:
         yield
     except OSError as error:
-        name = error.filename if isinstance(error.filename, str) else os.fspath(path)
+        name = error.filename if isinstance(error.filename, str) else without_credentials(os.fspath(path))
         remedy = _REMEDIES.get(error.errno or 0, "Check the path")
         raise PackError(f"{name!r}: {error.strerror or error}. {remedy}, then {then}.") from error

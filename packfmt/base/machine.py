@@ -73,6 +73,14 @@ class Mount:
         return self.kind.removeprefix("fuse.").startswith(_NETWORK)
 
 
+def drive_of(mount: Mount, root: Path = Path("/")) -> str:
+    """Equal for all mounts of one drive, such as its partitions and a container's volumes."""
+    if not mount.source.startswith("/dev/"):
+        return mount.point
+    device = (root / "sys/class/block" / os.path.basename(os.path.realpath(mount.source))).resolve()
+    return (device.parent if (device / "partition").exists() else device).name
+
+
 def mount_of(path: str, root: Path = Path("/")) -> Mount:
     """The mount that holds a path."""
     path = os.path.realpath(path)

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 
 from packfmt.base.errors import UsageError
+from packfmt.base.urls import without_credentials
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -42,7 +43,7 @@ def printable(text: object) -> str:
 
 def quoted(path: str | os.PathLike[str]) -> str:
     """A path as it would be typed in a shell, for messages and the commands that they suggest."""
-    return printable(shlex.quote(os.fspath(path)))
+    return printable(shlex.quote(without_credentials(os.fspath(path))))
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal, cast, overload
 
@@ -16,12 +17,14 @@ from packfmt.building.sources.given import Given
 from packfmt.building.sources.layouts import open_source
 from packfmt.building.sources.packs import PacksSource, PartsSource
 from packfmt.building.sources.source import Source
-from packfmt.reading.manifests import is_pack
+from packfmt.reading.manifests import StorageOptions, is_pack
 from packfmt.reading.stored import StoredPack
-from packfmt.storage.paths import local_path
+from packfmt.storage.address import Address
+from packfmt.storage.paths import is_remote, local_path
 from packfmt.writing.shards import writable
 from packfmt.writing.staging import SUFFIX, Staging
 from packfmt.writing.stale import STALE_REMEDY
+from packfmt.writing.uploading import local_stand_in, staged
 
 _AGAIN = "run the same command again; it goes on where it stopped"
 _FEWEST_PARTS, _MOST_PARTS = 8, 1024
@@ -39,12 +42,14 @@ def build(
     parts: int | None = None,
     progress: bool = False,
     dry_run: bool = False,
+    storage_options: StorageOptions = None,
     **options: Any,
 ) -> Summary | Forecast:
     """Pack a folder, an archive, a table or an array. The options are the flags of `packfmt build`, with underscores.
 
     `src` may also be anything with a length and an index. It then needs `schema`, and `convert(item)` may give each
     record's dict. With `dry_run`, nothing is written, and the result says what a build would make.
+    If `dst` is a URL, the pack is built in the current folder and then copied, with `storage_options` for fsspec.
 
     With an `executor` (a concurrent.futures.Executor, a Dask Client, or anything else with such a `submit`),
     the source is built in `parts` pieces on its workers, which must see the same files, and then merged.
@@ -52,9 +57,10 @@ def build(
     checked, started = Options.of(options), time.monotonic()
     if (parts and not executor) or (executor and (checked.part or checked.append)):
         raise UsageError("`parts` needs an `executor`, and an executor cannot be combined with `part` or `append`.")
+    _check_used(storage_options, [dst])
     if dry_run:
-        return _dry_run(src, local_path(dst), checked, progress)
-    with file_errors(dst, _AGAIN), progress_display(progress) as display, _staging(dst, checked) as staging:
+        return _dry_run(src, local_path(local_stand_in(dst) if is_remote(dst) else dst), checked, progress)
+    with _staging(dst, checked, storage_options, progress) as (staging, display):
         fields = staging.base.layout.schema if staging.base else {}
         source = _listed(Given(src, checked, [staging.destination, staging.work], fields, False), display)
         job = Job(source, checked, staging, display, started)
@@ -67,7 +73,7 @@ def build(
     for note in summary.report["notes"]:
         if note.endswith(STALE_REMEDY):
             warn(note)
-    return summary
+    return _at(dst, summary)
 
 
 def merge(
@@ -84,6 +90,7 @@ def merge(
     codec: str | None = None,
     gop: int | None = None,
     crf: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Summary:
     """Join packs into one that is fully mixed. The parts of a `--part` build give what a single build would have.
 
@@ -94,7 +101,9 @@ def merge(
     )
     options = replace(options, codec=codec, gop=gop, crf=crf)
     is_one = isinstance(packs, str | os.PathLike) or hasattr(packs, "selection")  # a Pack would give its records
-    joined = [StoredPack.open(path) for path in cast(Sequence[Path], [packs] if is_one else packs)]
+    paths = list(cast(Sequence[Path], [packs] if is_one else packs))
+    _check_used(storage_options, [*paths, dst])
+    joined = [StoredPack.open(path, storage_options if is_remote(path) else None) for path in paths]
     if not joined:
         raise UsageError("merge needs at least one pack.")
     are_parts = any("part" in one.contents.report for one in joined)
@@ -102,13 +111,13 @@ def merge(
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
     options = replace(options, compress=compress or joined[0].contents.compress)
-    with file_errors(dst, _AGAIN), progress_display(progress) as display, _staging(dst, options) as staging:
+    with _staging(dst, options, storage_options, progress) as (staging, display):
         for stored in joined:
             writable(stored.contents, stored.location, display)  # says what is left out
         job = Job(source, options, staging, display, time.monotonic())
         if isinstance(source, PartsSource) and source.seed == job.settings.seed and not source.transcoded:
-            return job.begin() or job.join(source.packs)
-        return job.begin() or job.run()
+            return _at(dst, job.begin() or job.join(source.packs))
+        return _at(dst, job.begin() or job.run())
 
 
 def _listed(given: Given, display: Progress) -> Source:
@@ -132,8 +141,25 @@ def _dry_run(src: Any, dst: str, options: Options, progress: bool) -> Forecast:
             return forecast(source, options, time.monotonic() - started)
 
 
-def _staging(dst: Path, options: Options) -> Staging:
-    return Staging(dst, append=options.append, overwrite=options.overwrite)
+@contextmanager
+def _staging(
+    dst: Path, options: Options, storage_options: StorageOptions, progress: bool
+) -> Iterator[tuple[Staging, Progress]]:
+    with (
+        file_errors(dst, _AGAIN),
+        progress_display(progress) as display,
+        staged(dst, storage_options, display, append=options.append, overwrite=options.overwrite) as staging,
+    ):
+        yield staging, display
+
+
+def _check_used(storage_options: StorageOptions, paths: Sequence[Path]) -> None:
+    if storage_options and not any(map(is_remote, paths)):
+        raise UsageError("storage_options are for a pack at a URL, and there is none. Leave them out.")
+
+
+def _at(dst: Path, summary: Summary) -> Summary:
+    return replace(summary, path=Address(dst).location) if is_remote(dst) else summary
 
 
 def _run_on(executor: Any, job: Job, count: int) -> Summary:

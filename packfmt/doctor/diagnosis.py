@@ -6,28 +6,38 @@ from collections.abc import Iterator
 from typing import Any
 
 from packfmt import core
-from packfmt.base.errors import PackError, file_errors
+from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.text import GIB, MIB, quoted, size_text
-from packfmt.doctor.facts import machine_facts
+from packfmt.doctor.facts import cache_dir_facts, machine_facts
 from packfmt.doctor.folder_trials import measure_folder
 from packfmt.doctor.measuring import Measured
 from packfmt.doctor.pack_trials import measure_pack
 from packfmt.loading.budget import cached_share
-from packfmt.reading.manifests import is_pack
+from packfmt.reading.manifests import StorageOptions, is_pack, open_storage
 from packfmt.reading.pack import open_pack
-from packfmt.storage.paths import local_path
+from packfmt.storage.paths import is_remote, local_path
 
 
-def diagnose(path: str | os.PathLike[str]) -> dict[str, Any]:
+def diagnose(
+    path: str | os.PathLike[str],
+    *,
+    storage_options: StorageOptions = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
     """What `packfmt doctor --json` prints. It only reads, and takes under 30 seconds."""
-    path = local_path(path)
-    if not os.path.isdir(path):
-        raise PackError(f"{quoted(path)} is not a folder. Give a pack, or the folder with your data.")
-    with file_errors(path):
-        facts = machine_facts(path)
+    location = open_storage(path, storage_options).location
+    if not is_remote(path) and not os.path.isdir(location):
+        raise PackError(f"{quoted(location)} is not a folder. Give a pack, or the folder with your data.")
+    with file_errors(location):
+        pack = open_pack(path, storage_options=storage_options) if is_remote(path) or is_pack(location) else None
+        if cache_dir is not None and pack is None:
+            raise UsageError(f"--cache-dir is for a pack, and {quoted(location)} is a plain folder. Leave it out.")
+        facts = machine_facts(location)
+        if pack is not None and cache_dir is not None:
+            facts["cache_dir"] = cache_dir_facts(local_path(cache_dir), pack.selection.packs[0])
         threads = facts["cpus"]["usable"]
         return conclude(
-            path, facts, measure_pack(open_pack(path), threads) if is_pack(path) else measure_folder(path, threads)
+            location, facts, measure_folder(location, threads) if pack is None else measure_pack(pack, threads)
         )
 
 
@@ -40,7 +50,8 @@ def conclude(path: str, facts: dict[str, Any], measured: Measured) -> dict[str, 
         if measured.disk_packed > 2 * measured.disk_now
         else "bandwidth"
     )
-    cached = min(cached_share("auto", measured.size, GIB), 1)
+    cached = 0 if is_remote(path) else min(cached_share("auto", measured.size, GIB), 1)
+    cached = max(cached, facts.get("cache_dir", {}).get("share_that_fits", 0))
     later = min(decode_packed, measured.disk_packed / (1 - cached) if cached < 1 else math.inf)
     return {
         "path": path,
@@ -105,7 +116,7 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
     if cpus["usable"] < cpus["installed"]:
         why = f"This process may use {cpus['usable']} of {cpus['installed']} CPUs. In Docker or Slurm, ask for more."
         yield why, f"docker run --cpus {cpus['installed']} ..."
-    if memory["usable"] < min(memory["installed"], 2 * measured.size):
+    if family != "store" and memory["usable"] < min(memory["installed"], 2 * measured.size):
         why = (
             f"The memory limit of {size_text(memory['usable'])} counts the page "
             "cache too, so less of the data stays cached."
@@ -122,6 +133,10 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
             "a local copy needs none.",
             None,
         )
+    if family == "store" and "cache_dir" not in facts:
+        yield "Each epoch fetches the pack again. Give the loader a `cache_dir` on a local SSD.", None
+    if facts.get("cache_dir", {}).get("is_on_the_packs_drive"):
+        yield "The cache_dir lies on the pack's own drive, where it gains nothing. Choose a faster one.", None
     if family == "tmpfs":
         yield "The data lies in memory, and counts against the memory limit.", None
     if facts["shm_bytes"] is not None and facts["shm_bytes"] < 512 * MIB:

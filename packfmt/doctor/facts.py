@@ -8,15 +8,30 @@ from pathlib import Path
 from typing import Any
 
 from packfmt import core
-from packfmt.base.machine import cpu_quota, installed_memory, mount_of, read_text, usable_cpus, usable_memory
+from packfmt.base.machine import (
+    Mount,
+    cpu_quota,
+    drive_of,
+    installed_memory,
+    mount_of,
+    read_text,
+    usable_cpus,
+    usable_memory,
+)
+from packfmt.reading.stored import StoredPack
+from packfmt.storage.cache_dir import sizes_in, usual_limit
+from packfmt.storage.paths import is_remote
 
 if sys.platform != "win32":
     import resource
 
+_FAMILIES = ("network", "fuse", "overlay", "tmpfs")
+_NO_DRIVE = dict.fromkeys(("name", "model", "rotational", "read_ahead_kib"))
+
 
 def machine_facts(path: str, root: Path = Path("/")) -> dict[str, Any]:
     """`root` is where /proc and /sys lie."""
-    mount = mount_of(path, root)
+    mount = Mount("", path.partition(":")[0], "") if is_remote(path) else mount_of(path, root)
     family = "network" if mount.is_network else "fuse" if mount.kind.startswith("fuse") else mount.kind
     shared_memory = None
     with contextlib.suppress(OSError):
@@ -24,15 +39,30 @@ def machine_facts(path: str, root: Path = Path("/")) -> dict[str, Any]:
     return {
         "filesystem": {
             "type": mount.kind,
-            "family": family if family in ("network", "fuse", "overlay", "tmpfs") else "local",
+            "family": "store" if is_remote(path) else family if family in _FAMILIES else "local",
             "mount_point": mount.point,
         },
-        "drive": _drive(path, mount.source, root),
+        "drive": dict(_NO_DRIVE) if is_remote(path) else _drive(path, mount.source, root),
         "cpus": {"usable": usable_cpus(root), "installed": os.cpu_count() or 1, "quota": cpu_quota(root)},
         "memory": {"usable": usable_memory(root), "installed": installed_memory()},
         "core": {"path": core.path(), "kernels": core.kernels, "turned_off": core.is_turned_off},
         "shm_bytes": shared_memory,
         "descriptor_limit": resource.getrlimit(resource.RLIMIT_NOFILE)[0] if sys.platform != "win32" else None,
+    }
+
+
+def cache_dir_facts(path: str, pack: StoredPack) -> dict[str, Any]:
+    """For a loader that gives no cache_dir_size."""
+    sizes, size = sizes_in(path), max(pack.contents.size, 1)
+    existing = next(folder for folder in (Path(path), *Path(path).parents) if folder.exists())
+    limit = usual_limit(str(existing), sum(sizes.values()))
+    return {
+        "path": path,
+        "bytes": sum(sizes.values()),
+        "limit": limit,
+        "share_held": sizes.get(pack.digest, 0) / size,
+        "share_that_fits": min(limit / size, 1),
+        "is_on_the_packs_drive": drive_of(mount_of(path)) in {device.drive for device in pack.storage.devices()},
     }
 
 
@@ -49,7 +79,7 @@ def _drive(path: str, source: str, root: Path) -> dict[str, Any]:
         if (folder / "queue").is_dir()
     ]
     if not found:
-        return dict.fromkeys(("name", "model", "rotational", "read_ahead_kib"))
+        return dict(_NO_DRIVE)
     read_ahead = read_text(found[0] / "queue/read_ahead_kb")
     return {
         "name": found[0].name,

@@ -1,36 +1,39 @@
 """Measuring a pack, with the loader's own reads and decoding."""
 
-import os
+import contextlib
 import random
+import tempfile
 import time
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from packfmt import core
 from packfmt.base.arrays import objects
+from packfmt.base.cancelling import Cancellation
 from packfmt.base.errors import PackError, PackWarning
 from packfmt.base.text import MIB, quoted
-from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
+from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, timed
 from packfmt.format.schema import Video, is_media
-from packfmt.loading.cancelling import Cancellation
 from packfmt.loading.cursor import Cursor
 from packfmt.loading.loader import Loader
 from packfmt.loading.mixing import USUAL_BATCH, Mixing
-from packfmt.loading.read_queues import ReadJob, ReadQueues
+from packfmt.loading.read_queues import ReadJob, ReadQueues, are_side_by_side
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.scattering import has_too_many_runs
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order
 from packfmt.order.window import Unit
 from packfmt.reading.pack import Pack
+from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT, Storage
 from packfmt.transforms.clips import Clip
 from packfmt.transforms.crops import Crop, RandomCrop, RandomResizedCrop
 
 _CLIP, _CLIPS_IN_A_BATCH = Clip(16), 32
 _WARM_BYTES = 32 * MIB
-_TRIED_RECORDS = 8
+_TRIED_RECORDS, _UNITS_SIDE_BY_SIDE = 8, 6
 _LEFT_BY_THE_DEVICE = 0.85  # the kernel's work for cold reads takes the rest
 
 
@@ -42,16 +45,18 @@ class _ColdQueues(ReadQueues):
 def measure_pack(pack: Pack, threads: int) -> Measured:
     if not len(pack):
         raise PackError(f"{quoted(pack.path)} has no records, so there is nothing to measure. Give another path.")
-    contents = pack.selection.packs[0].contents
-    shards = [(os.path.join(pack.path, shard.name), shard.size) for shard in contents.shards]
+    contents, storage = pack.selection.packs[0].contents, pack.selection.packs[0].storage
     clip = _CLIP if pack.selection.videos(pack.schema) else None
     crop = _usual_crop(pack)
-    _, sequential = timed(read_cold, (span for path, size in shards for span in in_requests(path, 0, size)), 3)
-    rng, record = random.Random(0), max(min(contents.size // len(pack), MIB), 4096)
-    picks = rng.choices(shards, [size for _, size in shards], k=20_000)
-    reads, random_bytes = timed(
-        read_cold, ((path, rng.randrange(size), record) for path, size in picks), RANDOM_READERS
+    read, step = partial(_read_cold, storage), storage.limits.request_bytes
+    spans = (
+        (shard.name, at, min(step, shard.size - at)) for shard in contents.shards for at in range(0, shard.size, step)
     )
+    _, sequential = timed(read, spans, STORE_BYTES_IN_FLIGHT // step if storage.is_remote else 3)
+    rng, record = random.Random(0), min(max(contents.size // len(pack), 4096), MIB, *(s.size for s in contents.shards))
+    picks = rng.choices(contents.shards, [shard.size for shard in contents.shards], k=20_000)
+    spans = ((shard.name, rng.randrange(shard.size - record + 1), record) for shard in picks)
+    reads, random_bytes = timed(read, spans, RANDOM_READERS)
     order = Order(pack.selection.placement(clip), shuffle=True, seed=0, window="1GiB", weights=None)
     disk_now, decode = _read_rate(pack, order, clip), _decode_rate(pack, crop, clip, threads) * _LEFT_BY_THE_DEVICE
     scattered = order.is_scattered or has_too_many_runs(order)
@@ -65,8 +70,17 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     details["lacks_seek_tables"] = _lacks_seek_tables(pack)
     details["video_codec"] = next((field.codec for field in pack.schema.values() if isinstance(field, Video)), None)
     details["assumes"] = ", ".join(repr(choice) for choice in (crop, clip) if choice) or "all fields"
+    details["disks"] = 0 if storage.is_remote else len({device.drive for device in storage.devices()})
+    if storage.is_remote:
+        details["first_byte_seconds"] = 1 / timed(read, [(contents.shards[0].name, 0, 1)] * _TRIED_RECORDS, 1)[0]
     rates = (sequential / 1e6, random_bytes / 1e6, reads, disk_now, disk_packed, decode, decode)
     return Measured("pack", len(pack), contents.size, *rates, details)
+
+
+def _read_cold(storage: Storage, span: tuple[str, int, int]) -> int:
+    with contextlib.suppress(OSError):
+        return len(storage.read(*span, keep=False))
+    return 0
 
 
 def _lacks_seek_tables(pack: Pack) -> bool:
@@ -94,21 +108,25 @@ def _usual_crop(pack: Pack) -> Crop | None:
 
 def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
     plan = order.plan(Cursor.over(order, 1, False, 0, 1).peek())
-    reader, queues = (
-        SampleReader(pack.selection, list(pack.schema), clip, 0, [0], False, {}),
-        _ColdQueues(Counters(), Cancellation()),
-    )
+    reader = SampleReader(pack.selection, list(pack.schema), clip, 0, [0], False, {})
+    side_by_side = are_side_by_side([pack.selection.packs[0].storage])
+    queues = _ColdQueues(Counters(), Cancellation(), side_by_side=side_by_side)
 
     def read(unit: Unit) -> int:
-        return len(reader.read(plan, reader.wanted(plan, unit.samples), queues).records.raise_damage())
+        return len(reader.start(plan, reader.wanted(plan, unit.samples), queues).result().records.raise_damage())
 
     try:
-        return timed(read, plan.window.rest(0)[0], 1)[1]
+        return timed(read, plan.window.rest(0)[0], _UNITS_SIDE_BY_SIDE if side_by_side else 1)[1]
     finally:
         queues.close()
 
 
 def _decode_rate(pack: Pack, crop: Crop | None, clip: Clip | None, threads: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return _rate_when_warm(pack, crop, clip, threads, folder if pack.selection.packs[0].storage.is_remote else None)
+
+
+def _rate_when_warm(pack: Pack, crop: Crop | None, clip: Clip | None, threads: int, cache_dir: str | None) -> float:
     """From a stretch of the pack that is in memory, repeated."""
     count = min(max(len(pack) * _WARM_BYTES // pack.selection.packs[0].contents.size, 1), len(pack))
     repeated = pack.subset(np.tile(np.arange(count), -(-20_000 // count)))
@@ -122,6 +140,7 @@ def _decode_rate(pack: Pack, crop: Crop | None, clip: Clip | None, threads: int)
             threads=threads,
             shuffle=False,
             world_size=1,
+            cache_dir=cache_dir,
         )
     samples, started = -1, 0.0
     with loader:

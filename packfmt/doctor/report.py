@@ -54,6 +54,16 @@ def _rows(report: dict[str, Any]) -> dict[str, str]:
             f"{_rate(forecast['packed_later_epochs'])}, with {report['cached_share']:.0%} of the pack cached"
         ),
     }
+    if filesystem["family"] == "store":
+        del rows["Drive"], rows["Read-ahead"]
+        rows["First byte"] = f"{1000 * report['first_byte_seconds']:,.0f} ms"
+    if report.get("disks", 1) > 1:
+        rows["Spread over"] = f"{report['disks']} drives, which are read side by side"
+    if cache := report.get("cache_dir"):
+        rows["cache_dir"] = (
+            f"{size_text(cache['bytes'])} of {size_text(cache['limit'])} used; it holds {cache['share_held']:.0%} of "
+            f"this pack, and has room for {cache['share_that_fits']:.0%}"
+        )
     if report["kind"] == "pack":
         packed = rows.pop("After packing")
         rows |= {"After mixing": packed} if report["scattered"] else {}
@@ -73,14 +83,14 @@ def _rate(rate: float | None) -> str:
 
 
 def _verdict(report: dict[str, Any]) -> str:
-    measured = report["measured"]
+    measured, place = report["measured"], "store" if report["filesystem"]["family"] == "store" else "disk"
     disk, decode = _rate(measured["disk_samples_per_second"]), _rate(measured["decode_samples_per_second"])
     if report["bottleneck"] == "cpu":
         return (
             "The CPU limits loading: "
-            f"{counted(report['cpus']['usable'], 'CPU')} can prepare {decode}, and the disk could give {disk}."
+            f"{counted(report['cpus']['usable'], 'CPU')} can prepare {decode}, and the {place} could give {disk}."
         )
     if report["bottleneck"] == "seeks":
         streams = f"{measured['sequential_mb_per_second']:,.0f} MB/s"
-        return f"Seeks limit loading: the disk streams {streams}, but shuffled reads get only {disk} from it."
-    return f"The disk's bandwidth limits loading: it gives all that it can, which is {disk}."
+        return f"Seeks limit loading: the {place} streams {streams}, but shuffled reads get only {disk} from it."
+    return f"The {place}'s bandwidth limits loading: it gives all that it can, which is {disk}."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from packfmt.base.errors import BadMediaError, CorruptError
 from packfmt.base.text import quoted
+from packfmt.base.urls import is_url, without_credentials
 
 
 class RecordDamage(CorruptError):
@@ -28,7 +29,8 @@ class Damage:
 
 
 def repair_advice(location: str) -> str:
-    fixed = quoted(location.rstrip("/") + ".repaired")
+    name = without_credentials(location).rstrip("/")
+    fixed = quoted((name.rpartition("/")[2] if is_url(name) else name) + ".repaired")
     return f"Restore it from a copy, or run `packfmt repair {quoted(location)} {fixed}` to save all that is sound."
 
 

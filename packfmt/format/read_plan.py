@@ -83,10 +83,12 @@ class ReadPlan:
         extents = enumerate(zip(*(array.tolist() for array in self.extents_of(read)), strict=True), read.first)
         return [Read(read.name, offset, size, read.address, at, at + 1) for at, (offset, size) in extents]
 
-    def accept(self, read: Read, extents: Sequence[bytes]) -> None:
-        """Check and keep the bytes of each extent of a read."""
+    def accept(self, read: Read, extents: Sequence[bytes]) -> bool:
+        """Check and keep the bytes of each extent of a read. Says whether all are sound. It may be given again."""
         numbers, (offsets, sizes) = self._numbers[read.first : read.stop], self.extents_of(read)
-        for at in failing(extents, offsets, self._checksums[read.first : read.stop]):
+        for number in numbers.tolist() if self._problems else ():
+            self._problems.pop(number, None)
+        for at in (failed := failing(extents, offsets, self._checksums[read.first : read.stop])):
             is_whole = len(extents[at]) == sizes[at]
             self._problems[int(numbers[at])] = "it fails its checksum" if is_whole else "the file is cut short"
         if len(self._pixels) < len(self._media):
@@ -96,6 +98,7 @@ class ReadPlan:
         if self._row_fields and len(places := (numbers >= self.kept_count).nonzero()[0]):
             self._kept[numbers[places]] = None
             self._keep_groups(numbers[places] - self.kept_count, list(map(extents.__getitem__, places.tolist())))
+        return not failed
 
     def reject(self, read: Read, error: OSError) -> None:
         self._problems.update(dict.fromkeys(self._numbers[read.first : read.stop].tolist(), error.with_traceback(None)))

@@ -49,6 +49,12 @@ def write_table(
     return f"{digest:016x}"
 
 
+def directory_start(data: NDArray) -> int:
+    """As a file's trailer has it, unchecked."""
+    size = TRAILER.unpack(data[-TRAILER.size :].tobytes())[0] if len(data) >= TRAILER.size else 0
+    return len(data) - TRAILER.size - min(size, MAX_DOCUMENT_BYTES)
+
+
 class Table:
     """A table at the end of a mapped file. Every method raises ValueError for damage."""
 
@@ -83,6 +89,10 @@ class Table:
             raise ValueError(f"the array {name!r} lies outside the table")
         return start, stop
 
+    def first_array(self) -> int:
+        """Where the arrays start."""
+        return min((self.span(name)[0] for name in self._entries), default=self._directory_start)
+
     def array(self, name: str, dtype: Any, count: int | None = None, *, check: bool = True) -> NDArray:
         """A view of an array, checked whole the first time that it is asked for."""
         start, stop = self.span(name)
@@ -106,4 +116,4 @@ class Table:
         ends = [start for start, _ in spans[1:]] + [self._directory_start]
         if any(self.data[stop:end].any() for (_, stop), end in zip(spans, ends, strict=False)):
             raise ValueError("the padding between its arrays is damaged")
-        return spans[0][0] if spans else self._directory_start
+        return self.first_array()

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, objects, pieces
+from packfmt.base.cancelling import Cancellation
 from packfmt.base.errors import UsageError
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.rendering import Rendering
 from packfmt.format.records import Media, Records
 from packfmt.format.schema import Array, Schema, is_media, lead_picture
 from packfmt.loading.adapter import Adapter
-from packfmt.loading.cancelling import Cancellation
 from packfmt.loading.drawing import Drawing, clip_axes_of
 from packfmt.loading.following import followed
 from packfmt.loading.recipe import Batch

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
-from packfmt.loading.cancelling import CancelledError, to_pass_on
+from packfmt.base.cancelling import CancelledError, to_pass_on
+from packfmt.base.workers import Workers
 from packfmt.loading.held import HeldWindow
-from packfmt.loading.workers import Workers
 
 _SECONDS_TO_END = 2  # a transform or a read that takes longer ends in the background
 

@@ -5,20 +5,21 @@ A Loader's units are read by a SampleReader, through format/read_plan.py. tasks.
 
 import queue
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
+from packfmt.base.cancelling import CancelledError, to_pass_on
 from packfmt.base.text import MIB
 from packfmt.core.dealing import Dealing
-from packfmt.loading.cancelling import CancelledError, to_pass_on
 from packfmt.loading.read_queues import Need, ReadQueues
-from packfmt.loading.samples import Samples, Wanted
+from packfmt.loading.samples import Samples, UnderWay, Wanted
 from packfmt.loading.trimming import trim_if_grown
 from packfmt.order.plan import Order, Plan
 from packfmt.order.stages import Start
@@ -39,7 +40,8 @@ class UnitReader(Protocol):
     def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]: ...
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted: ...
     def pieces(self, wanted: Wanted) -> Iterator[Wanted]: ...
-    def read(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> Samples: ...
+    def sizes_of(self, wanted: Wanted) -> NDArray | None: ...
+    def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> UnderWay: ...
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples: ...
 
 
@@ -75,6 +77,13 @@ class HeldUnit:
     def next_due(self, count: int) -> NDArray:
         chosen, self.delivery = self.delivery[:count], self.delivery[count:]
         return chosen
+
+
+class _Started(NamedTuple):
+    unit: Unit
+    size: int
+    """The memory that is set aside for it."""
+    samples: UnderWay
 
 
 @dataclass
@@ -136,12 +145,15 @@ class HeldWindow:
             )
             self._bytes_read += size
             self.has_overflowed |= not all_fit
-            for unit in self._units:
-                self._ready.put(self._read(self.plan, unit, self._need))
+            # Several devices need more units under way. Pictures leave the window one by one, so half of it is free.
+            most_ahead = _READ_AHEAD_COST + self._order.window // 2 * self.queues.side_by_side
+            for unit in self._read_all(self.plan, self._units, self._need, most_ahead):
+                self._ready.put(unit)
+                del unit
             self._wait_until(lambda: self._cost_entered == self._cost_read)
             plan = self.head_start.plan = self._order.plan(self.head_start.start)
-            for unit in plan.window.rest(0)[0]:
-                self.head_start.units.append(self._read(plan, unit, lambda: NEXT_EPOCH))
+            for unit in self._read_all(plan, plan.window.rest(0)[0], lambda: NEXT_EPOCH, _READ_AHEAD_COST):
+                self.head_start.units.append(unit)
         except BaseException as error:  # once this epoch is read nobody takes it, and the next epoch meets it again
             self._ready.put(to_pass_on(error))
 
@@ -211,30 +223,69 @@ class HeldWindow:
         is_awaited = self._waited[1] is not None and self._cost_entered == self._cost_read
         return URGENT if is_awaited else READING_AHEAD
 
-    def _read(self, plan: Plan, unit: Unit, need: Need) -> HeldUnit:
+    def _read_all(self, plan: Plan, units: Iterator[Unit], need: Need, most_ahead: int) -> Iterator[HeldUnit]:
+        """In order. Where devices work side by side, as many units as there is room for are under way."""
+        started: deque[_Started] = deque()
+        for unit in units:
+            pieces = list(self._reader.pieces(self._reader.wanted(plan, unit.samples)))
+            # The first batch waits for the first unit, which therefore has the devices to itself.
+            may_overlap = self.queues.side_by_side and self._cost_read > 0 and len(pieces) == 1
+            sizes = self._reader.sizes_of(pieces[0]) if may_overlap else None
+            size = max(unit.cost, 0 if sizes is None else int(sizes.sum()))
+            has_room = partial(self._has_room, started, unit.cost, size, most_ahead)
+            yield from self._finish(plan, started, until=has_room if may_overlap else None)
+            if may_overlap and has_room():
+                started.append(_Started(unit, size, self._reader.start(plan, pieces[0], self.queues, need)))
+                for future in started[-1].samples.futures:
+                    future.add_done_callback(partial(_wake, self._wake_ups))
+            else:
+                yield self._read_alone(plan, unit, pieces, need, most_ahead)
+        yield from self._finish(plan, started, until=None)
+
+    def _has_room(self, started: deque[_Started], cost: int, size: int, most_ahead: int) -> bool:
+        ahead = self._cost_read - self._cost_entered + sum(one.unit.cost for one in started)
+        return ahead + cost <= most_ahead and self._fits(size + sum(one.size for one in started))
+
+    def _finish(self, plan: Plan, started: deque[_Started], until: Callable[[], bool] | None) -> Iterator[HeldUnit]:
+        """The units that have been read. It waits for more `until` something holds, or else for all."""
+        while started:
+            self._is_full = True
+            self._wait_until(lambda: started[0].samples.is_done() or bool(until and until()))
+            self._is_full = False
+            if not started[0].samples.is_done():
+                return
+            self._trim()
+            unit, samples = started[0].unit, started.popleft().samples.result()
+            self._bytes_read += samples.object_bytes
+            yield self._hold(plan, unit, samples)
+            del samples
+
+    def _read_alone(self, plan: Plan, unit: Unit, pieces: list[Wanted], need: Need, most_ahead: int) -> HeldUnit:
         def has_room_ahead() -> bool:
             ahead = self._cost_read - self._cost_entered
-            return not ahead or ahead + unit.cost <= _READ_AHEAD_COST
+            return not ahead or ahead + unit.cost <= most_ahead
 
         self._wait_until(has_room_ahead)
         self._wait_for_room(0, need)
-        parts = [
-            self._read_piece(plan, piece, need)
-            for piece in self._reader.pieces(self._reader.wanted(plan, unit.samples))
-        ]
-        held = HeldUnit(unit.number, max(unit.cost, 1), Samples.concat(parts), unit.delivery.astype(np.int32))
+        return self._hold(plan, unit, Samples.concat([self._read_piece(plan, piece, need) for piece in pieces]))
+
+    def _hold(self, plan: Plan, unit: Unit, samples: Samples) -> HeldUnit:
+        held = HeldUnit(unit.number, max(unit.cost, 1), samples, unit.delivery.astype(np.int32))
         if held.samples.sizes is not None:
             held.charge_last_repeats(self._order.placement.places_of(plan.population.identify(unit.samples)[0]))
         self._bytes_read += held.array_bytes
         self._cost_read += held.cost
         return held
 
-    def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
+    def _trim(self) -> None:
         if self._bytes_read >= self._next_trim:
             trim_if_grown()
             self._next_trim = self._bytes_read + _BYTES_BETWEEN_TRIMS
+
+    def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
+        self._trim()
         if self._wait_for_room(0 if piece.picture_bytes is None else int(piece.picture_bytes.sum()), need):
-            samples = self._reader.read(plan, piece, self.queues, need)
+            samples = self._reader.start(plan, piece, self.queues, need).result()
             if self._wait_for_room(samples.object_bytes, need):
                 self._bytes_read += samples.object_bytes
                 return samples
@@ -243,16 +294,19 @@ class HeldWindow:
 
     def _wait_for_room(self, size: int, need: Need) -> bool:
         """Says whether there is room. It stops waiting when the batches are waiting for this very read."""
-
-        def fits() -> bool:
-            return self._bytes_read - self._bytes_freed + size <= self._order.window + _BYTES_BEYOND_THE_WINDOW
-
-        self._is_full = not fits()
-        self._wait_until(lambda: fits() or need() == URGENT)
+        self._is_full = not self._fits(size)
+        self._wait_until(lambda: self._fits(size) or need() == URGENT)
         self._is_full = False
-        return fits() or not size
+        return self._fits(size) or not size
+
+    def _fits(self, size: int) -> bool:
+        return self._bytes_read - self._bytes_freed + size <= self._order.window + _BYTES_BEYOND_THE_WINDOW
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:
         while not self.queues.cancellation.is_set and not condition():
             self._wake_ups.get()
         self.queues.cancellation.check()
+
+
+def _wake(wake_ups: queue.SimpleQueue[None], future: object) -> None:
+    wake_ups.put(None)

@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from packfmt import core
+from packfmt.base.cancelling import Cancellation, CancelledError
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
 from packfmt.base.machine import usable_cpus
 from packfmt.base.text import size_text
@@ -19,14 +20,14 @@ from packfmt.format.damage import Damage
 from packfmt.format.schema import RESERVED_NAMES, raw_size
 from packfmt.loading.adapter import Adapter
 from packfmt.loading.budget import BatchMemory, check_memory, default_threads, kept_below
-from packfmt.loading.cancelling import Cancellation, CancelledError
+from packfmt.loading.caching import Caching, cache_choice
 from packfmt.loading.cursor import Cursor, Resumable
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.held import HeadStart, HeldWindow
 from packfmt.loading.kept import Keeping
 from packfmt.loading.mixing import Mixing
 from packfmt.loading.ranks import local_ranks
-from packfmt.loading.read_queues import ReadQueues
+from packfmt.loading.read_queues import ReadQueues, are_side_by_side
 from packfmt.loading.recipe import Batch, Recipe, Transform
 from packfmt.loading.recipe_checks import check_recipe, warn_of_unaligned_arrays
 from packfmt.loading.samples import SampleReader
@@ -47,7 +48,7 @@ from packfmt.transforms.views import View, checked_crop, checked_views
 _MOST_BATCHES_TOGETHER = 256
 _DECODERS_FOR_A_READER = 6
 _SKIPS_WARNED_OF = 20
-_OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_keeping", "_adapter", "_after_skipping")
+_OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_keeping", "_caching", "_adapter", "_after_skipping")
 _SETTABLE: dict[str, Callable[[Any], Any]] = {"crop": checked_crop, "augment": checked_augment, "views": checked_views}
 _READ_ONLY = ("pack", "batch_size", "drop_last", "pad_last", "rank", "world_size")
 
@@ -75,6 +76,8 @@ class Loader(Resumable):
         window: the bytes that this process holds for shuffling, and for the records that `weights` draws often.
         prefetch: the batches held ready.
         cache: the bytes of the pack that stay in the page cache between epochs.
+        cache_dir: a folder on a fast disk that keeps a share of a remote or slow pack, for all ranks and jobs.
+        cache_dir_size: the most that this folder holds; by default half of the free space.
         threads: decode threads; by default this rank's share of the usable CPUs.
         rank, world_size: by default from torch.distributed, torchrun or Slurm.
         on_error: "skip" puts a sound record in a damaged one's place, warns and counts.
@@ -110,6 +113,8 @@ class Loader(Resumable):
         augment: Sequence[Augmentation] | None = None,
         views: Mapping[str, View] | None = None,
         repeats: int = 1,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir_size: int | str | None = None,
     ) -> None:
         selection = open_pack(pack).selection
         self.pack, self.pad_last = Pack(selection), bool(pad_last)
@@ -131,7 +136,7 @@ class Loader(Resumable):
         self._use(Recipe(selection, names, facts, *how, **self._framing()))
         self._prefetch, self._cache = max(1, whole_number("prefetch", prefetch, 0)), cache
         self._skips_damage = on_error == "skip"
-        self._held = -1
+        self._cache_choice, self._held = cache_choice(cache_dir, cache_dir_size), -1
         self._share_the_machine()
         if self._recipe.decode and self._recipe.media:
             core.warn_if_missing()
@@ -146,6 +151,7 @@ class Loader(Resumable):
         fixed.add({"shuffle": shuffle, "seed": seed, "fields": fields, "decode": decode, "clip": clip})
         fixed.add({"transform": transform, "weights": weights, "window": window, "prefetch": prefetch})
         fixed.add({"cache": cache, "on_error": on_error, "repeats": repeats})
+        fixed.add({"cache_dir": cache_dir, "cache_dir_size": cache_dir_size})
         self._fixed = fixed
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -199,8 +205,10 @@ class Loader(Resumable):
             self._skips_damage,
             self._recipe.small_raw_images,
             self._keeping,
+            self._caching.storages,
         )
-        queues = ReadQueues(self._counters, Cancellation(), self._cache_threads())
+        side_by_side = are_side_by_side(self._caching.storages)
+        queues = ReadQueues(self._counters, Cancellation(), self._cache_threads(), side_by_side=side_by_side)
         window = HeldWindow(self._order, start, cursor.fresh(start.epoch + 1), reader, queues, self._head_start)
         self._head_start = window.head_start
         tasks = Batching(window, reader, adapter, self._counters, self.threads, self._batches_together()).tasks()
@@ -214,6 +222,7 @@ class Loader(Resumable):
                 cursor.count_batch(loop)
                 if not (left := left - 1):  # the caller may never ask for more
                     end()
+                    self._caching.warn_of_a_failure()
                 given = time.perf_counter()
                 times.count_batch(size, given - asked, epoch.disk_wait, is_first=is_first)
                 epoch.disk_wait, is_first = 0.0, False
@@ -256,6 +265,7 @@ class Loader(Resumable):
         self._end_loop, self._head_start = lambda: None, None
         self._adapter, self._keeping = None, Keeping()
         self._skips, self._has_overflowed = 0, False
+        self._caching = Caching(self._recipe.selection, self._cache_choice)
 
     def _framing(self) -> dict[str, Any]:
         return {name: checked(getattr(self, name)) for name, checked in _SETTABLE.items()}

@@ -1,22 +1,24 @@
-"""Carrying out reads: from a cache at once, from a spinning disk in turn and in order."""
+"""Carrying out reads: from a cache at once, from a spinning disk in turn and in order, from a store many together."""
 
 import math
+import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
+from packfmt.base.cancelling import Cancellation
 from packfmt.base.machine import usable_cpus
 from packfmt.base.text import MIB
-from packfmt.loading.cancelling import Cancellation
+from packfmt.base.workers import Workers
 from packfmt.loading.stats import Counters
-from packfmt.loading.workers import Workers
 from packfmt.storage.files import bytes_from_devices
-from packfmt.storage.protocol import Device, Read, Storage
+from packfmt.storage.protocol import REQUESTS_IN_FLIGHT, STORE_BYTES_IN_FLIGHT, Device, Read, Readable
 from packfmt.storage.turns import URGENT, Turns
+from packfmt.storage.watching import Watcher, watch_this_thread
 
 # A drive that is given neighbouring reads together orders them itself; an SSD or a server overlaps them.
 _STRETCHES_IN_FLIGHT = 16
@@ -34,7 +36,7 @@ Need = Callable[[], int]
 class ReadJob(NamedTuple):
     """Reads from one pack, in ascending order. Those that are cached are left out if `from_cache` is None."""
 
-    storage: Storage
+    storage: Readable
     reads: Sequence[Read]
     from_device: Callable[[Read], None]
     from_cache: Callable[[Read], None] | None
@@ -42,46 +44,99 @@ class ReadJob(NamedTuple):
 
 
 class ReadQueues:
-    """One queue for each device that an epoch reads. Any of its threads may run a job."""
+    """One queue for each device that an epoch reads. Any of its threads may start a job.
 
-    def __init__(self, counters: Counters, cancellation: Cancellation, cache_threads: int = _CACHE_THREADS) -> None:
-        self._counters, self.cancellation = counters, cancellation
-        self._cache_threads = min(cache_threads, _CACHE_THREADS)
-        self._by_device: dict[Device, _DeviceQueue] = {}
-        self._by_location: dict[str, _DeviceQueue] = {}
+    With `side_by_side`, each device has threads of its own. Otherwise the caller reads, which saves a hand-over.
+    """
+
+    def __init__(
+        self,
+        counters: Counters,
+        cancellation: Cancellation,
+        cache_threads: int = _CACHE_THREADS,
+        *,
+        side_by_side: bool = False,
+    ) -> None:
+        self._counters, self.cancellation, self.side_by_side = counters, cancellation, side_by_side
+        self._cache_threads, self._watcher = min(cache_threads, _CACHE_THREADS), Watcher(cancellation, counters.add)
+        self._disks: dict[Device, _DiskQueue] = {}
+        self._stores: dict[Device, _StoreQueue] = {}
+        self._drives: dict[str, Workers] = {}
         # Few threads, since malloc keeps the pictures' memory for the thread that read them.
-        self._cache_pool = Workers(self._cache_threads, "packfmt-read")
+        self._cache_pool = _read_threads(self._cache_threads, self._watcher)
 
-    def run(self, job: ReadJob, need: Need = lambda: URGENT) -> None:
-        if not (queue := self._by_location.get(job.storage.location)):
-            device = job.storage.device()
-            queue = self._by_device.setdefault(device, _DeviceQueue(device, self.cancellation))
-            self._by_location[job.storage.location] = queue
-        cached = self.cached(job)
-        warm = [read for read, is_cached in zip(job.reads, cached, strict=True) if is_cached]
-        cold = [read for read, is_cached in zip(job.reads, cached, strict=True) if not is_cached]
-        if cold:
-            queue.read_cold(job, cold, need)
+    def start(self, job: ReadJob, need: Need = lambda: URGENT) -> list[Future[None]]:
+        """Gives what is still under way."""
+        warm: list[Read] = []
+        cold: dict[Device, list[Read]] = defaultdict(list)
+        for read, is_cached in zip(job.reads, self.cached(job), strict=True):
+            (warm if is_cached else cold[job.storage.device(read)]).append(read)
+        job = job._replace(from_device=partial(self._counted, job.from_device))
+        futures = [future for device, reads in cold.items() if (future := self._start_on(device, job, reads, need))]
         if job.from_cache:
             requests = _joined(warm)
             threads = min(self._cache_threads, len(requests)) if job.gains_from_threads else 1
             stretches = [requests[first::threads] for first in range(threads)]
             _read_together(self._cache_pool, job.from_cache, stretches, math.inf, self.cancellation)
-        self._counters.add(bytes_from_cache=_size_of(warm), bytes_from_disk=_size_of(cold))
+        self._counters.add(bytes_from_cache=_size_of(warm))
+        return futures
 
     def cached(self, job: ReadJob) -> list[bool]:
         return job.storage.cached(job.reads)
 
     def close(self) -> None:
-        self._cache_pool.close()
-        for queue in list(self._by_device.values()):
-            queue.pool.close()
+        queues: list[_DiskQueue | _StoreQueue] = [*self._disks.values(), *self._stores.values()]
+        for pool in (self._cache_pool, *self._drives.values(), *(queue.pool for queue in queues)):
+            pool.close()
+
+    def _counted(self, carry_out: Callable[[Read], None], read: Read) -> None:
+        carry_out(read)
+        self._counters.add(bytes_from_devices=read.size)
+
+    def _start_on(self, device: Device, job: ReadJob, reads: Sequence[Read], need: Need) -> Future[None] | None:
+        if device.is_store:
+            return self._stores.setdefault(device, _StoreQueue(self._watcher)).start(job, reads)
+        disk = self._disks.setdefault(device, _DiskQueue(device, self._watcher))
+        if not self.side_by_side:
+            disk.read_cold(job, reads, need)
+            return None
+        drive = self._drives.setdefault(device.drive or device.name, _read_threads(1, self._watcher))
+        return drive.call(partial(disk.read_cold, job, reads, need))
 
 
-class _DeviceQueue:
-    def __init__(self, device: Device, cancellation: Cancellation) -> None:
-        self._device, self._cancellation = device, cancellation
-        self.pool = Workers(_STRETCHES_IN_FLIGHT, "packfmt-read")
+def are_side_by_side(storages: Iterable[Readable]) -> bool:
+    """Whether there is anything to gain from reading one unit while another is under way."""
+    devices = {device for storage in storages for device in storage.devices()}
+    return len({device.drive or device.name for device in devices}) > 1 or any(device.is_store for device in devices)
+
+
+class _StoreQueue:
+    """Requests go out in the order in which they were asked for."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._cancellation, self.pool = watcher.cancellation, _read_threads(REQUESTS_IN_FLIGHT, watcher)
+        self._at_the_front, self._room, self._bytes_in_flight = threading.Lock(), threading.Condition(), 0
+
+    def start(self, job: ReadJob, reads: Sequence[Read]) -> Future[None]:
+        return self.pool.call_all([partial(self._read, job.from_device, read) for read in reads])
+
+    def _read(self, carry_out: Callable[[Read], None], read: Read) -> None:
+        with self._at_the_front, self._room:
+            self._room.wait_for(lambda: self._bytes_in_flight < STORE_BYTES_IN_FLIGHT)
+            self._bytes_in_flight += read.size
+        try:
+            self._cancellation.check()
+            carry_out(read)
+        finally:
+            with self._room:
+                self._bytes_in_flight -= read.size
+                self._room.notify()
+
+
+class _DiskQueue:
+    def __init__(self, device: Device, watcher: Watcher) -> None:
+        self._device, self._cancellation = device, watcher.cancellation
+        self.pool = _read_threads(_STRETCHES_IN_FLIGHT, watcher)
         self._fast_turns = 0
 
     def read_cold(self, job: ReadJob, reads: Sequence[Read], need: Need) -> None:
@@ -114,6 +169,10 @@ class _DeviceQueue:
             self._fast_turns = self._fast_turns + 1 if fetched > _SOLID_STATE_RATE * seconds else 0
             if self._fast_turns >= 2:
                 _needs_no_turns.add(self._device)
+
+
+def _read_threads(count: int, watcher: Watcher) -> Workers:
+    return Workers(count, "packfmt-read", partial(watch_this_thread, watcher))
 
 
 def _read_together(

@@ -5,11 +5,13 @@ Each pack's records get a ReadPlan (format/read_plan.py), whose reads go through
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from operator import methodcaller
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
 from packfmt.reading.selection import Part, Selection
 from packfmt.reading.stored import Reading
+from packfmt.storage.protocol import Readable
 from packfmt.storage.turns import URGENT
 from packfmt.transforms.clips import ClipChoice
 
@@ -104,6 +107,24 @@ class Wanted:
         return Wanted(self.numbers[which], self.indices[which], frames, sizes)
 
 
+class UnderWay(NamedTuple):
+    """Samples whose reads have been started."""
+
+    futures: Sequence[Future[None]]
+    assemble: Callable[[], Samples]
+
+    def is_done(self) -> bool:
+        return all(future.done() for future in self.futures)
+
+    def result(self) -> Samples:
+        for future in self.futures:
+            future.result()
+        return self.assemble()
+
+    def then(self, change: Callable[[Samples], Samples]) -> "UnderWay":
+        return UnderWay(self.futures, lambda: change(self.assemble()))
+
+
 @dataclass(frozen=True)
 class SampleReader:
     """Reads below `kept_below`, an address for each pack, go through the page cache, and the rest around it."""
@@ -116,6 +137,8 @@ class SampleReader:
     skips: bool
     as_pixels: PixelShapes
     keeping: Keeping = field(default_factory=Keeping)
+    through: Sequence[Readable] = ()
+    """For each pack, if it is not read straight from its own storage."""
 
     @property
     def _media_in_bytes(self) -> list[str]:
@@ -145,18 +168,22 @@ class SampleReader:
 
     def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
         """Stretches that are safe to read at once. A subset's records can be far larger than their costs say."""
-        sizes = wanted.picture_bytes
-        if any(not set(pack.layout.heap_fields).isdisjoint(self.fields) for pack in self.selection.packs):
-            in_rows = self.selection.facts(wanted.indices, _row_bytes)
-            sizes = in_rows if sizes is None else sizes + in_rows
+        sizes = self.sizes_of(wanted)
         edges = (
             [0, len(wanted.numbers)] if sizes is None else stretch_edges(edges_of(sizes)[:-1] // _PIECE_BYTES).tolist()
         )
         return (wanted[start:stop] for start, stop in pairwise(edges))
 
-    def read(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> Samples:
-        samples = self._read(wanted, queues, need)
-        return self.with_stand_ins(plan, samples, queues) if self.skips else samples
+    def sizes_of(self, wanted: Wanted) -> NDArray | None:
+        """About the memory of each one's pictures and values of varying size."""
+        if all(set(pack.layout.heap_fields).isdisjoint(self.fields) for pack in self.selection.packs):
+            return wanted.picture_bytes
+        in_rows = self.selection.facts(wanted.indices, _row_bytes)
+        return in_rows if wanted.picture_bytes is None else wanted.picture_bytes + in_rows
+
+    def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
+        under_way = self._start(wanted, queues, need)
+        return under_way.then(lambda samples: self.with_stand_ins(plan, samples, queues)) if self.skips else under_way
 
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
         """Blanks, for `with_late_ones` to fill."""
@@ -166,7 +193,7 @@ class SampleReader:
     def with_late_ones(self, plan: Plan, samples: Samples, queues: ReadQueues) -> Samples:
         if samples.is_late is None or not len(late := np.flatnonzero(samples.is_late)):
             return samples
-        return samples.with_others_at(late, self.read(plan, self.wanted(plan, samples.numbers[late]), queues))
+        return samples.with_others_at(late, self.start(plan, self.wanted(plan, samples.numbers[late]), queues).result())
 
     def with_stand_ins(self, plan: Plan, samples: Samples, queues: ReadQueues, first_try: int = 0) -> Samples:
         """Try the next record, then ones far away. Neighbours get neighbours, so a lost shard costs few seeks."""
@@ -195,7 +222,7 @@ class SampleReader:
         parts: list[Samples] = []
         size, all_fit = 0, True
         for piece in self.pieces(Wanted(records, records, {}, self._bytes_of_pictures(records, {}))):
-            read = self._read_stored(piece, queues)
+            read = self._start_stored(piece, queues).result()
             each = sum(array.nbytes for array in read.records.arrays()) // len(read)
             sizes = np.full(len(read), each) if read.sizes is None else read.sizes + each
             fits = size + np.cumsum(sizes) <= room
@@ -209,19 +236,31 @@ class SampleReader:
         held = held.take(np.argsort(held.numbers))
         return KeptRecords(held.numbers, replace(held.records, damage=None), size, all_fit)
 
-    def _read(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> Samples:
+    def _read(self, wanted: Wanted, queues: ReadQueues) -> Samples:
+        return self._start(wanted, queues).result()
+
+    def _start(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
         held = self.keeping.held
         if not held.size or not (is_kept := held.has(wanted.indices)).any():
-            return self._read_stored(wanted, queues, need)
+            return self._start_stored(wanted, queues, need)
+        return self._start_stored(wanted[~is_kept], queues, need).then(partial(self._with_kept, wanted, is_kept))
+
+    def _with_kept(self, wanted: Wanted, is_kept: NDArray, stored: Samples) -> Samples:
         kept = wanted[is_kept]
-        from_memory = Samples(held.take(kept.indices, kept.frames), kept.numbers, kept.picture_bytes)
-        both = Samples.concat([self._read_stored(wanted[~is_kept], queues, need), from_memory])
+        from_memory = Samples(self.keeping.held.take(kept.indices, kept.frames), kept.numbers, kept.picture_bytes)
+        both = Samples.concat([stored, from_memory])
         if not is_kept[-len(kept.numbers) :].all():  # in a unit they come last already
             both = both.take(np.argsort(np.argsort(is_kept, kind="stable")))
         return both
 
-    def _read_stored(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> Samples:
-        records = self.selection.gather(wanted.indices, partial(self._read_part, queues, need), wanted.frames)
+    def _start_stored(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
+        parts, back = self.selection.by_pack(wanted.indices, wanted.frames)
+        readings, jobs = zip(*map(self._plan_part, parts), strict=True)
+        futures = [future for job in jobs for future in queues.start(job, need)]
+        return UnderWay(futures, lambda: self._assemble(wanted, list(map(self._result, parts, readings)), back))
+
+    def _assemble(self, wanted: Wanted, parts: list[Records], back: NDArray | None) -> Samples:
+        records = Records.concat(parts) if back is None else Records.concat(parts).take(back)
         sizes = wanted.picture_bytes
         for column in records.columns.values():
             if column.values.dtype == object:
@@ -230,17 +269,19 @@ class SampleReader:
                 sizes = own if sizes is None else sizes + own
         return Samples(records, wanted.numbers, sizes)
 
-    def _read_part(self, queues: ReadQueues, need: Need, part: Part) -> Records:
-        reading = Reading(part.pack, part.records, self.fields, part.frames, self.as_pixels)
-        kept_below = self.kept_below[self.selection.packs.index(part.pack)]
-        job = ReadJob(
-            part.pack.storage,
+    def _plan_part(self, part: Part) -> tuple[Reading, ReadJob]:
+        number = self.selection.packs.index(part.pack)
+        through = self.through[number] if self.through else None
+        reading = Reading(part.pack, part.records, self.fields, part.frames, self.as_pixels, through)
+        return reading, ReadJob(
+            reading.storage,
             reading.plan.reads,
-            lambda read: reading.carry_out(read, keep=read.address < kept_below),
+            lambda read: reading.carry_out(read, keep=read.address < self.kept_below[number]),
             partial(reading.carry_out, is_cached=True),
             reading.gains_from_threads,
         )
-        queues.run(job, need)
+
+    def _result(self, part: Part, reading: Reading) -> Records:
         records = reading.plan.result()
         if self.skips and records.damage is not None and part.pack.has_gone():  # other packs must not stand in for it
             records.raise_damage()

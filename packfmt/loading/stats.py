@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from packfmt import core
-from packfmt.base.text import counted
+from packfmt.base.text import counted, size_text
 from packfmt.loading.mixing import mixing_text
 
 _STALL_SECONDS = 0.1
 _NEGLIGIBLE_SHARE = 0.05
 _PATHS = ("core_pictures", "plain_pictures")
+_OF_STORES = ("requests", "retries", "bytes_from_store", "bytes_from_cache_dir")
 
 
 class Counters:
@@ -76,11 +77,11 @@ class Stats(dict[str, Any]):
             "transform": sums["work_wait"] * transform_share,
             "step": sums["step"],
         }
-        seconds, size = sum(times.values()), sums["bytes_from_disk"] + sums["bytes_from_cache"]
+        seconds, size = sum(times.values()), sums["bytes_from_devices"] + sums["bytes_from_cache"]
         waits = {name: time for name, time in times.items() if name != "step"}
         keeps_up = sum(waits.values()) - sums["first_wait"] <= _NEGLIGIBLE_SHARE * seconds < times["step"]
         return cls(
-            {name: int(sums[name]) for name in ("batches", "samples", "skipped", "stalls", *_PATHS)},
+            {name: int(sums[name]) for name in ("batches", "samples", "skipped", "stalls", *_PATHS, *_OF_STORES)},
             seconds=seconds,
             **{f"{name}_seconds": time for name, time in times.items()},
             first_batch_seconds=sums["first_wait"] / max(sums["loops"], 1),
@@ -88,6 +89,7 @@ class Stats(dict[str, Any]):
             bytes_read=int(size),
             mb_per_second=size / 1e6 / max(seconds, 1e-9),
             cache_hit_rate=sums["bytes_from_cache"] / max(size, 1),
+            cache_dir_hit_rate=min(sums["bytes_from_cache_dir"] / max(size, 1), 1),
             threads=threads,
             path="plain" if sums["plain_pictures"] and not sums["core_pictures"] else core.path(),
             bottleneck="step" if keeps_up or not seconds else max(waits, key=waits.__getitem__),
@@ -109,8 +111,15 @@ class Stats(dict[str, Any]):
             f"{self._verdict()}\n"
             f"{self.samples_per_second:,.0f} samples/s, {self.mb_per_second:,.0f} MB/s, "
             f"{self.cache_hit_rate:.0%} from the cache, {counted(self.stalls, 'stall')}{skipped}. Time: {shares}."
-            f"{self._paths()}{self._mixing()}"
+            f"{self._stores()}{self._paths()}{self._mixing()}"
         )
+
+    def _stores(self) -> str:
+        text = ""
+        if self.requests:
+            text += f"\nThe store gave {size_text(self.bytes_from_store)} in {counted(self.requests, 'request')}"
+            text += f", of which {self.retries:,} failed and were made again." if self.retries else "."
+        return text + (f"\nThe cache_dir gave {self.cache_dir_hit_rate:.0%}." if self.bytes_from_cache_dir else "")
 
     def _mixing(self) -> str:
         return f"\nMixing: {mixing_text(self)}." if self.batch_mates_again < 1 else ""
@@ -139,4 +148,6 @@ class Stats(dict[str, Any]):
             )
         if self.cache_hit_rate > 0.95:
             return "Reading sets the pace, at the speed of memory: the data is cached and no disk holds it back."
+        if self.bytes_from_store > self.bytes_read / 20:
+            return "The store sets the pace. Give a cache_dir or a larger one, or build with --max-side or --quality."
         return "The disk sets the pace. Build with --max-side or --quality, or cache more; `packfmt doctor` says more."

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from packfmt.base.arrays import NDArray, stretch_edges
 from packfmt.format.read_plan import ReadPlan
 from packfmt.format.records import Records
 from packfmt.loading.read_queues import Need, ReadJob, ReadQueues
-from packfmt.loading.samples import Samples, Wanted
+from packfmt.loading.samples import Samples, UnderWay, Wanted
 from packfmt.order.costs import Costs, Placement, Strands
 from packfmt.order.plan import Plan
 from packfmt.reading.array_files import BareArray
@@ -33,7 +34,8 @@ class Warmer:
     def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]:
         """The page cache holds them, since they are used all the time."""
         if len(records):
-            self._warm(records, queues, lambda: URGENT)
+            for future in self._warm(records, queues, lambda: URGENT):
+                future.result()
         return 0, True
 
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
@@ -42,17 +44,22 @@ class Warmer:
     def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
         yield wanted
 
-    def read(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> Samples:
-        if len(streamed := wanted.indices[~np.isin(wanted.indices, plan.population.kept.records)]):
-            self._warm(streamed, queues, need)
-        return self.unread(wanted, queues)
+    def sizes_of(self, wanted: Wanted) -> None:
+        return None
+
+    def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> UnderWay:
+        streamed = wanted.indices[~np.isin(wanted.indices, plan.population.kept.records)]
+        return UnderWay(
+            self._warm(streamed, queues, need) if len(streamed) else [], lambda: self.unread(wanted, queues)
+        )
 
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
         return Samples(Records(len(wanted.numbers)), wanted.numbers)
 
-    def _warm(self, indices: NDArray, queues: ReadQueues, need: Need) -> None:
-        for storage, reads in self.rows.reads(indices):
-            queues.run(ReadJob(storage, reads, partial(_warm, storage), None), need)
+    def _warm(self, indices: NDArray, queues: ReadQueues, need: Need) -> list[Future[None]]:
+        """What comes from a store would stay nowhere."""
+        jobs = [ReadJob(s, reads, partial(_warm, s), None) for s, reads in self.rows.reads(indices) if not s.is_remote]
+        return [future for job in jobs for future in queues.start(job, need)]
 
 
 def _warm(storage: Storage, read: Read) -> None:

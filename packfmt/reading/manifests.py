@@ -1,20 +1,35 @@
 """Finding the pack at a path, or saying why there is none."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
-from packfmt.base.errors import PackError, file_errors
+from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.text import quoted, size_text
 from packfmt.format.damage import damaged_file
 from packfmt.format.limits import MAX_DOCUMENT_BYTES
 from packfmt.format.manifest import MANIFEST, MANIFEST_START, Manifest, is_pack_file
+from packfmt.storage.address import Address
 from packfmt.storage.files import with_retries
 from packfmt.storage.local import LocalStorage
-from packfmt.storage.paths import local_path
+from packfmt.storage.paths import is_remote, local_path
 from packfmt.storage.protocol import Storage
+from packfmt.storage.remote import RemoteStorage
+
+COPY_JOURNAL = "packfmt-copy.json"
+"""Lies in a store for as long as a copy to it is unfinished."""
+
+StorageOptions = Mapping[str, Any] | None
 
 
-def open_storage(path: str | os.PathLike[str]) -> Storage:
+def open_storage(path: str | os.PathLike[str] | Address, options: StorageOptions = None) -> Storage:
     """The one place that chooses a kind of storage."""
+    if isinstance(path, Address):
+        return RemoteStorage(path)
+    if is_remote(path):
+        return RemoteStorage(Address(path, options))
+    if options:
+        raise UsageError(f"storage_options are for a URL, and {quoted(local_path(path))} is none. Leave them out.")
     return LocalStorage(local_path(path))
 
 
@@ -34,11 +49,15 @@ def is_pack(path: str) -> bool:
 def read_manifest(storage: Storage) -> Manifest:
     with file_errors(f"{storage.location}/{MANIFEST}"):
         try:
-            return Manifest.from_bytes(with_retries(lambda: _manifest_bytes(storage)), storage.location)
+            text = with_retries(lambda: _manifest_bytes(storage))
         except (FileNotFoundError, NotADirectoryError):
             raise _no_pack(storage) from None
-        except ValueError as error:
-            raise damaged_file(storage.location, MANIFEST, error) from error
+    try:
+        if len(text) > MAX_DOCUMENT_BYTES:
+            raise ValueError(f"it is larger than the limit of {size_text(MAX_DOCUMENT_BYTES)}")
+        return Manifest.from_bytes(text, storage.location)
+    except ValueError as error:
+        raise damaged_file(storage.location, MANIFEST, error) from error
 
 
 def _has_our_manifest(storage: Storage) -> bool:
@@ -47,18 +66,22 @@ def _has_our_manifest(storage: Storage) -> bool:
 
 
 def _manifest_bytes(storage: Storage) -> bytes:
-    if not _has_our_manifest(storage):
+    if not storage.is_remote and not _has_our_manifest(storage):  # from a store, that look would cost a round trip
         raise _no_pack(storage)
-    if (size := storage.size(MANIFEST)) > MAX_DOCUMENT_BYTES:
-        raise ValueError(f"it is larger than the limit of {size_text(MAX_DOCUMENT_BYTES)}")
-    # A build may replace it after its size was taken, so the read must find the end for itself.
-    while len(text := bytes(storage.read(MANIFEST, 0, size + 1))) > size and size <= MAX_DOCUMENT_BYTES:
-        size = 2 * size + 1
+    text = storage.start_of(MANIFEST, MAX_DOCUMENT_BYTES + 1).tobytes()
+    if not text.startswith(MANIFEST_START) and not pack_files(storage):
+        raise _no_pack(storage)
     return text
 
 
 def _no_pack(storage: Storage) -> PackError:
     folder, name = storage.location, quoted(storage.location)
+    if storage.is_remote:
+        if COPY_JOURNAL in (names := storage.names()):
+            return PackError(f"{name} is not a pack yet: its copy has not finished. Wait, or run the command again.")
+        if any(map(is_pack_file, names)):
+            return damaged_file(folder, MANIFEST, "it is missing")
+        return PackError(f"{name} has no packfmt {MANIFEST}. Check the URL, or put a pack there with `packfmt copy`.")
     if os.path.isdir(folder + ".partial") or os.path.isdir(os.path.join(folder, ".partial")):
         return PackError(f"{name} is not a pack yet: its build has not finished. Wait, or run the build again.")
     if not os.path.exists(folder):

@@ -133,6 +133,8 @@ def map_field(selection: Selection, name: str, *, editable: bool = False) -> NDA
 
 def _obstacle(stored: StoredPack, name: str) -> str | None:
     layout, sizes = stored.layout, stored.group_array("size")
+    if stored.storage.is_remote:
+        return "it lies in a store. Index it, or bring it here with `packfmt copy`"
     if len(stored.contents.shards) > 1:
         return f"it lies in {len(stored.contents.shards)} shards. `packfmt merge --no-shuffle` joins them"
     if (sizes != stored.group_array("raw_size")).any():

@@ -17,13 +17,14 @@ from packfmt.order.splitting import split_numbers
 from packfmt.reading.facts import facts_of
 from packfmt.reading.indices import NotFoundError, field_names, many_numbers, one_number
 from packfmt.reading.info import describe, info_html
+from packfmt.reading.manifests import StorageOptions
 from packfmt.reading.mapped import LazyArray, array_like
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
 from packfmt.reading.values import plain_column, record_dicts
 
 _STEP_RECORDS = 1 << 16
-_STEP_BYTES = 4 * MIB
+_STEP_BYTES, _REMOTE_STEP_BYTES = 4 * MIB, 32 * MIB
 
 
 class Pack:
@@ -67,8 +68,14 @@ class Pack:
         selection, fields = self.selection, list(self.schema)
         weight = sum(stored.contents.size for stored in selection.packs) // max(int(selection.pack_edges[-1]), 1)
         has_media = any(map(is_media, selection.schema.values()))
-        for numbers in self._steps(1 if has_media else max(1, min(4096, _STEP_BYTES // max(weight, 1)))):
-            yield from record_dicts(selection, numbers, selection.read(numbers, fields), fields, decode=True)
+        is_remote = any(stored.storage.is_remote for stored in selection.packs)
+        count = max(1, min(4096, (_REMOTE_STEP_BYTES if is_remote else _STEP_BYTES) // max(weight, 1)))
+        for numbers in self._steps(1 if has_media and not is_remote else count):
+            records = selection.gather(numbers, lambda part: part.pack.read(part.records, fields))
+            step = 1 if has_media else count  # one whole picture in memory at a time
+            for at in range(0, len(numbers), step):
+                some = records.slice(at, at + step).raise_damage() if step < len(numbers) else records.raise_damage()
+                yield from record_dicts(selection, numbers[at : at + step], some, fields, decode=True)
 
     def read(
         self,
@@ -211,13 +218,15 @@ class Pack:
             yield np.zeros(0, np.int64)
 
 
-def open_pack(path: "str | os.PathLike[str] | Pack") -> Pack:
-    """Open the pack in a folder that `packfmt build` or a Writer made."""
+def open_pack(path: "str | os.PathLike[str] | Pack", *, storage_options: StorageOptions = None) -> Pack:
+    """Open a pack, in a folder or at a URL such as "s3://bucket/train.pack". `storage_options` go to fsspec."""
     if isinstance(path, Pack):
+        if storage_options:
+            raise UsageError("This pack is open already. Give storage_options with its URL.")
         return path
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"Give a Pack or its path, not {type(path).__name__}. packfmt.concat joins several packs.")
-    stored = StoredPack.open(path)
+    stored = StoredPack.open(path, storage_options)
     return Pack(Selection((stored,), stored.contents.classes))
 
 

@@ -1,5 +1,6 @@
 """One pack in its storage, open for reading."""
 
+import contextlib
 import errno
 import os
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import CorruptError, file_errors
+from packfmt.base.errors import CorruptError, UsageError, file_errors
 from packfmt.base.text import KIB
 from packfmt.core.extents import cut
 from packfmt.format.damage import damaged_file
@@ -16,14 +17,19 @@ from packfmt.format.limits import expect
 from packfmt.format.manifest import Contents, Manifest, Shard
 from packfmt.format.read_plan import ChosenFrames, PixelShapes, ReadPlan
 from packfmt.format.records import Records
-from packfmt.format.table import INDEX_MAGIC, SHARD_MAGIC, Table
-from packfmt.reading.manifests import open_storage, read_manifest
+from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC, Table, directory_start
+from packfmt.reading.manifests import StorageOptions, open_storage, read_manifest
+from packfmt.storage.address import Address
 from packfmt.storage.files import with_retries
-from packfmt.storage.protocol import Read, Storage
+from packfmt.storage.mapping import blank_pages
+from packfmt.storage.protocol import REQUESTS_IN_FLIGHT, Read, Readable, Storage
+from packfmt.storage.remote import RemoteStorage, read_into
+from packfmt.storage.watching import in_parallel
 
 DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
 # Below this mean size, the work on extents is mostly Python's.
 _WORTH_A_THREAD = 4 * KIB
+_SHARDS_LOOKED_FOR, _USUAL_FOOTER = 8, 64 * KIB
 
 
 class StoredPack(Index):
@@ -34,8 +40,8 @@ class StoredPack(Index):
         self.storage = storage
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "StoredPack":
-        storage = open_storage(path)
+    def open(cls, path: str | os.PathLike[str], options: StorageOptions = None) -> "StoredPack":
+        storage = open_storage(path, options)
         manifest = read_manifest(storage)
         try:
             return cls.of(storage, manifest)
@@ -43,8 +49,8 @@ class StoredPack(Index):
             return cls.of(storage, read_manifest(storage))  # a build may have replaced the pack in between
 
     @classmethod
-    def at(cls, location: str, manifest: Manifest) -> "StoredPack":
-        return cls.of(open_storage(location), manifest)
+    def at(cls, address: str | Address, manifest: Manifest) -> "StoredPack":
+        return cls.of(open_storage(address), manifest)
 
     @classmethod
     def of(cls, storage: Storage, manifest: Manifest) -> "StoredPack":
@@ -70,20 +76,21 @@ class StoredPack(Index):
         return cls(storage, contents, footer, name, first)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredPack.at, (self.location, Manifest(self.contents, self.digest))
+        return StoredPack.at, (self.storage.address, Manifest(self.contents, self.digest))
 
     def has_gone(self) -> bool:
-        """Whether not one of its shards can be found."""
-        try:
-            return set(self.storage.names()).isdisjoint(shard.name for shard in self.contents.shards)
-        except OSError:
-            return True
+        """Whether its shards cannot be found. Not every store can be listed, so some are looked for."""
+        shards = self.contents.shards
+        for shard in shards[:: max(len(shards) // _SHARDS_LOOKED_FOR, 1)]:
+            with contextlib.suppress(OSError):
+                self.storage.size(shard.name)
+                return False
+        return True
 
     def read(self, records: NDArray, fields: Sequence[str], frames: ChosenFrames | None = None) -> Records:
         """Damaged records are marked in the result."""
         reading = Reading(self, records, fields, frames or {})
-        for read in reading.plan.reads:
-            reading.carry_out(read)
+        in_parallel(reading.carry_out, reading.plan.reads, REQUESTS_IN_FLIGHT if self.storage.is_remote else 1)
         return reading.plan.result()
 
 
@@ -97,8 +104,10 @@ class Reading:
         fields: Sequence[str],
         frames: ChosenFrames,
         as_pixels: PixelShapes | None = None,
+        through: Readable | None = None,
     ) -> None:
-        self.storage, self.plan = pack.storage, ReadPlan(pack, records, fields, frames, pack.storage.limits, as_pixels)
+        self.storage = through or pack.storage
+        self.plan = ReadPlan(pack, records, fields, frames, self.storage.limits, as_pixels)
         self._has_failed = False
 
     @property
@@ -125,22 +134,41 @@ class Reading:
                 self.plan.reject(read, error)
 
     def _attempt(self, read: Read, keep: bool, is_cached: bool) -> None:
+        if not self.plan.accept(read, self._extents(read, keep, is_cached)) and self.storage.forget(read):
+            self.plan.accept(read, self._extents(read, keep, is_cached))
+
+    def _extents(self, read: Read, keep: bool, is_cached: bool) -> list[bytes]:
         offsets, sizes = self.plan.extents_of(read)
         if keep and (is_cached or len(sizes) <= 2):  # two are a picture and its seek table
-            self.plan.accept(read, self.storage.read_each(read.name, offsets, sizes))
-        else:
-            data = self.storage.read(read.name, read.offset, read.size, keep=keep)
-            self.plan.accept(read, cut(data, offsets - read.offset, sizes))
+            return self.storage.read_each(read.name, offsets, sizes)
+        return cut(self.storage.read(read.name, read.offset, read.size, keep=keep), offsets - read.offset, sizes)
 
 
 def read_table(storage: Storage, name: str, magic: bytes, **how: bool) -> Table:
     """Map an index or a shard. `how` goes to `Storage.map`."""
     try:
+        if isinstance(storage, RemoteStorage) and magic == SHARD_MAGIC:
+            return _fetched_footer(storage, name)
         return Table(with_retries(lambda: storage.map(name, **how)), magic)
     except FileNotFoundError:
         raise damaged_file(storage.location, name, "it is missing") from None
+    except UsageError:
+        raise
     except ValueError as error:
         raise damaged_file(storage.location, name, error) from error
+
+
+def _fetched_footer(storage: RemoteStorage, name: str) -> Table:
+    """A shard of which only the header and the footer are there. The zeros between them take no memory."""
+    data = blank_pages(size := storage.size(name))
+    fetched = max(size - _USUAL_FOOTER, 0)
+    read_into(storage, name, 0, data[:HEADER_SIZE])
+    read_into(storage, name, fetched, data[fetched:])
+    for needed in (directory_start, lambda data: Table(data, SHARD_MAGIC).first_array() - ALIGNMENT):
+        start = min(max(needed(data), 0), fetched)
+        read_into(storage, name, start, data[start:fetched])
+        fetched = start
+    return Table(data, SHARD_MAGIC)
 
 
 def read_footer(storage: Storage, shard: Shard, *, editable: bool = False) -> Table:

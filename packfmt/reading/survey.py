@@ -12,7 +12,7 @@ from packfmt.base.text import MIB, quoted, some_of
 from packfmt.core.extents import failing
 from packfmt.format.damage import Damage, RecordDamage, damaged_file
 from packfmt.format.features import unknown_features
-from packfmt.format.frames import StreamedFrames
+from packfmt.format.frames import StreamedFrames, stored_size
 from packfmt.format.index import starts_a_run
 from packfmt.format.limits import parse_json
 from packfmt.format.manifest import INDEX_NAME, MANIFEST, SHARD_NAME, Contents, Shard
@@ -58,6 +58,16 @@ def check_framing(stored: StoredPack) -> None:
         raise damaged_file(stored.location, stored.table_name, error) from error
 
 
+def has_all_seek_tables(stored: StoredPack, numbers: NDArray, records: Records) -> bool:
+    """If so they have passed their checksums, and need not be read again."""
+    for name in filter(stored.has_seek_tables, stored.layout.media):
+        tables = records.media[name].seek_tables
+        expected = stored.seek_extents(name, stored.pictures_of(name, numbers)[0])[1].sum()
+        if tables is None or sum(map(stored_size, tables)) != expected:
+            return False
+    return True
+
+
 def check_seek_tables(stored: StoredPack, shard: Shard, records: NDArray) -> None:
     """Reading does without a damaged table in silence, so they are checked apart. The records lie in `shard`."""
     for name in filter(stored.has_seek_tables, stored.layout.media):
@@ -95,8 +105,8 @@ def check_shard(storage: Storage, shard: Shard) -> None:
     stored = open_shard(storage, shard)
     check_framing(stored)
     for numbers, records in checked_stretches(stored):
-        records.raise_damage()
-        check_seek_tables(stored, shard, numbers)
+        if not has_all_seek_tables(stored, numbers, records.raise_damage()):
+            check_seek_tables(stored, shard, numbers)
 
 
 class Survey:

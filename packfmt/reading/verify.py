@@ -9,8 +9,8 @@ import numpy as np
 
 from packfmt.base.progress import Progress, progress_display
 from packfmt.format.records import Records
-from packfmt.reading.manifests import open_storage
-from packfmt.reading.survey import Survey, checked_stretches
+from packfmt.reading.manifests import StorageOptions, open_storage
+from packfmt.reading.survey import Survey, checked_stretches, has_all_seek_tables
 
 
 @dataclass
@@ -35,9 +35,9 @@ class Findings:
         return self.ok
 
 
-def verify(path: str | os.PathLike[str], *, progress: bool = False) -> Findings:
+def verify(path: str | os.PathLike[str], *, progress: bool = False, storage_options: StorageOptions = None) -> Findings:
     """Check every byte of a pack. Damage is reported in the result, not raised."""
-    survey = Survey(open_storage(path))
+    survey = Survey(open_storage(path, storage_options))
     findings = Findings(survey.storage.location)
     with progress_display(progress) as display:
         for _ in sound_records(survey, findings, display):
@@ -66,7 +66,8 @@ def sound_records(survey: Survey, findings: Findings, progress: Progress) -> Ite
         start = first - stored.first_record
         for numbers, records in checked_stretches(stored, start, start + shard.records):
             damaged = records.damaged()
-            survey.check_seek_tables(stored, shard, np.delete(numbers, damaged))
+            if not has_all_seek_tables(stored, numbers, records):
+                survey.check_seek_tables(stored, shard, np.delete(numbers, damaged))
             positions = stored.positions(numbers[damaged]).tolist()
             for loss, position in zip(records.losses(), positions, strict=True):
                 record, key = stored.first_record + loss.record, stored.key_of(loss.record)

@@ -1,13 +1,17 @@
 """A pack in a folder of a mounted file system."""
 
+import contextlib
 import errno
 import os
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import groupby
 
+import numpy as np
+
 from packfmt.base.arrays import NDArray
-from packfmt.base.machine import mount_of
+from packfmt.base.machine import drive_of, mount_of
 from packfmt.base.text import KIB, MIB
 from packfmt.storage.durable import try_lock
 from packfmt.storage.files import opened, read_pieces, read_range
@@ -19,12 +23,26 @@ LIMITS = ReadLimits(request_bytes=2 * MIB, merged_gap=128 * KIB)
 
 
 class LocalStorage:
-    def __init__(self, folder: str) -> None:
-        self.location, self.limits = folder, LIMITS
+    is_remote = False
 
-    def device(self) -> Device:
-        mount = mount_of(self.location)
-        return Device(mount.point, may_spin=sys.platform == "linux" and not mount.is_network)
+    def __init__(self, folder: str) -> None:
+        self.address = self.location = folder
+        self.limits = LIMITS
+
+    def devices(self) -> set[Device]:
+        return set(self._devices.values())
+
+    def device(self, read: Read) -> Device:
+        return self._devices.get(read.name) or self._devices[""]
+
+    @cached_property
+    def _devices(self) -> dict[str, Device]:
+        """The folder's, and that of each link in it: shards may be spread over several disks."""
+        folders = {"": self.location}
+        with contextlib.suppress(OSError), os.scandir(self.location) as scan:
+            folders |= {item.name: os.path.dirname(os.path.realpath(item)) for item in scan if item.is_symlink()}
+        devices = {folder: _device_of(folder) for folder in set(folders.values())}
+        return {name: devices[folder] for name, folder in folders.items()}
 
     def names(self) -> list[str]:
         return os.listdir(self.location)
@@ -46,6 +64,13 @@ class LocalStorage:
             found += [not read.size or pages.hold(read.offset, read.size) for read in own]
         return found
 
+    def forget(self, read: Read) -> bool:
+        return False
+
+    def start_of(self, name: str, most: int) -> NDArray:
+        with opened(self._path(name)) as fd, open(fd, "rb", closefd=False) as file:
+            return np.frombuffer(file.read(min(os.fstat(fd).st_size, most)), np.uint8)
+
     def map(self, name: str, *, hold: bool = False, editable: bool = False) -> NDArray:
         with opened(self._path(name)) as fd:
             # The lock lasts as long as the mapping.
@@ -55,3 +80,8 @@ class LocalStorage:
 
     def _path(self, name: str) -> str:
         return os.path.join(self.location, name)
+
+
+def _device_of(folder: str) -> Device:
+    mount = mount_of(folder)
+    return Device(mount.point, may_spin=sys.platform == "linux" and not mount.is_network, drive=drive_of(mount))

@@ -52,6 +52,13 @@ def map_file(fd: int, *, editable: bool = False) -> NDArray:
     return np.frombuffer(memoryview(memory) if editable else memoryview(memory).toreadonly(), np.uint8)
 
 
+def blank_pages(size: int) -> NDArray:
+    """Zeros that take memory only where they are written, however many they are."""
+    if sys.platform != "linux" or not size:
+        return np.zeros(size, np.uint8)
+    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE), np.uint8)
+
+
 class CachedPages:
     """Which parts of a range of a file are in the page cache at this moment. Where that is unknown, none are."""
 

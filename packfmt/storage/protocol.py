@@ -1,9 +1,14 @@
 """What packfmt needs from the place where a pack lies."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from packfmt.base.arrays import NDArray
+from packfmt.base.text import MIB
+from packfmt.core.extents import cut
+
+# A store takes 100 ms or more to the first byte, so its speed comes from requests that overlap.
+REQUESTS_IN_FLIGHT, STORE_BYTES_IN_FLIGHT = 64, 128 * MIB
 
 
 class ReadLimits(NamedTuple):
@@ -26,33 +31,65 @@ class Read(NamedTuple):
 
 
 class Device(NamedTuple):
-    """Packs on an equal device share one queue of reads."""
+    """Reads from an equal device share one queue."""
 
     name: str
     may_spin: bool
     """If so, `name` is a local folder, through which its readers take turns."""
+    is_store: bool = False
+    drive: str = ""
+    """Devices on one drive are not read side by side."""
 
 
-class Storage(Protocol):
-    """The files of one pack. Any thread may call it, it holds nothing open, and a failure is an OSError."""
+class Readable(Protocol):
+    """The shards of one pack. Any thread may call it, and it holds nothing open.
+
+    A file that is missing or cannot be read is an OSError. A store that cannot be reached is a PackError.
+    """
 
     location: str
     limits: ReadLimits
+    is_remote: bool
 
-    def device(self) -> Device: ...
+    def devices(self) -> set[Device]: ...
 
-    def names(self) -> list[str]: ...
-
-    def size(self, name: str) -> int: ...
+    def device(self, read: Read) -> Device: ...
 
     def read(self, name: str, offset: int, size: int, *, keep: bool = True) -> memoryview:
         """A range, or what the file has of it, valid until this thread's next call. `keep` lets a cache hold it."""
 
     def read_each(self, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
-        """Ranges that are cached, or a single one, each in bytes of its own."""
+        """Ranges that are cached or near each other, each in bytes of its own."""
 
     def cached(self, reads: Sequence[Read]) -> list[bool]:
-        """Which of these reads, in ascending order, would not reach the device."""
+        """Which of these reads, in ascending order, the page cache holds."""
+
+    def forget(self, read: Read) -> bool:
+        """Called when its bytes prove damaged. Says whether reading them again may give others."""
+
+
+class Storage(Readable, Protocol):
+    """All the files of one pack."""
+
+    @property
+    def address(self) -> Any:
+        """What `open_storage` takes, and a pickle holds."""
+
+    def names(self) -> list[str]: ...
+
+    def size(self, name: str) -> int: ...
+
+    def start_of(self, name: str, most: int) -> NDArray:
+        """The bytes of a file, up to a limit."""
 
     def map(self, name: str, *, hold: bool = False, editable: bool = False) -> NDArray:
         """A whole file. With `hold`, a build leaves the pack's files in place for as long as the result lives."""
+
+
+def each_from_one_read(storage: Readable, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
+    """`read_each` for a storage where the number of requests matters more than a copy."""
+    if not len(offsets):
+        return []
+    start = int(offsets.min())
+    data = storage.read(name, start, int((offsets + sizes).max()) - start)
+    return cut(data, offsets - start, sizes)

@@ -13,14 +13,14 @@ import numpy.typing as npt
 import torch.utils.data
 
 from packfmt.base.arrays import NDArray, pieces
+from packfmt.base.cancelling import Cancellation, CancelledError
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
 from packfmt.base.rng import key_of
-from packfmt.loading.cancelling import Cancellation, CancelledError
 from packfmt.loading.cursor import Cursor, Resumable
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.held import HeadStart, HeldWindow
 from packfmt.loading.mixing import USUAL_BATCH, Mixing
-from packfmt.loading.read_queues import ReadQueues
+from packfmt.loading.read_queues import ReadQueues, are_side_by_side
 from packfmt.loading.samples import Samples
 from packfmt.loading.scattering import warn_if_scattered, warn_of_unmixed
 from packfmt.loading.stats import Counters
@@ -122,7 +122,9 @@ class WindowSampler(_Sampler):
         return {**vars(self), "_head_start": None}
 
     def _indices(self, start: Start) -> Iterator[NDArray]:
-        following, queues = self._cursor.fresh(start.epoch + 1), ReadQueues(Counters(), Cancellation())
+        packs = self._rows.selection.packs if isinstance(self._rows, PackRows) else ()
+        queues = ReadQueues(Counters(), Cancellation(), side_by_side=are_side_by_side(pack.storage for pack in packs))
+        following = self._cursor.fresh(start.epoch + 1)
         window = HeldWindow(self._order, start, following, Warmer(self._rows), queues, self._head_start)
         self._head_start = window.head_start
         epoch = Epoch(window, (_Slot(window.plan, slot) for slot in window.slots()))

@@ -8,7 +8,7 @@ from packfmt.base.errors import file_errors
 from packfmt.base.progress import progress_display
 from packfmt.base.text import counted
 from packfmt.format.report import Tally
-from packfmt.reading.manifests import open_storage
+from packfmt.reading.manifests import StorageOptions, open_storage
 from packfmt.reading.survey import Survey
 from packfmt.reading.verify import Findings, sound_records
 from packfmt.writing.assembler import ONE_SHARD
@@ -19,9 +19,15 @@ from packfmt.writing.staging import Staging
 _LOSSES_IN_MANIFEST = 10_000
 
 
-def repair(path: str | os.PathLike[str], dst: str | os.PathLike[str], *, progress: bool = False) -> Findings:
+def repair(
+    path: str | os.PathLike[str],
+    dst: str | os.PathLike[str],
+    *,
+    progress: bool = False,
+    storage_options: StorageOptions = None,
+) -> Findings:
     """Write all the sound records of a pack to a new one. The damaged pack is only read."""
-    survey = Survey(open_storage(path))
+    survey = Survey(open_storage(path, storage_options))
     findings = Findings(survey.storage.location)
     with file_errors(dst), Staging(dst) as staging, progress_display(progress) as display:
         staging.start(None)

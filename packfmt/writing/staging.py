@@ -25,13 +25,20 @@ _LOCK, _JOURNAL, _WAS_EMPTY = "packfmt.lock", "journal.json", "was-empty"
 class Staging:
     """A new pack grows in DST.partial and is renamed. An existing one gains files, then a new manifest."""
 
-    def __init__(self, destination: str | os.PathLike[str], *, append: bool = False, overwrite: bool = False) -> None:
+    def __init__(
+        self,
+        destination: str | os.PathLike[str],
+        *,
+        append: bool = False,
+        overwrite: bool = False,
+        may_append: bool = True,
+    ) -> None:
         if append and overwrite:
             raise UsageError("Choose one of append and overwrite.")
         if not os.fspath(destination):
             raise UsageError("The destination is empty. Give a path, such as train.pack.")
         self.destination = local_path(destination)
-        self._may_replace = append or overwrite
+        self._may_replace, self._may_append = append or overwrite, may_append
         self.work = self._choose_work_folder()
         self.journal: dict[str, Any] = {}
         self._job: dict[str, Any] = {}
@@ -41,8 +48,7 @@ class Staging:
         self._files_before: list[str] | None = None
         try:
             sync_folder(self.work)  # the lock is what marks the folder as ours
-            with contextlib.suppress(FileNotFoundError, ValueError), open(self._path(_JOURNAL), "rb") as file:
-                self.journal = json.load(file)
+            self.load_journal()
             self._check_destination()
             self._files_before = pack_files(LocalStorage(self.folder)) if self._in_place else None
             self.base = StoredPack.open(self.destination) if append and self._holds_a_pack() else None
@@ -55,6 +61,11 @@ class Staging:
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.close()
+
+    def load_journal(self) -> None:
+        """After a publication too, if more work follows that may fail: the same job then finds its pack finished."""
+        with contextlib.suppress(FileNotFoundError, ValueError), open(self._path(_JOURNAL), "rb") as file:
+            self.journal = json.load(file)
 
     def published_earlier(self, fingerprint: str | None = None) -> Manifest | None:
         """The pack, if an earlier run of this very job was stopped after it had published."""
@@ -94,11 +105,11 @@ class Staging:
             os.unlink(self._path(_JOURNAL))
             sync_folder(self.work)
 
-    def publish(self, manifest: Manifest) -> None:
+    def publish(self, manifest: Manifest, text: bytes | None = None) -> None:
         sync_folder(self.folder)
         self.save(publishing=manifest.index_digest)
         self._files_before = None
-        replace_file(os.path.join(self.folder, MANIFEST), manifest.to_bytes())
+        replace_file(os.path.join(self.folder, MANIFEST), text or manifest.to_bytes())
         if not self._in_place:
             os.rename(self.folder, self.destination)
         self.finish(manifest)
@@ -191,9 +202,9 @@ class Staging:
             replace_file(self._path(_WAS_EMPTY), b"")
 
     def _exists(self) -> PackError:
+        append = " --append to add to it," * self._may_append
         return PackError(
-            f"{quoted(self.destination)} already exists. "
-            "Use --overwrite to replace it, --append to add to it, or choose another name."
+            f"{quoted(self.destination)} already exists. Use --overwrite to replace it,{append} or choose another name."
         )
 
 

@@ -14,6 +14,7 @@ from packfmt.building.sources.given import Given
 from packfmt.building.sources.text.delimited import SPACES, Delimited, filled_width, ways_to_cut
 from packfmt.building.sources.text.file import TextFile
 from packfmt.reading.manifests import open_storage, read_manifest
+from packfmt.storage.paths import is_remote
 
 _HEADINGS = re.compile(r"(class|label|category)?[ _]?(e?s|ids?|idx|index|names?|number)?|categories", re.I)
 _ID_AND_NAME = re.compile(r"""["']?([0-9]{1,18})["']?\s*[:=]\s*(\S.*)""")
@@ -29,7 +30,7 @@ def read_classes(given: Given) -> Classes | None:
         return None
     if not isinstance(classes, str | os.PathLike) and not hasattr(classes, "selection"):
         return Classes(tuple(map(str, classes)))
-    if hasattr(classes, "selection") or os.path.isdir(classes):
+    if hasattr(classes, "selection") or is_remote(classes) or os.path.isdir(classes):
         return _of_pack(classes)
     return classes_in(given.text(classes))
 

@@ -1,4 +1,4 @@
-"""Telling an epoch's threads to stop."""
+"""Telling threads to stop."""
 
 
 class CancelledError(Exception):
@@ -8,11 +8,14 @@ class CancelledError(Exception):
 class Cancellation:
     """A flag without a lock, so that a finalizer or a signal handler may set it on any thread."""
 
-    is_set = False
+    def __init__(self, outer: "Cancellation | None" = None) -> None:
+        self.is_set, self._outer = False, outer
 
     def check(self) -> None:
         if self.is_set:
             raise CancelledError
+        if self._outer:
+            self._outer.check()
 
 
 def to_pass_on(error: BaseException) -> BaseException:

@@ -1,9 +1,11 @@
 """A pool of threads that never holds up Python's exit."""
 
+import contextlib
+import itertools
 import queue
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
 from functools import partial
 from typing import TypeVar
 
@@ -31,11 +33,19 @@ class Workers:
         self.submit(partial(_settle, future, function))
         return future
 
-    def close(self) -> None:
-        """Wait for all the jobs."""
+    def call_all(self, functions: Sequence[Callable[[], None]]) -> Future[None]:
+        """The future is done when all are, or at the first error, after which the others are not begun."""
+        future: Future[None] = Future()
+        ended = itertools.count(1)
+        for function in functions:
+            self.submit(partial(_settle_with_the_last, future, function, lambda: next(ended) == len(functions)))
+        return future
+
+    def close(self, *, wait: bool = True) -> None:
+        """The threads end once all jobs are done."""
         for _ in self._threads:
             self._jobs.put(None)
-        for thread in self._threads:
+        for thread in self._threads if wait else ():
             thread.join()
 
     def _work(self) -> None:
@@ -52,3 +62,15 @@ def _settle(future: Future[Result], function: Callable[[], Result]) -> None:
     except BaseException as error:
         future.set_exception(error)
         del future  # the error's traceback holds this frame
+
+
+def _settle_with_the_last(future: Future[None], function: Callable[[], None], is_last: Callable[[], bool]) -> None:
+    try:
+        if not future.done():
+            function()
+            if is_last():
+                future.set_result(None)
+    except BaseException as error:
+        with contextlib.suppress(InvalidStateError):
+            future.set_exception(error)
+        del future

@@ -1,0 +1,69 @@
+"""A pack's URL with its client's options. Both may hold credentials, which stay in this object."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import quoted
+from packfmt.base.urls import without_credentials
+
+_PUBLIC_OPTION = re.compile("endpoint|region|host|project")
+_SHORTEST_SECRET = 4
+
+_by_ticket: dict[str, "Address"] = {}
+
+
+class Address:
+    """`location` is safe to show. A pickle has the credentials only when it is on its way to a child process."""
+
+    def __init__(
+        self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None, ticket: str | None = None
+    ) -> None:
+        if not isinstance(options, Mapping | None):
+            raise UsageError(f"storage_options must be a dict, not a {type(options).__name__}.")
+        self._url, self.options = os.fspath(url), dict(options or {})
+        folder, mark, query = self._url.partition("?")
+        self.folder, self.query = folder.rstrip("/"), mark + query
+        self.location = without_credentials(self.folder)
+        self._ticket = None
+        if self.options or self.location != self.folder + self.query:
+            self._ticket = ticket or secrets.token_hex(8)
+            _by_ticket[self._ticket] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._ticket and get_spawning_popen() is None:
+            return _known_here, (self._ticket, self.location)
+        return Address, (self._url, self.options, self._ticket)
+
+    def __repr__(self) -> str:
+        return f"Address({self.location!r})"
+
+    def censored(self, text: str) -> str:
+        """For what a client or a server says."""
+        for secret in sorted(_texts_in(self.options), key=len, reverse=True):
+            text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
+        return re.sub(r"\w+://[^\s'\"]+", lambda url: without_credentials(url[0]), text)
+
+
+def _known_here(ticket: str, location: str) -> Address:
+    if ticket not in _by_ticket:
+        raise PackError(
+            f"{quoted(location)} was opened with storage_options or credentials, which a pickle does not carry. "
+            f"Open it in this process ({os.getpid()}), or give the client its settings through the environment."
+        )
+    return _by_ticket[ticket]
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from () if _PUBLIC_OPTION.search(str(name)) else _texts_in(inner)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _texts_in(inner)

@@ -1,0 +1,164 @@
+"""The room in a cache folder, which ranks and jobs share without a server.
+
+Each pack has a folder of entries, on which its users hold a shared lock. The file `used` counts the bytes of all.
+Only packs that nobody uses give up entries, so each pack in use keeps a fixed share of itself.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from packfmt.storage.durable import TEMPORARY, try_lock, unlock
+
+_FOLDER, _USED, _LOCK = "packfmt", "used", "lock"
+_OF_A_PACK = re.compile("[0-9a-f]{16}")
+_SECONDS_TO_LOCK, _SECONDS_WHEN_FULL = 5, 2
+_SHARE_FREED_AT_ONCE = 1 / 64  # each time, a whole folder is listed
+
+
+@dataclass
+class _Ledger:
+    used: int
+
+
+class CacheDir:
+    """In use for the packs with these digests for as long as it lives. Making one can raise OSError."""
+
+    def __init__(self, path: str, limit: int | None, digests: Sequence[str]) -> None:
+        self._root, self._full_until = os.path.join(path, _FOLDER), 0.0
+        self.failure: str | None = None
+        """Why an entry could not be written, if that has happened."""
+        locks: list[int] = []
+        weakref.finalize(self, lambda: list(map(os.close, locks)))
+        os.makedirs(self._root, exist_ok=True)
+        with self._ledger() as ledger:
+            if not any(map(_is_in_use, _pack_folders(self._root))):  # a kill leaves the count too high
+                ledger.used = sum(map(_tidied_size, _pack_folders(self._root)))
+            self.limit = usual_limit(path, ledger.used) if limit is None else limit
+            for folder in map(self.folder_of, digests):
+                os.makedirs(folder, exist_ok=True)
+                os.utime(folder)
+            self._make_room(ledger, self.limit)  # the limit may have been higher
+            for folder in map(self.folder_of, digests):
+                locks.append(_open_lock(folder))
+                try_lock(locks[-1], shared=True)
+
+    def folder_of(self, digest: str) -> str:
+        return os.path.join(self._root, digest)
+
+    def reserve(self, size: int) -> bool:
+        """Take room for an entry, if there is any. `write` or `release` must follow."""
+        if time.monotonic() < self._full_until:
+            return False
+        with contextlib.suppress(OSError), self._ledger() as ledger:
+            if ledger.used + size > self.limit:
+                self._make_room(ledger, self.limit - max(size, int(self.limit * _SHARE_FREED_AT_ONCE)))
+            if ledger.used + size <= self.limit:
+                ledger.used += size
+                return True
+        self._full_until = time.monotonic() + _SECONDS_WHEN_FULL
+        return False
+
+    def release(self, size: int) -> None:
+        with contextlib.suppress(OSError), self._ledger() as ledger:
+            ledger.used -= size
+
+    def write(self, path: str, data: Any) -> bool:
+        """Says whether that made a new entry. It is not synced, since a damaged one is only fetched again."""
+        temporary = f"{path}.{secrets.token_hex(4)}{TEMPORARY}"
+        try:
+            with open(temporary, "wb") as file:
+                file.write(data)
+            is_new = not os.path.exists(path)
+            os.replace(temporary, path)
+        except OSError as error:
+            self.failure, self._full_until = error.strerror, time.monotonic() + _SECONDS_WHEN_FULL
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+            return False
+        return is_new
+
+    def remove(self, path: str, size: int) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+            self.release(size)
+            self._full_until = 0
+
+    def _make_room(self, ledger: _Ledger, most_used: int) -> None:
+        """The packs that were used longest ago go first."""
+        for folder in sorted(_pack_folders(self._root), key=os.path.getmtime):
+            if ledger.used <= most_used or _is_in_use(folder):
+                continue
+            used_at = os.path.getmtime(folder)
+            for entry in _entries(folder):
+                if ledger.used > most_used:
+                    ledger.used -= entry.stat().st_size
+                    os.unlink(entry.path)
+            os.utime(folder, (used_at, used_at))
+
+    @contextlib.contextmanager
+    def _ledger(self) -> Iterator[_Ledger]:
+        with open(os.open(os.path.join(self._root, _USED), os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
+            deadline = time.monotonic() + _SECONDS_TO_LOCK
+            while not try_lock(file.fileno()):
+                if time.monotonic() > deadline:
+                    raise TimeoutError("Another process keeps the cache locked")
+                time.sleep(0.001)
+            try:
+                ledger = _Ledger(int.from_bytes(file.read(8), "little"))
+                yield ledger
+                file.seek(0)
+                file.write(max(ledger.used, 0).to_bytes(8, "little"))
+            finally:
+                unlock(file.fileno())  # a forked child would keep it locked past the close
+
+
+def usual_limit(path: str, used: int) -> int:
+    """Half of the free space, counting what the cache has already, so that later jobs come to the same figure."""
+    return (shutil.disk_usage(path).free + used) // 2
+
+
+def sizes_in(path: str) -> dict[str, int]:
+    """The bytes that a cache folder has of each pack, by its digest."""
+    root = os.path.join(path, _FOLDER)
+    folders = _pack_folders(root) if os.path.isdir(root) else []
+    return {os.path.basename(folder): sum(entry.stat().st_size for entry in _entries(folder)) for folder in folders}
+
+
+def _pack_folders(root: str) -> list[str]:
+    return [os.path.join(root, name) for name in os.listdir(root) if _OF_A_PACK.fullmatch(name)]
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as scan:
+        return [entry for entry in scan if entry.name.startswith("shard-")]
+
+
+def _tidied_size(folder: str) -> int:
+    size = 0
+    for entry in _entries(folder):
+        if entry.name.endswith(TEMPORARY):
+            os.unlink(entry.path)
+        else:
+            size += entry.stat().st_size
+    return size
+
+
+def _open_lock(folder: str) -> int:
+    return os.open(os.path.join(folder, _LOCK), os.O_RDWR | os.O_CREAT, 0o666)
+
+
+def _is_in_use(folder: str) -> bool:
+    fd = _open_lock(folder)
+    try:
+        return not try_lock(fd)
+    finally:
+        unlock(fd)
+        os.close(fd)

@@ -1,0 +1,125 @@
+"""A pack at any URL that fsspec can read in ranges."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import PackError
+from packfmt.base.text import MIB, quoted
+from packfmt.storage.address import Address
+from packfmt.storage.clients import Client
+from packfmt.storage.protocol import REQUESTS_IN_FLIGHT, Device, Read, ReadLimits, each_from_one_read
+from packfmt.storage.retrying import PastTheEndError, RefusedError, Retrying
+from packfmt.storage.watching import in_parallel, watcher
+
+# A request costs the client about as much work as a mebibyte does.
+LIMITS = ReadLimits(request_bytes=4 * MIB, merged_gap=MIB)
+
+Result = TypeVar("Result")
+
+
+class RemoteStorage:
+    is_remote = True
+
+    def __init__(self, address: Address, *, for_writing: bool = False) -> None:
+        self.address, self.location, self.limits = address, address.location, LIMITS
+        self._client, self._retrying = Client(address, retries=for_writing), Retrying(address)
+        self._device = Device("/".join(self.location.split("/")[:3]), may_spin=False, is_store=True)
+        self._mapped: weakref.WeakValueDictionary[str, NDArray] = weakref.WeakValueDictionary()
+
+    @property
+    def is_plain_http(self) -> bool:
+        """Such a server can be neither listed nor written."""
+        return self._client.protocol in ("http", "https")
+
+    def devices(self) -> set[Device]:
+        return {self._device}
+
+    def device(self, read: Read) -> Device:
+        return self._device
+
+    def names(self) -> list[str]:
+        try:
+            paths = [] if self.is_plain_http else self.request("", lambda files, path: files.ls(path, detail=False))
+        except FileNotFoundError:
+            return []
+        return [path.rstrip("/").rpartition("/")[2] for path in paths]
+
+    def size(self, name: str) -> int:
+        size: int | None = self.request(name, lambda files, path: files.size(path))
+        if size is None:
+            raise PackError(f"The server does not say how large {quoted(f'{self.location}/{name}')} is. Use another.")
+        return size
+
+    def read(self, name: str, offset: int, size: int, *, keep: bool = True) -> memoryview:
+        def whole_range(files: Any, path: str) -> bytes:
+            data = self._fetch(offset, size, files, path)
+            if len(data) < size and offset + len(data) < (files.size(path) or 0):
+                raise ConnectionError(f"the answer has {len(data):,} of {size:,} bytes")
+            return data
+
+        return memoryview(self._ranged(name, whole_range) if size else b"")
+
+    def read_each(self, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
+        return each_from_one_read(self, name, offsets, sizes)
+
+    def cached(self, reads: Sequence[Read]) -> list[bool]:
+        return [False] * len(reads)
+
+    def forget(self, read: Read) -> bool:
+        return True  # it may have been spoiled on its way
+
+    def start_of(self, name: str, most: int) -> NDArray:
+        # Three at once, since the first batch waits for each round trip. One byte shows a server without ranges.
+        first = partial(self._ranged, name, partial(self._fetch, 0, min(most, self.limits.request_bytes)))
+        requests: list[Callable[[], Any]] = [first, partial(self.read, name, 0, 1), partial(self.size, name)]
+        head, _, size = in_parallel(lambda request: request(), requests, len(requests))
+        data = np.empty(max(min(size, most), len(head)), np.uint8)
+        data[: len(head)] = np.frombuffer(head, np.uint8)
+        return data[: len(head) + read_into(self, name, len(head), data[len(head) :])]
+
+    def map(self, name: str, *, hold: bool = False, editable: bool = False) -> NDArray:
+        if (data := self._mapped.get(name)) is None:
+            data = self._mapped[name] = self.start_of(name, 1 << 62)
+            data.flags.writeable = False
+        return data.copy() if editable else data
+
+    def request(self, name: str, call: Callable[[Any, str], Result]) -> Result:
+        """`call` gets the fsspec file system and the file's path there."""
+        try:
+            return self._retrying(name, lambda: call(*self._client.file(name)))
+        except RefusedError:
+            self._client.forget()
+            raise
+
+    def _ranged(self, name: str, call: Callable[[Any, str], bytes]) -> bytes:
+        try:
+            return self.request(name, call)
+        except PastTheEndError:
+            return b""
+
+    def _fetch(self, offset: int, size: int, files: Any, path: str) -> bytes:
+        data: bytes = files.cat_file(path, start=offset, end=offset + size)
+        if len(data) > size:
+            raise PackError(
+                f"The server of {quoted(self.location)} does not answer requests for ranges of a file. "
+                "Use one that does, such as nginx or Caddy, or download the pack's files."
+            )
+        watcher().count(bytes_from_store=len(data))
+        return data
+
+
+def read_into(storage: RemoteStorage, name: str, offset: int, out: NDArray) -> int:
+    """With many requests at once. Gives how much of it the file has."""
+    step = storage.limits.request_bytes
+
+    def fill(start: int) -> int:
+        data = storage.read(name, offset + start, min(step, len(out) - start))
+        out[start : start + len(data)] = np.frombuffer(data, np.uint8)
+        return len(data)
+
+    return sum(in_parallel(fill, range(0, len(out), step), REQUESTS_IN_FLIGHT // 2))

@@ -1,0 +1,223 @@
+"""The places that a pack is copied to. Each keeps count of the files that are done, and gets its manifest last."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import TracebackType
+from typing import Any, Protocol
+
+import numpy as np
+
+from packfmt.base.errors import CorruptError, PackError, UsageError, file_errors
+from packfmt.base.progress import Progress
+from packfmt.base.text import KIB, MIB, counted, quoted
+from packfmt.format.manifest import MANIFEST, MANIFEST_START, Manifest, is_pack_file
+from packfmt.reading.manifests import COPY_JOURNAL, read_manifest
+from packfmt.storage.address import Address
+from packfmt.storage.durable import TEMPORARY, NewFile, make_folder, sync_folder
+from packfmt.storage.files import with_retries
+from packfmt.storage.local import LocalStorage
+from packfmt.storage.paths import local_path
+from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT, Storage
+from packfmt.storage.remote import RemoteStorage, read_into
+from packfmt.writing.staging import Staging
+
+Advance = Callable[[int], None]
+
+_LOCAL_PIECE = 32 * MIB  # keeps the seeks few where both places are on one disk
+
+
+class Destination(Protocol):
+    location: str
+    names: set[str]
+    """Of the files that were there before."""
+
+    @property
+    def storage(self) -> Storage:
+        """Where the files that were written can be read."""
+
+    def begin(self, manifest: Manifest, progress: Progress) -> int | None:
+        """How many files an earlier run has finished. None if it had published too."""
+
+    def is_in_its_place(self, name: str) -> bool: ...
+
+    def write(self, source: Storage, name: str, size: int, advance: Advance) -> None: ...
+
+    def save(self, done: int) -> None: ...
+
+    def publish(self, manifest: Manifest, text: bytes, progress: Progress) -> None: ...
+
+
+class LocalDestination:
+    """A shard that lies in one of the `further` folders has a link in the pack's own."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], further: Sequence[str | os.PathLike[str]], overwrite: bool
+    ) -> None:
+        self.location, self._further = local_path(path), list(map(local_path, further))
+        real = [os.path.realpath(folder) + os.sep for folder in (self.location, *self._further)]
+        if len(set(real)) < len(real) or any(folder.startswith(real[0]) for folder in real[1:]):
+            raise UsageError("Each --spread folder must differ from the others, and lie outside DST.")
+        self._staging = Staging(path, overwrite=overwrite, may_append=False)
+        self.storage = LocalStorage(self._staging.folder)
+        self._elsewhere: dict[str, str] = {}
+        self.names: set[str] = set()
+
+    def __enter__(self) -> "LocalDestination":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._staging.close()
+
+    def begin(self, manifest: Manifest, progress: Progress) -> int | None:
+        fingerprint, shards = ascii(["copy", manifest.index_digest, self._further]), manifest.contents.shards
+        if self._staging.published_earlier(fingerprint):
+            self._staging.finish(manifest)
+            return None
+        if self._further and len(shards) <= len(self._further):
+            raise UsageError(
+                f"The pack has {counted(len(shards), 'shard')}, too few for {len(self._further) + 1} folders. "
+                "Cut it smaller first, with `packfmt merge --no-shuffle --shard-size`."
+            )
+        loads = dict.fromkeys(["", *self._further], 0)
+        for shard in sorted(shards, key=lambda shard: -shard.size):
+            self._elsewhere[shard.name] = folder = min(loads, key=loads.__getitem__)
+            loads[folder] += shard.size
+        if self._staging.start(fingerprint):
+            progress.note("The earlier work here was for another pack or other folders, so the copy starts afresh.")
+        self.names = set(self.storage.names())
+        return _still_there(self.names, manifest, self._staging.journal.get("copied", 0))
+
+    def is_in_its_place(self, name: str) -> bool:
+        folder = os.path.realpath(self._elsewhere.get(name) or self._staging.folder)
+        return os.path.dirname(os.path.realpath(os.path.join(self._staging.folder, name))) == folder
+
+    def write(self, source: Storage, name: str, size: int, advance: Advance) -> None:
+        folder, own = self._elsewhere.get(name) or self._staging.folder, os.path.join(self._staging.folder, name)
+        make_folder(folder)
+        path = os.path.join(folder, name)
+        file = NewFile(path + TEMPORARY)
+        try:
+            _transfer(source, name, size, file.write, advance)
+            file.seal(path, keep_equal=True)
+        finally:
+            file.discard()
+        if path != own:
+            sync_folder(folder)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(own + TEMPORARY)
+            os.symlink(path, own + TEMPORARY)
+            os.replace(own + TEMPORARY, own)
+
+    def save(self, done: int) -> None:
+        sync_folder(self._staging.folder)
+        self._staging.save(copied=done)
+
+    def publish(self, manifest: Manifest, text: bytes, progress: Progress) -> None:
+        self._staging.publish(manifest, text)
+
+
+class RemoteDestination:
+    """A store has no locks and no renaming. But a file appears there whole, and its name says what it holds."""
+
+    def __init__(self, address: Address, overwrite: bool) -> None:
+        self.storage, self._writer = RemoteStorage(address), RemoteStorage(address, for_writing=True)
+        self.location, self._overwrite, self._digest = address.location, overwrite, ""
+        if self.storage.is_plain_http:
+            raise UsageError(f"{quoted(self.location)} cannot be written. Copy to the folder that the server shows.")
+        self.names, self._journal = set(self.storage.names()), dict[str, Any]()
+        if COPY_JOURNAL in self.names:
+            with contextlib.suppress(ValueError, TypeError):
+                self._journal = dict(json.loads(self.storage.start_of(COPY_JOURNAL, KIB).tobytes()))
+        elif self.names and not any(map(is_pack_file, self.names)) and not self._has_our_manifest():
+            raise PackError(
+                f"{quoted(self.location)} already exists and is not a pack, so it is left alone. Choose a new name."
+            )
+        elif self.names and not overwrite:
+            raise self._exists()
+
+    def begin(self, manifest: Manifest, progress: Progress) -> int | None:
+        self._digest = manifest.index_digest
+        is_ours = self._journal.get("index") == self._digest
+        if MANIFEST in self.names:
+            with contextlib.suppress(CorruptError):
+                if is_ours and read_manifest(self.storage).index_digest == self._digest:
+                    self._remove(COPY_JOURNAL)
+                    return None
+            if not self._overwrite:
+                raise self._exists()
+        self._writer.request("", _make_folder)
+        done = self._journal.get("copied") if is_ours else 0
+        self.save(done := _still_there(self.names, manifest, done if isinstance(done, int) else 0))
+        return done
+
+    def is_in_its_place(self, name: str) -> bool:
+        return True
+
+    def write(self, source: Storage, name: str, size: int, advance: Advance) -> None:
+        """From a local file, which clients send in parts side by side."""
+        if not source.is_remote:
+            os.stat(path := os.path.join(source.location, name))  # or the store would be blamed
+            self._writer.request(name, lambda files, target: files.put_file(path, target))
+            advance(size)
+            return
+        with tempfile.TemporaryDirectory(prefix="packfmt-") as folder:
+            with file_errors(folder), open(os.path.join(folder, name), "wb") as file:
+                _transfer(source, name, size, file.write, lambda size: None)
+            self.write(LocalStorage(folder), name, size, advance)
+
+    def save(self, done: int) -> None:
+        self._put(COPY_JOURNAL, json.dumps({"index": self._digest, "copied": done}).encode())
+
+    def publish(self, manifest: Manifest, text: bytes, progress: Progress) -> None:
+        self._put(MANIFEST, text)
+        read_manifest(self.storage)
+        self._remove(COPY_JOURNAL)
+        used = {manifest.index_name, *(shard.name for shard in manifest.contents.shards)}
+        if old := sorted(set(filter(is_pack_file, self.names)) - used):
+            progress.note(
+                f"{counted(len(old), 'file')} of an earlier pack stay in {quoted(self.location)}, since a reader may "
+                f"be using them. Delete the shards and indexes that {MANIFEST} does not list, such as {old[0]}."
+            )
+
+    def _has_our_manifest(self) -> bool:
+        return MANIFEST in self.names and self.storage.read(MANIFEST, 0, len(MANIFEST_START)) == MANIFEST_START
+
+    def _put(self, name: str, data: bytes) -> None:
+        self._writer.request(name, lambda files, path: files.pipe_file(path, data))
+
+    def _remove(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._writer.request(name, lambda files, path: files.rm_file(path))
+
+    def _exists(self) -> PackError:
+        return PackError(
+            f"{quoted(self.location)} already exists. Use --overwrite to replace it, or choose another name."
+        )
+
+
+def _make_folder(files: Any, path: str) -> None:
+    """Object stores, whose clients are the asynchronous ones, have no folders. There it would make a bucket."""
+    if not files.async_impl:
+        files.makedirs(path, exist_ok=True)
+
+
+def _still_there(found: set[str], manifest: Manifest, done: int) -> int:
+    """Of the files that a journal calls done."""
+    names = [*(shard.name for shard in manifest.contents.shards), manifest.index_name][:done]
+    return next((number for number, name in enumerate(names) if name not in found), len(names))
+
+
+def _transfer(source: Storage, name: str, size: int, write: Callable[[Any], object], advance: Advance) -> None:
+    step = STORE_BYTES_IN_FLIGHT if source.is_remote else _LOCAL_PIECE
+    for start in range(0, size, step):
+        length = min(step, size - start)
+        if isinstance(source, RemoteStorage):
+            data = np.empty(length, np.uint8)
+            write(data[: read_into(source, name, start, data)].data)
+        else:
+            write(with_retries(partial(source.read, name, start, length, keep=False)))
+        advance(length)
