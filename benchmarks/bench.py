@@ -137,6 +137,7 @@ class Bench:
         jobs = [json.dumps({"path": str(path), "seconds": self.seconds, **options}) for options in each]
         with open(self.work / "trial.log", "w+") as log:
             streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "text": True}
+            streams["env"] = os.environ | {"LITDATA_DISABLE_VERSION_CHECK": "1"}
             processes = [
                 subprocess.Popen([python, "-m", "benchmarks.trial", function, job], cwd=ROOT, **streams) for job in jobs
             ]

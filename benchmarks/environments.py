@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 INSTALLS = {
     "released": [["cykooz.resizer<5"], ["--no-deps", "--ignore-installed", f"git+{ROOT.as_uri()}@405764c"]],
     "webdataset": [["webdataset"]],
-    "litdata": [["litdata"]],
+    "litdata": [["litdata==0.2.76"]],  # 0.2.78 reads several times slower
     "mosaic": [["mosaicml-streaming"]],
     "arrayrecord": [["array-record"]],
     "torchcodec": [["torchcodec"]],

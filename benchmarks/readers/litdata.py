@@ -2,7 +2,7 @@ import shutil
 from pathlib import Path
 
 import litdata
-from litdata.streaming import Cache
+from litdata.streaming import Cache, downloader
 
 from benchmarks.readers.common import mixed_files, prepared, sizes_from
 
@@ -26,5 +26,6 @@ def read(path, decode, workers, **options):
 
 def from_store(path, workers, scratch):
     """It downloads whole chunks, here into a folder that starts empty."""
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # its fast client has no setting for a store without TLS
     shutil.rmtree(cache := f"{scratch}/litdata", ignore_errors=True)
     return read(path, False, workers, cache_dir=cache, max_pre_download=max(16 // workers, 4))
