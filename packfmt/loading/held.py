@@ -30,6 +30,7 @@ from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 # take part of that. Costs limit how far ahead units are read, and real bytes limit all that is held.
 _READ_AHEAD_COST = 196 * MIB
 _BYTES_BEYOND_THE_WINDOW = 128 * MIB
+_BUFFERS_SIDE_BY_SIDE = 128 * MIB
 _COST_DEALT_TOGETHER = 4 * MIB
 _BYTES_BETWEEN_TRIMS = 16 * MIB
 
@@ -145,15 +146,15 @@ class HeldWindow:
             )
             self._bytes_read += size
             self.has_overflowed |= not all_fit
-            # Several devices need more units under way. Pictures leave the window one by one, so half of it is free.
-            most_ahead = _READ_AHEAD_COST + self._order.window // 2 * self.queues.side_by_side
-            for unit in self._read_all(self.plan, self._units, self._need, most_ahead):
+            for unit in self._read_all():
                 self._ready.put(unit)
                 del unit
             self._wait_until(lambda: self._cost_entered == self._cost_read)
             plan = self.head_start.plan = self._order.plan(self.head_start.start)
-            for unit in self._read_all(plan, plan.window.rest(0)[0], lambda: NEXT_EPOCH, _READ_AHEAD_COST):
-                self.head_start.units.append(unit)
+            for first in plan.window.rest(0)[0]:  # one at a time, since the end of the loop drops what is under way
+                self.head_start.units.append(
+                    self._read_alone(plan, first, self._pieces(plan, first), lambda: NEXT_EPOCH)
+                )
         except BaseException as error:  # once this epoch is read nobody takes it, and the next epoch meets it again
             self._ready.put(to_pass_on(error))
 
@@ -223,30 +224,35 @@ class HeldWindow:
         is_awaited = self._waited[1] is not None and self._cost_entered == self._cost_read
         return URGENT if is_awaited else READING_AHEAD
 
-    def _read_all(self, plan: Plan, units: Iterator[Unit], need: Need, most_ahead: int) -> Iterator[HeldUnit]:
+    def _pieces(self, plan: Plan, unit: Unit) -> list[Wanted]:
+        return list(self._reader.pieces(self._reader.wanted(plan, unit.samples)))
+
+    def _read_all(self) -> Iterator[HeldUnit]:
         """In order. Where devices work side by side, as many units as there is room for are under way."""
         started: deque[_Started] = deque()
-        for unit in units:
-            pieces = list(self._reader.pieces(self._reader.wanted(plan, unit.samples)))
+        for unit in self._units:
+            pieces = self._pieces(self.plan, unit)
             # The first batch waits for the first unit, which therefore has the devices to itself.
             may_overlap = self.queues.side_by_side and self._cost_read > 0 and len(pieces) == 1
             sizes = self._reader.sizes_of(pieces[0]) if may_overlap else None
             size = max(unit.cost, 0 if sizes is None else int(sizes.sum()))
-            has_room = partial(self._has_room, started, unit.cost, size, most_ahead)
-            yield from self._finish(plan, started, until=has_room if may_overlap else None)
+            has_room = partial(self._has_room, started, unit.cost, size)
+            yield from self._finish(started, until=has_room if may_overlap else None)
             if may_overlap and has_room():
-                started.append(_Started(unit, size, self._reader.start(plan, pieces[0], self.queues, need)))
+                started.append(_Started(unit, size, self._reader.start(self.plan, pieces[0], self.queues, self._need)))
                 for future in started[-1].samples.futures:
                     future.add_done_callback(partial(_wake, self._wake_ups))
             else:
-                yield self._read_alone(plan, unit, pieces, need, most_ahead)
-        yield from self._finish(plan, started, until=None)
+                yield self._read_alone(self.plan, unit, pieces, self._need)
+        yield from self._finish(started, until=None)
 
-    def _has_room(self, started: deque[_Started], cost: int, size: int, most_ahead: int) -> bool:
+    def _has_room(self, started: deque[_Started], cost: int, size: int) -> bool:
+        """Random blocks keep two disks busy only if many are under way. A window of pictures is half empty."""
         ahead = self._cost_read - self._cost_entered + sum(one.unit.cost for one in started)
-        return ahead + cost <= most_ahead and self._fits(size + sum(one.size for one in started))
+        is_near = ahead + cost <= _READ_AHEAD_COST + self._order.window // 2
+        return is_near and self._fits(size + sum(one.size for one in started) + _BUFFERS_SIDE_BY_SIDE)
 
-    def _finish(self, plan: Plan, started: deque[_Started], until: Callable[[], bool] | None) -> Iterator[HeldUnit]:
+    def _finish(self, started: deque[_Started], until: Callable[[], bool] | None) -> Iterator[HeldUnit]:
         """The units that have been read. It waits for more `until` something holds, or else for all."""
         while started:
             self._is_full = True
@@ -257,13 +263,13 @@ class HeldWindow:
             self._trim()
             unit, samples = started[0].unit, started.popleft().samples.result()
             self._bytes_read += samples.object_bytes
-            yield self._hold(plan, unit, samples)
+            yield self._hold(self.plan, unit, samples)
             del samples
 
-    def _read_alone(self, plan: Plan, unit: Unit, pieces: list[Wanted], need: Need, most_ahead: int) -> HeldUnit:
+    def _read_alone(self, plan: Plan, unit: Unit, pieces: list[Wanted], need: Need) -> HeldUnit:
         def has_room_ahead() -> bool:
             ahead = self._cost_read - self._cost_entered
-            return not ahead or ahead + unit.cost <= most_ahead
+            return not ahead or ahead + unit.cost <= _READ_AHEAD_COST
 
         self._wait_until(has_room_ahead)
         self._wait_for_room(0, need)
@@ -279,7 +285,7 @@ class HeldWindow:
 
     def _trim(self) -> None:
         if self._bytes_read >= self._next_trim:
-            trim_if_grown()
+            trim_if_grown(side_by_side=self.queues.side_by_side)
             self._next_trim = self._bytes_read + _BYTES_BETWEEN_TRIMS
 
     def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:

@@ -3,12 +3,13 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import KIB, MIB
 from packfmt.storage.cache_dir import CacheDir
-from packfmt.storage.files import read_range
+from packfmt.storage.files import read_to
 from packfmt.storage.protocol import Device, Read, Readable, each_from_one_read
 from packfmt.storage.watching import watcher
 
@@ -112,17 +113,16 @@ class CachedStorage:
         return missing
 
     def _from_entry(self, chunk: _Chunk, out: "_Range", keep: bool, *, is_hit: bool) -> bool:
-        start, stop = max(chunk.start, out.start), min(chunk.stop, out.start + len(out.data))
-        try:
-            data = read_range(chunk.path, start - chunk.start, stop - start, cache=keep)
-        except FileNotFoundError:
+        if not os.path.exists(chunk.path):
             return False
+        start, stop = max(chunk.start, out.start), min(chunk.stop, out.stop)
+        try:
+            data = read_to(out.data[start - out.start : stop - out.start], chunk.path, start - chunk.start, cache=keep)
         except OSError:
             data = memoryview(b"")
         if len(data) < stop - start:
             self._cache.remove(chunk.path, chunk.size)
             return False
-        out.put(start, data)
         watcher().count(bytes_from_cache_dir=len(data) * is_hit)
         return True
 
@@ -131,10 +131,15 @@ class _Range:
     """What nothing is put into stays zero, and so fails its checksum."""
 
     def __init__(self, start: int, size: int) -> None:
-        self.start, self.data = start, memoryview(bytearray(size))
+        self.start, self.stop = start, start + size
+
+    @cached_property
+    def data(self) -> memoryview:
+        """Not made while a request is still under way."""
+        return memoryview(bytearray(self.stop - self.start))
 
     def put(self, offset: int, data: memoryview) -> None:
-        start, stop = max(offset, self.start), min(offset + len(data), self.start + len(self.data))
+        start, stop = max(offset, self.start), min(offset + len(data), self.stop)
         if start < stop:
             self.data[start - self.start : stop - self.start] = data[start - offset : stop - offset]
 

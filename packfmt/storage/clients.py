@@ -64,7 +64,7 @@ class Client:
         """The user's own settings win."""
         if self.protocol in ("s3", "s3a"):
             ours: dict[str, Any] = {"max_pool_connections": REQUESTS_IN_FLIGHT, "read_timeout": _SECONDS_OF_SILENCE}
-            ours |= {} if self._retries else {"retries": {"total_max_attempts": 1}}
+            ours |= {} if self._retries else {"retries": {"total_max_attempts": 1}, "parameter_validation": False}
             return options | {"config_kwargs": ours | options.get("config_kwargs", {})}
         if self.protocol in ("http", "https"):
             import aiohttp

@@ -85,11 +85,16 @@ def read_range(path: str, offset: int, size: int, *, cache: bool = True) -> memo
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # how file systems refuse O_DIRECT
                 raise
+    return read_to(_buffer(size), path, offset, cache=cache)
+
+
+def read_to(out: memoryview, path: str, offset: int, *, cache: bool = True) -> memoryview:
+    """Gives the part of `out` that the file has filled."""
     with opened(path) as fd:
         advise(fd, 0, 0, "RANDOM")  # the kernel's own read-ahead would run past the block
-        view = _fill(fd, _buffer(size), offset)
+        view = _fill(fd, out, offset)
         if not cache:
-            advise(fd, offset, size, "DONTNEED")
+            advise(fd, offset, len(out), "DONTNEED")
         return view
 
 

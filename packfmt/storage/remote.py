@@ -17,7 +17,7 @@ from packfmt.storage.retrying import PastTheEndError, RefusedError, Retrying
 from packfmt.storage.watching import in_parallel, watcher
 
 # A request costs the client about as much work as a mebibyte does.
-LIMITS = ReadLimits(request_bytes=4 * MIB, merged_gap=MIB)
+LIMITS = ReadLimits(request_bytes=8 * MIB, merged_gap=MIB)
 
 Result = TypeVar("Result")
 
