@@ -44,7 +44,7 @@ class Matcher:
         self._depth = max(key.count("/") for key in keys) + 1
         self._index = cache(self._make_index)
         self._is_another_split = lru_cache(1 << 12)(self._names_another_split)
-        self.find = lru_cache(1 << 12)(self._find)
+        self.find = cache(self._find)  # each cell is asked about while the columns are told apart, and again after
         """The numbers of the keys that fit best, and the leading folders that had to be dropped."""
 
     def names_a_file(self, written: str) -> bool:
