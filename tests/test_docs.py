@@ -99,7 +99,7 @@ def datasets(tmp_path_factory):
         x.tofile(root / "x.bin"),
     )
     for source, name, options in (
-        ("photos/train", "train", {}),
+        ("photos/train", "train", {"shard_size": "16KiB"}),
         ("videos", "videos", {}),
         ("scenes/images", "masks", {"masks": root / "scenes/masks"}),
         ("coco/val2017", "coco", {"labels": root / "coco/annotations/instances_val2017.json"}),
@@ -110,9 +110,12 @@ def datasets(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_path, monkeypatch, page):
+def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_path, monkeypatch, request, page):
     if "import packfmt.dali" in (text := page.read_text()):
         pytest.importorskip("nvidia.dali")
+    if "s3://bucket" in text:
+        text = text.replace("s3://bucket/", request.getfixturevalue("store").s3(""))
+        text = re.sub(r"(?=/nvme/|/disk\d/)", str(tmp_path), text)
     monkeypatch.chdir(shutil.copytree(datasets, tmp_path / "here"))
     names = {}
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
