@@ -159,7 +159,7 @@ def copy(src: str, dst: str, spread: tuple[str, ...], overwrite: bool) -> None:
     verb = "Resumed and copied" if copied.resumed else "Copied"
     say(
         f"{verb} to {quoted(dst)}: {counted(copied.records, 'record')}, "
-        f"{size_text(copied.size)} in {counted(copied.shards, 'shard')}, all checked, in {copied.seconds:.1f} s."
+        f"{size_text(copied.size)} in {counted(copied.shards, 'shard')}, in {copied.seconds:.1f} s."
     )
 
 

@@ -11,6 +11,7 @@ import click
 
 from packfmt import BadFilesError, PackError, UsageError
 from packfmt.base.text import printable
+from packfmt.base.urls import with_safe_urls
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -26,6 +27,9 @@ class Commands(click.Group):
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
                 return super().invoke(context)
+        except click.UsageError as error:
+            error.message = with_safe_urls(error.message)
+            raise
         except BadFilesError as error:
             complain(f"Error: {error}".partition("\n")[0], *(f"  {name}: {reason}" for name, reason in error.files))
         except (PackError, MemoryError) as error:
@@ -36,7 +40,8 @@ class Commands(click.Group):
             )
             context.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
-            complain("Interrupted. A build, a merge or a copy goes on if you run the same command again.")
+            resumes = context.invoked_subcommand in ("build", "merge", "copy")
+            complain("Interrupted." + " It goes on if you run the same command again." * resumes)
             context.exit(130)
         raise SystemExit(1)
 

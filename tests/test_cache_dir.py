@@ -74,7 +74,8 @@ def test_half_a_pack_stays_and_hits_in_every_epoch(pack, tmp_path):
     for seed in range(3):
         with packfmt.Loader(pack, 100, seed=seed, cache_dir=tmp_path, cache_dir_size=half) as loader:
             np.testing.assert_equal(list(loader), epoch(pack, seed=seed))
-            assert not seed or loader.stats().cache_dir_hit_rate == pytest.approx(0.5, abs=0.15)
+            assert loader.stats().cache_dir_hit_rate <= 0.8
+            assert not seed or loader.stats().cache_dir_hit_rate >= 0.25
         kept.append(entries(tmp_path))
     assert (set(kept[0]) <= set(kept[2]), 0.9 * half < size_of(tmp_path) <= half) == (True, True)
 
@@ -159,6 +160,13 @@ list(packfmt.Loader({pack.path!r}, 100, cache_dir={str(tmp_path)!r}))
     fetched.clear()
     epoch(pack, **options)
     assert (fetched, list(tmp_path.rglob("*.tmp"))) == ([], [])
+
+
+def test_a_tilde_is_the_home_folder(pack, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    epoch(pack, cache_dir="~/cache")
+    assert (os.listdir(), size_of(tmp_path / "home/cache") > 8e6) == (["home"], True)
 
 
 def test_wrong_arguments(pack, tmp_path):

@@ -100,10 +100,12 @@ def test_a_destination_that_changes_bytes_is_found_out(source, tmp_path, monkeyp
 def test_what_is_in_a_store_is_replaced_only_if_asked_and_stays_for_its_readers(store, source, photo_pack):
     reader = packfmt.open(url := packfmt.copy(source, store.s3("p")))
     assert "Use --overwrite" in command("copy", photo_pack.path, url.path, status=1)
-    assert "5 files of an earlier pack stay" in command("copy", photo_pack.path, url.path, "--overwrite")
+    assert "keeps 5 files of an earlier pack" in command("copy", photo_pack.path, url.path, "--overwrite")
     assert (len(packfmt.open(url)), len(list(reader))) == (60, 400)
     stores.files_at(store.store_port).pipe(store.s3("mine/manifest.json"), b"{}")
     assert "is not a pack, so it is left alone" in command("copy", source, store.s3("mine"), "--overwrite", status=1)
+    stores.files_at(store.store_port).call_s3("put_object", Bucket=stores.PUBLIC, Key=f"{store.prefix}/empty/")
+    assert packfmt.copy(source, store.s3("empty")).records == 400
     assert "cannot be written" in command("copy", source, store.http("q"), status=2)
 
 
@@ -123,9 +125,13 @@ def test_shards_are_spread_evenly_and_gathered_again(source, tmp_path, in_place)
     files, dst = files_in(source), tmp_path / ("src" if in_place else "p")
     command("copy", source, dst, "--spread", tmp_path / "other/shards", *["--overwrite"] * in_place)
     links = sorted(path.name for path in dst.iterdir() if path.is_symlink())
-    assert (len(links), sorted(os.listdir(tmp_path / "other/shards")), files_in(dst)) == (2, links, files)
+    assert (len(links), sorted(os.listdir(tmp_path / "other/shards"))[1:], files_in(dst)) == (2, links, files)
+    assert "shards of another pack" in command("copy", dst, tmp_path / "other/shards", "--overwrite", status=1)
+    assert "only some shards" in command("info", tmp_path / "other/shards", status=1)
     packfmt.copy(dst, tmp_path / "whole")
     assert (files_in(tmp_path / "whole"), any(map(os.path.islink, (tmp_path / "whole").iterdir()))) == (files, False)
+    (tmp_path / "other").rename(tmp_path / "gone")
+    assert "a disk that is not mounted" in command("verify", dst, status=1)
 
 
 def test_wrong_uses_of_copy(source, tmp_path):
@@ -133,6 +139,8 @@ def test_wrong_uses_of_copy(source, tmp_path):
     for arguments, options, message in (
         ((source, tmp_path / "p"), {"spread": many}, "4 shards, too few for 5 folders"),
         ((source, tmp_path / "p"), {"spread": tmp_path / "p/inner"}, "outside DST"),
+        ((source, tmp_path / "p"), {"spread": source}, "is a pack, and could lose"),
+        ((source, "memory://p?x"), {}, "which only HTTP takes"),
         ((source, "memory://p"), {"spread": many}, "DST is a URL"),
         ((source, tmp_path / "p"), {"storage_options": {"anon": True}}, "neither path is one"),
         ((packfmt.open(source)[:5], tmp_path / "p"), {}, "takes a whole pack"),

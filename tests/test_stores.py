@@ -8,6 +8,7 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+import threading
 import time
 import traceback
 import zipfile
@@ -193,14 +194,15 @@ def test_a_store_that_stays_away_is_an_error_and_no_damage(store, url_of, photo_
 
 
 def test_closing_a_loader_ends_its_retries(store, url_of, tmp_path):
-    loader = packfmt.Loader(url_of(number_pack(tmp_path / "p", 2000, padding=8000)), 1, shuffle=False)
+    loader = packfmt.Loader(url_of(number_pack(tmp_path / "p", 4000, padding=8000)), 1, shuffle=False)
     served = itertools.count()
-    store.fault = lambda method, path: 503 if next(served) > 2 else None
-    next(iter(loader))
+    store.fault = lambda method, path: 503 if next(served) > 1 else None
+    next(batches := iter(loader))
+    while not loader.stats().retries:
+        time.sleep(0.01)
     loader.close()
-    store.forget()
-    time.sleep(0.3)
-    assert store.requests == []
+    assert [thread for thread in threading.enumerate() if thread.name.startswith("packfmt")] == []
+    del batches
 
 
 def test_real_damage_is_named_and_may_be_skipped(url_of, tmp_path):
@@ -275,6 +277,15 @@ def test_credentials_are_never_shown_or_saved(store, with_credentials, monkeypat
                 use()
             seen += traceback.format_exception(caught.value)
     assert "secret" not in repr(seen) + caplog.text
+
+
+def test_the_command_shows_no_secret_that_is_given_wrongly(store, monkeypatch):
+    url = store.http("p").replace("//", "//me:secret@")
+    output = command("info", "s3://key:secret@bucket/p", status=2) + command("info", "p", url, status=2)
+    output += command("info", url.replace("secret", "secret?secret"), status=2)
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "secret\n")
+    output += command("info", store.s3("p"), status=1)
+    assert ("secret" in output, "unavailable" in output, store.requests) == (False, False, [])
 
 
 def read_in_a_child(pack, results):

@@ -34,7 +34,7 @@ def diagnose(
             raise UsageError(f"--cache-dir is for a pack, and {quoted(location)} is a plain folder. Leave it out.")
         facts = machine_facts(location)
         if pack is not None and cache_dir is not None:
-            facts["cache_dir"] = cache_dir_facts(local_path(cache_dir), pack.selection.packs[0])
+            facts["cache_dir"] = cache_dir_facts(local_path(os.path.expanduser(cache_dir)), pack.selection.packs[0])
         threads = facts["cpus"]["usable"]
         return conclude(
             location, facts, measure_folder(location, threads) if pack is None else measure_pack(pack, threads)

@@ -61,8 +61,8 @@ def _rows(report: dict[str, Any]) -> dict[str, str]:
         rows["Spread over"] = f"{report['disks']} drives, which are read side by side"
     if cache := report.get("cache_dir"):
         rows["cache_dir"] = (
-            f"{size_text(cache['bytes'])} of {size_text(cache['limit'])} used; it holds {cache['share_held']:.0%} of "
-            f"this pack, and has room for {cache['share_that_fits']:.0%}"
+            f"{size_text(cache['bytes'])} used; it holds {cache['share_held']:.0%} of this pack, and the default size "
+            f"of {size_text(cache['limit'])} has room for {cache['share_that_fits']:.0%}"
         )
     if report["kind"] == "pack":
         packed = rows.pop("After packing")

@@ -18,7 +18,9 @@ CacheChoice = tuple[str, int | None] | None
 def cache_choice(path: str | os.PathLike[str] | None, size: int | str | None) -> CacheChoice:
     if path is None and size is not None:
         raise UsageError("cache_dir_size needs a cache_dir. For the page cache, the argument is `cache`.")
-    return None if path is None else (local_path(path), None if size is None else parse_size("cache_dir_size", size, 0))
+    if path is None:
+        return None
+    return local_path(os.path.expanduser(path)), None if size is None else parse_size("cache_dir_size", size, 0)
 
 
 class Caching:

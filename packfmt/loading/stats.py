@@ -81,7 +81,10 @@ class Stats(dict[str, Any]):
         waits = {name: time for name, time in times.items() if name != "step"}
         keeps_up = sum(waits.values()) - sums["first_wait"] <= _NEGLIGIBLE_SHARE * seconds < times["step"]
         return cls(
-            {name: int(sums[name]) for name in ("batches", "samples", "skipped", "stalls", *_PATHS, *_OF_STORES)},
+            {
+                name: max(int(sums[name]), 0)
+                for name in ("batches", "samples", "skipped", "stalls", *_PATHS, *_OF_STORES)
+            },
             seconds=seconds,
             **{f"{name}_seconds": time for name, time in times.items()},
             first_batch_seconds=sums["first_wait"] / max(sums["loops"], 1),
@@ -89,7 +92,7 @@ class Stats(dict[str, Any]):
             bytes_read=int(size),
             mb_per_second=size / 1e6 / max(seconds, 1e-9),
             cache_hit_rate=sums["bytes_from_cache"] / max(size, 1),
-            cache_dir_hit_rate=min(sums["bytes_from_cache_dir"] / max(size, 1), 1),
+            cache_dir_hit_rate=min(max(sums["bytes_from_cache_dir"], 0) / max(size, 1), 1),
             threads=threads,
             path="plain" if sums["plain_pictures"] and not sums["core_pictures"] else core.path(),
             bottleneck="step" if keeps_up or not seconds else max(waits, key=waits.__getitem__),
@@ -110,7 +113,7 @@ class Stats(dict[str, Any]):
         return (
             f"{self._verdict()}\n"
             f"{self.samples_per_second:,.0f} samples/s, {self.mb_per_second:,.0f} MB/s, "
-            f"{self.cache_hit_rate:.0%} from the cache, {counted(self.stalls, 'stall')}{skipped}. Time: {shares}."
+            f"{self.cache_hit_rate:.0%} from the page cache, {counted(self.stalls, 'stall')}{skipped}. Time: {shares}."
             f"{self._stores()}{self._paths()}{self._mixing()}"
         )
 
@@ -149,5 +152,7 @@ class Stats(dict[str, Any]):
         if self.cache_hit_rate > 0.95:
             return "Reading sets the pace, at the speed of memory: the data is cached and no disk holds it back."
         if self.bytes_from_store > self.bytes_read / 20:
-            return "The store sets the pace. Give a cache_dir or a larger one, or build with --max-side or --quality."
+            return (
+                "The store sets the pace. Build with --max-side or --quality. A cache_dir helps from the second epoch."
+            )
         return "The disk sets the pace. Build with --max-side or --quality, or cache more; `packfmt doctor` says more."

@@ -19,6 +19,9 @@ from packfmt.storage.remote import RemoteStorage
 COPY_JOURNAL = "packfmt-copy.json"
 """Lies in a store for as long as a copy to it is unfinished."""
 
+SPREAD_NOTE = "packfmt-shards.txt"
+"""Marks a folder that holds shards of a pack that lies elsewhere."""
+
 StorageOptions = Mapping[str, Any] | None
 
 
@@ -83,11 +86,13 @@ def _no_pack(storage: Storage) -> PackError:
             return damaged_file(folder, MANIFEST, "it is missing")
         return PackError(f"{name} has no packfmt {MANIFEST}. Check the URL, or put a pack there with `packfmt copy`.")
     if os.path.isdir(folder + ".partial") or os.path.isdir(os.path.join(folder, ".partial")):
-        return PackError(f"{name} is not a pack yet: its build has not finished. Wait, or run the build again.")
+        return PackError(f"{name} is not a pack yet: its build has not finished, or its copy. Wait, or run that again.")
     if not os.path.exists(folder):
         return PackError(f"{name} does not exist. Check the path, or make a pack with `packfmt build SRC {name}`.")
     if not os.path.isdir(folder):
         return PackError(f"{name} is a file, and a pack is a folder. Give the folder that `packfmt build` made.")
+    if os.path.exists(os.path.join(folder, SPREAD_NOTE)):
+        return PackError(f"{name} holds only some shards of a pack. Its {SPREAD_NOTE} says which folder to give.")
     if pack_files(storage):
         return damaged_file(folder, MANIFEST, "it is missing")
     return PackError(f"{name} is not a pack: it has no packfmt {MANIFEST}. Make one with `packfmt build {name} DST`.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, UsageError, file_errors
-from packfmt.base.text import KIB
+from packfmt.base.text import KIB, quoted
 from packfmt.core.extents import cut
 from packfmt.format.damage import damaged_file
 from packfmt.format.index import Index
@@ -151,6 +151,9 @@ def read_table(storage: Storage, name: str, magic: bytes, **how: bool) -> Table:
             return _fetched_footer(storage, name)
         return Table(with_retries(lambda: storage.map(name, **how)), magic)
     except FileNotFoundError:
+        if os.path.islink(path := os.path.join(storage.location, name)):
+            cause = f"it is a link to {quoted(os.readlink(path))}, which is missing or on a disk that is not mounted"
+            raise damaged_file(storage.location, name, cause) from None
         raise damaged_file(storage.location, name, "it is missing") from None
     except UsageError:
         raise

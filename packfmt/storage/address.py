@@ -9,7 +9,7 @@ from typing import Any
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
-from packfmt.base.urls import without_credentials
+from packfmt.base.urls import with_safe_urls, without_credentials
 
 _PUBLIC_OPTION = re.compile("endpoint|region|host|project")
 _SHORTEST_SECRET = 4
@@ -28,7 +28,8 @@ class Address:
         self._url, self.options = os.fspath(url), dict(options or {})
         folder, mark, query = self._url.partition("?")
         self.folder, self.query = folder.rstrip("/"), mark + query
-        self.location = without_credentials(self.folder)
+        self.location = without_credentials(self._url).rstrip("/")
+        self._check()
         self._ticket = None
         if self.options or self.location != self.folder + self.query:
             self._ticket = ticket or secrets.token_hex(8)
@@ -46,7 +47,21 @@ class Address:
         """For what a client or a server says."""
         for secret in sorted(_texts_in(self.options), key=len, reverse=True):
             text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
-        return re.sub(r"\w+://[^\s'\"]+", lambda url: without_credentials(url[0]), text)
+        return with_safe_urls(text)
+
+    def _check(self) -> None:
+        protocol, _, rest = self.folder.partition("://")
+        has_password = without_credentials(self.folder) != self.folder
+        if not rest:
+            raise UsageError(f"The URL {protocol}// names no place. Write it as in s3://bucket/train.pack.")
+        if without_credentials(self.folder) != self.location:
+            raise UsageError(f"{quoted(self.location)} has a '?' in its password. Write that as %3F.")
+        if self.query and protocol not in ("http", "https"):
+            raise UsageError(f"{quoted(self.location)} goes on with a '?', which only HTTP takes. Use another name.")
+        if has_password and protocol in ("s3", "s3a", "gs", "gcs"):
+            raise UsageError(
+                f"{quoted(self.location)} was given with keys in it. Put those in the environment or storage_options."
+            )
 
 
 def _known_here(ticket: str, location: str) -> Address:

@@ -129,7 +129,10 @@ def sizes_in(path: str) -> dict[str, int]:
     """The bytes that a cache folder has of each pack, by its digest."""
     root = os.path.join(path, _FOLDER)
     folders = _pack_folders(root) if os.path.isdir(root) else []
-    return {os.path.basename(folder): sum(entry.stat().st_size for entry in _entries(folder)) for folder in folders}
+    return {
+        os.path.basename(folder): sum(e.stat().st_size for e in _entries(folder) if not e.name.endswith(TEMPORARY))
+        for folder in folders
+    }
 
 
 def _pack_folders(root: str) -> list[str]:

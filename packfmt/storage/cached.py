@@ -49,16 +49,17 @@ class CachedStorage:
 
     def read(self, name: str, offset: int, size: int, *, keep: bool = True) -> memoryview:
         chunks, out = self._chunks(name, offset, size), _Range(offset, size)
+        watcher().count(bytes_from_cache_dir=size)
         own, awaited = self._claim(chunks)
         missing = self._fill_entries(name, own, out) if own else []
         for chunk in chunks:
             while chunk in awaited and not awaited[chunk].wait(_SECONDS_BETWEEN_CHECKS):
                 watcher().cancellation.check()
-            if chunk not in own and not self._from_entry(chunk, out, keep, is_hit=chunk not in awaited):
+            if chunk not in own and not self._from_entry(chunk, out, keep):
                 missing.append(chunk)
         for run in _runs(sorted(missing)):
             start, stop = max(run[0].start, offset), min(run[-1].stop, offset + size)
-            data = self._source.read(name, start, stop - start, keep=keep)
+            data = self._fetch(name, start, stop, keep)
             if (start, stop) == (offset, offset + size):
                 return data
             out.put(start, data)
@@ -71,6 +72,10 @@ class CachedStorage:
         for chunk in self._chunks(read.name, read.offset, read.size):
             self._cache.remove(chunk.path, chunk.size)
         return True
+
+    def _fetch(self, name: str, start: int, stop: int, keep: bool) -> memoryview:
+        watcher().count(bytes_from_cache_dir=start - stop)  # so that the figure is what the cache has saved
+        return self._source.read(name, start, stop - start, keep=keep)
 
     def _chunks(self, name: str, offset: int, size: int) -> list[_Chunk]:
         """Their size follows from the shard's alone, so that all jobs agree."""
@@ -94,7 +99,7 @@ class CachedStorage:
         unused, missing = sum(chunk.size for chunk in chunks), []
         try:
             for run in _runs(chunks):
-                data = self._source.read(name, run[0].start, run[-1].stop - run[0].start, keep=False)
+                data = self._fetch(name, run[0].start, run[-1].stop, keep=False)
                 out.put(run[0].start, data)
                 for chunk in run:
                     entry = data[chunk.start - run[0].start : chunk.stop - run[0].start]
@@ -112,7 +117,7 @@ class CachedStorage:
                     self._being_fetched.pop(chunk.path).set()
         return missing
 
-    def _from_entry(self, chunk: _Chunk, out: "_Range", keep: bool, *, is_hit: bool) -> bool:
+    def _from_entry(self, chunk: _Chunk, out: "_Range", keep: bool) -> bool:
         if not os.path.exists(chunk.path):
             return False
         start, stop = max(chunk.start, out.start), min(chunk.stop, out.stop)
@@ -123,7 +128,6 @@ class CachedStorage:
         if len(data) < stop - start:
             self._cache.remove(chunk.path, chunk.size)
             return False
-        watcher().count(bytes_from_cache_dir=len(data) * is_hit)
         return True
 
 

@@ -43,11 +43,14 @@ class RemoteStorage:
         return self._device
 
     def names(self) -> list[str]:
+        def listed(files: Any, folder: str) -> list[str]:
+            paths = (path.strip("/") for path in files.ls(folder, detail=False))
+            return [path.rpartition("/")[2] for path in paths if path != folder.strip("/")]  # a console marks folders
+
         try:
-            paths = [] if self.is_plain_http else self.request("", lambda files, path: files.ls(path, detail=False))
+            return [] if self.is_plain_http else self.request("", listed)
         except FileNotFoundError:
             return []
-        return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
     def size(self, name: str) -> int:
         size: int | None = self.request(name, lambda files, path: files.size(path))

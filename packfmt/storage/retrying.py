@@ -18,6 +18,7 @@ _SECONDS, _SECONDS_IF_NEVER_REACHED = 120, 20  # a store that has never answered
 _FIRST_PAUSE, _LONGEST_PAUSE, _NAP = 0.05, 2, 0.05
 _LONGEST_CAUSE = 300
 _RANGE_NOT_SATISFIABLE = 416
+_NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "DefaultCredentialsError")
 _BAD_SETTINGS = ("ParamValidationError", "SSLError", "ClientConnectorCertificateError")
 
 Result = TypeVar("Result")
@@ -87,10 +88,11 @@ def _lasting_error(error: Exception, where: str, cause: str) -> Exception | None
     kinds = [type(one).__name__ for one in _chain(error)]
     if "NoSuchBucket" in cause or "bucket does not exist" in cause:
         return RefusedError(f"{quoted(where)}: the bucket does not exist. Check its name and the endpoint, or make it.")
-    if any("Credential" in kind or "Profile" in kind for kind in kinds):
+    if set(kinds) & set(_NO_CREDENTIALS):
         return RefusedError(
             f"{quoted(where)}: there are no credentials ({cause}). Set them in the environment, such as "
-            'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in storage_options. A public bucket needs {"anon": True}.'
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in storage_options. For a public bucket, that is "
+            """{"anon": True}, or in a shell FSSPEC_S3='{"anon": true}'."""
         )
     if status in (408, 429) or status >= 500 or "RequestTimeout)" in cause:
         return None
@@ -102,14 +104,15 @@ def _lasting_error(error: Exception, where: str, cause: str) -> Exception | None
         return FileNotFoundError(errno.ENOENT, "No such file", where)
     is_misused = isinstance(root, TypeError | ValueError | NotImplementedError) or set(kinds) & set(_BAD_SETTINGS)
     if status >= 300 or is_misused:
-        return RefusedError(f"{quoted(where)} cannot be used ({cause}). Check the URL and the client's settings.")
+        return RefusedError(f"{quoted(where)} cannot be used ({cause}). Check the URL, the keys and the settings.")
     return None
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
-        error = error.__cause__
+        inner = getattr(error, "kwargs", {}).get("error")  # where botocore keeps it
+        error = error.__cause__ or (inner if isinstance(inner, BaseException) else None)
 
 
 def _status(error: Exception) -> int:

@@ -15,7 +15,7 @@ from packfmt.base.errors import CorruptError, PackError, UsageError, file_errors
 from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, MIB, counted, quoted
 from packfmt.format.manifest import MANIFEST, MANIFEST_START, Manifest, is_pack_file
-from packfmt.reading.manifests import COPY_JOURNAL, read_manifest
+from packfmt.reading.manifests import COPY_JOURNAL, SPREAD_NOTE, read_manifest
 from packfmt.storage.address import Address
 from packfmt.storage.durable import TEMPORARY, NewFile, make_folder, sync_folder
 from packfmt.storage.files import with_retries
@@ -61,6 +61,10 @@ class LocalDestination:
         real = [os.path.realpath(folder) + os.sep for folder in (self.location, *self._further)]
         if len(set(real)) < len(real) or any(folder.startswith(real[0]) for folder in real[1:]):
             raise UsageError("Each --spread folder must differ from the others, and lie outside DST.")
+        if packs := [folder for folder in self._further if os.path.exists(os.path.join(folder, MANIFEST))]:
+            raise UsageError(
+                f"{quoted(packs[0])} is a pack, and could lose these shards. Give --spread another folder."
+            )
         self._staging = Staging(path, overwrite=overwrite, may_append=False)
         self.storage = LocalStorage(self._staging.folder)
         self._elsewhere: dict[str, str] = {}
@@ -88,6 +92,10 @@ class LocalDestination:
             loads[folder] += shard.size
         if self._staging.start(fingerprint):
             progress.note("The earlier work here was for another pack or other folders, so the copy starts afresh.")
+        for folder in self._further:
+            make_folder(folder)
+            with open(os.path.join(folder, SPREAD_NOTE), "ab") as note:
+                note.write(b"Shards here belong to the pack " + os.fsencode(self.location) + b"\n")
         self.names = set(self.storage.names())
         return _still_there(self.names, manifest, self._staging.journal.get("copied", 0))
 
@@ -97,7 +105,6 @@ class LocalDestination:
 
     def write(self, source: Storage, name: str, size: int, advance: Advance) -> None:
         folder, own = self._elsewhere.get(name) or self._staging.folder, os.path.join(self._staging.folder, name)
-        make_folder(folder)
         path = os.path.join(folder, name)
         file = NewFile(path + TEMPORARY)
         try:
@@ -179,8 +186,8 @@ class RemoteDestination:
         used = {manifest.index_name, *(shard.name for shard in manifest.contents.shards)}
         if old := sorted(set(filter(is_pack_file, self.names)) - used):
             progress.note(
-                f"{counted(len(old), 'file')} of an earlier pack stay in {quoted(self.location)}, since a reader may "
-                f"be using them. Delete the shards and indexes that {MANIFEST} does not list, such as {old[0]}."
+                f"{quoted(self.location)} keeps {counted(len(old), 'file')} of an earlier pack, which a reader may "
+                f"be using. Delete the shards and indexes that {MANIFEST} does not list, such as {old[0]}."
             )
 
     def _has_our_manifest(self) -> bool:

@@ -12,7 +12,7 @@ from packfmt.base.text import quoted
 from packfmt.format.limits import dump_json
 from packfmt.format.manifest import MANIFEST, Contents, Manifest
 from packfmt.format.table import INDEX_MAGIC, Table
-from packfmt.reading.manifests import is_pack, pack_files, read_manifest
+from packfmt.reading.manifests import SPREAD_NOTE, is_pack, pack_files, read_manifest
 from packfmt.reading.stored import StoredPack
 from packfmt.storage.durable import make_folder, replace_file, sync_folder, try_lock
 from packfmt.storage.local import LocalStorage
@@ -190,6 +190,8 @@ class Staging:
         )
 
     def _check_destination(self) -> None:
+        if os.path.exists(os.path.join(self.destination, SPREAD_NOTE)):
+            raise PackError(f"{quoted(self.destination)} holds shards of another pack. Choose a new name.")
         if self._holds_a_pack():
             if not self._may_replace and not self.published_earlier():
                 raise self._exists()
