@@ -28,7 +28,8 @@ class Commands(click.Group):
                 warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
                 return super().invoke(context)
         except click.UsageError as error:
-            error.message = with_safe_urls(error.message)
+            if (safe := with_safe_urls(error.message)) != error.message:
+                raise click.UsageError(safe, error.ctx) from None
             raise
         except BadFilesError as error:
             complain(f"Error: {error}".partition("\n")[0], *(f"  {name}: {reason}" for name, reason in error.files))

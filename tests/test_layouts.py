@@ -276,7 +276,7 @@ def test_ranges_and_globs(tmp_path):
         "b09.jpg",
     ]
     assert "a10.tar does not exist" in command("build", tmp_path / "s/a{08..99}.tar", tmp_path / "q", status=1)
-    assert "a0.tar does not exist" in command("build", tmp_path / "s/a{0..99999999999}.tar", tmp_path / "q", status=1)
+    assert "more than 1,000,000" in command("build", tmp_path / "s/a{0..99999999999}.tar", tmp_path / "q", status=1)
     src = write_files(tmp_path / "src", ["a/b/1.jpg", "a/[2].jpg", "a/.3.png"])
     for pattern, keys in {"*.*g": 3, "a/**.jpg": 2, "*/*": 2, "[!1]*": 2}.items():
         assert len(built(src, tmp_path / "r", pattern=pattern, classes=["a"], overwrite=True)) == keys

@@ -11,11 +11,17 @@ from wcmatch import glob as wcglob
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted
 
+_MOST_FILES = 1_000_000
+
 
 def files_named(pattern: str) -> list[str]:
     """The files that a path with * or {0..9} stands for. Each that a range names must exist."""
+    try:
+        paths = bracex.expand(pattern, keep_escapes=True, limit=_MOST_FILES)
+    except bracex.ExpansionLimitException:
+        raise PackError(f"{quoted(pattern)} names more than {_MOST_FILES:,} files. Check its range.") from None
     files = []
-    for path in bracex.iexpand(pattern, keep_escapes=True, limit=0):
+    for path in paths:
         found = [path] if os.path.isfile(path) else sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))
         if not found and os.path.exists(path):
             raise PackError(
