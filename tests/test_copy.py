@@ -78,12 +78,14 @@ def test_an_upload_outlasts_faults(store, source):
     assert in_store(store, store.s3("p")) == files_in(source)
 
 
-@pytest.mark.parametrize("name", ["shard-00001-*", "index-*"])
+@pytest.mark.parametrize("name", ["shard-00000-*", "shard-00001-*", "shard-00002-*", "index-*"])
 def test_damage_is_not_copied_and_harms_no_sound_copy(source, tmp_path, name):
-    sound = files_in(packfmt.copy(source, tmp_path / "sound"))
+    spread = "--spread", tmp_path / "shards"
+    sound = files_in(packfmt.copy(source, tmp_path / "sound", spread=spread[1]))
     flip_bit(next((tmp_path / "src").glob(name)), 40)
     assert f"{tmp_path}/src/{name[:-1]}" in command("copy", source, tmp_path / "p", status=1)
-    command("copy", source, tmp_path / "sound", "--overwrite")
+    command("copy", source, tmp_path / "p", *spread, status=1)
+    command("copy", source, tmp_path / "sound", *spread, "--overwrite")
     assert ((tmp_path / "p").exists(), files_in(tmp_path / "sound")) == (False, sound)
 
 

@@ -109,11 +109,11 @@ def _copy_file(
     source: Storage, destination: Destination, file: Shard | Manifest, size: int, advance: "_Megabytes"
 ) -> None:
     name = file.name if isinstance(file, Shard) else file.index_name
-    if name in destination.names and _is_sound(destination.storage, file):
-        if destination.is_in_its_place(name):
+    if name in destination.names:
+        if destination.is_in_its_place(name) and _is_sound(destination.storage, file):
             advance(size)
             return
-        _check(source, file)  # before a sound file is replaced
+        _check(source, file)  # since the file that it replaces may be sound
     try:
         destination.write(source, name, size, advance)
         _check(destination.storage, file)

@@ -96,8 +96,9 @@ class LocalDestination:
             make_folder(folder)
             with open(os.path.join(folder, SPREAD_NOTE), "ab") as note:
                 note.write(b"Shards here belong to the pack " + os.fsencode(self.location) + b"\n")
-        self.names = set(self.storage.names())
-        return _still_there(self.names, manifest, self._staging.journal.get("copied", 0))
+        own = set(self.storage.names())
+        self.names = own.union(*map(os.listdir, self._further))  # another pack may have links to those
+        return _still_there(own, manifest, self._staging.journal.get("copied", 0))
 
     def is_in_its_place(self, name: str) -> bool:
         folder = os.path.realpath(self._elsewhere.get(name) or self._staging.folder)
