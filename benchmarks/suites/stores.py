@@ -16,6 +16,7 @@ from xxhash import xxh3_64
 import packfmt
 from benchmarks.bench import in_turns
 from benchmarks.suites.peers import NAMES, photos_for
+from packfmt.base.text import counted
 from tests import stores
 
 DELAY, MIB = 0.1, 1 << 20
@@ -62,7 +63,7 @@ def _photos(bench, proxy, photos, uploaded, folder):
             url = url_of(uploaded(photos_for(bench, reader), reader))
             trial = partial(bench.trial, f"readers.{reader}:from_store", url, scratch=folder)
             name = NAMES[reader] + (", S3" if reader == "litdata" else ", HTTP")
-            choices[name] = {f"{n} workers": partial(trial, workers=n) for n in (1, 2, 4, 8)}
+            choices[name] = {counted(n, "worker"): partial(trial, workers=n) for n in (1, 2, 4, 8)}
     for name, settings in choices.items():
         results = {setting: trial() for setting, trial in settings.items()}
         fastest = max(results, key=lambda setting: results[setting]["rate"])
