@@ -2,6 +2,7 @@
 
 import io
 import struct
+import zlib
 
 import numpy as np
 import PIL.Image
@@ -9,11 +10,13 @@ import pytest
 from helpers import built, encoded, jpeg, needs_simplejpeg, picture, pillow_rgb, write_files
 
 import packfmt
+from packfmt.codecs.portable import portable_bytes
 from packfmt.codecs.prepare import Picture
 
 DEEP = (np.arange(40 * 56).reshape(40, 56) * 29).astype(np.uint16)
 PHOTO = PIL.Image.fromarray(picture(0))
 SEE_THROUGH = PIL.Image.fromarray(np.dstack([picture(1), picture(2)[..., 0]]))
+PNG = encoded(PHOTO, "PNG")
 SOUND = jpeg(3, 120, 160)
 SCAN, TABLES = SOUND.index(b"\xff\xda"), SOUND.index(b"\xff\xdb")
 
@@ -28,6 +31,12 @@ def run_length_bmp():
     palette = b"".join(bytes([n, 255 - n, n // 2, 0]) for n in range(256))
     header = struct.pack("<IiiHHIIiiII", 40, 25, 6, 1, 8, 1, len(rows), 0, 0, 256, 256)
     return b"BM" + struct.pack("<IHHI", 1078 + len(rows), 0, 0, 1078) + header + palette + rows
+
+
+def png_with_chunk(name, at, content=b"abc"):
+    """Pillow passes over any chunk that it does not know, and over a second header."""
+    chunk = struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
+    return PNG[:at] + chunk + PNG[at:]
 
 
 def turned(orientation):
@@ -57,6 +66,12 @@ KEPT = {
     "cmyk.tif": encoded(PHOTO.convert("CMYK"), "TIFF"),
     "deep colour.ppm": b"P6 56 40 65535\n" + np.dstack([DEEP, DEEP[::-1], DEEP]).astype(">u2").tobytes(),
     "cover.png": encoded(PHOTO, "PNG", save_all=True, append_images=[PHOTO.rotate(90)] * 2, default_image=True),
+    "private chunk.png": png_with_chunk(b"prVt", 33),
+    "critical chunk.png": png_with_chunk(b"PRVT", 33),
+    "late critical chunk.png": png_with_chunk(b"PRVT", -12),
+    "reserved chunk.png": png_with_chunk(b"prvt", 33),
+    "numbered chunk.png": png_with_chunk(b"p1Vt", 33),
+    "two headers.png": png_with_chunk(b"IHDR", 33, PNG[16:29]),
     "moving.gif": encoded(PHOTO, "GIF", save_all=True, append_images=[PHOTO.rotate(90)]),
 }
 CONVERTED = {
@@ -103,6 +118,11 @@ def test_dali_reads_all_that_a_build_keeps(odd_pack):
     for at, key in enumerate(batch["key"]):
         for image in (batch["image"][at].permute(1, 2, 0).numpy(), np.array(own[at])):
             assert np.abs(image - expected_pixels(key).astype(int)).max() <= 1, key
+
+
+def test_dali_gets_ordinary_pngs_as_they_are():
+    for data in (PNG, PNG + b"trailing", KEPT["private chunk.png"], KEPT["alpha.png"], DEEP_GREY["deep.PNG"]):
+        assert portable_bytes(data) is data
 
 
 def test_dali_reads_the_run_length_bmps_that_version_1_0_kept(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Which picture files DALI reads as Pillow does, and what to do about the others."""
 
+import re
 from typing import Any
 
 from packfmt.base.errors import BadMediaError
@@ -10,6 +11,8 @@ ORIENTATION = 274
 _PHOTOMETRIC, _SAMPLES_PER_PIXEL, PLANAR, SAMPLE_FORMAT = 262, 277, 284, 339
 _TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "tiff_adobe_deflate", "group4", "jpeg")
 _MODES_WITHIN_RGB = ("RGB", "L", "P", "1")
+_PNG_HEADER_END = 33
+_PNG_CHUNK_FOR_DALI = re.compile(rb"IDAT|PLTE|[a-z][A-Za-z][A-Z][A-Za-z]")  # the last is any that a reader may skip
 
 
 def check_pixel_type(image: Any) -> None:
@@ -78,10 +81,12 @@ def fits_in_rgb(image: Any, data: bytes) -> bool:
 
 def portable_bytes(data: bytes) -> bytes:
     """A stored picture as a file that DALI reads: itself, or else Pillow's pixels as a PPM. Raises BadMediaError."""
-    if data.startswith((JPEG_START, b"RIFF")) or (data.startswith(b"\x89PNG") and not _is_animated_png(data)):
+    is_png = data.startswith(b"\x89PNG")
+    has_odd_chunk = is_png and _has_odd_chunk(data)
+    if data.startswith((JPEG_START, b"RIFF")) or (is_png and not has_odd_chunk and not _is_animated_png(data)):
         return data
     with opened(data) as image:
-        if not unportable_kind(image):
+        if not has_odd_chunk and not unportable_kind(image):
             return data
         pixels = rgb_of(image)
     return b"P6 %d %d 255\n" % (pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
@@ -89,3 +94,13 @@ def portable_bytes(data: bytes) -> bytes:
 
 def _is_animated_png(data: bytes) -> bool:
     return data.find(b"acTL", 0, data.find(b"IDAT")) >= 0
+
+
+def _has_odd_chunk(png: bytes) -> bool:
+    """Whether there is a chunk that Pillow passes over and DALI refuses, such as an unknown critical one."""
+    at = _PNG_HEADER_END
+    while (name := png[at + 4 : at + 8]) != b"IEND":
+        if not _PNG_CHUNK_FOR_DALI.fullmatch(name):
+            return True
+        at += 12 + int.from_bytes(png[at : at + 4], "big")  # the length, the name and the CRC take 12 bytes
+    return False
