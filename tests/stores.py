@@ -10,6 +10,7 @@ import struct
 import subprocess
 import threading
 import time
+import weakref
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 HOST, KEY, SECRET = "127.0.0.1", "made-up-key", "made-up/secret+0123456789"
@@ -87,17 +88,28 @@ class Proxy(ThreadingHTTPServer):
     """`fault(method, path)` gives None, a status, or the name of one of `_Handler`'s faults."""
 
     request_queue_size = 1024
+    daemon_threads = False  # so that closing the server waits for them
 
     def __init__(self, store_port, delay=0.0):
         super().__init__((HOST, 0), _Handler)
         self.store_port, self.delay, self.fault = store_port, delay, lambda method, path: None
         self.url, self.prefix = f"http://{HOST}:{self.server_port}", secrets.token_hex(4)
         self.requests, self.sizes, self.waiting, self.most_at_once = [], [], [], 0
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        self._connections = weakref.WeakSet()
+        self._serving = threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True)
+        self._serving.start()
 
     def __exit__(self, *_):
         self.shutdown()
+        self._serving.join()
+        for connection in list(self._connections):  # clients keep idle ones open, and each has a thread here
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
         self.server_close()
+
+    def process_request(self, request, address):
+        self._connections.add(request)
+        super().process_request(request, address)
 
     def s3(self, name):
         return f"s3://{PUBLIC}/{self.prefix}/{name}"

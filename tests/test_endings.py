@@ -1,5 +1,6 @@
 """No way of ending a loop hangs, or leaves anything behind."""
 
+import contextlib
 import gc
 import os
 import random
@@ -9,7 +10,6 @@ import time
 import weakref
 from itertools import islice
 
-import psutil
 import pytest
 from helpers import indices_of, run_python
 
@@ -20,14 +20,20 @@ CROP = packfmt.RandomResizedCrop(24, flip=True)
 
 
 def resources():
-    return threading.active_count(), psutil.Process().num_fds()
+    """The threads and the open files themselves. Their number may fall at any time, as those of earlier tests end."""
+    found = set(threading.enumerate())
+    for fd in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):  # the listing's own is closed by now
+            found.add((fd, os.fstat(fd).st_ino))
+    return found
 
 
-def comes_back_to(before):
+def left_behind(before):
+    """Gives threads that end in the background some time."""
     deadline = time.monotonic() + 30
-    while resources() != before and time.monotonic() < deadline:
+    while (left := resources() - before) and time.monotonic() < deadline:
         time.sleep(0.01)
-    return resources() == before
+    return left
 
 
 @pytest.mark.parametrize("ending", ["exhaust", "break", "close", "error", "interrupt"])
@@ -55,7 +61,7 @@ def test_no_thread_or_descriptor_outlives_a_loop(photo_pack, ending):
         for _ in loader:
             if ending == "break":
                 break
-    assert resources() == before
+    assert not resources() - before
 
 
 @pytest.mark.parametrize("batches", [1, 7, None])
@@ -91,7 +97,7 @@ def test_an_abandoned_loop_may_be_collected_on_any_thread(photo_pack, collector)
         abandoned.set()
         if collector == "another thread":
             threading.Thread(target=gc.collect).start()
-        assert comes_back_to(before)
+        assert not left_behind(before)
     finally:
         gc.enable()
 
@@ -108,9 +114,9 @@ def test_a_stuck_transform_does_not_hold_up_the_end(photo_pack, monkeypatch):
     for _ in packfmt.Loader(photo_pack, 4, transform=transform, shuffle=False):
         assert stuck.wait(60)
         break
-    assert resources() != before
+    assert resources() - before
     freed.set()
-    assert comes_back_to(before)
+    assert not left_behind(before)
 
 
 def test_an_interrupt_at_any_moment_leaves_a_loader_that_works(photo_pack):
@@ -125,7 +131,7 @@ def test_an_interrupt_at_any_moment_leaves_a_loader_that_works(photo_pack):
             signal.setitimer(signal.ITIMER_REAL, 0)
     finally:
         signal.signal(signal.SIGALRM, handler)
-    assert (sorted(indices_of(loader)), comes_back_to(before)) == (list(range(60)), True)
+    assert (sorted(indices_of(loader)), left_behind(before)) == (list(range(60)), set())
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

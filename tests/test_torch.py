@@ -284,6 +284,7 @@ def test_samplers_shard_and_resume_with_other_sizes(tmp_path, kind):
 
 
 def test_a_sampler_ends_its_threads_with_its_last_batch(photo_pack):
-    sampler, before = packfmt.torch.WindowSampler(photo_pack, batch_size=8), threading.active_count()
+    sampler, before = packfmt.torch.WindowSampler(photo_pack, batch_size=8), set(threading.enumerate())
     batches = iter(sampler)
-    assert (sum(len(next(batches)) for _ in range(len(sampler))), threading.active_count()) == (60, before)
+    assert sum(len(next(batches)) for _ in range(len(sampler))) == 60
+    assert set(threading.enumerate()) <= before
