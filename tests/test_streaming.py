@@ -18,7 +18,7 @@ from helpers import before_reads, cached_share, encoded, evict, evicted_pack, in
 import packfmt
 from packfmt.base.machine import Mount
 from packfmt.loading import read_queues
-from packfmt.storage import local, turns
+from packfmt.storage import local, mapping, turns
 from packfmt.storage.files import bytes_from_devices
 from packfmt.storage.mapping import CachedPages
 
@@ -45,6 +45,13 @@ def watch_reads(monkeypatch, shard, during=lambda: None):
 
     before_reads(monkeypatch, note)
     return reads
+
+
+def read_from_the_device(shard):
+    before = bytes_from_devices()
+    shard.read_bytes()
+    if bytes_from_devices() == before:
+        pytest.skip("this file system does not count its reads")
 
 
 def one_epoch(reads, size):
@@ -95,10 +102,7 @@ def test_only_reads_that_reach_the_device_show_it_to_be_fast(tmp_path, monkeypat
     pack, shard = evicted_pack(tmp_path / "p", 16_000)
     monkeypatch.setattr(read_queues, "_SOLID_STATE_RATE", 1)
     monkeypatch.setattr(local.LocalStorage, "cached", lambda self, reads: [False] * len(reads))
-    before = bytes_from_devices()
-    shard.read_bytes()
-    if bytes_from_devices() == before:
-        pytest.skip("this file system does not count its reads")
+    read_from_the_device(shard)
     if not was_cached_meanwhile:
         evict(shard)
     with packfmt.Loader(pack, 100, shuffle=False, window="64MiB") as loader:
@@ -165,6 +169,16 @@ def test_a_user_who_does_not_own_a_cold_pack_reads_it():
         assert hit_rate("auto", 1) == 1
     finally:
         shutil.rmtree(folder)
+
+
+def test_a_device_that_answers_at_once_does_not_pass_for_the_cache(tmp_path, monkeypatch):
+    """A read that may not wait still starts the device, and succeeds if the page arrives before it looks again."""
+    _, shard = evicted_pack(tmp_path / "p")
+    monkeypatch.setattr(mapping, "_mincore", lambda fd, first, out: out.fill(1))  # as for a user who does not own it
+    monkeypatch.setattr(mapping, "_RWF_NOWAIT", 0)
+    cold = cached_share(shard)
+    read_from_the_device(shard)
+    assert (cold, cached_share(shard)) == (0, 1)
 
 
 KEPT_BY_A_THREAD = """

@@ -15,7 +15,7 @@ import weakref
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.storage.files import opened
+from packfmt.storage.files import bytes_from_devices, opened
 
 _MAP_NORESERVE, _RWF_NOWAIT = 0x4000, 8
 _PAGES_PROBED = 16
@@ -84,7 +84,7 @@ class CachedPages:
         # A miss makes the kernel read that page. Asking about the same pages each time would soon find them all.
         inner = range(len(self._pages))[1:-1] or range(len(self._pages))
         for page in secrets.SystemRandom().sample(inner, min(_PAGES_PROBED, len(inner))):
-            if not _reads_at_once(fd, (self._first + page) * mmap.PAGESIZE):
+            if not _comes_from_the_cache(fd, (self._first + page) * mmap.PAGESIZE):
                 return
         self._pages[:] = 1
 
@@ -94,10 +94,12 @@ class CachedPages:
         return bool(self._pages[first + 1 : last].all() if last - first > 1 else self._pages[first : last + 1].all())
 
 
-def _reads_at_once(fd: int, offset: int) -> bool:
-    byte = ctypes.c_char()
+def _comes_from_the_cache(fd: int, offset: int) -> bool:
+    byte, fetched = ctypes.c_char(), bytes_from_devices()
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
-    return bool(_libc.preadv2(fd, vector, 1, ctypes.c_int64(offset), _RWF_NOWAIT) == 1)
+    count: int = _libc.preadv2(fd, vector, 1, ctypes.c_int64(offset), _RWF_NOWAIT)
+    # A miss succeeds too if the device answers before the kernel looks at the page again.
+    return count == 1 and bytes_from_devices() == fetched
 
 
 def _mincore(fd: int, first_page: int, out: NDArray) -> None:
