@@ -21,6 +21,7 @@ from packfmt.storage.mapping import CachedPages
 from packfmt_cli import main
 
 REPOSITORY = Path(__file__).parent.parent
+NEARLY_ALL = 0.9  # of what was put in the page cache, since the kernel may take pages back at any time
 needs_simplejpeg = pytest.mark.skipif(sys.version_info >= (3, 15), reason="simplejpeg has no wheel for this Python")
 needs_core = pytest.mark.skipif(not core.kernels, reason="the compiled core is missing or turned off")
 

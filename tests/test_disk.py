@@ -9,7 +9,7 @@ import threading
 import time
 
 import pytest
-from helpers import cached_share, evicted_pack, indices_of, number_pack, run_python
+from helpers import NEARLY_ALL, cached_share, evicted_pack, indices_of, number_pack, run_python
 
 import packfmt
 from packfmt.loading import budget
@@ -97,7 +97,8 @@ def test_the_cache_counts_the_bytes_that_a_subset_uses(tmp_path):
     pack, shard = evicted_pack(tmp_path / "p")
     with packfmt.Loader(pack.subset(range(1500, 2000)), 100, cache=shard.stat().st_size // 3) as loader:
         indices_of(loader), loader.stats(reset=True), indices_of(loader)
-        assert (loader.stats().cache_hit_rate, cached_share(shard)) == (1, pytest.approx(0.25, abs=0.05))
+        assert loader.stats().cache_hit_rate > NEARLY_ALL
+        assert cached_share(shard) == pytest.approx(0.25, abs=0.05)
 
 
 def test_auto_respects_the_containers_memory(monkeypatch):
