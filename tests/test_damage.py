@@ -234,6 +234,7 @@ def forge(path, chance):
     (path / "manifest.json").write_bytes(f'{{"packfmt": 1, "checksum": "{xxh3(rest, 1)}",\n'.encode() + rest)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("compress", ["zstd", "none"])
 def test_forged_packs_raise_only_pack_errors(tmp_path, compress):
     with packfmt.Writer(

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -69,6 +70,18 @@ class Case:
         assert found == self.new or files_in(disk) == self.new_files
 
 
+def only_at_first(failing_write, real_write):
+    """Most writes are a table's arrays, one after another. The first three from a line to a file stand for the rest."""
+    made = Counter()
+
+    def write(file, data):
+        caller = sys._getframe(1)
+        made[place := (file, caller.f_code, caller.f_lineno)] += 1
+        (failing_write if made[place] <= 3 else real_write)(file, data)
+
+    return write
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("lasting", [False, True])
@@ -87,7 +100,7 @@ def test_each_write_sync_and_rename_fails_in_turn(tmp_path, monkeypatch, name, l
             return call
 
         with monkeypatch.context() as patch:
-            patch.setattr(NewFile, "write", failing(NewFile.write))
+            patch.setattr(NewFile, "write", only_at_first(failing(NewFile.write), NewFile.write))
             for function in ("fsync", "replace", "rename", "mkdir"):
                 patch.setattr(os, function, failing(getattr(os, function)))
             try:

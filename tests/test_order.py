@@ -51,6 +51,7 @@ def planned(order, start):
     return samples, most
 
 
+@pytest.mark.sweep
 @settings(max_examples=400)
 @given(
     st.integers(0, 400),
