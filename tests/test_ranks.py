@@ -113,11 +113,20 @@ def test_three_spawned_ranks_of_six_share_the_cpus(numbers, tmp_path, method):
     assert json.loads(run_python(tmp_path / "spawning.py", numbers.path, method)) == [4, 4, 4]
 
 
+STARTING_THE_LAST_RANK = """
+import os, subprocess, sys, packfmt
+from packfmt.loading import budget
+
+budget.usable_cpus = lambda: 12
+waiting = [sys.executable, "-u", "-c", "print(); input()"]
+streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+with subprocess.Popen(waiting, env={**os.environ, "LOCAL_RANK": "2"}, **streams) as last:
+    last.stdout.readline()
+    print(packfmt.Loader(sys.argv[1], 1).threads)
+"""
+
+
 def test_the_first_rank_counts_those_that_it_started(numbers, monkeypatch):
-    monkeypatch.setattr(budget, "usable_cpus", lambda: 12)
+    """In a process of its own, since pytest's workers look like ranks that were started side by side."""
     set_variables(monkeypatch, {"NODE_RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "6"})
-    waiting = [sys.executable, "-u", "-c", "print(); input()"]
-    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(waiting, env={**os.environ, "LOCAL_RANK": "2"}, **streams) as last:
-        last.stdout.readline()
-        assert packfmt.Loader(numbers, 1).threads == 4
+    assert int(run_python("-c", STARTING_THE_LAST_RANK, numbers.path)) == 4
