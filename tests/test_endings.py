@@ -156,6 +156,41 @@ def test_python_exits_quietly_in_the_middle_of_a_loop(photo_pack):
     assert run_python("-c", script, photo_pack.path, with_errors=True, timeout=60) == "2\n"
 
 
+EXIT_WHILE_DECODING = """
+import atexit, sys, threading, time
+atexit.register(lambda: print([thread.name for thread in threading.enumerate() if thread.name.startswith("packfmt")]))
+import packfmt
+from packfmt.loading import epoch
+
+def transform(sample, rng):
+    if sample["index"] == 4:
+        busy.set(), time.sleep(0.5)
+    return sample
+
+def elsewhere(function):
+    (thread := threading.Thread(target=function)).start()
+    thread.join()
+
+epoch._SECONDS_TO_END, busy = 60, threading.Event()
+batches = iter(loader := packfmt.Loader(sys.argv[1], 4, transform=transform, shuffle=False, threads=2))
+exec(sys.argv[2])
+"""
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "next(batches), busy.wait()",
+        "elsewhere(batches.__next__), busy.wait()",
+        "next(batches), busy.wait(), elsewhere(loader.close)",
+        "next(batches), busy.wait(), elsewhere(batches.close)",
+    ],
+)
+def test_python_waits_at_exit_for_a_loop_of_any_thread(photo_pack, steps):
+    """Python kills the threads that are left, and one that is inside C++ code then aborts the process."""
+    assert run_python("-c", EXIT_WHILE_DECODING, photo_pack.path, steps, with_errors=True, timeout=100) == "[]\n"
+
+
 def test_python_exits_although_a_transform_is_stuck(photo_pack):
     script = """
 import sys, time, packfmt

@@ -1,10 +1,12 @@
 """One loop over a loader or a sampler, and every thread that works for it."""
 
 import _thread
+import atexit
 import itertools
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
@@ -14,6 +16,8 @@ from packfmt.base.workers import Workers
 from packfmt.loading.held import HeldWindow
 
 _SECONDS_TO_END = 2  # a transform or a read that takes longer ends in the background
+
+_running: set["Epoch[Any]"] = set()
 
 Result = TypeVar("Result", covariant=True)
 
@@ -85,8 +89,13 @@ class Epoch(Generic[Result]):
         The garbage collector may call this on any other thread, even on one of these, and in the middle of anything.
         """
         self.cancel()
-        if (os.getpid(), threading.get_ident()) == self._owner and self._batching.is_alive():
-            self._batching.join(_SECONDS_TO_END)
+        if threading.get_ident() == self._owner[1]:
+            self.wait(_SECONDS_TO_END)
+
+    def wait(self, seconds: float) -> None:
+        """For the threads to end. A forked child has none of them."""
+        if os.getpid() == self._owner[0] and self._batching.is_alive():
+            self._batching.join(seconds)
 
     def _start_batching(self) -> None:
         """On a thread that gets no signals. An interrupt inside Thread.start can leave the new one stuck."""
@@ -101,6 +110,7 @@ class Epoch(Generic[Result]):
         self._outcomes.put(failed)
 
     def _run(self, tasks: Iterator[Task[Result]], threads: int, prepare_thread: Callable[[], None] | None) -> None:
+        _running.add(self)
         reading = threading.Thread(target=self._window.read_ahead, name="packfmt-read-ahead", daemon=True)
         pool = Workers(threads, "packfmt-decode", prepare_thread)
         try:
@@ -116,11 +126,22 @@ class Epoch(Generic[Result]):
         if reading.is_alive():
             reading.join()
         self._window.queues.close()
+        _running.discard(self)
 
     def _has_a_free_place(self) -> bool:
         if not self._cancellation.is_set:
             self._free_places.get()
         return not self._cancellation.is_set
+
+
+@atexit.register
+def _end_all() -> None:
+    """Python kills the threads that are left at its exit, and one that is inside C++ code then aborts the process."""
+    epochs, deadline = list(_running), time.monotonic() + _SECONDS_TO_END
+    for epoch in epochs:
+        epoch.cancel()
+    for epoch in epochs:
+        epoch.wait(deadline - time.monotonic())
 
 
 def _start(task: Task[Any], pool: Workers) -> queue.SimpleQueue[Any]:

@@ -213,7 +213,7 @@ class Loader(Resumable):
         self._head_start = window.head_start
         tasks = Batching(window, reader, adapter, self._counters, self.threads, self._batches_together()).tasks()
         epoch = Epoch(window, tasks, self.threads, self._prefetch, adapter.prepare_thread)
-        self._end_loop = end = weakref.finalize(self, epoch.close)  # also ends it when Python exits
+        self._end_loop = end = weakref.finalize(self, epoch.close)
         try:
             for size, (batch, skipped) in zip(start.batch_sizes(), epoch, strict=False):
                 if skipped or window.has_overflowed:

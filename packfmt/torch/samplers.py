@@ -128,7 +128,7 @@ class WindowSampler(_Sampler):
         window = HeldWindow(self._order, start, following, Warmer(self._rows), queues, self._head_start)
         self._head_start = window.head_start
         epoch = Epoch(window, (_Slot(window.plan, slot) for slot in window.slots()))
-        end = weakref.finalize(self, epoch.close)  # also ends it when Python exits
+        end = weakref.finalize(self, epoch.close)
         try:
             yield from epoch
         except CancelledError:
