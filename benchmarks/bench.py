@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property  # noqa: TID251
 from pathlib import Path
 from statistics import median
 

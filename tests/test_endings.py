@@ -151,6 +151,33 @@ def test_a_forked_child_cannot_go_on_with_a_loop_but_can_start_one(photo_pack):
     assert (os.waitpid(child, 0)[1], sorted(indices_of([first, *batches]))) == (0, list(range(60)))
 
 
+FORK_WHILE_PLANNING = """
+import os, signal, sys, threading, packfmt
+from packfmt.order.blocks import RangeCosts
+
+def pause_in_cached_properties(frame, event, argument):
+    if event == "call" and frame.f_back.f_code.co_name == "__get__" and type(frame.f_locals["self"]) is RangeCosts:
+        inside.set(), forked.wait()
+
+def plan():
+    sys.setprofile(pause_in_cached_properties)
+    list(packfmt.Loader(sys.argv[1], 4))
+
+inside, forked = threading.Event(), threading.Event()
+threading.Thread(target=plan).start()
+assert inside.wait(30)
+if not (child := os.fork()):
+    signal.alarm(30)
+    os._exit(len(list(packfmt.Loader(sys.argv[1], 4))))
+forked.set()
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+def test_a_child_that_is_forked_while_a_thread_plans_inherits_no_lock(photo_pack):
+    assert run_python("-c", FORK_WHILE_PLANNING, photo_pack.path, timeout=100) == "15\n"
+
+
 def test_python_exits_quietly_in_the_middle_of_a_loop(photo_pack):
     script = "import sys, packfmt; batches = iter(packfmt.Loader(sys.argv[1], 2)); print(len(next(batches)['image']))"
     assert run_python("-c", script, photo_pack.path, with_errors=True, timeout=60) == "2\n"

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import IO, Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
+from packfmt.base.properties import cached_property
 from packfmt.codecs.decode import check_pixel_count
 from packfmt.codecs.prepare import upright
 from packfmt.codecs.pyav import import_av

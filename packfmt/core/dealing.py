@@ -1,12 +1,12 @@
 """Dealing rows from several arrays into one, with the core or by its plain twin."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from packfmt import core
 from packfmt.base.arrays import Joining, NDArray, by_owner
+from packfmt.base.properties import cached_property
 
 
 class Dealing(Joining):

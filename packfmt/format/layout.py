@@ -1,10 +1,10 @@
 """Where each field of a schema is stored: in extents of its own, in rows, or in a column of the index."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from packfmt.base.arrays import NDArray
+from packfmt.base.properties import cached_property
 from packfmt.format.field_json import field_from_json, field_to_json
 from packfmt.format.limits import MAX_VALUE_BYTES, expect, expect_list
 from packfmt.format.schema import (

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, Protocol
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.cancelling import CancelledError, to_pass_on
+from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB
 from packfmt.core.dealing import Dealing
 from packfmt.loading.read_queues import Need, ReadQueues

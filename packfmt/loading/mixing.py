@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import warn
+from packfmt.base.properties import cached_property
 from packfmt.base.text import GIB, KIB, MIB, size_text
 from packfmt.order.blocks import block_bytes
 from packfmt.order.keeping import Kept, expected_draws

@@ -1,11 +1,11 @@
 """The coarse order: the samples cut into blocks, the blocks shuffled, and that sequence cut into shares."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, expand_ranges
+from packfmt.base.properties import cached_property
 from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import KIB, MIB
 from packfmt.order.costs import Costs, Population

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, stretch_edges, sums_between
+from packfmt.base.properties import cached_property
 from packfmt.base.rng import key_of, permutation, uniform
 from packfmt.format.index import Index
 from packfmt.format.schema import fixed_array

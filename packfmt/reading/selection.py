@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from xxhash import xxh3_64
 
 from packfmt.base.arrays import NDArray, by_owner, edges_of
 from packfmt.base.errors import UsageError
+from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
 from packfmt.format.damage import Damage
 from packfmt.format.read_plan import ChosenFrames

@@ -3,10 +3,10 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from packfmt.base.arrays import NDArray
+from packfmt.base.properties import cached_property
 from packfmt.base.text import KIB, MIB
 from packfmt.storage.cache_dir import CacheDir
 from packfmt.storage.files import read_to

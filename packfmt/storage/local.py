@@ -5,13 +5,13 @@ import errno
 import os
 import sys
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.machine import drive_of, mount_of
+from packfmt.base.properties import cached_property
 from packfmt.base.text import KIB, MIB
 from packfmt.storage.durable import try_lock
 from packfmt.storage.files import opened, read_pieces, read_range

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 import torch.utils.data
 
 from packfmt.base.errors import UsageError
+from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
 from packfmt.format.schema import Image, is_rgb
 from packfmt.reading.indices import field_names, many_numbers, one_number

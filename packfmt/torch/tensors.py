@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors
+from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
 from packfmt.format.schema import fixed_array, parse_dtype, raw_size
 from packfmt.reading.array_files import BareArray, bare_array

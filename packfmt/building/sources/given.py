@@ -3,10 +3,10 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from packfmt.base.errors import PackError, UsageError
+from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
 from packfmt.building.options import Options, Path
 from packfmt.building.sources.files.archive import Archives

@@ -5,10 +5,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from packfmt.base.errors import PackError, UsageError
+from packfmt.base.properties import cached_property
 from packfmt.base.text import some_of
 
 NUMBER = re.compile(r"[0-9]{1,18}")

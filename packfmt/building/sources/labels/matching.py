@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from urllib.parse import unquote
 
+from packfmt.base.properties import cached_property
 from packfmt.building.sources.files.kinds import kind_by_name, without_suffix
 from packfmt.building.sources.labels.folders import SPLIT_NAME
 

@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
+from packfmt.base.properties import cached_property
 from packfmt.building.sources.text.file import TextFile
 
 SPACES = " "

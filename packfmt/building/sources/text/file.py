@@ -7,13 +7,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import IO, Any
 
 import charset_normalizer
 
 from packfmt.base.errors import PackError
+from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB, quoted
 from packfmt.building.sources.files.compression import DAMAGE, decompressed
 from packfmt.building.sources.files.unread import unknown_format
