@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from functools import cached_property  # noqa: TID251
 from pathlib import Path
 from statistics import median
 
@@ -21,6 +20,7 @@ from xxhash import xxh3_64_hexdigest
 
 import packfmt
 from benchmarks.environments import ROOT, python_for
+from packfmt.base.properties import cached_property
 
 VIDEOS, FRAMES = 900, 165
 TURNS = 5
