@@ -10,7 +10,8 @@ from packfmt.building.forecast import Forecast
 from packfmt.building.job import Summary
 from packfmt.format.schema import is_media, schema_text
 from packfmt.reading.info import report_rows
-from packfmt.writing.assembler import WITHOUT_THE_CORE
+from packfmt.writing.notes import is_late
+from packfmt.writing.stale import STALE_REMEDY
 
 from .output import say, say_rows
 
@@ -22,8 +23,9 @@ def say_summary(dst: str, summary: Summary) -> None:
         f"{'Resumed and built' if summary.resumed else 'Built'} {quoted(dst)}: {_contents(summary)}, "
         f"{size_text(summary.size)} in {counted(summary.shards, 'shard')}, in {summary.seconds:.1f} s."
     )
-    late_notes = [note for note in summary.report["notes"] if note == WITHOUT_THE_CORE]  # the rest came at the start
-    say_rows(_understood(summary) + report_rows({**summary.report, "notes": late_notes}))
+    # The other notes came at the start, or as warnings.
+    notes = [note for note in summary.report["notes"] if is_late(note) and not note.endswith(STALE_REMEDY)]
+    say_rows(_understood(summary) + report_rows({**summary.report, "notes": notes}))
 
 
 def say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
@@ -39,7 +41,7 @@ def say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
     rows = [*_understood(forecast), ("Fields", schema_text(forecast.schema))]
     for record in forecast.first_records:
         rows.append(("First", ", ".join(f"{name}: {_shown(forecast, name, value)}" for name, value in record.items())))
-    say_rows(rows + report_rows({**forecast.report, "notes": []}))
+    say_rows(rows + report_rows({**forecast.report, "notes": list(filter(is_late, forecast.report["notes"]))}))
     say("Only some records were tried, and nothing was written.")
     if forecast.report["skipped"] and not skip_bad:
         say("A build would fail at the files that cannot be used. Mend or remove them, or add --skip-bad.")

@@ -185,6 +185,30 @@ def test_a_build_keeps_deep_files_and_resizes_without_jpeg(tmp_path):
     np.testing.assert_equal([small[0]["image"], np.load(tmp_path / "files/scan.tif.npy")], [expected] * 2)
 
 
+@pytest.mark.parametrize("flags", [[], ["--channels", 1], ["--max-side", 16], ["--raw", "8x8"], ["--dry-run"]])
+def test_a_build_says_that_16_bits_will_be_scaled_to_8(tmp_path, flags):
+    scans = write_files(tmp_path / "scans", {f"{n}.png": deep_png(values("uint16", 1)) for n in range(3)})
+    photos = write_files(tmp_path / "photos", {"0.png": encoded(picture(0)[..., 0], "PNG"), "1.jpg": jpeg(1)})
+    assert command("build", scans, tmp_path / "a", *flags).count("--dtype uint16") == 1
+    assert "--dtype" not in command("build", scans, tmp_path / "b", *flags, "--dtype", "uint16")
+    assert "--dtype" not in command("build", photos, tmp_path / "c", *flags)
+
+
+def test_notes_do_not_depend_on_which_file_was_read_first(tmp_path):
+    deep, large = deep_png(values("uint16", 1)), encoded(picture(0), "PNG")
+    notes = []
+    for at, (first, second) in enumerate([(deep, large), (large, deep)]):
+        # Enough files for several tasks, each of which has its own notes.
+        files = {f"{n:03}.png": first if n < 100 else second for n in range(200)}
+        files |= {name.replace("png", "json"): b'{"bbox": [2, 3, 9, 9]}' for name in files}
+        source = write_files(tmp_path / f"src{at}", files)
+        with pytest.warns(packfmt.PackWarning, match="coordinates"):
+            notes.append(packfmt.build(source, tmp_path / f"p{at}", side_files=True, max_side=28).report["notes"])
+    assert notes[0] == notes[1]
+    assert sum("--dtype" in note or "coordinates" in note for note in notes[0]) == 2
+    assert "coordinates" in command("build", source, tmp_path / "p", "--side-files", "--max-side", 28, "--dry-run")
+
+
 def test_a_build_turns_deep_pictures_upright(tmp_path):
     array, exif = values("uint16", 1), PIL.Image.Exif()
     exif[274] = 6

@@ -62,6 +62,8 @@ class Picture:
     orientation: int = 1
     """The EXIF orientation that was applied."""
     seek_table: bytes = b""
+    is_scaled: bool = False
+    """Whether it came as grey of 16 bits, and loads with 8."""
 
     @property
     def frames(self) -> tuple[bytes]:
@@ -103,19 +105,22 @@ def prepare_image(data: bytes, encoding: Encoding) -> Picture:
             return Picture(data, size, size, seek_table=table)
         pixels = upright(_all_pixels(image, data), orientation)
         beyond_rgb = _beyond_rgb(image) if orientation != 1 else None
+        is_scaled = is_deep_grey(image)
     size = (pixels.shape[0], pixels.shape[1])
     if encoding.changes(size):
         conversion = None if encoding.raw else "re-encoded as JPEG"
-        return replace(encode_pixels(pixels, encoding), conversion=conversion, orientation=orientation)
-    if orientation != 1:
+        picture = replace(encode_pixels(pixels, encoding), conversion=conversion, orientation=orientation)
+    elif orientation != 1:
         pixels = pixels if beyond_rgb is None else upright(beyond_rgb, orientation)
         depth = " of 8 bits" if deep and pixels.itemsize == 1 else ""
-        return Picture(encode_png(pixels), size, size, f"turned upright, stored as PNG{depth}", orientation)
-    if to_convert:
-        return Picture(encode_png(pixels), size, size, f"{unportable}, stored as PNG")
-    if is_jpeg and len(tidy := without_stray_bytes(data)) < len(data):
-        return Picture(tidy, size, size, "JPEG with stray bytes in its header, stored without them")
-    return Picture(data, size, size)
+        picture = Picture(encode_png(pixels), size, size, f"turned upright, stored as PNG{depth}", orientation)
+    elif to_convert:
+        picture = Picture(encode_png(pixels), size, size, f"{unportable}, stored as PNG")
+    elif is_jpeg and len(tidy := without_stray_bytes(data)) < len(data):
+        picture = Picture(tidy, size, size, "JPEG with stray bytes in its header, stored without them")
+    else:
+        picture = Picture(data, size, size)
+    return replace(picture, is_scaled=is_scaled)
 
 
 def checked_rgb(data: bytes, encoding: Encoding) -> NDArray:

@@ -32,16 +32,13 @@ from packfmt.storage.durable import sync_folder
 from packfmt.storage.local import LocalStorage
 from packfmt.writing.index import write_index
 from packfmt.writing.mixing import Merge, in_order
+from packfmt.writing.notes import WITHOUT_THE_CORE, is_late
 from packfmt.writing.runs import Signatures, positions_in, write_run
 from packfmt.writing.shards import ShardWriter, writable
 from packfmt.writing.staging import Staging
 
 ONE_SHARD = 1 << 60
 _SECONDS_BETWEEN_RUNS = 300
-WITHOUT_THE_CORE = (
-    "This was built without the compiled core, so JPEGs have no seek tables and load more slowly. "
-    "`packfmt merge` adds the tables where the core is installed."
-)
 
 
 @dataclass(frozen=True)
@@ -175,6 +172,7 @@ class Assembler:
         tally.add(listed, self._offset)
         tally.add(self.tally, self._offset)
         tally.notes = [note for note in tally.notes if note != WITHOUT_THE_CORE]
+        tally.notes.sort(key=lambda note: note if is_late(note) else "")  # the disk decides which is found first
         if contents.layout.seekable and not core.kernels and SEEK_TABLES not in contents.ignorable_features:
             tally.notes.append(WITHOUT_THE_CORE)
         mixed = self._settings.seed is not None and (self._start.mixed_runs or not self._start.records)

@@ -1,6 +1,6 @@
 """Preparing records on threads, in order and in bounded memory."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from packfmt.codecs.video import EncodedVideo
 from packfmt.format.report import Tally
 from packfmt.format.schema import Schema
 from packfmt.writing.columns import checked_value, records_of
+from packfmt.writing.notes import SCALED_TO_8_BITS
 
 _MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256
 
@@ -65,8 +66,10 @@ def piece_of(schema: Schema, steps: list[Step], size: int) -> Piece:
         for value in rows[-1].values():
             if isinstance(value, EncodedVideo):
                 tally.converted += value.conversions
-            elif isinstance(value, Picture) and value.conversion:
-                tally.converted += Counter([value.conversion])
+            elif isinstance(value, Picture):
+                tally.converted.update(filter(None, [value.conversion]))
+                if value.is_scaled:
+                    tally.notes = [SCALED_TO_8_BITS]
     values = {
         name: [row[name] if name in row else checked_value(field, None) for row in rows]
         for name, field in schema.items()

@@ -163,7 +163,7 @@ class MediaSource(Source):
             for at, (position, item, openers) in enumerate(staged)
         ]
         piece = piece_of(self.schema, steps, sum(item.size for _, item, _ in staged))
-        piece.tally.notes = list(dict.fromkeys(notes))
+        piece.tally.notes += list(dict.fromkeys(notes))
         return piece
 
     def _videos(self, staged: list[Staged], folder: str) -> list[EncodedVideo | BadMediaError]:
