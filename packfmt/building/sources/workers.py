@@ -67,7 +67,8 @@ def piece_of(schema: Schema, steps: list[Step], size: int) -> Piece:
             if isinstance(value, EncodedVideo):
                 tally.converted += value.conversions
             elif isinstance(value, Picture):
-                tally.converted.update(filter(None, [value.conversion]))
+                if value.conversion:
+                    tally.converted[value.conversion] += 1
                 if value.is_scaled:
                     tally.notes = [SCALED_TO_8_BITS]
     values = {
