@@ -5,10 +5,10 @@
 
 import functools
 import os
+from pathlib import Path
 
 from packfmt.base.errors import warn
-
-REMEDY = "Install a C compiler and Python's headers, then install packfmt again with `pip install --no-cache-dir`."
+from packfmt.base.text import quoted
 
 kernels: str | None = None
 _import_error: str | None = None
@@ -24,11 +24,22 @@ if not is_turned_off:
     else:
         kernels = native.kernel_names()[0]
 
-__all__ = ["REMEDY", "is_turned_off", "kernels", "native", "path", "seek_table", "warn_if_missing"]
+__all__ = ["is_turned_off", "kernels", "native", "path", "remedy", "seek_table", "warn_if_missing"]
 
 
 def path() -> str:
     return "core" if kernels else "plain"
+
+
+def remedy() -> str:
+    """For a missing core. Python that is started in a clone imports its sources, and not the installed package."""
+    root = Path(__file__).parents[2]
+    if (root / "setup.py").exists():
+        return (
+            f"packfmt is imported from its sources in {quoted(root)}. "
+            "Run `pip install -e .` there, which needs a C compiler and Python's headers."
+        )
+    return "Install a C compiler and Python's headers, then install packfmt again with `pip install --no-cache-dir`."
 
 
 @functools.cache
@@ -37,7 +48,7 @@ def warn_if_missing() -> None:
     if _import_error:
         warn(
             f"packfmt's compiled core is missing ({_import_error}), so pictures load several times more slowly. "
-            f"{REMEDY} PACKFMT_CORE=off turns this warning off."
+            f"{remedy()} PACKFMT_CORE=off turns this warning off."
         )
 
 

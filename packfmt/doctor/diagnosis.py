@@ -89,7 +89,7 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
     if details["media"] and facts["core"]["turned_off"]:
         yield "PACKFMT_CORE turns the compiled core off, which makes pictures load slowly.", "unset PACKFMT_CORE"
     elif details["media"] and not facts["core"]["kernels"]:
-        yield f"The compiled core is missing, which makes pictures load slowly. {core.REMEDY}", None
+        yield f"The compiled core is missing, which makes pictures load slowly. {core.remedy()}", None
     if details.get("lacks_seek_tables") and not details["scattered"]:
         yield (
             "The pack's JPEGs have no seek tables, with which crops decode faster. Merging adds them.",
