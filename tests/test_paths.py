@@ -1,13 +1,14 @@
 """Which path makes a loader's pictures, the core or the plain one, and how a user learns of it."""
 
 import os
+import shutil
 import sys
 import threading
 from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import command, damage_record, distance, encoded, jpeg, needs_core, picture, run_python
+from helpers import REPOSITORY, command, damage_record, distance, encoded, jpeg, needs_core, picture, run_python
 
 import packfmt
 from packfmt import core
@@ -69,6 +70,17 @@ def test_only_a_core_that_is_missing_by_accident_is_warned_of(photo_pack, choice
     printed = run_python("-c", TWO_LOADERS, photo_pack.path, state, env=environment, with_errors=True)
     assert printed.startswith("plain 60 ")
     assert printed.count("Install a C compiler") == warnings
+
+
+@pytest.mark.parametrize("is_clone", [True, False])
+def test_the_remedy_fits_the_place_that_packfmt_is_imported_from(tmp_path, photo_pack, is_clone):
+    shutil.copytree(REPOSITORY / "packfmt", tmp_path / "packfmt", ignore=shutil.ignore_patterns("*.so"))
+    if is_clone:
+        shutil.copy(REPOSITORY / "setup.py", tmp_path)
+    environment = os.environ | {"PACKFMT_CORE": "on"}
+    printed = run_python("-c", TWO_LOADERS, photo_pack.path, "there", env=environment, cwd=tmp_path, with_errors=True)
+    assert "Install a C compiler" in printed
+    assert ("`-e .`" in printed) == is_clone
 
 
 @needs_core

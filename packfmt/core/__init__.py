@@ -33,13 +33,11 @@ def path() -> str:
 
 def remedy() -> str:
     """For a missing core. Python that is started in a clone imports its sources, and not the installed package."""
+    advice = "Install a C compiler and Python's headers, then install packfmt again with `pip install --no-cache-dir`."
     root = Path(__file__).parents[2]
     if (root / "setup.py").exists():
-        return (
-            f"packfmt is imported from its sources in {quoted(root)}. "
-            "Run `pip install -e .` there, which needs a C compiler and Python's headers."
-        )
-    return "Install a C compiler and Python's headers, then install packfmt again with `pip install --no-cache-dir`."
+        return f"{advice} It is imported from its sources in {quoted(root)}, so add `-e .` and run that there."
+    return advice
 
 
 @functools.cache
