@@ -10,6 +10,7 @@ from packfmt.base.text import counted, quoted, size_text
 from packfmt.building.options import KINDS
 from packfmt.codecs.h264_encoder import DEFAULT_CRF, DEFAULT_GOP
 from packfmt.format.schema import VIDEO_CODECS
+from packfmt.writing.record_encoder import ANNOTATIONS
 
 from .inspecting import say_findings
 from .output import say
@@ -77,10 +78,25 @@ def codec_options(help_text: str) -> Callable[[Function], Function]:
     "--quality", type=int, metavar="Q", help="Encode all pictures as JPEG of this quality. [where needed: 90]"
 )
 @click.option("--raw", metavar="HxW", help="Store pixels, resized to this.")
-@click.option("--apply-exif", is_flag=True, help="Turn pictures upright.")
+@click.option(
+    "--interpolation",
+    metavar="FIELD=HOW",
+    multiple=True,
+    help="Resize a field as nearest, bilinear or bicubic. [default: bilinear; nearest for depth maps]",
+)
+@click.option(
+    "--apply-exif/--no-apply-exif", default=None, help="Give photos upright, as their EXIF says. [default: yes]"
+)
+@click.option(
+    "--annotations", type=click.Choice(ANNOTATIONS), help="What the boxes and masks of turned photos were drawn on."
+)
+@click.option("--background", metavar="R,G,B", help="Shown under transparent pixels. [default: 255,255,255]")
+@click.option(
+    "--keep-as-is", metavar="FIELDS", multiple=True, help="Fields that are not meant to follow their picture."
+)
 @click.option("--fps", type=float, metavar="F", help="Resample video files to this rate; for frames, record it.")
 @codec_options("How video is stored; h264 is several times smaller. [default: jpeg]")
-@click.option("--channels", type=int, metavar="1|3", help="Of images; 1 is grey. [default: 3]")
+@click.option("--channels", type=int, metavar="1|3", help="Of images; 1 is grey. [default: 3; 1 for grey of 16 bits]")
 @click.option(
     "--dtype", metavar="T", help="Of images (uint8, uint16, float32), a bare binary file, or a table's --stack."
 )

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 import packfmt
 from packfmt import core
-from packfmt.building.sources.media import source as media
+from packfmt.codecs import pictures
 from packfmt.storage.mapping import CachedPages
 from packfmt_cli import main
 
@@ -162,8 +162,8 @@ def built(src, dst, **options):
 
 def watch_images(monkeypatch):
     """A list that gains each image file that a build decodes from now on."""
-    prepared, prepare = [], media.prepare_image
-    monkeypatch.setattr(media, "prepare_image", lambda data, *more: prepared.append(data) or prepare(data, *more))
+    prepared, prepare = [], pictures.prepare_image
+    monkeypatch.setattr(pictures, "prepare_image", lambda data, *more: prepared.append(data) or prepare(data, *more))
     return prepared
 
 

@@ -37,6 +37,10 @@ class BadMediaError(PackError, ValueError):
     """An image or a video that cannot be decoded. The message is the reason alone."""
 
 
+class MisalignedError(PackError):
+    """A field would not line up with its picture. Whoever knows the record names it, in a UsageError."""
+
+
 class BadFilesError(PackError):
     """A build met files that it cannot use. `files` holds (name, reason) pairs."""
 

@@ -13,7 +13,9 @@ from packfmt.base.text import parse_size
 from packfmt.codecs.h264_encoder import check_h264_settings
 from packfmt.codecs.prepare import Encoding, check_quality
 from packfmt.codecs.video import check_fps
-from packfmt.format.schema import BOX_FORMATS, VIDEO_CODECS, Boxes, Image, Video
+from packfmt.format.schema import BOX_FORMATS, VIDEO_CODECS, Boxes, Image, Video, is_rgb
+from packfmt.transforms.arguments import rgb
+from packfmt.writing.record_encoder import ANNOTATIONS
 
 KINDS = ("images", "frames", "videos", "table", "array")
 _FOR_EVERY_LAYOUT = (
@@ -21,9 +23,9 @@ _FOR_EVERY_LAYOUT = (
     *("memory", "workers", "skip_bad", "append", "overwrite", "part"),
 )
 _KINDS_OF_MEDIA = {
-    **dict.fromkeys(("masks", "mask_key", "channels", "dtype"), ("images",)),
+    **dict.fromkeys(("masks", "mask_key"), ("images",)),
     **dict.fromkeys(("fps", "codec"), ("frames", "videos")),
-    "apply_exif": ("images", "frames"),
+    **dict.fromkeys(("apply_exif", "annotations", "background", "channels"), ("images", "frames")),
 }
 _OF_A_LABEL_LIST = ("columns", "key", "label", "label_separator", "group", "stack", "types", "decimal")
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
@@ -60,7 +62,11 @@ class Options:
     short_side: int | None = None
     quality: int | None = None
     raw: Any = None
-    apply_exif: bool = False
+    interpolation: Any = None
+    apply_exif: bool | None = None
+    annotations: str | None = None
+    background: Any = None
+    keep_as_is: Any = None
     fps: float | None = None
     codec: str | None = None
     gop: int | None = None
@@ -93,6 +99,7 @@ class Options:
             ("decimal", (".", ",")),
             ("compress", ("zstd", "none")),
             ("codec", VIDEO_CODECS),
+            ("annotations", ANNOTATIONS),
         ):
             if getattr(self, name) is not None:
                 one_of(name, getattr(self, name), choices)
@@ -115,7 +122,10 @@ class Options:
             self.part = whole_numbers("part", self.part, "I/N, such as 0/8")
             if len(self.part) != 2 or not 0 <= self.part[0] < self.part[1]:
                 raise UsageError("part must be I/N with I from 0 to N-1, such as 0/8.")
-        self.columns = _names(self.columns)
+        if self.background is not None:
+            self.background = rgb("background", whole_numbers("background", self.background, "R,G,B, such as 0,0,0"))
+        self.columns, self.keep_as_is = _names(self.columns), _listed_names(self.keep_as_is)
+        self.interpolation = _pairs("interpolation", self.interpolation)
         self.stack = {name: _names(columns) for name, columns in _pairs("stack", self.stack).items()}
         pairs = _pairs("types", _names(self.types) if isinstance(self.types, str) else self.types)
         self.types = {name: getattr(kind, "__name__", kind) for name, kind in pairs.items()}
@@ -144,8 +154,19 @@ class Options:
 
     @property
     def picture_encoding(self) -> Encoding:
-        sizes, image = (self.max_side, self.short_side, self.quality, self.raw), self.image
-        return Encoding(*sizes, self.apply_exif, image.channels, image.dtype, self.video.codec, self.gop, self.crf)
+        return Encoding(
+            max_side=self.max_side,
+            short_side=self.short_side,
+            quality=self.quality,
+            raw=self.raw,
+            apply_exif=self.apply_exif is None or bool(self.apply_exif),
+            background=self.background,
+            codec=self.video.codec,
+            gop=self.gop,
+            crf=self.crf,
+            drops_bands=self.channels is not None,
+            scales_to_8_bits=self.dtype is not None and self.image.dtype == "uint8",
+        )
 
     @property
     def stacks(self) -> dict[str, list[str] | None]:
@@ -180,8 +201,15 @@ class Options:
                 raise UsageError(
                     f"{flag(name)} does not apply to a source of the kind {kind!r}. Leave it out, or give --kind."
                 )
-        if kind == "images" and self.image.dtype != "uint8" and self.quality:
-            raise UsageError(f"--quality stores JPEGs, which cannot hold {self.image.dtype}. Leave it out.")
+        if kind != "images":
+            self.check_for_video()
+
+    def check_for_video(self) -> None:
+        if not is_rgb(self.image):
+            raise UsageError(
+                "Video holds only 3 channels of uint8. Leave out --channels and --dtype, "
+                "or pack the frames as images, with --kind images."
+            )
 
     def fingerprint(self) -> str:
         skipped = _NO_BEARING_ON_BYTES + READ_BY_SOURCES
@@ -213,7 +241,9 @@ class Options:
 
     def is_given(self, name: str) -> bool:
         value = getattr(self, name)
-        return value is not None and value is not False and not (isinstance(value, dict) and not value)
+        if value is False:
+            return name == "apply_exif"  # the one switch that is on unless it is given
+        return value is not None and not (isinstance(value, dict) and not value)
 
 
 def flag(name: str) -> str:
@@ -232,6 +262,12 @@ def _names(value: Any) -> list[str] | None:
     if isinstance(value, str):
         return [name.strip() for name in value.split("," if "," in value else None) if name.strip()]
     return None if value is None else list(map(str, value))
+
+
+def _listed_names(value: Any) -> list[str] | None:
+    """From texts that may each hold several, with commas between them."""
+    texts = [value] if isinstance(value, str) else value or ()
+    return [name.strip() for text in texts for name in str(text).split(",")] or None
 
 
 def _pairs(name: str, value: Any) -> dict[str, Any]:

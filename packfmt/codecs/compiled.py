@@ -58,6 +58,7 @@ def _render(plan: RenderPlan, rows: slice, form: Form) -> list[int]:
         pictures if isinstance(pictures, list) else np.ascontiguousarray(pictures),
         plan.seek_tables and plan.seek_tables[rows],
         np.ascontiguousarray(plan.sizes[rows], np.int64),
+        plan.orientations[rows],
         plan.originals[rows] - rows.start,
         form,
         plan.levels,

@@ -14,6 +14,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.accelerators import simplejpeg
 from packfmt.codecs.jpeg import JPEG_START
+from packfmt.codecs.transparency import flattened
 from packfmt.format.limits import MAX_PIXELS
 
 # Not all that Pillow knows: some of its plugins run other programs, or take any bytes for a picture.
@@ -23,6 +24,7 @@ _BEYOND_FILETYPE = {
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "a JPEG of 12 bits": rb"\xff\xd8.{0,65536}?\xff[\xc1\xc2]\0[\x0b\x11]\x0c",
 }
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 BITS_PER_SAMPLE = 258
 
 
@@ -52,6 +54,11 @@ def _why_unknown(data: bytes) -> str:
     name = name or next((name for name, start in _BEYOND_FILETYPE.items() if re.match(start, data, re.S)), None)
     if name:
         return f"it is {name}, which packfmt does not read; convert it to PNG or a plain JPEG"
+    if data.startswith(_TIFF_STARTS):
+        return (
+            "it is a TIFF with bands or a type of pixel that packfmt does not read, or its header is damaged; "
+            "give its values to a Writer, in an Array field"
+        )
     return "it is not an image in a known format, or its header is damaged"
 
 
@@ -74,15 +81,34 @@ def _white_of(image: PIL.Image.Image) -> int:
     return int(2 ** getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (16,))[0] - 1)
 
 
-def rgb_of(image: PIL.Image.Image, box: tuple[int, int, int, int] | None = None) -> NDArray:
+def rgb_of(image: PIL.Image.Image, box: tuple[int, int, int, int] | None = None, background: int = 0) -> NDArray:
     """Pillow's convert("RGB"), except that grey of more than 8 bits is scaled and not clipped. It may be read-only."""
     image.load()
-    image.info.pop("transparency", None)  # alpha is dropped in any case; Pillow would warn of it
-    part = image if box in (None, (0, 0, *image.size)) else image.crop(box)
+    if image.has_transparency_data:
+        return flattened(rgba_of(image, box), background)
+    part = _part(image, box)
     if is_deep_grey(image):
-        grey = np.rint(np.asarray(part) * np.float32(255 / _white_of(image))).clip(0, 255).astype(np.uint8)
-        return np.repeat(grey[..., None], 3, axis=2)
+        return np.repeat(_scaled_grey(part, _white_of(image))[..., None], 3, axis=2)
     return np.asarray(part if part.mode == "RGB" else part.convert("RGB"))
+
+
+def rgba_of(image: PIL.Image.Image, box: tuple[int, int, int, int] | None = None) -> PIL.Image.Image:
+    """Of a picture that has transparency data."""
+    part = _part(image, box)
+    if not is_deep_grey(image):
+        return part if part.mode == "RGBA" else part.convert("RGBA")
+    grey = _scaled_grey(part, _white_of(image))
+    alpha = np.where(np.asarray(part) == image.info["transparency"], 0, 255).astype(np.uint8)
+    return PIL.Image.fromarray(np.dstack([grey, grey, grey, alpha]))
+
+
+def _part(image: PIL.Image.Image, box: tuple[int, int, int, int] | None) -> PIL.Image.Image:
+    return image if box in (None, (0, 0, *image.size)) else image.crop(box)
+
+
+def _scaled_grey(image: PIL.Image.Image, white: int) -> NDArray:
+    grey: NDArray = np.rint(np.asarray(image) * np.float32(255 / white))
+    return grey.clip(0, 255).astype(np.uint8)
 
 
 def is_plain_jpeg(data: bytes, size: tuple[int, int]) -> bool:

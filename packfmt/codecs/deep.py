@@ -1,5 +1,6 @@
 """The codec of pictures of uint16 and float32, which keep their values."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,16 @@ import PIL.Image
 
 from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.decode import opened
+from packfmt.codecs.decode import opened, rgba_of
 from packfmt.codecs.deep_files import NPY_START, as_picture, npy_of, values_of
-from packfmt.codecs.one_by_one import OneByOne, Size
-from packfmt.codecs.prepare import Encoding, Picture, check_file, encode_png, exif_orientation, upright
+from packfmt.codecs.one_by_one import OneByOne, Size, Stored
+from packfmt.codecs.orientation import exif_orientation, turned_size, upright
+from packfmt.codecs.pixel_checks import check_bands, has_16_bits
+from packfmt.codecs.prepare import Encoding, Picture, check_file, encode_png
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render_plan import Cut, RenderPlan
 from packfmt.codecs.resize import Region
+from packfmt.codecs.transparency import is_opaque
 from packfmt.format.schema import Image
 
 
@@ -29,7 +33,9 @@ class DeepCodec(OneByOne):
             return prepare_deep(value, encoding)
         if isinstance(value, PIL.Image.Image) and value.mode not in ("L", "RGB", "I", "I;16", "I;16B", "F"):
             raise BadMediaError(f"a PIL image of the mode {value.mode} has no plain values; give its file or an array")
-        return _encoded(_as_type(as_picture(as_array(value)), encoding), encoding)
+        exif = exif_orientation(value) if isinstance(value, PIL.Image.Image) else 1
+        values = upright(_as_type(as_picture(as_array(value)), encoding), encoding.orientation_for(exif))
+        return replace(_encoded(values, encoding), exif=exif)
 
     def dtype(self, plan: RenderPlan, fill: Any) -> Any:
         return self._field.dtype
@@ -41,8 +47,8 @@ class DeepCodec(OneByOne):
         plan.paths.append((0, rows.stop - rows.start))
         return super().render(plan, rows)
 
-    def decode(self, data: bytes, size: Size, out: NDArray) -> None:
-        out[...] = self._values(data, size)
+    def decode(self, picture: Stored, out: NDArray) -> None:
+        out[...] = self._values(picture.data, picture.size)
 
     def crop_pixels(self, pixels: NDArray, cut: Cut, out: NDArray) -> None:
         (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
@@ -57,18 +63,35 @@ class DeepCodec(OneByOne):
 
 
 def prepare_deep(data: bytes, encoding: Encoding) -> Picture:
-    """Check all of a file, which keeps its bytes unless it is resized or turned. Raises BadMediaError."""
+    """Check all of a file, which keeps its bytes unless it is resized. Raises BadMediaError."""
     check_file(data)
-    values, orientation = _as_type(values_of(data), encoding), 1
-    if encoding.apply_exif and not data.startswith(NPY_START):
+    exif = 1
+    if not data.startswith(NPY_START):
         with opened(data) as image:
-            orientation = exif_orientation(image)
-    size = (values.shape[0], values.shape[1])
-    if orientation == 1 and not encoding.raw and encoding.stored_size(*size) == size:
-        return Picture(data, size, size)
-    picture = _encoded(upright(values, orientation), encoding)
-    conversion = None if encoding.raw else f"resized or turned, stored as {encoding.dtype}"
-    return Picture(picture.data, picture.size, picture.original_size, conversion, orientation)
+            _check_image(image, data, encoding)
+            exif = exif_orientation(image)
+    values, orientation = _as_type(values_of(data), encoding), encoding.orientation_for(exif)
+    size = turned_size((values.shape[0], values.shape[1]), orientation)
+    if not encoding.raw and encoding.stored_size(*size) == size:
+        return Picture(data, size, size, exif=exif, orientation=orientation)
+    conversion = None if encoding.raw else f"resized, stored as {encoding.dtype}"
+    return replace(_encoded(upright(values, orientation), encoding), conversion=conversion, exif=exif)
+
+
+def _check_image(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> None:
+    if encoding.needs_16_bits and not has_16_bits(image, data):
+        raise BadMediaError(
+            "it has 8 bits, and would be nearly black among pictures of 16; "
+            "keep all values as they are with --dtype uint16, or scale the others with --dtype uint8"
+        )
+    if not encoding.drops_bands:
+        check_bands(image)
+    # Where one value stands for transparency, the values still tell it.
+    if image.format != "TIFF" and image.mode in ("RGBA", "LA") and not is_opaque(rgba_of(image)):
+        raise BadMediaError(
+            f"it has transparency, which a picture of {encoding.dtype} cannot show; "
+            "have it shown over white with --dtype uint8, or give its values to a Writer, in an Array field"
+        )
 
 
 def _encoded(values: NDArray, encoding: Encoding) -> Picture:
@@ -76,7 +99,7 @@ def _encoded(values: NDArray, encoding: Encoding) -> Picture:
     size = encoding.stored_size(height, width)
     if size != (height, width):
         whole, values = values, np.empty((*size, channels), values.dtype)
-        _resize(whole, (0, 0, height, width), "bilinear", values)
+        _resize(whole, (0, 0, height, width), encoding.interpolation, values)
     return Picture(values.tobytes() if encoding.raw else _file_of(values), size, (height, width))
 
 

@@ -8,12 +8,16 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.decode import BITS_PER_SAMPLE, check_pixel_count, opened, rgb_of
-from packfmt.codecs.portable import PLANAR, SAMPLE_FORMAT, is_deep
+from packfmt.codecs.pixel_checks import SAMPLE_FORMAT, is_deep
+from packfmt.codecs.portable import PLANAR
 
 NPY_START = b"\x93NUMPY\x01\x00"
 
 _OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}
-_UNREADABLE = "its values cannot be read exactly; save it as a 16-bit PNG, or give them to a Writer as an array"
+_UNREADABLE = (
+    "its values cannot be read exactly; save it as a 16-bit PNG, give them to a Writer as an array, "
+    "or have them scaled with --dtype uint8"
+)
 
 
 def values_of(data: bytes, size: tuple[int, int] | None = None) -> NDArray:

@@ -1,6 +1,7 @@
 """The codec of H.264 video. PyAV decodes each clip's frames, and the core renders them from their planes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from packfmt.base.errors import BadMediaError
 from packfmt.base.text import MIB
 from packfmt.codecs.compiled import Form, render_with_core
 from packfmt.codecs.h264_encoder import H264Encoder
-from packfmt.codecs.one_by_one import OneByOne, Size
-from packfmt.codecs.pictures import given_pixels
+from packfmt.codecs.one_by_one import OneByOne, Size, Stored
+from packfmt.codecs.pictures import given_rgb
 from packfmt.codecs.prepare import Encoding, Picture
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.pyav import import_av
@@ -37,7 +38,10 @@ class H264Codec(OneByOne):
     def encode(self, value: Any, encoding: Encoding) -> Picture:
         """The next frame. Each video needs a codec of its own for this."""
         self._encoder = self._encoder or H264Encoder(encoding)
-        return self._encoder.encode(value if isinstance(value, bytes) else given_pixels(value)[..., :3])
+        if isinstance(value, bytes):
+            return self._encoder.encode(value)
+        pixels, exif = given_rgb(value, encoding)
+        return replace(self._encoder.encode(pixels), exif=exif)
 
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         needed, failures = plan.needed, {}
@@ -51,12 +55,12 @@ class H264Codec(OneByOne):
                 failures[int(own[0])] = error
         return failures
 
-    def decode(self, data: Planes, size: Size, out: NDArray) -> None:
-        height, width = size
+    def decode(self, picture: Stored, out: NDArray) -> None:
+        height, width = picture.size
         halved = (-(-width // 2), -(-height // 2))
         luma, *chroma = (
             PIL.Image.frombytes("L", sides, bytes(rows), "raw", "L", stride)
-            for (rows, stride), sides in zip(data, [(width, height), halved, halved], strict=True)
+            for (rows, stride), sides in zip(picture.data, [(width, height), halved, halved], strict=True)
         )
         doubled = [
             one.resize(luma.size, PIL.Image.Resampling.BILINEAR, (0, 0, width / 2, height / 2)) for one in chroma

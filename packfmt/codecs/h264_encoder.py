@@ -45,7 +45,7 @@ class H264Encoder:
 
     def encode(self, frame: bytes | NDArray) -> Picture:
         """The next frame, from a picture file or RGB pixels. Raises BadMediaError."""
-        pixels = checked_rgb(frame, self._encoding) if isinstance(frame, bytes) else frame
+        pixels, exif = checked_rgb(frame, self._encoding) if isinstance(frame, bytes) else (frame, 1)
         height, width, _ = pixels.shape
         check_pixel_count(height, width)
         size = self._encoding.stored_size(height, width)
@@ -54,7 +54,8 @@ class H264Encoder:
         planes = self._av.VideoFrame.from_ndarray(_planes_of(resize_rgb(pixels, size)), format="yuv420p")
         planes.pts, self._count = self._count, self._count + 1
         (packet,) = self._context.encode(planes)
-        return Picture(bytes(packet), size, (height, width), "encoded as H.264" if isinstance(frame, bytes) else None)
+        conversion = "encoded as H.264" if isinstance(frame, bytes) else None
+        return Picture(bytes(packet), size, (height, width), conversion, exif=exif)
 
     def _open(self, height: int, width: int) -> Any:
         if max(height, width) > _LONGEST_SIDE:

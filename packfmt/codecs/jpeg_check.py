@@ -35,7 +35,7 @@ def checked_pixels(data: bytes, size: tuple[int, int]) -> NDArray | None:
 
 def without_stray_bytes(data: bytes) -> bytes:
     """The same file, less any bytes between its header's segments. DALI refuses those, and they mean nothing."""
-    segments, end = _header(data)
+    segments, end = header_segments(data)
     if 2 + sum(len(segment) for _, segment in segments) == end:
         return data
     return b"".join([data[:2], *(segment for _, segment in segments), data[end:]])
@@ -43,7 +43,7 @@ def without_stray_bytes(data: bytes) -> bytes:
 
 def _without_quirks(data: bytes) -> bytes:
     """The same coded blocks, with no metadata and a regular scan header."""
-    segments, end = _header(data)
+    segments, end = header_segments(data)
     is_sequential = any(marker in _SEQUENTIAL_FRAMES for marker, _ in segments)
     header = b"".join(segment for marker, segment in segments if marker not in _APPLICATION_SEGMENTS)
     if is_sequential:  # decoders ignore the scan's choice of coefficients
@@ -51,7 +51,7 @@ def _without_quirks(data: bytes) -> bytes:
     return data[:2] + header + data[end:]
 
 
-def _header(data: bytes) -> tuple[list[tuple[int, bytes]], int]:
+def header_segments(data: bytes) -> tuple[list[tuple[int, bytes]], int]:
     """The marker and the bytes of each segment up to the first scan's, and where that one ends."""
     segments, end = [], 2
     while found := _MARKER.search(data, end):

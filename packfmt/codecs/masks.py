@@ -1,5 +1,6 @@
 """The codec of masks: PNGs of class ids, which no resizing may blend."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.decode import check_pixel_count, opened
 from packfmt.codecs.deep_files import NPY_START, values_of
-from packfmt.codecs.one_by_one import OneByOne, Size
-from packfmt.codecs.prepare import Encoding, Picture, encode_png, upright
+from packfmt.codecs.one_by_one import OneByOne, Size, Stored
+from packfmt.codecs.orientation import exif_orientation, upright
+from packfmt.codecs.prepare import Encoding, Picture, check_file, encode_png
 from packfmt.codecs.render_plan import Cut, RenderPlan
 from packfmt.codecs.resize import Region
 
@@ -21,14 +23,18 @@ class MaskCodec(OneByOne):
     decodes_to_rgb = False
 
     def encode(self, value: Any, encoding: Encoding) -> Picture:
-        return prepare_mask(value) if isinstance(value, bytes) else encode_mask(as_array(value))
+        """Readers never turn a mask, so one with an orientation is stored upright."""
+        if isinstance(value, bytes):
+            return _prepare_mask(value, encoding)
+        exif = exif_orientation(value) if isinstance(value, PIL.Image.Image) else 1
+        return replace(_encode_mask(as_array(value), encoding.orientation_for(exif)), exif=exif)
 
     def dtype(self, plan: RenderPlan, fill: Any) -> Any:
         stored = np.uint16 if any(png[_BIT_DEPTH] == b"\x10" for png in plan.pictures) else np.uint8
         return np.promote_types(stored, np.min_scalar_type(fill))
 
-    def decode(self, data: bytes, size: Size, out: NDArray) -> None:
-        out[...] = _ids_of(data, size)
+    def decode(self, picture: Stored, out: NDArray) -> None:
+        out[...] = _ids_of(picture.data, picture.size)
 
     def crop_pixels(self, pixels: NDArray, cut: Cut, out: NDArray) -> None:
         resized = resize_ids(pixels, cut.region, (out.shape[0], out.shape[1]))
@@ -42,27 +48,35 @@ def _ids_of(data: bytes, size: Size) -> NDArray:
         return np.asarray(image, np.uint8 if image.mode == "1" else None)
 
 
-def prepare_mask(data: bytes, image: Picture | None = None) -> Picture:
-    """Check a mask file. It is turned and resized as its image was. Raises BadMediaError."""
-    ids, packing = (values_of(data), "") if data.startswith(NPY_START) else _ids_in_file(data)
+def resized_mask(mask: Picture, size: Size) -> Picture:
+    return replace(_encode_mask(_ids_of(mask.data, mask.size), size=size), exif=mask.exif)
+
+
+def _prepare_mask(data: bytes, encoding: Encoding) -> Picture:
+    check_file(data)
+    ids, packing, exif = (values_of(data), "", 1) if data.startswith(NPY_START) else _ids_in_file(data)
     if ids.ndim == 3:
-        if ids.shape[2] > 2 and (ids[..., :3] != ids[..., :1]).any():
-            raise BadMediaError("it is a mask in colour, whose class ids are unknown; save it as a palette or grey PNG")
-        ids = ids[..., 0]
-    if image:
-        ids = upright(ids, image.orientation)
-        if ids.shape != image.original_size:
-            height, width = image.original_size
-            raise BadMediaError(f"its mask is {ids.shape[1]}x{ids.shape[0]}, but the image is {width}x{height}")
-    size = (ids.shape[0], ids.shape[1])
-    unchanged = not image or (image.size == size and image.orientation == 1)
-    if unchanged and (packing in ("L", "I;16B") or packing.startswith("P")):
-        return Picture(data, size, size)
-    return encode_mask(ids, image.size if image else size)
+        ids = _without_channels(ids)
+    orientation, size = encoding.orientation_for(exif), (ids.shape[0], ids.shape[1])
+    if orientation == 1 and (packing in ("L", "I;16B") or packing.startswith("P")):
+        return Picture(data, size, size, exif=exif)
+    return replace(_encode_mask(ids, orientation), exif=exif)
 
 
-def _ids_in_file(data: bytes) -> tuple[NDArray, str]:
-    """Also gives how a PNG packs them."""
+def _without_channels(pixels: NDArray) -> NDArray:
+    ids, channels = pixels[..., 0], pixels.shape[2]
+    if channels > 2 and (pixels[..., :3] != pixels[..., :1]).any():
+        raise BadMediaError("it is a mask in colour, whose class ids are unknown; save it as a palette or grey PNG")
+    if channels in (2, 4):
+        alpha_of_id = np.zeros(256, np.uint8)
+        alpha_of_id[ids] = pixels[..., -1]
+        if (alpha_of_id[ids] != pixels[..., -1]).any():
+            raise BadMediaError("it is a mask whose shapes lie in its alpha; save it as a palette or grey PNG")
+    return ids
+
+
+def _ids_in_file(data: bytes) -> tuple[NDArray, str, int]:
+    """Also gives how a PNG packs them, and the EXIF orientation."""
     with opened(data) as file:
         is_lossy_webp = file.format == "WEBP" and b"VP8L" not in data
         if file.format in ("JPEG", "MPO", "AVIF") or is_lossy_webp or file.info.get("compression") == "jpeg":
@@ -73,12 +87,13 @@ def _ids_in_file(data: bytes) -> tuple[NDArray, str]:
         ids = np.asarray(file)
         if packing in ("L;2", "L;4"):  # Pillow stretches these to 0..255
             ids = ids // (255 // (2 ** int(packing[2]) - 1))
-    return ids, packing
+        return ids, packing, exif_orientation(file)
 
 
-def encode_mask(ids: NDArray, size: tuple[int, int] | None = None) -> Picture:
+def _encode_mask(ids: NDArray, orientation: int = 1, size: tuple[int, int] | None = None) -> Picture:
     if ids.ndim != 2 or ids.dtype.kind not in "biu":
         raise BadMediaError(f"a mask must be integers [H, W], not {ids.dtype} {list(ids.shape)}")
+    ids = upright(ids, orientation)
     height, width = ids.shape
     check_pixel_count(height, width)
     if ids.min() < 0 or ids.max() > 65535:

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.finishing import finish
+from packfmt.codecs.orientation import turned_size, upright
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render_plan import Cut, Output, RenderPlan
 from packfmt.codecs.resize import resize_into
@@ -19,6 +20,14 @@ from packfmt.format.schema import Image, Mask, Video, is_rgb
 Size = tuple[int, int]
 Use = tuple[Output, int, Cut | None]
 """One result of a picture: the output, the row and its cut."""
+
+
+class Stored(NamedTuple):
+    """One picture as it lies in a pack, and so not turned upright."""
+
+    data: Any
+    size: Size
+    background: int = 0
 
 
 class OneByOne(ABC):
@@ -32,12 +41,12 @@ class OneByOne(ABC):
             self.feature = PIXEL_TYPES
 
     @abstractmethod
-    def decode(self, data: Any, size: Size, out: NDArray) -> None:
+    def decode(self, picture: Stored, out: NDArray) -> None:
         """The whole picture. Raises BadMediaError."""
 
-    def crop(self, data: Any, size: Size, cut: Cut, out: NDArray) -> None:
+    def crop(self, picture: Stored, cut: Cut, out: NDArray) -> None:
         """The cut's region, resized to fill `out` and flipped. Raises BadMediaError."""
-        self.crop_pixels(self._whole(data, size, out), cut, out)
+        self.crop_pixels(self._whole(picture, out), cut, out)
 
     def crop_pixels(self, pixels: NDArray, cut: Cut, out: NDArray) -> None:
         """The same, from the whole picture."""
@@ -73,33 +82,44 @@ class OneByOne(ABC):
 
     def _render_picture(self, plan: RenderPlan, original: int, uses: list[Use]) -> None:
         """A picture with one use is decoded only as far as that needs, and one with several is decoded once."""
-        data, size, whole = plan.pictures[original], tuple(plan.sizes[original].tolist()), None
+        picture, orientation, whole = stored_picture(plan, original), int(plan.orientations[original]), None
         for output, row, cut in uses:
             out, steps = output.pixels[output.places[row]], None if output.steps is None else output.steps[row]
             is_direct = not self.decodes_to_rgb or (steps is None and plan.levels is None and self.channels == (3,))
             pixels = out if is_direct else np.empty((*out.shape[:2], 3), np.uint8)
             target = _padded(pixels, cut, output.fill) if cut else pixels
-            if len(uses) > 1 and whole is None:
-                whole = self._whole(data, size, pixels)
+            # Only the upright picture gives the nearest pixels that its mask gets, since ties have a direction.
+            needs_upright = orientation > 1 and (cut is None or cut.interpolation == "nearest")
+            if whole is None and (len(uses) > 1 or needs_upright):
+                whole = upright(self._whole(picture, pixels), orientation)
             if target.size:
-                self._fill(data, size, whole, cut, target)
+                self._fill(picture, orientation, whole, cut, target)
             if not is_direct:
                 finish(pixels, steps, plan.levels, out)
 
-    def _fill(self, data: Any, size: Size, whole: NDArray | None, cut: Cut | None, out: NDArray) -> None:
+    def _fill(self, picture: Stored, orientation: int, whole: NDArray | None, cut: Cut | None, out: NDArray) -> None:
         if whole is None and cut is None:
-            self.decode(data, size, out)
+            self.decode(picture, out)
         elif cut is None:
             out[...] = whole
-        elif whole is None:
-            self.crop(data, size, cut, out)
-        else:
+        elif whole is not None:
             self.crop_pixels(whole, cut, out)
+        elif orientation > 1:
+            result = np.empty((*turned_size(out.shape[:2], orientation), *out.shape[2:]), out.dtype)
+            self.crop(picture, cut.on_stored(turned_size(picture.size, orientation), orientation), result)
+            out[:, :: -1 if cut.flip else 1] = upright(result, orientation)
+        else:
+            self.crop(picture, cut, out)
 
-    def _whole(self, data: Any, size: Size, like: NDArray) -> NDArray:
-        whole = np.empty((*size, *like.shape[2:]), like.dtype)
-        self.decode(data, size, whole)
+    def _whole(self, picture: Stored, like: NDArray) -> NDArray:
+        whole = np.empty((*picture.size, *like.shape[2:]), like.dtype)
+        self.decode(picture, whole)
         return whole
+
+
+def stored_picture(plan: RenderPlan, row: int) -> Stored:
+    height, width = plan.sizes[row].tolist()
+    return Stored(plan.pictures[row], turned_size((height, width), plan.orientations[row]), int(plan.backgrounds[row]))
 
 
 def _padded(out: NDArray, cut: Cut, fill: Any) -> NDArray:

@@ -3,29 +3,20 @@
 import re
 from typing import Any
 
-from packfmt.base.errors import BadMediaError
-from packfmt.codecs.decode import BITS_PER_SAMPLE, is_deep_grey, opened, rgb_of
+from packfmt.base.arrays import NDArray
+from packfmt.codecs.decode import BITS_PER_SAMPLE, opened, rgb_of
 from packfmt.codecs.jpeg import JPEG_START
+from packfmt.codecs.jpeg_check import header_segments
+from packfmt.codecs.orientation import ORIENTATION, exif_orientation
+from packfmt.codecs.pixel_checks import SAMPLES_PER_PIXEL, is_deep
 
-ORIENTATION = 274
-_PHOTOMETRIC, _SAMPLES_PER_PIXEL, PLANAR, SAMPLE_FORMAT = 262, 277, 284, 339
+_PHOTOMETRIC, PLANAR = 262, 284
+_JPEG_FRAMES, _EXIF_SEGMENT, _ADOBE_SEGMENT = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA), 0xE1, 0xEE
+_FOUR_COMPONENTS = re.compile(rb"\xff[\xc0-\xca]\0\x14\x08")
 _TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "tiff_adobe_deflate", "group4", "jpeg")
 _MODES_WITHIN_RGB = ("RGB", "L", "P", "1")
 _PNG_HEADER_END = 33
 _PNG_CHUNK_FOR_DALI = re.compile(rb"IDAT|PLTE|[a-z][A-Za-z][A-Z][A-Za-z]")  # the last is any that a reader may skip
-
-
-def check_pixel_type(image: Any) -> None:
-    """Refuse values that have no agreed place between black and white."""
-    tags = getattr(image, "tag_v2", {})
-    is_signed = 2 in tags.get(SAMPLE_FORMAT, ())
-    if image.mode == "F" or is_signed or (image.mode == "I" and not is_deep_grey(image)):
-        bits = tags.get(BITS_PER_SAMPLE, (32,))[0]
-        kind = f"{bits}-bit {'floats' if image.mode == 'F' else 'signed integers' if is_signed else 'integers'}"
-        raise BadMediaError(
-            f"its pixels are {kind}, which an image of 0 to 255 cannot hold; "
-            "keep its values with --channels 1 --dtype float32, or in an Image(channels=1, dtype='float32')"
-        )
 
 
 def unportable_kind(image: Any) -> str | None:
@@ -42,7 +33,7 @@ def unportable_kind(image: Any) -> str | None:
             and tags.get(ORIENTATION, 1) == 1
             and tags.get(_PHOTOMETRIC) != 0  # white is zero
             and tags.get(PLANAR, 1) == 1
-            and tags.get(_SAMPLES_PER_PIXEL, 1) == len(image.getbands())
+            and tags.get(SAMPLES_PER_PIXEL, 1) == len(image.getbands())
         )
     elif kind == "PPM":
         portable = image.mode in ("RGB", "L") and image.tile[0].codec_name == "raw"
@@ -55,41 +46,62 @@ def unportable_kind(image: Any) -> str | None:
     return str(kind) if kind in ("GIF", "AVIF") else f"unusual {kind}"
 
 
-def is_deep(image: Any, data: bytes) -> bool:
-    """Whether a file has more than 8 bits a sample. Pillow opens deep colour as 8 bits, so its mode does not tell."""
-    if image.format == "TIFF":
-        return bool(max(image.tag_v2.get(BITS_PER_SAMPLE, (1,))) > 8)
-    if image.format == "PNG":
-        return data[24] > 8
-    if image.format == "PPM" and image.mode == "RGB" and image.tile[0].codec_name != "raw":
-        return bool(image.tile[0].args[-1] > 255)
-    if image.format == "AVIF":
-        return bool(data[data.find(b"av1C") + 6] & 0x40)
-    return is_deep_grey(image)
-
-
 def fits_in_rgb(image: Any, data: bytes) -> bool:
     """Whether one picture of 8-bit RGB holds all that a file does: no deeper values, alpha, band or frame."""
     return (
         image.mode in _MODES_WITHIN_RGB
         and not is_deep(image, data)
         and not image.has_transparency_data
-        and getattr(image, "tag_v2", {}).get(_SAMPLES_PER_PIXEL, 1) <= len(image.getbands())
+        and getattr(image, "tag_v2", {}).get(SAMPLES_PER_PIXEL, 1) <= len(image.getbands())
         and not getattr(image, "is_animated", False)
     )
 
 
-def portable_bytes(data: bytes) -> bytes:
-    """A stored picture as a file that DALI reads: itself, or else Pillow's pixels as a PPM. Raises BadMediaError."""
-    is_png = data.startswith(b"\x89PNG")
-    has_odd_chunk = is_png and _has_odd_chunk(data)
-    if data.startswith((JPEG_START, b"RIFF")) or (is_png and not has_odd_chunk and not _is_animated_png(data)):
+def portable_bytes(data: bytes, background: int = 0) -> bytes:
+    """A stored picture as a file that DALI reads: itself, or else Pillow's pixels. Raises BadMediaError."""
+    if not background and _is_read_alike(data):
         return data
     with opened(data) as image:
-        if not has_odd_chunk and not unportable_kind(image):
+        return ppm_of(rgb_of(image, background=background))
+
+
+def without_orientation(data: bytes) -> bytes:
+    """The same picture in a file that no decoder turns. Raises BadMediaError."""
+    if data.startswith(JPEG_START):
+        segments, end = header_segments(data)
+        others = [segment for marker, segment in segments if marker != _EXIF_SEGMENT]
+        if len(others) == len(segments):
             return data
-        pixels = rgb_of(image)
-    return b"P6 %d %d 255\n" % (pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
+        with opened(data) as image:
+            return data if exif_orientation(image) == 1 else b"".join([data[:2], *others, data[end:]])
+    if b"eXIf" not in data and b"EXIF" not in data:  # the chunks of PNG and WebP
+        return data
+    with opened(data) as image:
+        return data if exif_orientation(image) == 1 else ppm_of(rgb_of(image))
+
+
+def ppm_of(pixels: NDArray) -> bytes:
+    height, width, channels = pixels.shape
+    return b"P%d %d %d 255\n" % (5 if channels == 1 else 6, width, height) + pixels.tobytes()
+
+
+def _is_read_alike(data: bytes) -> bool:
+    if data.startswith(JPEG_START):
+        return not _is_unmarked_cmyk(data)
+    is_png = data.startswith(b"\x89PNG")
+    if is_png and _has_odd_chunk(data):
+        return False
+    if data.startswith(b"RIFF") or (is_png and not _is_animated_png(data)):
+        return True
+    with opened(data) as image:
+        return not unportable_kind(image)
+
+
+def _is_unmarked_cmyk(jpeg: bytes) -> bool:
+    """Pillow takes all inks to be inverted, and DALI only those that Adobe's segment marks."""
+    segments = dict(header_segments(jpeg)[0])
+    has_four_inks = any(_FOUR_COMPONENTS.match(segments.get(marker, b"")[-22:]) for marker in _JPEG_FRAMES)
+    return has_four_inks and b"Adobe" not in segments.get(_ADOBE_SEGMENT, b"")
 
 
 def _is_animated_png(data: bytes) -> bool:

@@ -3,18 +3,20 @@
 import io
 from dataclasses import dataclass, replace
 
-import numpy as np
 import PIL.Image
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError, whole_number
-from packfmt.codecs.decode import check_pixel_count, deep_grey_of, is_deep_grey, opened, rgb_of
+from packfmt.codecs.decode import check_pixel_count, opened, rgb_of, rgba_of
 from packfmt.codecs.finishing import luma_of
 from packfmt.codecs.jpeg import MAX_JPEG_SIDE, encode_jpeg
 from packfmt.codecs.jpeg_check import checked_pixels, without_stray_bytes
-from packfmt.codecs.portable import ORIENTATION, check_pixel_type, fits_in_rgb, is_deep, unportable_kind
+from packfmt.codecs.orientation import exif_orientation, turned_size, upright
+from packfmt.codecs.pixel_checks import check_bands, check_brightness, check_pages, check_pixel_type, has_16_bits
+from packfmt.codecs.portable import fits_in_rgb, unportable_kind
 from packfmt.codecs.resize import resize_rgb
+from packfmt.codecs.transparency import WHITE, background_code, is_opaque
 from packfmt.format.limits import MAX_VALUE_BYTES
 
 DEFAULT_QUALITY = 90
@@ -29,7 +31,12 @@ class Encoding:
     short_side: int | None = None
     quality: int | None = None
     raw: tuple[int, int] | None = None
-    apply_exif: bool = False
+    interpolation: str = "bilinear"
+    apply_exif: bool = True
+    assumed_orientation: int = 1
+    """For a picture that has none of its own, and lies on the pixels of another."""
+    background: tuple[int, int, int] | None = None
+    """For transparent pixels, if it is not white."""
     channels: int = 3
     dtype: str = "uint8"
     codec: str = "jpeg"
@@ -38,6 +45,22 @@ class Encoding:
     crf: int | None = None
     keeps_files: bool = False
     """Whether `quality` is only for what comes as pixels."""
+    drops_bands: bool = False
+    """Whether the user has chosen `channels`, so that a TIFF may lose its further bands."""
+    scales_to_8_bits: bool = False
+    """Whether the user has chosen uint8, so that a picture of 16 bits may become nearly black."""
+    needs_16_bits: bool = False
+    """Whether uint16 was chosen from the files, among which one of 8 bits would be nearly black."""
+
+    def orientation_for(self, exif: int) -> int:
+        """The one to apply, from the one that a picture states."""
+        if exif == 1:
+            return self.assumed_orientation
+        return exif if self.apply_exif else 1
+
+    def background_for(self, rgba: PIL.Image.Image) -> int:
+        """As the index keeps it."""
+        return 0 if is_opaque(rgba) else background_code(self.background or WHITE)
 
     def stored_size(self, height: int, width: int) -> tuple[int, int]:
         if self.raw:
@@ -53,17 +76,18 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Picture:
-    """Bytes to store. Sizes are (height, width). `conversion` says why they are not the original ones."""
+    """Bytes to store. Sizes are (height, width) as readers give them. `conversion` is a line of a build's summary."""
 
     data: bytes
     size: tuple[int, int]
     original_size: tuple[int, int]
     conversion: str | None = None
-    orientation: int = 1
-    """The EXIF orientation that was applied."""
     seek_table: bytes = b""
-    is_scaled: bool = False
-    """Whether it came as grey of 16 bits, and loads with 8."""
+    exif: int = 1
+    """The orientation that its source states, whether or not that is applied."""
+    orientation: int = 1
+    """The one that is left for readers to apply."""
+    background: int = 0
 
     @property
     def frames(self) -> tuple[bytes]:
@@ -80,62 +104,82 @@ def check_quality(quality: int | None) -> int | None:
     return quality
 
 
+def check_file_size(size: int) -> None:
+    if size > MAX_VALUE_BYTES:
+        raise BadMediaError("it is larger than the limit of 2 GiB")
+
+
 def check_file(data: bytes) -> None:
     """What decoding does not check. Raises BadMediaError."""
-    if len(data) > MAX_VALUE_BYTES:
-        raise BadMediaError("it is larger than the limit of 2 GiB")
+    check_file_size(len(data))
     if data.startswith(b"\x89PNG"):
         with opened(data) as image:
             image.verify()  # the CRCs
+    elif data.startswith((b"II", b"MM")):
+        check_pages(data)
 
 
 def prepare_image(data: bytes, encoding: Encoding) -> Picture:
     """Check all of an image file. Raises BadMediaError."""
     check_file(data)
     with opened(data) as image:
-        check_pixel_type(image)
-        is_jpeg, deep = image.format in _JPEGS, is_deep(image, data)
+        is_jpeg = image.format in _JPEGS
         # A file that PNG cannot hold whole is kept. The DALI adapters convert it when they read it.
         unportable = unportable_kind(image)
         to_convert = unportable and fits_in_rgb(image, data)
-        orientation = exif_orientation(image) if encoding.apply_exif else 1
-        size = (image.height, image.width)
-        is_kept = orientation == 1 and not (to_convert or encoding.changes(size))
-        if is_kept and is_jpeg and (table := core.seek_table(data)) is not None:  # making it has checked every block
-            return Picture(data, size, size, seek_table=table)
-        pixels = upright(_all_pixels(image, data), orientation)
-        beyond_rgb = _beyond_rgb(image) if orientation != 1 else None
-        is_scaled = is_deep_grey(image)
-    size = (pixels.shape[0], pixels.shape[1])
+        loss, background = _check_image(image, data, encoding), _background_of(image, encoding)
+        exif = exif_orientation(image)
+        orientation = encoding.orientation_for(exif)
+        size = turned_size((image.height, image.width), orientation)
+        kept = Picture(data, size, size, loss, exif=exif, orientation=orientation, background=background)
+        table = core.seek_table(data) if is_jpeg and not encoding.changes(size) else None
+        if table is not None:  # making it has checked every block
+            return replace(kept, seek_table=table)
+        pixels = upright(_all_pixels(image, data, background), orientation)
     if encoding.changes(size):
-        conversion = None if encoding.raw else "re-encoded as JPEG"
-        picture = replace(encode_pixels(pixels, encoding), conversion=conversion, orientation=orientation)
-    elif orientation != 1:
-        pixels = pixels if beyond_rgb is None else upright(beyond_rgb, orientation)
-        depth = " of 8 bits" if deep and pixels.itemsize == 1 else ""
-        picture = Picture(encode_png(pixels), size, size, f"turned upright, stored as PNG{depth}", orientation)
-    elif to_convert:
-        picture = Picture(encode_png(pixels), size, size, f"{unportable}, stored as PNG")
-    elif is_jpeg and len(tidy := without_stray_bytes(data)) < len(data):
-        picture = Picture(tidy, size, size, "JPEG with stray bytes in its header, stored without them")
-    else:
-        picture = Picture(data, size, size)
-    return replace(picture, is_scaled=is_scaled)
+        conversion = loss if encoding.raw else loss or "re-encoded as JPEG"
+        return replace(encode_pixels(pixels, encoding), conversion=conversion, exif=exif)
+    if to_convert:
+        return Picture(encode_png(pixels), size, size, f"{unportable}, stored as PNG", exif=exif)
+    if is_jpeg and len(tidy := without_stray_bytes(data)) < len(data):
+        return replace(kept, data=tidy, conversion="JPEG with stray bytes in its header, stored without them")
+    return kept
 
 
-def checked_rgb(data: bytes, encoding: Encoding) -> NDArray:
-    """The pixels of an image file that is to be encoded anew. Raises BadMediaError."""
+def checked_rgb(data: bytes, encoding: Encoding) -> tuple[NDArray, int]:
+    """The pixels of an image file that is to be encoded anew, and its EXIF orientation. Raises BadMediaError."""
     check_file(data)
     with opened(data) as image:
-        check_pixel_type(image)
-        orientation = exif_orientation(image) if encoding.apply_exif else 1
-        return upright(_all_pixels(image, data), orientation)
+        _check_image(image, data, encoding)
+        pixels, exif = _all_pixels(image, data, _background_of(image, encoding)), exif_orientation(image)
+    return upright(pixels, encoding.orientation_for(exif)), exif
 
 
-def _all_pixels(image: PIL.Image.Image, data: bytes) -> NDArray:
+def _check_image(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> str | None:
+    """For a field of uint8. Says what of the file will not load, if anything."""
+    check_pixel_type(image)
+    is_scaled = has_16_bits(image, data)
+    if not encoding.drops_bands:
+        check_bands(image)
+    if is_scaled and not encoding.scales_to_8_bits:
+        check_brightness(image)
+    if is_scaled:
+        return "picture of 16 bits, which loads scaled to 8"
+    if image.format not in (*_JPEGS, "TIFF") and getattr(image, "is_animated", False):
+        return "animation, of which the first frame loads"
+    return None
+
+
+def _background_of(image: PIL.Image.Image, encoding: Encoding) -> int:
+    if image.format == "TIFF" or not image.has_transparency_data:  # a TIFF's alpha may be any band
+        return 0
+    return encoding.background_for(rgba_of(image))
+
+
+def _all_pixels(image: PIL.Image.Image, data: bytes, background: int) -> NDArray:
     """Pillow alone would pass over damage in a JPEG."""
     pixels = checked_pixels(data, (image.height, image.width)) if image.format in _JPEGS else None
-    return rgb_of(image) if pixels is None else pixels
+    return rgb_of(image, background=background) if pixels is None else pixels
 
 
 def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:
@@ -143,7 +187,7 @@ def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:
     height, width, _ = pixels.shape
     check_pixel_count(height, width)
     size = encoding.stored_size(height, width)
-    pixels = resize_rgb(pixels, size)
+    pixels = resize_rgb(pixels, size, encoding.interpolation)
     if encoding.raw:
         data = (luma_of(pixels) if encoding.channels == 1 else pixels).tobytes()
     elif max(size) > MAX_JPEG_SIDE:
@@ -159,27 +203,3 @@ def encode_png(pixels: NDArray) -> bytes:
     buffer = io.BytesIO()
     PIL.Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
-
-
-def upright(pixels: NDArray, orientation: int) -> NDArray:
-    """Apply an EXIF orientation."""
-    if orientation >= 5:
-        pixels = pixels.swapaxes(0, 1)
-    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
-
-
-def _beyond_rgb(image: PIL.Image.Image) -> NDArray | None:
-    """The pixels with their depth or their alpha, if they have either."""
-    if is_deep_grey(image):
-        return deep_grey_of(image)
-    return np.asarray(image.convert("RGBA")) if image.has_transparency_data else None
-
-
-def exif_orientation(image: PIL.Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these whenever it loads one
-        return 1
-    try:
-        orientation = image.getexif().get(ORIENTATION, 1)
-    except Exception:  # damaged EXIF does not make the picture unusable
-        return 1
-    return int(orientation) if orientation in range(1, 9) else 1

@@ -9,7 +9,7 @@ from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.codecs.compiled import Form
 from packfmt.codecs.finishing import look_up
-from packfmt.codecs.one_by_one import Size
+from packfmt.codecs.one_by_one import Stored
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.prepare import encode_png
 from packfmt.codecs.protocol import Failures
@@ -27,11 +27,11 @@ class RawCodec(PictureCodec):
     def as_file(self, data: bytes) -> bytes:
         return encode_png(self._pixels(data))
 
-    def decode(self, data: Any, size: Size, out: NDArray) -> None:
-        out[...] = self._pixels(data)
+    def decode(self, picture: Stored, out: NDArray) -> None:
+        out[...] = self._pixels(picture.data)
 
-    def crop(self, data: Any, size: Size, cut: Cut, out: NDArray) -> None:
-        self.crop_pixels(self._pixels(data), cut, out)
+    def crop(self, picture: Stored, cut: Cut, out: NDArray) -> None:
+        self.crop_pixels(self._pixels(picture.data), cut, out)
 
     def renders_at_once(self, plan: RenderPlan) -> bool:
         return len(plan.sizes) <= 2 * self._at_once and all(map(_is_only_copied, plan.outputs))

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from packfmt.base.arrays import NDArray
+from packfmt.codecs.orientation import on_stored
 from packfmt.format.gops import Needed
 from packfmt.transforms.geometry import Geometry
 
@@ -18,6 +21,11 @@ class Cut(NamedTuple):
     target: tuple[int, int, int, int]
     flip: bool
     interpolation: str
+
+    def on_stored(self, size: tuple[int, int], orientation: int) -> "Cut":
+        """The same pixels in the file of a picture whose upright sides are `size`. Its result is yet to be turned."""
+        region, view = on_stored(np.array([self.region, self.view]), np.array([size]), np.array([orientation]))
+        return self._replace(region=tuple(region.tolist()), view=tuple(view.astype(int).tolist()), flip=False)
 
 
 @dataclass
@@ -80,6 +88,12 @@ class RenderPlan:
     """A codec of pictures adds how many rows the core rendered, and how many the plain path did."""
     needed: Needed | None = None
     """For video with key frames. `pictures` then has these frames' packets, and not one entry for each row."""
+    orientations: NDArray = field(init=False)
+    backgrounds: NDArray = field(init=False)
+    """For each row, as the index has them."""
+
+    def __post_init__(self) -> None:
+        self.orientations = self.backgrounds = np.zeros(len(self.sizes), np.int64)
 
     def of_rows(self, rows: NDArray, pictures: list[Any], originals: NDArray) -> "RenderPlan":
         """A plan for some rows, whose pictures are now at hand in another form."""

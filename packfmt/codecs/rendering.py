@@ -11,6 +11,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray, edges_of, flattened
 from packfmt.codecs.protocol import Decoder, Failures
 from packfmt.codecs.render_plan import Output, RenderPlan
+from packfmt.format.features import BACKGROUND, ORIENTATION
 from packfmt.format.records import Media
 from packfmt.transforms.views import Draws
 
@@ -36,6 +37,7 @@ class Rendering:
     ) -> None:
         self._decoder, self._allocate, self._sizes = decoder, allocate, media.sizes
         clip_axes, count = next(iter(draws.values())).shape[:-1], len(self._sizes)
+        facts = media.facts
         self._clips = math.prod(clip_axes)
         self._frame_axes: list[tuple[int, ...]] = [()]
         if media.frames is not None:
@@ -53,6 +55,10 @@ class Rendering:
         tables = None if media.seek_tables is None else _flat(media.seek_tables)
         self._plan = RenderPlan(pictures, self._sizes[self._owners], originals, [], tables, levels)
         self._plan.needed = media.needed()
+        if ORIENTATION in facts:
+            self._plan.orientations = facts[ORIENTATION][self._owners].astype(np.int64)
+        if BACKGROUND in facts:
+            self._plan.backgrounds = facts[BACKGROUND][self._owners]
         self.values: dict[str, Any] = {}
         for key, own in draws.items():
             self.values[key], pixels = self._memory_for(key, own)

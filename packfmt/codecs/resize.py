@@ -24,10 +24,10 @@ def resize_into(pixels: NDArray, region: Region, interpolation: str, flip: bool,
     out[...] = image.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT) if flip else image
 
 
-def resize_rgb(pixels: NDArray, size: tuple[int, int]) -> NDArray:
+def resize_rgb(pixels: NDArray, size: tuple[int, int], interpolation: str = "bilinear") -> NDArray:
     height, width, _ = pixels.shape
     if (height, width) == size:
         return pixels
     out = np.empty((*size, 3), np.uint8)
-    resize_into(pixels, (0, 0, height, width), "bilinear", False, out)
+    resize_into(pixels, (0, 0, height, width), interpolation, False, out)
     return out

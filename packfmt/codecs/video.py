@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,6 +33,12 @@ class EncodedVideo:
     seek_tables: Sequence[bytes] = ()
     """Left out for a long video, whose tables are made again when it is written."""
     gop: int | None = None
+    exif: int = 1
+    orientation: int = 1
+    background: int = 0
+    """As a Picture has them. One value serves all frames."""
+    source_frames: int = 0
+    """How many its source has, if that is known."""
 
 
 class _Spool:
@@ -66,7 +72,7 @@ class Collector:
         self._gop = gop_of(encoding) if encoding.codec == "h264" else None
         self._folder, self._room = spool_folder, LONG_VIDEO_BYTES // among
         self._held: list[Picture] = []
-        self._held_bytes = 0
+        self._held_bytes = self._background = 0
         self._numbers: list[int] = []
         self._times: list[float] = []
         self._conversions: Counter[str] = Counter()
@@ -81,8 +87,13 @@ class Collector:
                 f"it mixes frame sizes: frame {number} is {picture.size[1]}x{picture.size[0]}, the first is "
                 f"{first.size[1]}x{first.size[0]}; choose a series with --pattern, or resize all, as --raw HxW does"
             )
-        if len(self._numbers) >= MAX_FRAMES:
-            raise BadMediaError(f"it has more than the limit of {MAX_FRAMES:,} frames")
+        if picture.orientation != first.orientation:
+            raise BadMediaError(
+                f"its frame {number} has another EXIF orientation than the first; "
+                "encode all frames anew with --quality, or leave them as they are stored with --no-apply-exif"
+            )
+        check_frame_count(len(self._numbers) + 1)
+        self._background = self._background or picture.background
         self._held.append(picture)
         self._numbers.append(number)
         self._times.append(time)
@@ -102,7 +113,8 @@ class Collector:
             self._spool.extend(held)
             frames, tables = StreamedFrames(np.array(self._spool.sizes), self._spool.read), []
         sizes, places = (self._first.size, self._first.original_size), (np.array(self._numbers), np.array(self._times))
-        return EncodedVideo(frames, *sizes, *places, math.nan, self._conversions, tables, self._gop)
+        video = EncodedVideo(frames, *sizes, *places, math.nan, self._conversions, tables, self._gop)
+        return replace(video, exif=self._first.exif, orientation=self._first.orientation, background=self._background)
 
 
 def collect_frames(
@@ -123,6 +135,11 @@ def frame_encoder(encoding: Encoding) -> Callable[[bytes | NDArray], Picture]:
     if encoding.codec == "h264":
         return H264Encoder(encoding).encode
     return lambda frame: prepare_image(frame, encoding) if isinstance(frame, bytes) else encode_pixels(frame, encoding)
+
+
+def check_frame_count(count: int) -> None:
+    if count > MAX_FRAMES:
+        raise BadMediaError(f"it has more than the limit of {MAX_FRAMES:,} frames")
 
 
 def check_fps(fps: float | None) -> None:

@@ -13,6 +13,7 @@ def render(
     pictures: Sequence[Any] | NDArray,
     seek_tables: Sequence[bytes] | None,
     sizes: NDArray,
+    orientations: NDArray,
     originals: NDArray,
     form: int,
     levels: NDArray | None,

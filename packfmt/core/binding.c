@@ -48,11 +48,15 @@ static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
     return names;
 }
 
-static Picture *new_pictures(Loan *loan, PyObject *size_array, Form form, Py_ssize_t count) {
+static Picture *new_pictures(Loan *loan, PyObject *size_array, PyObject *orientation_array, Form form,
+                             Py_ssize_t count) {
     const int64_t *sizes = borrow_numbers(loan, size_array, count, 2);
+    const int64_t *orientations = borrow_numbers(loan, orientation_array, count, 1);
     Picture *pictures = borrow_zeros(loan, count, sizeof(Picture));
-    for (Py_ssize_t at = 0; pictures && at < count; at++)
+    for (Py_ssize_t at = 0; pictures && at < count; at++) {
         pictures[at] = (Picture){.form = form, .height = sizes[2 * at], .width = sizes[2 * at + 1]};
+        pictures[at].orientation = orientations[at];
+    }
     return pictures;
 }
 
@@ -124,16 +128,16 @@ static void *borrow_output(Loan *loan, PyObject *tuple, PyObject *levels, Py_ssi
 
 static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Kernels *kernels;
-    PyObject *stored, *tables, *sizes, *originals, *levels, *tuples;
+    PyObject *stored, *tables, *sizes, *orientations, *originals, *levels, *tuples;
     int form;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOiOO!", to_kernels, &kernels, &stored, &tables, &sizes, &originals, &form,
-                          &levels, &PyTuple_Type, &tuples))
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOiOO!", to_kernels, &kernels, &stored, &tables, &sizes, &orientations,
+                          &originals, &form, &levels, &PyTuple_Type, &tuples))
         return NULL;
     if (form < JPEG_FILE || form > RGB_ROWS)
         return refuse("there is no such form of picture");
     Loan loan = {0};
     Batch batch = {.count = PyObject_Length(stored), .output_count = PyTuple_GET_SIZE(tuples)};
-    Picture *pictures = new_pictures(&loan, sizes, form, batch.count);
+    Picture *pictures = new_pictures(&loan, sizes, orientations, form, batch.count);
     if (form == VIDEO_FRAME)
         borrow_frames(&loan, stored, batch.count, pictures);
     else

@@ -17,11 +17,14 @@ static int place_of(const Scaling *scaling, int result) {
 
 // Pillow keeps the box in single precision, and adds up its steps. Both decide where a tie falls.
 static void choose_nearest(const Scaling *scaling, Filter *filter) {
-    float start = scaling->start, stop = scaling->start + scaling->length;
+    int last = (int)ceil(scaling->high) - 1;
+    double first = scaling->is_mirrored ? scaling->high - scaling->start - scaling->length : scaling->start;
+    float start = first, stop = first + scaling->length;
     double step = (double)(stop - start) / scaling->count, position = start + step / 2;
     for (int result = 0; result < scaling->count; result++, position += step) {
-        int place = place_of(scaling, result);
-        filter->starts[place] = min(position, (int)ceil(scaling->high) - 1);
+        int place = place_of(scaling, scaling->is_mirrored ? scaling->count - 1 - result : result);
+        int pixel = min(position, last);
+        filter->starts[place] = scaling->is_mirrored ? last - pixel : pixel;
         filter->weights[(size_t)place * filter->taps] = 1 << WEIGHT_BITS;
     }
 }
@@ -61,7 +64,8 @@ static void weigh(const Scaling *scaling, double stretch, double reach, double *
 
 static bool is_same(const Scaling *a, const Scaling *b) {
     return a->start == b->start && a->length == b->length && a->low == b->low && a->high == b->high &&
-           a->count == b->count && a->interpolation == b->interpolation && a->is_reversed == b->is_reversed;
+           a->count == b->count && a->interpolation == b->interpolation && a->is_reversed == b->is_reversed &&
+           a->is_mirrored == b->is_mirrored;
 }
 
 const Filter *filter_for(FilterCache *cache, const Scaling *scaling) {

@@ -11,7 +11,8 @@ typedef struct {
     double start, length, low, high;
     int count;
     Interpolation interpolation;
-    bool is_reversed;
+    bool is_reversed; // the results run against the pixels
+    bool is_mirrored; // the upright picture runs against the pixels, so a tie falls the other way
 } Scaling;
 
 // Starts as zeros. It keeps the last filter, which serves all the frames of a clip.

@@ -6,11 +6,15 @@
 // which the edges are a small part. Otherwise it would stray more than a grey level from Pillow's.
 enum { SHRINK_LEFT = 3, SMALLEST_REDUCED_RESULT = 48 };
 
+// The rows of a sideways picture become columns this many at a time, which the CPU's cache holds.
+enum { STRIP_ROWS = 64 };
+
 // One axis of a crop. The plain path has the same arithmetic in transforms/geometry.py.
 typedef struct {
-    double start, length; // the part of the region that lies in the picture
-    int low, high;        // the pixels that resizing may use
-    int offset, count;    // the pixels of the result that it fills
+    double start, length;          // the part of the region that lies in the picture
+    int low, high;                 // the pixels that resizing may use
+    int offset, count;             // the pixels of the result that it fills
+    bool is_reversed, is_mirrored; // as in Scaling
 } Span;
 
 // The work on one cut.
@@ -19,9 +23,11 @@ typedef struct {
     const Picture *picture;
     const Planes *planes;
     const Cut *cut;
-    Span rows, columns;
+    Span rows, columns; // of the picture as it is stored
     int reduction;
-    Rectangle view; // what is read of the picture, in its reduced pixels
+    Rectangle view;  // what is read of that, in its reduced pixels
+    Rectangle place; // what it fills of the result
+    uint8_t *strip;  // for a sideways picture: STRIP_ROWS rows on their way to the result
     const PixelFormat *format;
     uint8_t *out;
 } Job;
@@ -40,6 +46,23 @@ static Span span_of(double corner, double extent, int side, int result_side, con
     return span;
 }
 
+static bool is_sideways(const Picture *picture) { return picture->orientation >= 5; }
+
+static int stored_height(const Picture *picture) { return is_sideways(picture) ? picture->width : picture->height; }
+
+static int stored_width(const Picture *picture) { return is_sideways(picture) ? picture->height : picture->width; }
+
+// The same pixels, counted from the other end.
+static Span mirrored(Span span, int side) {
+    int low = side - span.high;
+    span.high = side - span.low;
+    span.low = low;
+    span.start = fmax(side - span.start - span.length, low);
+    span.is_reversed = !span.is_reversed;
+    span.is_mirrored = true;
+    return span;
+}
+
 static bool needs_no_resizing(const Span *span) {
     return span->length == span->count && span->start == (int)span->start;
 }
@@ -51,7 +74,7 @@ static int reduction_for(const Target *target, const Span *rows, const Span *col
     return spare >= 8 ? 8 : spare >= 4 ? 4 : spare >= 2 ? 2 : 1;
 }
 
-static Scaling scaling_of(const Span *span, int reduction, Interpolation interpolation, bool is_reversed) {
+static Scaling scaling_of(const Span *span, int reduction, Interpolation interpolation) {
     double first = span->low / reduction, step = reduction;
     return (Scaling){
         .start = span->start / step - first,
@@ -60,16 +83,34 @@ static Scaling scaling_of(const Span *span, int reduction, Interpolation interpo
         .high = span->high / step - first,
         .count = span->count,
         .interpolation = interpolation,
-        .is_reversed = is_reversed,
+        .is_reversed = span->is_reversed,
+        .is_mirrored = span->is_mirrored,
     };
 }
 
-static Job job_for(const Renderer *renderer, const Picture *picture, const Cut *cut, int reduction) {
+// A region lies in the upright picture. The stored one is resized, since turning the result is less work.
+static void find_spans(Job *job) {
+    const Picture *picture = job->picture;
+    const Cut *cut = job->cut;
     const Target *target = cut->target;
+    Span rows = span_of(cut->region[0], cut->region[2], picture->height, target->height, target);
+    Span columns = span_of(cut->region[1], cut->region[3], picture->width, target->width, target);
+    int left = cut->flip ? target->width - columns.offset - columns.count : columns.offset;
+    job->place = (Rectangle){rows.offset, left, rows.count, columns.count};
+    columns.is_reversed = cut->flip;
+    int orientation = picture->orientation;
+    if (orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8)
+        rows = mirrored(rows, picture->height);
+    if (orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7)
+        columns = mirrored(columns, picture->width);
+    job->rows = is_sideways(picture) ? columns : rows;
+    job->columns = is_sideways(picture) ? rows : columns;
+}
+
+static Job job_for(const Renderer *renderer, const Picture *picture, const Cut *cut, int reduction) {
     Job job = {.kernels = renderer->kernels, .picture = picture, .cut = cut, .reduction = reduction};
     job.planes = &renderer->planes;
-    job.rows = span_of(cut->region[0], cut->region[2], picture->height, target->height, target);
-    job.columns = span_of(cut->region[1], cut->region[3], picture->width, target->width, target);
+    find_spans(&job);
     if (!job.rows.count || !job.columns.count) // it is all padding, and its view is empty
         return job;
     if (needs_no_resizing(&job.rows) && needs_no_resizing(&job.columns)) {
@@ -83,14 +124,10 @@ static Job job_for(const Renderer *renderer, const Picture *picture, const Cut *
     return job;
 }
 
-static int first_column(const Job *job) {
-    return job->cut->flip ? job->cut->target->width - job->columns.offset - job->columns.count : job->columns.offset;
-}
-
 static Status pad(Renderer *renderer, const Job *job) {
     const Target *target = job->cut->target;
     size_t each = pixel_size(job->format), stride = each * target->width;
-    size_t left = each * first_column(job), right = left + each * job->columns.count;
+    size_t left = each * job->place.left, right = left + each * job->place.width;
     uint8_t *padding = reserve(&renderer->rows, stride);
     if (!padding)
         return NO_MEMORY;
@@ -99,9 +136,9 @@ static Status pad(Renderer *renderer, const Job *job) {
         memcpy(padding + done, padding, done < stride - done ? done : stride - done);
     for (int y = 0; y < target->height; y++) {
         uint8_t *row = job->out + y * stride;
-        if (y < job->rows.offset || y >= job->rows.offset + job->rows.count) {
+        if (y < job->place.top || y >= job->place.top + job->place.height) {
             memcpy(row, padding, stride);
-        } else if (job->columns.count < target->width) {
+        } else if (job->place.width < target->width) {
             memcpy(row, padding, left);
             memcpy(row + right, padding, stride - right);
         }
@@ -109,9 +146,35 @@ static Status pad(Renderer *renderer, const Job *job) {
     return DONE;
 }
 
+static void write_at(const Job *job, int y, int x, const uint8_t *pixels, int count) {
+    size_t first = (size_t)(job->place.top + y) * job->cut->target->width + job->place.left + x;
+    write_pixels(job->format, pixels, count, job->out + first * pixel_size(job->format));
+}
+
+// One more byte, since a pixel is moved as a word.
+static size_t strip_stride(const Job *job) { return 3 * (size_t)job->columns.count + 1; }
+
+// The strip's rows become the columns from `left` on.
+static void write_strip(const Job *job, int left, int count) {
+    uint8_t pixels[3 * STRIP_ROWS + 1];
+    size_t stride = strip_stride(job);
+    for (int y = 0; y < job->place.height; y++) {
+        const uint8_t *column = job->strip + 3 * (size_t)y;
+        UNROLLED for (int x = 0; x < count; x++) memcpy(pixels + 3 * x, column + x * stride, 4);
+        write_at(job, y, left, pixels, count);
+    }
+}
+
+// The rows must come in order.
 static void write_row(const Job *job, int y, const uint8_t *row) {
-    size_t first = (size_t)(job->rows.offset + y) * job->cut->target->width + first_column(job);
-    write_pixels(job->format, row, job->columns.count, job->out + first * pixel_size(job->format));
+    if (!job->strip) {
+        write_at(job, y, 0, row, job->columns.count);
+        return;
+    }
+    int at = y % STRIP_ROWS;
+    memcpy(job->strip + at * strip_stride(job), row, 3 * (size_t)job->columns.count);
+    if (at == STRIP_ROWS - 1 || y == job->rows.count - 1)
+        write_strip(job, y - at, at + 1);
 }
 
 // Row `y` of the view, in RGB. It lies in `memory`, or else in the picture itself, where it has no slack.
@@ -121,7 +184,7 @@ static const uint8_t *read_row(const Job *job, int y, uint8_t *memory) {
         read_rgb_row(job->planes, job->view.top + y, job->view.left, job->view.width, memory);
         return memory;
     }
-    size_t first = (job->view.top + y) * picture->width + job->view.left;
+    size_t first = (size_t)(job->view.top + y) * stored_width(picture) + job->view.left;
     const uint8_t *row = picture->stored.data + picture->form * first;
     if (picture->form == RGB_ROWS)
         return row;
@@ -136,8 +199,8 @@ static Status copy_view(Renderer *renderer, const Job *job) {
     if (!memory)
         return NO_MEMORY;
     for (int y = 0; y < job->view.height; y++) {
-        const uint8_t *row = read_row(job, y, memory);
-        if (job->cut->flip) {
+        const uint8_t *row = read_row(job, job->rows.is_reversed ? job->view.height - 1 - y : y, memory);
+        if (job->columns.is_reversed) {
             job->kernels->mirror(row, job->view.width, memory + stride);
             row = memory + stride;
         }
@@ -179,14 +242,14 @@ static Status resize_view(Renderer *renderer, const Job *job, const Filter *acro
 
 static Status crop(Renderer *renderer, const Job *job) {
     const Target *target = job->cut->target;
-    bool has_padding = job->rows.count < target->height || job->columns.count < target->width;
+    bool has_padding = job->place.height < target->height || job->place.width < target->width;
     Status status = has_padding ? pad(renderer, job) : DONE;
     if (status != DONE || !job->view.height)
         return status;
     if (needs_no_resizing(&job->rows) && needs_no_resizing(&job->columns))
         return copy_view(renderer, job);
-    Scaling horizontal = scaling_of(&job->columns, job->reduction, target->interpolation, job->cut->flip);
-    Scaling vertical = scaling_of(&job->rows, job->reduction, target->interpolation, false);
+    Scaling horizontal = scaling_of(&job->columns, job->reduction, target->interpolation);
+    Scaling vertical = scaling_of(&job->rows, job->reduction, target->interpolation);
     const Filter *across = filter_for(&renderer->across, &horizontal), *down = filter_for(&renderer->down, &vertical);
     return across && down ? resize_view(renderer, job, across, down) : NO_MEMORY;
 }
@@ -198,6 +261,11 @@ static Status render_cut(Renderer *renderer, Job job) {
     Canvas *canvas = &renderer->canvas;
     if (cut->step_count && !prepare_canvas(canvas, job.kernels, cut->target->height, cut->target->width))
         return NO_MEMORY;
+    if (is_sideways(job.picture)) {
+        job.strip = reserve(&renderer->strip, STRIP_ROWS * strip_stride(&job));
+        if (!job.strip)
+            return NO_MEMORY;
+    }
     job.format = cut->step_count ? &RGB : &cut->target->format;
     job.out = cut->step_count ? canvas->pixels : cut->out;
     Status status = crop(renderer, &job);
@@ -226,8 +294,9 @@ static Rectangle round_all(const Renderer *renderer, const Picture *picture, con
 
 static Status load_for(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count) {
     Rectangle wanted = round_all(renderer, picture, cuts, count, 1);
-    return wanted.height ? load_frame(&renderer->planes, picture->frame, picture->height, picture->width, wanted)
-                         : DONE;
+    if (!wanted.height)
+        return DONE;
+    return load_frame(&renderer->planes, picture->frame, stored_height(picture), stored_width(picture), wanted);
 }
 
 // At the scale that the finest of the cuts needs.
@@ -235,7 +304,7 @@ static Status decode_for(Renderer *renderer, const Picture *picture, const Cut *
     Jpeg jpeg;
     if (!read_jpeg_header(picture->stored, &jpeg))
         return UNSUPPORTED;
-    if (jpeg.height != picture->height || jpeg.width != picture->width)
+    if (jpeg.height != stored_height(picture) || jpeg.width != stored_width(picture))
         return DAMAGED;
     *reduction = 8;
     for (size_t at = 0; at < count; at++) {
@@ -257,6 +326,8 @@ static bool is_sensible(const Picture *picture, const Cut *cuts, size_t count) {
         if (cut->region[2] <= 1e-6 || cut->region[3] <= 1e-6)
             return false;
     }
+    if (picture->orientation < 0 || picture->orientation > 8)
+        return false;
     return picture->height >= 1 && picture->width >= 1 && picture->height <= MOST_PIXELS / picture->width;
 }
 
@@ -284,4 +355,5 @@ void free_renderer(Renderer *renderer) {
     free(renderer->down.memory.data);
     free(renderer->planes.memory.data);
     free(renderer->rows.data);
+    free(renderer->strip.data);
 }

@@ -1,4 +1,4 @@
-// From a stored picture to its places in a batch: decode once, then crop, resize, flip, pad, augment and normalise.
+// From a stored picture to its places in a batch: decode once, then crop, resize, turn, pad, augment and normalise.
 #pragma once
 
 #include "augment.h"
@@ -22,7 +22,8 @@ typedef enum { JPEG_FILE, GREY_ROWS, VIDEO_FRAME, RGB_ROWS } Form;
 // None of this but the form is trusted.
 typedef struct {
     Form form;
-    int64_t height, width;
+    int64_t height, width; // once it is upright
+    int64_t orientation;   // as EXIF numbers it; 0 is the same as 1
     Bytes stored, seek_table;
     FramePlane frame[3]; // in the place of `stored`
 } Picture;
@@ -43,7 +44,7 @@ typedef struct {
     JpegDecoder decoder;
     Planes planes;
     FilterCache across, down;
-    Scratch rows;
+    Scratch rows, strip;
     Canvas canvas;
 } Renderer;
 

@@ -12,6 +12,8 @@ from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
+from packfmt.codecs.one_by_one import stored_picture
+from packfmt.codecs.orientation import STEPS, on_stored
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.portable import portable_bytes
 from packfmt.codecs.protocol import Failures
@@ -42,7 +44,10 @@ class DaliDecoder:
         threads: int,
         device: torch.device,
         on_stream: Callable[[], AbstractContextManager[Any]],
+        *,
+        may_be_turned: bool,
     ) -> None:
+        self._may_be_turned = may_be_turned
         self._name, self._most, self._device, self._on_stream = name, most_pictures, device, on_stream
         self._framings = [one for one in framings for _ in range(one.count_of_each)]  # one for each output of a plan
         self._threads = -(-threads // _PIPELINES)
@@ -73,11 +78,14 @@ class DaliDecoder:
             self._idle.put(pipeline)
 
     def _run(self, pipeline: Any, plan: RenderPlan, rows: slice) -> None:
-        inputs: dict[str, Any] = {
-            "encoded": [np.frombuffer(portable_bytes(one), np.uint8) for one in plan.pictures[rows]]
-        }
+        files = map(portable_bytes, plan.pictures[rows], plan.backgrounds[rows].tolist())
+        inputs: dict[str, Any] = {"encoded": [np.frombuffer(file, np.uint8) for file in files]}
+        orientations = plan.orientations[rows]
+        if self._may_be_turned:
+            inputs["turns"] = STEPS[orientations].astype(np.int32)
         for number, output in enumerate(plan.outputs):
-            given = _geometry(cuts) if (cuts := plan.cuts(output, rows)) else {}
+            cuts = plan.cuts(output, rows)
+            given = _geometry(cuts, plan.sizes[rows], orientations) if cuts else {}
             if output.steps is not None and output.steps.size:
                 given["steps"] = output.steps[rows].astype(np.float32)
             inputs |= {f"{name}{number}": values for name, values in given.items()}
@@ -91,14 +99,14 @@ class DaliDecoder:
     def _build(self) -> Any:
         has_steps = any(framing.augment for framing in self._framings)
         device_id = self._device.index if self._device.type == "cuda" else None
-        define = pipeline_def(enable_conditionals=has_steps)(lambda: self._results())
+        define = pipeline_def(enable_conditionals=has_steps or self._may_be_turned)(lambda: self._results())
         pipeline = define(batch_size=self._most, num_threads=self._threads, device_id=device_id, prefetch_queue_depth=1)
         pipeline.build()
         return pipeline
 
     def _results(self) -> tuple[Any, ...]:
         on_gpu = self._device.type == "cuda"
-        # Pillow leaves the orientation alone, and upsamples chroma with care.
+        # The index says which pictures are turned, and not their files. Pillow upsamples chroma with care.
         decoding: dict[str, Any] = {
             "device": "mixed" if on_gpu else "cpu",
             "output_type": types.RGB,
@@ -108,9 +116,9 @@ class DaliDecoder:
         encoded = fn.external_source(name="encoded", dtype=types.UINT8, ndim=1)
         decodes_region = self._device.type in DECODES_REGIONS and len(self._framings) == 1 and self._framings[0].crop
         whole = None if decodes_region else fn.decoders.image(encoded, **decoding)
+        turns = fn.external_source(name="turns") if self._may_be_turned else None
         results = []
         for number, framing in enumerate(self._framings):
-            pictures = whole
             if framing.crop:
                 given = {name: fn.external_source(name=f"{name}{number}") for name in _GEOMETRY}
                 region = {"start": given["corner"], "shape": given["extent"], "axis_names": "HW"}
@@ -119,21 +127,26 @@ class DaliDecoder:
                     if decodes_region
                     else fn.slice(whole, **region)
                 )
-                pictures = self._cropped(view, framing.crop, given)
+                pictures = self._padded(_upright(self._resized(view, framing.crop, given), turns), framing.crop, given)
+            else:
+                pictures = _upright(whole, turns)
             if any(map(possible_ops, framing.augment)):
                 pictures = augmented(pictures, framing.augment, fn.external_source(name=f"steps{number}"))
             results.append(pictures)
         return tuple(results)
 
-    def _cropped(self, pictures: Any, crop: Crop, given: dict[str, Any]) -> Any:
-        pictures = fn.resize(
+    def _resized(self, pictures: Any, crop: Crop, given: dict[str, Any]) -> Any:
+        interpolation = crop.interpolations.get(self._name, crop.interpolation)
+        return fn.resize(
             pictures,
             size=given["size"],
             roi_start=given["start"],
             roi_end=given["end"],
-            interp_type=_INTERPOLATIONS[crop.interpolation],
-            antialias=crop.interpolation != "nearest",
+            interp_type=_INTERPOLATIONS[interpolation],
+            antialias=interpolation != "nearest",
         )
+
+    def _padded(self, pictures: Any, crop: Crop, given: dict[str, Any]) -> Any:
         fill = list(fill_of(crop, self._name, Image()))
         pictures = fn.slice(
             pictures,
@@ -144,6 +157,15 @@ class DaliDecoder:
             fill_values=fill,
         )
         return fn.flip(pictures, horizontal=given["flip"])
+
+
+def _upright(pictures: Any, turns: Any) -> Any:
+    """In a pipeline with conditionals, an `if` on `turns` divides the batch between its branches."""
+    if turns is None:
+        return pictures
+    if turns[0]:
+        pictures = fn.transpose(pictures, perm=[1, 0, 2], output_layout="HWC")
+    return fn.flip(pictures, vertical=turns[1], horizontal=turns[2])
 
 
 def _copy(result: Any, output: Output, rows: slice, stream: Any) -> None:
@@ -163,17 +185,18 @@ def _undecodable(plan: RenderPlan, rows: slice) -> Failures:
     """DALI does not say which picture it failed on."""
     failures = {}
     for row in range(rows.start, rows.stop):
-        height, width = plan.sizes[row].tolist()
+        picture = stored_picture(plan, row)
         try:
-            PictureCodec(Image()).decode(plan.pictures[row], (height, width), np.empty((height, width, 3), np.uint8))
+            PictureCodec(Image()).decode(picture, np.empty((*picture.size, 3), np.uint8))
         except BadMediaError as error:
             failures[row] = error
     return failures
 
 
-def _geometry(cuts: Cuts) -> dict[str, NDArray]:
+def _geometry(cuts: Cuts, sizes: NDArray, orientations: NDArray) -> dict[str, NDArray]:
     """For each picture: the pixels to decode, the region of those to resize, its size, and where it goes."""
-    regions, views, targets = cuts.regions, cuts.views, cuts.targets
+    regions, views = (on_stored(rectangles, sizes, orientations) for rectangles in (cuts.regions, cuts.views))
+    targets, is_sideways = cuts.targets, orientations[:, None] >= 5
     is_empty = (targets[:, 2:] <= 0).any(axis=1, keepdims=True)  # all padding: put one pixel where it is not seen
     start = np.where(is_empty, 0, regions[:, :2] - views[:, :2])
     return {
@@ -181,7 +204,7 @@ def _geometry(cuts: Cuts) -> dict[str, NDArray]:
         "extent": views[:, 2:].astype(np.int32),
         "start": start.astype(np.float32),
         "end": (start + np.where(is_empty, 1, regions[:, 2:])).astype(np.float32),
-        "size": np.where(is_empty, 1, targets[:, 2:]).astype(np.float32),
+        "size": np.where(is_empty, 1, np.where(is_sideways, targets[:, :1:-1], targets[:, 2:])).astype(np.float32),
         "shift": np.where(is_empty, 1, -targets[:, :2]).astype(np.int32),
         "flip": cuts.flips.astype(np.int32),
     }

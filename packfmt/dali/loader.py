@@ -10,6 +10,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.dali.augmenting import possible_ops
 from packfmt.dali.decoder import DaliDecoder
+from packfmt.format.features import ORIENTATION
 from packfmt.format.schema import has_key_frames, is_rgb, raw_size
 from packfmt.loading.budget import frames_per_sample
 from packfmt.loading.recipe import Recipe
@@ -75,7 +76,10 @@ class DaliAdapter(TorchAdapter):
             if recipe.decode and is_rgb(field) and not raw_size(field) and not has_key_frames(field):
                 frames = frames_per_sample(selection, name, recipe.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
-                self.decoders[name] = DaliDecoder(name, recipe.framings, most, threads, device, on_stream)
+                may_be_turned = any(ORIENTATION in pack.display_parts(name) for pack in selection.packs)
+                self.decoders[name] = DaliDecoder(
+                    name, recipe.framings, most, threads, device, on_stream, may_be_turned=may_be_turned
+                )
 
     def levels(self, name: str) -> NDArray | None:
         return None if isinstance(self.decoders.get(name), DaliDecoder) else super().levels(name)

@@ -4,7 +4,9 @@ SEEK_TABLES = "seek_tables"
 PIXEL_TYPES = "pixel_types"
 COORDINATES = "coordinates"
 H264 = "h264"
-KNOWN_FEATURES = {SEEK_TABLES, PIXEL_TYPES, COORDINATES, H264}
+ORIENTATION = "orientation"
+BACKGROUND = "background"
+KNOWN_FEATURES = {SEEK_TABLES, PIXEL_TYPES, COORDINATES, H264, ORIENTATION, BACKGROUND}
 
 
 def unknown_features(features: tuple[str, ...]) -> list[str]:

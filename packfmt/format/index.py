@@ -9,9 +9,17 @@ from packfmt.base.arrays import NDArray, edges_of, expand_ranges, flattened, obj
 from packfmt.base.errors import CorruptError
 from packfmt.core.extents import cut
 from packfmt.format.damage import RecordDamage, damaged_file, damaged_record
-from packfmt.format.features import SEEK_TABLES
+from packfmt.format.features import ORIENTATION, SEEK_TABLES
 from packfmt.format.gops import Needed
-from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS, SIZE_PARTS, media_parts
+from packfmt.format.layout import (
+    DISPLAY_ARRAYS,
+    EXTENT_ARRAYS,
+    FRAME_ARRAYS,
+    GROUP_ARRAYS,
+    SEEK_ARRAYS,
+    SIZE_PARTS,
+    media_parts,
+)
 from packfmt.format.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
 from packfmt.format.manifest import Contents
 from packfmt.format.records import Column
@@ -107,6 +115,11 @@ class Index:
         """A fact about each record of a media field, such as its width."""
         return self._remember((field, part), lambda: self._read_media_array(field, part))
 
+    def display_parts(self, field: str) -> list[str]:
+        """Those of DISPLAY_ARRAYS that any record of a media field needs."""
+        named = [part for part in DISPLAY_ARRAYS if part in self.contents.required_features]
+        return [part for part in named if self.layout.array_name(field, part) in self.table]
+
     def positions(self, records: NDArray) -> NDArray:
         if "position" in self.table:
             return self._array("position", "<i8", self.count)[records]
@@ -165,6 +178,8 @@ class Index:
         return damaged_record(self.location, shard.name, self.first_record + record, self.key_of(record), cause)
 
     def _read_media_array(self, field: str, part: str) -> NDArray:
+        if part in DISPLAY_ARRAYS:
+            return self._read_display_array(field, part)
         kind = self.layout.schema[field]
         values = self._array(self.layout.array_name(field, part), media_parts(kind)[part], self.count)
         if part in (*SIZE_PARTS, "frames", "gop"):
@@ -178,6 +193,16 @@ class Index:
                 )
             if not sound:
                 raise self._damage(f"the {part} of {field!r} is impossible or past the limit")
+        return values
+
+    def _read_display_array(self, field: str, part: str) -> NDArray:
+        if part not in self.display_parts(field):
+            return np.zeros(self.count, DISPLAY_ARRAYS[part])
+        values = self._array(self.layout.array_name(field, part), DISPLAY_ARRAYS[part], self.count)
+        kind = self.layout.schema[field]
+        holds_files = not raw_size(kind) and field not in self.layout.with_key_frames
+        if not holds_files or (part == ORIENTATION and values.max(initial=0) > 8):
+            raise self._damage(f"the {part} of {field!r} is impossible")
         return values
 
     def _read_group_edges(self) -> NDArray:

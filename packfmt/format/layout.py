@@ -5,6 +5,7 @@ from typing import Any
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.properties import cached_property
+from packfmt.format.features import BACKGROUND, ORIENTATION
 from packfmt.format.field_json import field_from_json, field_to_json
 from packfmt.format.limits import MAX_VALUE_BYTES, expect, expect_list
 from packfmt.format.schema import (
@@ -26,6 +27,8 @@ GROUP_ARRAYS = {"count": "<u4", "offset": "<u8", "size": "<u4", "raw_size": "<u4
 EXTENT_ARRAYS = {"offset": "<u8", "size": "<u4", "checksum": "<u8"}
 SEEK_ARRAYS = {"seek_size": "<u4", "seek_checksum": "<u8"}
 FRAME_ARRAYS = {"number": "<i8", "time": "<f8"}
+DISPLAY_ARRAYS = {ORIENTATION: "u1", BACKGROUND: "<u4"}
+"""How each record's image files are shown. Each is absent where all its values are 0, and else a required feature."""
 
 Slots = dict[str, tuple[int, Array]]
 
@@ -116,9 +119,8 @@ class Layout:
         for name in self.columns:
             names |= {self.array_name(name, part) for part in ("value", "length", "null")}
         for name in self.media:
-            names |= {
-                self.array_name(name, p) for p in (*EXTENT_ARRAYS, *media_parts(self.schema[name]), *FRAME_ARRAYS)
-            }
+            parts = (*EXTENT_ARRAYS, *media_parts(self.schema[name]), *FRAME_ARRAYS, *DISPLAY_ARRAYS)
+            names |= {self.array_name(name, part) for part in parts}
         return names | {self.array_name(name, part) for name in self.seekable for part in SEEK_ARRAYS}
 
     def to_json(self) -> list[dict[str, Any]]:

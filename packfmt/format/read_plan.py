@@ -237,7 +237,7 @@ class ReadPlan:
             for extent in extents[self._all_sizes[extents] != fixed_bytes(raw)].tolist():
                 self._problems.setdefault(extent, "its size is not that of its pixels")
         parts = ("height", "width", "gop") if name in index.layout.with_key_frames else ("height", "width")
-        facts = {part: index.media_array(name, part)[records] for part in parts}
+        facts = {part: index.media_array(name, part)[records] for part in (*parts, *index.display_parts(name))}
         if name in self._pixels:
             rows, pixels = extents - self._media[name].first, self._pixels[name]
             return Media(pixels if np.array_equal(rows, np.arange(len(pixels))) else pixels[rows], facts)

@@ -70,9 +70,10 @@ class Media:
 
     @staticmethod
     def join(parts: Sequence["Media"], how: Joining) -> "Media":
+        names = dict.fromkeys(name for part in parts for name in part.facts)  # a pack may lack those that are all 0
         return Media(
             how.join([part.pictures for part in parts]),
-            {name: how.join([part.facts[name] for part in parts]) for name in parts[0].facts},
+            {name: how.join([part.facts.get(name) for part in parts]) for name in names},
             how.join_if_any([part.frames for part in parts]),
             how.join_if_any([part.seek_tables for part in parts]),
         )

@@ -17,11 +17,14 @@ class Tally:
     notes: list[str] = field(default_factory=list)
     class_ids: list[int] = field(default_factory=list)
     """The numbers that the source's labels had for the classes, if not 0, 1, 2..."""
+    keep_as_is: list[str] = field(default_factory=list)
+    """The fields that are not meant to follow their picture or its frames."""
 
     @classmethod
     def from_json(cls, report: dict[str, Any]) -> "Tally":
         counters = {name: Counter(report.get(name, {})) for name in ("converted", "ignored")}
-        return cls(**counters, **{name: list(report.get(name, [])) for name in ("skipped", "notes", "class_ids")})  # type: ignore[arg-type]
+        lists = {name: list(report.get(name, [])) for name in ("skipped", "notes", "class_ids", "keep_as_is")}
+        return cls(**counters, **lists)  # type: ignore[arg-type]
 
     def add(self, other: "Tally", offset: int = 0) -> None:
         self.converted.update(other.converted)
@@ -29,6 +32,7 @@ class Tally:
         self.skipped += [{**entry, "position": entry["position"] + offset} for entry in other.skipped]
         self.notes += [note for note in other.notes if note not in self.notes]
         self.class_ids = max(self.class_ids, other.class_ids, key=len)
+        self.keep_as_is = sorted({*self.keep_as_is, *other.keep_as_is})
 
     def to_json(self) -> dict[str, Any]:
         report = {
@@ -37,6 +41,7 @@ class Tally:
             "skipped": sorted(self.skipped, key=lambda entry: entry["position"]),
             "notes": self.notes,
             "class_ids": self.class_ids,
+            "keep_as_is": self.keep_as_is,
         }
         return {name: value for name, value in report.items() if value}
 
@@ -51,6 +56,7 @@ def checked_report(report: Any) -> dict[str, Any]:
         expect(entry.get("position"), int, "skipped")
     expect_list(report.get("notes", []), str, "a note")
     expect_list(report.get("class_ids", []), int, "a class id")
+    expect_list(report.get("keep_as_is", []), str, "a field's name")
     if "part" in report:
         part = expect(report["part"], dict, "the part")
         expect_list([part.get(name) for name in ("number", "of", "seed")], int, "the part")

@@ -218,6 +218,14 @@ def lead_picture(schema: Schema) -> str | None:
     return min(media, key=lambda name: media_kind(schema[name]).holds_ids, default=None)
 
 
+def default_interpolation(schema: Schema, name: str) -> str | None:
+    """Nearest for a depth map or the like beside another kind of picture, since blending would invent values."""
+    field, first = schema[name], schema[lead_picture(schema) or name]
+    if not isinstance(field, Image) or not isinstance(first, Image | Video) or field.dtype == "uint8":
+        return None
+    return None if (field.channels, field.dtype) == (first.channels, first.dtype) else "nearest"
+
+
 def raw_size(field: Field) -> tuple[int, int] | None:
     return field.raw if isinstance(field, _Pictures) else None
 

@@ -100,7 +100,8 @@ class BatchBuilder:
         recipe, sizes = self._recipe, media.sizes
         if name in recipe.whole:
             return Rendering(adapter.decoders[name], media, {name: Draws()}, adapter.allocate)
-        draws = {recipe.key_in(one.framing, name): one.draws_for(name, recipe.media[name], sizes) for one in drawings}
+        field, schema = recipe.media[name], recipe.selection.schema
+        draws = {recipe.key_in(one.framing, name): one.draws_for(name, field, sizes, schema) for one in drawings}
         return Rendering(adapter.decoders[name], media, draws, adapter.allocate, adapter.levels(name))
 
     def _coordinates(self, records: Records, indices: NDArray, drawings: list[Drawing]) -> dict[str, list[Any]]:
@@ -110,11 +111,11 @@ class BatchBuilder:
             return {}
         names = dict.fromkeys([*recipe.coordinates, *recipe.boxes_of.values()])
         columns = {name: plain_column(selection, records.column(name), name) for name in names}
-        picture = lead_picture(selection.schema) or ""
-        sizes = np.column_stack([selection.media_facts(indices, picture, side) for side in ("height", "width")])
+        sizes = selection.picture_sizes(indices, lead_picture(selection.schema) or "")
         results: dict[str, list[Any]] = {}
         for at, framing in enumerate(recipe.framings):
-            moved = followed(selection.schema, columns, sizes, drawings[at] if drawings and recipe.decode else None)
+            drawing = drawings[at] if drawings and recipe.decode else None
+            moved = followed(selection.schema, columns, sizes, drawing, recipe.rows_by_box)
             results |= {recipe.key_in(framing, name): moved[name] for name in recipe.coordinates}
         return results
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -11,7 +12,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.rng import hashed
 from packfmt.format.records import Media
-from packfmt.format.schema import Field, Image, Video, is_rgb
+from packfmt.format.schema import Field, Image, Schema, Video, default_interpolation, is_rgb
 from packfmt.loading.recipe import Framing
 from packfmt.transforms.arguments import rgb
 from packfmt.transforms.crops import Crop
@@ -45,12 +46,15 @@ class Drawing:
             return self.boxes
         return self.boxes.scaled(self.for_each_row(sizes / self._lead_sizes))
 
-    def draws_for(self, name: str, field: Field, sizes: NDArray) -> Draws:
-        crop, steps = self.framing.crop, None
+    def draws_for(self, name: str, field: Field, sizes: NDArray, schema: Schema) -> Draws:
+        crop, boxes, steps = self.framing.crop, self.boxes_for(sizes), None
+        if crop and boxes:
+            interpolation = crop.interpolations.get(name) or default_interpolation(schema, name) or crop.interpolation
+            boxes = replace(boxes, interpolation=interpolation)
         if self.framing.augment and is_rgb(field):
             results = np.broadcast_to(crop.size, sizes.shape) if crop else sizes
             steps = draw_steps(self.framing.augment, self.for_each_row(results), self._keys("augment"))
-        return Draws(self.boxes_for(sizes), steps, fill_of(crop, name, field) if crop else 0, self.shape)
+        return Draws(boxes, steps, fill_of(crop, name, field) if crop else 0, self.shape)
 
     def _keys(self, use: str) -> NDArray:
         """A view's depend on its name, and not on the other views."""
@@ -72,7 +76,7 @@ def clip_axes_of(media: Mapping[str, Media]) -> tuple[int, ...]:
 def fill_of(crop: Crop, name: str, field: Field) -> Any:
     """A number for a mask, and otherwise one for each channel that is rendered."""
     if not isinstance(field, Image | Video):
-        return crop.mask_fill
+        return crop.mask_fill or 0  # a crop that can pad a mask has one
     fill, usual = crop.fill, type(crop).fill if field.dtype == "uint8" else 0
     if isinstance(fill, Mapping):
         fill = fill.get(name, usual)

@@ -9,16 +9,21 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, objects, pieces
-from packfmt.base.errors import CorruptError
+from packfmt.base.errors import CorruptError, MisalignedError, UsageError
 from packfmt.format.rows import lengths_of
 from packfmt.format.schema import Boxes, Json, Keypoints, Schema
 from packfmt.loading.drawing import Drawing
 from packfmt.transforms.coordinates import cropped_boxes, cropped_keypoints
 from packfmt.transforms.geometry import Geometry
+from packfmt.transforms.unaligned import companion_refusal
 
 
 def followed(
-    schema: Schema, columns: Mapping[str, NDArray], sizes: NDArray, drawing: Drawing | None
+    schema: Schema,
+    columns: Mapping[str, NDArray],
+    sizes: NDArray,
+    drawing: Drawing | None,
+    rows_by_box: Mapping[str, str],
 ) -> dict[str, list[Any]]:
     """`columns` has an array or None for each sample, and `sizes` the picture that they refer to.
 
@@ -35,9 +40,15 @@ def followed(
         for name in results:
             if isinstance(field := schema[name], Boxes):
                 moved, stays = _boxes(field, results[name], sizes, geometry)
+                if name in rows_by_box and not all(own.all() for own in stays[_is_given(stays)]):
+                    raise companion_refusal(
+                        rows_by_box[name], name, "the loss of a box that is empty or outside its picture"
+                    )
                 for member in filter(results.__contains__, (name, *field.companions)):
                     rows = moved if member == name else results[member]
                     results[member] = _kept(rows, stays, is_json=isinstance(schema[member], Json))
+    except MisalignedError as error:
+        raise UsageError(str(error)) from None
     except (IndexError, TypeError, ValueError) as error:
         raise CorruptError(
             f"Boxes or keypoints do not fit their description ({error}). Write the pack again."

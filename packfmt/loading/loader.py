@@ -19,6 +19,7 @@ from packfmt.base.text import size_text
 from packfmt.format.damage import Damage
 from packfmt.format.schema import RESERVED_NAMES, raw_size
 from packfmt.loading.adapter import Adapter
+from packfmt.loading.alignment import check_alignment
 from packfmt.loading.budget import BatchMemory, check_memory, default_threads, kept_below
 from packfmt.loading.caching import Caching, cache_choice
 from packfmt.loading.cursor import Cursor, Resumable
@@ -29,7 +30,7 @@ from packfmt.loading.mixing import Mixing
 from packfmt.loading.ranks import local_ranks
 from packfmt.loading.read_queues import ReadQueues, are_side_by_side
 from packfmt.loading.recipe import Batch, Recipe, Transform
-from packfmt.loading.recipe_checks import check_recipe, warn_of_unaligned_arrays
+from packfmt.loading.recipe_checks import check_recipe
 from packfmt.loading.samples import SampleReader
 from packfmt.loading.scattering import warn_if_scattered
 from packfmt.loading.settings import FixedArguments
@@ -43,6 +44,7 @@ from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import Clip, ClipChoice, Segments
 from packfmt.transforms.crops import Crop
 from packfmt.transforms.steps import Augmentation, checked_augment
+from packfmt.transforms.unaligned import checked_keep_as_is
 from packfmt.transforms.views import View, checked_crop, checked_views
 
 _MOST_BATCHES_TOGETHER = 256
@@ -70,6 +72,7 @@ class Loader(Resumable):
         repeats: how often each record comes in an epoch, from one read and with different draws.
         clip: Clip, Segments, or `f(n_frames, rng) -> frame numbers`; whole videos by default.
         transform: `f(sample, rng) -> sample`, run on the decode threads.
+        keep_as_is: fields that look like coordinates or maps, and are not meant to follow the crop.
         weights: one for each record. An epoch then draws `len(pack)` records with repeats.
         drop_last: leave out the last step if it cannot fill a batch on every rank.
         pad_last: fill the last batches with repeated records. Every batch has "valid", which is False for those.
@@ -115,6 +118,7 @@ class Loader(Resumable):
         repeats: int = 1,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_dir_size: int | str | None = None,
+        keep_as_is: Sequence[str] = (),
     ) -> None:
         selection = open_pack(pack).selection
         self.pack, self.pad_last = Pack(selection), bool(pad_last)
@@ -132,8 +136,9 @@ class Loader(Resumable):
         )
         self._cursor = Cursor.over(order, batch_size, drop_last, rank, world_size, clip, repeats)
         has_draws = weights is not None or order.placement.draws > 1
+        kept = tuple(checked_keep_as_is(keep_as_is, selection.schema))
         how = (order.seed, bool(decode), clip, transform, has_draws, self.pad_last, repeats)
-        self._use(Recipe(selection, names, facts, *how, **self._framing()))
+        self._use(Recipe(selection, names, facts, *how, keep_as_is=kept, **self._framing()))
         self._prefetch, self._cache = max(1, whole_number("prefetch", prefetch, 0)), cache
         self._skips_damage = on_error == "skip"
         self._cache_choice, self._held = cache_choice(cache_dir, cache_dir_size), -1
@@ -273,7 +278,7 @@ class Loader(Resumable):
     def _use(self, recipe: Recipe) -> None:
         """From the next loop on."""
         self._check(recipe)
-        warn_of_unaligned_arrays(recipe)
+        check_alignment(recipe)
         self._memory = BatchMemory(recipe, self._order.total_cost // max(self._order.samples, 1))
         self._recipe, self._adapter = recipe, None
 

@@ -75,6 +75,7 @@ class Recipe:
     crop: Crop | None
     augment: tuple[Augmentation, ...]
     views: dict[str, View]
+    keep_as_is: tuple[str, ...] = ()
     whole: tuple[str, ...] = ()
     """The fields that are decoded, but not cropped, although `decode` is False."""
 
@@ -92,6 +93,8 @@ class Recipe:
         """For boxes and their companions: the field that says which rows stay."""
         self.coordinates = [n for n in self.fields if n in self.boxes_of or isinstance(schema[n], Keypoints)]
         """The fields that follow a picture's geometry."""
+        self.rows_by_box: dict[str, str] = {}
+        """For boxes that must not be dropped: a field that has a row for each, and is no companion."""
         self.stored_fields = list(dict.fromkeys([*self.fields, *self.boxes_of.values()]))
         self.field_of = {key: name for name in self.fields for key in self.keys_of(name)}
 

@@ -158,9 +158,9 @@ class SampleReader:
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
         indices, draws = plan.population.identify(numbers)
         frames = {}
-        for name in self.selection.videos(self.fields):
+        if videos := self.selection.videos(self.fields):
             keys = sample_keys("clip", self.seed, plan.start.epoch, indices, draws)
-            frames[name] = self.selection.chosen_frames(name, self.clip, indices, keys, draws)
+            frames = self.selection.chosen_frames(videos, self.clip, indices, keys, draws)
         sizes = self._bytes_of_pictures(indices, frames)
         if sizes is not None and self.keeping.held.size:
             sizes[self.keeping.held.has(indices)] = _OBJECT_BYTES

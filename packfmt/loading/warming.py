@@ -87,8 +87,7 @@ class PackRows:
         """Of a clip that the workers draw at random, any frame may be needed."""
         fields, frames, zeros = self.fields or list(self.selection.schema), {}, np.zeros_like(indices)
         if is_fixed(self.clip):
-            for name in self.selection.videos(fields):
-                frames[name] = self.selection.chosen_frames(name, self.clip, indices, zeros, zeros)
+            frames = self.selection.chosen_frames(self.selection.videos(fields), self.clip, indices, zeros, zeros)
         for pack, records, own_frames in self.selection.by_pack(indices, frames)[0]:
             yield pack.storage, ReadPlan(pack, records, fields, own_frames, pack.storage.limits).reads
 

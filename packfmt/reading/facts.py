@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from packfmt.base.arrays import NDArray
-from packfmt.format.layout import FRAME_ARRAYS, media_parts
+from packfmt.format.layout import DISPLAY_ARRAYS, FRAME_ARRAYS, media_parts
 from packfmt.format.schema import is_media
 from packfmt.reading.selection import Selection
 
@@ -20,7 +20,7 @@ def _fact(selection: Selection, name: str, numbers: NDArray) -> NDArray | None:
         return selection.facts(numbers, lambda part: part.pack.positions(part.records))
     media = [field for field, kind in selection.schema.items() if is_media(kind) and owner in ("", field)]
     for field in media:
-        if fact in media_parts(selection.schema[field]):
+        if fact in media_parts(selection.schema[field]) or fact in DISPLAY_ARRAYS:
             return selection.media_facts(numbers, field, fact)
     if (videos := selection.videos(media)) and fact in (f"frame_{array}" for array in FRAME_ARRAYS):
         array = fact.removeprefix("frame_")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64
 
-from packfmt.base.arrays import NDArray, by_owner, edges_of
+from packfmt.base.arrays import NDArray, by_owner, edges_of, objects
 from packfmt.base.errors import UsageError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
@@ -17,7 +17,7 @@ from packfmt.format.records import Records
 from packfmt.format.schema import Schema
 from packfmt.order.costs import Placement
 from packfmt.reading.stored import StoredPack
-from packfmt.transforms.clips import ClipChoice, choose_frames, steps_by_time
+from packfmt.transforms.clips import ClipChoice, Timelines, choose_frames, steps_by_time
 
 
 class Part(NamedTuple):
@@ -57,6 +57,11 @@ class Selection:
     @cached_property
     def nullable(self) -> set[str]:
         return {name for pack in self.packs for name in pack.contents.nullable}
+
+    @cached_property
+    def keep_as_is(self) -> set[str]:
+        """The fields that all the packs were written to keep as they are."""
+        return set.intersection(*(set(pack.contents.report.get("keep_as_is", ())) for pack in self.packs))
 
     @cached_property
     def identity(self) -> str:
@@ -106,14 +111,40 @@ class Selection:
     def media_facts(self, numbers: NDArray, field: str, fact: str) -> NDArray:
         return self.facts(numbers, lambda part: part.pack.media_array(field, fact)[part.records])
 
+    def picture_sizes(self, numbers: NDArray, field: str, prefix: str = "") -> NDArray:
+        """[N, 2]: height and width. With the prefix "original_", those before a build's resizing."""
+        sides = [self.media_facts(numbers, field, prefix + side) for side in ("height", "width")]
+        return np.column_stack(sides).astype(np.int64)
+
     def chosen_frames(
-        self, field: str, clip: ClipChoice | None, numbers: NDArray, keys: NDArray, draws: NDArray
+        self, videos: Sequence[str], clip: ClipChoice | None, numbers: NDArray, keys: NDArray, draws: NDArray
+    ) -> dict[str, NDArray]:
+        """For each of these records, an array of frame numbers. One draw of times serves all its videos."""
+        counts = {name: self.media_facts(numbers, name, "frames") for name in videos}
+        if clip is None or len(videos) < 2:
+            return {name: self._frames_within(name, counts[name], clip, numbers, keys, draws) for name in videos}
+        times = zip(*(self._frame_times(name, numbers) for name in videos), strict=True)
+        rates = zip(*(self.media_facts(numbers, name, "fps").tolist() for name in videos), strict=True)
+        timelines = list(map(Timelines, times, rates))
+        shared_counts = np.array([one.shared_count for one in timelines], np.int64)
+        chosen = {videos[0]: self._frames_within(videos[0], shared_counts, clip, numbers, keys, draws)}
+        for video, name in enumerate(videos[1:], 1):
+            pairs = zip(timelines, chosen[videos[0]], strict=True)
+            chosen[name] = objects((one.nearest(video, frames) for one, frames in pairs), len(numbers))
+        return chosen
+
+    def _frames_within(
+        self, field: str, counts: NDArray, clip: ClipChoice | None, numbers: NDArray, keys: NDArray, draws: NDArray
     ) -> NDArray:
-        """For each of these records, an array of frame numbers."""
-        if steps_by_time(clip):
-            times = self.facts(numbers, lambda part: part.pack.frame_times(field, part.records))
-            return clip.choose_by_time(times, self.media_facts(numbers, field, "fps"), keys, draws)
-        return choose_frames(clip, self.media_facts(numbers, field, "frames"), keys, draws)
+        """From the first `counts` frames of each video."""
+        if not steps_by_time(clip):
+            return choose_frames(clip, counts, keys, draws)
+        pairs = zip(self._frame_times(field, numbers), counts.tolist(), strict=True)
+        times = objects((own[:count] for own, count in pairs), len(numbers))
+        return clip.choose_by_time(times, self.media_facts(numbers, field, "fps"), keys, draws)
+
+    def _frame_times(self, field: str, numbers: NDArray) -> NDArray:
+        return self.facts(numbers, lambda part: part.pack.frame_times(field, part.records))
 
     def check_rates(self, clip: ClipChoice | None, fields: Sequence[str]) -> None:
         """A clip that steps by time needs the rate of every video."""

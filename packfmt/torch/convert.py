@@ -11,7 +11,7 @@ import torch
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import warn
+from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 from packfmt.format.schema import Image
 from packfmt.loading.adapter import Adapter
@@ -38,6 +38,7 @@ class TorchAdapter(Adapter):
         self._normaliser, self.device = normaliser, device
         self._stream = CopyStream(device) if overlap and device.type == "cuda" else None
         self._scalings: dict[tuple[str, int, bool], Scaling | None] = {}
+        self._first = normaliser.in_place_of_rgb(recipe)
         self._scaled: set[str] = set()
         self._has_checked = False
         self._levels: dict[str, NDArray | None] = {}
@@ -78,22 +79,26 @@ class TorchAdapter(Adapter):
         if self.device.type != "cpu":
             batch = _mapped(_mapped(batch, _on_tensors(lambda t: t.to(self.device))), self._normalised)
         if not self._has_checked and self._normaliser.gives_floats:
-            self._warn_if_unused()
+            self._check_used()
         self._has_checked = True
         return batch
 
-    def _warn_if_unused(self) -> None:
+    def _check_used(self) -> None:
         if unused := sorted(self._normaliser.names - self._scaled):
-            warn(f"mean and std found nothing to act on under {some_of(unused)}. Return pictures [H, W, C] there.")
-        elif not self._scaled:
-            warn(
-                "dtype, mean and std found nothing to act on. They apply to decoded pictures, which a transform "
-                "must return as uint8 [H, W, 3]. For grey or deep pictures, give mean and std as dicts by field."
+            raise UsageError(
+                f"mean and std find nothing to act on under {some_of(unused)}. "
+                "Return pictures [H, W, C] there, or leave out those names."
+            )
+        if not self._scaled:
+            raise UsageError(
+                "dtype, mean and std find nothing to act on. They apply to decoded pictures of uint8, and to deeper "
+                "ones as dicts by field. Have the transform return uint8 [H, W, C], or leave them out."
             )
 
     def _scaling(self, name: str, channels: int, *, is_bytes: bool) -> Scaling | None:
         if (name, channels, is_bytes) not in self._scalings:
-            self._scalings[name, channels, is_bytes] = self._normaliser.scaling(name, channels, is_bytes=is_bytes)
+            scaling = self._normaliser.scaling(name, channels, is_bytes=is_bytes, is_first=name == self._first)
+            self._scalings[name, channels, is_bytes] = scaling
         return self._scalings[name, channels, is_bytes]
 
     def _normalised(self, value: Any) -> Any:

@@ -64,8 +64,7 @@ class Dataset(BatchedDataset):
         frames = {}
         if self._clip is not None:
             keys = torch.randint(2**62, (len(numbers),), device="cpu").numpy().astype(np.uint64)
-            for name in self._videos:
-                frames[name] = selection.chosen_frames(name, self._clip, numbers, keys, np.zeros_like(numbers))
+            frames = selection.chosen_frames(self._videos, self._clip, numbers, keys, np.zeros_like(numbers))
         records = selection.read(numbers, self.fields, frames)
         samples = record_dicts(selection, numbers, records, self.fields, decode=self._decode)
         return list(map(self.transform, samples)) if self.transform else samples
@@ -86,7 +85,10 @@ class ImageFolder(BatchedDataset):
         if not images or "label" not in self.pack.schema:
             raise UsageError(f"{quoted(self.root)} lacks an image or a label. Use packfmt.torch.Dataset for it.")
         if isinstance(field := self.pack.schema[images[0]], Image) and field.channels == 3 and not is_rgb(field):
-            raise UsageError(f"A PIL image cannot hold {field!r}. Use packfmt.torch.Dataset for {quoted(self.root)}.")
+            raise UsageError(
+                f"A PIL image cannot hold {field!r}. "
+                f"Use packfmt.torch.Dataset for {quoted(self.root)}, or build it with --dtype uint8."
+            )
         self.fields = [images[0], "label"]
 
     @cached_property

@@ -8,7 +8,7 @@ import torch
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
-from packfmt.format.schema import Image, Video, is_pixel_array
+from packfmt.format.schema import Image, Video, is_pixel_array, is_rgb
 from packfmt.loading.recipe import Recipe
 
 Channels = float | Sequence[float] | None
@@ -42,7 +42,7 @@ class Scaling:
 
 
 class Normaliser:
-    """Acts on all pictures of uint8 RGB, and on others if `mean` and `std` are dicts that name them."""
+    """Acts on all pictures of uint8 RGB, or else on the first one. Others need dicts that name them."""
 
     def __init__(self, dtype: torch.dtype | None, mean: ByField, std: ByField) -> None:
         if dtype is None:
@@ -65,12 +65,26 @@ class Normaliser:
         known = [*pictures, *(name for name, field in fields.items() if is_pixel_array(field))]
         if not recipe.transform and (unknown := sorted(self.names.difference(known), key=str)):
             raise UsageError(f"mean and std name {some_of(unknown)}. Name the fields of pictures: {some_of(known)}.")
+        first = self.in_place_of_rgb(recipe)
         for name, field in pictures.items():
-            self.scaling(name, field.channels, is_bytes=field.dtype == "uint8")
+            scaling = self.scaling(name, field.channels, is_bytes=field.dtype == "uint8", is_first=name == first)
+            if name == first and not recipe.transform and (field.dtype == "uint16" or not scaling):
+                raise UsageError(
+                    f"The picture {name!r} is {field.dtype}, so dtype, mean and std do not know its unit. "
+                    f"Give dicts by field in that unit, as in mean={{{name!r}: 2000}}, std={{{name!r}: 500}}."
+                )
 
-    def scaling(self, name: str, channels: int, *, is_bytes: bool) -> Scaling | None:
+    def in_place_of_rgb(self, recipe: Recipe) -> str | None:
+        """The first picture, if none is uint8 RGB and no dict says which to act on."""
+        if not self.gives_floats or self.names or any(map(is_rgb, recipe.media.values())):
+            return None
+        return recipe.lead
+
+    def scaling(self, name: str, channels: int, *, is_bytes: bool, is_first: bool = False) -> Scaling | None:
         """Bytes are scaled to 0..1 first. Deeper values keep their own unit."""
-        if name not in self.names and not (self.gives_floats and is_bytes and channels == 3):
+        is_only_cast = self._mean is None and self._std is None
+        is_usual = self.gives_floats and is_bytes and channels == 3
+        if not (name in self.names or is_usual or (is_first and (is_bytes or is_only_cast))):
             return None
         mean, std = (given.get(name) if isinstance(given, Mapping) else given for given in (self._mean, self._std))
         means, deviations = _channels("mean", mean, 0, channels), _channels("std", std, 1, channels)

@@ -1,12 +1,13 @@
 """Checking the arguments that crops and augmentations share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from numbers import Real
 from typing import Any
 
 from packfmt.base.errors import UsageError, one_of, whole_number
+from packfmt.base.text import some_of
 from packfmt.transforms.geometry import INTERPOLATIONS
 
 Size = int | Sequence[int]
@@ -53,6 +54,17 @@ def flip_flag(flip: Any) -> bool:
     if isinstance(flip, str | Enum):
         raise UsageError(f"flip must be True or False, not {flip!r}. Give an interpolation as interpolation=.")
     return bool(flip)
+
+
+def interpolations_by_field(given: Any, pictures: Sequence[str]) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        raise UsageError(f'interpolation must be a dict by field, such as {{"depth": "bilinear"}}, not {given!r}.')
+    if unknown := [name for name in given if name not in pictures]:
+        raise UsageError(
+            f"interpolation names {some_of(unknown)}, and the pictures are {some_of(pictures)}. "
+            "Masks are always resized by nearest neighbour."
+        )
+    return {name: interpolation_name(one) for name, one in given.items()}
 
 
 def interpolation_name(interpolation: Any) -> str:

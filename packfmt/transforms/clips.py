@@ -21,6 +21,7 @@ class Clip:
 
     `start` is "random", "center", "first", or "uniform" to spread the `per_video` draws evenly.
     A video that is too short starts again (`pad="loop"`) or repeats its last frame (`pad="last"`).
+    Its random start then lies within the first step, so that every frame gets its turn.
     """
 
     frames: int
@@ -49,7 +50,8 @@ class Clip:
         return f"{type(self).__qualname__}({', '.join(given)})"
 
     def choose(self, counts: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
-        starts = self._starts(np.maximum(counts - 1 - (self.frames - 1) * self.stride, 0), keys, draws)
+        room = counts - 1 - (self.frames - 1) * self.stride
+        starts = self._starts(room, np.minimum(self.stride, counts), keys, draws)
         numbers = starts[:, None] + np.arange(self.frames) * self.stride
         chosen: NDArray = numbers % counts[:, None] if self.pad == "loop" else np.minimum(numbers, counts[:, None] - 1)
         return chosen
@@ -60,18 +62,20 @@ class Clip:
         chosen = []
         for at, (own, rate) in enumerate(zip(times, rates.tolist(), strict=True)):
             places, ticks = _places(own, rate), np.arange(self.frames) * rate / self.fps - _TIE
-            room = max(int(places.searchsorted(places[-1] + 0.5 - ticks[-1])) - 1, 0)
-            ticks += places[self._starts(np.array([room]), keys[at : at + 1], draws[at : at + 1])[0]]
+            room = places.searchsorted([places[-1] + 0.5 - ticks[-1]]) - 1
+            first_step = places.searchsorted([max(rate / self.fps - _TIE, _TIE)])
+            ticks += places[self._starts(room, first_step, keys[at : at + 1], draws[at : at + 1])[0]]
             if self.pad == "loop":
                 ticks = (ticks + 0.5) % (places[-1] + 1) - 0.5
             chosen.append(((places[:-1] + places[1:]) / 2).searchsorted(ticks))
         return objects(chosen, len(times))
 
-    def _starts(self, room: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
-        """`room` is the last start from which the clip fits."""
+    def _starts(self, room: NDArray, first_step: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
+        """`room` is the last start from which the clip fits, if any. `first_step` counts the frames of one step."""
+        choices, room = np.where(room < 0, first_step, room + 1), np.maximum(room, 0)
         starts: NDArray
         if self.start == "random":
-            starts = (uniform_rows(keys, 1)[:, 0] * (room + 1)).astype(np.int64)
+            starts = (uniform_rows(keys, 1)[:, 0] * choices).astype(np.int64)
         elif self.start == "uniform" and self.per_video > 1:
             starts = np.rint(room * (draws % self.per_video) / (self.per_video - 1)).astype(np.int64)
         else:
@@ -85,6 +89,25 @@ def _places(times: NDArray, rate: float) -> NDArray:
     even = np.arange(len(times), dtype=np.float64)
     is_uneven = np.isfinite(places).all() and (np.diff(places) > 0).all() and np.abs(places - even).max() > 0.5
     return places if is_uneven else even
+
+
+class Timelines:
+    """The videos of one record, side by side. Where a rate is unknown, frames of one number go together."""
+
+    def __init__(self, times: Sequence[NDArray], rates: Sequence[float]) -> None:
+        if not all(0 < rate < math.inf for rate in rates):
+            times, rates = [np.arange(len(own), dtype=np.float64) for own in times], [1.0] * len(times)
+        # All are counted in frames of the first.
+        self._places = [_places(own, rate) * (rates[0] / rate) for own, rate in zip(times, rates, strict=True)]
+        end = min(places[-1] + rates[0] / rate for places, rate in zip(self._places, rates, strict=True))
+        self.shared_count = max(int(self._places[0].searchsorted(end - 0.5)), 1)
+        """How many frames of the first video lie within all."""
+
+    def nearest(self, video: int, numbers: NDArray) -> NDArray:
+        """The frames of a video that are shown with these of the first."""
+        places = self._places[video]
+        nearest: NDArray = ((places[:-1] + places[1:]) / 2).searchsorted(self._places[0][numbers] - _TIE)
+        return nearest
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from packfmt.transforms.arguments import Colour, Size, bounds, flip_flag, interp
 from packfmt.transforms.geometry import Geometry
 
 Fill = Colour | Mapping[str, Colour]
+Interpolation = str | Mapping[str, str]
 
 _ATTEMPTS = 10
 
@@ -21,12 +23,14 @@ class Crop(ABC):
     """The base of the crops. `size` is the (height, width) of what they give.
 
     Those that pad take `fill` for pictures of uint8, or a dict with a fill for each field, and `mask_fill` for masks.
+    `interpolation` may be a dict by field too.
     """
 
     size: tuple[int, int]
     interpolation = "bilinear"
+    interpolations: Mapping[str, str] = MappingProxyType({})
     fill: Fill = 0
-    mask_fill = 0
+    mask_fill: int | None = None
     boxes_per_picture = 1
 
     @abstractmethod
@@ -36,6 +40,10 @@ class Crop(ABC):
         Each picture has `boxes_per_picture` rows, one after the other.
         """
 
+    def can_pad(self, sizes: NDArray) -> bool:
+        """Whether any draw for pictures of these sizes reaches beyond its picture."""
+        return False
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
@@ -43,12 +51,20 @@ class Crop(ABC):
         """A default stays with the class, where a crop from an older pickle finds it too, and out of the repr."""
         vars(self).update({name: value for name, value in options.items() if value != getattr(type(self), name)})
 
-    def _pad_with(self, fill: Fill, mask_fill: int) -> None:
+    def _resize_with(self, interpolation: Interpolation) -> None:
+        if isinstance(interpolation, Mapping):
+            self._choose(interpolations={name: interpolation_name(one) for name, one in interpolation.items()})
+        else:
+            self._choose(interpolation=interpolation_name(interpolation))
+
+    def _pad_with(self, fill: Fill, mask_fill: int | None) -> None:
         if not isinstance(fill, Mapping):
             rgb("fill", fill)
-        if whole_number("mask_fill", mask_fill, -32768) > 65535:
-            raise UsageError(f"mask_fill must be at most 65535, not {mask_fill}.")
-        self._choose(fill=dict(fill) if isinstance(fill, Mapping) else fill, mask_fill=int(mask_fill))
+        if mask_fill is not None:
+            mask_fill = whole_number("mask_fill", mask_fill, -32768)
+            if mask_fill > 65535:
+                raise UsageError(f"mask_fill must be at most 65535, not {mask_fill}.")
+        self._choose(fill=dict(fill) if isinstance(fill, Mapping) else fill, mask_fill=mask_fill)
 
 
 class RandomResizedCrop(Crop):
@@ -61,11 +77,11 @@ class RandomResizedCrop(Crop):
         ratio: Sequence[float] = (3 / 4, 4 / 3),
         flip: bool = False,
         *,
-        interpolation: str = "bilinear",
+        interpolation: Interpolation = "bilinear",
     ) -> None:
         self.size = pair("size", size)
         self.scale, self.ratio, self.flip = bounds("scale", scale), bounds("ratio", ratio), flip_flag(flip)
-        self._choose(interpolation=interpolation_name(interpolation))
+        self._resize_with(interpolation)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         random = uniform_rows(keys, 2 * _ATTEMPTS + 3)
@@ -103,9 +119,9 @@ class RandomCrop(Crop):
         *,
         zoom: Sequence[float] | None = None,
         pad_if_needed: bool = False,
-        interpolation: str = "bilinear",
+        interpolation: Interpolation = "bilinear",
         fill: Fill = 0,
-        mask_fill: int = 0,
+        mask_fill: int | None = None,
     ) -> None:
         sides = list(padding) if isinstance(padding, Sequence) else [padding or 0]
         if len(sides) not in (1, 2, 4):
@@ -114,7 +130,7 @@ class RandomCrop(Crop):
         self.padding = tuple(whole_number("padding", side, 0) for side in sides * (4 // len(sides)))
         self.flip = flip_flag(flip)
         self._choose(zoom=None if zoom is None else bounds("zoom", zoom), pad_if_needed=bool(pad_if_needed))
-        self._choose(interpolation=interpolation_name(interpolation))
+        self._resize_with(interpolation)
         self._pad_with(fill, mask_fill)
         if zoom is None and self.interpolation != Crop.interpolation:
             raise UsageError("RandomCrop resizes nothing without `zoom`. Give that, or leave out `interpolation`.")
@@ -135,6 +151,10 @@ class RandomCrop(Crop):
         regions, flips = _regions(corner, self.size, sizes, zoomed), (random[:, 2] < 0.5) & self.flip
         return Geometry(regions, flips, self.size, self.zoom is not None, self.interpolation)
 
+    def can_pad(self, sizes: NDArray) -> bool:
+        smallest = np.rint(sizes * self.zoom[0]) if self.zoom else sizes
+        return any(self.padding) or (self.pad_if_needed and bool((smallest < self.size).any()))
+
 
 class CenterCrop(Crop):
     """The middle `size` of the picture, after its short side is resized to `resize`, if that is given."""
@@ -144,15 +164,15 @@ class CenterCrop(Crop):
         size: Size,
         resize: Size | None = None,
         *,
-        interpolation: str = "bilinear",
+        interpolation: Interpolation = "bilinear",
         fill: Fill = 0,
-        mask_fill: int = 0,
+        mask_fill: int | None = None,
     ) -> None:
         self.size = pair("size", size)
         self.resize: int | tuple[int, int] | None = None
         if resize is not None:
             self.resize = pair("resize", resize) if isinstance(resize, Sequence) else whole_number("resize", resize)
-        self._choose(interpolation=interpolation_name(interpolation))
+        self._resize_with(interpolation)
         self._pad_with(fill, mask_fill)
         if resize is None and self.interpolation != Crop.interpolation:
             raise UsageError(
@@ -160,14 +180,19 @@ class CenterCrop(Crop):
             )
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        resized = sizes
-        if isinstance(self.resize, int):
-            resized = self.resize * sizes // sizes.min(axis=1, keepdims=True)
-        elif self.resize:
-            resized = np.broadcast_to(self.resize, sizes.shape)
+        resized = self._resized(sizes)
         corner, scale = self._corners(resized - self.size), sizes / resized
         regions = np.hstack([corner * scale, scale * self.size])
         return Geometry(regions, np.zeros(len(sizes), bool), self.size, self.resize is not None, self.interpolation)
+
+    def can_pad(self, sizes: NDArray) -> bool:
+        return bool((self._resized(sizes) < self.size).any())
+
+    def _resized(self, sizes: NDArray) -> NDArray:
+        if isinstance(self.resize, int):
+            resized: NDArray = self.resize * sizes // sizes.min(axis=1, keepdims=True)
+            return resized
+        return np.broadcast_to(self.resize, sizes.shape) if self.resize else sizes
 
     def _corners(self, room: NDArray) -> NDArray:
         return np.where(room >= 0, np.rint(room / 2), -(-room // 2))
@@ -190,39 +215,45 @@ class Letterbox(Crop):
     """The whole picture in its own proportions, as large as fits in `size`, in the middle. The rest is padding."""
 
     fill = 114
-    mask_fill = 255
 
     def __init__(
         self,
         size: Size,
         flip: bool = False,
         fill: Fill = 114,
-        mask_fill: int = 255,
+        mask_fill: int | None = None,
         *,
-        interpolation: str = "bilinear",
+        interpolation: Interpolation = "bilinear",
     ) -> None:
         self.size, self.flip = pair("size", size), flip_flag(flip)
-        self._choose(interpolation=interpolation_name(interpolation))
+        self._resize_with(interpolation)
         self._pad_with(fill, mask_fill)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        fitted = np.rint(sizes * (self.size / sizes).min(axis=1, keepdims=True)).clip(1)
+        fitted = self._fitted(sizes)
         regions = _regions(-((self.size - fitted) // 2), self.size, sizes, fitted)
         flips = (uniform_rows(keys, 1)[:, 0] < 0.5) & self.flip
         return Geometry(regions, flips, self.size, interpolation=self.interpolation)
+
+    def can_pad(self, sizes: NDArray) -> bool:
+        return bool((self._fitted(sizes) < self.size).any())
+
+    def _fitted(self, sizes: NDArray) -> NDArray:
+        fitted: NDArray = np.rint(sizes * (self.size / sizes).min(axis=1, keepdims=True))
+        return fitted.clip(1)
 
 
 class Resize(Crop):
     """The whole picture, stretched to (height, width)."""
 
-    def __init__(self, size: Sequence[int], *, interpolation: str = "bilinear") -> None:
+    def __init__(self, size: Sequence[int], *, interpolation: Interpolation = "bilinear") -> None:
         if not isinstance(size, Sequence):
             raise UsageError(
                 f"Resize takes (height, width), since a batch has one shape. Use Resize(({size}, {size})) "
                 f"to stretch, or CenterCrop({size}, resize={size}) to keep proportions."
             )
         self.size = pair("size", size)
-        self._choose(interpolation=interpolation_name(interpolation))
+        self._resize_with(interpolation)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         regions = np.hstack([np.zeros(sizes.shape), sizes])

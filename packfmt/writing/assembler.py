@@ -12,14 +12,14 @@ import numpy as np
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import CorruptError, PackError, one_of, whole_number
+from packfmt.base.errors import CorruptError, PackError, UsageError, one_of, whole_number
 from packfmt.base.progress import Progress
 from packfmt.base.text import GIB, KIB, MIB, parse_size, quoted
 from packfmt.codecs.table import required_features
 from packfmt.format.damage import UnreadableRecord
 from packfmt.format.features import SEEK_TABLES
 from packfmt.format.layout import Layout
-from packfmt.format.limits import check_document_size, dump_json
+from packfmt.format.limits import MAX_VALUE_BYTES, check_document_size, dump_json
 from packfmt.format.manifest import Contents, Manifest, common_classes
 from packfmt.format.records import Records
 from packfmt.format.report import Tally
@@ -32,7 +32,7 @@ from packfmt.storage.durable import sync_folder
 from packfmt.storage.local import LocalStorage
 from packfmt.writing.index import write_index
 from packfmt.writing.mixing import Merge, in_order
-from packfmt.writing.notes import WITHOUT_THE_CORE, is_late
+from packfmt.writing.notes import WITHOUT_THE_CORE
 from packfmt.writing.runs import Signatures, positions_in, write_run
 from packfmt.writing.shards import ShardWriter, writable
 from packfmt.writing.staging import Staging
@@ -95,6 +95,8 @@ class Assembler:
         self._start = Contents(
             layout, (), names, compress=settings.compress, required_features=required_features(schema)
         )
+        if layout.stride > MAX_VALUE_BYTES:
+            raise UsageError("A record's fields, media apart, take more than the limit of 2 GiB. Split the record.")
         self._offset = 0
         if base := staging.base:
             joined = common_classes([(staging.destination, base.contents), ("the new data", self._start)])
@@ -172,7 +174,6 @@ class Assembler:
         tally.add(listed, self._offset)
         tally.add(self.tally, self._offset)
         tally.notes = [note for note in tally.notes if note != WITHOUT_THE_CORE]
-        tally.notes.sort(key=lambda note: note if is_late(note) else "")  # the disk decides which is found first
         if contents.layout.seekable and not core.kernels and SEEK_TABLES not in contents.ignorable_features:
             tally.notes.append(WITHOUT_THE_CORE)
         mixed = self._settings.seed is not None and (self._start.mixed_runs or not self._start.records)

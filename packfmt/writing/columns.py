@@ -10,8 +10,9 @@ import numpy as np
 from packfmt.base.arrays import NDArray, as_array, objects
 from packfmt.codecs.prepare import Picture
 from packfmt.codecs.video import EncodedVideo
+from packfmt.format.features import BACKGROUND, ORIENTATION
 from packfmt.format.layout import SIZE_PARTS
-from packfmt.format.limits import check_nesting
+from packfmt.format.limits import MAX_VALUE_BYTES, check_nesting
 from packfmt.format.records import Column, Media, Records
 from packfmt.format.rows import decode_texts, encode_texts
 from packfmt.format.schema import Array, Boxes, Field, Json, Keypoints, Schema, fixed_array, fixed_shape, is_media
@@ -29,6 +30,12 @@ def records_of(schema: Schema, values: Mapping[str, Sequence[Any]], positions: N
 def media_of(values: Sequence[Picture | EncodedVideo]) -> Media:
     sizes = np.array([(*value.size[::-1], *value.original_size[::-1]) for value in values], np.int32)
     facts = {part: sizes[:, at] for at, part in enumerate(SIZE_PARTS)}
+    if any(value.orientation != 1 for value in values):
+        facts[ORIENTATION] = np.array(
+            [0 if value.orientation == 1 else value.orientation for value in values], np.uint8
+        )
+    if any(value.background for value in values):
+        facts[BACKGROUND] = np.array([value.background for value in values], np.uint32)
     if videos := [value for value in values if isinstance(value, EncodedVideo)]:
         facts["frames"] = np.array([len(video.frames) for video in videos], np.int32)
         facts["fps"] = np.array([video.fps for video in videos], np.float64)
@@ -54,6 +61,19 @@ def blank_value(field: Field) -> Any:
     if array:
         return np.full(fixed_shape(array), math.nan if array.dtype.kind == "f" else 0, array.dtype)
     return "" if field is str else b""
+
+
+def check_record_size(schema: Schema, record: Mapping[str, Any]) -> None:
+    """Of the fields that are not media, before any is copied. Raises ValueError."""
+    size = 0
+    for name, field in schema.items():
+        value: Any = record.get(name)
+        if isinstance(field, Array) and hasattr(value, "shape"):
+            size += math.prod(value.shape) * field.dtype.itemsize
+        elif isinstance(value, str | bytes | bytearray | memoryview) and not is_media(field):
+            size += len(value)
+    if size > MAX_VALUE_BYTES:
+        raise ValueError("its fields, media apart, take more than the limit of 2 GiB")
 
 
 def checked_value(field: Field, value: Any) -> Any:

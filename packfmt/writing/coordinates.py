@@ -13,14 +13,13 @@ from packfmt.transforms.coordinates import as_stored, corners_of
 _LARGEST_SHARE = 2  # a relative box may overhang its picture, but beyond this it is in pixels
 
 
-def has_coordinates(schema: Schema) -> bool:
-    return any(isinstance(field, Boxes | Keypoints) for field in schema.values())
+def coordinate_fields(schema: Schema) -> list[str]:
+    return [name for name, field in schema.items() if isinstance(field, Boxes | Keypoints)]
 
 
-def stored_coordinates(schema: Schema, record: Mapping[str, Any]) -> dict[str, NDArray]:
+def stored_coordinates(schema: Schema, record: Mapping[str, Any], orientation: int) -> dict[str, NDArray]:
     """The boxes and keypoints of a record whose other values are ready to store. Raises ValueError."""
     picture, stored = record[lead_picture(schema) or ""], {}
-    orientation = getattr(picture, "orientation", 1)
     for name, field in schema.items():
         if not isinstance(field, Boxes | Keypoints) or (values := record[name]) is None:
             continue

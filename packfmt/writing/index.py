@@ -7,7 +7,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.format.damage import damaged_file
-from packfmt.format.layout import SEEK_ARRAYS
+from packfmt.format.layout import DISPLAY_ARRAYS, SEEK_ARRAYS
 from packfmt.format.manifest import Contents, Manifest
 from packfmt.format.table import INDEX_MAGIC, header, write_table
 from packfmt.reading.stored import read_footer
@@ -25,6 +25,8 @@ def write_index(folder: str, contents: Contents) -> Manifest:
                 yield np.arange(first, first + shard.records, dtype="<i8")
             elif name.endswith(".null") and name not in footer:
                 yield np.zeros(shard.records, np.uint8)
+            elif part in DISPLAY_ARRAYS and name not in footer:
+                yield np.zeros(shard.records, DISPLAY_ARRAYS[part])
             elif part in SEEK_ARRAYS and name not in footer:
                 yield np.zeros(len(footer.array(f"{field}.size", "<u4", check=False)), SEEK_ARRAYS[part])
             else:

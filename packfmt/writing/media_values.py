@@ -1,6 +1,7 @@
 """The images, masks and videos that a Writer is given, in whatever form, as bytes to store."""
 
 import io
+import operator
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +11,10 @@ from typing import IO, Any
 from packfmt.base.errors import BadMediaError, UsageError, file_errors
 from packfmt.base.text import quoted
 from packfmt.codecs.h264_encoder import check_h264_settings
-from packfmt.codecs.prepare import Encoding, Picture, check_quality
+from packfmt.codecs.prepare import Encoding, Picture, check_file_size, check_quality
 from packfmt.codecs.protocol import Codec
 from packfmt.codecs.table import codec_for
-from packfmt.codecs.video import EncodedVideo, check_fps, collect_frames
+from packfmt.codecs.video import EncodedVideo, check_fps, check_frame_count, collect_frames
 from packfmt.codecs.video_cuts import prepare_video
 from packfmt.format.schema import Field, Image, Schema, Video, has_key_frames, media_kind, raw_size
 
@@ -52,6 +53,7 @@ def prepared(
             return prepare_video(file, encoding, fps, spool_folder)
     if not hasattr(value, "__iter__") or getattr(value, "ndim", 4) != 4:
         raise BadMediaError("a video must be a path, a file's bytes, uint8 [T, H, W, 3] or a list of images")
+    check_frame_count(operator.length_hint(value))
     frames = ((_picture(codec, frame, encoding), number) for number, frame in enumerate(value))
     return collect_frames(frames, encoding, fps, spool_folder)
 
@@ -60,6 +62,9 @@ def _picture(codec: Codec, value: Any, encoding: Encoding) -> Picture:
     if not isinstance(value, _FILES):
         return codec.encode(value, encoding)
     with _opened(value) as file:
+        if file.seekable():
+            check_file_size(file.seek(0, os.SEEK_END))
+            file.seek(0)
         return codec.encode(file.read(), encoding)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, quoted, some_of
 from packfmt.format.features import SEEK_TABLES, unknown_features
 from packfmt.format.frames import stored_size
-from packfmt.format.layout import EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS, media_parts
+from packfmt.format.layout import DISPLAY_ARRAYS, EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS, media_parts
 from packfmt.format.limits import MAX_GROUP_ROWS, MAX_VALUE_BYTES
 from packfmt.format.manifest import Contents, Shard
 from packfmt.format.records import Media, Records
@@ -169,8 +169,11 @@ class ShardWriter:
             note(name, "value", values.copy())
             note(name, "null", np.zeros(len(records), bool) if column.nulls is None else column.nulls.copy())
         for name in layout.media:
+            facts = records.media[name].facts
             for part, dtype in media_parts(layout.schema[name]).items():
-                note(name, part, records.media[name].facts[part].astype(dtype))
+                note(name, part, facts[part].astype(dtype))
+            for part, dtype in DISPLAY_ARRAYS.items():
+                note(name, part, facts[part].astype(dtype) if part in facts else np.zeros(len(records), dtype))
         for name in layout.videos:
             for part, dtype in FRAME_ARRAYS.items():
                 note(name, part, np.concatenate(records.media[name].facts[part].tolist()).astype(dtype))
@@ -180,6 +183,7 @@ class ShardWriter:
         dtypes = GROUP_ARRAYS | EXTENT_ARRAYS | SEEK_ARRAYS
         arrays = {name: [np.array(values, dtypes[name.split(".")[1]])] for name, values in self._numbers.items()}
         arrays |= {name: parts for name, parts in self._arrays.items() if not self._can_be_left_out(name, parts)}
+        self._name_display_features(arrays)
         number = len(self.contents.shards)
         nullable = tuple(name for name in self._layout.schema if name in self._nullable)
         alone = replace(self.contents, shards=(), nullable=nullable)
@@ -207,7 +211,12 @@ class ShardWriter:
             elif SEEK_TABLES not in (features := self.contents.ignorable_features):
                 self.contents = replace(self.contents, ignorable_features=(*features, SEEK_TABLES))
 
+    def _name_display_features(self, array_names: Iterable[str]) -> None:
+        used = {name.partition(".")[2] for name in array_names} & DISPLAY_ARRAYS.keys()
+        features = tuple(sorted({*self.contents.required_features, *used}))
+        self.contents = replace(self.contents, required_features=features)
+
     def _can_be_left_out(self, name: str, parts: list[NDArray]) -> bool:
         if name == "position":
             return np.array_equal(np.concatenate(parts), self._first_record + np.arange(self._count))
-        return name.endswith(".null") and not any(part.any() for part in parts)
+        return name.partition(".")[2] in ("null", *DISPLAY_ARRAYS) and not any(part.any() for part in parts)

@@ -11,27 +11,24 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import PackError, UsageError, file_errors, warn
+from packfmt.base.errors import MisalignedError, PackError, UsageError, file_errors
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.codecs.prepare import Encoding
 from packfmt.format.records import Column, memory_of
 from packfmt.format.report import Tally
 from packfmt.format.schema import (
-    Array,
     Field,
     checked_schema,
     field_text,
     fixed_array,
-    is_media,
-    lead_picture,
 )
+from packfmt.transforms.arguments import Colour, rgb
 from packfmt.writing.assembler import Assembler, PackSettings
-from packfmt.writing.columns import checked_array, checked_value, records_of
-from packfmt.writing.coordinates import has_coordinates, stored_coordinates
-from packfmt.writing.media_values import check_settings, prepared
+from packfmt.writing.columns import check_record_size, checked_array, checked_value, records_of
+from packfmt.writing.media_values import check_settings
+from packfmt.writing.record_encoder import RecordEncoder
 from packfmt.writing.staging import Staging
-from packfmt.writing.stale import RECORDS_LOOKED_AT, seems_to_hold_coordinates, stale_note
 
 _HELD_RECORDS, _HELD_BYTES = 1024, 8 * MIB
 
@@ -63,10 +60,31 @@ class Writer:
         fps: float | None = None,
         gop: int | None = None,
         crf: int | None = None,
+        apply_exif: bool = True,
+        annotations: str | None = None,
+        background: Colour | None = None,
+        interpolation: Mapping[str, str] | None = None,
+        keep_as_is: Sequence[str] = (),
     ) -> None:
         self.schema = checked_schema(schema)
-        self._encoding, self._fps = Encoding(quality=quality, gop=gop, crf=crf, keeps_files=True), fps
-        check_settings(self.schema, self._encoding, fps)
+        encoding = Encoding(
+            quality=quality,
+            apply_exif=bool(apply_exif),
+            background=None if background is None else rgb("background", background),
+            gop=gop,
+            crf=crf,
+            keeps_files=True,
+        )
+        check_settings(self.schema, encoding, fps)
+        self._encoder = RecordEncoder(
+            self.schema,
+            encoding,
+            fps=fps,
+            annotations=annotations,
+            interpolation=interpolation,
+            keep_as_is=keep_as_is,
+            resizes_masks=False,
+        )
         if classes is not None and (isinstance(classes, str) or not all(isinstance(name, str) for name in classes)):
             raise UsageError(f"classes must be a list of names, not {classes!r:.60}.")
         settings = PackSettings.choose(self.schema, seed if shuffle else None, shard_size, memory, compress)
@@ -103,10 +121,7 @@ class Writer:
     def write(self, record: Mapping[str, Any]) -> None:
         """Add one record. None stands for a missing value in any field but media."""
         self._check_names(record)
-        checked = {name: self._checked(name, record[name], len(self)) for name in self.schema}
-        if has_coordinates(self.schema):
-            checked |= self._coordinates(checked, len(self))
-        self._warn_if_stale(checked)
+        checked = self._checked(record, {}, len(self))
         with self._writing():
             self._held.append(checked)
             self._held_bytes += sum(memory_of(getattr(v, "frames", v)) for v in checked.values())
@@ -126,16 +141,12 @@ class Writer:
         if not count:
             return
         whole = {name: array for name in self.schema if (array := self._whole(name, columns[name], count)) is not None}
-        checked = {
-            name: [self._checked(name, value, len(self) + at) for at, value in enumerate(columns[name])]
-            for name in self.schema
-            if name not in whole
-        }
-        for at in range(count if has_coordinates(self.schema) else 0):
-            record = {name: values[at] for name, values in checked.items()}
-            for name, moved in self._coordinates(record, len(self) + at).items():
-                checked[name][at] = moved
-        self._warn_if_stale({name: values[0] for name, values in (checked | whole).items()})
+        others = [name for name in self.schema if name not in whole]
+        rows = []
+        for at, values in enumerate(zip(*(columns[name] for name in others), strict=True)):
+            ready = {name: array[at] for name, array in whole.items()} if self._encoder.media else {}
+            rows.append(self._checked(dict(zip(others, values, strict=True)), ready, len(self) + at))
+        checked = {name: [row[name] for row in rows] for name in others}
         with self._writing():
             self._flush()
             self._add(count, checked, whole)
@@ -145,7 +156,7 @@ class Writer:
         if not self._published:
             with self._writing():
                 self._flush()
-                self._assembler.finish(Tally())
+                self._assembler.finish(Tally(keep_as_is=self._encoder.keep_as_is))
                 self._published = True
             self._release()
 
@@ -181,32 +192,23 @@ class Writer:
                 f"Record {len(self)} has {some_of(extra)}, which the schema lacks. Add it or leave it out."
             )
 
-    def _checked(self, name: str, value: Any, number: int) -> Any:
-        field = self.schema[name]
+    def _checked(self, record: Mapping[str, Any], ready: Mapping[str, Any], number: int) -> dict[str, Any]:
+        """A record's values as they are stored. Those of `ready` have been checked already."""
+        encoder, row, name = self._encoder, dict(ready), None
         try:
-            return (
-                prepared(field, value, self._staging.work, self._encoding, self._fps)
-                if is_media(field)
-                else checked_value(field, value)
-            )
+            check_record_size(self.schema, record)
+            for name in encoder.media:
+                row[name] = encoder.encode(name, record[name], self._staging.work, row)
+            for name, value in record.items():
+                if name not in row:
+                    row[name] = checked_value(self.schema[name], value)
+            name = None
+            return encoder.aligned(row)
+        except MisalignedError as error:
+            raise UsageError(f"Record {number}: {error}") from error
         except (ValueError, TypeError) as error:
-            raise UsageError(
-                f"Record {number}, field {name!r} ({field_text(field)}): {error}. Correct the value or the schema."
-            ) from error
-
-    def _coordinates(self, record: Mapping[str, Any], number: int) -> dict[str, NDArray]:
-        try:
-            return stored_coordinates(self.schema, record)
-        except ValueError as error:
-            raise UsageError(f"Record {number}: {error}. Correct the value or the schema.") from error
-
-    def _warn_if_stale(self, record: Mapping[str, Any]) -> None:
-        picture = record.get(lead_picture(self.schema) or "") if len(self) < RECORDS_LOOKED_AT else None
-        if picture is None or picture.size == picture.original_size:
-            return
-        plain = [name for name, field in self.schema.items() if type(field) is Array]
-        if names := [name for name in plain if seems_to_hold_coordinates([name], record[name], also_relative=False)]:
-            warn(stale_note(names))
+            field = "" if name is None else f", field {name!r} ({field_text(self.schema[name])})"
+            raise UsageError(f"Record {number}{field}: {error}. Correct the value or the schema.") from error
 
     def _whole(self, name: str, values: Any, count: int) -> NDArray | None:
         """A field's values checked as one array, if they are one. Otherwise they are checked one by one."""

@@ -22,7 +22,7 @@ typedef struct {
 // The start of a case, as seeds.py writes it. The table's bytes follow, and then the picture's.
 typedef struct {
     CutSettings cuts[MOST_CUTS];
-    uint8_t cut_count, raw_form;
+    uint8_t cut_count, raw_form, orientation, unused;
     uint8_t raw_width; // 0 for a JPEG
     uint8_t table_choice;
     uint16_t table_size;
@@ -41,11 +41,20 @@ static Bytes copy_of(const uint8_t *data, size_t size) {
     return (Bytes){size ? memcpy(malloc(size), data, size) : NULL, size};
 }
 
+// From the sides as they are stored.
+static Picture with_upright_sides(Picture picture) {
+    Picture upright = picture;
+    upright.height = picture.orientation >= 5 ? picture.width : picture.height;
+    upright.width = picture.orientation >= 5 ? picture.height : picture.width;
+    return upright;
+}
+
 static uint64_t render_with(const Kernels *kernels, Cuts *all, const Picture *picture, int filling) {
     Renderer renderer = {.kernels = kernels};
     for (Cut *cut = all->cuts; cut < all->cuts + all->count; cut++)
         cut->out = memset(malloc(result_size(cut->target)), filling, result_size(cut->target));
-    Status status = render_picture(&renderer, picture, all->cuts, all->count);
+    Picture upright = with_upright_sides(*picture);
+    Status status = render_picture(&renderer, &upright, all->cuts, all->count);
     uint64_t result = 0;
     for (Cut *cut = all->cuts; cut < all->cuts + all->count; cut++) {
         if (status == DONE)
@@ -159,6 +168,7 @@ uint64_t run_case(Bytes input) {
     uint64_t result;
     picture.form = settings.raw_width ? RGB_ROWS - settings.raw_form % 3 : JPEG_FILE;
     picture.width = settings.raw_width;
+    picture.orientation = settings.orientation % 9;
     if (picture.form == JPEG_FILE) {
         result = run_jpeg(&cuts, picture, settings.table_choice % TABLE_CHOICES, given);
     } else if (picture.form == VIDEO_FRAME) {

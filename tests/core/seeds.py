@@ -45,8 +45,10 @@ def case(rng, size, kind, options):
     table_choice = rng.choice(4, p=[0.3, 0.5, 0.1, 0.1])
     table = bytes([1, 0, 0, 0, *[0] * 40]) if table_choice == 3 else bytes(44)
     width = size[1] if kind in RAW_FORMS else 0
-    settings = struct.pack("<4BH", rng.integers(2), RAW_FORMS.get(kind, 0), width, table_choice, len(table))
-    return cut(rng, size) + cut(rng, size) + settings + table + stored(rng, size, kind, options)
+    orientation = rng.integers(9) if rng.random() < 0.5 else 0
+    choices = (rng.integers(2), RAW_FORMS.get(kind, 0), orientation, 0, width, table_choice)
+    settings, upright = struct.pack("<6BH", *choices, len(table)), size[::-1] if orientation >= 5 else size
+    return cut(rng, upright) + cut(rng, upright) + settings + table + stored(rng, size, kind, options)
 
 
 def main(folder):

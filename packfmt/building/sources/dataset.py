@@ -12,14 +12,13 @@ from packfmt.base.errors import BadMediaError, PackError, UsageError
 from packfmt.base.text import MIB, some_of
 from packfmt.building.sources.fields.class_files import read_classes
 from packfmt.building.sources.fields.classes import Classes
-from packfmt.building.sources.fields.pictures import PICTURE_OPTIONS, VIDEO_OPTIONS, prepared_media, with_options
+from packfmt.building.sources.fields.pictures import PICTURE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
 from packfmt.building.sources.given import Given, Layout
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.building.sources.workers import Step, in_order, piece_of
 from packfmt.format.report import Tally
 from packfmt.format.schema import checked_schema, field_text, is_media
-from packfmt.writing.columns import checked_value
-from packfmt.writing.coordinates import has_coordinates, stored_coordinates
+from packfmt.writing.columns import check_record_size, checked_value
 
 _ITEMS_TRIED, _MOST_ITEMS_IN_A_TASK = 5, 1024
 _GROWTH_WHEN_DECODED = 10  # an item may hold the pixels of what is stored as a JPEG
@@ -42,8 +41,8 @@ class DatasetSource(Source):
         if options.convert is not None and not callable(options.convert):
             raise UsageError(f"convert must be a function f(item) -> dict, not {options.convert!r:.60}.")
         self.schema = with_options(checked_schema(options.schema), options)
-        self._convert, self._encoding, self._fps = options.convert, options.picture_encoding, options.fps
-        self.count, self.tally = len(self._dataset), Tally()
+        self._convert, self._encoder = options.convert, record_encoder(self.schema, options)
+        self.count, self.tally = len(self._dataset), Tally(keep_as_is=self._encoder.keep_as_is)
         if not self.count:
             raise PackError("The dataset has no items. Check it.")
         self._classes, origin = read_classes(given), "the option `classes`"
@@ -99,16 +98,17 @@ class DatasetSource(Source):
         if isinstance(item, BadMediaError):
             raise item
         record = self._as_record(_called("convert", self._convert, item) if self._convert else item)
-        row = prepared_media(self.schema, record, self._encoding, self._fps, folder)
+        try:
+            check_record_size(self.schema, record)
+        except ValueError as error:
+            raise BadMediaError(str(error)) from error
+        row = self._encoder.encode_all(record, folder)
         for name, field in self.schema.items():
             try:
                 row[name] = row[name] if name in row else checked_value(field, self._value(name, record[name]))
             except (ValueError, TypeError) as error:
                 raise BadMediaError(f"{name!r} is {field_text(field)}, and {error}") from error
-        try:
-            return row | stored_coordinates(self.schema, row) if has_coordinates(self.schema) else row
-        except ValueError as error:
-            raise BadMediaError(str(error)) from error
+        return self._encoder.aligned(row)
 
     def _as_record(self, item: Any) -> dict[str, Any]:
         """A tuple has the fields in the schema's order."""

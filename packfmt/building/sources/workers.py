@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from packfmt.base.errors import BadMediaError
-from packfmt.base.text import MIB
+from packfmt.base.errors import BadMediaError, MisalignedError, UsageError
+from packfmt.base.text import MIB, printable
 from packfmt.building.sources.source import Piece, Workspace
 from packfmt.codecs.prepare import Picture
 from packfmt.codecs.video import EncodedVideo
 from packfmt.format.report import Tally
 from packfmt.format.schema import Schema
 from packfmt.writing.columns import checked_value, records_of
-from packfmt.writing.notes import SCALED_TO_8_BITS
 
 _MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256
 
@@ -62,15 +61,14 @@ def piece_of(schema: Schema, steps: list[Step], size: int) -> Piece:
         except BadMediaError as error:
             tally.skipped.append({"name": step.name, "reason": str(error), "position": step.position})
             continue
+        except MisalignedError as error:
+            raise UsageError(f"{printable(step.name)}: {error}") from error
         positions.append(step.position)
         for value in rows[-1].values():
             if isinstance(value, EncodedVideo):
                 tally.converted += value.conversions
-            elif isinstance(value, Picture):
-                if value.conversion:
-                    tally.converted[value.conversion] += 1
-                if value.is_scaled:
-                    tally.notes = [SCALED_TO_8_BITS]
+            elif isinstance(value, Picture) and value.conversion:
+                tally.converted[value.conversion] += 1
     values = {
         name: [row[name] if name in row else checked_value(field, None) for row in rows]
         for name, field in schema.items()

@@ -1,19 +1,19 @@
 """Pictures that come as values or side files: their fields, and storing them with a build's options."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.building.options import Options, flag
 from packfmt.codecs.decode import is_deep_grey, opened
-from packfmt.codecs.masks import prepare_mask
-from packfmt.codecs.prepare import Encoding, Picture
-from packfmt.format.schema import Field, Image, Mask, Schema, Video, is_media, lead_picture
-from packfmt.writing.media_values import prepared
+from packfmt.codecs.pixel_checks import has_16_bits
+from packfmt.format.schema import Field, Image, Mask, Schema, Video, lead_picture
+from packfmt.writing.record_encoder import RecordEncoder
 
-PICTURE_OPTIONS = ("max_side", "short_side", "quality", "raw", "apply_exif", "channels", "dtype")
+PICTURE_OPTIONS = (
+    *("max_side", "short_side", "quality", "raw", "interpolation", "channels", "dtype"),
+    *("apply_exif", "annotations", "background", "keep_as_is"),
+)
 VIDEO_OPTIONS = ("fps", "codec", "gop", "crf")
 
 _MASK = re.compile("mask|seg", re.I)
@@ -28,12 +28,15 @@ def picture_field(name: str, example: bytes) -> Field:
     """For a further picture of a record. Class ids and depths must keep their values."""
     try:
         with opened(example) as image:
-            mode, is_deep, is_lossy = image.mode, is_deep_grey(image), image.format == "JPEG"
+            mode, is_grey, is_lossy = image.mode, is_deep_grey(image), image.format == "JPEG"
+            is_deep = has_16_bits(image, example)
     except BadMediaError:  # the build will name it
-        mode, is_deep, is_lossy = "RGB", False, False
-    if names_a_mask(name) or (_MAYBE_A_MASK.search(name) and not is_lossy and (is_deep or mode in ("L", "P", "1"))):
+        mode, is_grey, is_deep, is_lossy = "RGB", False, False, False
+    if names_a_mask(name) or (_MAYBE_A_MASK.search(name) and not is_lossy and (is_grey or mode in ("L", "P", "1"))):
         return Mask()
-    return Image(channels=1, dtype="uint16" if is_deep else "float32") if is_deep or mode in ("F", "I") else Image()
+    if mode in ("F", "I") and not is_grey:
+        return Image(channels=1, dtype="float32")
+    return Image(channels=1 if is_grey else 3, dtype="uint16") if is_deep else Image()
 
 
 def with_options(schema: Schema, options: Options) -> Schema:
@@ -41,7 +44,7 @@ def with_options(schema: Schema, options: Options) -> Schema:
     lead, changed = lead_picture(schema), dict(schema)
     first, videos = schema.get(lead or ""), [name for name, field in schema.items() if isinstance(field, Video)]
     unused = [] if videos else list(VIDEO_OPTIONS)
-    unused += [] if isinstance(first, Image) else ["channels", "dtype"] if videos else PICTURE_OPTIONS
+    unused += [] if isinstance(first, Image | Video) else PICTURE_OPTIONS
     for name in filter(options.is_given, unused):
         raise UsageError(
             f"{flag(name)} does not apply, since the records have no field that it bears on. Leave it out."
@@ -50,25 +53,26 @@ def with_options(schema: Schema, options: Options) -> Schema:
         changed[lead] = Image(
             options.raw or first.raw, channels=options.channels or first.channels, dtype=options.dtype or first.dtype
         )
+    if isinstance(first, Video):
+        options.check_for_video()
     for name in videos if options.codec or options.raw else ():
         changed[name] = options.video
     return changed
 
 
-def prepared_media(
-    schema: Schema, record: Mapping[str, Any], encoding: Encoding, fps: float | None, spool_folder: str
-) -> dict[str, Any]:
-    """A mask of its picture's size is turned and resized with it. Raises BadMediaError."""
-    media = {}
-    for name in (name for name, field in schema.items() if is_media(field)):
-        try:
-            media[name] = prepared(schema[name], record[name], spool_folder, encoding, fps)
-        except BadMediaError as error:
-            raise BadMediaError(f"{name!r}: {error}") from error
-    lead = media.get(lead_picture(schema) or "")
-    for name, mask in media.items():
-        if isinstance(schema[name], Mask) and isinstance(lead, Picture) and isinstance(mask, Picture):
-            is_resized = mask.size == lead.original_size != lead.size
-            if is_resized or lead.orientation != 1:
-                media[name] = replace(prepare_mask(mask.data, lead), conversion=mask.conversion)
-    return media
+def record_encoder(schema: Schema, options: Options, *, needs_16_bits: bool = False) -> RecordEncoder:
+    first = schema.get(lead_picture(schema) or "")
+    if options.quality and isinstance(first, Image) and first.dtype != "uint8":
+        raise UsageError(
+            f"--quality stores JPEGs, which cannot hold {first.dtype}. Leave it out, or give --dtype uint8."
+        )
+    return RecordEncoder(
+        schema,
+        replace(options.picture_encoding, needs_16_bits=needs_16_bits),
+        fps=options.fps,
+        annotations=options.annotations,
+        interpolation=options.interpolation,
+        keep_as_is=options.keep_as_is,
+        resizes_masks=True,
+        columns={name: columns or () for name, columns in options.stacks.items()},
+    )

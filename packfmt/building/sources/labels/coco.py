@@ -1,6 +1,7 @@
 """COCO's JSON: boxes, crowds, keypoints and captions, or one class for each picture."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from packfmt.building.sources.fields.classes import Classes
 from packfmt.building.sources.given import Given
 from packfmt.building.sources.labels.lists import select_rows
 from packfmt.building.sources.labels.matching import Matcher
-from packfmt.building.sources.labels.objects import BOX_LABEL, BOXES, from_upright, object_fields, upright_size
+from packfmt.building.sources.labels.objects import BOX_LABEL, BOXES, object_fields
 from packfmt.building.sources.labels.sheet import Sheet
 from packfmt.building.sources.media.items import Item, Listing
 from packfmt.building.sources.media.layout import media_layout
 from packfmt.building.sources.text.file import TextFile
 from packfmt.format.schema import Array, Json, Keypoints, Schema
+from packfmt.writing.record_encoder import STORED, UPRIGHT
 
 Annotation = dict[str, Any]
 
@@ -142,14 +144,12 @@ def _values(annotations: list[Annotation], fields: Schema, numbers: dict[Any, in
     return values
 
 
-def _placed(item: Item, schema: Schema, size: tuple[int, int], orientation: int) -> dict[str, Any]:
-    """Sides that are swapped show that the boxes were drawn on the upright picture."""
-    if item.stated_size is None or item.stated_size == size:
-        return {}
-    if item.stated_size != upright_size(size, orientation):
-        height, width = item.stated_size
-        raise BadMediaError(f"it is {size[1]}x{size[0]}, and its boxes were drawn for {width}x{height}")
-    return from_upright(item, schema, item.stated_size, size, orientation)
+def _placed(item: Item, sides: Mapping[str, tuple[int, int]], lie_on: str | None) -> tuple[dict[str, Any], str]:
+    """Annotation tools show the upright picture, unless the sides that they state are those of the stored one."""
+    if item.stated_size not in (None, *sides.values()):
+        (height, width), (stated_height, stated_width) = sides[UPRIGHT], item.stated_size or (0, 0)
+        raise BadMediaError(f"it is {width}x{height}, and its boxes were drawn for {stated_width}x{stated_height}")
+    return item.values, lie_on or (UPRIGHT if item.stated_size in (None, sides[UPRIGHT]) else STORED)
 
 
 LAYOUT = media_layout("COCO", _evidence, ("labels",), _label)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -16,11 +16,11 @@ from packfmt.building.sources.files.kinds import ARCHIVE_SUFFIX, suffix_of, with
 from packfmt.building.sources.files.tree import Entry, Tree
 from packfmt.building.sources.files.unread import unread_format
 from packfmt.building.sources.given import Given
-from packfmt.building.sources.labels.objects import BOX_LABEL, BOXES, from_upright, object_fields
+from packfmt.building.sources.labels.objects import BOX_LABEL, BOXES, object_fields
 from packfmt.building.sources.media.items import Item, Listing
 from packfmt.building.sources.media.layout import media_layout
 from packfmt.building.sources.text.file import TextFile
-from packfmt.format.schema import Schema
+from packfmt.writing.record_encoder import UPRIGHT
 
 _LARGEST_SHARE = 2  # a box may overhang its picture, but beyond this it is in pixels
 _FILES_AT_ONCE = 256
@@ -124,9 +124,11 @@ def _objects(file: TextFile, classes: Classes | None, outlines: Counter[str]) ->
     return {BOXES: np.array(boxes).reshape(-1, 4), BOX_LABEL: labels}
 
 
-def _placed(item: Item, schema: Schema, size: tuple[int, int], orientation: int) -> dict[str, Any]:
+def _placed(item: Item, sides: Mapping[str, tuple[int, int]], lie_on: str | None) -> tuple[dict[str, Any], str]:
     """YOLO's tools draw and train on the upright picture."""
-    return from_upright(item, schema, (1, 1), size, orientation)
+    height, width = sides[lie_on or UPRIGHT]
+    boxes = item.values[BOXES].astype(np.float64) * (width, height, width, height)
+    return item.values | {BOXES: boxes.astype(np.float32)}, lie_on or UPRIGHT
 
 
 LAYOUT = media_layout("YOLO", _evidence, ("labels",), _label)

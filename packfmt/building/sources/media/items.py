@@ -1,6 +1,6 @@
 """The records to be of a folder or an archive."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,14 +26,16 @@ class Item:
     """Of a video file."""
     stated_size: tuple[int, int] | None = None
     """The height and width for which its boxes were drawn, if the labels say."""
+    source_frames: int = 0
+    """Of a burst, before a label list has cut it."""
 
     @property
     def size(self) -> int:
         return sum(entry.size for entry in (*self.files, *self.beside.values()))
 
 
-Placing = Callable[[Item, Schema, tuple[int, int], int], dict[str, Any]]
-"""Gives an item's coordinates on the pixels of its file, from their size and their EXIF orientation."""
+Placing = Callable[[Item, Mapping[str, tuple[int, int]], str | None], tuple[dict[str, Any], str]]
+"""From a file's upright and stored sides and --annotations: its item's values in pixels, and what they lie on."""
 
 
 @dataclass

@@ -1,24 +1,24 @@
 """What all layouts of pictures and videos share: from the listing and its labels to a source."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from packfmt.base.errors import UsageError
 from packfmt.building.options import Options
 from packfmt.building.sources.fields.inference import field_for
-from packfmt.building.sources.fields.pictures import PICTURE_OPTIONS, VIDEO_OPTIONS
+from packfmt.building.sources.fields.pictures import PICTURE_OPTIONS, VIDEO_OPTIONS, record_encoder
 from packfmt.building.sources.files.kinds import suffix_of
 from packfmt.building.sources.given import Given, Layout
 from packfmt.building.sources.media.bursts import note_irregular_numbers, refuse_mixed_series
-from packfmt.building.sources.media.items import Item, Listing
+from packfmt.building.sources.media.depth import first_field
+from packfmt.building.sources.media.items import Listing
 from packfmt.building.sources.media.listing import list_media
 from packfmt.building.sources.media.masks import pair_masks
 from packfmt.building.sources.media.source import MediaSource
 from packfmt.building.sources.media.videos import jpeg_size_notes
 from packfmt.format.schema import Array, Field, Mask, Schema, checked_schema
 from packfmt.writing.columns import checked_value
-from packfmt.writing.stale import RECORDS_LOOKED_AT, seems_to_hold_coordinates
 
 _OPTIONS = ("pattern", "masks", "mask_key", "side_files", *PICTURE_OPTIONS, *VIDEO_OPTIONS)
 _SUFFIXES_SHOWN = 8
@@ -36,9 +36,13 @@ def media_layout(
 
 def _source(given: Given, label: Callable[[Listing, Given], None]) -> MediaSource:
     options, (listing, masks) = given.options, list_media(given)
+    frame_counts = {item.key: len(item.files) for item in listing.items if listing.kind == "frames"}
     label(listing, given)
-    schema: Schema = {listing.lead: options.image if listing.kind == "images" else options.video}
+    first = first_field(listing, given)
+    schema: Schema = {listing.lead: first}
     if listing.kind == "frames":
+        for item in listing.items:
+            item.source_frames = frame_counts.get(item.key, 0)
         note_irregular_numbers(listing.items, listing.tally)
         if not options.skip_bad:
             refuse_mixed_series(listing.items)
@@ -50,7 +54,6 @@ def _source(given: Given, label: Callable[[Listing, Given], None]) -> MediaSourc
         where = given.masks or listing.tree
         pair_masks(listing, given.masks.entries if given.masks else masks, where.name, options.mask_key)
         schema["mask"] = Mask()
-    suspects = {is_turned: _suspects(listing, options, also_relative=is_turned) for is_turned in (False, True)}
     schema |= _value_fields(listing, options) | listing.side_fields | {"key": str}
     given.has_read_text |= str in listing.side_fields.values()
     listing.tally.ignored = +listing.tally.ignored
@@ -60,7 +63,10 @@ def _source(given: Given, label: Callable[[Listing, Given], None]) -> MediaSourc
             for suffix, count in counts.most_common(_SUFFIXES_SHOWN)
         )
         listing.understood["unused"] = ", ".join(shown) + (" and others" if len(counts) > _SUFFIXES_SHOWN else "")
-    return MediaSource(listing, given.masks, checked_schema(schema), options, suspects)
+    is_found_deep = first.dtype == "uint16" and options.dtype is None
+    encoder = record_encoder(checked_schema(schema), options, needs_16_bits=is_found_deep)
+    listing.tally.keep_as_is = encoder.keep_as_is
+    return MediaSource(listing, given.masks, encoder, options)
 
 
 def _value_fields(listing: Listing, options: Options) -> Schema:
@@ -79,15 +85,3 @@ def _inferred(name: str, values: list[Any], options: Options) -> Field:
     if isinstance(field, Array) and name in options.stack and values[0]:
         return Array(field.dtype, (*field.shape[:-1], len(values[0][0] if options.group else values[0])))
     return field
-
-
-def _suspects(listing: Listing, options: Options, *, also_relative: bool) -> list[str]:
-    """The plain values that seem to hold coordinates."""
-    items: Sequence[Item] = listing.items[:RECORDS_LOOKED_AT]
-    names = {name: [name, *(options.stacks.get(name) or [])] for name in items[0].values}
-    return [
-        name
-        for name, words in names.items()
-        if name not in listing.value_fields
-        and any(seems_to_hold_coordinates(words, item.values[name], also_relative=also_relative) for item in items)
-    ]

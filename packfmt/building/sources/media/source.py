@@ -2,9 +2,8 @@
 
 import copy
 import errno
-import json
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from threading import Event
@@ -23,19 +22,15 @@ from packfmt.building.sources.media.items import Item, Listing
 from packfmt.building.sources.media.videos import abridged
 from packfmt.building.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.building.sources.workers import Step, in_order, piece_of, read_ahead_bytes
-from packfmt.codecs.decode import opened
-from packfmt.codecs.deep import prepare_deep
-from packfmt.codecs.masks import prepare_mask
-from packfmt.codecs.prepare import Picture, exif_orientation, prepare_image
+from packfmt.codecs.prepare import Picture
 from packfmt.codecs.video import EncodedVideo, collect_frames, frame_encoder
 from packfmt.codecs.video_cuts import WHOLE, prepare_ranges
 from packfmt.format.limits import MAX_VALUE_BYTES
-from packfmt.format.schema import Image, Json, Mask, Schema, fixed_bytes, is_media, raw_array
+from packfmt.format.schema import Mask, fixed_bytes, is_media, raw_array
 from packfmt.reading.stored import StoredPack
 from packfmt.storage.files import with_retries
 from packfmt.writing.columns import checked_value
-from packfmt.writing.coordinates import has_coordinates, stored_coordinates
-from packfmt.writing.stale import seems_to_hold_coordinates, stale_note
+from packfmt.writing.record_encoder import RecordEncoder
 
 _TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
 _TRIED = {"images": 256, "frames": 16, "videos": 8}
@@ -47,21 +42,17 @@ Staged = tuple[int, Item, list[Opener]]
 
 
 class MediaSource(Source):
-    """The first field of `schema` is the image or the video. `masks` is where the field "mask" lies, if elsewhere.
-
-    `suspects` names the fields that would be stale if a picture were turned (True), or only resized (False).
-    """
+    """The first field is the image or the video. `masks` is where the field "mask" lies, if elsewhere."""
 
     mixed_by_default = True
     one_record_per_step = False
 
-    def __init__(
-        self, listing: Listing, masks: Tree | None, schema: Schema, options: Options, suspects: Mapping[bool, list[str]]
-    ) -> None:
-        kind, items = listing.kind, listing.items
+    def __init__(self, listing: Listing, masks: Tree | None, encoder: RecordEncoder, options: Options) -> None:
+        kind, items, schema = listing.kind, listing.items, encoder.schema
         self._kind, self._items, self._tree, self._masks = kind, items, listing.tree, masks
         self._encoding, self._text_encoding, self._fps = options.picture_encoding, options.encoding, options.fps
-        self._suspects, self._placing, self._first = suspects, listing.placing, 0
+        self._encoder, self._lead, self._first = encoder, listing.lead, 0
+        self._placing, self._annotations = listing.placing, options.annotations
         self.schema, self.classes, self.tally, self.understood = (
             schema,
             listing.classes,
@@ -139,7 +130,8 @@ class MediaSource(Source):
         return sum(max(item.size, self._raw_bytes * len(item.files)) for _, item in task)
 
     def _stage(self, item: Item, folder: str, *, shares_its_file: bool) -> list[Opener]:
-        if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in item.files if self._kind != "videos"):
+        read_whole = [*(() if self._kind == "videos" else item.files), *item.beside.values()]
+        if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in read_whole):
             item.problem = item.problem or "it is larger than the limit of 2 GiB"
             return []
         files = [*(() if shares_its_file else item.files), *item.beside.values()]
@@ -148,23 +140,18 @@ class MediaSource(Source):
         return self._tree.stage(files[:-1], folder) + self._masks.stage(files[-1:], folder)
 
     def _prepare_all(self, staged: list[Staged], folder: str) -> Piece:
-        videos, notes = cache(partial(self._videos, staged, folder)), list[str]()
+        videos = cache(partial(self._videos, staged, folder))
 
         def prepare(at: int, item: Item, openers: list[Opener]) -> dict[str, Any]:
             if item.problem:
                 raise BadMediaError(item.problem)
-            media = self._media(item, openers, folder, videos, at)
-            row = self._row(item, openers, media)
-            notes.extend(self._stale_notes(item, row, media))
-            return row
+            return self._row(item, openers, folder, self._media(item, openers, folder, videos, at))
 
         steps = [
             Step(position, item.key, partial(_unless_unreadable, partial(prepare, at, item, openers)))
             for at, (position, item, openers) in enumerate(staged)
         ]
-        piece = piece_of(self.schema, steps, sum(item.size for _, item, _ in staged))
-        piece.tally.notes += list(dict.fromkeys(notes))
-        return piece
+        return piece_of(self.schema, steps, sum(item.size for _, item, _ in staged))
 
     def _videos(self, staged: list[Staged], folder: str) -> list[EncodedVideo | BadMediaError]:
         """The items of a task are ranges of one file."""
@@ -175,51 +162,38 @@ class MediaSource(Source):
         self, item: Item, openers: list[Opener], folder: str, videos: Callable[[], list[Any]], at: int
     ) -> Picture | EncodedVideo:
         if self._kind == "images":
-            prepare = prepare_image if self._encoding.dtype == "uint8" else prepare_deep
-            return prepare(_contents(openers[0]), self._encoding)
+            return self._encoder.encode(self._lead, _contents(openers[0]), folder, {})
         if self._kind == "frames":
-            return collect_frames(self._frames(item, openers), self._encoding, self._fps, folder)
+            burst = collect_frames(self._frames(item, openers), self._encoding, self._fps, folder)
+            return replace(burst, source_frames=item.source_frames)
         video: EncodedVideo | BadMediaError = videos()[at]
         if isinstance(video, BadMediaError):
             raise video
         return video
 
-    def _row(self, item: Item, openers: list[Opener], media: Picture | EncodedVideo) -> dict[str, Any]:
-        row = {next(iter(self.schema)): media, **item.values, "key": item.key}
+    def _row(self, item: Item, openers: list[Opener], folder: str, media: Picture | EncodedVideo) -> dict[str, Any]:
+        values, lie_on = item.values, None
         if self._placing:
-            with opened(_contents(openers[0])) as image:
-                row |= self._placing(item, self.schema, (image.height, image.width), exif_orientation(image))
+            values, lie_on = self._placing(item, self._encoder.sides_of(media), self._annotations)
+        row = {self._lead: media, **values, "key": item.key}
         for (name, entry), opener in zip(item.beside.items(), openers[len(openers) - len(item.beside) :], strict=True):
             try:
-                row[name] = self._side_file(name, _contents(opener), media)
+                row[name] = self._side_file(name, _contents(opener), folder, row)
             except (ValueError, EOFError, RecursionError) as error:
                 raise BadMediaError(f"{entry.name}: {error}") from error
-        for name, field in self.schema.items():
-            if is_media(field) and name not in row:
+        for name in self._encoder.media:
+            if name not in row:
                 raise BadMediaError(f"it has no {name} file beside it")
-        try:
-            return row | stored_coordinates(self.schema, row) if has_coordinates(self.schema) else row
-        except ValueError as error:
-            raise BadMediaError(str(error)) from error
+        return self._encoder.aligned(row, lie_on)
 
-    def _stale_notes(self, item: Item, row: Mapping[str, Any], media: Picture | EncodedVideo) -> list[str]:
-        is_turned = getattr(media, "orientation", 1) != 1
-        if not is_turned and media.size == media.original_size:
-            return []
-        groups = [self._suspects[is_turned]]
-        for name in item.beside:
-            value = json.loads(row[name]) if isinstance(self.schema[name], Json) else row[name]
-            if not is_media(self.schema[name]) and seems_to_hold_coordinates([name], value, also_relative=is_turned):
-                groups.append([name])
-        return [stale_note(names) for names in groups if names]
-
-    def _side_file(self, name: str, data: bytes, media: Picture | EncodedVideo) -> Any:
-        field = self.schema[name]
-        if isinstance(field, Mask):
-            return prepare_mask(data, media if isinstance(media, Picture) else None)
-        if isinstance(field, Image):
-            prepare = prepare_image if field.dtype == "uint8" else prepare_deep
-            return prepare(data, replace(self._encoding, raw=None, channels=field.channels, dtype=field.dtype))
+    def _side_file(self, name: str, data: bytes, folder: str, row: dict[str, Any]) -> Any:
+        field, lead = self.schema[name], row[self._lead]
+        if is_media(field):
+            picture = self._encoder.encode(name, data, folder, row)
+            if isinstance(field, Mask) and isinstance(lead, Picture) and picture.original_size != lead.original_size:
+                (height, width), (image_height, image_width) = picture.original_size, lead.original_size
+                raise BadMediaError(f"its mask is {width}x{height}, but the image is {image_width}x{image_height}")
+            return picture
         value = side_value(field, data, self._text_encoding)
         if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
             raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")

@@ -11,7 +11,7 @@ import numpy as np
 from packfmt.base.arrays import edges_of, pieces, stretch_edges
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.building.sources.fields.pictures import PICTURE_OPTIONS, VIDEO_OPTIONS, prepared_media, with_options
+from packfmt.building.sources.fields.pictures import PICTURE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
 from packfmt.building.sources.files.kinds import OTHER
 from packfmt.building.sources.files.patterns import glob_matcher
 from packfmt.building.sources.given import Given, Layout
@@ -34,7 +34,8 @@ class PictureTableSource(TableSource):
         super().__init__(given, paths, reader)
         self.schema = with_options(self.schema | {self.names[n]: f for n, f in reader.media.items()}, given.options)
         self._media = {name: field for name, field in self.schema.items() if is_media(field)}
-        self._encoding, self._fps = given.options.picture_encoding, given.options.fps
+        self._encoder = record_encoder(self.schema, given.options)
+        self.tally.keep_as_is = self._encoder.keep_as_is
         self.understood["record"] += (
             f", with the files in {some_of(list(reader.media))} as {some_of(list(self._media))}"
         )
@@ -66,10 +67,10 @@ class PictureTableSource(TableSource):
         return piece
 
     def _prepare_one(self, rows: Records, at: int, folder: str) -> dict[str, Any]:
-        files = {name: rows.column(name).values[at] for name in self._media}
-        if missing := [name for name, data in files.items() if not data]:
+        record = {name: rows.column(name).values[at] for name in self.schema}
+        if missing := [name for name in self._media if not record[name]]:
             raise BadMediaError(f"it holds no bytes for {missing[0]!r}; save the dataset with its files embedded")
-        return prepared_media(self._media, files, self._encoding, self._fps, folder)
+        return self._encoder.aligned(record | self._encoder.encode_all(record, folder))
 
 
 def _files(given: Given) -> list[str]:
