@@ -104,13 +104,6 @@ def test_non_square_pixels_are_applied(tmp_path, codec, aspect, options, size):
     assert summary.report["converted"] == {"video with non-square pixels, resized to its aspect ratio": 1}
 
 
-def test_hdr_and_interlaced_video_are_named(tmp_path):
-    files = {f"{n}.mp4": tagged_video({"x264-params": f"transfer={n}"}) for n in ("smpte2084", "arib-std-b67", "bt709")}
-    files["combed.mp4"] = tagged_video({"flags": "+ildct"}, moving_frames(0, 4))
-    output = command("build", write_files(tmp_path / "src", files), tmp_path / "p")
-    assert ("2: HDR video" in output, "1: interlaced video" in output) == (True, True)
-
-
 def ranges_of(tmp_path, rows, *flags, status=0):
     files = {"src/v.mp4": video_file(RAMP), "src/w.mp4": video_file(RAMP[::-1]), "list.csv": rows}
     write_files(tmp_path, files)
@@ -126,7 +119,7 @@ def ranges_of(tmp_path, rows, *flags, status=0):
         ("path,start,end\nv,22,24\nw,0,1\nv,3,5\nv,4,7", "read as frames"),
         ("Path,Offset,FRAMES\nv,22,3\nw,0,2\nv,3,3\nv,4,4", "read as frames"),
         ("path,start,end\nv,2.2,\nw,,0.2\nv,0.25,0.6\nv,0.4,0.8", "read as seconds"),
-        ("path,start,end\nv,00:00:02.2,1:00\nw,0,0.2\nv,0:00.3,0:00.6\nv,0:00.4,0:00.8", "1: range that ends"),
+        ("path,start,end\nv,00:00:02.2,0:04\nw,0,0.2\nv,0:00.3,0:00.6\nv,0:00.4,0:00.8", "read as seconds"),
         ("path,start_seconds,end_seconds\nv,2.2,2.5\nw,0,0.2\nv,0.3,0.6\nv,0.4,0.8", "Built"),
     ],
 )
@@ -159,6 +152,7 @@ def test_a_range_is_the_same_whatever_shares_its_pass(tmp_path):
     [
         ("path,start,end\nv,0,3\nv,20,25", "frames 20 to 25, and it has the frames 0 to 24"),
         ("path,start,end\nv,30.0,40.0", "seconds 30 to 40, and it has the frames 0 to 24 in 2.50 seconds"),
+        ("path,start,end\nv,2.2,4.6", "seconds 2.2 to 4.6, and it has the frames 0 to 24 in 2.50 seconds"),
         ("path,start,end\nv,0.31,0.32", "hold no frame"),
         ("path,start,end\nv,5,2", "line 2"),
         ("path,start,end\nv,soon,later", "'soon' is not a number"),

@@ -3,7 +3,7 @@
 import heapq
 import math
 import os
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,8 +17,12 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.base.properties import cached_property
 from packfmt.codecs.decode import check_pixel_count
+from packfmt.codecs.deinterlacing import with_whole_pictures
 from packfmt.codecs.prepare import upright
 from packfmt.codecs.pyav import import_av
+from packfmt.codecs.tone_mapping import is_hdr, tone_mapped
+from packfmt.codecs.video_containers import NEW_COPY
+from packfmt.codecs.video_packets import LONGEST_GAP_SECONDS, seconds_of, sound_packets
 
 # Playlists would have FFmpeg open other files and addresses. The rest are single pictures, and text drawn as pictures.
 _PLAYLISTS = ("concat", "dash", "hls", "imf", "rtp", "rtsp", "sap", "sdp", "avisynth", "vapoursynth", "vobsub")
@@ -26,9 +30,9 @@ _NOT_VIDEOS = (*_PLAYLISTS, "image2", "image2pipe", "ico", "fits", "tty", "bin",
 _FALLBACK_FPS = 25.0
 _LARGEST_FILE = 1 << 43
 _REORDER_DEPTH = 4
-_PACKETS_IN_A_JOIN = 1
-_LONGEST_GAP_SECONDS = 600
-_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_STRICT = "crccheck+bitstream+buffer+explode"
+# These decoders mark damaged frames themselves. Strictness finds no more in them, and refuses harmless flaws.
+_MARK_DAMAGE = ("h264", "mpeg4", "mpeg2video", "mpeg1video")
 # EXIF orientations, by whether a display matrix mirrors across and whether it mirrors down.
 _UNTURNED = {(False, False): 1, (True, False): 2, (True, True): 3, (False, True): 4}
 _TURNED = {(False, False): 5, (True, False): 6, (True, True): 7, (False, True): 8}
@@ -36,55 +40,60 @@ _TURNED = {(False, False): 5, (True, False): 6, (True, True): 7, (False, True): 
 
 @dataclass
 class Frame:
-    """`number` and `time` count from the file's first frame."""
+    """`number` counts the frames that can be decoded, and `time` the seconds from the video's start."""
 
-    decoded: Any
+    picture: Any
+    was_interlaced: bool
     number: int
     time: float
     video: "VideoFile"
 
     @cached_property
     def pixels(self) -> NDArray:
-        return self.video.pixels_of(self.decoded)
+        return self.video.pixels_of(self.picture)
 
     @property
-    def oddities(self) -> list[str]:
+    def conversions(self) -> list[str]:
         """What a summary says of a video with such a frame."""
         found = {
-            "HDR video, stored without tone mapping, so it looks pale": self.decoded.color_trc in _HDR_TRANSFERS,
-            "interlaced video, stored with both fields in each frame": self.decoded.interlaced_frame,
+            "HDR video, tone-mapped to SDR": is_hdr(self.picture),
+            "interlaced video, deinterlaced": self.was_interlaced,
         }
         return [what for what, is_so in found.items() if is_so]
 
 
 class VideoFile:
-    """The first video stream of a file. Use `opened_video`."""
+    """The best video stream of a file. Use `opened_video`."""
 
     def __init__(self, container: Any) -> None:
         self._av, self._container = import_av(), container
-        cover = self._av.stream.Disposition.attached_pic
-        streams = [stream for stream in container.streams.video if not stream.disposition & cover]
-        if not streams or streams[0].codec_context is None:
-            raise BadMediaError("it has no video stream that can be decoded")
-        self._stream = stream = streams[0]
-        check_pixel_count(stream.codec_context.height or 1, stream.codec_context.width or 1)
+        self._stream = stream = _best_stream(container)
+        decoder = stream.codec_context
+        check_pixel_count(decoder.height or 1, decoder.width or 1)
+        decoder.thread_count = 1  # with more, FFmpeg leaves most damaged H.264 frames unmarked
+        if decoder.name not in _MARK_DAMAGE:
+            decoder.options = {"err_detect": _STRICT}
         rates = (float(rate) for rate in (stream.average_rate, stream.guessed_rate) if rate and rate <= 1000)
         self.rate = next(rates, _FALLBACK_FPS)
         self.seconds: float = (container.duration or 0) / 1e6
         """As the header says, or 0."""
-        self.oddities: Counter[str] = Counter()
+        self.frame_count: int = stream.frames
+        """As the header says, or 0."""
         self._orientation, self._reformatter = 0, self._av.video.reformatter.VideoReformatter()
+        self._early_stamp = math.inf  # the earliest among the packets before the first key frame
+        # A broadcast may change its frame size and the shape of its pixels together.
+        self._aspects = {(decoder.height, decoder.width): stream.sample_aspect_ratio}
 
     def frames(self) -> Iterator[Frame]:
         """Decoders give frames in order, but not always their timestamps."""
-        decoded, step = self._decoded(), 1 / self.rate
-        waiting: deque[Any] = deque()
+        decoded, step = with_whole_pictures(self._decoded()), 1 / self.rate
+        waiting: deque[tuple[Any, bool]] = deque()
         stamps: list[float] = []
         origin, previous, number = None, -step, 0
         while True:
-            frame = next(decoded, None)
+            frame, picture = next(decoded, (None, None))
             if frame is not None:
-                waiting.append(frame)
+                waiting.append((picture, frame.interlaced_frame))
                 heapq.heappush(stamps, math.inf if frame.time is None else frame.time)
                 if len(waiting) <= _REORDER_DEPTH:
                     continue
@@ -94,70 +103,73 @@ class VideoFile:
             if math.isinf(stamp):
                 time = previous + step
             else:
-                if origin is None or not -1 < stamp - origin - previous < _LONGEST_GAP_SECONDS:
+                if number == 0 and 0 < stamp - self._early_stamp < LONGEST_GAP_SECONDS:
+                    origin = self._early_stamp  # a player's clock also runs while it waits for a key frame
+                elif origin is None or not -1 < stamp - origin - previous < LONGEST_GAP_SECONDS:
                     origin = stamp - (previous + step)  # the start, or a jump of the clock
                 time = stamp - origin if stamp - origin > previous else previous + step
-            yield Frame(waiting.popleft(), number, time, self)
+            yield Frame(*waiting.popleft(), number, time, self)
             previous, number = time, number + 1
 
     def middle_pixels(self) -> NDArray:
         """Of the key frame before the middle, since many videos start in black."""
         self._container.seek((self._container.start_time or 0) + int(self.seconds * 1e6 / 2))
-        for frame in self._decoded():
-            return self.pixels_of(frame)
+        for _, picture in with_whole_pictures(self._decoded()):
+            return self.pixels_of(picture)
         raise BadMediaError("it has no frames")
 
-    def pixels_of(self, decoded: Any) -> NDArray:
+    def pixels_of(self, picture: Any) -> NDArray:
         """Upright RGB."""
-        return upright(self._reformatter.reformat(decoded, format="rgb24", threads=1).to_ndarray(), self._orientation)
+        if is_hdr(picture):
+            pixels = tone_mapped(picture, self._reformatter)
+        else:
+            pixels = self._reformatter.reformat(picture, format="rgb24", threads=1).to_ndarray()
+        return upright(pixels, self._orientation)
 
     def shown_size(self, height: int, width: int) -> tuple[int, int]:
         """Of an upright frame, once its pixels are square. As in players, the stored rows change their length."""
-        aspect = self._stream.sample_aspect_ratio or 1
-        if self._orientation >= 5:
+        is_turned = self._orientation >= 5
+        stored = (width, height) if is_turned else (height, width)
+        aspect = self._aspects.get(stored) or self._stream.sample_aspect_ratio or 1
+        if is_turned:
             return max(round(height * aspect), 1), width
         return height, max(round(width * aspect), 1)
 
-    def _sound_packets(self) -> Iterator[Any]:
-        """A transport stream's counters also jump where whole recordings were joined. A key frame then follows."""
-        since_break = None
-        for packet in self._container.demux(self._stream):
-            if since_break is not None:
-                since_break = None if packet.is_keyframe else since_break + 1
-            if packet.is_corrupt and since_break is None:
-                since_break = 0
-                self.oddities["transport stream that seems joined from several"] = 1
-            if since_break is not None:
-                is_last = not packet.size
-                if self._container.format.name != "mpegts" or since_break > _PACKETS_IN_A_JOIN or is_last:
-                    raise BadMediaError("it is a damaged or truncated video")
-            yield packet
-
     def _decoded(self) -> Iterator[Any]:
-        has_begun = False
-        for packet in self._sound_packets():
+        decoder, has_begun = self._stream.codec_context, False
+        for packet in sound_packets(self._container, self._stream, self.rate):
             has_begun = has_begun or packet.is_keyframe
             if not packet.size and packet.pts is not None:  # a dropped frame, not the end
                 continue
+            if not has_begun and packet.pts is not None and not packet.is_discard:
+                self._early_stamp = min(self._early_stamp, seconds_of(packet, packet.pts))
             try:
                 frames = packet.decode()
             except self._av.InvalidDataError:
                 if has_begun or self._orientation:
                     raise
-                self.oddities["video that starts between key frames, stored from the first one"], frames = 1, []
+                continue  # a recording may start between key frames, and no decoder can show that part
+            self._aspects.setdefault((decoder.height, decoder.width), decoder.sample_aspect_ratio)
             for frame in frames:
                 if frame.is_corrupt:
-                    raise BadMediaError("it is a video with a damaged frame")
+                    raise BadMediaError(f"it is a video with a damaged frame; {NEW_COPY}")
+                if not has_begun and not self._orientation and self._is_predicted(frame):
+                    raise BadMediaError(
+                        "it starts between key frames, so its first frames decode to wrong pictures; "
+                        "drop those with `ffmpeg -i FILE -c copy NEW`"
+                    )
                 self._orientation = self._orientation or _orientation(frame)
                 yield frame
+
+    def _is_predicted(self, frame: Any) -> bool:
+        types = self._av.video.frame.PictureType
+        return not frame.key_frame and frame.pict_type in (types.P, types.B, types.S)
 
 
 @contextmanager
 def opened_video(file: IO[bytes]) -> Iterator[VideoFile]:
     """Raises BadMediaError, also for what FFmpeg finds wrong while it is open."""
     av = import_av()
-    if _is_cut_matroska(file):
-        raise BadMediaError("it is a truncated video")
     # Before PyAV 19, metadata that is not UTF-8 needs this keyword. From 19 on it is refused.
     lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     allowed = {"format_whitelist": _containers(), "protocol_whitelist": "none"}
@@ -170,7 +182,7 @@ def opened_video(file: IO[bytes]) -> Iterator[VideoFile]:
         ) as container:
             yield VideoFile(container)
     except av.FFmpegError as error:
-        raise BadMediaError(f"it cannot be decoded as a video ({error.strerror})") from error
+        raise BadMediaError(f"it cannot be decoded as a video ({error.strerror}); {NEW_COPY}") from error
 
 
 def _seek(file: IO[bytes], offset: int, whence: int = os.SEEK_SET) -> int:
@@ -185,17 +197,17 @@ def _containers() -> str:
     return ",".join(name for name in names if name not in _NOT_VIDEOS and not name.endswith("_pipe"))
 
 
-def _is_cut_matroska(file: IO[bytes]) -> bool:
-    """FFmpeg reads what there is of an MKV or WebM file without complaint. Its segment says how long it should be."""
-    head, size = file.read(256), file.seek(0, os.SEEK_END)
-    file.seek(0)
-    at = head.find(b"\x18\x53\x80\x67") + 4
-    if not head.startswith(b"\x1a\x45\xdf\xa3") or not 4 <= at < len(head):
-        return False
-    width = 9 - head[at].bit_length()
-    unknown = (1 << 7 * width) - 1  # as a live recording has it
-    length = int.from_bytes(head[at : at + width], "big") & unknown
-    return length != unknown and at + width + length > size
+def _best_stream(container: Any) -> Any:
+    """FFmpeg's choice, unless that is a cover picture."""
+    flags = import_av().stream.Disposition
+    moving = [stream for stream in container.streams.video if not stream.disposition & flags.attached_pic]
+    best = container.streams.best("video")
+    if best not in moving:
+        known = [stream for stream in moving if stream.codec_context is not None]
+        best = max(known, key=lambda one: (flags.default in one.disposition, one.bit_rate or 0), default=None)
+    if best is None or best.codec_context is None:
+        raise BadMediaError("it has no video stream that can be decoded")
+    return best
 
 
 def _orientation(frame: Any) -> int:

@@ -60,13 +60,20 @@ def abridged(tree: Tree, item: Item) -> Item:
     """The first seconds of a video, for a dry run. Its file's size shrinks to their share of what the item wants."""
     (entry,), wanted = item.files, item.range
     with closing(tree):
-        seconds, rate = _looked_into(tree, entry, lambda video: (video.seconds, video.rate)) or (0, 1)
+        start, seconds, rate = _looked_into(tree, entry, _timing) or (0, 0, 1)
     if not seconds:
         return item
     unit = 1 if wanted.in_seconds else rate
     length = max(min(wanted.stop / unit, seconds) - wanted.start / unit, 1 / rate)
     taken = min(length, _SECONDS_TRIED)
-    return replace(item, files=[entry._replace(size=round(entry.size * taken / length))], range=Range(0, taken, True))
+    shrunk = entry._replace(size=round(entry.size * taken / length))
+    return replace(item, files=[shrunk], range=Range(start, start + taken, True))
+
+
+def _timing(video: VideoFile) -> tuple[float, float, float]:
+    """The time of its first frame, its length and its rate."""
+    first = next(video.frames(), None)
+    return first.time if first else 0, video.seconds, video.rate
 
 
 def _may_be_a_video(entry: Entry) -> bool:
