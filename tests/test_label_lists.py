@@ -1,8 +1,10 @@
 import json
+import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import built, by_key, command, grey_frame, video_file, write_files
+from helpers import built, by_key, command, files_in, grey_frame, video_file, write_files
 
 import packfmt
 
@@ -66,8 +68,7 @@ def test_a_lone_column_of_another_name_is_a_field(build):
 
 
 def test_spellings_of_one_label(build):
-    with pytest.warns(packfmt.PackWarning, match="differ only in case"):
-        pack = build(json.dumps(dict(zip(FILES, ["\u00e9", "e\u0301 ", "\u00c9", ""], strict=True))))
+    pack = build(json.dumps(dict(zip(FILES, ["\u00e9", "e\u0301 ", "\u00c9", ""], strict=True))))
     assert (pack.classes, pack.column("label").tolist()) == (["\u00c9", "\u00e9"], [1, 1, 0, None])
     assert build("a/one.jpg,1.0\nb/three.jpg,\n").schema["label"] is int
 
@@ -76,21 +77,77 @@ def test_spellings_of_one_label(build):
 def test_a_label_that_is_also_the_name_of_a_file_stays_a_label(build, row):
     text = "\n".join(row.format(*pair) for pair in ((0, 3), (1, 2), (9, 0), (2, 0)))
     files = [f"{n}.jpg" for n in range(6)]
-    with pytest.warns(packfmt.PackWarning, match="9.jpg"):
-        pack = build(text, files, skip_bad=True)
+    pack = build(text, files, skip_bad=True)
     assert {record["key"]: record["label"] for record in pack} == {"0.jpg": 3, "1.jpg": 2, "2.jpg": 0}
     with pytest.raises(packfmt.PackError, match="both columns name files"):
         build("0 3\n1 2\n9 0\n", files)
 
 
-def test_rows_that_name_no_file_are_reported(build):
-    with pytest.warns(packfmt.PackWarning, match=r"2 rows.*'gone.jpg \(line 1\)', 'b/one.jpg \(line 3\)'"):
-        pack = build("gone.jpg 4\na/one.jpg 5\nb/one.jpg 6\n")
-    assert (pack.column("label").tolist(), pack.classes, pack.info()["ignored"]) == (
-        [5],
-        None,
-        {"not named by the label list": 3},
-    )
+def left_out(result):
+    return [entry["name"] for entry in result.report["skipped"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.txt", "gone.jpg 4\na/one.jpg 5\nb/one.jpg 6\ngone.jpg 4\n"),
+        ("src/metadata.csv", "file_name,label\ngone.jpg,4\na/one.jpg,5\nb/one.jpg,6\n"),
+        (
+            "coco.json",
+            json.dumps(
+                {
+                    "images": [{"id": f, "file_name": f} for f in ("gone.jpg", "a/one.jpg", "b/one.jpg")],
+                    "categories": [],
+                }
+            ),
+        ),
+    ],
+)
+def test_listed_files_that_are_missing_are_bad_files(tmp_path, name, text):
+    src = write_files(tmp_path / "src", FILES)
+    write_files(tmp_path, {name: text})
+    options = {} if "metadata" in name else {"labels": tmp_path / name}
+    with pytest.raises(packfmt.BadFilesError, match=f"(?s)--skip-bad.*gone.jpg: it is missing.*{name}") as caught:
+        packfmt.build(src, tmp_path / "p", **options)
+    assert [name for name, _ in caught.value.files] == ["gone.jpg", "b/one.jpg"]
+    assert not (tmp_path / "p").exists()
+    assert left_out(packfmt.build(src, tmp_path / "p", dry_run=True, **options)) == ["gone.jpg", "b/one.jpg"]
+    summary = packfmt.build(src, tmp_path / "p", skip_bad=True, **options)
+    assert (summary.records, left_out(summary)) == (1, ["gone.jpg", "b/one.jpg"])
+
+
+def test_a_missing_file_counts_once_however_the_work_is_divided(tmp_path):
+    src = write_files(tmp_path / "src", FILES)
+    options = {"labels": write_files(tmp_path, {"list": CSV + "gone.jpg,cat\n"}) / "list"}
+    with pytest.raises(packfmt.BadFilesError):
+        packfmt.build(src, tmp_path / "no", part=(1, 2), **options)
+    options["skip_bad"] = True
+    parts = [packfmt.build(src, tmp_path / f"{n}", part=(n, 2), **options) for n in range(2)]
+    with ThreadPoolExecutor(2) as executor:
+        shared = packfmt.build(src, tmp_path / "shared", executor=executor, parts=2, **options)
+    one, merged = packfmt.build(src, tmp_path / "one", **options), packfmt.merge(parts, tmp_path / "merged")
+    assert left_out(one) == ["gone.jpg"]
+    assert files_in(one.path) == files_in(merged.path) == files_in(shared.path)
+
+
+def test_files_that_the_pattern_leaves_out_are_not_missing(build):
+    assert build(CSV, pattern="a/*").info()["ignored"]["rows for files that --pattern leaves out"] == 1
+    assert len(build("v 1\nw 0\n", ["v/1.jpg", "w/1.jpg"], kind="frames", pattern="v/*")) == 1
+    with pytest.raises(packfmt.BadFilesError, match=r"1 file.*\n.*b/gone.jpg"):
+        build(CSV + "b/gone.jpg,cat\n", pattern="a/*")
+
+
+def test_rows_for_other_folders_are_not_missing(build):
+    assert len(build("src/a/one.jpg 0\nother/a/far.jpg 1\n")) == 1
+    with pytest.raises(packfmt.BadFilesError, match=r"src/c/far\.jpg"):
+        build("src/a/one.jpg 0\nsrc/c/far.jpg 1\n")
+
+
+def test_files_outside_the_class_folders_are_bad_files(tmp_path):
+    src = write_files(tmp_path / "src", [*FILES, "loose.jpg"])
+    with pytest.raises(packfmt.BadFilesError, match=r"loose\.jpg: it lies outside"):
+        packfmt.build(src, tmp_path / "p")
+    assert left_out(packfmt.build(src, tmp_path / "p", skip_bad=True)) == ["loose.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +177,9 @@ def test_what_is_ambiguous_or_wrong_gets_a_message(build, text, options, message
 def test_a_list_for_another_split_does_not_leak(tmp_path):
     write_files(tmp_path / "val", ["cat/1.jpg", "cat/2.jpg"])
     write_files(tmp_path, {"list": "train/cat/1.jpg 0\ntrain/cat/2.jpg 0\nval/cat/2.jpg 5\n"})
-    assert "2 rows" in command("build", tmp_path / "val", tmp_path / "p", "--labels", tmp_path / "list")
+    assert "2: rows for other folders" in command(
+        "build", tmp_path / "val", tmp_path / "p", "--labels", tmp_path / "list"
+    )
     assert [(record["key"], record["label"]) for record in packfmt.open(tmp_path / "p")] == [("cat/2.jpg", 5)]
 
 
@@ -153,8 +212,7 @@ def test_ucf101(build):
     for text in ("Run/v_1.avi 1\r\nJump/v_2.avi 2\r\n", "Run/v_1.avi\r\nJump/v_2.avi\r\n"):
         pack = build(text, videos, class_list="1 Run\r\n2 Jump\r\n")
         assert (pack.classes, pack.column("label").tolist()) == (["Run", "Jump"], [0, 1])
-    with pytest.warns(packfmt.PackWarning, match="count from 1"):
-        assert build("Run/v_1.avi 1\nJump/v_2.avi 2\n", videos).column("label").tolist() == [1, 2]
+    assert build("Run/v_1.avi 1\nJump/v_2.avi 2\n", videos).column("label").tolist() == [1, 2]
 
 
 def test_a_pack_passes_on_a_numbering_from_1(build, tmp_path):
@@ -290,10 +348,12 @@ def test_several_names_in_a_cell_are_several_labels(build, tmp_path, cells, opti
         assert (one.classes, [record["label"].tolist() for record in one]) == (["fog", "road"], [[0, 1], [1], []])
 
 
-def test_names_with_spaces_stay_whole_and_get_advice_if_they_may_be_several(build):
+def test_names_with_spaces_stay_whole_unless_they_may_be_several(build):
     assert build("path,label\ngull/0.jpg,hot dog\ngull/1.jpg,dog\n", SIX).classes == ["dog", "hot dog"]
-    with pytest.warns(packfmt.PackWarning, match="--label-separator ' '"):
-        build("path,label\ngull/0.jpg,fog road\ngull/1.jpg,road fog\n", SIX)
+    text = "path,label\ngull/0.jpg,fog road\ngull/1.jpg,road fog\n"
+    with pytest.raises(packfmt.PackError, match="--label-separator ' '"):
+        build(text, SIX)
+    assert build(text, SIX, types="label=str").classes == ["fog road", "road fog"]
 
 
 @pytest.mark.parametrize(
@@ -310,8 +370,27 @@ def test_a_count_above_the_header_is_no_record(build, header, options):
     assert [(r["key"], r["Hat"], r["Smile"]) for r in pack] == [("000001.jpg", -1, 1), ("000003.jpg", 1, -1)]
 
 
-def test_an_encoding_that_cannot_be_told_is_asked_for(build):
-    text = "a/one.jpg,\u043a\u043e\u0448\u043a\u0430\nb/three.jpg,\u0441\u043e\u0431\u0430\u043a\u0430\n"
-    with pytest.raises(packfmt.PackError, match="--encoding"):
-        build(text.encode("cp1251"))
-    assert build(text.encode("cp1251"), encoding="cp1251").classes == build(text).classes
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1251", "кошка собака"),
+        ("cp1253", "γάτα σκύλος"),
+        ("cp1250", "żółw łoś"),
+        ("cp1254", "kuş balık"),  # noqa: RUF001
+        ("gbk", "猫咪 小狗"),
+        ("shift_jis", "ねこ いぬ"),
+    ],
+)
+def test_another_code_page_is_asked_for_with_a_guess(build, encoding, names):
+    text = "a/one.jpg,{}\nb/three.jpg,{}\n".format(*names.split()).encode(encoding)
+    with pytest.raises(packfmt.PackError, match="give --encoding") as caught:
+        build(text)
+    guess = re.search(r"--encoding (\w+)", str(caught.value))[1]
+    assert build(text, encoding=guess).classes == sorted(names.split())
+
+
+def test_a_column_of_starts_that_cuts_nothing_is_refused(build):
+    text, frames = "path,start_frame,label\nv,1,0\nv,2,1\n", ["v/1.jpg", "v/2.jpg"]
+    with pytest.raises(packfmt.PackError, match=r"line 3.*'start_frame'.*--columns"):
+        build(text, frames, kind="frames")
+    assert build(text, frames, kind="frames", group=True)[0]["start_frame"].tolist() == [1, 2]

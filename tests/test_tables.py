@@ -2,6 +2,7 @@ import bz2
 import datetime
 import gzip
 import json
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -124,8 +125,10 @@ def test_what_is_ambiguous_gets_a_message_with_the_line(build, text, message):
 
 
 def test_no_row_is_left_out_without_a_word(build):
-    with pytest.warns(packfmt.PackWarning, match=r"2 rows .* 'line 1: bob,unknown', 'line 2: ann,\?'.*--types"):
-        assert list(build("bob,unknown\nann,?\ncid,31\n", columns="name,age")) == [{"name": "cid", "age": 31}]
+    with pytest.raises(packfmt.PackError, match=r"line 1: 'unknown'.*--skip-bad.*--types age=str"):
+        build("bob,unknown\nann,?\ncid,31\n", columns="name,age")
+    assert build("who,years\nann,?\ncid,31\n", columns="name,age", skip_bad=True).column("age").tolist() == [None, 31]
+    assert list(build("x,y\n1,2\nx,y\n3,4\n", columns="a,b")) == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
     assert build("Prices of 2026\n\n" + CSV).info()["ignored"] == {"rows above the header": 1}
     assert build(CSV).info()["ignored"] == {}
 
@@ -136,14 +139,16 @@ def test_empty_rows_within_a_table_are_counted(build, text):
     assert (pack.column("a").tolist(), pack.info()["ignored"]) == ([1, 3], {"empty rows": 1})
 
 
-def test_a_seed_that_does_nothing_gets_a_note(build):
-    with pytest.warns(packfmt.PackWarning, match="--seed does nothing"):
+def test_a_seed_that_does_nothing_is_refused(build):
+    with pytest.raises(packfmt.UsageError, match="--shuffle"):
         build(CSV, seed=3)
 
 
 def test_a_type_that_shows_only_at_the_end(build):
-    with pytest.warns(packfmt.PackWarning, match=r"'b' has numbers.*line 400002"):
-        pack = build("a,b,c\n" + "1,2,\n" * 400_000 + "1.5,x,3\n")
+    text = "a,b,c\n" + "1,2,\n" * 100_000 + "1.5,x,3\n"
+    with pytest.raises(packfmt.PackError, match=r"line 100002.*'b' holds numbers"):
+        build(text)
+    pack = build(text, types="b=str")
     assert (pack.schema, pack[0], pack[-1]) == (
         {"a": float, "b": str, "c": int},
         {"a": 1, "b": "2", "c": None},
@@ -253,9 +258,9 @@ def test_the_shapes_of_cells_allow_the_readings_that_the_cells_do(column):
     fast, plain = cells.Evidence("a", None), cells.Evidence("a", None)
     fast.see(column)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cells, "_shapes", set)
+        patch.setattr(cells, "_shapes", Counter)
         plain.see(column)
-    assert (fast, cells._shapes(["12.50", "98.76", "007"])) == (plain, {"11.11", "011"})
+    assert (fast, cells._shapes(["12.50", "98.76", "007"])) == (plain, {"11.11": 2, "011": 1})
 
 
 @given(st.text("\u2212\u00a0\u00c3\u00a9\u732b\U0001f431\u00b0 ;1a", min_size=1).filter(str.strip))
@@ -263,6 +268,14 @@ def test_utf_8_is_never_taken_for_another_encoding(text):
     assert TextFile("t", None, text.encode()).text() == text
 
 
-def test_one_odd_cell_at_the_top_of_numbers_gets_a_note(build):
-    with pytest.warns(packfmt.PackWarning, match=r"'b' has numbers.*line 2 has '\$5'"):
-        assert build("a,b\nx,$5\ny,6\nz,7\n").column("b").tolist() == ["$5", "6", "7"]
+@pytest.mark.parametrize("words", ["niño pájaro", "José Peña", "Müller Bär", "très où", "città perché", "5€ 20°C"])
+@pytest.mark.parametrize("rows_before", [0, 30_000])
+def test_windows_1252_needs_no_flag(words, rows_before):
+    text = "a,b\n" * rows_before + words
+    file = TextFile("t", None, text.encode("cp1252"))
+    assert (file.text(), file.guess) == (text, "cp1252")
+
+
+@pytest.mark.parametrize("text", ["a\n\x1b[0m\x1a", "a\n\x1b$B$3\x1b(B", '<meta charset="koi8-r">é', "é\x7f\x01"])
+def test_utf_8_with_odd_content_stays_utf_8(text):
+    assert TextFile("t", None, text.encode()).text() == text

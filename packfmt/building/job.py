@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from packfmt.base.errors import BadFilesError, PackError
+from packfmt.base.errors import PackError, UsageError
 from packfmt.base.machine import usable_cpus
 from packfmt.base.progress import Progress
-from packfmt.base.text import MIB, counted, printable, quoted, size_text
+from packfmt.base.text import MIB, quoted, size_text
 from packfmt.building.options import Options
-from packfmt.building.sources.source import Piece, Source, Workspace
+from packfmt.building.sources.source import Piece, Source, Workspace, bad_files
 from packfmt.format.manifest import Manifest
 from packfmt.format.report import Tally
 from packfmt.reading.stored import StoredPack
@@ -24,7 +24,11 @@ from packfmt.writing.assembler import Assembler, PackSettings
 from packfmt.writing.runs import Signatures
 from packfmt.writing.staging import Staging
 
-_BAD_FILES_IN_MESSAGE = 20
+_MEND_OR_SKIP = (
+    "Mend or remove them and run the same command again, or add --skip-bad to finish without them. "
+    "The work so far is kept."
+)
+_NOTHING_LEFT = "Nothing else is left to pack. Check the source and the flags against the reasons below."
 _WORK_VERSION = 2  # of what lies in a work folder; work of another version is not resumed
 
 
@@ -54,8 +58,6 @@ class Job:
     def __init__(self, source: Source, options: Options, staging: Staging, progress: Progress, started: float) -> None:
         self.source, self.options, self.staging, self.progress = source, options, staging, progress
         self.settings = pack_settings(source, options)
-        if options.seed and self.settings.seed is None:
-            progress.note("--seed does nothing here, since the records keep their order. Add --shuffle to mix them.")
         self._content = _digest(
             source.fingerprint, options.fingerprint(), self.settings.seed, source.schema, source.classes
         )
@@ -172,7 +174,8 @@ class Job:
 
     def _finish(self, assembler: Assembler, parts: Sequence[StoredPack]) -> Summary:
         if assembler.tally.skipped and not self._may_skip(assembler.tally):
-            raise _bad_files(assembler.tally, len(self._steps))
+            is_all = len(assembler.tally.skipped) == len(self._steps)
+            raise bad_files(assembler.tally, _NOTHING_LEFT if is_all else _MEND_OR_SKIP)
         extra = {}
         if self.options.part:
             number, of = self.options.part
@@ -217,25 +220,11 @@ class Job:
 
 def pack_settings(source: Source, options: Options) -> PackSettings:
     shuffle = source.mixed_by_default if options.shuffle is None else options.shuffle
+    if not shuffle and options.seed not in (0, source.seed):
+        raise UsageError("--seed is for mixing, and these records keep their order. Add --shuffle, or leave it out.")
     seed, compress = options.seed if shuffle else None, options.compress or source.compress
     return PackSettings.choose(source.schema, seed, options.shard_size, options.memory, compress)
 
 
 def _digest(*parts: object) -> str:
     return xxh3_128_hexdigest(ascii(parts).encode())
-
-
-def _bad_files(tally: Tally, total: int) -> BadFilesError:
-    files = [(entry["name"], entry["reason"]) for entry in tally.to_json()["skipped"]]
-    lines = [printable(f"  {name}: {reason}") for name, reason in files[:_BAD_FILES_IN_MESSAGE]]
-    if len(files) > len(lines):
-        lines.append(f"  and {len(files) - len(lines):,} more, in this error's `files`")
-    remedy = (
-        "Mend or remove them and run the same command again, or add --skip-bad to finish without them. "
-        "The work so far is kept."
-    )
-    if len(files) == total:
-        remedy = "Nothing else is left to pack. Check the source and the flags against the reasons below."
-    return BadFilesError(
-        f"{counted(len(files), 'file')} cannot be used, so nothing was published. {remedy}\n" + "\n".join(lines), files
-    )

@@ -8,7 +8,7 @@ from packfmt.building.sources.files.kinds import OTHER, kind_by_content, kind_by
 from packfmt.building.sources.files.unread import unread_format
 from packfmt.building.sources.given import Given
 from packfmt.building.sources.labels import array, coco, folders, lists, metadata, yolo
-from packfmt.building.sources.source import Source
+from packfmt.building.sources.source import Source, bad_files
 from packfmt.building.sources.tables import csv_rows, json_rows, parquet_files
 
 LAYOUTS = (
@@ -37,7 +37,17 @@ def open_source(given: Given) -> Source:
         source.understood["text"] = f"read {', '.join(guesses)}; if that is wrong, give --encoding"
     if given.options.encoding and not (given.texts or given.has_read_text):
         raise UsageError("--encoding is for text files, and this build reads none. Leave it out.")
+    _settle_bad_files(source, given)
     return source
+
+
+def _settle_bad_files(source: Source, given: Given) -> None:
+    """Those that the listing shows stop a build before its work. A dry run reports them."""
+    options = given.options
+    if source.tally.skipped and not options.skip_bad and not given.is_dry_run:
+        raise bad_files(source.tally, "Put them in place, or add --skip-bad to build without them.")
+    if options.skip_bad and options.part and options.part[0] > 0:
+        source.tally.skipped.clear()  # every part lists them, and a merge joins the parts' reports
 
 
 def _refuse_what_is_no_source(given: Given) -> None:

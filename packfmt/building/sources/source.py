@@ -10,10 +10,15 @@ from typing import Any
 from xxhash import xxh3_128
 
 from packfmt.base.arrays import NDArray
+from packfmt.base.errors import BadFilesError
+from packfmt.base.text import counted, printable
 from packfmt.format.records import Records
 from packfmt.format.report import Tally
 from packfmt.format.schema import RESERVED_NAMES, Schema
 from packfmt.reading.stored import StoredPack
+
+_BAD_FILES_IN_MESSAGE = 20
+_MOST_NAMED = 100_000  # bad files in the report, since a manifest's size is limited
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Source(ABC):
     stored_size: int = 0
     """About what the pack will take, or 0 if that cannot be told."""
     tally: Tally
-    """What listing the source found."""
+    """What listing the source found. Its bad files are not among the steps."""
     understood: dict[str, str]
     """For the summary: what makes a "record", where the "labels" come from, and which files are "unused"."""
     share_listed = 1.0
@@ -60,6 +65,8 @@ class Source(ABC):
     compress: str | None = None
     """The default, where the fields alone would suggest another."""
     mixed_by_default = False
+    seed: int | None = None
+    """With which its records are mixed already, if it joins the parts of a build."""
     one_record_per_step = True
     """And in order."""
 
@@ -77,6 +84,24 @@ class Source(ABC):
 
     def check_appendable(self, base: StoredPack) -> None:  # noqa: B027
         """Raise if this source has been added to the pack already."""
+
+
+def add_bad_file(tally: Tally, name: str, reason: str) -> None:
+    """For one that the listing shows. It gets no step, so that the records' order does not depend on it."""
+    if len(tally.skipped) < _MOST_NAMED:
+        tally.skipped.append({"name": name, "reason": reason, "position": 0})
+    else:
+        tally.ignored[f"bad files beyond the first {_MOST_NAMED:,}"] += 1
+
+
+def bad_files(tally: Tally, remedy: str) -> BadFilesError:
+    files = [(entry["name"], entry["reason"]) for entry in tally.to_json()["skipped"]]
+    lines = [printable(f"  {name}: {reason}") for name, reason in files[:_BAD_FILES_IN_MESSAGE]]
+    if len(files) > len(lines):
+        lines.append(f"  and {len(files) - len(lines):,} more, in this error's `files`")
+    return BadFilesError(
+        f"{counted(len(files), 'file')} cannot be used, so nothing was published. {remedy}\n" + "\n".join(lines), files
+    )
 
 
 def digest_of(values: Iterable[object]) -> str:

@@ -9,6 +9,9 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import quoted
 from packfmt.building.options import Options
 from packfmt.building.sources.arrays.columns import as_text, columns_in
+from packfmt.building.sources.fields.class_files import read_classes
+from packfmt.building.sources.fields.classes import Classes
+from packfmt.building.sources.fields.dirty_labels import missing_labels
 from packfmt.building.sources.given import Given
 from packfmt.building.sources.text.cells import Evidence, cell_values, choose_readings
 from packfmt.building.sources.text.file import TextFile
@@ -24,16 +27,29 @@ def read_label_array(given: Given, count: int) -> NDArray:
         (column,) = columns_in(os.fspath(labels), Options()).values()
         values = next(column.pieces(0, column.array.shape[0], column.array.shape[0], None))
     else:
-        values = _label_lines(given.label_text, count)
+        values = _label_lines(given.label_text, count, given.options)
     if values.shape[:1] != (count,):
         raise PackError(
             f"{name} has {len(np.atleast_1d(values)):,} labels, and the source has {count:,} records. "
             "Give one for each."
         )
-    return as_text(values[:, 0] if values.shape[1:] == (1,) else values)
+    values = as_text(values[:, 0] if values.shape[1:] == (1,) else values)
+    refuse_missing_labels(values, read_classes(given), name)
+    return values
 
 
-def _label_lines(file: TextFile, count: int) -> NDArray:
+def refuse_missing_labels(labels: NDArray, classes: Classes | None, source: str) -> None:
+    """An array of labels holds no nulls."""
+    names = labels.tolist() if labels.ndim == 1 and labels.dtype.kind in "OU" else []
+
+    def place_of(name: str) -> str:
+        return f"{source}, record {names.index(name)}"
+
+    for name in sorted(missing_labels(names, classes, None, False, place_of)):
+        raise PackError(f"{place_of(name)}: {name!r} is no label. Correct it, or list it with --classes.")
+
+
+def _label_lines(file: TextFile, count: int, options: Options) -> NDArray:
     lines = [(line, text.strip('"')) for line, text in file.lines()]
     lines = (
         lines[1:]
@@ -43,6 +59,10 @@ def _label_lines(file: TextFile, count: int) -> NDArray:
     column = Evidence("label", None)
     column.see([text for _, text in lines])
     (reading,) = choose_readings([column], ",", Options(), lambda row, message: file.error(lines[row][0], message))
+    if column.first_word and column.has_stray_words() and options.classes is None:
+        row, cell = column.first_word
+        message = f"the labels are numbers, but this is {cell!r:.40}. Correct it, or list all names with --classes."
+        raise file.error(lines[row][0], message)
     values = cell_values([text for _, text in lines], reading)
     if None in values or reading in ("ints", "floats"):
         raise file.error(

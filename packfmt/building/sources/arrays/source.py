@@ -12,7 +12,7 @@ from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.arrays.columns import ArrayColumn, as_text, columns_in, npz_members
-from packfmt.building.sources.arrays.labels import read_label_array
+from packfmt.building.sources.arrays.labels import read_label_array, refuse_missing_labels
 from packfmt.building.sources.fields.class_files import read_classes
 from packfmt.building.sources.fields.classes import Classes, number_labels
 from packfmt.building.sources.given import Given, Layout
@@ -38,6 +38,7 @@ class ArraySource(Source):
             name = options.label or "label"
             _require(path, columns, name)
             labels = next(columns.pop(name).pieces(0, self.count, self.count, None))
+            refuse_missing_labels(as_text(labels), read_classes(given), quoted(path))
             self.understood["labels"] = f"the array {name!r}"
         elif options.labels is not None:
             labels = read_label_array(given, self.count)

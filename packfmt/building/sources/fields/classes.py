@@ -1,5 +1,6 @@
 """Classes, and turning labels into class numbers."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -34,7 +35,7 @@ class Classes:
 
     def number_of(self, label: int | str) -> int | None:
         spellings = (
-            [label, _tidy(label), _loosely(label), *([int(label)] if NUMBER.fullmatch(label) else [])]
+            [label, tidy(label), _loosely(label), *([int(label)] if NUMBER.fullmatch(label) else [])]
             if isinstance(label, str)
             else [label]
         )
@@ -65,6 +66,7 @@ def number_labels(
     labels: Sequence[Any], given: Classes | None, where: Callable[[int], str]
 ) -> tuple[list[Any], Classes | None]:
     """Names are numbered in sorted order, as torchvision numbers folders. Numbers stay, unless classes are given."""
+    labels = [None if isinstance(label, float) and math.isnan(label) else label for label in labels]
     if all(
         isinstance(label, float) and label.is_integer() for label in each_label(labels)
     ):  # as pandas saves whole numbers
@@ -78,7 +80,7 @@ def number_labels(
         return list(labels), None
     if not given and kinds == {int, str}:
         raise PackError(f"{where(0)}: the labels mix names and numbers. Use one kind, or give --classes.")
-    classes = given or (Classes(tuple(sorted(set(map(_tidy, each_label(labels)))))) if str in kinds else None)
+    classes = given or (Classes(tuple(sorted(set(map(tidy, each_label(labels)))))) if str in kinds else None)
     return (classes.numbered(labels, where) if classes else list(labels)), classes
 
 
@@ -86,19 +88,8 @@ def each_label(labels: Iterable[Any]) -> Iterable[Any]:
     return (one for label in labels for one in (label if isinstance(label, list) else [label]) if one not in (None, ""))
 
 
-def _tidy(name: str) -> str:
+def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
-
-
-def alike_classes(classes: Classes | None) -> list[str]:
-    """A note on names that may be one class spelled in two ways."""
-    names = classes.names if classes else ()
-    spellings = [re.sub(r"\W", "", unicodedata.normalize("NFKC", name).casefold()) or name for name in names]
-    counts = Counter(spellings)
-    alike = [name for spelling, name in sorted(zip(spellings, names, strict=True)) if counts[spelling] > 1]
-    if not alike:
-        return []
-    return [f"Some classes differ only in case or punctuation, and are kept apart: {some_of(alike)}."]
 
 
 def _loosely(name: str) -> str:

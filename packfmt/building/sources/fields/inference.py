@@ -15,6 +15,11 @@ class FieldFinder:
         self._axes: set[int] = set()
         self._largest = 0
 
+    @property
+    def scalar_kinds(self) -> set[type]:
+        """The types that it has seen, or none if it has seen a list."""
+        return self._kinds if self._axes == {0} else set()
+
     def see(self, value: Any) -> None:
         if value is None:
             return

@@ -5,18 +5,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from packfmt.base.errors import PackError
 from packfmt.base.text import quoted
 from packfmt.building.options import Options
 from packfmt.building.sources.fields.classes import Classes, each_label
-from packfmt.format.report import Tally
+from packfmt.building.sources.text.cells import NULLS
 
 _SEPARATORS = ("|", ";", ",", " ")
 _PYTHON_LIST = re.compile(r"""\[\s*(['"].*['"])?\s*\]""")
 
 
-def find_separator(cells: Collection[Any], given: Classes | None, options: Options, tally: Tally) -> str | None:
+def find_separator(cells: Collection[Any], given: Classes | None, options: Options, column: str) -> str | None:
     """From the distinct cells. Single names also hold commas and spaces, so those need classes or the flag."""
-    texts = sorted(cell for cell in cells if isinstance(cell, str) and cell)
+    texts = sorted(cell for cell in cells if isinstance(cell, str) and cell.strip() not in NULLS)
     if options.label_separator or not texts:
         return options.label_separator
     if all(map(_PYTHON_LIST.fullmatch, texts)):
@@ -32,12 +33,14 @@ def find_separator(cells: Collection[Any], given: Classes | None, options: Optio
         counts = Counter(name for text in texts for name in set(_names_in(text, separator)))
         if separator in "|;" and max(counts.values()) > 1:
             return separator
+        if options.types.get(column) == "str":
+            continue
         if len({frozenset(names) for names in groups}) < len(groups) or any({*names} <= {*cells} for names in groups):
-            tally.notes.append(
-                f"Each label such as {separator.join(groups[0])!r} is one class. If a cell holds several names, "
-                f"give --label-separator {quoted(separator)}."
+            raise PackError(
+                f"A label such as {separator.join(groups[0])!r} in the column {column!r} may be one class or several. "
+                f"For several, give --label-separator {quoted(separator)}. For one, list the names with --classes, "
+                f"or in a text file give --types {quoted(column + '=str')}."
             )
-            break
     return None
 
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.building.sources.fields.class_files import read_classes
-from packfmt.building.sources.fields.classes import Classes, alike_classes, number_labels
+from packfmt.building.sources.fields.classes import Classes, number_labels
 from packfmt.building.sources.given import Given
 from packfmt.building.sources.media.items import Item, Listing
 from packfmt.building.sources.media.layout import media_layout
+from packfmt.building.sources.source import add_bad_file
 
 SPLIT_NAME = re.compile(
     r"(\w+[_-])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([_-]?(\d+|set|data|images))?", re.I
@@ -76,8 +77,8 @@ def _label_by_folders(listing: Listing, *, trusted: bool) -> list[str] | None:
                 f"such as {inside[0].key.partition('/')[0]!r}. "
                 "Choose with --pattern './*' (no labels) or --pattern '*/**' (classes)."
             )
-        tally.ignored["outside the class folders"] += len(loose)
-        tally.notes.append(f"Not in a class folder, and so left out: {some_of(loose)}.")
+        for key in loose:
+            add_bad_file(tally, key, "it lies outside the class folders, and so has no label")
     for item in inside:
         item.values["label"] = item.key.partition("/")[0]
     listing.items, listing.understood["labels"] = inside, "the names of the top folders or archives"
@@ -95,7 +96,6 @@ def _number(listing: Listing, given: Classes | None, where: Callable[[int], str]
         [None if i.values["label"] == "" else i.values["label"] for i in items], given, where
     )
     listing.classes = classes.names if classes else None
-    tally.notes += [] if given else alike_classes(classes)
     tally.class_ids = list(given.ids or ()) if given else []
     if given and all(type(item.values["label"]) is int for item in items):
         _refuse_shifted_labels(items, labels, given, where)
@@ -106,9 +106,7 @@ def _number(listing: Listing, given: Classes | None, where: Callable[[int], str]
         and all(type(label) is int for label in labels)
         and set(labels) == set(range(1, len(set(labels)) + 1))
     ):
-        tally.notes.append(
-            "The labels count from 1, and are stored as they are. Give --classes FILE to number them from 0."
-        )
+        listing.understood["labels"] += ", which count from 1 and are stored so; --classes numbers them from 0"
 
 
 def _refuse_shifted_labels(

@@ -13,6 +13,7 @@ from packfmt.building.sources.files.unread import unread_format
 from packfmt.building.sources.given import Given, head_of
 from packfmt.building.sources.labels.folders import settle_labels
 from packfmt.building.sources.labels.matching import Matcher
+from packfmt.building.sources.labels.missing import count_other_rows
 from packfmt.building.sources.labels.paths import match_rows, path_column, paths_from_key
 from packfmt.building.sources.labels.ranges import cut_to_ranges
 from packfmt.building.sources.labels.sheet import Sheet, read_sheet
@@ -26,7 +27,8 @@ COLUMN_OPTIONS = ("label", "label_separator", "group", "stack", "types", "decima
 
 def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Matcher) -> Sheet:
     """Make one item for each row that names a file, and give those rows."""
-    found, files = match_rows(sheet, paths, matcher, listing.tally), listing.items
+    found, files = match_rows(sheet, paths, matcher), listing.items
+    count_other_rows(listing, sheet, paths, found, matcher)
     listing.tally.ignored["titles, headings and comments in the label list"] += sheet.passed_over
     listing.tally.ignored["not named by the label list"] += len(files) - len(set(found.values()))
     _count_as_used(listing, sheet.file.path)
@@ -59,7 +61,7 @@ def give_values(listing: Listing, given: Given, sheet: Sheet, label: str | None,
 
     # With --group, a video file stays whole and has a list of its ranges, as for finding actions in time.
     if listing.kind == "frames" or (listing.kind == "videos" and not options.group):
-        cut_to_ranges(items, listing.kind, options.fps, where, listing.tally)
+        cut_to_ranges(items, listing.kind, options, where, listing.tally)
     groups = _rows_of_one_record(items)
     if options.group:
         listing.items, rows = [_joined([items[at] for at in group]) for group in groups], [group[0] for group in groups]

@@ -36,11 +36,18 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
 )
 
 
+def parts_of(written: str) -> list[str]:
+    """The folders and the name in a path, as any system writes it."""
+    text = written.strip().strip("'\"")
+    text = unquote(text[7:]) if text.startswith("file://") else text
+    return [part for part in text.replace("\\", "/").split("/") if part not in ("", ".")]
+
+
 class Matcher:
     """A written path may have more leading folders than a key, or fewer, but none that differs."""
 
     def __init__(self, keys: Sequence[str], root: str) -> None:
-        self.keys, self.root, self._root_name = keys, root, os.path.basename(os.path.abspath(root))
+        self.keys, self.root, self.root_name = keys, root, os.path.basename(os.path.abspath(root))
         self._exact = {key: number for number, key in enumerate(keys)}
         self._depth = max(key.count("/") for key in keys) + 1
         self._index = cache(self._make_index)
@@ -52,7 +59,18 @@ class Matcher:
         return bool(self.find(written)[0])
 
     def is_own_prefix(self, dropped: str) -> bool:
-        return dropped.rpartition("/")[2] in ("", self._root_name)
+        return dropped.rpartition("/")[2] in ("", self.root_name)
+
+    def lies_elsewhere(self, written: str, starts_above: bool) -> bool:
+        """Whether a path leads into another folder than the root. With `starts_above`, those into it name the root."""
+        folders = parts_of(written)[:-1]
+        if not folders or self.root_name in folders or folders[0] in self._top_folders:
+            return False
+        return starts_above or any(map(self._is_another_split, folders))
+
+    @cached_property
+    def _top_folders(self) -> set[str]:
+        return {key.partition("/")[0] for key in self.keys}
 
     @cached_property
     def _names(self) -> set[str]:
@@ -61,9 +79,7 @@ class Matcher:
     def _find(self, written: str) -> tuple[list[int], str]:
         if written in self._exact:
             return [self._exact[written]], ""
-        text = written.strip().strip("'\"")
-        text = unquote(text[7:]) if text.startswith("file://") else text
-        parts = [part for part in text.replace("\\", "/").split("/") if part not in ("", ".")]
+        parts = parts_of(written)
         if parts and _loosest(parts[-1]) in self._names:
             for dropped in range(len(parts)):
                 if dropped and self._is_another_split(parts[dropped - 1]):
@@ -72,7 +88,7 @@ class Matcher:
                     found := self._ending_with("/".join(parts[dropped:]), dropped)
                 ):
                     return found, "/".join(parts[:dropped])
-        is_the_root = "." in self._exact and _without_suffix(text).endswith(self._root_name)
+        is_the_root = "." in self._exact and _without_suffix("/".join(parts)).endswith(self.root_name)
         return [self._exact["."]] if is_the_root else [], ""
 
     def _ending_with(self, path: str, dropped: int) -> list[int]:
@@ -90,7 +106,7 @@ class Matcher:
 
     def _names_another_split(self, folder: str) -> bool:
         """Both train/ and val/ may hold cat/1.jpg."""
-        splits = [SPLIT_NAME.fullmatch(name) for name in (folder, self._root_name)]
+        splits = [SPLIT_NAME.fullmatch(name) for name in (folder, self.root_name)]
         return len({split[2][:3].lower() for split in splits if split}) == 2
 
     def _make_index(self, spelling: int) -> dict[str, list[int]]:

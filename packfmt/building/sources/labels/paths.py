@@ -5,16 +5,14 @@ import string
 from typing import Any
 
 from packfmt.base.errors import UsageError
-from packfmt.base.text import counted, quoted, some_of
+from packfmt.base.text import quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.labels.matching import Matcher
 from packfmt.building.sources.labels.sheet import Sheet
 from packfmt.building.sources.text.header import PATH
-from packfmt.format.report import Tally
 
 _PATH_COLUMN = re.compile(r"path|key|id|.*(file|path|dir).*|(image|img|video)([ _]?(id|name))?", re.I)
 _ROWS_TRIED = 2000
-_MISSING_SHOWN = 10
 
 
 def path_column(sheet: Sheet, matcher: Matcher, options: Options) -> str:
@@ -60,7 +58,7 @@ def paths_from_key(sheet: Sheet, key: str) -> list[str]:
     return paths
 
 
-def match_rows(sheet: Sheet, paths: list[str], matcher: Matcher, tally: Tally) -> dict[int, int]:
+def match_rows(sheet: Sheet, paths: list[str], matcher: Matcher) -> dict[int, int]:
     """From each row that names a file, to the number of that file."""
     matches, root = list(map(matcher.find, paths)), quoted(matcher.root)
     prefixes = {dropped for numbers, dropped in matches if numbers}
@@ -85,10 +83,6 @@ def match_rows(sheet: Sheet, paths: list[str], matcher: Matcher, tally: Tally) -
             f"no row names a file in {root}: it has {some_of(paths, 2) or 'no rows'}, and the source has "
             f"{some_of(matcher.keys, 2)}. Check SRC and --kind, or make the paths with --key.",
         )
-    rows = enumerate(zip(paths, sheet.lines, strict=True))
-    if missing := [path + (f" (line {line})" if line else "") for row, (path, line) in rows if row not in found]:
-        shown = some_of(missing, _MISSING_SHOWN)
-        tally.notes.append(f"{counted(len(missing), 'row')} of the label list named no file: {shown}.")
     return found
 
 

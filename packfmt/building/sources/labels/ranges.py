@@ -8,6 +8,7 @@ from typing import Any
 
 from packfmt.base.errors import PackError
 from packfmt.base.text import some_of
+from packfmt.building.options import Options
 from packfmt.building.sources.media.items import Item
 from packfmt.codecs.video_cuts import Range
 from packfmt.format.report import Tally
@@ -19,7 +20,7 @@ _CLOCK = re.compile(r"(\d+:){0,2}\d+(\.\d+)?", re.ASCII)
 
 
 def cut_to_ranges(
-    items: Sequence[Item], kind: str, fps: float | None, where: Callable[[int], str], tally: Tally
+    items: Sequence[Item], kind: str, options: Options, where: Callable[[int], str], tally: Tally
 ) -> None:
     """A burst loses its other frames, and a video file gets a `range`. One that lacks the frames gets a `problem`."""
     columns = {column.lower(): column for column in sorted(items[0].values)}
@@ -27,7 +28,8 @@ def cut_to_ranges(
     if kind == "videos" and names == ["frames"]:  # the length that some tool counted, which cuts nothing
         names = []
     if not names:
-        _note_unused_starts(items, tally)
+        if not options.group:
+            _refuse_unused_starts(items, where)
         return
     are_seconds = any(name in _IN_SECONDS for name in names) or any(
         isinstance(item.values[columns[name]], float | str) for item in items for name in {"start", "end"} & {*names}
@@ -40,7 +42,7 @@ def cut_to_ranges(
             if kind == "videos":
                 item.range = _seconds(given) if are_seconds else _frames(given)
             elif are_seconds:
-                _cut_burst_by_time(item, _seconds(given), fps)
+                _cut_burst_by_time(item, _seconds(given), options.fps)
             else:
                 _cut_burst(item, _whole_numbers(given))
         except ValueError as error:
@@ -55,14 +57,17 @@ def cut_to_ranges(
         tally.notes.append(f"The columns {some_of(names)} cut the videos, and are read as {reading}. {remedy}.")
 
 
-def _note_unused_starts(items: Sequence[Item], tally: Tally) -> None:
-    """Kinetics names where each file was cut from. Only a file with several rows is surely still whole."""
-    starts = list(filter(_LIKE_A_START.fullmatch, items[0].values))
-    if starts and len({item.key for item in items}) < len(items):
-        tally.notes.append(
-            f"The column {starts[0]!r} cuts nothing, so each row stores a whole video. To cut, call the columns "
-            "start and end for frames, or start_seconds and end_seconds, in the header or with --columns."
-        )
+def _refuse_unused_starts(items: Sequence[Item], where: Callable[[int], str]) -> None:
+    """Kinetics names where each file was cut from. Only a file with several starts is surely still whole."""
+    for name in filter(_LIKE_A_START.fullmatch, items[0].values):
+        starts: dict[str, Any] = {}
+        for at, item in enumerate(items):
+            if starts.setdefault(item.key, item.values[name]) != item.values[name]:
+                raise PackError(
+                    f"{where(at)}: {item.key!r} has another {name!r} than before, but that column cuts nothing. "
+                    "Call the columns start and end for frames, or start_seconds and end_seconds, in the list or with "
+                    "--columns. To keep each video whole, give --group."
+                )
 
 
 def _whole_numbers(given: dict[str, Any]) -> dict[str, int]:

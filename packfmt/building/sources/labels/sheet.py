@@ -8,10 +8,11 @@ from typing import Any
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
 from packfmt.building.options import Options
-from packfmt.building.sources.text.cells import PATTERNS
+from packfmt.building.sources.text.cells import NULLS, PATTERNS
 from packfmt.building.sources.text.delimited import SPACES, Delimited, Row, filled_width, ways_to_cut
 from packfmt.building.sources.text.file import TextFile
 from packfmt.building.sources.text.header import PATH, NamesAFile, find_header
+from packfmt.building.sources.text.stray_rows import is_total, repeats
 
 _ROWS_SEARCHED = 200
 
@@ -26,7 +27,7 @@ class Sheet:
     is_text: bool
     delimiter: str = ""
     passed_over: int = 0
-    """Rows that are neither data nor the names of the columns: titles, comments, a header that --columns replaces."""
+    """Rows that are neither data nor the names of the columns: titles, comments, totals, further headers."""
     has_header: bool = True
     starts_with_the_label: bool = False
     """As a list without a header may."""
@@ -66,16 +67,17 @@ class Sheet:
 
 def read_sheet(file: TextFile, options: Options, names_a_file: NamesAFile) -> Sheet:
     if file.is_json:
-        if options.columns or options.types or options.decimal:
-            raise UsageError(f"{quoted(file.path)} is JSON. Leave out --columns, --types and --decimal.")
+        if options.columns:
+            raise UsageError(f"{quoted(file.path)} is JSON, which names its columns. Leave out --columns.")
         return _from_json(file, names_a_file)
     text, with_comments = _rows(file, options, names_a_file)
     rows = [row for row in with_comments if not _is_comment(row, names_a_file)]
     header = find_header(file, rows[:_ROWS_SEARCHED], options, names_a_file)
-    body = [row for row in rows if row.line >= header.first_line]
+    below = [row for row in rows if row.line >= header.first_line]
+    body = [row for row in below if not _is_stray(row, header.cells, options, names_a_file)]
     names = header.names or _names_without_header(file, body, names_a_file)
     columns = _columns(file, names, body, text.delimiter, names_a_file)
-    passed_over = len(with_comments) - len(rows) + len(header.passed_over)
+    passed_over = len(with_comments) - len(rows) + len(header.passed_over) + len(below) - len(body)
     shape = (bool(header.names), not header.names and names[0] == "label")
     return Sheet(file, columns, [row.line for row in body], True, text.delimiter, passed_over, *shape)
 
@@ -96,7 +98,15 @@ def _rows(file: TextFile, options: Options, names_a_file: NamesAFile) -> tuple[D
 
 
 def _is_comment(row: Row, names_a_file: NamesAFile) -> bool:
-    return row.cells[0].startswith("#") and not any(map(names_a_file, row.cells[:1]))
+    first = row.cells[0].strip()
+    return first.startswith("#") and first not in NULLS and not names_a_file(first)
+
+
+def _is_stray(row: Row, header: list[str], options: Options, names_a_file: NamesAFile) -> bool:
+    """A total or a repeated header. With --key, only a file that is missing shows a total."""
+    if any(map(names_a_file, row.cells)):
+        return False
+    return repeats(row.cells, header) or (is_total(row.cells) and not options.key)
 
 
 def _with_path_joined(row: Row, names_a_file: NamesAFile) -> Row:

@@ -1,12 +1,13 @@
 """The columns of a label list that `--stack` makes into boxes."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from packfmt.base.errors import UsageError
+from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.media.items import Item, Listing
@@ -15,13 +16,13 @@ from packfmt.format.schema import BOX_FORMATS, Boxes
 
 
 def make_box_fields(listing: Listing, options: Options) -> None:
+    for name in options.stacks:
+        if ":" in name:
+            raise UsageError(
+                f"--stack {name} names no format of boxes. Write NAME:FORMAT or NAME:FORMAT:relative, with one of "
+                f"{some_of(BOX_FORMATS)}. For a plain array, choose a name without a colon."
+            )
     listing.value_fields |= {name: _box_field(listing.items, name, options, listing.tally) for name in options.boxes}
-    listing.tally.notes += [  # a name may hold a colon, so these cannot be refused
-        f"The field {name!r} is a plain array, which does not follow its picture. For boxes, write --stack NAME:FORMAT "
-        f"or NAME:FORMAT:relative, with one of the formats {some_of(BOX_FORMATS)}."
-        for name in options.stacks
-        if ":" in name
-    ]
 
 
 def _box_field(items: Sequence[Item], name: str, options: Options, tally: Tally) -> Boxes:
@@ -30,7 +31,8 @@ def _box_field(items: Sequence[Item], name: str, options: Options, tally: Tally)
     if first is None or len(first[0] if options.group else first) != 4:
         raise UsageError(f"--stack {name} needs four columns for a box, and a name that the build does not use itself.")
     companions = [other for other in items[0].values if other != name] if options.group else []
-    largest, lost = 0.0, set()
+    in_the_key = re.findall(r"\{([^{}:!]+)", options.key or "") or [options.key]
+    largest = 0.0
     for item in items:
         boxes = np.array(item.values[name], np.float64).reshape(-1, 4)
         is_box = np.isnan(boxes).sum(axis=1) < 4  # a row with empty cells stands for a picture without objects
@@ -39,13 +41,12 @@ def _box_field(items: Sequence[Item], name: str, options: Options, tally: Tally)
         for other in companions:
             if len(rows := item.values[other]) == len(is_box):
                 item.values[other] = [row for row, stays in zip(rows, is_box, strict=True) if stays]
-                if any(_has_value(row) for row, stays in zip(rows, is_box, strict=True) if not stays):
-                    lost.add(other)
-    if lost:
-        tally.notes.append(
-            f"The values of {some_of(sorted(lost))} in rows without a box were left out, since with --group every "
-            "column describes a box. For values that describe the picture, use a Writer."
-        )
+                lost = [row for row, stays in zip(rows, is_box, strict=True) if not stays and _has_value(row)]
+                if lost and other not in in_the_key and not options.skip_bad:
+                    raise PackError(
+                        f"{item.key!r} has a row without a box, whose {other!r} ({lost[0]!r}) would be lost: with "
+                        "--group every column describes a box. Add --skip-bad to leave such values out."
+                    )
     if not field.relative and 0 < largest <= 1:
         raise UsageError(
             f"No value of --stack {name} is above 1, so these are not pixels. "

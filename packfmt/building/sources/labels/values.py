@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,13 +11,15 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import quoted
 from packfmt.building.options import Options
 from packfmt.building.sources.fields.classes import Classes, each_label
+from packfmt.building.sources.fields.dirty_labels import missing_labels, without_missing
 from packfmt.building.sources.fields.several import find_separator, split_labels
 from packfmt.building.sources.fields.stacking import stacked_columns
 from packfmt.building.sources.files.kinds import kind_by_name
 from packfmt.building.sources.labels.sheet import Sheet
 from packfmt.building.sources.media.items import Listing
 from packfmt.building.sources.source import field_names_for
-from packfmt.building.sources.text.cells import Evidence, cell_values, choose_readings, text_notes
+from packfmt.building.sources.text.cells import NULLS, Evidence, cell_values, choose_readings, refuse_stray_words
+from packfmt.building.sources.text.json_cells import as_cells, json_reading, json_values, needs_reading
 from packfmt.format.report import Tally
 
 Columns = dict[str, list[Any]]
@@ -55,11 +58,9 @@ def field_values(
     """Typed, stacked and named as they are stored. Labels are not yet numbered."""
     tally = listing.tally
     sheet.require([*options.types, *(["label"] if options.label_separator and not label else [])])
-    columns = _typed(sheet, label, options, tally) if sheet.is_text else dict(sheet.columns)
-    cells = {cell for cell in each_label(columns[label]) if isinstance(cell, str)} if label else ()
-    if label and (separator := find_separator(cells, classes, options, tally)):
-        columns[label] = split_labels(columns[label], separator)
-        listing.understood["labels"] += f", with several names in a cell, split at {separator!r}"
+    columns = _typed(sheet, label, options) if sheet.is_text else _typed_json(sheet, label, options)
+    if label:
+        columns[label] = _labels(sheet, label, columns[label], classes, options, listing)
     numeric = [name for name in columns if all(isinstance(c, int | float | None) for c in columns[name])]
     for name, members in stacked_columns(sheet.file.path, options.stacks, list(columns), numeric, [label]).items():
         rows = zip(*map(columns.pop, members), strict=True)
@@ -67,6 +68,24 @@ def field_values(
     labels = {"label": columns.pop(label)} if label else {}
     names = field_names_for(columns, ("image", "video", "mask", "key", "label"), tally)
     return labels | {names[name]: values for name, values in columns.items()}
+
+
+def _labels(
+    sheet: Sheet, column: str, labels: list[Any], classes: Classes | None, options: Options, listing: Listing
+) -> list[Any]:
+    labels = [list(each_label([label])) if isinstance(label, list) else label for label in labels]
+    cells = {cell for cell in each_label(labels) if isinstance(cell, str)}
+    separator = find_separator(cells, classes, options, column)
+    if separator:
+        labels = split_labels(labels, separator)
+        listing.understood["labels"] += f", with several names in a cell, split at {separator!r}"
+
+    def place_of(name: str) -> str:
+        row = next(row for row, label in enumerate(labels) if name in each_label([label]))
+        return sheet.place_of(row, listing.items[row].key)
+
+    names = [name for name in each_label(labels) if isinstance(name, str)]
+    return without_missing(labels, missing_labels(names, classes, column, options.types.get(column) == "str", place_of))
 
 
 def _are_row_numbers(cells: list[str], sheet: Sheet, listing: Listing) -> bool:
@@ -91,29 +110,49 @@ def _named_like_a_label(names: list[str], tally: Tally, may_be_none: bool) -> st
     return None
 
 
-def _typed(sheet: Sheet, label: str | None, options: Options, tally: Tally) -> Columns:
+def _typed(sheet: Sheet, label: str | None, options: Options) -> Columns:
     columns = dict(sheet.columns)
-    if label and all(isinstance(cell, str) and _SEVERAL_NUMBERS.fullmatch(cell) for cell in columns[label]):
-        several = [re.findall(r"\d+", cell) for cell in columns[label]]
-        columns[label] = several if max(map(len, several)) > 1 else columns[label]
+    if label:
+        columns[label] = _with_numbers_split(columns[label])
     evidence = [Evidence(name, options.types.get(name)) for name in columns]
     for column, cells in zip(evidence, columns.values(), strict=True):
         column.see([one for cell in cells for one in cell] if isinstance(cells[0], list) else cells)
 
-    def line_of(row: int) -> int | None:
-        return sheet.lines[min(row, len(sheet.lines) - 1)]
-
-    def fail(row: int, message: str) -> PackError:
-        return sheet.error(min(row, len(sheet.lines) - 1), message)
+    def fail(cells: list[Any], at: int, message: str) -> PackError:
+        """`at` counts the values, of which a row may have several."""
+        rows = [row for row, cell in enumerate(cells) for _ in (cell if isinstance(cell, list) else [cell])]
+        return sheet.error(rows[at], message)
 
     def values(cells: list[Any], reading: str) -> list[Any]:
-        return (
-            [cell_values(cell, reading) for cell in cells]
-            if isinstance(cells[0], list)
-            else cell_values(cells, reading)
-        )
+        if not isinstance(cells[0], list):
+            return cell_values(cells, reading)
+        return [cell_values(cell, reading) for cell in cells]
 
-    readings = choose_readings(evidence, sheet.delimiter, options, fail)
-    others = [(column, reading) for column, reading in zip(evidence, readings, strict=True) if column.name != label]
-    tally.notes += text_notes([column for column, _ in others], [reading for _, reading in others], line_of)
+    last_row = len(sheet.lines) - 1
+    readings = choose_readings(
+        evidence, sheet.delimiter, options, lambda at, text: sheet.error(min(at, last_row), text)
+    )
+    for column in evidence:
+        refuse_stray_words(column, column.name == label, options, partial(fail, columns[column.name]))
     return {name: values(columns[name], reading) for name, reading in zip(columns, readings, strict=True)}
+
+
+def _with_numbers_split(cells: list[Any]) -> list[Any]:
+    """Cells such as "3 5" as lists, if most cells are numbers. Any other stays whole, for its line to be named."""
+    if isinstance(cells[0], list):
+        return cells
+    fitting = [cell for cell in cells if cell and _SEVERAL_NUMBERS.fullmatch(cell)]
+    if all(map(str.isdigit, fitting)) or 2 * len(fitting) <= sum(cell not in NULLS for cell in cells):
+        return cells
+    return [re.findall(r"\d+", cell) if _SEVERAL_NUMBERS.fullmatch(cell) else [cell] for cell in cells]
+
+
+def _typed_json(sheet: Sheet, label: str | None, options: Options) -> Columns:
+    columns = dict(sheet.columns)
+    for name, values in sheet.columns.items():
+        if name in options.types or needs_reading(set(map(type, values))):
+            column = Evidence(name, options.types.get(name))
+            column.see(as_cells(values))
+            reading = json_reading(column, name == label, options, sheet.error)
+            columns[name] = json_values(values, reading) if reading else values
+    return columns

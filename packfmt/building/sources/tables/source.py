@@ -14,7 +14,8 @@ from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.building.options import Options
 from packfmt.building.sources.fields.class_files import read_classes
-from packfmt.building.sources.fields.classes import Classes, alike_classes, each_label, number_labels
+from packfmt.building.sources.fields.classes import Classes, each_label, number_labels
+from packfmt.building.sources.fields.dirty_labels import missing_labels, without_missing
 from packfmt.building.sources.fields.several import find_separator, split_labels
 from packfmt.building.sources.fields.stacking import stacked_columns
 from packfmt.building.sources.given import Given
@@ -34,9 +35,8 @@ class TableReader(ABC):
     schema: Schema
     count: int
     notes: list[str]
-    titles = 0
-    """The rows above the header."""
-    empty_rows = 0
+    ignored: Mapping[str, int] = {}
+    """How many rows are no records, by the reason."""
     bytes_seen: int | None = None
     """If a dry run has stopped early: how much of the file the `count` rows take."""
     file_edges: Sequence[int] = (0,)
@@ -53,6 +53,10 @@ class TableReader(ABC):
         """Rows in order, each batch with the number of its first. It may leave out what lies before `start`, and the
         columns that `names` lacks."""
 
+    def line_of(self, row: int) -> int | None:
+        """In a text file. It is for messages, and may read the file again."""
+        return None
+
 
 class TableSource(Source):
     def __init__(self, given: Given, paths: Sequence[str], reader: TableReader) -> None:
@@ -67,7 +71,7 @@ class TableSource(Source):
             raise PackError(f"{quoted(paths[0])} has no rows. Check the file.")
         self.share_listed = (reader.bytes_seen or self.size) / self.size
         self.tally = Tally(notes=list(reader.notes))
-        self.tally.ignored += Counter({"rows above the header": reader.titles, "empty rows": reader.empty_rows})
+        self.tally.ignored += Counter(reader.ignored)
         self.fingerprint, self.stamp = digest_of([self.size, self.count]), repr(list(map(file_stamp, paths)))
         self._label = self._label_column(options)
         for name in filter(None, [self._label, *options.types]):
@@ -86,6 +90,7 @@ class TableSource(Source):
             "labels": f"the column {self._label!r}" if self._label else "no classes; --label chooses a column",
         }
         self._separator: str | None = None
+        self._missing: set[str] = set()
         self._classes = self._find_classes(self._label, read_classes(given), options) if self._label else None
         if self._classes:
             is_list = self._separator or isinstance(self.schema["label"], Array)
@@ -103,6 +108,8 @@ class TableSource(Source):
         raise PackError(f"{quoted(self._paths[0])} changed while it was read. Run the command again.")
 
     def place_of(self, row: int) -> str:
+        if line := self._reader.line_of(row):
+            return f"{quoted(self._paths[0])}, line {line}"
         number = bisect.bisect_right(self._reader.file_edges, row) - 1
         return f"{quoted(self._paths[number])}, row {row - self._reader.file_edges[number] + 1}"
 
@@ -145,14 +152,20 @@ class TableSource(Source):
                 )
             return given
         cells = {cell for _, records in self._reader.read(1 << 26, names=[column]) for cell in self._labels(records)}
-        self._separator = find_separator(cells, given, options, self.tally)
+        are_names = options.types.get(column) == "str"
+        self._separator = find_separator(cells, given, options, column)
         if self._separator:
             self.understood["labels"] += f", with several names in a cell, split at {self._separator!r}"
-        if given:
-            return given
-        classes = number_labels(list(each_label(split_labels(cells, self._separator))), None, str)[1]
-        self.tally.notes += alike_classes(classes)
-        return classes
+        names = list(each_label(split_labels(sorted(filter(None, cells)), self._separator)))
+        self._missing = missing_labels(names, given, column, are_names, self._place_of_label)
+        return given or number_labels(without_missing(names, self._missing), None, str)[1]
+
+    def _place_of_label(self, name: str) -> str:
+        for first, records in self._reader.read(1 << 26, names=[self._label or ""]):
+            for row, label in enumerate(split_labels(self._labels(records), self._separator), first):
+                if name in each_label([label]):
+                    return self.place_of(row)
+        return quoted(self._paths[0])
 
     def _labels(self, records: Records) -> list[Any]:
         column = records.column(self._label or "")
@@ -165,10 +178,11 @@ class TableSource(Source):
         arrays = {self.names[n]: c for n, c in records.columns.items() if n in self.names and n not in self._stacks}
         for name, members in self._stacks.items():
             field = self.schema[self.names[name]]
-            columns = [self._member(records, member, field) for member in members if isinstance(field, Array)]
+            columns = [self._member(records, first, member, field) for member in members if isinstance(field, Array)]
             arrays[self.names[name]] = Column(np.column_stack(columns))
         if self._classes:
             labels, field = split_labels(self._labels(records), self._separator), self.schema["label"]
+            labels = without_missing(labels, self._missing)
             own = self._reader.class_names.get(self._label or "", self._classes.names)
             if own != self._classes.names:
                 labels = Classes(own).named(labels)
@@ -176,13 +190,16 @@ class TableSource(Source):
             arrays["label"] = column_of(field, [checked_value(field, number) for number in numbers])
         return arrays
 
-    def _member(self, records: Records, name: str, field: Array) -> NDArray:
+    def _member(self, records: Records, first: int, name: str, field: Array) -> NDArray:
         values, nulls = records.column(name).values, records.column(name).nulls
+        if nulls is not None and nulls.any():
+            if field.dtype.kind != "f":
+                raise PackError(
+                    f"{self.place_of(first + int(nulls.argmax()))}: the column {name!r} has no number here, and only "
+                    "a stack of floats can hold that, as NaN. Give --dtype float64."
+                )
+            values = np.where(nulls, np.nan, values)
         try:
-            if nulls is not None and nulls.any():
-                if field.dtype.kind != "f":
-                    raise ValueError("it has empty cells, which only floats can hold, as NaN")
-                values = np.where(nulls, np.nan, values)
             stacked = checked_array(Array(field.dtype), values, (len(values),))
             if records.column(name).values.dtype.kind in "iu" and (rounded := np.abs(stacked - values) > 0).any():
                 raise ValueError(f"{field.dtype} would round {values[rounded][0]:.0f}")

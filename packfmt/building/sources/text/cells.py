@@ -3,15 +3,25 @@
 import contextlib
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 from packfmt.base.errors import PackError
+from packfmt.base.text import quoted
 from packfmt.building.options import Options
+from packfmt.format.schema import Array, Field
 
-NULLS = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>", "\\N")
+SPREADSHEET_ERRORS = frozenset(
+    {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
+    | {"#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#N/D", "#VALEUR!"}
+)
+NULLS = frozenset(
+    {"", "NA", "N/A", "n/a", "NULL", "null", "None", "<NA>", "\\N", "?", "-", "--", "\u2013", "\u2014"}
+    | SPREADSHEET_ERRORS
+)
+"""Among numbers, these stand for a missing value."""
 _TRUE = ("true", "True", "TRUE")
 
 _WHOLE = r"[+-]?(0|[1-9]\d{0,14})"  # a float holds no more digits; a leading zero marks a code
@@ -30,19 +40,29 @@ PATTERNS = {
     "floats": rf"\[ *({_NUMBER}(, *{_NUMBER})*)? *\]",
 }
 """Each is a way to read a column, and stays possible while every cell matches it."""
+_NUMERIC = ("point", "comma", "point with thousands", "comma with thousands")
 _TYPESET = "\u2212[0-9.,]+|[-+\u2212]?[0-9]{1,3}(([\u00a0\u202f][0-9]{3})+([.,][0-9]+)?|( [0-9]{3})+[.,][0-9]+)"
 """A number with a real minus sign, or with spaces between its thousands."""
 _is_typeset = re.compile(_TYPESET).fullmatch
 _LEADING_ZERO = re.compile(r"0(?<!\d0)")
 _TO_SHAPE = str.maketrans("023456789\x01", "1111111110")
-_is_number = re.compile(PATTERNS["any number"]).fullmatch
-_FIRST_VALUES = 100
-_NUMERIC = ("point", "comma", "point with thousands", "comma with thousands")
+_is_number = re.compile("|".join(PATTERNS[name] for name in ("int", *_NUMERIC)), re.ASCII).fullmatch
+_is_digits = re.compile(r"\d+( *[|;] *\d+)*").fullmatch
+"""A code with leading zeros, one too long for a number, or several labels."""
+_is_code = re.compile(r"[A-Z]{1,3}|[A-Z\d_-]*\d[A-Z\d_-]*|[A-Za-z_-]+\d\w*").fullmatch
+_MOST_STRAY_WORDS = 100
 _DECLARED = {
     "int": {"int": r"[+-]?\d{1,19}"},
     "bool": {"bool": PATTERNS["bool"]},
     "float": {name: PATTERNS[name].replace(_WHOLE, r"[+-]?\d+") for name in _NUMERIC},
     "str": {},
+}
+_FIELDS: dict[str, Field] = {
+    "int": int,
+    "bool": bool,
+    "str": str,
+    "ints": Array("int64", (None,)),
+    "floats": Array("float64", (None,)),
 }
 
 Fail = Callable[[int, str], PackError]
@@ -59,16 +79,25 @@ class Evidence:
     ruled_out: dict[str, tuple[int, str]] = field(default_factory=dict)
     """For each reading, the first row and cell that it does not fit."""
     first_value: int | None = None
-    has_numbers: bool = False
-    """Whether most of its first values are."""
+    numbers: int = 0
+    """How many cells hold one."""
+    words: Counter[str] = field(default_factory=Counter)
+    """The cells that are neither numbers nor nulls, for as long as they are of few kinds."""
+    first_word: tuple[int, str] | None = None
 
     def __post_init__(self) -> None:
         self.possible = dict(_DECLARED[self.declared] if self.declared else PATTERNS)
 
     def see(self, cells: Sequence[str], first_row: int = 0) -> None:
         if not self.possible and self.first_value is not None:
+            self._count(cells, first_row)
             return
-        shapes = set(map(_plain_text, _shapes(cells))) - set(NULLS)
+        all_shapes = _shapes(cells)
+        shapes = set(map(_plain_text, all_shapes)) - NULLS
+        if all(map(_is_number, shapes)):
+            self.numbers += len(cells) - sum(n for shape, n in all_shapes.items() if shape.strip() in NULLS)
+        else:
+            self._count(cells, first_row)
 
         def values() -> Iterator[tuple[int, str]]:
             return (
@@ -76,11 +105,7 @@ class Evidence:
             )
 
         if shapes and self.first_value is None:
-            first = list(islice(values(), _FIRST_VALUES))
-            self.first_value, self.has_numbers = (
-                first[0][0],
-                2 * sum(bool(_is_number(v)) for _, v in first) > len(first),
-            )
+            self.first_value, _ = next(values())
         for reading, pattern in list(self.possible.items()):
             fits, is_int = re.compile(pattern, re.ASCII).fullmatch, reading == "int"
             if all(fits(shape) and not (is_int and len(shape) > 18) for shape in shapes):
@@ -89,6 +114,25 @@ class Evidence:
             if misfit := next(misfits, None):
                 del self.possible[reading]
                 self.ruled_out[reading] = misfit
+
+    def _count(self, cells: Sequence[str], first_row: int) -> None:
+        if self.declared or len(self.words) > _MOST_STRAY_WORDS:
+            return
+        for cell, count in Counter(cells).items():
+            text = _plain_text(cell)
+            if _is_number(text):
+                self.numbers += count
+            elif text not in NULLS:
+                self.words[text] += count
+                self.first_word = self.first_word or (first_row + cells.index(cell), text)
+
+    def has_stray_words(self) -> bool:
+        """Whether these are numbers but for a slip, unlike sizes or ids, which truly mix words and numbers."""
+        if self.numbers < 2 or not 0 < len(self.words) <= _MOST_STRAY_WORDS or any(map(_is_digits, self.words)):
+            return False
+        if len(self.words) == 1:
+            return True
+        return 3 * self.words.total() <= self.numbers and not all(map(_is_code, self.words))
 
     def decimal_marks(self) -> set[str]:
         return {"," if reading.startswith("comma") else "." for reading in _NUMERIC if reading in self.possible}
@@ -136,16 +180,21 @@ def _reading(column: Evidence, mark: str | None, delimiter: str, chosen_mark: st
     return next((reading for reading in ("ints", "floats") if reading in possible), "str")
 
 
-def text_notes(columns: Sequence[Evidence], readings: Sequence[str], line_of: Callable[[int], int | None]) -> list[str]:
-    """For the columns that would be numbers but for some cell. Codes with leading zeros are text on purpose."""
-    notes = []
-    for column, reading in zip(columns, readings, strict=True):
-        row, cell = max(column.ruled_out.get(name, (0, "")) for name in ("int", *_NUMERIC))
-        if reading == "str" and cell and not cell.isdigit() and (row > (column.first_value or 0) or column.has_numbers):
-            notes.append(
-                f"The column {column.name!r} has numbers, but is stored as text: line {line_of(row)} has {cell!r:.40}."
-            )
-    return notes
+def refuse_stray_words(column: Evidence, is_label: bool, options: Options, fail: Fail) -> None:
+    """They would make text of every number in the column. Labels that are declared to be names lose nothing by it."""
+    if is_label and (options.classes is not None or options.label_separator):
+        return
+    if column.first_word and column.has_stray_words():
+        row, cell = column.first_word
+        raise fail(
+            row,
+            f"the column {column.name!r} holds numbers, but here it has {cell!r:.40}. Correct that cell or empty it. "
+            f"To store the whole column as text, give --types {quoted(column.name + '=str')}.",
+        )
+
+
+def field_of(reading: str) -> Field:
+    return _FIELDS.get(reading, float)
 
 
 def cell_values(cells: Sequence[str], reading: str) -> list[Any]:
@@ -166,11 +215,11 @@ def _value(text: str, reading: str) -> Any:
     return float(text.replace(thousands, "").replace(decimal, "."))
 
 
-def _shapes(cells: Sequence[str]) -> set[str]:
+def _shapes(cells: Sequence[str]) -> Counter[str]:
     """The cells with every digit as 1, but for leading zeros. They match the same patterns, and are far fewer."""
     joined = "\n".join(cells)
     shapes = _LEADING_ZERO.sub("\x01", joined).translate(_TO_SHAPE).split("\n")
-    return set(shapes if len(shapes) == len(cells) and "\x01" not in joined else cells)
+    return Counter(shapes if len(shapes) == len(cells) and "\x01" not in joined else cells)
 
 
 def _plain_text(cell: str) -> str:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import IO, Any
 
-import charset_normalizer
+import chardet
 
 from packfmt.base.errors import PackError
 from packfmt.base.properties import cached_property
@@ -20,9 +19,8 @@ from packfmt.building.sources.files.compression import DAMAGE, decompressed
 from packfmt.building.sources.files.unread import unknown_format
 from packfmt.format.limits import check_nesting
 
-# The most likely first. Left to guess among all that it knows, the library misreads many short lists.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
-_MOST_CHAOS = 0.2  # the library's own limit
+_BETWEEN_WORDS = re.compile(rb'[\0- ,;"]')
+_HEAD_BYTES = 4096
 _ROWS_IN_A_GLANCE, _BLOCKS_IN_A_GLANCE = 50_000, 64
 
 
@@ -45,29 +43,34 @@ class TextFile:
     def guess(self) -> str | None:
         """The encoding, once it has been found to be another than UTF-8."""
         found: str | None = vars(self).get("encoding")
-        return None if self._given_encoding or found == "utf_8" else found
+        return None if self._given_encoding or found == "utf-8" else found
 
     @cached_property
     def encoding(self) -> str:
         if self._given_encoding:
             return self._given_encoding
         sample = self._sample()
-        matches = charset_normalizer.from_bytes(
-            sample, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-        )
-        fitting = {name for match in matches for name in match.could_be_from_charset if _is_plausible(name, match)}
-        if encoding := next((name for name in _ENCODINGS if name in fitting), None):
-            return encoding
-        if b"\0" in sample:
+        name = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)["encoding"]
+        if name is None:
             raise unknown_format(self.path)
-        raise self.error(None, "it is not UTF-8, and its encoding is unclear. Give it, as in --encoding cp1251.")
+        if name.startswith("utf"):
+            return name.removesuffix("-sig")
+        # A few words do not prove a code page, so a guess counts only if it reads as the most common one does.
+        guessed, usual = sample.decode(name, "replace"), sample.decode("cp1252", "replace")
+        if guessed == usual:
+            return "cp1252"
+        raise self.error(
+            None,
+            f"it is not UTF-8, and its encoding is unclear. The best guess is {name}, which gives {guessed[:40]!r}. "
+            f"If that is right, give --encoding {name}; if not, give the encoding that it was saved in.",
+        )
 
     @contextmanager
     def opened(self, newline: str | None = None) -> Iterator[IO[str]]:
         encoding = self.encoding
         with self._binary() as file:
             try:
-                yield io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf_8" else encoding, newline=newline)
+                yield io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
             except UnicodeError as error:
                 raise self.error(None, f"it is not all {encoding} ({error}). Save it as UTF-8.") from error
 
@@ -118,14 +121,17 @@ class TextFile:
                 self.bytes_read = self.bytes_read if file.closed else file.tell()
 
     def _sample(self) -> bytes:
-        """The first part that is more than ASCII, ending on a whole character. A table may be larger than memory."""
+        """The words that are more than ASCII, from the first part that has any. Paths and numbers would drown them."""
         with self._binary() as file:
             blocks = islice(iter(partial(file.read, MIB), b""), _BLOCKS_IN_A_GLANCE if self.most_rows else None)
             first = next(blocks, b"")
+            if b"\0" in first[:_HEAD_BYTES]:  # characters of several bytes, which cannot be cut into words yet
+                return first[:_HEAD_BYTES]
             block = next((block for block in blocks if not block.isascii()), first) if first.isascii() else first
             while not block[-1:].isascii() and (more := file.read(4)):
                 block += more
-            return block
+        words = [] if block.isascii() else dict.fromkeys(_BETWEEN_WORDS.split(block))
+        return b"".join(word + b" " for word in words if not word.isascii())
 
     def _parse(self, line: int, text: str) -> Any:
         try:
@@ -134,11 +140,6 @@ class TextFile:
         except ValueError as error:
             where = line or getattr(error, "lineno", None)
             raise self.error(where, f"it is not valid JSON ({getattr(error, 'msg', error)}). Correct it.") from error
-
-
-def _is_plausible(encoding: str, match: charset_normalizer.CharsetMatch) -> bool:
-    """Valid UTF-8 is no accident, however odd its text looks."""
-    return "\0" not in str(match)[:4096] and (encoding == "utf_8" or match.bom or match.chaos < _MOST_CHAOS)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from packfmt.base.text import quoted
 from packfmt.building.options import Options
 from packfmt.building.sources.text.cells import NULLS
 from packfmt.building.sources.text.delimited import Row, filled_width, usual_width
@@ -30,6 +31,8 @@ class Header(NamedTuple):
     """Of the records."""
     passed_over: list[Row]
     """The rows above those that do not hold the names: titles, counts, or a header that --columns replaces."""
+    cells: list[str]
+    """Of the row just above the records, as it is written."""
 
 
 def find_header(file: TextFile, rows: list[Row], options: Options, names_a_file: NamesAFile | None = None) -> Header:
@@ -48,7 +51,8 @@ def find_header(file: TextFile, rows: list[Row], options: Options, names_a_file:
             line = rows[max(first - 1, 0)].line
             raise file.error(line, f"its columns have the name {name!r} {count} times. Rename them, or use --columns.")
     passed_over = [row for row in rows[:first] if not set(_filled(row)) <= set(names or ())]
-    return Header(names, rows[first].line if first < len(rows) else _NO_LINE, passed_over)
+    written = rows[first - 1].cells if first else names or []
+    return Header(names, rows[first].line if first < len(rows) else _NO_LINE, passed_over, written)
 
 
 def _filled(row: Row) -> list[str]:
@@ -85,19 +89,32 @@ def _above_values(file: TextFile, rows: list[Row], options: Options) -> tuple[li
 def _under_given_names(
     file: TextFile, rows: list[Row], names: list[str], options: Options
 ) -> tuple[list[str] | None, int]:
-    """A row is passed over only if it looks like a title, or has words where numbers follow."""
+    """A row is passed over only if it looks like a title, or is a header: it has words where numbers follow."""
     width, filled = _widths(rows)
     if not filled <= len(names) <= max(width, filled):
         raise file.error(rows[0].line, f"it has {filled} columns, and --columns names {len(names)}. Name each.")
 
     def is_record(row: Row) -> bool:
         cells = [cell.strip() for cell in row.cells]
-        above_numbers = any(
-            cell not in NULLS and _is_number(other) and options.types.get(name) != "str"
+        if [cell.casefold() for cell in cells[:filled]] == [name.casefold() for name in names[:filled]]:
+            return False
+        if len(cells) < filled and _is_title(row, width, filled):
+            return False
+        above_numbers = {
+            cell: name
             for name, cell, other in zip(names, cells, rows[-1].cells, strict=False)
-        )
-        is_heading = cells[:filled] == names or (above_numbers and not any(map(_is_number, cells)))
-        return not is_heading and (len(cells) >= filled or not _is_title(row, width, filled))
+            if cell not in NULLS and _is_number(other) and options.types.get(name) != "str"
+        }
+        if not above_numbers or any(map(_is_number, cells)):
+            return True
+        if len(above_numbers) == 1 and not options.skip_bad:  # one word may as well be a record's dirty cell
+            cell, name = above_numbers.popitem()
+            raise file.error(
+                row.line,
+                f"{cell!r:.40} stands above numbers, so this row may be a header or a record. Add --skip-bad to leave "
+                f"it out, or --types {quoted(name + '=str')} to keep it.",
+            )
+        return False
 
     return names + [""] * (width - len(names)), next((at for at, row in enumerate(rows) if is_record(row)), len(rows))
 
