@@ -104,9 +104,8 @@ def _is_comment(row: Row, names_a_file: NamesAFile) -> bool:
 
 def _is_stray(row: Row, header: list[str], options: Options, names_a_file: NamesAFile) -> bool:
     """A total or a repeated header. With --key, only a file that is missing shows a total."""
-    if any(map(names_a_file, row.cells)):
-        return False
-    return repeats(row.cells, header) or (is_total(row.cells) and not options.key)
+    looks_so = repeats(row.cells, header) or (is_total(row.cells) and not options.key)
+    return looks_so and not any(map(names_a_file, row.cells))
 
 
 def _with_path_joined(row: Row, names_a_file: NamesAFile) -> Row:

@@ -49,7 +49,7 @@ _TO_SHAPE = str.maketrans("023456789\x01", "1111111110")
 _is_number = re.compile("|".join(PATTERNS[name] for name in ("int", *_NUMERIC)), re.ASCII).fullmatch
 _is_digits = re.compile(r"\d+( *[|;] *\d+)*").fullmatch
 """A code with leading zeros, one too long for a number, or several labels."""
-_is_code = re.compile(r"[A-Z]{1,3}|[A-Z\d_-]*\d[A-Z\d_-]*|[A-Za-z_-]+\d\w*").fullmatch
+_is_code = re.compile(r".|[A-Z]{1,3}|[A-Z\d_-]*\d[A-Z\d_-]*|[A-Za-z_-]+\d\w*").fullmatch
 _MOST_STRAY_WORDS = 100
 _DECLARED = {
     "int": {"int": r"[+-]?\d{1,19}"},
@@ -132,7 +132,7 @@ class Evidence:
             return False
         if len(self.words) == 1:
             return True
-        return 3 * self.words.total() <= self.numbers and not all(map(_is_code, self.words))
+        return 2 * self.words.total() <= self.numbers and not all(map(_is_code, self.words))
 
     def decimal_marks(self) -> set[str]:
         return {"," if reading.startswith("comma") else "." for reading in _NUMERIC if reading in self.possible}

@@ -147,7 +147,8 @@ def _is_lone_number(cells: list[str]) -> bool:
 
 def _heading_among(above: list[list[str]], below: list[list[str]]) -> int | None:
     """Above the first row that names a file there may be a title, a header, and rows whose files are missing."""
-    seen_below, example = {cell for row in below for cell in row}, below[0] if below else [""]
+    seen_below = {cell for row in below if row not in above for cell in row}  # the header may come again
+    example = below[0] if below else [""]
     wordy = [
         at
         for at, row in enumerate(above)
@@ -155,7 +156,7 @@ def _heading_among(above: list[list[str]], below: list[list[str]]) -> int | None
     ]
     differs = len(example) > 2 or any(map(_LIKE_DATA.search, example))
     named = [at for at in wordy if any(map(_HEADING.fullmatch, above[at]))] or (wordy if differs else [])
-    return named[-1] if named else None
+    return above.index(above[named[-1]]) if named else None
 
 
 def _can_be_names(cells: list[str]) -> bool:
