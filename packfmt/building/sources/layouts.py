@@ -45,7 +45,7 @@ def _settle_bad_files(source: Source, given: Given) -> None:
     """Those that the listing shows stop a build before its work. A dry run reports them."""
     options = given.options
     if source.tally.skipped and not options.skip_bad and not given.is_dry_run:
-        raise bad_files(source.tally, "Put them in place, or add --skip-bad to build without them.")
+        raise bad_files(source.tally, "Add or move the files below, or give --skip-bad to build without them.")
     if options.skip_bad and options.part and options.part[0] > 0:
         source.tally.skipped.clear()  # every part lists them, and a merge joins the parts' reports
 

@@ -35,9 +35,12 @@ def find_separator(cells: Collection[Any], given: Classes | None, options: Optio
             return separator
         if options.types.get(column) == "str":
             continue
-        if len({frozenset(names) for names in groups}) < len(groups) or any({*names} <= {*cells} for names in groups):
+        # Among many classes, a few such as "Afghan hound" are made of others by chance.
+        made_of_others = [names for names in groups if all(name in cells for name in names)]
+        if len({frozenset(names) for names in groups}) < len(groups) or 10 * len(made_of_others) > len(groups):
+            example = separator.join((made_of_others or groups)[0])
             raise PackError(
-                f"A label such as {separator.join(groups[0])!r} in the column {column!r} may be one class or several. "
+                f"A label such as {example!r} in the column {column!r} may be one class or several. "
                 f"For several, give --label-separator {quoted(separator)}. For one, list the names with --classes, "
                 f"or in a text file give --types {quoted(column + '=str')}."
             )
