@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import built, command, write_files
+from helpers import built, command, flip_bit, write_files
 
 import packfmt
 
@@ -59,6 +59,34 @@ def test_labels_from_an_array_a_file_or_a_member(tmp_path):
 def test_a_structured_array_gives_fields(tmp_path):
     np.save(tmp_path / "a.npy", np.array([(1, "é", [2, 3])], [("n", ">i4"), ("s", "U3"), ("v", "f4", 2)]))
     np.testing.assert_equal(built(tmp_path / "a.npy", tmp_path / "p")[0], {"n": 1, "s": "é", "v": [2, 3]})
+
+
+@pytest.mark.parametrize(
+    ("field", "shape", "lost"),
+    [
+        (packfmt.Array("uint8", (3, 64, 64)), (3, 64, 64), range(6, 12)),
+        (packfmt.Image(raw=(64, 64)), (64, 64, 3), [7]),
+        (packfmt.Video(raw=(32, 64)), (2, 32, 64, 3), [7]),
+    ],
+)
+def test_copies_of_mapped_records_are_checked(tmp_path, field, shape, lost):
+    pytest.importorskip("torch")
+    x = np.random.default_rng(0).integers(0, 256, (20, *shape), np.uint8)
+    with packfmt.Writer(tmp_path / "p", {"x": field}) as writer:
+        writer.write_batch({"x": list(x)})
+    flip_bit(next((tmp_path / "p").glob("shard-*")), 64 + x[:8].nbytes - 1)
+    pack = packfmt.open(tmp_path / "p")
+    dataset, sound = packfmt.torch.TensorDataset(pack), np.delete(np.arange(20), lost)
+    others = packfmt.torch.TensorDataset(pack[:]), pack[:].mmap("x")
+    for take in (lambda index: dataset[index][0], lambda index: others[0][index][0], others[1].__getitem__):
+        for _ in range(2):
+            assert (np.array_equal(take(sound), x[sound]), np.array_equal(take(-1), x[-1])) == (True, True)
+            for index in (7, -13, np.s_[7:9], [0, -13], np.arange(20) == 7, np.s_[7, 0], np.s_[..., 0]):
+                with pytest.raises(packfmt.CorruptError, match=r"record [67] is damaged"):
+                    take(index)
+    with pytest.raises(packfmt.CorruptError):
+        dataset.__getitems__([1, 7])
+    assert (dataset.tensors[0].numpy() != x).sum() == (pack.mmap("x") != x).sum() == 1
 
 
 def test_raw_images_and_frames_map(photos, tmp_path):

@@ -103,7 +103,7 @@ def test_only_a_pack_that_nobody_uses_gives_way(pack, tmp_path):
     (tmp_path / "c").mkdir()
     (mine := tmp_path / "c/mine.txt").write_text("left alone")
     list(in_use := packfmt.Loader(pack, 100, **options))
-    before, folder = entries(tmp_path / "c"), tmp_path / "c/packfmt" / other.selection.packs[0].digest
+    before, folder = entries(tmp_path / "c"), tmp_path / f"c/packfmt-{os.geteuid()}" / other.selection.packs[0].digest
     epoch(other, **options)
     assert (set(before) <= set(entries(tmp_path / "c")), size_of(folder) < 5e5) == (True, True)
     del in_use
@@ -148,7 +148,7 @@ def test_a_full_disk_costs_a_warning(pack, tmp_path, monkeypatch):
     with pytest.warns(packfmt.PackWarning, match="takes no more: No space left"):
         assert epoch(pack, cache_dir=tmp_path) == epoch(pack)
     assert list(tmp_path.rglob("*.tmp")) == []
-    assert int.from_bytes((tmp_path / "packfmt/used").read_bytes(), "little") == size_of(tmp_path)
+    assert int.from_bytes(next(tmp_path.glob("*/used")).read_bytes(), "little") == size_of(tmp_path)
 
 
 def test_a_kill_loses_no_room(pack, tmp_path, fetched):

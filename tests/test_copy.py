@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 
 import pytest
 import stores
@@ -38,7 +39,7 @@ def test_a_pack_goes_between_any_two_places_unchanged(store, source, tmp_path):
     assert (copied.records, copied.shards, copied.resumed) == (400, 4, False)
 
 
-@pytest.mark.parametrize("step", range(1, 15))
+@pytest.mark.parametrize("step", range(1, 11))
 def test_a_local_copy_resumes_after_any_step(source, tmp_path, monkeypatch, step):
     written, seal = [], durable.NewFile.seal
 
@@ -49,7 +50,7 @@ def test_a_local_copy_resumes_after_any_step(source, tmp_path, monkeypatch, step
         seal(self, path, **options)
 
     monkeypatch.setattr(durable.NewFile, "seal", failing)
-    if step <= 12:
+    if step <= 8:
         assert "Free some space" in command("copy", source, tmp_path / "p", status=1)
         assert not (tmp_path / "p").exists()
     command("copy", source, tmp_path / "p")
@@ -102,7 +103,8 @@ def test_a_destination_that_changes_bytes_is_found_out(source, tmp_path, monkeyp
 def test_what_is_in_a_store_is_replaced_only_if_asked_and_stays_for_its_readers(store, source, photo_pack):
     reader = packfmt.open(url := packfmt.copy(source, store.s3("p")))
     assert "Use --overwrite" in command("copy", photo_pack.path, url.path, status=1)
-    assert "keeps 5 files of an earlier pack" in command("copy", photo_pack.path, url.path, "--overwrite")
+    for _ in range(2):  # the second changes nothing, and so removes nothing
+        packfmt.copy(photo_pack, url, overwrite=True)
     assert (len(packfmt.open(url)), len(list(reader))) == (60, 400)
     stores.files_at(store.store_port).pipe(store.s3("mine/manifest.json"), b"{}")
     assert "is not a pack, so it is left alone" in command("copy", source, store.s3("mine"), "--overwrite", status=1)
@@ -134,6 +136,107 @@ def test_shards_are_spread_evenly_and_gathered_again(source, tmp_path, in_place)
     assert (files_in(tmp_path / "whole"), any(map(os.path.islink, (tmp_path / "whole").iterdir()))) == (files, False)
     (tmp_path / "other").rename(tmp_path / "gone")
     assert "a disk that is not mounted" in command("verify", dst, status=1)
+
+
+@pytest.mark.parametrize("place", ["folder", "spread", "store"])
+def test_a_resumed_copy_mends_what_was_damaged_meanwhile(request, source, tmp_path, place):
+    store = request.getfixturevalue("store") if place == "store" else None
+    dst, spread = store.s3("p") if store else tmp_path / "p", [tmp_path / "shards"] * (place == "spread")
+    (last := max((tmp_path / "src").glob("shard-*"))).rename(tmp_path / "away")
+    with pytest.raises(packfmt.CorruptError, match="missing"):
+        packfmt.copy(source, dst, spread=spread)
+    (tmp_path / "away").rename(last)
+    for shard in sorted((tmp_path / "src").glob("shard-*"))[:3]:
+        if store:
+            stores.files_at(store.store_port).pipe(f"{dst}/{shard.name}", shard.read_bytes().replace(b"\0", b"1", 99))
+        else:
+            flip_bit(tmp_path / "p.partial/pack" / shard.name, 100)
+    assert packfmt.copy(source, dst, spread=spread).resumed
+    assert (in_store(store, dst) if store else files_in(dst)) == files_in(source)
+
+
+def version(tmp_path, number):
+    """A pack of four shards, which no other version has."""
+    return number_pack(tmp_path / f"v{number}", 400, padding=1000, shard_size="110KB", seed=number + 1).path
+
+
+def shards_in(*folders):
+    return {name for folder in folders for name in os.listdir(folder) if name.startswith("shard")}
+
+
+def test_a_store_keeps_only_the_pack_that_was_replaced_last(store, tmp_path):
+    first, second, third = (version(tmp_path, number) for number in range(3))
+    packfmt.copy(first, url := store.s3("p"))
+    stores.files_at(store.store_port).pipe(f"{url}/README", b"mine")
+    reader = packfmt.open(packfmt.copy(second, url, overwrite=True))
+    store.fault = lambda method, path: 403 if method == "DELETE" and "copy.json" in path else None
+    command("copy", third, url, "--overwrite", status=1)
+    store.fault = lambda method, path: None
+    packfmt.copy(third, url, overwrite=True)
+    assert in_store(store, url) == files_in(second) | files_in(third) | {"README": b"mine"}
+    assert list(reader) == list(packfmt.open(second))
+
+
+def test_an_overwrite_removes_spread_shards_once_no_reader_uses_them(source, tmp_path):
+    dst, far = tmp_path / "p", tmp_path / "shards"
+    reader = packfmt.open(packfmt.copy(source, dst, spread=far))
+    packfmt.copy(version(tmp_path, 0), dst, spread=far, overwrite=True)
+    assert (list(reader), len(shards_in(far))) == (list(packfmt.open(source)), 4)
+    reader.close()
+    packfmt.copy(latest := version(tmp_path, 1), dst, spread=far, overwrite=True)
+    assert (shards_in(dst, far), len(shards_in(far))) == (shards_in(latest), 2)
+    packfmt.copy(dst, dst, spread=tmp_path / "elsewhere", overwrite=True)
+    assert (shards_in(far), files_in(dst)) == (set(), files_in(latest))
+    number_pack(dst, 1, overwrite=True)
+    assert shards_in(tmp_path / "elsewhere") == set()
+
+
+def test_the_spread_shards_of_a_copy_that_is_given_up_are_removed(source, tmp_path):
+    max((tmp_path / "src").glob("shard-*")).unlink()
+    command("copy", source, tmp_path / "p", "--spread", far := tmp_path / "shards", status=1)
+    assert shards_in(far)
+    command("copy", latest := version(tmp_path, 0), tmp_path / "p", "--spread", far)
+    assert shards_in(far) < shards_in(latest)
+
+
+@pytest.mark.parametrize("how", ["copy", "move", "cp -r", "lost note"])
+def test_shards_that_another_pack_links_to_stay(source, tmp_path, how):
+    dst, far, other = tmp_path / "p", tmp_path / "shards", tmp_path / ("other" if how == "cp -r" else "afar/other")
+    packfmt.copy(source, dst if how in ("move", "cp -r") else other, spread=far)
+    if how == "move":
+        os.renames(dst, other)
+    elif how == "cp -r":
+        shutil.copytree(dst, other, symlinks=True)
+    elif how == "lost note":
+        (far / "packfmt-shards.txt").unlink()
+    packfmt.copy(source, dst, spread=far, overwrite=True)
+    number_pack(dst, 1, overwrite=True)
+    assert files_in(other) == files_in(source)
+    number_pack(other, 1, overwrite=True)
+    assert len(shards_in(far)) == (0 if how == "copy" else 2)
+
+
+def test_a_merge_over_its_own_source_leaves_no_old_file(source, tmp_path):
+    before = shards_in(source)
+    assert packfmt.merge(source, source, seed=3, overwrite=True).records == 400
+    assert (shards_in(source) & before, len(os.listdir(source))) == (set(), 3)
+
+
+def test_open_packs_are_merged_verified_and_repaired(source, tmp_path):
+    pack = packfmt.open(source)
+    assert (packfmt.verify(pack).ok, packfmt.repair(pack, tmp_path / "mended").records) == (True, 400)
+    other = version(tmp_path, 0)
+    expected, both = files_in(packfmt.merge([source, other], tmp_path / "of paths")), packfmt.concat([pack, other])
+    for number, packs in enumerate(([pack, other], both)):
+        assert files_in(packfmt.merge(packs, tmp_path / str(number))) == expected
+    for job in (packfmt.merge, packfmt.repair, lambda pack, dst: packfmt.verify(pack)):
+        with pytest.raises(packfmt.UsageError, match="takes a whole pack, and this is a subset"):
+            job(pack[:5], tmp_path / "p")
+    with pytest.raises(packfmt.UsageError, match="this is a concatenation"):
+        packfmt.verify(both)
+    number_pack(source, 1, overwrite=True)
+    with pytest.raises(packfmt.PackError, match="has changed since it was opened"):
+        packfmt.verify(pack)
 
 
 def test_wrong_uses_of_copy(source, tmp_path):

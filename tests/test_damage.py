@@ -5,8 +5,12 @@ import errno
 import json
 import os
 import random
+import resource
 import shutil
+import signal
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import golden_data
@@ -143,6 +147,40 @@ def test_a_bad_sector_costs_one_record(photo_pack, monkeypatch):
     assert [loss["record"] for loss in packfmt.verify(photo_pack.path).damaged_records] == [0]
 
 
+def test_an_extract_that_runs_out_of_room_leaves_nothing_and_works_again(photos, photo_pack, tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (max(map(len, files_in(photos).values())) - 1, before[1]))
+    try:
+        with pytest.raises(packfmt.PackError, match="run the same command again"):
+            packfmt.extract(photo_pack, tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert os.listdir(tmp_path) == []
+    assert (packfmt.extract(photo_pack, tmp_path), files_in(tmp_path)) == (60, files_in(photos))
+
+
+@pytest.mark.parametrize(("event", "nth"), [("open", 30), ("os.rename", 2)])
+def test_a_killed_extract_works_again_and_spares_the_users_files(photos, photo_pack, tmp_path, event, nth):
+    script = f"""
+import itertools, os, sys, packfmt
+count = itertools.count()
+def hook(event, arguments):
+    if event == {event!r} and str(arguments[0]).startswith({str(tmp_path)!r}) and next(count) == {nth}:
+        os.kill(os.getpid(), 9)
+sys.addaudithook(hook)
+packfmt.extract({photo_pack.path!r}, {str(tmp_path)!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    expected = files_in(photos)
+    finished = {name: data for name, data in files_in(tmp_path).items() if ".partial/" not in name}
+    assert (finished.items() <= expected.items(), len(finished)) == (True, 0 if event == "open" else 20)
+    (mine := tmp_path / min({"cat", "dog", "eel"} - set(os.listdir(tmp_path)))).write_text("mine")
+    command("extract", photo_pack.path, tmp_path, status=1)
+    assert mine.read_text() == "mine"
+    mine.unlink()
+    assert (packfmt.extract(photo_pack, tmp_path), files_in(tmp_path)) == (60, expected)
+
+
 def test_extract_writes_only_inside_its_folder(tmp_path):
     keys = ["../up.jpg", str(tmp_path / "absolute.jpg"), "a", "a/b.jpg", "a", "", "x\0y", "n" * 300, "records.jsonl"]
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(), "key": str, "score": float}) as writer:
@@ -160,7 +198,7 @@ def test_extract_gives_deep_long_and_repeated_keys_back(tmp_path, monkeypatch):
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(), "key": str}) as writer:
         writer.write_batch({"image": [jpeg(0)] * len(keys), "key": keys})
     lstat, tried = os.lstat, []
-    monkeypatch.setattr(os, "lstat", lambda path: tried.append(path) or lstat(path))
+    monkeypatch.setattr(os, "lstat", lambda path, **how: tried.append(path) or lstat(path, **how))
     packfmt.extract(tmp_path / "p", tmp_path / "out")
     monkeypatch.undo()
     rows = list(map(json.loads, (tmp_path / "out/records.jsonl").read_text().splitlines()))

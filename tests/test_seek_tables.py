@@ -144,6 +144,56 @@ def test_the_golden_tables_are_what_the_spec_says():
             assert (file[bit // 8 - 2 : bit // 8], bit % 8, luma) == (bytes([0xFF, 0xD0 + (row - 1) % 8]), 0, 0)
 
 
+def rows_moved_down(table):
+    """Each point but the first row's still leads to the next, so a crop cannot tell."""
+    return table[:4] + np.roll(np.frombuffer(table[4:], "<u8").reshape(12, -1), 1, 0).tobytes()
+
+
+def all_brighter(table):
+    return table[:4] + (np.frombuffer(table[4:], "<u8") + np.uint64(40 << 31)).tobytes()
+
+
+def one_point_in_a_row(table):
+    return (16).to_bytes(4, "little") + np.frombuffer(table[4:], "<u8").reshape(12, -1)[:, 0].tobytes()
+
+
+def by_another_writer(monkeypatch, change, write):
+    """The pictures must have 12 rows of 16 MCUs."""
+    right = core.seek_table
+    with monkeypatch.context() as patch:
+        patch.setattr(core, "seek_table", lambda file: change(right(file)))
+        write()
+
+
+@needs_core
+@pytest.mark.parametrize("change", [rows_moved_down, all_brighter, one_point_in_a_row])
+@pytest.mark.parametrize("kind", ["image", "video", "long video"])
+def test_a_wrong_table_is_found_and_not_carried_on(tmp_path, monkeypatch, change, kind):
+    def write(path):
+        with packfmt.Writer(path, {"x": packfmt.Image() if kind == "image" else packfmt.Video()}) as writer:
+            writer.write_batch({"x": [photo(n) if kind == "image" else [photo(n), photo(9)] for n in (0, 3)]})
+
+    write(tmp_path / "right")
+    by_another_writer(monkeypatch, change, lambda: write(tmp_path / "p"))
+    assert files_in(tmp_path / "p") != files_in(tmp_path / "right")
+    if kind == "long video":
+        monkeypatch.setattr("packfmt.reading.copying.LONG_VIDEO_BYTES", 1)
+    findings = packfmt.verify(tmp_path / "p")
+    assert (findings.ok, findings.damaged_records) == (change is one_point_in_a_row, [])
+    assert findings.ok or "does not describe its picture" in findings.damaged_files[0]["cause"]
+    packfmt.repair(tmp_path / "p", tmp_path / "mended")
+    packfmt.merge(tmp_path / "p", tmp_path / "merged", shuffle=False)
+    assert files_in(tmp_path / "mended") == files_in(tmp_path / "merged") == files_in(tmp_path / "right")
+
+
+@needs_core
+def test_nor_from_the_parts_of_a_build(tmp_path, monkeypatch):
+    source, parts = photo_folder(tmp_path / "src", range(0, 12, 3)), [tmp_path / "0", tmp_path / "1"]
+    packfmt.build(source, parts[0], part="0/2")
+    by_another_writer(monkeypatch, rows_moved_down, lambda: packfmt.build(source, parts[1], part="1/2"))
+    assert files_in(packfmt.merge(parts, tmp_path / "p")) == files_in(packfmt.build(source, tmp_path / "right"))
+
+
 def test_a_damaged_table_costs_no_record(tmp_path):
     path = shutil.copytree(GOLDEN, tmp_path / "p")
     (shard,), stored = path.glob("shard-*"), packfmt.open(path).raw(1)["image"]

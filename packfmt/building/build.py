@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal, cast, overload
+from typing import Any, Literal, overload
 
 from packfmt.base.errors import UsageError, file_errors, warn, whole_number
 from packfmt.base.progress import Progress, Quiet, progress_display
@@ -18,7 +18,9 @@ from packfmt.building.sources.layouts import open_source
 from packfmt.building.sources.packs import PacksSource, PartsSource
 from packfmt.building.sources.source import Source
 from packfmt.reading.manifests import StorageOptions, is_pack
+from packfmt.reading.pack import Pack
 from packfmt.reading.stored import StoredPack
+from packfmt.reading.whole import PackOrPath, whole_packs
 from packfmt.storage.address import Address
 from packfmt.storage.paths import is_remote, local_path
 from packfmt.writing.shards import writable
@@ -60,7 +62,8 @@ def build(
     _check_used(storage_options, [dst])
     if dry_run:
         return _dry_run(src, local_path(local_stand_in(dst) if is_remote(dst) else dst), checked, progress)
-    with _staging(dst, checked, storage_options, progress) as (staging, display):
+    packs = src.selection.packs if isinstance(src, Pack) else ()
+    with _staging(dst, packs, checked, storage_options, progress) as (staging, display):
         fields = staging.base.layout.schema if staging.base else {}
         source = _listed(Given(src, checked, [staging.destination, staging.work], fields, False), display)
         job = Job(source, checked, staging, display, started)
@@ -77,7 +80,7 @@ def build(
 
 
 def merge(
-    packs: Sequence[Path] | Path,
+    packs: Sequence[PackOrPath] | PackOrPath,
     dst: Path,
     *,
     shuffle: bool | None = None,
@@ -100,10 +103,9 @@ def merge(
         shuffle=shuffle, seed=seed or 0, shard_size=shard_size, compress=compress, memory=memory, overwrite=overwrite
     )
     options = replace(options, codec=codec, gop=gop, crf=crf)
-    is_one = isinstance(packs, str | os.PathLike) or hasattr(packs, "selection")  # a Pack would give its records
-    paths = list(cast(Sequence[Path], [packs] if is_one else packs))
-    _check_used(storage_options, [*paths, dst])
-    joined = [StoredPack.open(path, storage_options if is_remote(path) else None) for path in paths]
+    given = [packs] if isinstance(packs, Pack | str | os.PathLike) else list(packs)
+    _check_used(storage_options, [*given, dst])
+    joined = [stored for pack in given for stored in _packs_to_merge(pack, dst, storage_options)]
     if not joined:
         raise UsageError("merge needs at least one pack.")
     are_parts = any("part" in one.contents.report for one in joined)
@@ -111,13 +113,21 @@ def merge(
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
     options = replace(options, compress=compress or joined[0].contents.compress)
-    with _staging(dst, options, storage_options, progress) as (staging, display):
+    with _staging(dst, joined, options, storage_options, progress) as (staging, display):
         for stored in joined:
             writable(stored.contents, stored.location, display)  # says what is left out
         job = Job(source, options, staging, display, time.monotonic())
         if isinstance(source, PartsSource) and source.seed == job.settings.seed and not source.transcoded:
             return _at(dst, job.begin() or job.join(source.packs))
         return _at(dst, job.begin() or job.run())
+
+
+def _packs_to_merge(pack: PackOrPath, dst: Path, storage_options: StorageOptions) -> Sequence[StoredPack]:
+    if isinstance(pack, Pack) or is_remote(pack):
+        return whole_packs("merge", pack, storage_options if is_remote(pack) else None)
+    # If the merge held the pack that it replaces, it would count as a reader, and the old files would stay.
+    is_replaced = not is_remote(dst) and os.path.realpath(local_path(pack)) == os.path.realpath(local_path(dst))
+    return [StoredPack.open(pack, hold=not is_replaced)]
 
 
 def _listed(given: Given, display: Progress) -> Source:
@@ -143,17 +153,18 @@ def _dry_run(src: Any, dst: str, options: Options, progress: bool) -> Forecast:
 
 @contextmanager
 def _staging(
-    dst: Path, options: Options, storage_options: StorageOptions, progress: bool
+    dst: Path, packs: Sequence[StoredPack], options: Options, storage_options: StorageOptions, progress: bool
 ) -> Iterator[tuple[Staging, Progress]]:
+    sources = [stored.storage for stored in packs]
     with (
         file_errors(dst, _AGAIN),
         progress_display(progress) as display,
-        staged(dst, storage_options, display, append=options.append, overwrite=options.overwrite) as staging,
+        staged(dst, sources, storage_options, display, append=options.append, overwrite=options.overwrite) as staging,
     ):
         yield staging, display
 
 
-def _check_used(storage_options: StorageOptions, paths: Sequence[Path]) -> None:
+def _check_used(storage_options: StorageOptions, paths: Sequence[PackOrPath]) -> None:
     if storage_options and not any(map(is_remote, paths)):
         raise UsageError("storage_options are for a pack at a URL, and there is none. Leave them out.")
 

@@ -9,7 +9,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray, edges_of, objects, pieces, stretch_edges
 from packfmt.format.frames import LONG_VIDEO_BYTES, StreamedFrames
 from packfmt.format.layout import FRAME_ARRAYS, media_parts
-from packfmt.format.records import Records
+from packfmt.format.records import Media, Records
 from packfmt.reading.stored import StoredPack
 
 
@@ -36,10 +36,16 @@ def _is_long(frame_sizes: NDArray) -> bool:
 
 
 def _stream_frames(stored: StoredPack, field: str, record: NDArray, sizes: NDArray) -> Iterator[bytes]:
+    for media in frames_in_pieces(stored, field, record, sizes):
+        assert media.frames is not None
+        yield from media.pictures[0][-len(media.frames[0]) :]  # the read may have begun at a key frame before them
+
+
+def frames_in_pieces(stored: StoredPack, field: str, record: NDArray, sizes: NDArray) -> Iterator[Media]:
+    """One record's video, whose frames have these sizes."""
     edges = stretch_edges(edges_of(sizes)[:-1] // stored.storage.limits.request_bytes)
     for frames in pieces(np.arange(len(sizes)), edges):
-        pictures = stored.read(record, [field], {field: objects([frames])}).raise_damage().media[field].pictures[0]
-        yield from pictures[-len(frames) :]  # the read may have begun at a key frame before them
+        yield stored.read(record, [field], {field: objects([frames])}).raise_damage().media[field]
 
 
 def stretches(stored: StoredPack, size: int, start: int = 0, stop: int | None = None) -> Iterator[NDArray]:

@@ -6,14 +6,15 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, pieces, stretch_edges
-from packfmt.base.errors import BadMediaError, PackError, file_errors
-from packfmt.base.progress import progress_display
-from packfmt.base.text import MIB, quoted
+from packfmt.base.errors import BadMediaError, file_errors
+from packfmt.base.progress import Progress, progress_display
+from packfmt.base.text import MIB
 from packfmt.codecs.decode import opened
 from packfmt.codecs.deep_files import NPY_START
 from packfmt.codecs.h264_streams import write_mp4
@@ -21,7 +22,9 @@ from packfmt.codecs.table import codec_for
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, fixed_array, fixed_shape, has_key_frames, is_media, media_kind
 from packfmt.reading.copying import read_for_copy
+from packfmt.reading.output_folder import fill_folder
 from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.privacy import readers_of_packs
 from packfmt.reading.selection import Part, Selection
 from packfmt.reading.values import plain_column, record_dicts
 from packfmt.storage.paths import local_path
@@ -38,19 +41,21 @@ def extract(pack: Pack | str | os.PathLike[str], folder: str | os.PathLike[str],
     """Write a pack's contents into a new or empty folder. Returns the number of files.
 
     Images go under their keys with their stored bytes, videos as folders of frames or as MP4 files, fixed-shape
-    arrays as NAME.npy, and whatever the paths do not tell as records.jsonl.
+    arrays as NAME.npy, and whatever the paths do not tell as records.jsonl. No file appears before all are whole.
     """
     selection = open_pack(pack).selection
-    with file_errors(folder), progress_display(progress) as display:
-        os.makedirs(local_path(folder), exist_ok=True)
-        if os.listdir(folder):
-            raise PackError(f"{quoted(folder)} is not empty. Extract into a new folder, so that nothing is replaced.")
-        output = _Output(os.fspath(folder), selection)
-        display.stage("Extracting", len(selection))
-        for numbers in _steps(selection):
-            records = selection.gather(numbers, lambda part: read_for_copy(part.pack, part.records))
-            output.add(numbers, records.raise_damage())
-            display.advance(len(numbers))
+    readers = readers_of_packs((stored.storage for stored in selection.packs), [folder])
+    with file_errors(folder, "run the same command again"), progress_display(progress) as display:
+        return fill_folder(local_path(folder), selection.identity, readers, partial(_write_files, selection, display))
+
+
+def _write_files(selection: Selection, progress: Progress, folder: str) -> int:
+    output = _Output(folder, selection)
+    progress.stage("Extracting", len(selection))
+    for numbers in _steps(selection):
+        records = selection.gather(numbers, lambda part: read_for_copy(part.pack, part.records))
+        output.add(numbers, records.raise_damage())
+        progress.advance(len(numbers))
     return output.files
 
 

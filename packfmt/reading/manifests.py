@@ -41,6 +41,11 @@ def pack_files(storage: Storage) -> list[str]:
     return sorted(filter(is_pack_file, storage.names()))
 
 
+def files_of(manifest: Manifest) -> set[str]:
+    """The shards and the index that it lists."""
+    return {manifest.index_name, *(shard.name for shard in manifest.contents.shards)}
+
+
 def is_pack(path: str) -> bool:
     """Whether a folder is a pack, sound or not."""
     try:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from packfmt.format.damage import damaged_file
 from packfmt.format.layout import slot_view
 from packfmt.format.schema import Array, field_text, fixed_array, fixed_shape, raw_array
 from packfmt.format.table import HEADER_SIZE
+from packfmt.reading.first_use import FirstUse
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack, read_footer
@@ -55,6 +56,24 @@ class LazyArray:
         return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
 
 
+class MappedField(NamedTuple):
+    view: NDArray
+    """Zero-copy, and so unchecked."""
+    first_use: FirstUse | None = None
+    """None where there is nothing left to check."""
+
+    def copy(self, index: Any) -> NDArray:
+        """Of `view[index]`, checked."""
+        view = self.view
+        if isinstance(index, np.ndarray) and index.ndim and index.dtype.kind == "i" and view.flags.c_contiguous:
+            values = view.take(index, 0)  # twice as fast as indexing, but would copy all of a strided array
+        else:
+            values = np.array(view[index], order="C")
+        if self.first_use:
+            self.first_use.check(index)
+        return values
+
+
 def item_type(selection: Selection, name: str) -> Array:
     """The dtype and shape of one record's value."""
     field = selection.schema[name]
@@ -77,6 +96,11 @@ def item_type(selection: Selection, name: str) -> Array:
 
 def array_like(selection: Selection, name: str) -> NDArray | LazyArray:
     """The mapped array where there is one; otherwise the nearest thing."""
+    field = mapped_or_lazy(selection, name)
+    return field.view if isinstance(field, MappedField) else field
+
+
+def mapped_or_lazy(selection: Selection, name: str) -> MappedField | LazyArray:
     item = item_type(selection, name)
     try:
         whole = map_field(Selection(selection.packs, None), name)
@@ -84,7 +108,7 @@ def array_like(selection: Selection, name: str) -> NDArray | LazyArray:
         return LazyArray(lambda numbers: _read_stacked(selection, numbers, name, item), len(selection), item)
     if selection.chosen is None:
         return whole
-    return LazyArray(lambda numbers: whole[selection.places(numbers)], len(selection), item)
+    return LazyArray(lambda numbers: whole.copy(selection.places(numbers)), len(selection), item)
 
 
 def _read_stacked(selection: Selection, numbers: NDArray, name: str, item: Array) -> NDArray:
@@ -96,8 +120,8 @@ def _read_stacked(selection: Selection, numbers: NDArray, name: str, item: Array
     return np.frombuffer(data, item.dtype).reshape(len(numbers), *fixed_shape(item))
 
 
-def map_field(selection: Selection, name: str, *, editable: bool = False) -> NDArray:
-    """A zero-copy view. Raises NotMappableError with the reason where there is none."""
+def map_field(selection: Selection, name: str, *, editable: bool = False) -> MappedField:
+    """Raises NotMappableError with the reason where the field does not map."""
     item, stored = item_type(selection, name), selection.packs[0]
     shape = (stored.count, *fixed_shape(item))
 
@@ -111,24 +135,24 @@ def map_field(selection: Selection, name: str, *, editable: bool = False) -> NDA
     if name in selection.nullable:
         raise refuse("it holds nulls. Index it, or use `pack.column`")
     if not stored.count:
-        return np.zeros(shape, item.dtype)
+        return MappedField(np.zeros(shape, item.dtype))
     with file_errors(stored.location):
         if name in stored.layout.columns:
             stored.column(name, np.zeros(0, np.int64))  # checks the array
             start, stop = stored.table.span(stored.layout.array_name(name, "value"))
             data = stored.storage.map(stored.table_name, editable=editable)
-            return data[start:stop].view(item.dtype)
+            return MappedField(data[start:stop].view(item.dtype))
         if reason := _obstacle(stored, name):
             raise refuse(reason)
         data = read_footer(stored.storage, stored.contents.shards[0], editable=editable).data
+    is_in_rows = name in stored.layout.slots
+    stride = stored.layout.stride if is_in_rows else math.prod(shape[1:]) * item.dtype.itemsize
     try:
-        if name in stored.layout.slots:
-            stride = stored.layout.stride
-            rows = data[HEADER_SIZE : HEADER_SIZE + stored.count * stride].reshape(stored.count, stride)
-            return slot_view(rows, stored.layout.slots[name])
-        return data[HEADER_SIZE : HEADER_SIZE + math.prod(shape) * item.dtype.itemsize].view(item.dtype).reshape(shape)
+        rows = data[HEADER_SIZE : HEADER_SIZE + stored.count * stride].reshape(stored.count, stride)
+        view = slot_view(rows, stored.layout.slots[name]) if is_in_rows else rows.view(item.dtype).reshape(shape)
     except ValueError as error:
         raise damaged_file(stored.location, stored.table_name, "it lists more records than its shard holds") from error
+    return MappedField(view, FirstUse(stored, name, data, stride))
 
 
 def _obstacle(stored: StoredPack, name: str) -> str | None:

@@ -13,7 +13,9 @@ from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import printable, quoted
 from packfmt.format.schema import Field, is_media, is_pixel_array, media_kind
 from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.privacy import readers_of_packs
 from packfmt.reading.tiles import tile_of
+from packfmt.storage.durable import open_private
 
 _TILE, _GAP, _CAPTION, _COLUMNS = 160, 6, 30, 8
 _BACKGROUND, _TEXT = (24, 24, 24), (235, 235, 235)
@@ -28,6 +30,8 @@ def preview(
 ) -> PIL.Image.Image:
     """Draw `count` random records: videos as film strips, with their masks, boxes and keypoints. Saves it to `out`."""
     pack = open_pack(pack)
+    if out is not None and os.path.splitext(out)[1].lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+        raise UsageError(f"{quoted(out)} must end in .png, .jpg or .webp.")
     schema, videos = pack.schema, pack.selection.videos(pack.schema)
     name = next((name for name, field in schema.items() if _can_be_drawn(field)), None)
     if name is None or not len(pack):
@@ -52,11 +56,15 @@ def preview(
                 )
         _caption(sheet, (x, y + _TILE + 2), width - _GAP, [f"{number}: {_label(record, pack)}", record.get("key", "")])
     if out is not None:
-        if os.path.splitext(out)[1].lower() not in (".png", ".jpg", ".jpeg", ".webp"):
-            raise UsageError(f"{quoted(out)} must end in .png, .jpg or .webp.")
-        with file_errors(out):
-            sheet.save(out)
+        _save(sheet, out, pack)
     return sheet
+
+
+def _save(sheet: PIL.Image.Image, out: str | os.PathLike[str], pack: Pack) -> None:
+    readers = readers_of_packs((stored.storage for stored in pack.selection.packs), [out])
+    with file_errors(out), open(out, "wb", opener=None if readers.everyone else open_private) as file:
+        readers.limit(out)  # it may have been there before
+        sheet.save(file)
 
 
 def _can_be_drawn(field: Field) -> bool:

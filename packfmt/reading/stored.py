@@ -40,23 +40,24 @@ class StoredPack(Index):
         self.storage = storage
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], options: StorageOptions = None) -> "StoredPack":
+    def open(cls, path: str | os.PathLike[str], options: StorageOptions = None, *, hold: bool = True) -> "StoredPack":
+        """With `hold`, an overwrite leaves the pack's files in place for as long as the result lives."""
         storage = open_storage(path, options)
         manifest = read_manifest(storage)
         try:
-            return cls.of(storage, manifest)
+            return cls.of(storage, manifest, hold=hold)
         except CorruptError:
-            return cls.of(storage, read_manifest(storage))  # a build may have replaced the pack in between
+            return cls.of(storage, read_manifest(storage), hold=hold)  # a build may have replaced the pack in between
 
     @classmethod
     def at(cls, address: str | Address, manifest: Manifest) -> "StoredPack":
         return cls.of(open_storage(address), manifest)
 
     @classmethod
-    def of(cls, storage: Storage, manifest: Manifest) -> "StoredPack":
+    def of(cls, storage: Storage, manifest: Manifest, *, hold: bool = True) -> "StoredPack":
         name = manifest.index_name
         with file_errors(storage.location):
-            table = read_table(storage, name, INDEX_MAGIC, hold=True)
+            table = read_table(storage, name, INDEX_MAGIC, hold=hold)
         if table.digest != manifest.index_digest:
             raise damaged_file(storage.location, name, "it belongs to another pack")
         return cls(storage, manifest.contents, table, name)

@@ -21,6 +21,7 @@ from packfmt.format.schema import Json
 from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC
 from packfmt.reading.copying import read_for_copy, stretches
 from packfmt.reading.manifests import pack_files, read_manifest
+from packfmt.reading.seek_tables import has_a_wrong_table
 from packfmt.reading.stored import DAMAGE_ERRNOS, StoredPack, open_shard, read_table
 from packfmt.storage.protocol import Storage
 
@@ -149,10 +150,16 @@ class Survey:
             yield shard, first, stored
             first += shard.records
 
-    def check_seek_tables(self, stored: StoredPack, shard: Shard, records: NDArray) -> None:
+    def check_seek_tables(self, stored: StoredPack, shard: Shard, numbers: NDArray, records: Records) -> None:
+        """Of sound records. One problem is noted for a shard, at most."""
+        if self.problems and self.problems[-1][0] == shard.name:
+            return
         try:
-            if not self.problems or self.problems[-1][0] != shard.name:
-                check_seek_tables(stored, shard, records)
+            if not has_all_seek_tables(stored, numbers, records):
+                check_seek_tables(stored, shard, numbers)
+            if has_a_wrong_table(stored, numbers, records):
+                cause = "a seek table does not describe its picture, so crops may be wrong; a repair keeps every record"
+                self.problems.append((shard.name, cause))
         except (CorruptError, OSError) as error:
             self._note(shard.name, error)
 

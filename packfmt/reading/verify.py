@@ -1,6 +1,5 @@
 """Checking every byte of a pack."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +8,9 @@ import numpy as np
 
 from packfmt.base.progress import Progress, progress_display
 from packfmt.format.records import Records
-from packfmt.reading.manifests import StorageOptions, open_storage
-from packfmt.reading.survey import Survey, checked_stretches, has_all_seek_tables
+from packfmt.reading.manifests import StorageOptions
+from packfmt.reading.survey import Survey, checked_stretches
+from packfmt.reading.whole import PackOrPath, survey_of
 
 
 @dataclass
@@ -35,9 +35,9 @@ class Findings:
         return self.ok
 
 
-def verify(path: str | os.PathLike[str], *, progress: bool = False, storage_options: StorageOptions = None) -> Findings:
+def verify(path: PackOrPath, *, progress: bool = False, storage_options: StorageOptions = None) -> Findings:
     """Check every byte of a pack. Damage is reported in the result, not raised."""
-    survey = Survey(open_storage(path, storage_options))
+    survey = survey_of("verify", path, storage_options)
     findings = Findings(survey.storage.location)
     with progress_display(progress) as display:
         for _ in sound_records(survey, findings, display):
@@ -66,14 +66,14 @@ def sound_records(survey: Survey, findings: Findings, progress: Progress) -> Ite
         start = first - stored.first_record
         for numbers, records in checked_stretches(stored, start, start + shard.records):
             damaged = records.damaged()
-            if not has_all_seek_tables(stored, numbers, records):
-                survey.check_seek_tables(stored, shard, np.delete(numbers, damaged))
+            sound = records.take(np.delete(np.arange(len(records)), damaged)) if len(damaged) else records
+            survey.check_seek_tables(stored, shard, np.delete(numbers, damaged), sound)
             positions = stored.positions(numbers[damaged]).tolist()
             for loss, position in zip(records.losses(), positions, strict=True):
                 record, key = stored.first_record + loss.record, stored.key_of(loss.record)
                 lose(record, shard.name, loss.error().cause, key, position)
             progress.advance(len(numbers), shard.size * len(numbers) // shard.records)
-            yield records.take(np.delete(np.arange(len(records)), damaged)) if len(damaged) else records
+            yield sound
         yield None
     findings.damaged_files = [{"file": name, "cause": cause} for name, cause in survey.problems]
     findings.complete = survey.complete

@@ -1,6 +1,7 @@
 """The room in a cache folder, which ranks and jobs share without a server.
 
-Each pack has a folder of entries, on which its users hold a shared lock. The file `used` counts the bytes of all.
+Each user has a private folder there, since a pack's records may not be for others to read. In it, each pack has a
+folder of entries, on which its loaders hold a shared lock. The file `used` counts the bytes of all.
 Only packs that nobody uses give up entries, so each pack in use keeps a fixed share of itself.
 """
 
@@ -9,15 +10,21 @@ import os
 import re
 import secrets
 import shutil
+import stat
+import sys
+import tempfile
 import time
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from packfmt.storage.durable import TEMPORARY, try_lock, unlock
+from packfmt.base.errors import PackError
+from packfmt.base.text import quoted
+from packfmt.storage.access import ONLY_THE_OWNER, PRIVATE_FOLDER
+from packfmt.storage.durable import TEMPORARY, locked, open_private, try_lock, unlock
 
-_FOLDER, _USED, _LOCK = "packfmt", "used", "lock"
+_USED, _LOCK = "used", "lock"
 _OF_A_PACK = re.compile("[0-9a-f]{16}")
 _SECONDS_TO_LOCK, _SECONDS_WHEN_FULL = 5, 2
 _SHARE_FREED_AT_ONCE = 1 / 64  # each time, a whole folder is listed
@@ -32,12 +39,13 @@ class CacheDir:
     """In use for the packs with these digests for as long as it lives. Making one can raise OSError."""
 
     def __init__(self, path: str, limit: int | None, digests: Sequence[str]) -> None:
-        self._root, self._full_until = os.path.join(path, _FOLDER), 0.0
+        self._root, self._full_until = own_folder(path), 0.0
         self.failure: str | None = None
         """Why an entry could not be written, if that has happened."""
         locks: list[int] = []
         weakref.finalize(self, lambda: list(map(os.close, locks)))
-        os.makedirs(self._root, exist_ok=True)
+        _make_like_parent(path)
+        _make_private(self._root)
         with self._ledger() as ledger:
             if not any(map(_is_in_use, _pack_folders(self._root))):  # a kill leaves the count too high
                 ledger.used = sum(map(_tidied_size, _pack_folders(self._root)))
@@ -74,7 +82,7 @@ class CacheDir:
         """Says whether that made a new entry. It is not synced, since a damaged one is only fetched again."""
         temporary = f"{path}.{secrets.token_hex(4)}{TEMPORARY}"
         try:
-            with open(temporary, "wb") as file:
+            with open(temporary, "wb", opener=open_private) as file:
                 file.write(data)
             is_new = not os.path.exists(path)
             os.replace(temporary, path)
@@ -105,19 +113,17 @@ class CacheDir:
 
     @contextlib.contextmanager
     def _ledger(self) -> Iterator[_Ledger]:
-        with open(os.open(os.path.join(self._root, _USED), os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
-            deadline = time.monotonic() + _SECONDS_TO_LOCK
-            while not try_lock(file.fileno()):
-                if time.monotonic() > deadline:
-                    raise TimeoutError("Another process keeps the cache locked")
-                time.sleep(0.001)
-            try:
-                ledger = _Ledger(int.from_bytes(file.read(8), "little"))
-                yield ledger
-                file.seek(0)
-                file.write(max(ledger.used, 0).to_bytes(8, "little"))
-            finally:
-                unlock(file.fileno())  # a forked child would keep it locked past the close
+        fd = os.open(os.path.join(self._root, _USED), os.O_RDWR | os.O_CREAT, 0o666)
+        with open(fd, "r+b", buffering=0) as file, locked(fd, _SECONDS_TO_LOCK):
+            ledger = _Ledger(int.from_bytes(file.read(8), "little"))
+            yield ledger
+            file.seek(0)
+            file.write(max(ledger.used, 0).to_bytes(8, "little"))
+
+
+def own_folder(path: str) -> str:
+    """This user's, in a cache folder."""
+    return os.path.join(path, "packfmt" if sys.platform == "win32" else f"packfmt-{os.geteuid()}")
 
 
 def usual_limit(path: str, used: int) -> int:
@@ -126,13 +132,40 @@ def usual_limit(path: str, used: int) -> int:
 
 
 def sizes_in(path: str) -> dict[str, int]:
-    """The bytes that a cache folder has of each pack, by its digest."""
-    root = os.path.join(path, _FOLDER)
+    """The bytes that a cache folder has of each pack for this user, by its digest."""
+    root = own_folder(path)
     folders = _pack_folders(root) if os.path.isdir(root) else []
     return {
         os.path.basename(folder): sum(e.stat().st_size for e in _entries(folder) if not e.name.endswith(TEMPORARY))
         for folder in folders
     }
+
+
+def _make_like_parent(path: str) -> None:
+    """Those who could have made the folder, as all can in /tmp, must be able to use it after us."""
+    if os.path.lexists(path):
+        return
+    parent = os.path.dirname(path)
+    _make_like_parent(parent)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path)
+        mode = stat.S_IMODE(os.stat(parent).st_mode)
+        if mode & (stat.S_IWGRP | stat.S_IWOTH):
+            with contextlib.suppress(OSError):  # not every file system has modes
+                os.chmod(path, mode | stat.S_ISVTX)
+
+
+def _make_private(folder: str) -> None:
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder, PRIVATE_FOLDER)
+    with tempfile.TemporaryFile(dir=folder) as probe:  # a mount may give our files another owner than us
+        is_ours = os.lstat(folder).st_uid == os.fstat(probe.fileno()).st_uid
+    if not is_ours:
+        raise PackError(
+            f"{quoted(folder)} belongs to another user, who could read what is kept there. "
+            "Have it removed, or choose another cache_dir."
+        )
+    ONLY_THE_OWNER.limit(folder)
 
 
 def _pack_folders(root: str) -> list[str]:

@@ -1,8 +1,10 @@
 """fsspec's clients, set up for many requests at once. Each process makes its own."""
 
+import netrc
 import os
 import threading
 from typing import Any
+from urllib.parse import urlsplit
 
 from packfmt.base.errors import MissingExtraError, UsageError, needs_extra
 from packfmt.base.text import quoted
@@ -37,9 +39,21 @@ class Client:
         folder = folder if "::" in self._address.folder else files._strip_protocol(self._address.folder)
         return files, f"{folder}/{name}".rstrip("/") + self._address.query
 
+    def is_anonymous(self) -> bool:
+        """Whether its requests are sure to carry no credentials, so that anybody could make them."""
+        address, options = self._address, self._options()
+        if self.protocol in ("http", "https"):
+            return not options and address.location == address.folder + address.query and not _has_login(address.folder)
+        return options.get("anon") is True or options.get("token") == "anon"
+
     def forget(self) -> None:
         """After a refusal, since the user may mend the credentials and try again."""
         _clients.pop((os.getpid(), *self._key), None)
+
+    def _options(self) -> dict[str, Any]:
+        import fsspec
+
+        return dict(fsspec.config.conf.get(self.protocol, {})) | self._address.options
 
     def _connect(self) -> tuple[Any, str]:
         import fsspec
@@ -49,7 +63,7 @@ class Client:
                 fsspec.get_filesystem_class(self.protocol)
         elif self.protocol.partition("::")[0] not in fsspec.available_protocols():
             raise UsageError(f"{quoted(self._address.location)}: fsspec knows no {self.protocol!r}. Check the URL.")
-        options = fsspec.config.conf.get(self.protocol, {}) | self._address.options
+        options = self._options()
         try:
             files, folder = fsspec.url_to_fs(self._address.folder, **self._tuned(options), skip_instance_cache=True)
         except ImportError as error:
@@ -73,3 +87,11 @@ class Client:
             ours = {"timeout": timeout, "trust_env": True, "skip_auto_headers": ["Accept-Encoding"]}
             return options | {"client_kwargs": ours | options.get("client_kwargs", {})}
         return options
+
+
+def _has_login(url: str) -> bool:
+    """In ~/.netrc, where the HTTP client looks by itself."""
+    try:
+        return netrc.netrc(os.environ.get("NETRC")).authenticators(urlsplit(url).hostname or "") is not None
+    except (OSError, netrc.NetrcParseError) as error:
+        return not isinstance(error, FileNotFoundError)

@@ -6,9 +6,12 @@ import errno
 import filecmp
 import os
 import sys
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from packfmt.base.text import MIB
+from packfmt.storage.access import PRIVATE_FILE
 
 if sys.platform == "win32":
     import msvcrt
@@ -24,11 +27,13 @@ _START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 
 
 class NewFile:
-    """A file that gets its real name only when all of it is on the disk."""
+    """A file that gets its real name only when all of it is on the disk. It is private until it is published."""
 
     def __init__(self, temporary_path: str) -> None:
         self._path = temporary_path
-        self._file = open(temporary_path, "wb", buffering=MIB)  # noqa: SIM115
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary_path)  # one that was left behind would keep its mode
+        self._file = open(temporary_path, "xb", buffering=MIB, opener=open_private)  # noqa: SIM115
         self.size = self._sent = 0
 
     def write(self, data: Any) -> None:
@@ -60,6 +65,11 @@ class NewFile:
             self._file.close()
         with contextlib.suppress(OSError):
             os.unlink(self._path)
+
+
+def open_private(path: str, flags: int) -> int:
+    """An opener for `open`."""
+    return os.open(path, flags, PRIVATE_FILE)
 
 
 def _are_equal(path: str, other: str) -> bool:
@@ -101,11 +111,13 @@ def make_folder(path: str) -> None:
         sync_folder(parent)
 
 
-def replace_file(path: str, data: bytes) -> None:
-    """Give a file new contents in one step."""
+def replace_file(path: str, data: bytes, prepare: Callable[[str], None] | None = None) -> None:
+    """Give a file new contents in one step. `prepare` gets the temporary path before that."""
     file = NewFile(path + TEMPORARY)
     try:
         file.write(data)
+        if prepare:
+            prepare(path + TEMPORARY)
         file.seal(path)
     finally:
         file.discard()
@@ -122,6 +134,20 @@ def try_lock(fd: int, *, shared: bool = False) -> bool:
     except OSError as error:
         return error.errno not in (errno.EAGAIN, errno.EACCES)
     return True
+
+
+@contextlib.contextmanager
+def locked(fd: int, seconds: float) -> Iterator[None]:
+    """Wait for the lock of an open file, for at most this long."""
+    deadline = time.monotonic() + seconds
+    while not try_lock(fd):
+        if time.monotonic() > deadline:
+            raise TimeoutError("Another process keeps it locked")
+        time.sleep(0.001)
+    try:
+        yield
+    finally:
+        unlock(fd)  # a forked child would keep it locked past the close
 
 
 def unlock(fd: int) -> None:

@@ -36,6 +36,10 @@ class RemoteStorage:
         """Such a server can be neither listed nor written."""
         return self._client.protocol in ("http", "https")
 
+    @property
+    def is_anonymous(self) -> bool:
+        return self._client.is_anonymous()
+
     def devices(self) -> set[Device]:
         return {self._device}
 

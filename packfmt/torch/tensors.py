@@ -15,7 +15,7 @@ from packfmt.base.text import quoted
 from packfmt.format.schema import fixed_array, parse_dtype, raw_size
 from packfmt.reading.array_files import BareArray, bare_array
 from packfmt.reading.indices import field_names, many_numbers
-from packfmt.reading.mapped import LazyArray, NotMappableError, item_type, map_field
+from packfmt.reading.mapped import LazyArray, MappedField, NotMappableError, item_type, map_field, mapped_or_lazy
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.storage.files import opened
 from packfmt.storage.mapping import map_file
@@ -38,7 +38,7 @@ class ArrayFile:
 class TensorDataset(BatchedDataset):
     """Tuples of tensors from a pack's fixed-shape fields, like torch's own TensorDataset but with nothing loaded.
 
-    It takes integers, slices and arrays of indices. Items are copies. It pickles as its path.
+    It takes integers, slices and arrays of indices. Items are copies, and a pack's are checked. It pickles as its path.
     """
 
     def __init__(self, pack: Pack | str | os.PathLike[str], fields: Sequence[str] | None = None) -> None:
@@ -71,7 +71,7 @@ class TensorDataset(BatchedDataset):
 
     @cached_property
     def tensors(self) -> tuple[torch.Tensor, ...]:
-        """Zero-copy views of the files. An edit stays in these views: it reaches neither the file nor an item."""
+        """Zero-copy views of the files, unchecked. An edit stays in them: it reaches neither the file nor an item."""
         if self.file and not self.file.array.dtype.isnative:
             raise NotMappableError(
                 f"{quoted(self.file.path)} is big-endian, and a tensor cannot be. Index it, or pack it."
@@ -79,24 +79,22 @@ class TensorDataset(BatchedDataset):
         if self.file:
             return (torch.from_numpy(self.file.mapped(editable=True)),)
         return tuple(
-            torch.from_numpy(map_field(self.pack.selection, name, editable=True))
+            torch.from_numpy(map_field(self.pack.selection, name, editable=True).view)
             for name in self.fields
             if self.pack is not None
         )
 
     @cached_property
-    def _arrays(self) -> list[NDArray | LazyArray]:
-        return (
-            [self.file.mapped()]
-            if self.file
-            else [self.pack.mmap(name) for name in self.fields if self.pack is not None]
-        )
+    def _arrays(self) -> list[MappedField | LazyArray]:
+        if self.file:
+            return [MappedField(self.file.mapped())]
+        return [mapped_or_lazy(self.pack.selection, name) for name in self.fields if self.pack is not None]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("tensors", "_arrays")}
 
     def __len__(self) -> int:
-        return len(self.pack) if self.pack is not None else len(self._arrays[0])
+        return self.file.array.shape[0] if self.file else len(self.pack or ())
 
     def __getitem__(self, index: Any) -> tuple[torch.Tensor, ...]:
         if isinstance(index, torch.Tensor):
@@ -106,18 +104,13 @@ class TensorDataset(BatchedDataset):
         return tuple([torch.from_numpy(_copied(array, index)) for array in self._arrays])
 
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
-        tensors = TensorDataset.__getitem__(self, many_numbers(indices, len(self._arrays[0])))
+        tensors = TensorDataset.__getitem__(self, many_numbers(indices, TensorDataset.__len__(self)))
         return list(zip(*(tensor.unbind() for tensor in tensors), strict=True))
 
 
-def _copied(array: NDArray | LazyArray, index: Any) -> NDArray:
-    if isinstance(array, np.ndarray) and array.dtype.isnative and array.flags.c_contiguous:
-        if isinstance(index, np.ndarray) and index.ndim and index.dtype.kind == "i":
-            return array.take(index, 0)  # twice as fast as indexing, but would copy all of a strided array
-        return np.array(array[index])
+def _copied(array: MappedField | LazyArray, index: Any) -> NDArray:
+    if isinstance(array, MappedField):
+        values = array.copy(index)
+        return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
     values = array[index]
-    return np.array(
-        np.ma.filled(values, np.nan) if np.ma.isMaskedArray(values) else values,
-        array.dtype.newbyteorder("="),
-        order="C",
-    )
+    return np.array(np.ma.filled(values, np.nan) if np.ma.isMaskedArray(values) else values, array.dtype, order="C")

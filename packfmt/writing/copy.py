@@ -14,9 +14,9 @@ from packfmt.format.limits import MAX_DOCUMENT_BYTES
 from packfmt.format.manifest import MANIFEST, Manifest, Shard
 from packfmt.format.table import INDEX_MAGIC
 from packfmt.reading.manifests import StorageOptions
-from packfmt.reading.pack import Pack
 from packfmt.reading.stored import StoredPack, read_table
 from packfmt.reading.survey import check_shard
+from packfmt.reading.whole import PackOrPath, changed_since_opened, one_whole_pack
 from packfmt.storage.address import Address
 from packfmt.storage.paths import is_remote
 from packfmt.storage.protocol import Storage
@@ -43,7 +43,7 @@ class Copied:
 
 
 def copy(
-    src: Pack | Path,
+    src: PackOrPath,
     dst: Path,
     *,
     spread: Sequence[Path] | Path = (),
@@ -61,38 +61,27 @@ def copy(
     folders = [spread] if isinstance(spread, str | os.PathLike) else list(spread)
     if folders and is_remote(dst):
         raise UsageError("--spread is for folders on several disks, and DST is a URL. Leave it out.")
-    source = _whole_pack(src, storage_options if is_remote(src) else None)
+    source = one_whole_pack("copy", src, storage_options if is_remote(src) else None)
     with file_errors(dst, _AGAIN), progress_display(progress) as display:
         if is_remote(dst):
             return copy_pack(source, RemoteDestination(Address(dst, storage_options), overwrite), display)
-        with LocalDestination(dst, folders, overwrite) as destination:
+        with LocalDestination(dst, folders, overwrite, source.storage) as destination:
             return copy_pack(source, destination, display)
 
 
 def copy_pack(source: StoredPack, destination: Destination, progress: Progress) -> Copied:
     started, manifest, shards = time.monotonic(), Manifest(source.contents, source.digest), source.contents.shards
     text = _manifest_text(source)
-    done = destination.begin(manifest, progress)
-    if done is not None:
-        sizes = [*(shard.size for shard in shards), len(source.table.data)]
-        progress.stage("Copying, in MB", sum(sizes) // 10**6, sum(sizes[:done]) // 10**6)
-        files: list[Shard | Manifest] = [*shards, manifest]
-        for number, file in enumerate(files[done:], done):
-            _copy_file(source.storage, destination, file, sizes[number], _Megabytes(progress))
-            destination.save(number + 1)
-        destination.publish(manifest, text, progress)
-    contents = source.contents
-    return Copied(
-        destination.location, contents.records, contents.size, len(shards), time.monotonic() - started, done != 0
-    )
-
-
-def _whole_pack(src: Pack | Path, options: StorageOptions) -> StoredPack:
-    if not isinstance(src, Pack):
-        return StoredPack.open(src, options)
-    if src.selection.chosen is not None or len(src.selection.packs) > 1:
-        raise UsageError("copy takes a whole pack. Join several with `merge`, or write a subset with a Writer.")
-    return src.selection.packs[0]
+    is_resumed = destination.begin(manifest, progress)
+    sizes = [*(shard.size for shard in shards), len(source.table.data)]
+    progress.stage("Copying, in MB", sum(sizes) // 10**6)
+    files: list[Shard | Manifest] = [*shards, manifest]
+    advance = _Megabytes(progress)
+    for file, size in zip(files, sizes, strict=True):
+        _copy_file(source.storage, destination, file, size, advance)
+    destination.publish(manifest, text)
+    contents, seconds = source.contents, time.monotonic() - started
+    return Copied(destination.location, contents.records, contents.size, len(shards), seconds, is_resumed)
 
 
 def _manifest_text(source: StoredPack) -> bytes:
@@ -102,12 +91,13 @@ def _manifest_text(source: StoredPack) -> bytes:
     with contextlib.suppress(ValueError):
         if Manifest.from_bytes(text, source.location).index_digest == source.digest:
             return text
-    raise PackError(f"{quoted(source.location)} has changed since it was opened. Open it again.")
+    raise changed_since_opened(source)
 
 
 def _copy_file(
     source: Storage, destination: Destination, file: Shard | Manifest, size: int, advance: "_Megabytes"
 ) -> None:
+    """A file that is there already is checked too: it may have been damaged since an earlier run wrote it."""
     name = file.name if isinstance(file, Shard) else file.index_name
     if name in destination.names:
         if destination.is_in_its_place(name) and _is_sound(destination.storage, file):

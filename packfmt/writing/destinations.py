@@ -1,4 +1,4 @@
-"""The places that a pack is copied to. Each keeps count of the files that are done, and gets its manifest last."""
+"""The places that a pack is copied to. Each gets its manifest last."""
 
 import contextlib
 import json
@@ -10,19 +10,22 @@ from types import TracebackType
 from typing import Any, Protocol
 
 import numpy as np
+from xxhash import xxh32_hexdigest
 
-from packfmt.base.errors import CorruptError, PackError, UsageError, file_errors
+from packfmt.base.errors import PackError, UnavailableError, UsageError, file_errors
 from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, MIB, counted, quoted
 from packfmt.format.manifest import MANIFEST, MANIFEST_START, Manifest, is_pack_file
-from packfmt.reading.manifests import COPY_JOURNAL, SPREAD_NOTE, read_manifest
+from packfmt.reading.manifests import COPY_JOURNAL, files_of, read_manifest
 from packfmt.storage.address import Address
-from packfmt.storage.durable import TEMPORARY, NewFile, make_folder, sync_folder
+from packfmt.storage.durable import TEMPORARY, NewFile
 from packfmt.storage.files import with_retries
 from packfmt.storage.local import LocalStorage
 from packfmt.storage.paths import local_path
 from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT, Storage
 from packfmt.storage.remote import RemoteStorage, read_into
+from packfmt.storage.retrying import RefusedError
+from packfmt.writing.spreading import make_spread_folder, place_shard
 from packfmt.writing.staging import Staging
 
 Advance = Callable[[int], None]
@@ -39,23 +42,21 @@ class Destination(Protocol):
     def storage(self) -> Storage:
         """Where the files that were written can be read."""
 
-    def begin(self, manifest: Manifest, progress: Progress) -> int | None:
-        """How many files an earlier run has finished. None if it had published too."""
+    def begin(self, manifest: Manifest, progress: Progress) -> bool:
+        """Says whether an earlier run had begun this copy."""
 
     def is_in_its_place(self, name: str) -> bool: ...
 
     def write(self, source: Storage, name: str, size: int, advance: Advance) -> None: ...
 
-    def save(self, done: int) -> None: ...
-
-    def publish(self, manifest: Manifest, text: bytes, progress: Progress) -> None: ...
+    def publish(self, manifest: Manifest, text: bytes) -> None: ...
 
 
 class LocalDestination:
     """A shard that lies in one of the `further` folders has a link in the pack's own."""
 
     def __init__(
-        self, path: str | os.PathLike[str], further: Sequence[str | os.PathLike[str]], overwrite: bool
+        self, path: str | os.PathLike[str], further: Sequence[str | os.PathLike[str]], overwrite: bool, source: Storage
     ) -> None:
         self.location, self._further = local_path(path), list(map(local_path, further))
         real = [os.path.realpath(folder) + os.sep for folder in (self.location, *self._further)]
@@ -65,7 +66,7 @@ class LocalDestination:
             raise UsageError(
                 f"{quoted(packs[0])} is a pack, and could lose these shards. Give --spread another folder."
             )
-        self._staging = Staging(path, overwrite=overwrite, may_append=False)
+        self._staging = Staging(path, overwrite=overwrite, may_append=False, sources=[source], further=self._further)
         self.storage = LocalStorage(self._staging.folder)
         self._elsewhere: dict[str, str] = {}
         self.names: set[str] = set()
@@ -76,11 +77,8 @@ class LocalDestination:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._staging.close()
 
-    def begin(self, manifest: Manifest, progress: Progress) -> int | None:
+    def begin(self, manifest: Manifest, progress: Progress) -> bool:
         fingerprint, shards = ascii(["copy", manifest.index_digest, self._further]), manifest.contents.shards
-        if self._staging.published_earlier(fingerprint):
-            self._staging.finish(manifest)
-            return None
         if self._further and len(shards) <= len(self._further):
             raise UsageError(
                 f"The pack has {counted(len(shards), 'shard')}, too few for {len(self._further) + 1} folders. "
@@ -93,12 +91,9 @@ class LocalDestination:
         if self._staging.start(fingerprint):
             progress.note("The earlier work here was for another pack or other folders, so the copy starts afresh.")
         for folder in self._further:
-            make_folder(folder)
-            with open(os.path.join(folder, SPREAD_NOTE), "ab") as note:
-                note.write(b"Shards here belong to the pack " + os.fsencode(self.location) + b"\n")
-        own = set(self.storage.names())
-        self.names = own.union(*map(os.listdir, self._further))  # another pack may have links to those
-        return _still_there(own, manifest, self._staging.journal.get("copied", 0))
+            make_spread_folder(folder)
+        self.names = set(self.storage.names()).union(*map(os.listdir, self._further))  # those may be another pack's
+        return bool(self._staging.journal)
 
     def is_in_its_place(self, name: str) -> bool:
         folder = os.path.realpath(self._elsewhere.get(name) or self._staging.folder)
@@ -106,34 +101,29 @@ class LocalDestination:
 
     def write(self, source: Storage, name: str, size: int, advance: Advance) -> None:
         folder, own = self._elsewhere.get(name) or self._staging.folder, os.path.join(self._staging.folder, name)
-        path = os.path.join(folder, name)
-        file = NewFile(path + TEMPORARY)
+        # Other packs may be copied to this folder too, and our next copy replaces what a kill leaves.
+        file = NewFile(os.path.join(folder, f"copy-{xxh32_hexdigest(os.fsencode(self.location))}{TEMPORARY}"))
         try:
             _transfer(source, name, size, file.write, advance)
-            file.seal(path, keep_equal=True)
+            place_shard(file, os.path.join(folder, name), own, self.location)
         finally:
             file.discard()
-        if path != own:
-            sync_folder(folder)
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(own + TEMPORARY)
-            os.symlink(path, own + TEMPORARY)
-            os.replace(own + TEMPORARY, own)
+        if not self._staging.journal:
+            self._staging.save()  # there is now something to resume
 
-    def save(self, done: int) -> None:
-        sync_folder(self._staging.folder)
-        self._staging.save(copied=done)
-
-    def publish(self, manifest: Manifest, text: bytes, progress: Progress) -> None:
+    def publish(self, manifest: Manifest, text: bytes) -> None:
         self._staging.publish(manifest, text)
 
 
 class RemoteDestination:
-    """A store has no locks and no renaming. But a file appears there whole, and its name says what it holds."""
+    """A store has no locks and no renaming. But a file appears there whole, and its name says what it holds.
+
+    Its readers cannot be seen. So a pack's files outlast the overwrite that replaces it, and go with the next one.
+    """
 
     def __init__(self, address: Address, overwrite: bool) -> None:
         self.storage, self._writer = RemoteStorage(address), RemoteStorage(address, for_writing=True)
-        self.location, self._overwrite, self._digest = address.location, overwrite, ""
+        self.location, self._overwrite = address.location, overwrite
         if self.storage.is_plain_http:
             raise UsageError(f"{quoted(self.location)} cannot be written. Copy to the folder that the server shows.")
         self.names, self._journal = set(self.storage.names()), dict[str, Any]()
@@ -147,20 +137,16 @@ class RemoteDestination:
         elif self.names and not overwrite:
             raise self._exists()
 
-    def begin(self, manifest: Manifest, progress: Progress) -> int | None:
-        self._digest = manifest.index_digest
-        is_ours = self._journal.get("index") == self._digest
-        if MANIFEST in self.names:
-            with contextlib.suppress(CorruptError):
-                if is_ours and read_manifest(self.storage).index_digest == self._digest:
-                    self._remove(COPY_JOURNAL)
-                    return None
-            if not self._overwrite:
+    def begin(self, manifest: Manifest, progress: Progress) -> bool:
+        digest = manifest.index_digest
+        is_resumed = self._journal.get("index") == digest
+        if MANIFEST in self.names and not self._overwrite:
+            published = self._published()
+            if not (is_resumed and published and published.index_digest == digest):
                 raise self._exists()
         self._writer.request("", _make_folder)
-        done = self._journal.get("copied") if is_ours else 0
-        self.save(done := _still_there(self.names, manifest, done if isinstance(done, int) else 0))
-        return done
+        self._put(COPY_JOURNAL, json.dumps({"index": digest}).encode())
+        return is_resumed
 
     def is_in_its_place(self, name: str) -> bool:
         return True
@@ -177,19 +163,30 @@ class RemoteDestination:
                 _transfer(source, name, size, file.write, lambda size: None)
             self.write(LocalStorage(folder), name, size, advance)
 
-    def save(self, done: int) -> None:
-        self._put(COPY_JOURNAL, json.dumps({"index": self._digest, "copied": done}).encode())
-
-    def publish(self, manifest: Manifest, text: bytes, progress: Progress) -> None:
-        self._put(MANIFEST, text)
-        read_manifest(self.storage)
+    def publish(self, manifest: Manifest, text: bytes) -> None:
+        replaced = self._published()
+        if not replaced or replaced.index_digest != manifest.index_digest:
+            # First, since a run that resumes after the new manifest could not tell which files it had replaced.
+            self._remove_earlier_files(manifest, replaced)
+            self._put(MANIFEST, text)
+            read_manifest(self.storage)
         self._remove(COPY_JOURNAL)
-        used = {manifest.index_name, *(shard.name for shard in manifest.contents.shards)}
-        if old := sorted(set(filter(is_pack_file, self.names)) - used):
-            progress.note(
-                f"{quoted(self.location)} keeps {counted(len(old), 'file')} of an earlier pack, which a reader may "
-                f"be using. Delete the shards and indexes that {MANIFEST} does not list, such as {old[0]}."
-            )
+
+    def _published(self) -> Manifest | None:
+        """None unless there is a manifest that this release can read."""
+        try:
+            return read_manifest(self.storage) if MANIFEST in self.names else None
+        except (UnavailableError, RefusedError):
+            raise
+        except PackError:
+            return None
+
+    def _remove_earlier_files(self, manifest: Manifest, replaced: Manifest | None) -> None:
+        if MANIFEST in self.names and not replaced:  # nothing says which files its readers use
+            return
+        used = files_of(manifest) | (files_of(replaced) if replaced else set())
+        for name in sorted(set(filter(is_pack_file, self.names)) - used):
+            self._remove(name)
 
     def _has_our_manifest(self) -> bool:
         return MANIFEST in self.names and self.storage.read(MANIFEST, 0, len(MANIFEST_START)) == MANIFEST_START
@@ -211,12 +208,6 @@ def _make_folder(files: Any, path: str) -> None:
     """Object stores, whose clients are the asynchronous ones, have no folders. There it would make a bucket."""
     if not files.async_impl:
         files.makedirs(path, exist_ok=True)
-
-
-def _still_there(found: set[str], manifest: Manifest, done: int) -> int:
-    """Of the files that a journal calls done."""
-    names = [*(shard.name for shard in manifest.contents.shards), manifest.index_name][:done]
-    return next((number for number, name in enumerate(names) if name not in found), len(names))
 
 
 def _transfer(source: Storage, name: str, size: int, write: Callable[[Any], object], advance: Advance) -> None:

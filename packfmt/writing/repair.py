@@ -8,9 +8,10 @@ from packfmt.base.errors import file_errors
 from packfmt.base.progress import progress_display
 from packfmt.base.text import counted
 from packfmt.format.report import Tally
-from packfmt.reading.manifests import StorageOptions, open_storage
-from packfmt.reading.survey import Survey
+from packfmt.reading.manifests import StorageOptions
+from packfmt.reading.seek_tables import make_new_tables
 from packfmt.reading.verify import Findings, sound_records
+from packfmt.reading.whole import PackOrPath, survey_of
 from packfmt.writing.assembler import ONE_SHARD
 from packfmt.writing.index import write_index
 from packfmt.writing.shards import ShardWriter, writable
@@ -20,16 +21,16 @@ _LOSSES_IN_MANIFEST = 10_000
 
 
 def repair(
-    path: str | os.PathLike[str],
+    path: PackOrPath,
     dst: str | os.PathLike[str],
     *,
     progress: bool = False,
     storage_options: StorageOptions = None,
 ) -> Findings:
     """Write all the sound records of a pack to a new one. The damaged pack is only read."""
-    survey = Survey(open_storage(path, storage_options))
+    survey = survey_of("repair", path, storage_options)
     findings = Findings(survey.storage.location)
-    with file_errors(dst), Staging(dst) as staging, progress_display(progress) as display:
+    with file_errors(dst), Staging(dst, sources=[survey.storage]) as staging, progress_display(progress) as display:
         staging.start(None)
         contents = writable(survey.contents, findings.path, display)
         writer = ShardWriter(staging.folder, replace(contents, shards=(), nullable=()), ONE_SHARD)
@@ -38,7 +39,7 @@ def repair(
                 if records is None:
                     writer.finish()
                 else:
-                    writer.add(records)
+                    writer.add(make_new_tables(records, contents.layout))
         finally:
             writer.discard()
         report = _with_losses(survey.contents.report, findings) if findings.damaged_records else survey.contents.report

@@ -4,6 +4,9 @@ import contextlib
 import json
 import os
 import shutil
+import stat
+import sys
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Any
 
@@ -12,18 +15,26 @@ from packfmt.base.text import quoted
 from packfmt.format.limits import dump_json
 from packfmt.format.manifest import MANIFEST, Contents, Manifest
 from packfmt.format.table import INDEX_MAGIC, Table
-from packfmt.reading.manifests import SPREAD_NOTE, is_pack, pack_files, read_manifest
+from packfmt.reading.manifests import SPREAD_NOTE, files_of, is_pack, pack_files, read_manifest
+from packfmt.reading.privacy import readers_of_packs
 from packfmt.reading.stored import StoredPack
+from packfmt.storage.access import EVERYONE, PRIVATE_FILE, Readers
 from packfmt.storage.durable import make_folder, replace_file, sync_folder, try_lock
 from packfmt.storage.local import LocalStorage
 from packfmt.storage.paths import local_path
+from packfmt.storage.protocol import Storage
+from packfmt.writing.spreading import is_shared, remove_from_pack
 
 SUFFIX = ".partial"
 _LOCK, _JOURNAL, _WAS_EMPTY = "packfmt.lock", "journal.json", "was-empty"
 
 
 class Staging:
-    """A new pack grows in DST.partial and is renamed. An existing one gains files, then a new manifest."""
+    """A new pack grows in DST.partial and is renamed. An existing one gains files, then a new manifest.
+
+    Files are private until they are published. Then they get the usual mode, but only for those `readers` who may read
+    the pack that is replaced and those in `sources`. Shards may lie in `further` folders.
+    """
 
     def __init__(
         self,
@@ -32,6 +43,9 @@ class Staging:
         append: bool = False,
         overwrite: bool = False,
         may_append: bool = True,
+        readers: Readers = EVERYONE,
+        sources: Sequence[Storage] = (),
+        further: Sequence[str] = (),
     ) -> None:
         if append and overwrite:
             raise UsageError("Choose one of append and overwrite.")
@@ -50,6 +64,11 @@ class Staging:
             sync_folder(self.work)  # the lock is what marks the folder as ours
             self.load_journal()
             self._check_destination()
+            places = [self.destination, *further]
+            replaced = [LocalStorage(self.destination)] if self._holds_a_pack() else []
+            self._readers_of_sources = readers & readers_of_packs(sources, places)
+            self._readers = self._readers_of_sources & readers_of_packs(replaced, places)
+            self._readers.limit(self.work)
             self._files_before = pack_files(LocalStorage(self.folder)) if self._in_place else None
             self.base = StoredPack.open(self.destination) if append and self._holds_a_pack() else None
         except BaseException:
@@ -106,10 +125,14 @@ class Staging:
             sync_folder(self.work)
 
     def publish(self, manifest: Manifest, text: bytes | None = None) -> None:
+        for name in files_of(manifest):
+            self._open_to_readers(os.path.join(self.folder, name))
+        if not self._in_place:
+            self._readers.limit(self.folder)
         sync_folder(self.folder)
         self.save(publishing=manifest.index_digest)
         self._files_before = None
-        replace_file(os.path.join(self.folder, MANIFEST), text or manifest.to_bytes())
+        replace_file(os.path.join(self.folder, MANIFEST), text or manifest.to_bytes(), self._open_to_readers)
         if not self._in_place:
             os.rename(self.folder, self.destination)
         self.finish(manifest)
@@ -133,10 +156,21 @@ class Staging:
         finally:
             self._unlock()
 
+    def _open_to_readers(self, path: str) -> None:
+        """A file that the pack had before, and keeps, is left alone unless a source is more private."""
+        if stat.S_IMODE(os.stat(path).st_mode) == PRIVATE_FILE:
+            # The lock was made as any file is, so its mode shows the umask, or the folder's default ACL.
+            self._readers.limit(path, stat.S_IMODE(os.fstat(self._lock).st_mode))
+            if not self._readers.everyone and sys.platform != "win32":
+                with contextlib.suppress(OSError):  # root, as in a container, must not lock the pack's owner out
+                    os.chown(path, os.stat(os.path.join(self.destination, MANIFEST)).st_uid, -1)
+        elif not self._readers_of_sources.everyone and not is_shared(path):
+            self._readers_of_sources.limit(path)
+
     def _remove_work(self) -> None:
         if self._files_before is not None:
             for name in set(pack_files(LocalStorage(self.folder))) - set(self._files_before):
-                os.unlink(os.path.join(self.folder, name))
+                remove_from_pack(os.path.join(self.folder, name), self.destination)
         self._clear_work()
         for name in (_WAS_EMPTY, _JOURNAL):
             with contextlib.suppress(FileNotFoundError):
@@ -157,6 +191,9 @@ class Staging:
         return os.path.join(self.work, name)
 
     def _clear_work(self) -> None:
+        unpublished = self._path("pack")
+        for name in pack_files(LocalStorage(unpublished)) if os.path.isdir(unpublished) else ():
+            remove_from_pack(os.path.join(unpublished, name), self.destination)
         for name in set(os.listdir(self.work)) - {_LOCK, _JOURNAL, _WAS_EMPTY}:
             remove = shutil.rmtree if os.path.isdir(self._path(name)) else os.unlink
             remove(self._path(name))
@@ -216,13 +253,13 @@ def _is_work_folder(path: str) -> bool:
 
 def _remove_unused(folder: str, manifest: Manifest) -> None:
     """Remove the files of earlier manifests, except those that a running reader still uses."""
-    used = {manifest.index_name, *(shard.name for shard in manifest.contents.shards)}
+    used = files_of(manifest)
     for name in pack_files(LocalStorage(folder)):  # indexes sort before shards
         path = os.path.join(folder, name)
         if name in used:
             continue
         if name.startswith("index"):
-            with open(path, "r+b") as file:
+            with open(path, "r+b" if os.access(path, os.W_OK) else "rb") as file:  # NFS locks only for writers
                 if not try_lock(file.fileno()):
                     with contextlib.suppress(ValueError):
                         contents = Contents.from_json(Table(LocalStorage(folder).map(name), INDEX_MAGIC).facts, path)
@@ -231,4 +268,4 @@ def _remove_unused(folder: str, manifest: Manifest) -> None:
                 if os.name != "nt":
                     os.unlink(path)
                     continue
-        os.unlink(path)
+        remove_from_pack(path, folder)

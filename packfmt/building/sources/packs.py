@@ -18,6 +18,7 @@ from packfmt.format.manifest import Contents, common_classes
 from packfmt.format.report import Tally
 from packfmt.format.schema import Video
 from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.reading.seek_tables import WithNewTables
 from packfmt.reading.stored import StoredPack
 from packfmt.writing.columns import media_of
 
@@ -30,7 +31,8 @@ class PacksSource(Source):
     mixed_by_default = True
 
     def __init__(self, packs: Sequence[StoredPack], encoding: Encoding | None) -> None:
-        self.packs, self._encoding = packs, encoding
+        self.packs = [WithNewTables(one.storage, one.contents, one.table, one.table_name) for one in packs]
+        self._encoding = encoding
         contents = [(stored.location, self._new_contents(stored)) for stored in packs]
         self.classes, self.schema = common_classes(contents), contents[0][1].layout.schema
         self.count = sum(stored.count for stored in packs)

@@ -1,0 +1,128 @@
+"""Shards that lie outside their pack's folder.
+
+Packs may share such a shard. So the note beside it has a line for each link that is made to it, and for each that is
+removed, and the shard goes with its last link.
+"""
+
+import contextlib
+import glob
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from packfmt.reading.manifests import SPREAD_NOTE
+from packfmt.storage.durable import TEMPORARY, NewFile, locked, make_folder, sync_folder
+
+_MADE, _REMOVED = "is linked from", "is no longer linked from"
+_UNKNOWN_PACK = "an unknown pack"
+_SECONDS_TO_LOCK = 600  # another copy holds the lock while it syncs a shard
+
+
+def make_spread_folder(folder: str) -> None:
+    make_folder(folder)
+    with open(os.path.join(folder, SPREAD_NOTE), "ab"):
+        pass
+
+
+def place_shard(file: NewFile, path: str, link: str, pack: str) -> None:
+    """Seal a file as `path`, and put `link` in its place in a pack. `path` may be the link's own."""
+    earlier = _spread_shard_at(link)
+    if path == link:
+        file.seal(path, keep_equal=True)
+    elif earlier == os.path.realpath(path):
+        file.seal(path, keep_equal=True)
+        sync_folder(os.path.dirname(path))
+        return
+    else:
+        _seal_and_count(file, path, pack)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(link + TEMPORARY)
+        os.symlink(path, link + TEMPORARY)
+        os.replace(link + TEMPORARY, link)
+    if earlier and earlier != _spread_shard_at(link):
+        _let_go(earlier, link, pack)
+
+
+def remove_from_pack(path: str, pack: str) -> None:
+    """Remove one of a pack's files. If it is the last link to a spread shard, that goes too."""
+    shard = _spread_shard_at(path)
+    os.unlink(path)
+    if shard:
+        _let_go(shard, path, pack)
+
+
+def is_shared(path: str) -> bool:
+    """Whether one of a pack's files is a link to a shard that may be another pack's too."""
+    if shard := _spread_shard_at(path):
+        with _note_on(shard) as note:
+            return note.links.total() != 1
+    return os.path.islink(path)
+
+
+def _spread_shard_at(path: str) -> str | None:
+    shard = os.path.realpath(path)
+    is_spread = os.path.islink(path) and os.path.exists(os.path.join(os.path.dirname(shard), SPREAD_NOTE))
+    return shard if is_spread else None
+
+
+def _seal_and_count(file: NewFile, path: str, pack: str) -> None:
+    """The link is counted before it is made, so that a kill may leave a shard behind, but never loses one."""
+    pack = os.path.realpath(pack)
+    with _note_on(path) as note:
+        is_there = os.path.exists(path)
+        if is_there and not note.links:
+            note.add(_MADE, _UNKNOWN_PACK)
+        if is_there or not note.links[pack]:  # otherwise a copy that failed here has counted it
+            note.add(_MADE, pack)
+        file.seal(path, keep_equal=True)
+    sync_folder(os.path.dirname(path))
+
+
+def _let_go(shard: str, link: str, pack: str) -> None:
+    sync_folder(os.path.dirname(link))  # or a power cut could bring the link back without its shard
+    pack = os.path.realpath(pack)
+    with _note_on(shard) as note:
+        if note.links[pack]:
+            note.add(_REMOVED, pack)
+            if not note.links and not _has_link_beside(pack, shard):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(shard)
+
+
+def _has_link_beside(pack: str, shard: str) -> bool:
+    """`cp -r` copies a pack's links, and the note does not learn of it."""
+    pattern = os.path.join(glob.escape(os.path.dirname(pack)), "*", os.path.basename(shard))
+    return any(_spread_shard_at(path) == shard for path in glob.iglob(pattern))
+
+
+class _Note:
+    """What a note says of one shard. Lines are only ever added, so that a power cut cannot lose earlier ones."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self._file, self._name = file, name
+        self._counts = {_MADE: Counter[str](), _REMOVED: Counter[str]()}
+        file.seek(0)
+        for line in filter(lambda line: name.encode() in line, file):
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                shard, change, pack = json.loads(line)
+                self._counts[change][pack] += shard == name
+
+    @property
+    def links(self) -> Counter[str]:
+        """How many each pack has."""
+        return self._counts[_MADE] - self._counts[_REMOVED]
+
+    def add(self, change: str, pack: str) -> None:
+        self._file.write(b"\n" + json.dumps([self._name, change, pack]).encode())  # the last line may be cut
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._counts[change][pack] += 1
+
+
+@contextlib.contextmanager
+def _note_on(shard: str) -> Iterator[_Note]:
+    folder, name = os.path.split(shard)
+    with open(os.path.join(folder, SPREAD_NOTE), "a+b") as file, locked(file.fileno(), _SECONDS_TO_LOCK):
+        yield _Note(file, name)
