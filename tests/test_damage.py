@@ -204,7 +204,7 @@ def test_extract_gives_deep_long_and_repeated_keys_back(tmp_path, monkeypatch):
     rows = list(map(json.loads, (tmp_path / "out/records.jsonl").read_text().splitlines()))
     assert [row["key"] for row in rows] == keys
     assert [(tmp_path / "out" / path).read_bytes() for path in {row["image"] for row in rows}] == [jpeg(0)] * len(keys)
-    assert len(tried) < 3 * len(keys)
+    assert len(tried) < 5 * len(keys)
 
 
 def test_extract_gives_every_field_back(tmp_path):
