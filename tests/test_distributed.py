@@ -5,8 +5,10 @@ from itertools import islice
 
 import accelerate
 import lightning
+import numpy as np
 import pytest
 import torch
+from accelerate.data_loader import prepare_data_loader
 from helpers import REPOSITORY, number_pack, run_python, torchrun
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -47,7 +49,46 @@ def test_skipping_batches_reads_none_of_them(photo_pack):
         assert (len(seen), loader.state_dict()["epoch"]) == (12, 1)
 
 
-def test_a_dataloader_that_accelerate_prepared_keeps_a_restored_place_or_warns(tmp_path):
+def test_skipping_a_whole_epoch_leads_to_the_next(tmp_path):
+    accelerate.PartialState(cpu=True)
+    pack = number_pack(tmp_path / "p", 30)
+    whole, skipping, restored = (packfmt.torch.Loader(pack, 8, fields=["n"]) for _ in range(3))
+    list(whole)
+    restored.load_state_dict(whole.state_dict())
+    second = [batch["n"].tolist() for batch in whole]
+    for loader in (skipping, restored):
+        assert list(accelerate.skip_first_batches(loader, 4)) == []
+        assert [batch["n"].tolist() for batch in loader] == second
+
+
+@pytest.mark.parametrize("kind", [packfmt.torch.WindowSampler, packfmt.torch.SkipSampler])
+@pytest.mark.parametrize("batched", [False, True])
+def test_accelerate_and_a_sampler_never_both_divide_the_records(tmp_path, kind, batched):
+    accelerate.PartialState(cpu=True)
+    pack = number_pack(tmp_path / "p", 48)
+
+    def prepared(rank, ranks, **how):
+        sampler = kind(pack, batch_size=8 if batched else None, **ranks)
+        options = {"batch_sampler": sampler} if batched else {"sampler": sampler, "batch_size": 8}
+        loader = torch.utils.data.DataLoader(range(48), **options)
+        return sampler, prepare_data_loader(loader, num_processes=2, process_index=rank, **how)
+
+    for how in ({}, {"dispatch_batches": True, "put_on_device": True}):
+        with pytest.raises(packfmt.UsageError, match="world_size=1"):
+            list(prepared(0, {"rank": 0, "world_size": 2}, **how)[1])
+    seen = []
+    for rank in range(2):
+        sampler, loader = prepared(rank, {"world_size": 1})
+        for step, batch in enumerate(loader, 1):
+            seen += batch.tolist()
+            if step < 3:
+                with pytest.raises(packfmt.UsageError, match="delivered="):
+                    sampler.state_dict()
+        assert sampler.state_dict()["epoch"] == 1
+    assert sorted(seen) == list(range(48))
+
+
+def test_a_dataloader_that_accelerate_prepared_keeps_a_restored_place_or_refuses(tmp_path):
     dataset = packfmt.torch.Dataset(number_pack(tmp_path / "p", 200), fields=["n"])
     saved = packfmt.torch.WindowSampler(dataset)
     saved.set_epoch(3)
@@ -62,7 +103,10 @@ def test_a_dataloader_that_accelerate_prepared_keeps_a_restored_place_or_warns(t
     sampler, loader = resumed()
     loader.set_epoch(sampler.epoch)
     assert sum(len(batch["n"]) for batch in loader) == 120
-    with pytest.warns(packfmt.PackWarning, match=r"set_epoch\(0\) gives up.*prepared loader's set_epoch\(3\)"):
+    with pytest.raises(packfmt.UsageError, match=r"set_epoch\(0\) would give up.*prepared loader's set_epoch\(3\)"):
+        list(resumed()[1])
+    saved.set_epoch(1)
+    with pytest.raises(packfmt.UsageError, match=r"prepared loader's set_epoch\(1\)"):
         list(resumed()[1])
 
 
@@ -72,15 +116,17 @@ class Recorder(lightning.LightningModule):
         self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
 
     def training_step(self, batch):
-        self.seen.append(batch["index"].tolist())
+        self.seen.append(batch["n"].tolist())
         return self.weight.sum()
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def test_lightning_resumes_from_a_checkpoint_at_any_step(tmp_path):
+@pytest.mark.parametrize(("with_workers", "steps"), [(False, range(1, 9)), (True, [3, 4])])
+def test_lightning_resumes_from_a_checkpoint_at_any_step(tmp_path, with_workers, steps):
     pack = number_pack(tmp_path / "p", 30)
+    dataset = packfmt.torch.Dataset(pack, fields=["n"])
 
     def fit(checkpoint=None, callbacks=()):
         quiet = {
@@ -93,8 +139,12 @@ def test_lightning_resumes_from_a_checkpoint_at_any_step(tmp_path):
             Recorder(),
             lightning.Trainer(max_epochs=3, accelerator="cpu", callbacks=list(callbacks), **quiet),
         )
-        with packfmt.torch.Loader(pack, 8) as loader:
+        if with_workers:
+            loader = StatefulDataLoader(dataset, 8, sampler=packfmt.torch.SkipSampler(dataset), num_workers=1)
             trainer.fit(model, loader, ckpt_path=checkpoint)
+        else:
+            with packfmt.torch.Loader(pack, 8) as loader:
+                trainer.fit(model, loader, ckpt_path=checkpoint)
         return model.seen
 
     whole = fit(
@@ -103,7 +153,7 @@ def test_lightning_resumes_from_a_checkpoint_at_any_step(tmp_path):
         ]
     )
     assert (len(whole), whole[0] != whole[4]) == (12, True)
-    for step in range(1, 9):
+    for step in steps:
         assert fit(tmp_path / f"step={step}.ckpt") == whole[step:], step
 
 
@@ -130,3 +180,28 @@ def test_stateful_dataloader_resumes_at_any_step(tmp_path, kind, workers, batche
         while len(found) < 12 - step:
             found += [batch["n"].tolist() for batch in resumed]
         assert found == batches[step:], step
+
+
+def test_a_source_gives_no_state_that_counts_what_dali_still_holds(tmp_path):
+    dali = pytest.importorskip("nvidia.dali")
+    pack = number_pack(tmp_path / "p", 30)
+
+    def made():
+        source = packfmt.dali.Source(pack, 8, fields=["n"])
+        with dali.Pipeline(8, 1, None, prefetch_queue_depth=3) as pipeline:
+            pipeline.set_outputs(*source.outputs())
+        return source, pipeline
+
+    def numbers(outputs):
+        return [n for (output,) in outputs for n in np.array(output.as_tensor()).tolist()]
+
+    (source, pipeline), seen = made(), []
+    for step in range(1, 5):
+        seen += numbers([pipeline.run()])
+        with pytest.raises(packfmt.UsageError, match="delivered="):
+            source.state_dict()
+        resumed, other = made()
+        resumed.load_state_dict(source.state_dict(delivered=step))
+        resumed.set_epoch(0)
+        assert sorted(seen + numbers(resumed.iterate(other))) == list(range(30))
+        assert (len(numbers(resumed.iterate(other))), resumed.epoch) == (30, 1)

@@ -108,9 +108,10 @@ def test_a_missing_array_of_pixels_stays_missing_under_a_crop(tmp_path, options)
     assert ((batch["x"][0] == 9).all(), batch["x"][1] is None or batch["x"].mask[1].all()) == (True, True)
 
 
-def test_a_clip_that_chooses_nothing_gets_a_warning(video_pack):
-    with pytest.warns(packfmt.PackWarning, match="clip chooses no frames"):
-        packfmt.Loader(video_pack, 2, clip=packfmt.Clip(2), fields=["label"])
+def test_a_clip_gives_its_order_also_without_the_video(video_pack):
+    options = {"clip": packfmt.Clip(2, per_video=2), "decode": False}
+    with_video, without = (packfmt.Loader(video_pack, 5, fields=fields, **options) for fields in (None, ["label"]))
+    assert [batch["index"].tolist() for batch in without] == [batch["index"].tolist() for batch in with_video]
 
 
 def test_a_lost_shard_can_be_skipped_but_not_all(photo_pack, tmp_path):

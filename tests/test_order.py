@@ -207,9 +207,52 @@ def test_a_state_that_does_not_fit_is_refused_naming_the_difference(numbers, tmp
 
 
 def test_a_record_is_repeated_only_where_ranks_outnumber_records(numbers):
-    with pytest.warns(packfmt.PackWarning, match="2 records will come twice"):
+    with pytest.warns(packfmt.PackWarning, match="2 records would come twice"):
         shares = [indices_of(packfmt.Loader(numbers[:2], 8, rank=rank, world_size=4)) for rank in range(4)]
     assert (list(map(len, shares)), {share[0] for share in shares}) == ([1] * 4, {0, 1})
+
+
+def test_a_pass_in_order_never_counts_a_record_twice(numbers):
+    def loaders(**options):
+        return [packfmt.Loader(numbers[:5], 1, shuffle=False, rank=rank, world_size=2, **options) for rank in range(2)]
+
+    for loader in loaders():
+        with pytest.raises(packfmt.UsageError, match="pad_last=True"):
+            next(iter(loader))
+    valid = [batch["index"][batch["valid"]] for loader in loaders(pad_last=True) for batch in loader]
+    assert sorted(np.concatenate(valid)) == list(range(5))
+
+
+def test_drop_last_may_not_empty_an_epoch(numbers, monkeypatch):
+    with pytest.raises(packfmt.UsageError, match="drop_last=False"):
+        packfmt.Loader(numbers, 104, drop_last=True)
+    made_before_the_launch = packfmt.Loader(numbers, 60, drop_last=True)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(packfmt.UsageError, match="60 on 2 ranks"):
+        list(made_before_the_launch)
+
+
+def test_set_epoch_never_replays_what_a_restored_state_has_delivered(numbers):
+    running, batches, states = packfmt.Loader(numbers, 40), [], []
+    for _ in range(3):
+        for batch in running:
+            batches.append(batch["index"].tolist())
+            states.append((running.epoch, running.state_dict()))
+    for step, (epoch_of_the_step, state) in enumerate(states, 1):
+        resumed, found = packfmt.Loader(numbers, 40), []
+        resumed.load_state_dict(state)
+        if epoch_of_the_step:
+            with pytest.raises(packfmt.UsageError, match=rf"Go on with set_epoch\({state['epoch']}\)"):
+                resumed.set_epoch(epoch_of_the_step - 1)
+        for epoch in range(epoch_of_the_step, 3):
+            resumed.set_epoch(epoch)
+            assert found or epoch > epoch_of_the_step or resumed.state_dict() == state
+            found += [batch["index"].tolist() for batch in resumed]
+        assert found == batches[step:]
+    resumed.load_state_dict(states[0][1])
+    resumed.set_epoch(1)  # as after a loop that was left early
+    assert [batch["index"].tolist() for batch in resumed] == batches[3:6]
 
 
 def test_weights_draw_in_proportion(tmp_path):

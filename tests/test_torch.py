@@ -278,9 +278,68 @@ def test_samplers_shard_and_resume_with_other_sizes(tmp_path, kind):
             seen += [index for _, batch in zip(range(steps), sampler, strict=False) for index in batch]
         state = sampler.state_dict()
     assert sorted(seen) == list(range(101))
-    with pytest.warns(packfmt.PackWarning, match="1 record will come twice"):
+    with pytest.warns(packfmt.PackWarning, match="1 record would come twice"):
         shares = [list(kind(pack, rank=rank, world_size=2)) for rank in range(2)]
     assert (list(map(len, shares)), len({*shares[0], *shares[1]})) == ([51, 51], 101)
+
+
+@pytest.mark.parametrize("kind", [packfmt.torch.WindowSampler, packfmt.torch.SkipSampler])
+def test_a_sampler_repeats_no_record_where_the_dataloader_has_equal_batches_without(tmp_path, kind):
+    pack = number_pack(tmp_path / "p", 101)
+    samplers = [kind(pack, rank=rank, world_size=3) for rank in range(3)]
+    shares = [list(DataLoader(range(101), 8, sampler=sampler)) for sampler in samplers]
+    assert (
+        list(map(len, shares)) == [len(DataLoader(range(101), 8, sampler=sampler)) for sampler in samplers] == [5] * 3
+    )
+    assert sorted(torch.cat([batch for share in shares for batch in share]).tolist()) == list(range(101))
+    assert [sampler.state_dict()["epoch"] for sampler in samplers] == [1] * 3
+    with pytest.warns(packfmt.PackWarning, match="1 record would come twice"):  # 34 and 33 would differ in batches
+        assert [len(list(DataLoader(range(101), 11, sampler=sampler))) for sampler in samplers] == [4] * 3
+
+
+@pytest.mark.parametrize("kind", [packfmt.torch.WindowSampler, packfmt.torch.SkipSampler])
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_samplers_state_never_counts_what_was_only_read_ahead(tmp_path, kind, batched, workers):
+    pack = number_pack(tmp_path / "p", 40)
+    sampler, resumed = (kind(pack, batch_size=8 if batched else None) for _ in range(2))
+    options = {"batch_sampler": sampler} if batched else {"sampler": sampler, "batch_size": 8}
+    loader, seen = DataLoader(range(40), num_workers=workers, **options), []
+    for step, batch in enumerate(loader, 1):
+        seen += batch.tolist()
+        if workers and step < 5:
+            with pytest.raises(packfmt.UsageError, match="delivered="):
+                sampler.state_dict()
+            resumed.load_state_dict(sampler.state_dict(delivered=step if batched else len(seen)))
+        else:
+            resumed.load_state_dict(sampler.state_dict())
+        assert resumed.epoch == step // 5
+        assert step == 5 or sorted([*seen, *np.hstack(list(resumed))]) == list(range(40))
+    sampler.set_epoch(0)
+    next(iter(loader))
+    assert pickle.loads(pickle.dumps(sampler)).epoch == 0
+    sampler.set_epoch(0)
+    assert torch.cat(list(loader)).tolist() == seen
+
+
+def test_an_argument_of_a_sampler_is_never_ignored(photo_pack):
+    with pytest.raises(packfmt.UsageError, match='distribution="t"'):
+        packfmt.torch.SkipSampler(range(9), df=5)
+    for sampler in (packfmt.torch.SkipSampler(range(9)), packfmt.torch.WindowSampler(photo_pack)):
+        sampler.seed = 0
+        with pytest.raises(packfmt.UsageError, match="`seed` cannot be set"):
+            sampler.seed = 1
+
+
+def test_a_subclass_may_keep_the_arguments_that_it_passed_on(photo_pack):
+    class Keeping(packfmt.torch.Loader):
+        def __init__(self, **arguments):
+            super().__init__(**arguments)
+            for name, value in arguments.items():
+                setattr(self, name, value)
+
+    for pack in (photo_pack, photo_pack.path):
+        assert len(Keeping(pack=pack, batch_size=30, weights=torch.ones(60), mean=np.array(MEAN), rank=None)) == 2
 
 
 def test_a_sampler_ends_its_threads_with_its_last_batch(photo_pack):

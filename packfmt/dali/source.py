@@ -11,7 +11,7 @@ import numpy as np
 from nvidia.dali import fn
 
 from packfmt.base.arrays import NDArray, objects
-from packfmt.base.errors import UsageError, warn
+from packfmt.base.errors import UsageError
 from packfmt.codecs.h264_streams import as_mp4
 from packfmt.codecs.portable import portable_bytes
 from packfmt.codecs.rendering import Rendering
@@ -139,18 +139,22 @@ class Source(Resumable):
     def set_epoch(self, epoch: int) -> None:
         # DALI's iterators start on the next epoch before the script asks for it.
         if self._delivered is not None or not self._expected or epoch != self.epoch:
-            self._warn_if_ahead("the epoch takes effect only with its next one. Choose it before you make the iterator")
+            self._refuse_if_ahead("its next batches are of another epoch. Call set_epoch before you make the iterator")
             super().set_epoch(epoch)
             self._chosen, self._delivered = True, None
 
     def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
         """Without `iterate`, give `delivered`, the batches taken from the pipeline in this epoch: DALI reads ahead."""
-        if delivered is None:
-            self._warn_if_ahead("this state counts batches that you have not had yet. Give state_dict(delivered=n)")
+        # The source may have ended the epoch while DALI still holds its last batches.
+        if delivered is None and self._cursor.batches and not self._iterated:
+            raise UsageError(
+                "DALI has read ahead, so this state would skip batches that you have not had. "
+                "Give state_dict(delivered=n), or loop over source.iterate(pipeline)."
+            )
         return super().state_dict(self._delivered if delivered is None else delivered)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._warn_if_ahead("the state takes effect only with its next epoch. Load it before you make the iterator")
+        self._refuse_if_ahead("its next batches ignore the state. Call load_state_dict before you make the iterator")
         super().load_state_dict(state)
         self._chosen, self._delivered = True, None
 
@@ -167,9 +171,9 @@ class Source(Resumable):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _warn_if_ahead(self, consequence: str) -> None:
+    def _refuse_if_ahead(self, consequence: str) -> None:
         if self._expected and not self._iterated:
-            warn(f"DALI has read ahead, so {consequence}, or loop over source.iterate(pipeline).")
+            raise UsageError(f"DALI has read ahead, so {consequence}, or loop over source.iterate(pipeline).")
 
     def _seek(self, dali_epoch: int, iteration: int) -> None:
         """A new epoch, or a pipeline that was restored from a checkpoint of DALI's own."""
@@ -182,6 +186,9 @@ class Source(Resumable):
         if dali_epoch != first:
             start = self._cursor.fresh(max(start.epoch + dali_epoch - first, 0))
         stage = start.stages[-1]
+        self._cursor.refuse_an_empty_epoch()
+        if not start.batches_left:  # a restored state has finished this epoch
+            self._cursor.set_epoch(start.epoch + 1)
         if stage.batches + iteration >= start.total_batches:
             raise StopIteration
         stages = (*start.stages[:-1], replace(stage, batches=stage.batches + iteration))

@@ -6,6 +6,7 @@ from typing import Any
 
 from packfmt.base.errors import UsageError, warn, whole_number
 from packfmt.base.text import counted
+from packfmt.loading.agreement import MEANINGS, Agreement
 from packfmt.loading.ranks import check_rank, find_rank, find_world_size
 from packfmt.order.plan import Order
 from packfmt.order.stages import Stage, Start
@@ -13,7 +14,6 @@ from packfmt.transforms.clips import Clip, Segments
 
 # A state that names its order's version has the second form, which version 1.0 refuses.
 _STATE_FORMS = (1, 2)
-_MEANINGS = {"pack": "the pack's contents", "records": "the number of records", "order": "the kind of order"}
 
 
 class Cursor:
@@ -40,6 +40,10 @@ class Cursor:
         """Delivered by the loop under way."""
         self.loop = 0
         """Changes whenever a loop loses its right to go on."""
+        self._watched_batches: tuple[int, ...] = ()
+        self._is_shuffled = identity.get("shuffle", True)
+        self._agreement = Agreement(self._shared_arguments(), f"world_size={world_size}")
+        self.refuse_an_empty_epoch()
 
     @classmethod
     def over(
@@ -66,21 +70,38 @@ class Cursor:
 
     def set_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, 0)
-        # After a checkpoint at an epoch's last batch, Lightning sets that epoch once more, and takes nothing from it.
-        if self._restored and (epoch != self.epoch if self._earlier else epoch < self.epoch - 1):
-            warn(
-                f"set_epoch({epoch}) gives up the place in epoch {self.epoch} that was just restored. To keep it, "
-                f"go on from epoch {self.epoch}; under Accelerate, call the prepared loader's set_epoch({self.epoch})."
-            )
+        if self._is_restored_between_epochs() and epoch == self.epoch - 1:
+            self._go_to_the_end_of(epoch)  # the checkpoint was saved at its last batch
+            return
+        self.refuse_to_go_back(epoch)
         if epoch != self.epoch or self._running:
             self.go_to(epoch, (), self._newest_version)
+
+    def refuse_to_go_back(self, epoch: int) -> None:
+        """A later epoch is fine: the run that saved the state may have left its loop early."""
+        if self._restored and epoch < self.epoch:
+            raise UsageError(
+                f"set_epoch({epoch}) would give up the place in epoch {self.epoch} that was just restored, and repeat "
+                f"records. Go on with set_epoch({self.epoch}); under Accelerate, call the prepared loader's "
+                f"set_epoch({self.epoch}). To start again at epoch {epoch}, do not load the state."
+            )
+
+    def refuse_an_empty_epoch(self) -> None:
+        stage = replace(self._sizes, world_size=self.world_size())
+        if self._samples and not stage.total_batches(self._samples):
+            raise UsageError(
+                f"With drop_last an epoch would be empty: it has {counted(self._samples, 'sample')}, and a step takes "
+                f"{stage.batch_size:,} on {counted(stage.world_size, 'rank')}. Give drop_last=False."
+            )
 
     def skip_to(self, batches: int) -> None:
         """Start the next loop after this many batches of its epoch, unless a restored place lies further on."""
         start = self.peek()
         *earlier, stage = start.stages
         done = batches - sum(one.batches for one in earlier)
-        if done > stage.batches:
+        if self._is_restored_between_epochs() and done >= start.total_batches:
+            self._go_to_the_end_of(self.epoch - 1)  # the state has counted these batches already
+        elif done > stage.batches:
             self.go_to(start.epoch, (*earlier, replace(stage, batches=done)), start.version)
 
     def peek(self) -> Start:
@@ -104,23 +125,24 @@ class Cursor:
         """Before it is handed over. `set_epoch` may have chosen the next epoch while this loop goes on."""
         if loop == self.loop:
             self.batches += 1
+            if self.batches in self._watched_batches:
+                self._agreement.note_the_caller()
 
-    def begin(self, *, marks_repeats: bool = False) -> Start:
-        """Start a loop, whose number is then `loop`."""
+    def begin(self, *, allows_repeats: bool = False, share: tuple[int, int] | None = None) -> Start:
+        """Start a loop, whose number is then `loop`.
+
+        With `allows_repeats` the caller marks or leaves out a record that comes twice. `share` is the rank and world
+        size by which something else divides this loop.
+        """
         start = self.peek()
         stage = start.stages[-1]
+        self.refuse_an_empty_epoch()
+        self._agreement.check(self._shared_place(start), *(share or (start.rank, stage.world_size)))
+        if not allows_repeats:
+            self._report_repeats(start)
         self.go_to(start.epoch, start.stages[:-1], start.version)
         self._running, self.batches = stage, stage.batches
-        if (short := start.total_batches * stage.world_size - start.samples) > 0 and not marks_repeats:
-            warn(
-                f"The last step has more ranks than records, so {counted(short, 'record')} will come twice. "
-                "Use drop_last=True to leave that step out, or a Loader's pad_last=True to mark the repeats; "
-                "a sampler needs no repeat if it is given batch_size."
-            )
-        if stage.drop_last and self._samples and not len(self):
-            warn(
-                f"{counted(self._samples, 'sample')} fill no batch on every rank, so drop_last leaves the epoch empty."
-            )
+        self._watched_batches = (stage.batches + 2, start.total_batches)
         return start
 
     def __len__(self) -> int:
@@ -146,7 +168,7 @@ class Cursor:
         if saved["repeats"] != present["repeats"]:
             present.pop("bytes", None)  # they count the repeats
         if differences := [
-            f"{_MEANINGS.get(name, name)} (saved {saved.get(name)!r}, now {value!r})"
+            f"{MEANINGS.get(name, name)} (saved {saved.get(name)!r}, now {value!r})"
             for name, value in present.items()
             if saved.get(name) != value
         ]:
@@ -178,9 +200,54 @@ class Cursor:
         self._version, self._restored = version, False
         self.loop += 1
 
+    def _is_restored_between_epochs(self) -> bool:
+        return self._restored and self.epoch > 0 and not self._earlier
+
+    def _go_to_the_end_of(self, epoch: int) -> None:
+        """The next loop is empty, and the one after it is the next epoch."""
+        stage = replace(self._sizes, world_size=self.world_size())
+        self.go_to(epoch, (replace(stage, batches=stage.total_batches(self._samples)),), self._newest_version)
+
+    def _report_repeats(self, start: Start) -> None:
+        """Every rank needs a last batch. In a pass in order, as for validation, a repeat would falsify the figures."""
+        repeats = start.total_batches * start.stages[-1].world_size - start.samples
+        if repeats <= 0 or not start.batches_left:
+            return
+        message = (
+            f"The last step has more ranks than records, so {counted(repeats, 'record')} would come twice. "
+            "Give a Loader pad_last=True, which marks the repeats, or a sampler the batch_size. "
+            "drop_last=True leaves that step out."
+        )
+        if not self._is_shuffled:
+            raise UsageError(message)
+        warn(message)
+
+    def _shared_arguments(self) -> dict[str, Any]:
+        """A shuffle depends on the window, and one rank's state must describe the shuffles of all."""
+        arguments = {"repeats": 1, **self._identity}
+        arguments.pop("bytes", None)  # they follow from the others
+        arguments |= {"batch_size": self._sizes.batch_size, "drop_last": self._sizes.drop_last}
+        if self._is_shuffled:
+            arguments["window"] = self._sizes.window
+        if not self._has_random_order():
+            del arguments["seed"]
+        return arguments
+
+    def _shared_place(self, start: Start) -> dict[str, Any]:
+        return {
+            "the epoch": start.epoch if self._has_random_order() else None,
+            "the batches already delivered": sum(one.batches for one in start.stages),
+            "the sizes before resuming": [asdict(one) for one in start.stages[:-1]],
+            "the version of the order": start.version,
+        }
+
+    def _has_random_order(self) -> bool:
+        return self._is_shuffled or self._identity.get("weights") is not None
+
     def _saved(self, batches: int) -> tuple[int, tuple[Stage, ...]]:
         if not self._running:
-            return self.epoch, self._earlier
+            is_finished = self._earlier and not self._left(self._earlier)
+            return (self.epoch + 1, ()) if is_finished else (self.epoch, self._earlier)
         if batches >= self._running.total_batches(self._left(self._earlier)):
             return self.epoch + 1, ()
         return self.epoch, (*self._earlier, replace(self._running, batches=batches)) if batches else self._earlier
@@ -222,7 +289,7 @@ class Resumable:
         return len(self._cursor)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next loop. A place that was just restored in that epoch is kept."""
+        """Choose the epoch of the next loop. A place that was just restored is kept, unless the epoch is later."""
         self._cursor.set_epoch(epoch)
 
     def state_dict(self, delivered: int | None = None) -> dict[str, Any]:

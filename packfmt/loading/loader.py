@@ -148,13 +148,19 @@ class Loader(Resumable):
         warn_if_scattered(order, selection)
         self._mixing = Mixing(order, self.batch_size, self.world_size)
         self._mixing.warn_if_poor()
-        if clip is not None and not selection.videos(names):
-            warn("clip chooses no frames, since no video is among the fields. It still bears on the order.")
         self._start_afresh()
         fixed = FixedArguments()
-        fixed.add({name: getattr(self, name) for name in _READ_ONLY[:4]} | {"rank": rank, "world_size": world_size})
+        fixed.add(
+            {
+                "pack": self.pack if isinstance(pack, Pack) else pack,
+                "batch_size": batch_size,
+                "drop_last": drop_last,
+                "pad_last": pad_last,
+            }
+        )
+        fixed.add({"rank": rank, "world_size": world_size})
         fixed.add({"shuffle": shuffle, "seed": seed, "fields": fields, "decode": decode, "clip": clip})
-        fixed.add({"transform": transform, "weights": weights, "window": window, "prefetch": prefetch})
+        fixed.add({"transform": transform, "weights": order.weights, "window": window, "prefetch": prefetch})
         fixed.add({"cache": cache, "on_error": on_error, "repeats": repeats})
         fixed.add({"cache_dir": cache_dir, "cache_dir_size": cache_dir_size})
         self._fixed = fixed
@@ -166,7 +172,7 @@ class Loader(Resumable):
             if not (framing["views"] and (framing["crop"] or framing["augment"])):  # the other may be set next
                 self._use(replace(self._recipe, **framing))
         elif is_made and name in self._fixed:
-            self._fixed.warn_if_changed(name, value)
+            self._fixed.refuse_a_change(self, name, value)
             if name in _READ_ONLY:
                 return
         super().__setattr__(name, value)
@@ -197,7 +203,7 @@ class Loader(Resumable):
             self._use(replace(self._recipe, **self._framing()))  # a list or a dict was changed in place
         self._share_the_machine()
         cursor, times = self._cursor, self._times
-        start = cursor.begin(marks_repeats=self.pad_last)
+        start = cursor.begin(allows_repeats=self.pad_last)
         if not (left := start.batches_left):
             return
         loop, adapter, is_first = cursor.loop, self._adapter_for_a_loop(), True

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from types import TracebackType
 from typing import Any, overload
 
@@ -124,12 +125,9 @@ class Pack:
 
     def find(self, key: str) -> int:
         """The number of the first record with this key. Raises KeyError if there is none."""
-        selection = self.selection
-        field_names(selection.schema, "key")
+        field_names(self.selection.schema, "key")
         if self._key_hashes is None:
-            steps = (selection.read(numbers, ["key"]) for numbers in self._column_steps("key"))
-            keys = (key for records in steps for key in records.column("key").values)
-            hashes = np.fromiter(map(hash, keys), np.int64, len(self))
+            hashes = self._hashes_of_keys()
             order = np.argsort(hashes, kind="stable")
             self._key_hashes = hashes[order], order
         hashes, order = self._key_hashes
@@ -160,6 +158,7 @@ class Pack:
 
         Each value of `stratify` is divided in proportion, if the pack has labels. Records with the same value
         of `group` stay together, and the fractions then count groups. Both take a field's name or an array.
+        Without `group`, records with one key stay together, and so do the repeats of a record.
         """
         if isinstance(stratify, str) and stratify == "label" and "label" not in self.schema:
             stratify = None
@@ -167,7 +166,17 @@ class Pack:
             None if by is None else self.column(by) if isinstance(by, str) else np.asarray(by)
             for by in (stratify, group)
         )
-        return tuple(map(self.subset, split_numbers(len(self), fraction, seed, strata, groups)))
+        if groups is not None:
+            return tuple(map(self.subset, split_numbers(len(self), fraction, seed, strata, groups)))
+        firsts = self._firsts_of_the_same()
+        parts = split_numbers(len(self), fraction, seed, strata, firsts)
+        if not all(map(len, parts)) and all(map(len, split_numbers(len(self), fraction, seed, strata, None))):
+            raise UsageError(
+                f"A part would be empty: records with one key stay together, and these {len(self):,} records have only "
+                f"{counted(len(np.unique(firsts)), 'key')}. Say what belongs together with `group`; "
+                "group=range(len(pack)) divides single records."
+            )
+        return tuple(map(self.subset, parts))
 
     def info(self) -> dict[str, Any]:
         """What `packfmt info --json` prints."""
@@ -206,6 +215,29 @@ class Pack:
         if not videos:
             raise UsageError(f"Frames can only be chosen from a video, and {quoted(self.path)} gives none.")
         return videos
+
+    def _keys(self) -> Iterator[Any]:
+        steps = (self.selection.read(numbers, ["key"]) for numbers in self._column_steps("key"))
+        return chain.from_iterable(records.column("key").values for records in steps)
+
+    def _hashes_of_keys(self) -> NDArray:
+        return np.fromiter(map(hash, self._keys()), np.int64, len(self))
+
+    def _firsts_of_the_same(self) -> NDArray:
+        """For each record, the number of the first that has its key, or else of the first that it repeats."""
+        places = self.selection.places(np.arange(len(self)))
+        _, firsts, place_of = np.unique(places, return_index=True, return_inverse=True)
+        firsts = firsts[place_of]
+        if self.schema.get("key") is not str:
+            return firsts
+        # Hashes find the few keys that need comparing, so that millions of them are never held at once.
+        _, hash_of, counts = np.unique(self._hashes_of_keys(), return_inverse=True, return_counts=True)
+        shared = np.flatnonzero(counts[hash_of] > 1)
+        first_with: dict[str, int] = {}
+        for number, key in zip(shared.tolist(), self.subset(shared)._keys(), strict=True):
+            if key:
+                firsts[number] = first_with.setdefault(key, number)
+        return firsts
 
     def _steps(self, size: int) -> Iterator[NDArray]:
         return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))

@@ -143,6 +143,7 @@ class EpochBatchSampler:
             while passed_over < total:
                 yield []
                 passed_over += 1
+            next(loader._after_skipping, None)  # if all were passed over, this empty loop ends the epoch
         finally:
             loader._after_skipping = iter(())
 

@@ -14,7 +14,7 @@ import torch.utils.data
 
 from packfmt.base.arrays import NDArray, pieces
 from packfmt.base.cancelling import Cancellation, CancelledError
-from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
+from packfmt.base.errors import PackError, UsageError, one_of, whole_number
 from packfmt.base.rng import key_of
 from packfmt.loading.cursor import Cursor, Resumable
 from packfmt.loading.epoch import Epoch
@@ -23,6 +23,7 @@ from packfmt.loading.mixing import USUAL_BATCH, Mixing
 from packfmt.loading.read_queues import ReadQueues, are_side_by_side
 from packfmt.loading.samples import Samples
 from packfmt.loading.scattering import warn_if_scattered, warn_of_unmixed
+from packfmt.loading.settings import FixedArguments
 from packfmt.loading.stats import Counters
 from packfmt.loading.warming import FileRows, PackRows, Warmer
 from packfmt.order.plan import Order, Plan
@@ -30,6 +31,7 @@ from packfmt.order.skipping import skip_order
 from packfmt.order.stages import Stage, Start
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.pack import Pack, concat, open_pack
+from packfmt.torch.consumers import Consumers, find_consumers, is_called_by_torchdata
 from packfmt.torch.tensors import TensorDataset
 
 _STEP = 4096
@@ -38,6 +40,19 @@ _STEP = 4096
 # A DistributedSampler, so that Lightning does not put one of its own around it.
 class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ignore[override]
     _batched: bool
+    _fixed: FixedArguments
+    _consumed: tuple[int, Consumers] | None = None
+    """The number of the last loop, and what takes its indices."""
+    _chosen_again_at: tuple[int, int] | None = None
+    """The loop and its count when set_epoch chose the epoch that it runs."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_fixed" in vars(self) and name in self._fixed:
+            self._fixed.refuse_a_change(self, name, value)
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_consumed": None}
 
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
@@ -56,12 +71,43 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
         """Where Lightning looks for `set_epoch` on a batch sampler."""
         return self
 
+    def set_epoch(self, epoch: int) -> None:
+        if find_consumers().prepared:  # it would not move on from an epoch that the state has finished
+            self._cursor.refuse_to_go_back(epoch)
+        # Lightning sets the epoch when the workers have begun it. Only if that loop stops here is it begun again.
+        if epoch == self.epoch and self._is_ahead():
+            self._chosen_again_at = self._cursor.loop, self._cursor.batches
+        else:
+            super().set_epoch(epoch)
+
+    def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
+        """Under a DataLoader that reads ahead, give `delivered`: how many indices or batches this loop has used."""
+        if delivered is None and self._is_ahead() and not is_called_by_torchdata():
+            raise UsageError(
+                "The DataLoader has read ahead, so this state would skip records that you have not had. "
+                f"Give state_dict(delivered=n), where n counts the {'batches' if self._batched else 'records'} that "
+                "this loop has used; under Accelerate's prepare, those of all ranks."
+            )
+        return super().state_dict(delivered)
+
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that nothing happens before the first index is asked for: DataLoader calls iter() twice.
-        cursor = self._cursor
-        start = cursor.begin()
-        loop, first = cursor.loop, start.stages[-1].batches
-        if first == start.total_batches:
+        cursor, consumers = self._cursor, find_consumers()
+        if (consumers.share or consumers.is_dispatched) and self.world_size > 1:
+            raise UsageError(
+                "Accelerate's prepare divides this DataLoader among the ranks, and so does its sampler, which would "
+                f"leave most records out. Give the {type(self).__name__} world_size=1."
+            )
+        if self._chosen_again_at == (cursor.loop, cursor.batches):
+            cursor.set_epoch(cursor.epoch)
+        needs_no_repeat = not self._batched and _has_equal_batches_anyway(cursor.peek(), consumers)
+        start = cursor.begin(allows_repeats=needs_no_repeat, share=consumers.share)
+        loop, count = cursor.loop, start.batches_left
+        self._consumed = loop, consumers
+        leaves_out_a_repeat = needs_no_repeat and start.ends_with_a_repeat
+        if leaves_out_a_repeat:
+            count -= 1
+        if count <= 0:
             return
         arrays = self._indices(start)
         try:
@@ -72,17 +118,38 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
                 for index in part.tolist()
             )
             batches = (list(islice(indices, size)) for size in start.batch_sizes()) if self._batched else indices
-            for left, batch in zip(reversed(range(start.total_batches - first)), batches, strict=False):
+            for left, batch in zip(reversed(range(count)), batches, strict=False):
                 cursor.count_batch(loop)
                 if not left:  # the caller may never ask for more
                     arrays.close()
+                    if leaves_out_a_repeat:
+                        cursor.count_batch(loop)
                 yield batch
         finally:
             arrays.close()
 
+    def _is_ahead(self) -> bool:
+        if self._consumed is None:
+            return False
+        loop, consumers = self._consumed
+        return loop == self._cursor.loop and consumers.are_ahead()
+
+    def _fix(self, **arguments: Any) -> None:
+        self._fixed = FixedArguments()
+        self._fixed.add(arguments)
+
     def _indices(self, start: Start) -> Any:
         """A generator of arrays: this rank's indices from `start` on."""
         raise NotImplementedError
+
+
+def _has_equal_batches_anyway(start: Start, consumers: Consumers) -> bool:
+    """Whether the DataLoader makes as many batches on the ranks that have one index less as on the others."""
+    if not consumers.batches:
+        return False
+    batch_size, drop_last = consumers.batches
+    loader, longer = Stage(1, batch_size, 1, drop_last), start.batches_left
+    return longer > 1 and loader.total_batches(longer - 1) == loader.total_batches(longer)
 
 
 class WindowSampler(_Sampler):
@@ -117,9 +184,17 @@ class WindowSampler(_Sampler):
             warn_of_unmixed(self._order, [rows.path], "packfmt build {} {} --shuffle")
         Mixing(self._order, batch_size or USUAL_BATCH, self.world_size).warn_if_poor()
         self._head_start: HeadStart | None = None
+        self._fix(
+            shuffle=shuffle,
+            seed=seed,
+            window=window,
+            weights=self._order.weights,
+            batch_size=batch_size,
+            drop_last=drop_last,
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_head_start": None}
+        return {**super().__getstate__(), "_head_start": None}
 
     def _indices(self, start: Start) -> Iterator[NDArray]:
         packs = self._rows.selection.packs if isinstance(self._rows, PackRows) else ()
@@ -178,7 +253,7 @@ class SkipSampler(_Sampler):
             if not isinstance(value, int | float | np.integer | np.floating) or not 0 < value < math.inf:
                 raise UsageError(f"{name} must be a number above 0, not {value!r}.")
         if distribution == "cauchy" and df not in (1, 2):
-            warn('df does nothing with the Cauchy distribution. Give distribution="t".')
+            raise UsageError(f'The Cauchy distribution has no df. For df={df}, give distribution="t".')
         self.dataset, self.seed, self.drop_last = dataset, whole_number("seed", seed, 0), drop_last  # type: ignore[assignment]
         self._count, self._scale, self._df = len(dataset), float(scale), float(df if distribution == "t" else 1)
         try:
@@ -196,6 +271,7 @@ class SkipSampler(_Sampler):
         self._batched = batch_size is not None
         sizes = Stage(1, whole_number("batch_size", 1 if batch_size is None else batch_size), 1, bool(drop_last))
         self._cursor = Cursor(identity, self._count, sizes, rank, world_size)
+        self._fix(distribution=distribution, scale=scale, df=df, seed=seed, batch_size=batch_size, drop_last=drop_last)
 
     def _indices(self, start: Start) -> Iterator[NDArray]:
         order = skip_order(self._count, key_of("skip", self.seed, start.epoch), self._scale, self._df)
