@@ -112,7 +112,7 @@ def test_source_under_dalis_own_iterator(photo_pack):
             (batches[0]["image"][0].numpy(), batches[0]["label"][0].item()), (record["image"][:9, :9], record["label"])
         )
     for too_late in (source.state_dict, lambda: source.set_epoch(9)):
-        with pytest.warns(packfmt.PackWarning, match="DALI has read ahead"):
+        with pytest.raises(packfmt.UsageError, match="DALI has read ahead"):
             too_late()
     source.close()
 

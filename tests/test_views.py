@@ -222,13 +222,13 @@ def test_crop_augment_and_views_take_effect_at_the_next_loop(photo_pack):
 
 
 @pytest.mark.parametrize("module", ["packfmt", "packfmt.torch"])
-def test_setting_any_other_argument_takes_effect_or_warns(photo_pack, module):
+def test_setting_any_other_argument_takes_effect_or_is_refused(photo_pack, module):
     adapter = pytest.importorskip(module, exc_type=ImportError)
     kinds = [kind for kind in adapter.Loader.__mro__ if kind.__name__ == "Loader"]
     names = {name for kind in kinds for name in kind.__init__.__annotations__} - {"keywords", "return"}
     loader = kinds[0](photo_pack, 30, seed=3)
     for name in names - {"crop", "augment", "views", "threads", "device"}:
-        with pytest.warns(packfmt.PackWarning, match=f"Setting `{name}` does nothing"):
+        with pytest.raises(packfmt.UsageError, match=f"`{name}` cannot be set"):
             setattr(loader, name, 7)
     loader.seed, loader.batch_size, loader.threads = 3, 30, 5
     assert ([len(batch["index"]) for batch in loader], loader.batch_size, loader.stats().threads) == ([30, 30], 30, 5)
