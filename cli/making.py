@@ -109,7 +109,7 @@ def codec_options(help_text: str) -> Callable[[Function], Function]:
 @storage_options
 @click.option("--append", is_flag=True, help="Add to the pack at DST, in one step.")
 @click.option("--workers", type=int, metavar="N", help="[default: the usable CPUs]")
-@click.option("--skip-bad", is_flag=True, help="Leave out the files that cannot be used.")
+@click.option("--skip-bad", is_flag=True, help="Leave out the files and rows that cannot be used.")
 @click.option("--part", metavar="I/N", help="Build only part I (from 0) of N, for `packfmt merge`.")
 def build(src: str, dst: str, dry_run: bool, **options: Any) -> None:
     """Pack a folder, an archive, a table or an array.

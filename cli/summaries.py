@@ -10,8 +10,7 @@ from packfmt.building.forecast import Forecast
 from packfmt.building.job import Summary
 from packfmt.format.schema import is_media, schema_text
 from packfmt.reading.info import report_rows
-from packfmt.writing.notes import is_late
-from packfmt.writing.stale import STALE_REMEDY
+from packfmt.writing.assembler import WITHOUT_THE_CORE
 
 from .output import say, say_rows
 
@@ -23,9 +22,7 @@ def say_summary(dst: str, summary: Summary) -> None:
         f"{'Resumed and built' if summary.resumed else 'Built'} {quoted(dst)}: {_contents(summary)}, "
         f"{size_text(summary.size)} in {counted(summary.shards, 'shard')}, in {summary.seconds:.1f} s."
     )
-    # The other notes came at the start, or as warnings.
-    notes = [note for note in summary.report["notes"] if is_late(note) and not note.endswith(STALE_REMEDY)]
-    say_rows(_understood(summary) + report_rows({**summary.report, "notes": notes}))
+    say_rows(_understood(summary) + _report_rows(summary))
 
 
 def say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
@@ -41,7 +38,7 @@ def say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
     rows = [*_understood(forecast), ("Fields", schema_text(forecast.schema))]
     for record in forecast.first_records:
         rows.append(("First", ", ".join(f"{name}: {_shown(forecast, name, value)}" for name, value in record.items())))
-    say_rows(rows + report_rows({**forecast.report, "notes": list(filter(is_late, forecast.report["notes"]))}))
+    say_rows(rows + _report_rows(forecast))
     say("Only some records were tried, and nothing was written.")
     if forecast.report["skipped"] and not skip_bad:
         say("A build would fail at the files that cannot be used. Mend or remove them, or add --skip-bad.")
@@ -54,6 +51,13 @@ def _contents(result: Summary | Forecast) -> str:
 
 def _understood(result: Summary | Forecast) -> list[tuple[str, str]]:
     return [(heading.capitalize(), text) for heading, text in result.understood.items()]
+
+
+def _report_rows(result: Summary | Forecast) -> list[tuple[str, str]]:
+    """The other notes were printed when the source was listed."""
+    return report_rows(
+        {**result.report, "notes": [note for note in result.report["notes"] if note == WITHOUT_THE_CORE]}
+    )
 
 
 def _shown(forecast: Forecast, name: str, value: Any) -> str:

@@ -147,7 +147,7 @@ def test_deinterlacing_keeps_numbers_and_times(tmp_path):
     ranges = [Range(), Range(2, 5), Range(0.3, 0.6, True), Range(0.3, 2, True)]
     videos = prepare_ranges(io.BytesIO(bars_video("tff", 7)), ranges, Encoding(), 5, str(tmp_path))
     assert [video.numbers.tolist() for video in videos] == [[0, 2, 4, 6], [2, 4], [3, 5], [3, 5]]
-    assert [video.source_frames for video in videos] == [7, 5, 6, 7]
+    assert [video.source_frames for video in videos] == [7] * 4
     assert videos[0].times == pytest.approx([0, 0.2, 0.4, 0.6])
 
 

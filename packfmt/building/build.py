@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal, overload
 
-from packfmt.base.errors import UsageError, file_errors, warn, whole_number
+from packfmt.base.errors import UsageError, file_errors, whole_number
 from packfmt.base.progress import Progress, Quiet, progress_display
 from packfmt.base.text import GIB, quoted
 from packfmt.building.forecast import Forecast, forecast
@@ -25,7 +25,6 @@ from packfmt.storage.address import Address
 from packfmt.storage.paths import is_remote, local_path
 from packfmt.writing.shards import writable
 from packfmt.writing.staging import SUFFIX, Staging
-from packfmt.writing.stale import STALE_REMEDY
 from packfmt.writing.uploading import local_stand_in, staged
 
 _AGAIN = "run the same command again; it goes on where it stopped"
@@ -73,9 +72,6 @@ def build(
             summary = job.begin(count) or _run_on(executor, job, max(min(count, source.count), 1))
         else:
             summary = job.begin() or job.run()
-    for note in summary.report["notes"]:
-        if note.endswith(STALE_REMEDY):
-            warn(note)
     return _at(dst, summary)
 
 

@@ -65,7 +65,7 @@ def prepare_ranges(
                     try:
                         if cut.offer(frame):
                             continue
-                        done[at] = cut.finish(frame.number)
+                        done[at] = cut.finish(video.frame_count or round(video.seconds * video.rate))
                     except BadMediaError as error:  # it costs only this range
                         done[at] = error
                     del cuts[at]
@@ -145,6 +145,11 @@ class _Cut:
 
     def _check_before_the_work(self, first: Frame) -> None:
         wanted, video = self._range, self._video
+        if first.has_16_bits and not self._encoding.scales_to_8_bits:
+            raise BadMediaError(
+                "its frames have 16 bits, and video holds only 8; to keep their values, save them as PNGs and pack "
+                "those with --kind images, or have them scaled with --dtype uint8"
+            )
         if wanted.in_seconds and wanted.stop < math.inf and wanted.start + _SLACK_SECONDS < first.time:
             raise BadMediaError(
                 f"the label list asks for {wanted}, and its first key frame comes at {first.time:.2f} seconds; "

@@ -18,7 +18,7 @@ from packfmt.base.errors import BadMediaError
 from packfmt.base.properties import cached_property
 from packfmt.codecs.decode import check_pixel_count
 from packfmt.codecs.deinterlacing import with_whole_pictures
-from packfmt.codecs.prepare import upright
+from packfmt.codecs.orientation import upright
 from packfmt.codecs.pyav import import_av
 from packfmt.codecs.tone_mapping import is_hdr, tone_mapped
 from packfmt.codecs.video_containers import NEW_COPY
@@ -53,11 +53,17 @@ class Frame:
         return self.video.pixels_of(self.picture)
 
     @property
+    def has_16_bits(self) -> bool:
+        """Whether its values may be measurements. 10 or 12 bits only make colours smoother."""
+        return bool(self.picture.format.components[0].bits > 12) and not is_hdr(self.picture)
+
+    @property
     def conversions(self) -> list[str]:
         """What a summary says of a video with such a frame."""
         found = {
             "HDR video, tone-mapped to SDR": is_hdr(self.picture),
             "interlaced video, deinterlaced": self.was_interlaced,
+            "video of 16 bits, scaled to 8": self.has_16_bits,
         }
         return [what for what, is_so in found.items() if is_so]
 

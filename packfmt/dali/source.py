@@ -10,14 +10,11 @@ from typing import Any
 import numpy as np
 from nvidia.dali import fn
 
-from packfmt.base.arrays import NDArray, objects
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.codecs.h264_streams import as_mp4
-from packfmt.codecs.portable import portable_bytes
-from packfmt.codecs.rendering import Rendering
-from packfmt.codecs.table import codec_for
-from packfmt.format.records import Media
-from packfmt.format.schema import RESERVED_NAMES, Json, has_key_frames, is_media, media_kind, raw_size
+from packfmt.dali.pictures import for_pipeline
+from packfmt.format.schema import RESERVED_NAMES, Json, has_key_frames, is_media
 from packfmt.loading.budget import frames_per_sample
 from packfmt.loading.cursor import Resumable
 from packfmt.loading.loader import Loader
@@ -208,20 +205,22 @@ class Source(Resumable):
         if name in self._videos or name == "frame_index":
             if any(np.size(frames) != self._frames for frames in batch["frame_index"]):
                 raise UsageError("For DALI, the clip function must always choose the same number of frames.")
-            if field and has_key_frames(field):
+            if field is None:
+                return values.reshape(-1)
+            if has_key_frames(field):
                 return [frame for clip in values for frame in clip.reshape(-1, *clip.shape[-3:])]
-            return (
-                values.reshape(-1) if field is None else [_as_array(field, frame) for clip in values for frame in clip]
-            )
+            frames = [frame for clip in values for frame in clip]
+            return self._pictures(name, np.repeat(batch["index"], self._frames), frames)
         if isinstance(values, np.ndarray):
             return np.repeat(np.asarray(values), self._frames, axis=0)
-        if field and is_media(field) and media_kind(field).codec != "pictures":  # DALI would change ids and deep values
-            sizes = {part: self.pack.selection.media_facts(batch["index"], name, part) for part in ("height", "width")}
-            decoded = Rendering(codec_for(field), Media(objects(zip(values)), sizes))
-            if failures := decoded.fill(0, len(values)):
-                raise self.pack.selection.damage(batch["index"][min(failures)], failures[min(failures)]).error()
-            values = [one if one.ndim == 3 else one[..., None].astype(np.int32) for one in decoded.values["whole"]]
-        return [array for value in values for array in [_as_array(field, value)] * self._frames]
+        if field and is_media(field):
+            arrays = self._pictures(name, batch["index"], values)
+        else:
+            arrays = [_as_array(json.dumps(value) if isinstance(field, Json) else value) for value in values]
+        return [array for array in arrays for _ in range(self._frames)]
+
+    def _pictures(self, name: str, numbers: NDArray, files: Sequence[bytes]) -> list[NDArray]:
+        return for_pipeline(self.pack.selection, name, numbers, files, self._loader.threads)
 
     def _of_streams(self, name: str, batch: Batch) -> list[NDArray]:
         """DALI seeks in what it is given, which is not reliable in a bare stream."""
@@ -237,12 +236,7 @@ class Source(Resumable):
         ]
 
 
-def _as_array(field: Any, value: Any) -> NDArray:
-    if isinstance(field, Json):
-        value = json.dumps(value)
+def _as_array(value: NDArray | str | bytes) -> NDArray:
     if isinstance(value, np.ndarray):
         return value
-    if is_media(field) and not raw_size(field):
-        value = portable_bytes(value)
-    data = np.frombuffer(value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value, np.uint8)
-    return data.reshape(*raw, -1) if (raw := raw_size(field)) else data
+    return np.frombuffer(value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value, np.uint8)

@@ -22,7 +22,7 @@ class Loader(NumpyLoader):
     Args:
         device: where the tensors go. Copies to a GPU are pinned, and overlap the training step.
         dtype, mean, std: media is uint8 unless one is given. Floats are 0 to 1 before mean and std apply.
-            They act on uint8 RGB, and on grey and deep pictures if mean and std are dicts that name their fields.
+            They act on uint8 RGB, or else on a first image of uint8. As dicts they act on the fields that they name.
         pin_memory: False copies to a GPU in the training loop, so that no thread disturbs a CUDA graph's capture.
         keywords: those of `packfmt.Loader`.
     """

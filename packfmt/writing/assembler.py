@@ -32,12 +32,15 @@ from packfmt.storage.durable import sync_folder
 from packfmt.storage.local import LocalStorage
 from packfmt.writing.index import write_index
 from packfmt.writing.mixing import Merge, in_order
-from packfmt.writing.notes import WITHOUT_THE_CORE
 from packfmt.writing.runs import Signatures, positions_in, write_run
 from packfmt.writing.shards import ShardWriter, writable
 from packfmt.writing.staging import Staging
 
 ONE_SHARD = 1 << 60
+WITHOUT_THE_CORE = (
+    "This was built without the compiled core, so JPEGs have no seek tables and load more slowly. "
+    "`packfmt merge` adds the tables where the core is installed."
+)
 _SECONDS_BETWEEN_RUNS = 300
 
 
