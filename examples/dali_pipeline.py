@@ -17,7 +17,7 @@ source = packfmt.dali.Source(sys.argv[1], batch_size=32, fields=("image", "label
 @pipeline_def(batch_size=32, num_threads=2, device_id=0 if on_gpu else None)
 def augmented():
     encoded, labels = source.outputs()
-    images = fn.decoders.image(encoded, device="mixed" if on_gpu else "cpu", adjust_orientation=False)
+    images = fn.decoders.image(encoded, device="mixed" if on_gpu else "cpu")
     images = fn.color_twist(
         fn.random_resized_crop(images, size=[64, 64]), saturation=fn.random.uniform(range=[0.6, 1.4])
     )

@@ -33,7 +33,7 @@ from packfmt.writing.copy import copy
 from packfmt.writing.repair import repair
 from packfmt.writing.writer import Writer
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 
 __all__ = [
     "Array",

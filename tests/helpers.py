@@ -44,6 +44,21 @@ def jpeg(seed, height=40, width=56):
     return encoded(picture(seed, height, width), quality=90)
 
 
+def turned(orientation):
+    exif = PIL.Image.Exif()
+    exif[274] = orientation
+    return exif
+
+
+def own_pipeline_images(pack, **decoding):
+    """All of a pack's images, through `dali.Source` and DALI's decoder."""
+    dali = pytest.importorskip("nvidia.dali")
+    with packfmt.dali.Source(pack, len(pack), ["image"], shuffle=False) as source:
+        with dali.Pipeline(len(pack), 1, None) as pipeline:
+            pipeline.set_outputs(dali.fn.decoders.image(*source.outputs(), **decoding))
+        return list(map(np.array, pipeline.run()[0]))
+
+
 def pillow_rgb(data):
     return np.asarray(PIL.Image.open(io.BytesIO(data)).convert("RGB"))
 

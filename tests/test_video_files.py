@@ -116,10 +116,10 @@ def ranges_of(tmp_path, rows, *flags, status=0):
 @pytest.mark.parametrize(
     ("rows", "said"),
     [
-        ("path,start,end\nv,22,24\nw,0,1\nv,3,5\nv,4,7", "read as frames"),
-        ("Path,Offset,FRAMES\nv,22,3\nw,0,2\nv,3,3\nv,4,4", "read as frames"),
-        ("path,start,end\nv,2.2,\nw,,0.2\nv,0.25,0.6\nv,0.4,0.8", "read as seconds"),
-        ("path,start,end\nv,00:00:02.2,0:04\nw,0,0.2\nv,0:00.3,0:00.6\nv,0:00.4,0:00.8", "read as seconds"),
+        ("path,start,end\nv,22,24\nw,0,1\nv,3,5\nv,4,7", ", in frames"),
+        ("Path,Offset,FRAMES\nv,22,3\nw,0,2\nv,3,3\nv,4,4", ", in frames"),
+        ("path,start,end\nv,2.2,\nw,,0.2\nv,0.25,0.6\nv,0.4,0.8", ", in seconds"),
+        ("path,start,end\nv,00:00:02.2,0:04\nw,0,0.2\nv,0:00.3,0:00.6\nv,0:00.4,0:00.8", ", in seconds"),
         ("path,start_seconds,end_seconds\nv,2.2,2.5\nw,0,0.2\nv,0.3,0.6\nv,0.4,0.8", "Built"),
     ],
 )
@@ -142,8 +142,7 @@ def test_a_range_is_the_same_whatever_shares_its_pass(tmp_path):
     rows = "path,start,end\n" + "".join(f"v,{n},{n + 9}\n" for n in range(6))
     ranges_of(tmp_path, rows, "--codec", "h264")
     options = {"labels": tmp_path / "list.csv", "codec": "h264", "shuffle": False}
-    with pytest.warns(packfmt.PackWarning, match="cut the videos"):
-        parts = [packfmt.build(tmp_path / "src", tmp_path / f"{n}", part=(n, 6), **options) for n in range(6)]
+    parts = [packfmt.build(tmp_path / "src", tmp_path / f"{n}", part=(n, 6), **options) for n in range(6)]
     assert files_in(packfmt.merge(parts, tmp_path / "m").path) == files_in(tmp_path / "p")
 
 
@@ -164,17 +163,26 @@ def test_a_range_that_cannot_be_cut_is_named(tmp_path, rows, message):
 
 
 @pytest.mark.parametrize(
-    ("rows", "flags", "count", "is_noted"),
+    ("rows", "flags", "count"),
     [
-        ("path,time_start,time_end\nv,17,27", [], 1, False),
-        ("path,frames\nv,9", [], 1, False),
-        ("path,start,end\nv,1,2\nv,4,6", ["--group"], 1, False),
-        ("path,start_frame,stop_frame\nv,1,2\nv,4,6", [], 2, True),
+        ("path,time_start,time_end\nv,17,27", [], 1),
+        ("path,frames\nv,9", [], 1),
+        ("path,start,end\nv,1,2\nv,4,6", ["--group"], 1),
     ],
 )
-def test_columns_that_only_describe_a_video_leave_it_whole(tmp_path, rows, flags, count, is_noted):
-    found, output = ranges_of(tmp_path, rows, *flags)
-    assert (found, "cuts nothing" in output) == ([list(range(25))] * count, is_noted)
+def test_columns_that_only_describe_a_video_leave_it_whole(tmp_path, rows, flags, count):
+    assert ranges_of(tmp_path, rows, *flags)[0] == [list(range(25))] * count
+
+
+def test_several_starts_that_cut_nothing_are_refused(tmp_path):
+    assert "cuts nothing" in ranges_of(tmp_path, "path,start_frame,stop_frame\nv,1,2\nv,4,6", status=1)[1]
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("int", [1, 2]), ("float", list(range(10, 20)))])
+def test_ranges_that_may_be_seconds_or_frames_need_a_type(tmp_path, kind, expected):
+    rows = "path,start,end\nv,1,2"
+    assert f"--types start={kind}" in ranges_of(tmp_path, rows, status=1)[1]
+    assert ranges_of(tmp_path, rows, "--types", f"start={kind}")[0] == [expected]
 
 
 def test_seconds_cut_a_burst_whose_rate_is_known(tmp_path):

@@ -63,8 +63,7 @@ def build(
         return _dry_run(src, local_path(local_stand_in(dst) if is_remote(dst) else dst), checked, progress)
     packs = src.selection.packs if isinstance(src, Pack) else ()
     with _staging(dst, packs, checked, storage_options, progress) as (staging, display):
-        fields = staging.base.layout.schema if staging.base else {}
-        source = _listed(Given(src, checked, [staging.destination, staging.work], fields, False), display)
+        source = _listed(Given(src, checked, [staging.destination, staging.work], staging.base, False), display)
         job = Job(source, checked, staging, display, started)
         if executor:
             usual = min(max(source.size // GIB, _FEWEST_PARTS), _MOST_PARTS)
@@ -140,7 +139,7 @@ def _dry_run(src: Any, dst: str, options: Options, progress: bool) -> Forecast:
     with progress_display(progress) as display:
         if is_pack(dst) and not (options.append or options.overwrite):
             display.note(f"{quoted(dst)} already exists, so a build needs --overwrite or --append.")
-        source = _listed(Given(src, options, [dst, dst + SUFFIX], base.layout.schema if base else {}, True), display)
+        source = _listed(Given(src, options, [dst, dst + SUFFIX], base, True), display)
         if base:
             source.check_appendable(base)
         with file_errors(src if isinstance(src, str | os.PathLike) else "the dataset"):

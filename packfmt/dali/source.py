@@ -206,7 +206,7 @@ class Source(Resumable):
             if any(np.size(frames) != self._frames for frames in batch["frame_index"]):
                 raise UsageError("For DALI, the clip function must always choose the same number of frames.")
             if field is None:
-                return values.reshape(-1)
+                return np.ravel(values)
             if has_key_frames(field):
                 return [frame for clip in values for frame in clip.reshape(-1, *clip.shape[-3:])]
             frames = [frame for clip in values for frame in clip]

@@ -60,6 +60,10 @@ class RecordEncoder:
         self._plain = unaligned.plain_fields(schema, self.keep_as_is)
         self._not_by_frame: set[str] = set()
 
+    def also_keep(self, names: Iterable[str]) -> None:
+        """The fields that a pack which is appended to keeps as they are."""
+        self._plain = unaligned.plain_fields(self._plain, set(names))
+
     def sides_of(self, lead: Encoded) -> dict[str, Size]:
         """The size of the first picture's source, for each of ANNOTATIONS."""
         other = turned_size(lead.original_size, lead.exif)

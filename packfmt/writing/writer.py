@@ -96,8 +96,9 @@ class Writer:
             self._staging = Staging(dst, append=append, overwrite=overwrite)
             try:
                 self._staging.start(None)
-                if classes is None and self._staging.base:
-                    classes = self._staging.base.contents.classes
+                if base := self._staging.base:
+                    classes = base.contents.classes if classes is None else classes
+                    self._encoder.also_keep(base.contents.report.get("keep_as_is", []))
                 self._assembler = Assembler(
                     self._staging, self.schema, classes, settings, Progress(), arrive_sorted=not shuffle
                 )

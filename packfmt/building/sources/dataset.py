@@ -41,7 +41,7 @@ class DatasetSource(Source):
         if options.convert is not None and not callable(options.convert):
             raise UsageError(f"convert must be a function f(item) -> dict, not {options.convert!r:.60}.")
         self.schema = with_options(checked_schema(options.schema), options)
-        self._convert, self._encoder = options.convert, record_encoder(self.schema, options)
+        self._convert, self._encoder = options.convert, record_encoder(self.schema, given)
         self.count, self.tally = len(self._dataset), Tally(keep_as_is=self._encoder.keep_as_is)
         if not self.count:
             raise PackError("The dataset has no items. Check it.")

@@ -21,15 +21,20 @@ from packfmt.building.sources.text.file import TextFile
 from packfmt.format.schema import Schema
 from packfmt.reading.array_files import NPY_MAGIC
 from packfmt.reading.manifests import is_pack
+from packfmt.reading.stored import StoredPack
 from packfmt.storage.files import open_regular
 from packfmt.storage.paths import local_path
 
 
 class Given:
-    """`excluded` are folders that the build itself writes. `base` has the fields of a pack that is appended to."""
+    """`excluded` are folders that the build itself writes. `base` is a pack that is appended to."""
 
-    def __init__(self, src: Any, options: Options, excluded: Sequence[str], base: Schema, is_dry_run: bool) -> None:
-        self.src, self.options, self.base, self.is_dry_run = src, options, base, is_dry_run
+    def __init__(
+        self, src: Any, options: Options, excluded: Sequence[str], base: StoredPack | None, is_dry_run: bool
+    ) -> None:
+        self.src, self.options, self.is_dry_run = src, options, is_dry_run
+        self.base: Schema = base.layout.schema if base else {}
+        self.base_keeps_as_is: list[str] = base.contents.report.get("keep_as_is", []) if base else []
         self.path = os.fspath(src) if isinstance(src, str | os.PathLike) else None
         self._excluded = excluded
         self.texts: dict[str, TextFile] = {}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.building.options import Options, flag
+from packfmt.building.sources.given import Given
 from packfmt.codecs.decode import is_deep_grey, opened
 from packfmt.codecs.pixel_checks import has_16_bits
 from packfmt.format.schema import Field, Image, Mask, Schema, Video, lead_picture
@@ -60,13 +61,13 @@ def with_options(schema: Schema, options: Options) -> Schema:
     return changed
 
 
-def record_encoder(schema: Schema, options: Options, *, needs_16_bits: bool = False) -> RecordEncoder:
-    first = schema.get(lead_picture(schema) or "")
+def record_encoder(schema: Schema, given: Given, *, needs_16_bits: bool = False) -> RecordEncoder:
+    options, first = given.options, schema.get(lead_picture(schema) or "")
     if options.quality and isinstance(first, Image) and first.dtype != "uint8":
         raise UsageError(
             f"--quality stores JPEGs, which cannot hold {first.dtype}. Leave it out, or give --dtype uint8."
         )
-    return RecordEncoder(
+    encoder = RecordEncoder(
         schema,
         replace(options.picture_encoding, needs_16_bits=needs_16_bits),
         fps=options.fps,
@@ -76,3 +77,5 @@ def record_encoder(schema: Schema, options: Options, *, needs_16_bits: bool = Fa
         resizes_masks=True,
         columns={name: columns or () for name, columns in options.stacks.items()},
     )
+    encoder.also_keep(given.base_keeps_as_is)
+    return encoder

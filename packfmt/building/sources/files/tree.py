@@ -36,6 +36,13 @@ class Tree(ABC):
     def stage(self, entries: Sequence[Entry], spool_folder: str | None) -> list[Opener]:
         """Get ready to read entries. Called on one thread, in reading order; the openers may go to others."""
 
+    def sample(self, entries: Sequence[Entry], most: int) -> list[Entry]:
+        """From all over a folder, or from the start of an archive, which is quick to reach."""
+        if self.is_archive:
+            return [entries[at] for at in self.reading_order(entries)[:most]]
+        count = min(len(entries), most)
+        return [entries[number * len(entries) // count] for number in range(count)]
+
     def close(self) -> None:  # noqa: B027
         """Release what `stage` opened."""
 

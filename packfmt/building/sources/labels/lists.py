@@ -61,7 +61,7 @@ def give_values(listing: Listing, given: Given, sheet: Sheet, label: str | None,
 
     # With --group, a video file stays whole and has a list of its ranges, as for finding actions in time.
     if listing.kind == "frames" or (listing.kind == "videos" and not options.group):
-        cut_to_ranges(items, listing.kind, options, where, listing.tally)
+        cut_to_ranges(listing, options, where)
     groups = _rows_of_one_record(items)
     if options.group:
         listing.items, rows = [_joined([items[at] for at in group]) for group in groups], [group[0] for group in groups]

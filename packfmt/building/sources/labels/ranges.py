@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from packfmt.base.errors import PackError
-from packfmt.base.text import some_of
 from packfmt.building.options import Options
-from packfmt.building.sources.media.items import Item
-from packfmt.codecs.video_cuts import Range
-from packfmt.format.report import Tally
+from packfmt.building.sources.media.items import Item, Listing
+from packfmt.building.sources.media.videos import some_lengths
+from packfmt.codecs.video_cuts import WHOLE, Range
 
 _IN_FRAMES = ("start", "end", "offset", "frames")
 _IN_SECONDS = ("start_seconds", "end_seconds")
@@ -19,10 +18,9 @@ _LIKE_A_START = re.compile(r"(.*[ _-])?(start|begin).*", re.I | re.S)
 _CLOCK = re.compile(r"(\d+:){0,2}\d+(\.\d+)?", re.ASCII)
 
 
-def cut_to_ranges(
-    items: Sequence[Item], kind: str, options: Options, where: Callable[[int], str], tally: Tally
-) -> None:
+def cut_to_ranges(listing: Listing, options: Options, where: Callable[[int], str]) -> None:
     """A burst loses its other frames, and a video file gets a `range`. One that lacks the frames gets a `problem`."""
+    items, kind = listing.items, listing.kind
     columns = {column.lower(): column for column in sorted(items[0].values)}
     names = [name for name in (*_IN_FRAMES, *_IN_SECONDS) if name in columns]
     if kind == "videos" and names == ["frames"]:  # the length that some tool counted, which cuts nothing
@@ -47,14 +45,25 @@ def cut_to_ranges(
                 _cut_burst(item, _whole_numbers(given))
         except ValueError as error:
             raise PackError(f"{where(at)}: {given} is no range, since {error}. Correct or rename them.") from None
-    if kind == "videos" and not any(name in _IN_SECONDS for name in names):
-        reading = (
-            "seconds"
-            if are_seconds
-            else "frames, counted from 0" + (", with the end included" if "end" in names else "")
+    listing.understood["ranges"] = f"by {' and '.join(names)}, in {'seconds' if are_seconds else 'frames'}"
+    is_chosen = options.columns or any(columns[name] in options.types for name in names)
+    if kind == "videos" and set(names) <= {"start", "end"} and not are_seconds and not is_chosen:
+        _refuse_what_may_be_seconds(listing, columns[names[0]], where)
+
+
+def _refuse_what_may_be_seconds(listing: Listing, column: str, where: Callable[[int], str]) -> None:
+    """Frame numbers soon pass a video's length in seconds."""
+    lengths = some_lengths(listing.tree, [item.files[0] for item in listing.items if not item.problem])
+    fits = [
+        (item.range.start if math.isinf(item.range.stop) else item.range.stop - 1) <= math.ceil(lengths[item.key])
+        for item in listing.items
+        if item.key in lengths and item.range != WHOLE
+    ]
+    if fits and all(fits):
+        raise PackError(
+            f"{where(0)}: these ranges fit their videos as seconds and as frame numbers. "
+            f"For seconds, give --types {column}=float. For frames, give --types {column}=int."
         )
-        remedy = "For frames, write whole numbers" if are_seconds else f"For seconds, call them {some_of(_IN_SECONDS)}"
-        tally.notes.append(f"The columns {some_of(names)} cut the videos, and are read as {reading}. {remedy}.")
 
 
 def _refuse_unused_starts(items: Sequence[Item], where: Callable[[int], str]) -> None:

@@ -1,7 +1,6 @@
 """Looking into some of a source's images before a build: do they have 16 bits?"""
 
 import errno
-from collections.abc import Sequence
 
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.base.text import quoted
@@ -36,17 +35,9 @@ def first_field(listing: Listing, given: Given) -> Image | Video:
 
 
 def _deep_field(listing: Listing) -> Image | None:
-    tried = _some_files(listing.tree, [item.files[0] for item in listing.items if item.files])
+    tried = listing.tree.sample([item.files[0] for item in listing.items if item.files], _FILES_TRIED)
     deep = [field for field in (_field_of(listing.tree, entry) for entry in tried) if field.dtype == "uint16"]
     return max(deep, key=lambda field: field.channels) if 2 * len(deep) > len(tried) else None
-
-
-def _some_files(tree: Tree, files: Sequence[Entry]) -> list[Entry]:
-    """From all over a folder, or from the start of an archive, which is quick to reach."""
-    if tree.is_archive:
-        return [files[at] for at in tree.reading_order(files)[:_FILES_TRIED]]
-    count = min(len(files), _FILES_TRIED)
-    return [files[number * len(files) // count] for number in range(count)]
 
 
 def _field_of(tree: Tree, entry: Entry) -> Image:

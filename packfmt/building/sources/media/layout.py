@@ -64,7 +64,7 @@ def _source(given: Given, label: Callable[[Listing, Given], None]) -> MediaSourc
         )
         listing.understood["unused"] = ", ".join(shown) + (" and others" if len(counts) > _SUFFIXES_SHOWN else "")
     is_found_deep = first.dtype == "uint16" and options.dtype is None
-    encoder = record_encoder(checked_schema(schema), options, needs_16_bits=is_found_deep)
+    encoder = record_encoder(checked_schema(schema), given, needs_16_bits=is_found_deep)
     listing.tally.keep_as_is = encoder.keep_as_is
     return MediaSource(listing, given.masks, encoder, options)
 

@@ -41,19 +41,24 @@ def with_videos_found(tree: Tree, entries: Sequence[Entry]) -> list[Entry]:
 
 
 def jpeg_size_notes(tree: Tree, files: Sequence[Entry], options: Options) -> list[str]:
-    """Judged by one frame from each of a few files. In an archive those are the first, which are quick to reach."""
+    """Judged by one frame from each of a few files."""
     files = list({entry.name: entry for entry in files}.values())
-    if tree.is_archive:
-        tried = [files[at] for at in tree.reading_order(files)[:_FILES_TRIED]]
-    else:
-        tried = files[:: -(-len(files) // _FILES_TRIED)]
+    look = partial(_size_as_jpegs, options)
     with closing(tree):
-        sizes = [(entry.size, _looked_into(tree, entry, partial(_size_as_jpegs, options))) for entry in tried]
+        sizes = [(entry.size, _looked_into(tree, entry, look)) for entry in tree.sample(files, _FILES_TRIED)]
     before, after = sum(size for size, stored in sizes if stored), sum(stored or 0 for _, stored in sizes)
     growth = after / max(before, 1)
     if growth < _LARGE_GROWTH or growth * sum(entry.size for entry in files) < _BYTES_THAT_MATTER:
         return []
     return [f"As JPEG frames, these videos take about {growth:.0f} times the room of their files. {H264_ADVICE}"]
+
+
+def some_lengths(tree: Tree, files: Sequence[Entry]) -> dict[str, float]:
+    """In seconds and by name, for a few of the files whose headers tell."""
+    tried = tree.sample(list({entry.name: entry for entry in files}.values()), _FILES_TRIED)
+    with closing(tree):
+        lengths = {entry.name: _looked_into(tree, entry, lambda video: video.seconds) for entry in tried}
+    return {name: seconds for name, seconds in lengths.items() if seconds}
 
 
 def abridged(tree: Tree, item: Item) -> Item:

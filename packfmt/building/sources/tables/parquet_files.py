@@ -34,7 +34,7 @@ class PictureTableSource(TableSource):
         super().__init__(given, paths, reader)
         self.schema = with_options(self.schema | {self.names[n]: f for n, f in reader.media.items()}, given.options)
         self._media = {name: field for name, field in self.schema.items() if is_media(field)}
-        self._encoder = record_encoder(self.schema, given.options)
+        self._encoder = record_encoder(self.schema, given)
         self.tally.keep_as_is = self._encoder.keep_as_is
         self.understood["record"] += (
             f", with the files in {some_of(list(reader.media))} as {some_of(list(self._media))}"
