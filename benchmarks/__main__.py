@@ -13,6 +13,7 @@ SUITES = (
     "cold",
     "warm",
     "core",
+    "turned",
     "recipes",
     "pacing",
     "mixing",

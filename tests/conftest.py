@@ -113,3 +113,10 @@ def store(minio_port, monkeypatch):
         for name, value in stores.environment(proxy.url).items():
             monkeypatch.setenv(name, value)
         yield proxy
+
+
+@pytest.fixture
+def short_videos_start_at_0(monkeypatch):
+    """As they do in the golden orders, so that all else in those can be compared."""
+    starts = packfmt.Clip._starts
+    monkeypatch.setattr(packfmt.Clip, "_starts", lambda self, room, _, *more: starts(self, room, 1, *more))

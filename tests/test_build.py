@@ -22,7 +22,6 @@ from helpers import (
     indices_of,
     jpeg,
     picture,
-    pillow_rgb,
     watch_images,
     write_files,
 )
@@ -245,17 +244,6 @@ def test_a_url_is_not_taken_for_a_folder(photos, photo_pack, tmp_path, monkeypat
         with pytest.raises(packfmt.UsageError, match="is a URL"):
             use()
     assert os.listdir() == []
-
-
-def test_exif_orientation_is_applied_only_on_request(tmp_path):
-    exif, files = PIL.Image.Exif(), {}
-    for exif[274] in range(1, 9):
-        files[f"{exif[274]}.jpg"] = encoded(picture(0), exif=exif)
-    src = write_files(tmp_path / "src", files)
-    for name, record in by_key(built(src, tmp_path / "plain", kind="images")).items():
-        assert np.array_equal(record["image"], pillow_rgb(files[name]))
-    for name, record in by_key(built(src, tmp_path / "upright", kind="images", apply_exif=True)).items():
-        assert np.array_equal(record["image"], PIL.ImageOps.exif_transpose(PIL.Image.open(src / name)))
 
 
 def test_masks_beside_their_images(tmp_path):

@@ -1,6 +1,6 @@
 """Boxes and keypoints: they must stay on the pixels that they mark."""
 
-import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import PIL.Image
@@ -175,11 +175,11 @@ def listed_scenes(root, field):
         pairs = zip(labels, in_format(boxes, field, pixels.shape), strict=True)
         rows += [f"{seed}.png,{label},{','.join(map(str, box))},0.5" for label, box in pairs] or [f"{seed}.png,,,,,,"]
     write_files(root, files | {"list.csv": "\n".join(rows)})
-    return {"labels": root / "list.csv", "group": True}
+    return {"labels": root / "list.csv", "group": True, "annotations": "stored"}
 
 
 @pytest.mark.parametrize("form", ["xywh", "cxcywh:relative"])
-@pytest.mark.parametrize("options", [{}, {"max_side": 70, "quality": 100}, {"apply_exif": True, "raw": "60x90"}])
+@pytest.mark.parametrize("options", [{}, {"max_side": 70, "quality": 100}, {"raw": "60x90"}, {"apply_exif": False}])
 def test_a_build_moves_the_boxes_that_stack_makes(tmp_path, form, options):
     field = Boxes(form.partition(":")[0], "relative" in form, ("label", "score"))
     pack = built(
@@ -202,9 +202,8 @@ def test_a_build_moves_the_boxes_that_stack_makes(tmp_path, form, options):
 )
 def test_a_stack_that_is_not_such_boxes_is_refused(tmp_path, stack, status, message):
     labels = listed_scenes(tmp_path, Boxes("cxcywh", relative=True))["labels"]
-    assert message in command(
-        "build", tmp_path / "images", tmp_path / "p", "--labels", labels, "--stack", stack, status=status
-    )
+    flags = ["--labels", labels, "--stack", stack, "--annotations", "stored"]
+    assert message in command("build", tmp_path / "images", tmp_path / "p", *flags, status=status)
 
 
 @pytest.mark.parametrize("is_label_list", [True, False])
@@ -213,56 +212,24 @@ def test_a_stack_that_is_not_such_boxes_is_refused(tmp_path, stack, status, mess
 )
 def test_a_column_that_cannot_be_stacked_is_refused_with_its_cause(tmp_path, is_label_list, members, cause):
     write_files(tmp_path / "images", {"0.jpg": jpeg(0), "1.jpg": jpeg(1)})
-    (rows := tmp_path / "rows.csv").write_text("file,kind,a,b\n0.jpg,0,1.5,2.5\n1.jpg,1,3.5,#REF!\n")
+    (rows := tmp_path / "rows.csv").write_text("file,kind,a,b\n0.jpg,0,1.5,low\n1.jpg,1,3.5,high\n")
     source, flags = (tmp_path / "images", ["--labels", rows]) if is_label_list else (rows, [])
     message = command("build", source, tmp_path / "p", *flags, "--label", "kind", "--stack", f"x={members}", status=2)
     assert ("rows.csv" in message, cause in message) == (True, True)
 
 
-@pytest.mark.parametrize(
-    ("relative", "options", "is_stale"),
-    [
-        (False, {"max_side": 50}, True),
-        (False, {"max_side": 500}, False),
-        (True, {"max_side": 50}, False),
-        (True, {"apply_exif": True}, True),
-    ],
-)
-def test_coordinates_that_a_build_leaves_stale_get_a_warning(tmp_path, recwarn, relative, options, is_stale):
-    listed = listed_scenes(tmp_path, Boxes(relative=relative))
-    packfmt.build(tmp_path / "images", tmp_path / "p", stack="bbox=a..d", **listed, **options)
-    assert ["seem to lie in 'bbox'" in str(warning.message) for warning in recwarn] == [True] * is_stale
-
-
-def test_coordinates_in_side_files_get_that_warning_too(tmp_path):
-    files = {"0.jpg": jpeg(0), "0.json": '{"objects": [{"BBox": [3, 4, 20, 30]}]}'}
-    archive = shutil.make_archive(tmp_path / "a", "tar", write_files(tmp_path / "files", files))
-    with pytest.warns(packfmt.PackWarning, match="seem to lie in 'json'"):
-        packfmt.build(archive, tmp_path / "p", max_side=20)
-
-
-def test_so_do_those_that_a_writer_leaves_stale(tmp_path):
-    schema = {"image": Image(raw=(20, 20)), "bbox": Array("float32", (None, 4)), "mean": Array("float32", (2,))}
-    with packfmt.Writer(tmp_path / "p", schema) as writer:
-        writer.write({"image": np.zeros((20, 20, 3), np.uint8), "bbox": [(2, 2, 9, 9)], "mean": (5, 6)})
-        with pytest.warns(packfmt.PackWarning, match="seem to lie in 'bbox' were not"):
-            writer.write({"image": jpeg(0), "bbox": [(2, 2, 9, 9)], "mean": (5, 6)})
-        with pytest.warns(packfmt.PackWarning, match="seem to lie in 'bbox' were not"):
-            writer.write_batch({"image": [jpeg(0)], "bbox": [[(2, 2, 9, 9)]], "mean": [(5, 6)]})
-
-
 @pytest.mark.parametrize("name", ["b:XYXY", "b:xyxy:rel", "b:relative:xyxy", "b:yolo"])
-def test_a_stack_with_a_mistyped_format_is_said_to_be_a_plain_array(tmp_path, name):
-    with pytest.warns(packfmt.PackWarning, match=f"{name!r} is a plain array"):
-        pack = built(tmp_path / "images", tmp_path / "p", stack=f"{name}=a..d", **listed_scenes(tmp_path, Boxes()))
-    assert type(pack.schema[name]) is Array
+def test_a_stack_with_a_mistyped_format_is_refused(tmp_path, name):
+    with pytest.raises(packfmt.UsageError, match=f"{name} names no format"):
+        built(tmp_path / "images", tmp_path / "p", stack=f"{name}=a..d", **listed_scenes(tmp_path, Boxes()))
 
 
-def test_values_in_a_row_without_a_box_are_not_left_out_in_silence(tmp_path):
+def test_values_in_a_row_without_a_box_are_left_out_only_if_asked(tmp_path):
     listed = listed_scenes(tmp_path, Boxes())
     listed["labels"].write_text(listed["labels"].read_text().replace("0.png,,,,,,", "0.png,,,,,,0.25"))
-    with pytest.warns(packfmt.PackWarning, match="The values of 'score' in rows without a box"):
+    with pytest.raises(packfmt.PackError, match=r"'score' .* --skip-bad"):
         built(tmp_path / "images", tmp_path / "p", stack="b:xyxy=a..d", **listed)
+    assert len(built(tmp_path / "images", tmp_path / "p", stack="b:xyxy=a..d", skip_bad=True, **listed)) == 9
 
 
 @pytest.mark.parametrize("apply_exif", [False, True])
@@ -277,36 +244,36 @@ def test_boxes_lie_on_a_tiff_as_pillow_opens_it(tmp_path, apply_exif):
 
 
 @pytest.mark.parametrize(("rows", "is_forgotten"), [((2, 0, 1), True), ((2, 1, 1), False)])
-def test_a_forgotten_companion_gets_a_warning_under_a_crop(tmp_path, recwarn, rows, is_forgotten):
+def test_a_forgotten_companion_is_refused_under_a_crop(tmp_path, rows, is_forgotten):
     with packfmt.Writer(tmp_path / "p", {"image": Image(), "b": Boxes(), "ids": Array("int64", (None,))}) as writer:
         for boxes, ids in zip((2, 0, 1), rows, strict=True):
             writer.write({"image": jpeg(0), "b": [(2, 2, 9, 9)] * boxes, "ids": [7] * ids})
         writer.write({"image": jpeg(0), "b": None, "ids": None})
-    packfmt.Loader(tmp_path / "p", 1, crop=CROPS[1])
-    assert ["'ids' has a row for each box of 'b'" in str(one.message) for one in recwarn] == [True] * is_forgotten
+    with pytest.raises(packfmt.UsageError, match="'ids' holds a row for each box") if is_forgotten else nullcontext():
+        packfmt.Loader(tmp_path / "p", 1, crop=CROPS[1])
 
 
-def test_arrays_shaped_like_the_picture_get_a_warning_as_companions_and_under_a_policy(tmp_path):
+def test_arrays_shaped_like_the_picture_are_refused_as_companions_and_under_a_policy(tmp_path):
     schema = {"image": Image(), "b": Boxes(companions="masks"), "masks": Array("uint8", (None, None, None))}
     with packfmt.Writer(tmp_path / "p", schema) as writer:
         writer.write({"image": jpeg(0), "b": [(2, 2, 9, 9)], "masks": np.zeros((1, 40, 56), np.uint8)})
-    with pytest.warns(packfmt.PackWarning, match="'masks' is shaped like the picture"):
+    with pytest.raises(packfmt.UsageError, match="'masks' holds a map"):
         packfmt.Loader(tmp_path / "p", 1, crop=CROPS[1])
     with packfmt.Writer(tmp_path / "q", {"image": Image(), "depth": Array("float32", (40, 56))}) as writer:
         writer.write({"image": jpeg(0), "depth": np.zeros((40, 56))})
     packfmt.Loader(tmp_path / "q", 1, augment=[A.RandomGrayscale()])
-    with pytest.warns(packfmt.PackWarning, match="'depth' is shaped like the picture"):
+    with pytest.raises(packfmt.UsageError, match="'depth' holds a map"):
         packfmt.Loader(tmp_path / "q", 1, augment=[A.RandAugment()])
 
 
 @pytest.mark.parametrize(("shape", "is_like"), [((40, 56), True), ((2, 80, 112), True), ((17, 3), False)])
-def test_an_array_shaped_like_the_picture_gets_a_warning_under_a_crop(tmp_path, recwarn, shape, is_like):
+def test_an_array_shaped_like_the_picture_is_refused_when_a_crop_is_set(tmp_path, shape, is_like):
     with packfmt.Writer(tmp_path / "p", {"image": Image(), "depth": Array("float32", [None] * len(shape))}) as writer:
         writer.write({"image": jpeg(0), "depth": np.zeros(shape)})
     loader = packfmt.Loader(tmp_path / "p", 1)
-    assert not recwarn
-    loader.crop = CROPS[1]
-    assert ["'depth' is shaped like the picture" in str(warning.message) for warning in recwarn] == [True] * is_like
+    with pytest.raises(packfmt.UsageError, match="'depth' holds a map") if is_like else nullcontext():
+        loader.crop = CROPS[1]
+    assert (loader.crop is None) == is_like
 
 
 def test_extract_merge_and_preview_keep_them(tmp_path):

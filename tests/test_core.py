@@ -11,6 +11,7 @@ from packfmt import Image, Video, core
 from packfmt.codecs.accelerators import simplejpeg
 from packfmt.codecs.compiled import Form, render_with_core
 from packfmt.codecs.h264 import H264Codec
+from packfmt.codecs.one_by_one import Stored
 from packfmt.codecs.pictures import PictureCodec
 from packfmt.codecs.render_plan import Output, RenderPlan
 from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
@@ -276,7 +277,7 @@ def frame_by_the_core(frame, sides, region, flip=False):
 def test_any_part_of_a_video_frame_is_the_plain_paths_but_for_rounding(kernels, sides, padding, flip, data):
     halved = noise(1, -(-sides[0] // 2), -(-sides[1] // 2))
     frame = video_frame([noise(0, *sides)[..., 0], halved[..., 0], halved[..., 1]], padding)
-    H264Codec(Video(codec="h264")).decode(frame, sides, plain := np.empty((*sides, 3), np.uint8))
+    H264Codec(Video(codec="h264")).decode(Stored(frame, sides), plain := np.empty((*sides, 3), np.uint8))
     whole = frame_by_the_core(frame, sides, (0, 0, *sides))
     assert np.abs(whole.astype(int) - plain).max() <= 3
     top, left, height, width = region = region_in(data, *sides)

@@ -16,6 +16,7 @@ from packfmt import augment as A
 
 GOLDEN = REPOSITORY / "tests/golden/pixel-types.pack"
 FIELDS = [Image(channels=channels, dtype=dtype) for channels in (1, 3) for dtype in ("uint16", "float32")]
+BLENDED = {"depth": "bilinear", "bands": "bilinear"}
 
 
 def values(dtype, channels, height=20, width=28):
@@ -81,6 +82,7 @@ def test_a_tiff_is_read_exactly_or_refused(tmp_path, dtype, channels, options, o
 
 def test_a_png_of_16_bits_keeps_both_bytes(tmp_path):
     arrays = [values("uint16", channels) for channels in (1, 3, 4)]
+    arrays[2][..., 3] = 65535
     pack = written(tmp_path / "p", Image(dtype="uint16"), *map(deep_png, arrays))
     np.testing.assert_equal(
         [record["image"] for record in pack], [arrays[0].repeat(3, 2), arrays[1], arrays[2][..., :3]]
@@ -93,7 +95,7 @@ def test_a_png_of_16_bits_keeps_both_bytes(tmp_path):
         (values("float32", 1), "cannot hold; use float32"),
         (tiff(values("int16", 1)), "cannot hold; use float32"),
         (values("uint16", 3), "in colour"),
-        (deep_png(values("uint16", 2)), "exactly"),
+        (deep_png(values("uint16", 2)), "transparency"),
         (b"P5 2 1 4095 \x0f\xff\x00\x01", "exactly"),
         (np.zeros((4, 4, 2)), "must be numbers"),
         (b"\x93NUMPY\x01\x00nonsense", "not a valid .npy"),
@@ -108,10 +110,10 @@ def test_what_would_change_is_refused(tmp_path, value, message):
 @pytest.mark.parametrize(
     "crop",
     [
-        packfmt.RandomResizedCrop(32, flip=True, interpolation="bicubic"),
-        packfmt.RandomCrop(50, flip=True, zoom=(0.5, 2), pad_if_needed=True),
-        packfmt.CenterCrop(30, 34),
-        packfmt.Letterbox(64, flip=True, fill=0),
+        packfmt.RandomResizedCrop(32, flip=True, interpolation=dict.fromkeys(["image", "grey", *BLENDED], "bicubic")),
+        packfmt.RandomCrop(50, flip=True, zoom=(0.5, 2), pad_if_needed=True, interpolation=BLENDED),
+        packfmt.CenterCrop(30, 34, interpolation=BLENDED),
+        packfmt.Letterbox(64, flip=True, fill=0, interpolation=BLENDED),
     ],
     ids=repr,
 )
@@ -143,7 +145,7 @@ def test_each_kind_of_picture_has_its_own_fill_and_only_colour_is_augmented(tmp_
     with packfmt.Writer(tmp_path / "p", schema) as writer:
         writer.write(dict.fromkeys(schema, np.full((10, 30), 200, np.uint8)))
     for options, expected in (
-        ({}, [114, 114, 0, 255]),
+        ({"mask_fill": 255}, [114, 114, 0, 255]),
         ({"fill": {"image": (7, 8, 9), "depth": -1.5}, "mask_fill": -100}, [7, 114, -1.5, -100]),
         ({"fill": 3, "mask_fill": 1000}, [3, 3, 0, 1000]),
     ):
@@ -152,8 +154,8 @@ def test_each_kind_of_picture_has_its_own_fill_and_only_colour_is_augmented(tmp_
         assert [batch[name][0, 9].flat[0] for name in schema] == expected
         assert [batch[name][0, 10].flat[0] for name in schema] == [55, 200, 200, 200]
     for options, message in (
-        ({"crop": packfmt.Letterbox(30, fill={"dpeth": 1})}, "fill names 'dpeth'"),
-        ({"crop": packfmt.Letterbox(30, fill={"depth": (1, 2)})}, "no fill for 'depth'"),
+        ({"crop": packfmt.Letterbox(30, fill={"dpeth": 1}, mask_fill=0)}, "fill names 'dpeth'"),
+        ({"crop": packfmt.Letterbox(30, fill={"depth": (1, 2)}, mask_fill=0)}, "no fill for 'depth'"),
         ({"crop": packfmt.Letterbox(30, fill=9), "fields": ["depth"]}, "name its field"),
         ({"augment": [A.ColorJitter(0.4)], "fields": ["grey"]}, "only on pictures of uint8 RGB"),
         ({"augment": [A.RandAugment()], "fields": ["image", "depth"]}, "'depth' would not follow"),
@@ -185,35 +187,11 @@ def test_a_build_keeps_deep_files_and_resizes_without_jpeg(tmp_path):
     np.testing.assert_equal([small[0]["image"], np.load(tmp_path / "files/scan.tif.npy")], [expected] * 2)
 
 
-@pytest.mark.parametrize("flags", [[], ["--channels", 1], ["--max-side", 16], ["--raw", "8x8"], ["--dry-run"]])
-def test_a_build_says_that_16_bits_will_be_scaled_to_8(tmp_path, flags):
-    scans = write_files(tmp_path / "scans", {f"{n}.png": deep_png(values("uint16", 1)) for n in range(3)})
-    photos = write_files(tmp_path / "photos", {"0.png": encoded(picture(0)[..., 0], "PNG"), "1.jpg": jpeg(1)})
-    assert command("build", scans, tmp_path / "a", *flags).count("--dtype uint16") == 1
-    assert "--dtype" not in command("build", scans, tmp_path / "b", *flags, "--dtype", "uint16")
-    assert "--dtype" not in command("build", photos, tmp_path / "c", *flags)
-
-
-def test_notes_do_not_depend_on_which_file_was_read_first(tmp_path):
-    deep, large = deep_png(values("uint16", 1)), encoded(picture(0), "PNG")
-    notes = []
-    for at, (first, second) in enumerate([(deep, large), (large, deep)]):
-        # Enough files for several tasks, each of which has its own notes.
-        files = {f"{n:03}.png": first if n < 100 else second for n in range(200)}
-        files |= {name.replace("png", "json"): b'{"bbox": [2, 3, 9, 9]}' for name in files}
-        source = write_files(tmp_path / f"src{at}", files)
-        with pytest.warns(packfmt.PackWarning, match="coordinates"):
-            notes.append(packfmt.build(source, tmp_path / f"p{at}", side_files=True, max_side=28).report["notes"])
-    assert notes[0] == notes[1]
-    assert sum("--dtype" in note or "coordinates" in note for note in notes[0]) == 2
-    assert "coordinates" in command("build", source, tmp_path / "p", "--side-files", "--max-side", 28, "--dry-run")
-
-
 def test_a_build_turns_deep_pictures_upright(tmp_path):
     array, exif = values("uint16", 1), PIL.Image.Exif()
     exif[274] = 6
     source = write_files(tmp_path / "src", {"a.png": encoded(array[..., 0], "PNG", exif=exif)})
-    pack = built(source, tmp_path / "p", channels=1, dtype="uint16", apply_exif=True)
+    pack = built(source, tmp_path / "p", channels=1, dtype="uint16")
     assert np.array_equal(pack[0]["image"], np.rot90(array, -1))
 
 

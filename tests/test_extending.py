@@ -19,12 +19,8 @@ class Inverted(OneByOne):
     def encode(self, value, encoding):
         return Picture((~value).tobytes(), value.shape[:2], value.shape[:2])
 
-    def decode(self, data, size, out):
-        out[...] = ~np.frombuffer(data, np.uint8).reshape(*size, 3)
-
-    def crop(self, data, size, cut, out):
-        top, left, height, width = cut.view
-        out[...] = ~np.frombuffer(data, np.uint8).reshape(*size, 3)[top : top + height, left : left + width]
+    def decode(self, picture, out):
+        out[...] = ~np.frombuffer(picture.data, np.uint8).reshape(*picture.size, 3)
 
 
 def test_a_codec_serves_every_reader_and_names_its_feature(tmp_path, monkeypatch):

@@ -285,7 +285,7 @@ list(packfmt.Loader(sys.argv[1], 99))
     assert (result.stdout, "pip install av" in result.stderr) == ("True 1\n", True)
 
 
-def test_the_golden_pack_keeps_its_frames_and_its_order(tmp_path):
+def test_the_golden_pack_keeps_its_frames_and_its_order(tmp_path, short_videos_start_at_0):
     pack = packfmt.open(GOLDEN)
     assert json.loads((GOLDEN / "manifest.json").read_text())["required_features"] == ["h264"]
     assert (pack.schema, packfmt.verify(GOLDEN).ok) == ({"video": H264, "label": int}, True)

@@ -65,7 +65,7 @@ def test_a_layout_refuses_the_options_of_others(photos, tmp_path):
     write_files(tmp_path, {"t.csv": "a\n1\n", "t.jsonl": '{"a": 1}', "x.npy": npy(np.ones(60))})
     for source, options, message in [
         (tmp_path / "t.csv", {"side_files": True}, "--side-files does not apply to a CSV table"),
-        (tmp_path / "t.jsonl", {"decimal": ","}, "--decimal does not apply to a JSON table"),
+        (tmp_path / "t.jsonl", {"max_side": 9}, "--max-side does not apply to a JSON table"),
         (tmp_path / "x.npy", {"max_side": 9}, "--max-side does not apply to an array"),
         (photos, {"labels": tmp_path / "x.npy", "group": True}, "--group does not apply"),
         (photos, {"schema": {"a": int}}, "schema does not apply"),

@@ -79,7 +79,7 @@ def test_dicts_normalise_grey_and_deep_pictures(pack, each_path, transform, devi
     assert (batch["mask"].dtype, batch["mask"].min()) == (torch.int64, -100)
 
 
-def test_terms_that_would_be_unused_are_refused_or_warned_of(pack):
+def test_terms_that_would_be_unused_are_refused(pack):
     for terms, message in (
         ({"mean": {"dpeth": 1}}, "name 'dpeth'"),
         ({"mean": {"mask": 1}}, "name 'mask'"),
@@ -89,10 +89,16 @@ def test_terms_that_would_be_unused_are_refused_or_warned_of(pack):
     ):
         with pytest.raises(packfmt.UsageError, match=message):
             packfmt.torch.Loader(pack, 3, **terms)
-    with pytest.warns(packfmt.PackWarning, match="dicts by field"):
-        list(packfmt.torch.Loader(pack, 3, fields=["grey"], mean=0.5))
-    with pytest.warns(packfmt.PackWarning, match="under 'other'"):
+    with pytest.raises(packfmt.UsageError, match="under 'other'"):
         list(packfmt.torch.Loader(pack, 3, mean={"other": 0.5}, transform=TRANSFORMS[1]))
+
+
+def test_without_rgb_plain_terms_act_on_a_first_image_of_uint8(pack):
+    (plain,) = packfmt.torch.Loader(pack, len(pack), fields=["grey"])
+    (batch,) = packfmt.torch.Loader(pack, len(pack), fields=["grey"], mean=0.5, std=0.25)
+    torch.testing.assert_close(batch["grey"], (plain["grey"] / 255 - 0.5) / 0.25)
+    with pytest.raises(packfmt.UsageError, match="do not know its unit"):
+        packfmt.torch.Loader(pack, 3, fields=["depth"], mean=0.5)
 
 
 def test_image_folder_gives_grey_and_deep_pil_images(tmp_path):

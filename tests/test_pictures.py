@@ -7,7 +7,17 @@ import zlib
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import built, encoded, jpeg, needs_simplejpeg, picture, pillow_rgb, write_files
+from helpers import (
+    built,
+    encoded,
+    jpeg,
+    needs_simplejpeg,
+    own_pipeline_images,
+    picture,
+    pillow_rgb,
+    turned,
+    write_files,
+)
 
 import packfmt
 from packfmt.codecs.portable import portable_bytes
@@ -37,12 +47,6 @@ def png_with_chunk(name, at, content=b"abc"):
     """Pillow passes over any chunk that it does not know, and over a second header."""
     chunk = struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
     return PNG[:at] + chunk + PNG[at:]
-
-
-def turned(orientation):
-    exif = PIL.Image.Exif()
-    exif[274] = orientation
-    return exif
 
 
 QUIRKS = {
@@ -84,20 +88,24 @@ FILES = {**KEPT, **CONVERTED, "stray.jpg": STRAY}
 
 
 def expected_pixels(key):
+    if key in ("alpha.png", "alpha.avif"):
+        image = PIL.Image.open(io.BytesIO(FILES[key]))
+        return np.asarray(PIL.Image.alpha_composite(PIL.Image.new("RGBA", image.size, "white"), image))[..., :3]
     return np.dstack([np.rint(DEEP / 257)] * 3) if key in DEEP_GREY else pillow_rgb(FILES[key])
 
 
 @pytest.fixture(scope="module")
 def odd_pack(tmp_path_factory):
     root = tmp_path_factory.mktemp("odd")
-    return built(write_files(root / "src", FILES), root / "p")
+    return built(write_files(root / "src", FILES), root / "p", channels=3)
 
 
 def test_files_are_kept_unless_png_holds_all_of_them(odd_pack):
     stored = {key: odd_pack.raw(odd_pack.find(key))["image"] for key in FILES}
     assert [key for key in KEPT if stored[key] != KEPT[key]] == []
     assert all(stored[key].startswith(b"\x89PNG") for key in CONVERTED)
-    assert (stored["stray.jpg"], sum(odd_pack.info()["converted"].values())) == (SOUND, len(CONVERTED) + 1)
+    converted = sum(count for how, count in odd_pack.info()["converted"].items() if "stored" in how)
+    assert (stored["stray.jpg"], converted) == (SOUND, len(CONVERTED) + 1)
 
 
 def test_the_pack_and_the_loader_give_pillows_picture(odd_pack):
@@ -109,14 +117,10 @@ def test_the_pack_and_the_loader_give_pillows_picture(odd_pack):
 
 
 def test_dali_reads_all_that_a_build_keeps(odd_pack):
-    dali = pytest.importorskip("nvidia.dali")
+    own = own_pipeline_images(odd_pack)
     (batch,) = packfmt.dali.Loader(odd_pack, len(odd_pack), device="cpu", shuffle=False)
-    with packfmt.dali.Source(odd_pack, len(odd_pack), ["image"], shuffle=False) as source:
-        with dali.Pipeline(len(odd_pack), 1, None) as pipeline:
-            pipeline.set_outputs(dali.fn.decoders.image(*source.outputs(), adjust_orientation=False))
-        (own,) = pipeline.run()
     for at, key in enumerate(batch["key"]):
-        for image in (batch["image"][at].permute(1, 2, 0).numpy(), np.array(own[at])):
+        for image in (batch["image"][at].permute(1, 2, 0).numpy(), own[at]):
             assert np.abs(image - expected_pixels(key).astype(int)).max() <= 1, key
 
 
@@ -147,11 +151,11 @@ def test_depth_and_alpha_survive_a_writer_and_turning(tmp_path):
         for value in (PIL.Image.fromarray(DEEP), PIL.Image.open(io.BytesIO(DEEP_GREY["deep.PPM"])), SEE_THROUGH):
             writer.write({"image": value})
     files = {"a.png": encoded(DEEP, "PNG", exif=turned(3)), "b.png": encoded(SEE_THROUGH, "PNG", exif=turned(3))}
-    upright = built(write_files(tmp_path / "src", files), tmp_path / "q", apply_exif=True, shuffle=False)
+    upright = built(write_files(tmp_path / "src", files), tmp_path / "q", shuffle=False)
     records = [*map(packfmt.open(tmp_path / "p").raw, range(3)), *map(upright.raw, range(2))]
     stored = [np.asarray(PIL.Image.open(io.BytesIO(record["image"]))) for record in records]
     alpha = np.asarray(SEE_THROUGH)
-    np.testing.assert_equal(stored, [DEEP, DEEP, alpha, DEEP[::-1, ::-1], alpha[::-1, ::-1]])
+    np.testing.assert_equal(stored, [DEEP, DEEP, alpha, DEEP, alpha])
 
 
 @pytest.mark.parametrize("options", [{}, {"max_side": 20}, {"raw": "8x8"}])

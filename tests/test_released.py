@@ -44,7 +44,7 @@ def test_boxes_are_those_of_version_1(name, old_order):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_orders_boxes_clips_and_saved_states(name):
+def test_orders_boxes_clips_and_saved_states(name, short_videos_start_at_0):
     case = case_of(name)
     expected = json.loads((GOLDEN.parent / "orders-2.json").read_text())[name] if case.is_corrected else ORDERS[name]
     assert case.epochs() == expected["epochs"]

@@ -93,10 +93,9 @@ def test_pixel_arrays_with_nulls_are_normalised(tmp_path):
         {"fields": "label"},
     ],
 )
-def test_mean_and_std_that_find_no_picture_get_a_warning(photo_pack, options):
-    with pytest.warns(packfmt.PackWarning, match="mean and std found nothing") as warned:
+def test_mean_and_std_that_find_no_picture_are_refused(photo_pack, options):
+    with pytest.raises(packfmt.UsageError, match="mean and std find nothing"):
         list(packfmt.torch.Loader(photo_pack, 16, mean=MEAN, std=STD, **options))
-    assert len(warned) == 1
 
 
 def test_decode_threads_start_no_teams_and_leave_other_threads_alone(photo_pack):

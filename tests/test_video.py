@@ -276,3 +276,24 @@ def test_only_chosen_frames_are_read_and_each_is_decoded_once(tmp_path, monkeypa
     assert (np.array_equal(batch["video"][0], whole[[3, 4, 3, 3]]), len(calls)) == (True, 2)
     with pytest.raises(packfmt.CorruptError):
         pack[0]
+
+
+@pytest.mark.parametrize("clip", [packfmt.Clip(8, stride=4), packfmt.Clip(8, fps=2.5)], ids=repr)
+def test_every_frame_of_a_short_video_gets_its_turn(tmp_path, clip):
+    with packfmt.Writer(tmp_path / "p", {"video": packfmt.Video()}, fps=10) as writer:
+        writer.write({"video": [jpeg(0)] * 10})
+    (batch,) = packfmt.Loader(tmp_path / "p", 60, clip=clip, repeats=60, decode=False)
+    assert (set(batch["frame_index"][:, 0]), set(batch["frame_index"].flat)) == ({0, 1, 2, 3}, set(range(10)))
+
+
+@pytest.mark.parametrize("clip", [packfmt.Clip(3, stride=2), packfmt.Segments(3)], ids=repr)
+def test_the_videos_of_a_record_show_the_same_times(tmp_path, clip):
+    schema = dict.fromkeys(("front", "wrist"), packfmt.Video())
+    with packfmt.Writer(tmp_path / "p", schema) as writer:
+        for counts in ((20, 12), (9, 18)):
+            writer.write(
+                {name: [grey_frame(10 * n) for n in range(count)] for name, count in zip(schema, counts, strict=True)}
+            )
+    (batch,) = packfmt.Loader(tmp_path / "p", 40, clip=clip, repeats=20)
+    assert np.array_equal(batch["front"], batch["wrist"])
+    assert len(np.unique(batch["front"][:, 0, 0, 0, 0])) > 2

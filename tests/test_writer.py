@@ -173,3 +173,21 @@ def test_tensors_are_taken_as_arrays(tmp_path):
     with packfmt.Writer(tmp_path / "p", {"x": packfmt.Array("float32", (2,))}) as writer:
         writer.write({"x": torch.ones(2, requires_grad=True)})
     assert packfmt.open(tmp_path / "p")[0]["x"].tolist() == [1, 1]
+
+
+def test_input_past_a_limit_is_refused_before_it_is_read(tmp_path):
+    with open(tmp_path / "huge.png", "wb") as file:
+        file.truncate(1 << 40)  # sparse, and too large for any memory
+    frames = np.broadcast_to(np.zeros((1, 1, 3), np.uint8), ((1 << 26) + 1, 1, 1, 3))
+    array = np.broadcast_to(np.float32(0), (1 << 40,))
+    cases = [
+        (packfmt.Image(), tmp_path / "huge.png"),
+        (packfmt.Video(), frames),
+        (packfmt.Array("float32", (None,)), array),
+    ]
+    for number, (field, value) in enumerate(cases):
+        with (
+            packfmt.Writer(tmp_path / f"{number}", {"x": field}) as writer,
+            pytest.raises(packfmt.UsageError, match="limit"),
+        ):
+            writer.write({"x": value})

@@ -44,7 +44,7 @@ def check_alignment(recipe: Recipe) -> None:
             _check_framing(recipe, framing, suspects, numbers, records)
     except MisalignedError as error:
         raise UsageError(f"{error} A loader can also leave that out of `fields`.") from None
-    except PackError:  # a damaged record, or one that the crop does not fit, is reported when its batch is due
+    except (PackError, ValueError):  # damage, bad JSON and a crop that does not fit are reported when the batch is due
         return
 
 

@@ -161,7 +161,7 @@ class Loader(Resumable):
         fixed.add({"rank": rank, "world_size": world_size})
         fixed.add({"shuffle": shuffle, "seed": seed, "fields": fields, "decode": decode, "clip": clip})
         fixed.add({"transform": transform, "weights": order.weights, "window": window, "prefetch": prefetch})
-        fixed.add({"cache": cache, "on_error": on_error, "repeats": repeats})
+        fixed.add({"cache": cache, "on_error": on_error, "repeats": repeats, "keep_as_is": keep_as_is})
         fixed.add({"cache_dir": cache_dir, "cache_dir_size": cache_dir_size})
         self._fixed = fixed
 
