@@ -127,9 +127,12 @@ class DaliDecoder:
                     if decodes_region
                     else fn.slice(whole, **region)
                 )
-                pictures = self._padded(_upright(self._resized(view, framing.crop, given), turns), framing.crop, given)
+                pictures = _transposed(self._resized(view, framing.crop, given), turns)
+                pictures = self._padded(pictures, framing.crop, given)
+            elif turns is None:
+                pictures = whole
             else:
-                pictures = _upright(whole, turns)
+                pictures = fn.flip(_transposed(whole, turns), vertical=turns[1], horizontal=turns[2])
             if any(map(possible_ops, framing.augment)):
                 pictures = augmented(pictures, framing.augment, fn.external_source(name=f"steps{number}"))
             results.append(pictures)
@@ -159,13 +162,13 @@ class DaliDecoder:
         return fn.flip(pictures, horizontal=given["flip"])
 
 
-def _upright(pictures: Any, turns: Any) -> Any:
+def _transposed(pictures: Any, turns: Any) -> Any:
     """In a pipeline with conditionals, an `if` on `turns` divides the batch between its branches."""
     if turns is None:
         return pictures
     if turns[0]:
         pictures = fn.transpose(pictures, perm=[1, 0, 2], output_layout="HWC")
-    return fn.flip(pictures, vertical=turns[1], horizontal=turns[2])
+    return pictures
 
 
 def _copy(result: Any, output: Output, rows: slice, stream: Any) -> None:
@@ -199,11 +202,14 @@ def _geometry(cuts: Cuts, sizes: NDArray, orientations: NDArray) -> dict[str, ND
     targets, is_sideways = cuts.targets, orientations[:, None] >= 5
     is_empty = (targets[:, 2:] <= 0).any(axis=1, keepdims=True)  # all padding: put one pixel where it is not seen
     start = np.where(is_empty, 0, regions[:, :2] - views[:, :2])
+    end = start + np.where(is_empty, 1, regions[:, 2:])
+    # Resizing reverses an axis at no cost if its region ends before it starts.
+    is_reversed = np.where(is_sideways, STEPS[orientations, :0:-1], STEPS[orientations, 1:])
     return {
         "corner": views[:, :2].astype(np.int32),
         "extent": views[:, 2:].astype(np.int32),
-        "start": start.astype(np.float32),
-        "end": (start + np.where(is_empty, 1, regions[:, 2:])).astype(np.float32),
+        "start": np.where(is_reversed, end, start).astype(np.float32),
+        "end": np.where(is_reversed, start, end).astype(np.float32),
         "size": np.where(is_empty, 1, np.where(is_sideways, targets[:, :1:-1], targets[:, 2:])).astype(np.float32),
         "shift": np.where(is_empty, 1, -targets[:, :2]).astype(np.int32),
         "flip": cuts.flips.astype(np.int32),
