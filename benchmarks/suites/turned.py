@@ -9,12 +9,13 @@ from packfmt.codecs.orientation import ORIENTATION
 
 ORIENTATIONS = {"Not turned": 1, "A quarter turn": 6, "A half turn": 3}
 LOADERS = ("torch", "dali")
+_WARM_UP = 2  # seconds, in which DALI builds its pipelines
 
 
 def run(bench):
     packs = {name: _turned_pack(bench, orientation) for name, orientation in ORIENTATIONS.items()}
     trials = {
-        (name, loader): bench.warm_trial("suites.turned:read", pack, loader=loader)
+        (name, loader): bench.warm_trial("suites.turned:read", pack, loader=loader, warm_up=_WARM_UP)
         for loader in LOADERS
         for name, pack in packs.items()
     }
