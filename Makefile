@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 SECONDS_OF_FUZZING ?= 1200
-CORE := setup.py $(wildcard packfmt/core/*.[ch])
+CORE := setup.py $(wildcard packfmt/core/*.[ch] packfmt/core/*/*.[ch])
 export SRC
 
 .PHONY: demo test lint core-check fuzz package gpu-check test-oldest test-newest

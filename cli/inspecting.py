@@ -13,7 +13,7 @@ from packfmt.base.text import counted, quoted, size_text
 from packfmt.doctor import comparison_rows, diagnose, report_text
 from packfmt.format.damage import repair_advice
 from packfmt.reading.info import info_rows
-from packfmt.reading.verify import Findings
+from packfmt.tools.verify import Findings
 
 from .output import json_flag, say, say_json, say_rows
 

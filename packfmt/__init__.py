@@ -7,7 +7,6 @@ import importlib
 from types import ModuleType
 
 from packfmt import augment
-from packfmt import moved as moved
 from packfmt.base.errors import (
     BadFilesError,
     CorruptError,
@@ -18,19 +17,19 @@ from packfmt.base.errors import (
     UsageError,
 )
 from packfmt.building.build import build, merge
-from packfmt.codecs.h264_streams import Stream
+from packfmt.codecs.video.h264_streams import Stream
 from packfmt.format.schema import Array, Boxes, Image, Json, Keypoints, Mask, Video
 from packfmt.loading.loader import Loader
-from packfmt.reading.extract import extract
 from packfmt.reading.pack import Pack, concat
 from packfmt.reading.pack import open_pack as open
-from packfmt.reading.preview import preview
-from packfmt.reading.verify import verify
+from packfmt.tools.extract import extract
+from packfmt.tools.preview import preview
+from packfmt.tools.repair import repair
+from packfmt.tools.verify import verify
 from packfmt.transforms.clips import Clip, Segments
 from packfmt.transforms.crops import CenterCrop, Letterbox, RandomCrop, RandomResizedCrop, Resize, ThreeCrop
 from packfmt.transforms.views import View
 from packfmt.writing.copy import copy
-from packfmt.writing.repair import repair
 from packfmt.writing.writer import Writer
 
 __version__ = "2.0.0"

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 import packfmt
-from packfmt.codecs.resize import resize_rgb
-from packfmt.codecs.video_files import opened_video
+from packfmt.codecs.render.resize import resize_rgb
+from packfmt.codecs.video.files import opened_video
 
 CODECS = {"H.264": {"codec": "h264"}, "H.264, `--crf 18`": {"codec": "h264", "crf": 18}, "JPEG frames": {}}
 

@@ -5,7 +5,7 @@ import PIL.Image
 import packfmt
 from benchmarks.bench import in_turns
 from benchmarks.suites.peers import photos_for
-from packfmt.codecs.orientation import ORIENTATION
+from packfmt.codecs.image.orientation import ORIENTATION
 
 ORIENTATIONS = {"Not turned": 1, "A quarter turn": 6, "A half turn": 3}
 LOADERS = ("torch", "dali")

@@ -12,15 +12,15 @@ from packfmt.base.progress import Progress, Quiet, progress_display
 from packfmt.base.text import GIB, quoted
 from packfmt.building.forecast import Forecast, forecast
 from packfmt.building.job import Job, Summary
-from packfmt.building.options import READ_BY_SOURCES, Options, Path
-from packfmt.building.sources.given import Given
-from packfmt.building.sources.layouts import open_source
-from packfmt.building.sources.packs import PacksSource, PartsSource
-from packfmt.building.sources.source import Source
 from packfmt.reading.manifests import StorageOptions, is_pack
 from packfmt.reading.pack import Pack
 from packfmt.reading.stored import StoredPack
 from packfmt.reading.whole import PackOrPath, whole_packs
+from packfmt.sources.options import READ_BY_SOURCES, Options, Path
+from packfmt.sources.packs import PacksSource, PartsSource
+from packfmt.sources.probe import Given
+from packfmt.sources.registry import open_source
+from packfmt.sources.source import Source
 from packfmt.storage.address import Address
 from packfmt.storage.paths import is_remote, local_path
 from packfmt.writing.shards import writable

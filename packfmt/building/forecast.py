@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from packfmt.base.limits import parse_json
 from packfmt.base.machine import usable_cpus
 from packfmt.building.job import pack_settings
-from packfmt.building.options import Options
-from packfmt.building.sources.source import Piece, Source, Workspace
 from packfmt.format.frames import stored_size
 from packfmt.format.layout import Layout
-from packfmt.format.limits import parse_json
 from packfmt.format.records import Records
 from packfmt.format.report import Tally
 from packfmt.format.rows import EncodedRows, compress_group
 from packfmt.format.schema import Json, Schema
+from packfmt.sources.options import Options
+from packfmt.sources.source import Piece, Source, Workspace
 
 _SECONDS, _MOST_BYTES, _RECORDS_SHOWN, _ROWS_COMPRESSED = 2, 64 << 20, 3, 1024
 _INDEX_BYTES = 2 * 48  # for a picture, in the footer and in the index

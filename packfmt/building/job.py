@@ -15,11 +15,11 @@ from packfmt.base.errors import PackError, UsageError
 from packfmt.base.machine import usable_cpus
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, size_text
-from packfmt.building.options import Options
-from packfmt.building.sources.source import Piece, Source, Workspace, bad_files
 from packfmt.format.manifest import Manifest
 from packfmt.format.report import Tally
 from packfmt.reading.stored import StoredPack
+from packfmt.sources.options import Options
+from packfmt.sources.source import Piece, Source, Workspace, bad_files
 from packfmt.writing.assembler import Assembler, PackSettings
 from packfmt.writing.runs import Signatures
 from packfmt.writing.staging import Staging

@@ -3,8 +3,8 @@
 from typing import Any, Protocol
 
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.prepare import Encoding, Picture
-from packfmt.codecs.render_plan import RenderPlan
+from packfmt.codecs.image.encode import Encoding, Picture
+from packfmt.codecs.render.plan import RenderPlan
 
 Failures = dict[int, BadMediaError]
 """The rows that could not be rendered, each with its reason."""

@@ -7,13 +7,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.compiled import Form
-from packfmt.codecs.finishing import look_up
-from packfmt.codecs.one_by_one import Stored
-from packfmt.codecs.pictures import PictureCodec
-from packfmt.codecs.prepare import encode_png
+from packfmt.codecs.image.codec import PictureCodec
+from packfmt.codecs.image.encode import encode_png
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render_plan import Cut, Output, RenderPlan
+from packfmt.codecs.render.finishing import look_up
+from packfmt.codecs.render.native import Form
+from packfmt.codecs.render.plan import Cut, Output, RenderPlan
+from packfmt.codecs.render.reference import Stored
 
 _MOST_PIXELS_AT_ONCE = 1 << 20  # array operations over many pictures make copies of them all
 

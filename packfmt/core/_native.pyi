@@ -22,7 +22,7 @@ def render(
 ) -> list[int]:
     """Render some rows of a RenderPlan, and give the places of those that it could not.
 
-    codecs/compiled.py has the forms, and codecs/h264.py says what a video frame is.
+    codecs/render/native.py has the forms, and codecs/video/h264.py says what a video frame is.
     Each output is (memory, its shape, places, regions, flips, resized_first, interpolation, fill, steps, their count).
     """
 

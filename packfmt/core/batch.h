@@ -1,4 +1,4 @@
-// Rendering many pictures, each into one or more outputs. codecs/render_plan.py describes the arrays.
+// Rendering many pictures, each into one or more outputs. codecs/render/plan.py describes the arrays.
 #pragma once
 
 #include "render.h"

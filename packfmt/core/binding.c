@@ -3,9 +3,9 @@
 #include "loan.h" // first, since Python.h must come before the system's headers
 
 #include "batch.h"
-#include "checksum.h"
-#include "gather.h"
-#include "pieces.h"
+#include "io/checksum.h"
+#include "io/gather.h"
+#include "io/pieces.h"
 
 // A shorter copy keeps the GIL, since getting that back can take 5 ms.
 enum { WORTH_THE_GIL = 1 << 16 };

@@ -1,11 +1,11 @@
 // From a stored picture to its places in a batch: decode once, then crop, resize, turn, pad, augment and normalise.
 #pragma once
 
-#include "augment.h"
-#include "filter.h"
-#include "frame.h"
-#include "jpeg.h"
-#include "pixels.h"
+#include "ops/augment.h"
+#include "ops/filter.h"
+#include "jpeg/frame.h"
+#include "jpeg/jpeg.h"
+#include "ops/pixels.h"
 
 // What all results of one view have in common.
 typedef struct {

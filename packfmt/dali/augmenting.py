@@ -7,7 +7,7 @@ from nvidia.dali import fn, math, types
 
 from packfmt.base.errors import UsageError
 from packfmt.transforms.colour import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
-from packfmt.transforms.steps import Augmentation, Op
+from packfmt.transforms.ops import Augmentation, Op
 
 
 def possible_ops(augmentation: Augmentation) -> list[list[Op]]:

@@ -12,16 +12,16 @@ from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
-from packfmt.codecs.one_by_one import stored_picture
-from packfmt.codecs.orientation import STEPS, on_stored
-from packfmt.codecs.pictures import PictureCodec
-from packfmt.codecs.portable import portable_bytes
+from packfmt.codecs.image.codec import PictureCodec
+from packfmt.codecs.image.orientation import STEPS, on_stored
+from packfmt.codecs.image.portable import portable_bytes
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render_plan import Cuts, Output, RenderPlan
+from packfmt.codecs.render.plan import Cuts, Output, RenderPlan
+from packfmt.codecs.render.reference import stored_picture
 from packfmt.dali.augmenting import augmented, possible_ops
 from packfmt.format.schema import Image
-from packfmt.loading.drawing import fill_of
-from packfmt.loading.recipe import Framing
+from packfmt.loading.batch.params import fill_of
+from packfmt.loading.batch.spec import Framing
 from packfmt.transforms.crops import Crop
 
 # Asked for a region of a JPEG with subsampled chroma on a GPU, nvImageCodec 0.9 falls back to the CPU.

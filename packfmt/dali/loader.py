@@ -12,8 +12,8 @@ from packfmt.dali.augmenting import possible_ops
 from packfmt.dali.decoder import DaliDecoder
 from packfmt.format.features import ORIENTATION
 from packfmt.format.schema import has_key_frames, is_rgb, raw_size
-from packfmt.loading.budget import frames_per_sample
-from packfmt.loading.recipe import Recipe
+from packfmt.loading.batch.spec import Recipe
+from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.reading.pack import Pack
 from packfmt.torch.convert import TorchAdapter
 from packfmt.torch.loader import Loader as TorchLoader

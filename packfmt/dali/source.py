@@ -12,13 +12,13 @@ from nvidia.dali import fn
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
-from packfmt.codecs.h264_streams import as_mp4
-from packfmt.dali.pictures import for_pipeline
+from packfmt.codecs.video.h264_streams import as_mp4
+from packfmt.dali.images import for_pipeline
 from packfmt.format.schema import RESERVED_NAMES, Json, has_key_frames, is_media
-from packfmt.loading.budget import frames_per_sample
-from packfmt.loading.cursor import Resumable
+from packfmt.loading.batch.spec import Batch
+from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.loading.loader import Loader
-from packfmt.loading.recipe import Batch
+from packfmt.loading.state import Resumable
 from packfmt.loading.stats import Stats
 from packfmt.order.stages import Start
 from packfmt.reading.pack import Pack, open_pack

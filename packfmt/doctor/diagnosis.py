@@ -12,7 +12,7 @@ from packfmt.doctor.facts import cache_dir_facts, machine_facts
 from packfmt.doctor.folder_trials import measure_folder
 from packfmt.doctor.measuring import Measured
 from packfmt.doctor.pack_trials import measure_pack
-from packfmt.loading.budget import cached_share
+from packfmt.loading.buffer.budget import cached_share
 from packfmt.reading.manifests import StorageOptions, is_pack, open_storage
 from packfmt.reading.pack import open_pack
 from packfmt.storage.paths import is_remote, local_path

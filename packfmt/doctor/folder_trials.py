@@ -16,13 +16,13 @@ from packfmt import core
 from packfmt.base.arrays import objects
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted
-from packfmt.building.sources.files.kinds import IMAGE, is_leftover, kind_by_name
-from packfmt.codecs.decode import opened, rgb_of
-from packfmt.codecs.pictures import PictureCodec
-from packfmt.codecs.rendering import Rendering
+from packfmt.codecs.image.codec import PictureCodec
+from packfmt.codecs.image.decode import opened, rgb_of
+from packfmt.codecs.render.renderer import Rendering
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
 from packfmt.format.records import Media
 from packfmt.format.schema import Image
+from packfmt.sources.files.kinds import IMAGE, is_leftover, kind_by_name
 from packfmt.storage.physical import disk_address
 from packfmt.transforms.crops import RandomResizedCrop
 from packfmt.transforms.views import Draws

@@ -17,12 +17,12 @@ from packfmt.base.errors import PackError, PackWarning
 from packfmt.base.text import MIB, quoted
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, timed
 from packfmt.format.schema import Video, is_media
-from packfmt.loading.cursor import Cursor
+from packfmt.loading.buffer.read_queues import ReadJob, ReadQueues, are_side_by_side
+from packfmt.loading.buffer.samples import SampleReader
 from packfmt.loading.loader import Loader
-from packfmt.loading.mixing import USUAL_BATCH, Mixing
-from packfmt.loading.read_queues import ReadJob, ReadQueues, are_side_by_side
-from packfmt.loading.samples import SampleReader
 from packfmt.loading.scattering import has_too_many_runs
+from packfmt.loading.shuffle_quality import USUAL_BATCH, Mixing
+from packfmt.loading.state import Cursor
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order
 from packfmt.order.window import Unit

@@ -3,7 +3,7 @@
 from typing import Any
 
 from packfmt.base.text import counted, printable, size_text
-from packfmt.loading.mixing import mixing_text
+from packfmt.loading.shuffle_quality import mixing_text
 
 
 def report_text(report: dict[str, Any]) -> str:

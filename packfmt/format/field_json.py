@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from packfmt.format.limits import expect, expect_list
+from packfmt.base.limits import expect, expect_list
 from packfmt.format.schema import ARRAY_DTYPES, PLAIN_TYPES, Array, Boxes, Field, Image, Keypoints, Video, is_rgb
 
 

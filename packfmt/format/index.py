@@ -7,6 +7,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, edges_of, expand_ranges, flattened, objects, pieces
 from packfmt.base.errors import CorruptError
+from packfmt.base.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
 from packfmt.core.extents import cut
 from packfmt.format.damage import RecordDamage, damaged_file, damaged_record
 from packfmt.format.features import ORIENTATION, SEEK_TABLES
@@ -20,7 +21,6 @@ from packfmt.format.layout import (
     SIZE_PARTS,
     media_parts,
 )
-from packfmt.format.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
 from packfmt.format.manifest import Contents
 from packfmt.format.records import Column
 from packfmt.format.rows import decode_texts

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from packfmt.base.arrays import NDArray
+from packfmt.base.limits import MAX_VALUE_BYTES, expect, expect_list
 from packfmt.base.properties import cached_property
 from packfmt.format.features import BACKGROUND, ORIENTATION
 from packfmt.format.field_json import field_from_json, field_to_json
-from packfmt.format.limits import MAX_VALUE_BYTES, expect, expect_list
 from packfmt.format.schema import (
     Array,
     Field,

@@ -9,10 +9,10 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from packfmt.base.errors import PackError
+from packfmt.base.limits import MAX_RECORDS, check_document_size, expect, expect_list, parse_json
 from packfmt.base.text import quoted, some_of
 from packfmt.format.features import unknown_features
 from packfmt.format.layout import Layout
-from packfmt.format.limits import MAX_RECORDS, check_document_size, expect, expect_list, parse_json
 from packfmt.format.report import checked_report
 from packfmt.format.schema import schema_text
 from packfmt.format.table import VERSION

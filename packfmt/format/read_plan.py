@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from packfmt.base.arrays import NDArray, distinct, objects, pieces
+from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import MIB
 from packfmt.core.extents import failing, paste
 from packfmt.format.damage import Damage
 from packfmt.format.index import Index
 from packfmt.format.layout import EXTENT_ARRAYS, slot_view
-from packfmt.format.limits import MAX_VALUE_BYTES
 from packfmt.format.records import Column, Media, Records
 from packfmt.format.rows import Group
 from packfmt.format.schema import fixed_bytes, raw_array

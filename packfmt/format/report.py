@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from packfmt.format.limits import expect, expect_list
+from packfmt.base.limits import expect, expect_list
 
 
 @dataclass

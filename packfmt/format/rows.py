@@ -10,8 +10,8 @@ import numpy as np
 import zstandard
 
 from packfmt.base.arrays import NDArray, edges_of, objects, pieces
+from packfmt.base.limits import MAX_DECOMPRESSED_BYTES, MAX_VALUE_BYTES
 from packfmt.format.layout import Layout, slot_view
-from packfmt.format.limits import MAX_DECOMPRESSED_BYTES, MAX_VALUE_BYTES
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, Field, fixed_array
 

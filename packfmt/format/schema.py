@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from packfmt.base.errors import UsageError, one_of, whole_number
-from packfmt.format.limits import MAX_AXES, MAX_FIELDS, MAX_PIXELS, MAX_VALUE_BYTES
+from packfmt.base.limits import MAX_AXES, MAX_FIELDS, MAX_PIXELS, MAX_VALUE_BYTES
 
 RESERVED_NAMES = ("index", "crop_box", "frame_index", "draw")
 ARRAY_DTYPES = (

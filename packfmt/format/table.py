@@ -8,7 +8,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from packfmt.base.arrays import NDArray
-from packfmt.format.limits import MAX_DOCUMENT_BYTES, check_document_size, dump_json, expect, parse_json
+from packfmt.base.limits import MAX_DOCUMENT_BYTES, check_document_size, dump_json, expect, parse_json
 
 VERSION = 1
 ALIGNMENT = 64

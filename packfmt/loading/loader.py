@@ -18,32 +18,32 @@ from packfmt.base.machine import usable_cpus
 from packfmt.base.text import size_text
 from packfmt.format.damage import Damage
 from packfmt.format.schema import RESERVED_NAMES, raw_size
-from packfmt.loading.adapter import Adapter
-from packfmt.loading.alignment import check_alignment
-from packfmt.loading.budget import BatchMemory, check_memory, default_threads, kept_below
-from packfmt.loading.caching import Caching, cache_choice
-from packfmt.loading.cursor import Cursor, Resumable
+from packfmt.loading.batch.adapter import Adapter
+from packfmt.loading.batch.alignment import check_alignment
+from packfmt.loading.batch.checks import check_recipe
+from packfmt.loading.batch.spec import Batch, Recipe, Transform
+from packfmt.loading.batch.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
+from packfmt.loading.buffer.budget import BatchMemory, check_memory, default_threads, kept_below
+from packfmt.loading.buffer.caching import Caching, cache_choice
+from packfmt.loading.buffer.read_queues import ReadQueues, are_side_by_side
+from packfmt.loading.buffer.record_cache import Keeping
+from packfmt.loading.buffer.samples import SampleReader
+from packfmt.loading.buffer.shuffle_buffer import HeadStart, HeldWindow
 from packfmt.loading.epoch import Epoch
-from packfmt.loading.held import HeadStart, HeldWindow
-from packfmt.loading.kept import Keeping
-from packfmt.loading.mixing import Mixing
-from packfmt.loading.ranks import local_ranks
-from packfmt.loading.read_queues import ReadQueues, are_side_by_side
-from packfmt.loading.recipe import Batch, Recipe, Transform
-from packfmt.loading.recipe_checks import check_recipe
-from packfmt.loading.samples import SampleReader
+from packfmt.loading.ranks.launcher import local_ranks
 from packfmt.loading.scattering import warn_if_scattered
 from packfmt.loading.settings import FixedArguments
+from packfmt.loading.shuffle_quality import Mixing
+from packfmt.loading.state import Cursor, Resumable
 from packfmt.loading.stats import Counters, LoopTimes, Stats
-from packfmt.loading.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
 from packfmt.order.plan import Order
-from packfmt.reading.facts import facts_of
 from packfmt.reading.indices import field_names
+from packfmt.reading.metadata import facts_of
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import Clip, ClipChoice, Segments
 from packfmt.transforms.crops import Crop
-from packfmt.transforms.steps import Augmentation, checked_augment
+from packfmt.transforms.ops import Augmentation, checked_augment
 from packfmt.transforms.unaligned import checked_keep_as_is
 from packfmt.transforms.views import View, checked_crop, checked_views
 

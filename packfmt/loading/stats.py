@@ -7,7 +7,7 @@ from typing import Any
 
 from packfmt import core
 from packfmt.base.text import counted, size_text
-from packfmt.loading.mixing import mixing_text
+from packfmt.loading.shuffle_quality import mixing_text
 
 _STALL_SECONDS = 0.1
 _NEGLIGIBLE_SHARE = 0.05

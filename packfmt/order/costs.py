@@ -11,7 +11,7 @@ from packfmt.base.properties import cached_property
 from packfmt.base.rng import key_of, permutation, uniform
 from packfmt.format.index import Index
 from packfmt.format.schema import fixed_array
-from packfmt.order.keeping import NONE_KEPT, Kept
+from packfmt.order.caching import NONE_KEPT, Kept
 from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
 
 # In version 1, a pack with more runs than this counts as not mixed, since a window of large blocks misses some.

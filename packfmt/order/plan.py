@@ -13,8 +13,8 @@ from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import key_of
 from packfmt.base.text import parse_size
 from packfmt.order.blocks import Ranges, shuffled_again, shuffled_blocks
+from packfmt.order.caching import NONE_KEPT, Kept, choose_kept, expected_draws
 from packfmt.order.costs import Placement, Population
-from packfmt.order.keeping import NONE_KEPT, Kept, choose_kept, expected_draws
 from packfmt.order.stages import Start
 from packfmt.order.weaving import Weave
 from packfmt.order.window import Window

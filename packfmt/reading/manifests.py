@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from packfmt.base.errors import PackError, UsageError, file_errors
+from packfmt.base.limits import MAX_DOCUMENT_BYTES
 from packfmt.base.text import quoted, size_text
 from packfmt.format.damage import damaged_file
-from packfmt.format.limits import MAX_DOCUMENT_BYTES
 from packfmt.format.manifest import MANIFEST, MANIFEST_START, Manifest, is_pack_file
 from packfmt.storage.address import Address
 from packfmt.storage.files import with_retries

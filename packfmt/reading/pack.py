@@ -15,11 +15,11 @@ from packfmt.format.manifest import common_classes
 from packfmt.format.records import Column
 from packfmt.format.schema import Schema, is_media, schema_text
 from packfmt.order.splitting import split_numbers
-from packfmt.reading.facts import facts_of
 from packfmt.reading.indices import NotFoundError, field_names, many_numbers, one_number
 from packfmt.reading.info import describe, info_html
 from packfmt.reading.manifests import StorageOptions
 from packfmt.reading.mapped import LazyArray, array_like
+from packfmt.reading.metadata import facts_of
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
 from packfmt.reading.values import plain_column, record_dicts

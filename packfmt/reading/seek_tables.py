@@ -9,9 +9,9 @@ from packfmt import core
 from packfmt.base.arrays import NDArray, edges_of, objects, pieces
 from packfmt.base.errors import BadMediaError
 from packfmt.base.machine import usable_cpus
-from packfmt.codecs.compiled import Form, render_with_core
-from packfmt.codecs.decode import opened
-from packfmt.codecs.render_plan import Output, RenderPlan
+from packfmt.codecs.image.decode import opened
+from packfmt.codecs.render.native import Form, render_with_core
+from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.format.frames import StreamedFrames
 from packfmt.format.layout import Layout
 from packfmt.format.read_plan import ChosenFrames

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64
@@ -38,10 +38,6 @@ class Selection:
 
     def __len__(self) -> int:
         return int(self.pack_edges[-1]) if self.chosen is None else len(self.chosen)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        packs = state["stores"] if "stores" in state else state["packs"]  # as version 1.0 called them
-        vars(self).update(packs=packs, classes=state["classes"], chosen=state["chosen"])
 
     @property
     def schema(self) -> Schema:

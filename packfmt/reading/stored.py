@@ -9,11 +9,11 @@ from typing import Any
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, UsageError, file_errors
+from packfmt.base.limits import expect
 from packfmt.base.text import KIB, quoted
 from packfmt.core.extents import cut
 from packfmt.format.damage import damaged_file
 from packfmt.format.index import Index
-from packfmt.format.limits import expect
 from packfmt.format.manifest import Contents, Manifest, Shard
 from packfmt.format.read_plan import ChosenFrames, PixelShapes, ReadPlan
 from packfmt.format.records import Records

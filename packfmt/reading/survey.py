@@ -8,13 +8,13 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, file_errors
+from packfmt.base.limits import parse_json
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.core.extents import failing
 from packfmt.format.damage import Damage, RecordDamage, damaged_file
 from packfmt.format.features import unknown_features
 from packfmt.format.frames import StreamedFrames, stored_size
 from packfmt.format.index import starts_a_run
-from packfmt.format.limits import parse_json
 from packfmt.format.manifest import INDEX_NAME, MANIFEST, SHARD_NAME, Contents, Shard
 from packfmt.format.records import Records
 from packfmt.format.schema import Json

@@ -8,10 +8,10 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import CorruptError
-from packfmt.codecs.h264_streams import streams_of
-from packfmt.codecs.rendering import Rendering
-from packfmt.codecs.table import codec_for
-from packfmt.format.limits import parse_json
+from packfmt.base.limits import parse_json
+from packfmt.codecs.registry import codec_for
+from packfmt.codecs.render.renderer import Rendering
+from packfmt.codecs.video.h264_streams import streams_of
 from packfmt.format.records import Column, Media, Records
 from packfmt.format.schema import Field, Json
 from packfmt.reading.selection import Selection

@@ -14,8 +14,8 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 from packfmt.format.schema import Image
-from packfmt.loading.adapter import Adapter
-from packfmt.loading.recipe import Batch, Kind, Recipe
+from packfmt.loading.batch.adapter import Adapter
+from packfmt.loading.batch.spec import Batch, Kind, Recipe
 from packfmt.torch.cuda import CopyStream
 from packfmt.torch.normalising import Normaliser, Scaling
 

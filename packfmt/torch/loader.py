@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from packfmt.base.errors import UsageError
-from packfmt.loading.adapter import Adapter
-from packfmt.loading.cursor import Cursor
+from packfmt.loading.batch.adapter import Adapter
+from packfmt.loading.batch.spec import Batch, Recipe
 from packfmt.loading.loader import Loader as NumpyLoader
-from packfmt.loading.recipe import Batch, Recipe
+from packfmt.loading.state import Cursor
 from packfmt.reading.pack import Pack
 from packfmt.torch.convert import TorchAdapter
 from packfmt.torch.normalising import ByField, Normaliser

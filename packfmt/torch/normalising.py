@@ -9,7 +9,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 from packfmt.format.schema import Image, Video, is_pixel_array, is_rgb
-from packfmt.loading.recipe import Recipe
+from packfmt.loading.batch.spec import Recipe
 
 Channels = float | Sequence[float] | None
 ByField = Channels | Mapping[str, Channels]

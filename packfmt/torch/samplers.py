@@ -16,16 +16,16 @@ from packfmt.base.arrays import NDArray, pieces
 from packfmt.base.cancelling import Cancellation, CancelledError
 from packfmt.base.errors import PackError, UsageError, one_of, whole_number
 from packfmt.base.rng import key_of
-from packfmt.loading.cursor import Cursor, Resumable
+from packfmt.loading.buffer.read_queues import ReadQueues, are_side_by_side
+from packfmt.loading.buffer.samples import Samples
+from packfmt.loading.buffer.shuffle_buffer import HeadStart, HeldWindow
+from packfmt.loading.buffer.warming import FileRows, PackRows, Warmer
 from packfmt.loading.epoch import Epoch
-from packfmt.loading.held import HeadStart, HeldWindow
-from packfmt.loading.mixing import USUAL_BATCH, Mixing
-from packfmt.loading.read_queues import ReadQueues, are_side_by_side
-from packfmt.loading.samples import Samples
 from packfmt.loading.scattering import warn_if_scattered, warn_of_unmixed
 from packfmt.loading.settings import FixedArguments
+from packfmt.loading.shuffle_quality import USUAL_BATCH, Mixing
+from packfmt.loading.state import Cursor, Resumable
 from packfmt.loading.stats import Counters
-from packfmt.loading.warming import FileRows, PackRows, Warmer
 from packfmt.order.plan import Order, Plan
 from packfmt.order.skipping import skip_order
 from packfmt.order.stages import Stage, Start

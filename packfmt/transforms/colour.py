@@ -9,7 +9,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.rng import uniform_rows
 from packfmt.transforms.arguments import Size, bounds, is_number, is_range, number, pair
-from packfmt.transforms.steps import Augmentation, Op, new_steps
+from packfmt.transforms.ops import Augmentation, Op, new_steps
 
 Spread = float | Sequence[float] | None
 

@@ -48,7 +48,7 @@ class Crop(ABC):
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     def _choose(self, **options: Any) -> None:
-        """A default stays with the class, where a crop from an older pickle finds it too, and out of the repr."""
+        """A default stays with the class, and so out of the repr."""
         vars(self).update({name: value for name, value in options.items() if value != getattr(type(self), name)})
 
     def _resize_with(self, interpolation: Interpolation) -> None:

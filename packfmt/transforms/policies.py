@@ -11,7 +11,7 @@ from packfmt.base.errors import whole_number
 from packfmt.base.rng import uniform_rows
 from packfmt.transforms.arguments import Colour, interpolation_name, number, rgb
 from packfmt.transforms.geometry import INTERPOLATIONS
-from packfmt.transforms.steps import COLOUR_AT, INTERPOLATION_AT, Augmentation, Op, new_steps
+from packfmt.transforms.ops import COLOUR_AT, INTERPOLATION_AT, Augmentation, Op, new_steps
 
 
 class Choice(IntEnum):

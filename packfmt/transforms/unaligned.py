@@ -12,8 +12,8 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import MisalignedError, UsageError
+from packfmt.base.limits import parse_json
 from packfmt.base.text import quoted, some_of
-from packfmt.format.limits import parse_json
 from packfmt.format.schema import Boxes, Field, Json, Keypoints, Schema, is_media
 
 COORDINATES = (

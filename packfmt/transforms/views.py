@@ -8,7 +8,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, whole_number
 from packfmt.transforms.crops import Crop
 from packfmt.transforms.geometry import Geometry
-from packfmt.transforms.steps import Augmentation, checked_augment
+from packfmt.transforms.ops import Augmentation, checked_augment
 
 _CROPS = "packfmt's RandomResizedCrop, RandomCrop, CenterCrop, Letterbox or Resize"
 

@@ -13,13 +13,13 @@ import numpy as np
 from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, PackError, UsageError, one_of, whole_number
+from packfmt.base.limits import MAX_VALUE_BYTES, check_document_size, dump_json
 from packfmt.base.progress import Progress
 from packfmt.base.text import GIB, KIB, MIB, parse_size, quoted
-from packfmt.codecs.table import required_features
+from packfmt.codecs.registry import required_features
 from packfmt.format.damage import UnreadableRecord
 from packfmt.format.features import SEEK_TABLES
 from packfmt.format.layout import Layout
-from packfmt.format.limits import MAX_VALUE_BYTES, check_document_size, dump_json
 from packfmt.format.manifest import Contents, Manifest, common_classes
 from packfmt.format.records import Records
 from packfmt.format.report import Tally
@@ -31,9 +31,9 @@ from packfmt.reading.survey import check_shard
 from packfmt.storage.durable import sync_folder
 from packfmt.storage.local import LocalStorage
 from packfmt.writing.index import write_index
-from packfmt.writing.mixing import Merge, in_order
 from packfmt.writing.runs import Signatures, positions_in, write_run
 from packfmt.writing.shards import ShardWriter, writable
+from packfmt.writing.shuffling import Merge, in_order
 from packfmt.writing.staging import Staging
 
 ONE_SHARD = 1 << 60

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, as_array, objects
-from packfmt.codecs.prepare import Picture
-from packfmt.codecs.video import EncodedVideo
+from packfmt.base.limits import MAX_VALUE_BYTES, check_nesting
+from packfmt.codecs.image.encode import Picture
+from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.format.features import BACKGROUND, ORIENTATION
 from packfmt.format.layout import SIZE_PARTS
-from packfmt.format.limits import MAX_VALUE_BYTES, check_nesting
 from packfmt.format.records import Column, Media, Records
 from packfmt.format.rows import decode_texts, encode_texts
 from packfmt.format.schema import Array, Boxes, Field, Json, Keypoints, Schema, fixed_array, fixed_shape, is_media

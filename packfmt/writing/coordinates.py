@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.format.limits import parse_json
+from packfmt.base.limits import parse_json
 from packfmt.format.schema import Boxes, Json, Keypoints, Schema, lead_picture
 from packfmt.transforms.coordinates import as_stored, corners_of
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from packfmt.base.errors import CorruptError, PackError, UsageError, file_errors
+from packfmt.base.limits import MAX_DOCUMENT_BYTES
 from packfmt.base.progress import Progress, progress_display
 from packfmt.base.text import quoted
 from packfmt.format.damage import damaged_file
-from packfmt.format.limits import MAX_DOCUMENT_BYTES
 from packfmt.format.manifest import MANIFEST, Manifest, Shard
 from packfmt.format.table import INDEX_MAGIC
 from packfmt.reading.manifests import StorageOptions

@@ -10,12 +10,12 @@ from typing import IO, Any
 
 from packfmt.base.errors import BadMediaError, UsageError, file_errors
 from packfmt.base.text import quoted
-from packfmt.codecs.h264_encoder import check_h264_settings
-from packfmt.codecs.prepare import Encoding, Picture, check_file_size, check_quality
+from packfmt.codecs.image.encode import Encoding, Picture, check_file_size, check_quality
 from packfmt.codecs.protocol import Codec
-from packfmt.codecs.table import codec_for
-from packfmt.codecs.video import EncodedVideo, check_fps, check_frame_count, collect_frames
-from packfmt.codecs.video_cuts import prepare_video
+from packfmt.codecs.registry import codec_for
+from packfmt.codecs.video.frames import EncodedVideo, check_fps, check_frame_count, collect_frames
+from packfmt.codecs.video.h264_encoder import check_h264_settings
+from packfmt.codecs.video.ranges import prepare_video
 from packfmt.format.schema import Field, Image, Schema, Video, has_key_frames, media_kind, raw_size
 
 _FILES = (str, os.PathLike, bytes, bytearray, memoryview)

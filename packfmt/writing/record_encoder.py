@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from packfmt.base.errors import BadMediaError, MisalignedError, one_of
-from packfmt.codecs.masks import resized_mask
-from packfmt.codecs.orientation import Size, turned_size, undoing
-from packfmt.codecs.prepare import Encoding, Picture
-from packfmt.codecs.video import EncodedVideo
+from packfmt.codecs.image.encode import Encoding, Picture
+from packfmt.codecs.image.orientation import Size, turned_size, undoing
+from packfmt.codecs.mask import resized_mask
+from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.format.schema import Image, Mask, Schema, default_interpolation, is_media, is_rgb, lead_picture
 from packfmt.transforms import unaligned
 from packfmt.transforms.arguments import interpolations_by_field

@@ -12,12 +12,12 @@ from xxhash import xxh3_64_intdigest
 from packfmt import core
 from packfmt.base.arrays import NDArray, edges_of, objects
 from packfmt.base.errors import PackError
+from packfmt.base.limits import MAX_GROUP_ROWS, MAX_VALUE_BYTES
 from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, quoted, some_of
 from packfmt.format.features import SEEK_TABLES, unknown_features
 from packfmt.format.frames import stored_size
 from packfmt.format.layout import DISPLAY_ARRAYS, EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS, media_parts
-from packfmt.format.limits import MAX_GROUP_ROWS, MAX_VALUE_BYTES
 from packfmt.format.manifest import Contents, Shard
 from packfmt.format.records import Media, Records
 from packfmt.format.rows import EncodedRows, compress_group, encode_texts, lengths_of

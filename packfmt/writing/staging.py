@@ -11,8 +11,8 @@ from types import TracebackType
 from typing import Any
 
 from packfmt.base.errors import PackError, UsageError
+from packfmt.base.limits import dump_json
 from packfmt.base.text import quoted
-from packfmt.format.limits import dump_json
 from packfmt.format.manifest import MANIFEST, Contents, Manifest
 from packfmt.format.table import INDEX_MAGIC, Table
 from packfmt.reading.manifests import SPREAD_NOTE, files_of, is_pack, pack_files, read_manifest

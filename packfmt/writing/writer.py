@@ -14,7 +14,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import MisalignedError, PackError, UsageError, file_errors
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.codecs.prepare import Encoding
+from packfmt.codecs.image.encode import Encoding
 from packfmt.format.records import Column, memory_of
 from packfmt.format.report import Tally
 from packfmt.format.schema import (

@@ -1,6 +1,6 @@
 #include "cases.h"
 
-#include "checksum.h"
+#include "io/checksum.h"
 #include "render.h"
 #include "require.h"
 

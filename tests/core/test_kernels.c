@@ -1,7 +1,7 @@
 // Each vector kernel against its scalar twin, on random input. Memory has no more slack than kernels.h allows, so a
 // sanitizer sees any step beyond it. cases.c compares the Huffman decoders.
-#include "checksum.h"
-#include "filter.h"
+#include "io/checksum.h"
+#include "ops/filter.h"
 #include "require.h"
 
 enum { ROUNDS = 1500, MOST_ALLOCATIONS = 8 };

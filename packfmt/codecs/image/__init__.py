@@ -1,0 +1,1 @@
+"""Image files: checking, storing and decoding them."""

@@ -1,0 +1,87 @@
+"""Refusing image files of which a field would lose a part: bands, pages, or the depth of their values."""
+
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.errors import BadMediaError
+from packfmt.codecs.image.decode import BITS_PER_SAMPLE, deep_grey_of, is_deep_grey, opened, rgb_of, rgba_of
+from packfmt.codecs.image.transparency import is_opaque
+
+SAMPLES_PER_PIXEL, SAMPLE_FORMAT = 277, 339
+_DARK = 32  # of 255; values of up to 13 bits stay below this
+
+
+def check_pixel_type(image: Any) -> None:
+    """Refuse values that have no agreed place between black and white."""
+    tags = getattr(image, "tag_v2", {})
+    is_signed = 2 in tags.get(SAMPLE_FORMAT, ())
+    if image.mode == "F" or is_signed or (image.mode == "I" and not is_deep_grey(image)):
+        bits = tags.get(BITS_PER_SAMPLE, (32,))[0]
+        kind = f"{bits}-bit {'floats' if image.mode == 'F' else 'signed integers' if is_signed else 'integers'}"
+        raise BadMediaError(
+            f"its pixels are {kind}, which an image of 0 to 255 cannot hold; "
+            "keep its values with --channels 1 --dtype float32, or in an Image(channels=1, dtype='float32')"
+        )
+
+
+def is_deep(image: Any, data: bytes) -> bool:
+    """Whether a file has more than 8 bits a sample. Pillow opens deep colour as 8 bits, so its mode does not tell."""
+    if image.format == "TIFF":
+        return bool(max(image.tag_v2.get(BITS_PER_SAMPLE, (1,))) > 8)
+    if image.format == "PNG":
+        return data[24] > 8
+    if image.format == "PPM" and image.mode == "RGB" and image.tile[0].codec_name != "raw":
+        return bool(image.tile[0].args[-1] > 255)
+    if image.format == "AVIF":
+        return bool(data[data.find(b"av1C") + 6] & 0x40)
+    return is_deep_grey(image)
+
+
+def has_16_bits(image: Any, data: bytes) -> bool:
+    """Whether its values may be measurements. The 10 or 12 bits of an AVIF only make a photo's colours smoother."""
+    return is_deep(image, data) and image.format != "AVIF"
+
+
+def check_brightness(image: Any) -> None:
+    """For a picture of 16 bits that is to load with 8. Zeros and the brightest tenth may be holes or hot pixels."""
+    if is_deep_grey(image):
+        samples = deep_grey_of(image)
+        if not samples.any():  # it is black in any case
+            return
+        levels = samples[samples > 0] >> 8
+    else:
+        pixels = rgb_of(image)
+        levels = pixels[pixels > 0]
+    if np.count_nonzero(levels >= _DARK) <= len(levels) // 10:
+        raise BadMediaError(
+            "it has 16 bits, and would be nearly black with 8; keep its values with --dtype uint16 or in an "
+            "Image(dtype='uint16'), or have it scaled with --dtype uint8"
+        )
+
+
+def check_bands(image: Any) -> None:
+    """A TIFF's further band may be infrared, whatever the file calls it. One that is white all over holds nothing."""
+    if image.format != "TIFF":
+        return
+    bands, known = image.tag_v2.get(SAMPLES_PER_PIXEL, 1), len(image.getbands())
+    has_alpha = image.mode in ("RGBA", "LA", "PA")
+    if bands > known or (has_alpha and not is_opaque(rgba_of(image))):
+        shown = known - has_alpha
+        raise BadMediaError(
+            f"it is a TIFF of {bands} bands, and an image holds 1 or 3; give --channels {1 if shown == 1 else 3} "
+            "to leave out the further ones, or give all to a Writer, in an Array field"
+        )
+
+
+def check_pages(data: bytes) -> None:
+    """A TIFF's smaller pages are previews. Those of the first one's size are slices or bands."""
+    with opened(data) as image:
+        size = image.size
+        for page in range(1, getattr(image, "n_frames", 1)):
+            image.seek(page)
+            if image.size == size:
+                raise BadMediaError(
+                    "it is a TIFF with several pages of one size, and an image holds only one; "
+                    "save each page as a file, or give all to a Writer, in an Array field"
+                )

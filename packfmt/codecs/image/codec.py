@@ -1,0 +1,182 @@
+"""The codec of picture files: baseline JPEGs by the core, and what that leaves by libjpeg-turbo or Pillow."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from packfmt.base.arrays import NDArray, as_array
+from packfmt.base.errors import BadMediaError
+from packfmt.codecs.image.accelerators import simplejpeg
+from packfmt.codecs.image.checks import check_bands, check_brightness, check_pixel_type
+from packfmt.codecs.image.decode import (
+    check_pixel_count,
+    deep_grey_of,
+    is_deep_grey,
+    is_plain_jpeg,
+    opened,
+    rgb_of,
+    rgba_of,
+)
+from packfmt.codecs.image.encode import Encoding, Picture, encode_pixels, encode_png, prepare_image
+from packfmt.codecs.image.jpeg import cut_rows
+from packfmt.codecs.image.orientation import exif_orientation, upright
+from packfmt.codecs.image.transparency import flattened
+from packfmt.codecs.protocol import Failures
+from packfmt.codecs.render.native import Form, render_with_core
+from packfmt.codecs.render.plan import Cut, RenderPlan
+from packfmt.codecs.render.reference import OneByOne, Size, Stored
+from packfmt.codecs.render.resize import resize_into
+
+# A JPEG is decoded at reduced scale only while the resizer has this much left to shrink.
+# Less strays more than a grey level from Pillow's result.
+_SHRINK_LEFT = 3
+_SMALLEST_REDUCED_SIDE = 64
+_FROM_PIXELS = "pixels, stored as PNG; the files' own bytes or `quality` would take less room"
+_STRIP_PIXELS = 1 << 21  # a larger picture leaves Pillow in strips, so that no second copy of it is held
+
+
+class PictureCodec(OneByOne):
+    form = Form.FILE
+
+    def encode(self, value: Any, encoding: Encoding) -> Picture:
+        """Files keep their bytes, and pixels are stored losslessly, unless the encoding changes them."""
+        if isinstance(value, bytes):
+            return prepare_image(value, replace(encoding, quality=None) if encoding.keeps_files else encoding)
+        if isinstance(value, PIL.Image.Image) and is_deep_grey(value):
+            check_pixel_count(value.height, value.width)
+            check_pixel_type(value)
+            exif = exif_orientation(value)
+            turning = replace(encoding, assumed_orientation=encoding.orientation_for(exif))
+            return replace(prepare_image(encode_png(deep_grey_of(value)), turning), exif=exif)
+        pixels, exif = _given_pixels(value, encoding)
+        size = (pixels.shape[0], pixels.shape[1])
+        if encoding.changes(size):
+            return replace(encode_pixels(_without_alpha(pixels, encoding), encoding), exif=exif)
+        background = encoding.background_for(PIL.Image.fromarray(pixels)) if pixels.shape[2] == 4 else 0
+        return Picture(encode_png(pixels), size, size, _FROM_PIXELS, exif=exif, background=background)
+
+    def render(self, plan: RenderPlan, rows: slice) -> Failures:
+        left = render_with_core(plan, rows, self.form)
+        plan.paths.append((rows.stop - rows.start - len(left), len(left)))
+        return self.render_each(plan, np.array(left)) if left else {}
+
+    def decode(self, picture: Stored, out: NDArray) -> None:
+        if is_plain_jpeg(picture.data, picture.size):
+            try:
+                simplejpeg.decode_jpeg(picture.data, buffer=out.reshape(-1), strict=False)
+                return
+            except ValueError:
+                pass  # Pillow decodes it, or words the error
+        for row, strip in _strips(picture, (0, 0, *picture.size)):
+            out[row : row + len(strip)] = strip
+
+    def crop(self, picture: Stored, cut: Cut, out: NDArray) -> None:
+        data, size = picture.data, picture.size
+        if not (is_plain_jpeg(data, size) and _crop_jpeg(data, size, cut, out)):
+            _crop_with_pillow(picture, cut, out)
+
+
+def given_rgb(value: Any, encoding: Encoding) -> tuple[NDArray, int]:
+    """A PIL image or an array as readers are to give it, and its EXIF orientation. Raises BadMediaError."""
+    pixels, exif = _given_pixels(value, encoding)
+    return _without_alpha(pixels, encoding), exif
+
+
+def _given_pixels(value: Any, encoding: Encoding) -> tuple[NDArray, int]:
+    """The same, but in RGBA if it has alpha."""
+    is_image = isinstance(value, PIL.Image.Image)
+    pixels = _pixels_of_image(value, encoding) if is_image else _pixels_of_array(as_array(value), encoding)
+    exif = exif_orientation(value) if is_image else 1
+    return np.ascontiguousarray(upright(pixels, encoding.orientation_for(exif))), exif
+
+
+def _pixels_of_image(image: PIL.Image.Image, encoding: Encoding) -> NDArray:
+    check_pixel_count(image.height, image.width)
+    check_pixel_type(image)
+    if not encoding.drops_bands:
+        check_bands(image)
+    if is_deep_grey(image) and not encoding.scales_to_8_bits:
+        check_brightness(image)
+    return np.asarray(rgba_of(image)) if image.has_transparency_data and image.format != "TIFF" else rgb_of(image)
+
+
+def _pixels_of_array(pixels: NDArray, encoding: Encoding) -> NDArray:
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
+        raise BadMediaError(
+            f"an image must be a path, a file's bytes or uint8 [H, W, 3], not {pixels.dtype} {list(pixels.shape)}"
+        )
+    height, width, channels = pixels.shape
+    check_pixel_count(height, width)
+    if channels == 4 and encoding.background is None and pixels[..., 3].min() < 255:
+        raise BadMediaError(
+            "an array's fourth channel may be alpha or another band; for alpha give background=(255, 255, 255), "
+            "and for a band use an Array field"
+        )
+    return np.repeat(pixels, 3, axis=2) if channels == 1 else pixels
+
+
+def _without_alpha(pixels: NDArray, encoding: Encoding) -> NDArray:
+    if pixels.shape[2] == 3:
+        return pixels
+    rgba = PIL.Image.fromarray(pixels)
+    return flattened(rgba, encoding.background_for(rgba))
+
+
+def _crop_jpeg(data: bytes, size: Size, cut: Cut, out: NDArray) -> bool:
+    """Says whether it could decode the picture."""
+    (height, width), (y, x, rows, columns), (top, left, view_rows, view_columns) = size, cut.region, cut.view
+    band, first, band_rows = cut_rows(data, top, top + view_rows, height)
+    step = _reduction(data, cut, min(rows / out.shape[0], columns / out.shape[1]), min(band_rows, width))
+    shape = (-(-band_rows // step), -(-width // step), 3)
+    least = {"min_height": shape[0], "min_width": shape[1]} if step > 1 else {}
+    try:
+        decoded = simplejpeg.decode_jpeg(band, strict=False, **least)
+    except ValueError:
+        return False
+    if decoded.shape != shape:
+        return False
+    top, y = top - first, y - first
+    pixels = decoded[top // step : -(-(top + view_rows) // step), left // step : -(-(left + view_columns) // step)]
+    region = (y / step - top // step, x / step - left // step, rows / step, columns / step)
+    resize_into(pixels, region, cut.interpolation, cut.flip, out)
+    return True
+
+
+def _reduction(data: bytes, cut: Cut, shrink: float, shortest_side: int) -> int:
+    """By how much to reduce a JPEG while decoding it, if it is to be `shrink` times smaller in the end."""
+    spare = shrink / _SHRINK_LEFT
+    if cut.interpolation == "nearest" or spare < 2 or shortest_side < _SMALLEST_REDUCED_SIDE:
+        return 1
+    if simplejpeg.decode_jpeg_header(data, strict=False)[3] not in ("444", "420", "Gray"):
+        spare /= 2  # libjpeg keeps reduced chroma sharp only where it is subsampled alike in both directions
+    return next(step for step in (8, 4, 2, 1) if step <= spare)
+
+
+def _crop_with_pillow(picture: Stored, cut: Cut, out: NDArray) -> None:
+    (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
+    if view_rows * view_columns <= _STRIP_PIXELS:
+        ((_, pixels),) = _strips(picture, cut.view)
+        resize_into(pixels, (y - top, x - left, rows, columns), cut.interpolation, cut.flip, out)
+        return
+    # Resizing goes across first and then down, so each strip can be narrowed on its own.
+    narrowed = np.empty((view_rows, out.shape[1], 3), np.uint8)
+    for row, strip in _strips(picture, cut.view):
+        resize_into(
+            strip, (0, x - left, len(strip), columns), cut.interpolation, False, narrowed[row : row + len(strip)]
+        )
+    resize_into(narrowed, (y - top, 0, rows, out.shape[1]), cut.interpolation, cut.flip, out)
+
+
+def _strips(picture: Stored, view: tuple[int, int, int, int]) -> Iterator[tuple[int, NDArray]]:
+    """A rectangle of a picture in RGB: each strip's first row in it, and its pixels."""
+    top, left, height, width = view
+    step = max(_STRIP_PIXELS // width, 1)
+    with opened(picture.data, picture.size) as image:
+        for row in range(0, height, step):
+            box = (left, top + row, left + width, top + min(row + step, height))
+            yield row, rgb_of(image, box, picture.background)

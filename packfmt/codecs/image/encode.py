@@ -1,0 +1,205 @@
+"""Checking pictures, and deciding the bytes that are stored for them."""
+
+import io
+from dataclasses import dataclass, replace
+
+import PIL.Image
+
+from packfmt import core
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import BadMediaError, UsageError, whole_number
+from packfmt.base.limits import MAX_VALUE_BYTES
+from packfmt.codecs.image.checks import check_bands, check_brightness, check_pages, check_pixel_type, has_16_bits
+from packfmt.codecs.image.decode import check_pixel_count, opened, rgb_of, rgba_of
+from packfmt.codecs.image.jpeg import MAX_JPEG_SIDE, encode_jpeg
+from packfmt.codecs.image.jpeg_check import checked_pixels, without_stray_bytes
+from packfmt.codecs.image.orientation import exif_orientation, turned_size, upright
+from packfmt.codecs.image.portable import fits_in_rgb, unportable_kind
+from packfmt.codecs.image.transparency import WHITE, background_code, is_opaque
+from packfmt.codecs.render.finishing import luma_of
+from packfmt.codecs.render.resize import resize_rgb
+
+DEFAULT_QUALITY = 90
+_JPEGS = ("JPEG", "MPO")
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How pictures are stored. With the defaults they stay as they are."""
+
+    max_side: int | None = None
+    short_side: int | None = None
+    quality: int | None = None
+    raw: tuple[int, int] | None = None
+    interpolation: str = "bilinear"
+    apply_exif: bool = True
+    assumed_orientation: int = 1
+    """For a picture that has none of its own, and lies on the pixels of another."""
+    background: tuple[int, int, int] | None = None
+    """For transparent pixels, if it is not white."""
+    channels: int = 3
+    dtype: str = "uint8"
+    codec: str = "jpeg"
+    """Of a video's frames. `gop` and `crf` are for H.264."""
+    gop: int | None = None
+    crf: int | None = None
+    keeps_files: bool = False
+    """Whether `quality` is only for what comes as pixels."""
+    drops_bands: bool = False
+    """Whether the user has chosen `channels`, so that a TIFF may lose its further bands."""
+    scales_to_8_bits: bool = False
+    """Whether the user has chosen uint8, so that a picture of 16 bits may become nearly black."""
+    needs_16_bits: bool = False
+    """Whether uint16 was chosen from the files, among which one of 8 bits would be nearly black."""
+
+    def orientation_for(self, exif: int) -> int:
+        """The one to apply, from the one that a picture states."""
+        if exif == 1:
+            return self.assumed_orientation
+        return exif if self.apply_exif else 1
+
+    def background_for(self, rgba: PIL.Image.Image) -> int:
+        """As the index keeps it."""
+        return 0 if is_opaque(rgba) else background_code(self.background or WHITE)
+
+    def stored_size(self, height: int, width: int) -> tuple[int, int]:
+        if self.raw:
+            return self.raw
+        limit, side = (self.max_side, max(height, width)) if self.max_side else (self.short_side, min(height, width))
+        if not limit or side <= limit:
+            return height, width
+        return max(1, round(height * limit / side)), max(1, round(width * limit / side))
+
+    def changes(self, size: tuple[int, int]) -> bool:
+        return bool(self.raw or self.quality) or self.stored_size(*size) != size
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Bytes to store. Sizes are (height, width) as readers give them. `conversion` is a line of a build's summary."""
+
+    data: bytes
+    size: tuple[int, int]
+    original_size: tuple[int, int]
+    conversion: str | None = None
+    seek_table: bytes = b""
+    exif: int = 1
+    """The orientation that its source states, whether or not that is applied."""
+    orientation: int = 1
+    """The one that is left for readers to apply."""
+    background: int = 0
+
+    @property
+    def frames(self) -> tuple[bytes]:
+        return (self.data,)
+
+    @property
+    def seek_tables(self) -> tuple[bytes]:
+        return (self.seek_table,)
+
+
+def check_quality(quality: int | None) -> int | None:
+    if quality is not None and whole_number("quality", quality) > 100:
+        raise UsageError(f"quality must be 1 to 100, not {quality}.")
+    return quality
+
+
+def check_file_size(size: int) -> None:
+    if size > MAX_VALUE_BYTES:
+        raise BadMediaError("it is larger than the limit of 2 GiB")
+
+
+def check_file(data: bytes) -> None:
+    """What decoding does not check. Raises BadMediaError."""
+    check_file_size(len(data))
+    if data.startswith(b"\x89PNG"):
+        with opened(data) as image:
+            image.verify()  # the CRCs
+    elif data.startswith((b"II", b"MM")):
+        check_pages(data)
+
+
+def prepare_image(data: bytes, encoding: Encoding) -> Picture:
+    """Check all of an image file. Raises BadMediaError."""
+    check_file(data)
+    with opened(data) as image:
+        is_jpeg = image.format in _JPEGS
+        # A file that PNG cannot hold whole is kept. The DALI adapters convert it when they read it.
+        unportable = unportable_kind(image)
+        to_convert = unportable and fits_in_rgb(image, data)
+        loss, background = _check_image(image, data, encoding), _background_of(image, encoding)
+        exif = exif_orientation(image)
+        orientation = encoding.orientation_for(exif)
+        size = turned_size((image.height, image.width), orientation)
+        kept = Picture(data, size, size, loss, exif=exif, orientation=orientation, background=background)
+        table = core.seek_table(data) if is_jpeg and not encoding.changes(size) else None
+        if table is not None:  # making it has checked every block
+            return replace(kept, seek_table=table)
+        pixels = upright(_all_pixels(image, data, background), orientation)
+    if encoding.changes(size):
+        conversion = loss if encoding.raw else loss or "re-encoded as JPEG"
+        return replace(encode_pixels(pixels, encoding), conversion=conversion, exif=exif)
+    if to_convert:
+        return Picture(encode_png(pixels), size, size, f"{unportable}, stored as PNG", exif=exif)
+    if is_jpeg and len(tidy := without_stray_bytes(data)) < len(data):
+        return replace(kept, data=tidy, conversion="JPEG with stray bytes in its header, stored without them")
+    return kept
+
+
+def checked_rgb(data: bytes, encoding: Encoding) -> tuple[NDArray, int]:
+    """The pixels of an image file that is to be encoded anew, and its EXIF orientation. Raises BadMediaError."""
+    check_file(data)
+    with opened(data) as image:
+        _check_image(image, data, encoding)
+        pixels, exif = _all_pixels(image, data, _background_of(image, encoding)), exif_orientation(image)
+    return upright(pixels, encoding.orientation_for(exif)), exif
+
+
+def _check_image(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> str | None:
+    """For a field of uint8. Says what of the file will not load, if anything."""
+    check_pixel_type(image)
+    is_scaled = has_16_bits(image, data)
+    if not encoding.drops_bands:
+        check_bands(image)
+    if is_scaled and not encoding.scales_to_8_bits:
+        check_brightness(image)
+    if is_scaled:
+        return "picture of 16 bits, which loads scaled to 8"
+    if image.format not in (*_JPEGS, "TIFF") and getattr(image, "is_animated", False):
+        return "animation, of which the first frame loads"
+    return None
+
+
+def _background_of(image: PIL.Image.Image, encoding: Encoding) -> int:
+    if image.format == "TIFF" or not image.has_transparency_data:  # a TIFF's alpha may be any band
+        return 0
+    return encoding.background_for(rgba_of(image))
+
+
+def _all_pixels(image: PIL.Image.Image, data: bytes, background: int) -> NDArray:
+    """Pillow alone would pass over damage in a JPEG."""
+    pixels = checked_pixels(data, (image.height, image.width)) if image.format in _JPEGS else None
+    return rgb_of(image, background=background) if pixels is None else pixels
+
+
+def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:
+    """Resize as asked, then store as raw pixels or a JPEG."""
+    height, width, _ = pixels.shape
+    check_pixel_count(height, width)
+    size = encoding.stored_size(height, width)
+    pixels = resize_rgb(pixels, size, encoding.interpolation)
+    if encoding.raw:
+        data = (luma_of(pixels) if encoding.channels == 1 else pixels).tobytes()
+    elif max(size) > MAX_JPEG_SIDE:
+        data = encode_png(pixels)
+    else:
+        data = encode_jpeg(pixels, encoding.quality or DEFAULT_QUALITY)
+    return Picture(data, size, (height, width), seek_table=b"" if encoding.raw else core.seek_table(data) or b"")
+
+
+def encode_png(pixels: NDArray) -> bytes:
+    if pixels.shape[2:] == (3,) and (pixels == pixels[..., :1]).all():
+        pixels = pixels[..., 0]
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""From stored images to the pixels of a batch: the plan, the core's path and the reference path."""

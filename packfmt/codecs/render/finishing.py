@@ -1,0 +1,83 @@
+"""What follows the crop of a picture in RGB: augmenting, turning grey and normalising. By the core, or by Pillow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import PIL.Image
+from PIL import ImageEnhance, ImageOps
+
+from packfmt.base.arrays import NDArray
+from packfmt.codecs.render.native import render_pixels
+from packfmt.transforms.geometry import INTERPOLATIONS
+from packfmt.transforms.ops import COLOUR_AT, INTERPOLATION_AT, Op
+
+_ENHANCERS = {
+    Op.BRIGHTNESS: ImageEnhance.Brightness,
+    Op.CONTRAST: ImageEnhance.Contrast,
+    Op.SATURATION: ImageEnhance.Color,
+    Op.SHARPNESS: ImageEnhance.Sharpness,
+}
+
+
+def finish(pixels: NDArray, steps: NDArray | None, levels: NDArray | None, out: NDArray) -> None:
+    if render_pixels(pixels, out, steps=steps, levels=levels):
+        return
+    if steps is not None:
+        image = PIL.Image.fromarray(pixels)
+        for step in steps.tolist():
+            image = _augmented(image, step)
+        pixels = np.asarray(image)
+    pixels = luma_of(pixels) if out.shape[-1] == 1 else pixels
+    if levels is None:
+        out[...] = pixels
+    else:
+        look_up(levels, pixels, out)
+
+
+def look_up(levels: NDArray, pixels: NDArray, out: NDArray) -> None:
+    for channel, table in enumerate(levels):
+        out[..., channel] = table.take(pixels[..., channel])
+
+
+def luma_of(pixels: NDArray) -> NDArray:
+    """[H, W, 1]."""
+    return np.asarray(PIL.Image.fromarray(pixels).convert("L"))[..., None]
+
+
+def _augmented(image: PIL.Image.Image, step: Sequence[float]) -> PIL.Image.Image:
+    op, number = Op(int(step[0])), step[1]
+    match op:
+        case Op.NOTHING:
+            return image
+        case Op.HUE:
+            hue, *others = image.convert("HSV").split()
+            shifted = hue.point([(value + int(number * 255)) % 256 for value in range(256)])
+            return PIL.Image.merge("HSV", [shifted, *others]).convert("RGB")
+        case Op.GREY:
+            return image.convert("L").convert("RGB")
+        case Op.SOLARIZE:
+            return ImageOps.solarize(image, int(np.ceil(number)))
+        case Op.POSTERIZE:
+            return ImageOps.posterize(image, int(number))
+        case Op.AUTOCONTRAST:
+            return ImageOps.autocontrast(image)
+        case Op.EQUALIZE:
+            return ImageOps.equalize(image)
+        case Op.BLUR:
+            across = _blurred_down(np.asarray(image, np.float32).swapaxes(0, 1), number, int(step[2])).swapaxes(0, 1)
+            return PIL.Image.fromarray(np.rint(_blurred_down(across, number, int(step[3]))).astype(np.uint8))
+        case Op.AFFINE:
+            resampling = PIL.Image.Resampling[INTERPOLATIONS[int(step[INTERPOLATION_AT])].upper()]
+            colour = tuple(int(step[COLOUR_AT]).to_bytes(3, "big"))
+            return image.transform(image.size, PIL.Image.Transform.AFFINE, step[1:7], resampling, fillcolor=colour)
+    return _ENHANCERS[op](image).enhance(number)
+
+
+def _blurred_down(pixels: NDArray, sigma: float, taps: int) -> NDArray:
+    """Pillow's own blur only comes near to a Gaussian, and has no kernel size."""
+    radius = min(taps // 2, int(5 * sigma) + 1)  # the rest changes no pixel
+    weights = np.exp(-((np.arange(-radius, radius + 1) / sigma) ** 2) / 2)
+    padded, blurred = np.pad(pixels, ((radius, radius), (0, 0), (0, 0)), "reflect"), np.zeros(pixels.shape, np.float32)
+    for tap, weight in enumerate((weights / weights.sum()).tolist()):
+        blurred += weight * padded[tap : tap + len(pixels)]
+    return blurred

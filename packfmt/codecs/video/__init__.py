@@ -1,0 +1,1 @@
+"""Video: decoding source files, and storing frames as images or as H.264."""

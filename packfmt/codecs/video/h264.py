@@ -1,0 +1,110 @@
+"""The codec of H.264 video. PyAV decodes each clip's frames, and the core renders them from their planes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from packfmt.base.arrays import NDArray, pieces, stretch_edges
+from packfmt.base.errors import BadMediaError
+from packfmt.base.text import MIB
+from packfmt.codecs.image.codec import given_rgb
+from packfmt.codecs.image.encode import Encoding, Picture
+from packfmt.codecs.protocol import Failures
+from packfmt.codecs.render.native import Form, render_with_core
+from packfmt.codecs.render.plan import RenderPlan
+from packfmt.codecs.render.reference import OneByOne, Size, Stored
+from packfmt.codecs.video.h264_encoder import H264Encoder
+from packfmt.codecs.video.pyav import import_av
+from packfmt.format.features import H264
+from packfmt.format.gops import Needed
+
+Planes = tuple[tuple[Any, int], ...]
+"""Y, Cb and Cr of a decoded frame: the rows of each, and their stride."""
+
+_PIXELS_AT_ONCE = MIB  # few enough for the CPU's cache, and enough that Python costs little
+_PADDING = 80  # FFmpeg rounds a frame's sides up before it compares their product with the limit
+_TO_RGB = (1, 0, 1.402, -179.456, 1, -0.344136, -0.714136, 135.458816, 1, 1.772, 0, -226.816)
+
+
+class H264Codec(OneByOne):
+    """The pictures that it gives to OneByOne are Planes."""
+
+    feature: str | None = H264
+    _encoder: H264Encoder | None = None
+
+    def encode(self, value: Any, encoding: Encoding) -> Picture:
+        """The next frame. Each video needs a codec of its own for this."""
+        self._encoder = self._encoder or H264Encoder(encoding)
+        if isinstance(value, bytes):
+            return self._encoder.encode(value)
+        pixels, exif = given_rgb(value, encoding)
+        return replace(self._encoder.encode(pixels), exif=exif)
+
+    def render(self, plan: RenderPlan, rows: slice) -> Failures:
+        needed, failures = plan.needed, {}
+        assert needed is not None
+        videos = needed.edges.searchsorted(needed.picks[rows], "right") - 1
+        edges = stretch_edges(videos)
+        for video, own in zip(videos[edges[:-1]], pieces(np.arange(rows.start, rows.stop), edges), strict=True):
+            try:
+                self._render_video(plan, needed, int(needed.edges[video]), own)
+            except BadMediaError as error:
+                failures[int(own[0])] = error
+        return failures
+
+    def decode(self, picture: Stored, out: NDArray) -> None:
+        height, width = picture.size
+        halved = (-(-width // 2), -(-height // 2))
+        luma, *chroma = (
+            PIL.Image.frombytes("L", sides, bytes(rows), "raw", "L", stride)
+            for (rows, stride), sides in zip(picture.data, [(width, height), halved, halved], strict=True)
+        )
+        doubled = [
+            one.resize(luma.size, PIL.Image.Resampling.BILINEAR, (0, 0, width / 2, height / 2)) for one in chroma
+        ]
+        out[...] = PIL.Image.merge("RGB", [luma, *doubled]).convert("RGB", _TO_RGB)
+
+    def _render_video(self, plan: RenderPlan, needed: Needed, first_packet: int, rows: NDArray) -> None:
+        """A few frames at a time, in their order, so that a clip of any length takes little memory."""
+        rows = rows[np.argsort(needed.picks[rows], kind="stable")]
+        picks, (height, width) = needed.picks[rows], plan.sizes[rows[0]].tolist()
+        decoded = _decoded(plan, needed, range(first_packet, picks[-1] + 1), (height, width))
+        ranks = np.unique(picks, return_inverse=True)[1]
+        edges = stretch_edges(ranks // max(_PIXELS_AT_ONCE // (height * width), 1))
+        for some_rows, some_picks in zip(pieces(rows, edges), pieces(picks, edges), strict=True):
+            frames = {pick: _planes_at(decoded, pick) for pick in dict.fromkeys(some_picks.tolist())}
+            pictures = [frames[pick] for pick in some_picks.tolist()]
+            part = plan.of_rows(some_rows, pictures, some_picks.searchsorted(some_picks))
+            left = render_with_core(part, slice(0, len(pictures)), Form.VIDEO_FRAME)
+            plan.paths.append((len(pictures) - len(left), len(left)))
+            if left:
+                self.render_each(part, np.array(left))
+
+
+def _planes_at(decoded: Iterator[tuple[int, Any]], pick: int) -> Planes:
+    frame = next(frame for place, frame in decoded if place == pick)
+    return tuple((plane, plane.line_size) for plane in frame.planes)
+
+
+def _decoded(plan: RenderPlan, needed: Needed, places: range, size: Size) -> Iterator[tuple[int, Any]]:
+    """Each packet's place and frame. A decoder serves one video, so that nothing of another can show in it."""
+    av, (height, width) = import_av(), size
+    expected = (height + height % 2, width + width % 2)
+    context = av.CodecContext.create("h264", "r")
+    context.thread_count = 1
+    context.options = {"err_detect": "explode", "max_pixels": str((height + _PADDING) * (width + _PADDING))}
+    for place in places:
+        packet = av.Packet(len(plan.pictures[place]))  # FFmpeg reads past the end, and only its own memory allows that
+        packet.update(plan.pictures[place])
+        try:
+            frames = context.decode(packet)
+        except av.FFmpegError:
+            frames = []
+        if len(frames) != 1 or frames[0].is_corrupt or frames[0].key_frame != needed.is_key[place]:
+            raise BadMediaError(f"its frame {needed.numbers[place]} cannot be decoded as H.264")
+        if (frames[0].height, frames[0].width) != expected or frames[0].format.name != "yuvj420p":
+            raise BadMediaError("its H.264 frames do not have the size and the colours that the index gives")
+        yield place, frames[0]

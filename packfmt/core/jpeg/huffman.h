@@ -1,0 +1,39 @@
+// A JPEG's Huffman tables, laid out so that one look-up gives a whole coefficient.
+#pragma once
+
+#include "jpeg/jpeg_header.h"
+
+enum {
+    LOOKUP_BITS = 10,
+    LOOKUP_SIZE = 1 << LOOKUP_BITS,
+    EMPTY_TABLE = HUFFMAN_TABLES, // has no symbol, and so stops a decoder without a test of its own
+    LONGEST_SYMBOL = 16 + 11,     // in bits
+    MOST_BYTES_IN_A_BLOCK = 64 * LONGEST_SYMBOL / 8,
+};
+
+// A code with the bits of its value.
+typedef struct {
+    uint8_t length; // of both; 0 if the code is too long for the look-up, or is not valid
+    uint8_t run;    // the zeros before the value; 63 ends the block
+    int16_t offset; // The value is this plus the symbol's bits, read as a number.
+} Symbol;
+
+typedef struct {
+    uint32_t limits[17]; // Codes of up to each length lie below this, once padded to 16 bits.
+    int32_t bases[17];   // A code plus this, for its length, is its place in `meanings`.
+    const uint8_t *meanings;
+} LongCodes;
+
+typedef struct {
+    Symbol lookup[(HUFFMAN_TABLES + 1) * LOOKUP_SIZE];
+    LongCodes long_codes[HUFFMAN_TABLES];
+} Huffman;
+
+bool prepare_huffman(const Jpeg *jpeg, Huffman *huffman);
+
+// For bits that the look-up has no symbol for. The next bit is the highest.
+Symbol long_symbol(const Huffman *huffman, int table, uint64_t bits);
+
+static inline int16_t value_of(Symbol symbol, uint64_t bits) {
+    return (int16_t)((bits >> (64 - symbol.length)) + (uint16_t)symbol.offset);
+}

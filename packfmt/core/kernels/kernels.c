@@ -1,0 +1,15 @@
+#include "kernels/kernels.h"
+
+int usable_kernels(const Kernels *sets[MOST_KERNEL_SETS]) {
+    int count = 0;
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
+        sets[count++] = &WIDE_KERNELS;
+    if (__builtin_cpu_supports("ssse3"))
+        sets[count++] = &NARROW_KERNELS;
+#elif defined(__aarch64__)
+    sets[count++] = &NARROW_KERNELS;
+#endif
+    sets[count++] = &SCALAR_KERNELS;
+    return count;
+}

@@ -1,0 +1,161 @@
+#include "ops/augment.h"
+
+#include <math.h>
+
+#include "ops/blur.h"
+#include "ops/warp.h"
+
+enum { LARGEST_VALUE = 100000 }; // no arithmetic on a step's values overflows below this
+
+typedef uint8_t Tables[3][256];
+
+bool prepare_canvas(Canvas *canvas, const Kernels *kernels, int height, int width) {
+    canvas->kernels = kernels;
+    canvas->height = height;
+    canvas->width = width;
+    canvas->size = 3 * (size_t)height * width;
+    canvas->pixels = reserve(&canvas->memory, 2 * (canvas->size + SLACK));
+    canvas->spare = canvas->pixels ? canvas->pixels + canvas->size + SLACK : NULL;
+    return canvas->pixels;
+}
+
+void free_canvas(Canvas *canvas) {
+    free(canvas->memory.data);
+    free(canvas->rows.data);
+}
+
+static void take_spare(Canvas *canvas) {
+    uint8_t *pixels = canvas->pixels;
+    canvas->pixels = canvas->spare;
+    canvas->spare = pixels;
+}
+
+static void grey_to_spare(Canvas *canvas) { canvas->kernels->to_grey(canvas->pixels, canvas->size / 3, canvas->spare); }
+
+static int mean_grey(Canvas *canvas) {
+    grey_to_spare(canvas);
+    const uint8_t *greys = canvas->spare;
+    uint64_t sum = 0;
+    for (size_t at = 0, size = canvas->size; at < size; at += 3)
+        sum += greys[at];
+    return (6 * sum + canvas->size) / (2 * canvas->size);
+}
+
+// Pillow's SMOOTH filter, which leaves the outermost pixels as they are.
+static void smooth_to_spare(Canvas *canvas) {
+    size_t stride = 3 * (size_t)canvas->width;
+    memcpy(canvas->spare, canvas->pixels, canvas->size);
+    for (int y = 1; y < canvas->height - 1; y++) {
+        const uint8_t *row = canvas->pixels + y * stride, *above = row - stride, *below = row + stride;
+        uint8_t *restrict out = canvas->spare + y * stride;
+        for (size_t at = 3; at < stride - 3; at++) {
+            uint16_t sum = above[at - 3] + above[at] + above[at + 3] + row[at - 3] + 5 * row[at] + row[at + 3] +
+                           below[at - 3] + below[at] + below[at + 3] + 6;
+            out[at] = sum / 13;
+        }
+    }
+}
+
+// A factor of 0 gives a picture without the quality, and one above 1 leads away from that.
+static void enhance(Canvas *canvas, Op op, float factor) {
+    if (op == SATURATION)
+        grey_to_spare(canvas);
+    else if (op == SHARPNESS)
+        smooth_to_spare(canvas);
+    else
+        memset(canvas->spare, op == CONTRAST ? mean_grey(canvas) : 0, canvas->size);
+    canvas->kernels->blend(canvas->spare, canvas->pixels, factor, canvas->size, canvas->pixels);
+}
+
+static void stretch_table(const uint32_t counts[256], int low, int high, Op op, uint8_t table[256]) {
+    if (op == AUTOCONTRAST) {
+        double scale = 255.0 / (high - low), offset = -low * scale;
+        for (int value = low; value <= high; value++)
+            table[value] = min(max(value * scale + offset, 0), 255);
+        return;
+    }
+    uint32_t below_highest = 0;
+    for (int value = low; value < high; value++)
+        below_highest += counts[value];
+    uint32_t step = below_highest / 255, sum = step / 2;
+    for (int value = low; step && value <= high; sum += counts[value++])
+        table[value] = min(sum / step, 255);
+}
+
+static void stretch_tables(const Canvas *canvas, Op op, Tables tables) {
+    uint32_t counts[3][256] = {{0}};
+    for (const uint8_t *pixel = canvas->pixels, *end = pixel + canvas->size; pixel < end; pixel += 3) {
+        UNROLLED for (int channel = 0; channel < 3; channel++) counts[channel][pixel[channel]]++;
+    }
+    for (int channel = 0; channel < 3; channel++) {
+        int low = 0, high = 255;
+        while (!counts[channel][low])
+            low++;
+        while (!counts[channel][high])
+            high--;
+        if (low < high)
+            stretch_table(counts[channel], low, high, op, tables[channel]);
+    }
+}
+
+// For the steps in which a channel's new value follows from its old one alone.
+static void remap(Canvas *canvas, Op op, double number) {
+    Tables tables;
+    int kept_bits = op == POSTERIZE ? 0xff00 >> min(max(number, 0), 8) : 0xff;
+    for (int value = 0; value < 256; value++) {
+        uint8_t result = op == SOLARIZE && value >= number ? 255 - value : value & kept_bits;
+        tables[0][value] = tables[1][value] = tables[2][value] = result;
+    }
+    if (op == AUTOCONTRAST || op == EQUALIZE)
+        stretch_tables(canvas, op, tables);
+    for (uint8_t *pixel = canvas->pixels, *end = pixel + canvas->size; pixel < end; pixel += 3) {
+        UNROLLED for (int channel = 0; channel < 3; channel++) pixel[channel] = tables[channel][pixel[channel]];
+    }
+}
+
+static bool is_sensible(const Step *step) {
+    for (int at = 0; at < 6; at++) {
+        if (!(fabs(step->values[at]) < LARGEST_VALUE)) // also NaN
+            return false;
+    }
+    return step->op >= 0 && step->op < OP_COUNT && step->interpolation >= NEAREST && step->interpolation <= BICUBIC &&
+           step->colour >= 0 && step->colour <= 0xffffff;
+}
+
+Status augment(Canvas *canvas, const Step *step) {
+    if (!is_sensible(step))
+        return UNSUPPORTED;
+    Op op = (int)step->op;
+    double number = step->values[0];
+    switch (op) {
+    case BRIGHTNESS:
+    case CONTRAST:
+    case SATURATION:
+    case SHARPNESS:
+        enhance(canvas, op, number);
+        break;
+    case SOLARIZE:
+    case POSTERIZE:
+    case AUTOCONTRAST:
+    case EQUALIZE:
+        remap(canvas, op, number);
+        break;
+    case HUE:
+        canvas->kernels->shift_hue(canvas->pixels, canvas->size / 3, (int)(number * 255), canvas->spare);
+        take_spare(canvas);
+        break;
+    case GREY:
+        grey_to_spare(canvas);
+        take_spare(canvas);
+        break;
+    case AFFINE:
+        warp_to_spare(canvas, step->values, (int)step->interpolation, step->colour);
+        take_spare(canvas);
+        break;
+    case BLUR:
+        return blur(canvas, number, step->values[1], step->values[2]);
+    default:
+        break;
+    }
+    return DONE;
+}

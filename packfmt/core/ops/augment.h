@@ -1,0 +1,43 @@
+// Augmentations of a picture in RGB, with the results of torchvision's for a PIL image.
+#pragma once
+
+#include "kernels/kernels.h"
+
+// transforms/ops.py describes these.
+typedef enum {
+    NOTHING,
+    BRIGHTNESS,
+    CONTRAST,
+    SATURATION,
+    HUE,
+    GREY,
+    SOLARIZE,
+    POSTERIZE,
+    AUTOCONTRAST,
+    EQUALIZE,
+    SHARPNESS,
+    BLUR,
+    AFFINE,
+    OP_COUNT
+} Op;
+
+// None of this is trusted.
+typedef struct {
+    double op, values[6], interpolation, colour;
+} Step;
+
+// Starts as zeros, and serves one picture after another.
+typedef struct {
+    Scratch memory, rows;
+    const Kernels *kernels;
+    int height, width;
+    size_t size;             // of the picture, in bytes
+    uint8_t *pixels, *spare; // each has slack; a step may exchange them
+} Canvas;
+
+// Makes room for a picture, which the caller then puts in `pixels`.
+bool prepare_canvas(Canvas *canvas, const Kernels *kernels, int height, int width);
+
+Status augment(Canvas *canvas, const Step *step);
+
+void free_canvas(Canvas *canvas);

@@ -1,0 +1,1 @@
+"""From shuffled samples to finished batches."""

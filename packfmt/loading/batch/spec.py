@@ -1,0 +1,154 @@
+"""What a batch is to hold."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from packfmt.base.errors import UsageError
+from packfmt.format.read_plan import PixelShapes
+from packfmt.format.schema import (
+    Array,
+    Boxes,
+    Field,
+    Image,
+    Keypoints,
+    fixed_shape,
+    is_media,
+    is_pixel_array,
+    is_rgb,
+    lead_picture,
+    media_kind,
+)
+from packfmt.reading.selection import Selection
+from packfmt.transforms.clips import ClipChoice
+from packfmt.transforms.crops import Crop
+from packfmt.transforms.ops import Augmentation
+from packfmt.transforms.views import View
+
+_SMALL_PIXELS = 64 * 64
+
+Batch = dict[str, Any]
+Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
+
+
+class Kind(Enum):
+    """What a value of a batch is."""
+
+    PIXELS = auto()
+    """Pictures of uint8 RGB."""
+    OTHER_PIXELS = auto()
+    """Grey or deep pictures."""
+    MASK = auto()
+    ARRAY = auto()
+    """An array field of a batch that has no pictures. It may hold pixels."""
+    PLAIN = auto()
+    UNKNOWN = auto()
+    """What a transform returned."""
+
+
+class Framing(NamedTuple):
+    """A view, or the loader's own crop and augment, which have no name."""
+
+    name: str | None
+    crop: Crop | None
+    augment: tuple[Augmentation, ...]
+    count_of_each: int = 1
+    """The length of the axis V."""
+
+
+@dataclass
+class Recipe:
+    selection: Selection
+    fields: list[str]
+    facts: list[str]
+    """Those of reading/metadata.py that are wanted."""
+    seed: int
+    decode: bool
+    clip: ClipChoice | None
+    transform: Transform | None
+    has_draws: bool
+    pad_last: bool
+    repeats: int
+    crop: Crop | None
+    augment: tuple[Augmentation, ...]
+    views: dict[str, View]
+    keep_as_is: tuple[str, ...] = ()
+    whole: tuple[str, ...] = ()
+    """The fields that are decoded, but not cropped, although `decode` is False."""
+
+    def __post_init__(self) -> None:
+        schema = self.selection.schema
+        self.framings = [
+            Framing(name, view.crop, tuple(view.augment), view.count * view.crop.boxes_per_picture)
+            for name, view in self.views.items()
+        ] or [Framing(None, self.crop, self.augment)]
+        self.media: dict[str, Field] = {name: schema[name] for name in self.fields if is_media(schema[name])}
+        if not self.media and (self.crop or self.augment or self.views):
+            self._take_arrays_as_pictures()
+        self.lead = lead_picture(self.media)
+        self.boxes_of = {name: boxes for name, boxes in _boxes_of(schema).items() if name in self.fields}
+        """For boxes and their companions: the field that says which rows stay."""
+        self.coordinates = [n for n in self.fields if n in self.boxes_of or isinstance(schema[n], Keypoints)]
+        """The fields that follow a picture's geometry."""
+        self.rows_by_box: dict[str, str] = {}
+        """For boxes that must not be dropped: a field that has a row for each, and is no companion."""
+        self.stored_fields = list(dict.fromkeys([*self.fields, *self.boxes_of.values()]))
+        self.field_of = {key: name for name in self.fields for key in self.keys_of(name)}
+
+    def keys_of(self, name: str) -> list[str]:
+        """The keys under which a batch holds a field."""
+        is_framed = name in self.media or name in self.coordinates
+        return [self.key_in(framing, name) for framing in self.framings] if is_framed else [name]
+
+    def key_in(self, framing: Framing, name: str) -> str:
+        if framing.name is None:
+            return name
+        is_first_picture = name == self.lead and not media_kind(self.media[name]).holds_ids
+        return framing.name if is_first_picture else f"{framing.name}_{name}"
+
+    @property
+    def decoded(self) -> dict[str, Field]:
+        return {name: field for name, field in self.media.items() if self.decode or name in self.whole}
+
+    @property
+    def needs_threads(self) -> bool:
+        return bool(self.transform or self.decoded)
+
+    @property
+    def small_raw_images(self) -> PixelShapes:
+        """Those that are held as one array, since an object for each would cost more than their pixels do."""
+        fields = {name: self.selection.schema[name] for name in self.media if self.decode and self.repeats == 1}
+        return {
+            name: (*field.raw, field.channels)
+            for name, field in fields.items()
+            if isinstance(field, Image) and field.dtype == "uint8"
+            if field.raw and field.raw[0] * field.raw[1] <= _SMALL_PIXELS
+        }
+
+    def kind(self, key: str) -> Kind:
+        """For any key of a batch."""
+        kind = self._kind_of(self.field_of[key]) if key in self.field_of else Kind.PLAIN
+        return Kind.UNKNOWN if self.transform and kind not in (Kind.MASK, Kind.OTHER_PIXELS) else kind
+
+    def _kind_of(self, name: str) -> Kind:
+        if name not in self.media or not self.decode:
+            return Kind.ARRAY if isinstance(self.selection.schema[name], Array) and not self.media else Kind.PLAIN
+        if media_kind(self.media[name]).holds_ids:
+            return Kind.MASK
+        return Kind.PIXELS if is_rgb(self.media[name]) else Kind.OTHER_PIXELS
+
+    def _take_arrays_as_pictures(self) -> None:
+        for name in self.fields:
+            if isinstance(field := self.selection.schema[name], Array) and is_pixel_array(field):
+                self.media[name] = Image(raw=(fixed_shape(field)[0], fixed_shape(field)[1]))
+        if not self.media:
+            argument = "crop" if self.crop else "views" if self.views else "augment"
+            raise UsageError(f"{argument} needs an image, a video or a uint8 [H, W, 3] array among the fields.")
+
+
+def _boxes_of(schema: Mapping[str, Field]) -> dict[str, str]:
+    boxes = {name: field for name, field in schema.items() if isinstance(field, Boxes)}
+    return {member: name for name, field in boxes.items() for member in (name, *field.companions)}

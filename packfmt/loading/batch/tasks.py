@@ -1,0 +1,133 @@
+"""Cutting an epoch into tasks for the decode threads, with padding, and stand-ins for what does not decode."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice, pairwise, repeat
+
+import numpy as np
+
+from packfmt.base.arrays import edges_of, pieces
+from packfmt.base.text import MIB
+from packfmt.codecs.protocol import Failures
+from packfmt.format.damage import Damage
+from packfmt.loading.batch.adapter import Adapter
+from packfmt.loading.batch.collate import BatchBuilder
+from packfmt.loading.batch.spec import Batch
+from packfmt.loading.buffer.samples import MOST_STAND_INS_TRIED, SampleReader, Samples
+from packfmt.loading.buffer.shuffle_buffer import HeldWindow
+from packfmt.loading.stats import Counters
+
+TASK_BYTES = 8 * MIB
+TASK_BYTES_OF_ROWS = 2 * MIB  # these stay in the CPU's cache, and malloc uses their memory again
+
+
+@dataclass
+class Batching:
+    """Cuts an epoch's slots into tasks. One task makes many small batches, which keeps their cost to microseconds."""
+
+    window: HeldWindow
+    reader: SampleReader
+    adapter: Adapter
+    counters: Counters
+    threads: int
+    batches_together: int
+
+    def tasks(self) -> Iterator["BatchTask"]:
+        window, left = self.window, self.window.plan.start.batches_left
+        for samples, sizes in self._chunks():
+            window.free(samples.object_bytes)
+            if samples.is_late is not None:
+                samples = window.waiting_for(partial(self.reader.with_late_ones, window.plan, samples, window.queues))
+            if len(damaged := samples.records.damaged()):  # the batches before the damage are still delivered
+                if sound := int(np.cumsum(sizes).searchsorted(damaged[0], "right")):
+                    yield BatchTask(self, samples.take(np.arange(sum(sizes[:sound]))), sizes[:sound], is_last=False)
+                samples.records.raise_damage()
+            left -= len(sizes)
+            yield BatchTask(self, samples, sizes, is_last=not left)
+
+    def _chunks(self) -> Iterator[tuple[Samples, list[int]]]:
+        """The samples of whole batches, and the sizes of those."""
+        slots, all_sizes = self.window.slots(), self.window.plan.start.batch_sizes()
+        slot, used = None, 0
+        while sizes := list(islice(all_sizes, self.batches_together)):
+            parts, wanted = [], sum(sizes)
+            while wanted:
+                if slot is None or used == len(slot):
+                    del slot
+                    slot, used = next(slots), 0
+                parts.append(slot.cut_out(used, used + wanted))
+                used, wanted = used + len(parts[-1]), wanted - len(parts[-1])
+            samples = Samples.concat(parts)
+            del parts
+            if len(sizes) == 1 or (samples.is_late is None and samples.object_bytes <= 2 * TASK_BYTES):
+                yield samples, sizes
+                continue
+            for start, stop in pairwise(edges_of(np.array(sizes)).tolist()):  # they are larger than they seemed
+                yield samples.cut_out(start, stop), [stop - start]
+
+
+class BatchTask:
+    """Gives each batch with the damage that its stand-ins cover."""
+
+    def __init__(self, batching: Batching, samples: Samples, sizes: list[int], *, is_last: bool) -> None:
+        started = time.perf_counter()
+        self._batching, self._samples, self._sizes = batching, samples, sizes
+        self._plan, self._recipe = batching.window.plan, batching.adapter.recipe
+        self._ends_with_a_repeat = is_last and self._plan.start.ends_with_a_repeat
+        self._begin()
+        self.parts = 0
+        if self._recipe.needs_threads:
+            self.parts = 1 if self._builder.is_one_step else min(len(self._rows), batching.threads)
+        batching.counters.add(decode_work=time.perf_counter() - started)
+
+    def run(self, part: int) -> None:
+        self._fill(len(self._rows) * part // self.parts, len(self._rows) * (part + 1) // self.parts)
+
+    def finish(self) -> Iterator[tuple[Batch, list[Damage]]]:
+        attempt = 0
+        while self._failures:
+            self._replace_undecodable(attempt)
+            attempt += 1
+        self._batching.counters.add(**self._builder.paths())
+        skipped: Iterator[list[Damage]] = repeat([])
+        if (replaced := self._samples.replaced) is not None:
+            skipped = (list(filter(None, losses)) for losses in pieces(replaced, edges_of(np.array(self._sizes))))
+        sizes = [len(self._rows) // len(self._sizes)] * len(self._sizes) if self._recipe.pad_last else self._sizes
+        return zip(map(self._batching.adapter.start, self._builder.batches(sizes)), skipped, strict=False)
+
+    def _begin(self) -> None:
+        """`_rows` has the sample that each row of the batches holds."""
+        samples, extras = self._samples, {}
+        self._rows = np.arange(len(samples))
+        if self._recipe.pad_last:
+            valid = np.ones(len(samples), bool) if samples.replaced is None else ~samples.replaced.astype(bool)
+            valid[-1] &= not self._ends_with_a_repeat
+            sizes, within = np.array(self._sizes)[:, None], np.arange(self._plan.start.stages[-1].batch_size)
+            self._rows = (edges_of(sizes[:, 0])[:-1, None] + within % sizes).ravel()
+            samples, extras = samples.take(self._rows), {"valid": valid[self._rows] & (within < sizes).ravel()}
+        self._builder = BatchBuilder(self._batching.adapter, self._plan, samples, extras)
+        self._failures: Failures = {}
+
+    def _fill(self, start: int, stop: int) -> None:
+        cancellation, started = self._batching.window.queues.cancellation, time.perf_counter()
+        cancellation.check()
+        self._failures.update(failures := self._builder.render(start, stop))
+        rendered = time.perf_counter()
+        if not failures:
+            self._builder.transform(start, stop, cancellation)
+        self._batching.counters.add(decode_work=rendered - started, transform_work=time.perf_counter() - rendered)
+
+    def _replace_undecodable(self, attempt: int) -> None:
+        """Make the batch again, with stand-ins. That is rare enough to be done on one thread."""
+        reader, samples = self._batching.reader, self._samples
+        indices, damage = self._plan.population.identify(samples.numbers)[0], np.empty(len(samples), object)
+        for row, error in self._failures.items():
+            damage[self._rows[row]] = self._recipe.selection.damage(indices[self._rows[row]], error)
+        samples = replace(samples, records=replace(samples.records, damage=damage))
+        if not reader.skips or attempt == MOST_STAND_INS_TRIED - 1:
+            samples.records.raise_damage()
+        self._samples = reader.with_stand_ins(self._plan, samples, self._batching.window.queues, attempt)
+        self._begin()
+        self._fill(0, len(self._rows))

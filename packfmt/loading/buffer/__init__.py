@@ -1,0 +1,1 @@
+"""From the disk to shuffled samples in memory."""

@@ -1,0 +1,326 @@
+"""Reading samples: their records, their chosen frames, and stand-ins for damaged ones.
+
+Each pack's records get a ReadPlan (format/read_plan.py), whose reads go through the device's queue.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+from operator import methodcaller
+from typing import NamedTuple
+
+import numpy as np
+
+from packfmt.base.arrays import Joining, NDArray, blank, edges_of, stretch_edges, sums_between, taken
+from packfmt.base.text import MIB
+from packfmt.format.read_plan import ChosenFrames, PixelShapes
+from packfmt.format.records import Change, Records
+from packfmt.loading.buffer.read_queues import Need, ReadJob, ReadQueues
+from packfmt.loading.buffer.record_cache import Keeping, KeptRecords
+from packfmt.order.keys import sample_keys
+from packfmt.order.plan import Plan
+from packfmt.reading.selection import Part, Selection
+from packfmt.reading.stored import Reading
+from packfmt.storage.protocol import Readable
+from packfmt.storage.turns import URGENT
+from packfmt.transforms.clips import ClipChoice
+
+MOST_STAND_INS_TRIED = 256
+_SECONDS_TO_FIND_A_STAND_IN = 5
+_PIECE_BYTES = 96 * MIB  # more than a block, so that an ordinary unit is one piece
+_OBJECT_BYTES = 64  # what Python takes for a bytes object or a tuple, beside its contents
+_size_of = methodcaller("__sizeof__")  # several times as fast as sys.getsizeof
+
+
+@dataclass(slots=True)
+class Samples:
+    records: Records
+    numbers: NDArray
+    """Among the samples of the epoch."""
+    sizes: NDArray | None = None
+    """The memory of each one's Python objects, if it has any."""
+    is_late: NDArray | None = None
+    """Those that did not fit in memory. They are blanks until their batch is due."""
+    replaced: NDArray | None = None
+    """For a stand-in, the Damage of the record whose place it takes."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def object_bytes(self) -> int:
+        return 0 if self.sizes is None else int(self.sizes.sum())
+
+    def map(self, change: Change) -> "Samples":
+        numbers = change(self.numbers)
+        others = [None if array is None else change(array) for array in (self.sizes, self.is_late, self.replaced)]
+        return Samples(self.records.map(change, len(numbers)), numbers, *others)
+
+    def take(self, indices: NDArray) -> "Samples":
+        return self.map(partial(taken, indices))
+
+    def cut_out(self, start: int, stop: int) -> "Samples":
+        """Their objects leave this, so that each picture is freed once it is delivered."""
+
+        def piece_of(array: NDArray) -> NDArray:
+            piece = array[start:stop]
+            if array.dtype == object:
+                piece = piece.copy()
+                array[start:stop] = None
+            return piece
+
+        return self.map(piece_of)
+
+    def with_others_at(self, places: NDArray, others: "Samples") -> "Samples":
+        source = np.arange(len(self))
+        source[places] = len(self) + np.arange(len(others))
+        return Samples.concat([self, others]).take(source)
+
+    @staticmethod
+    def concat(parts: Sequence["Samples"]) -> "Samples":
+        return parts[0] if len(parts) == 1 else Samples.join(parts, Joining(map(len, parts)))
+
+    @staticmethod
+    def join(parts: Sequence["Samples"], how: Joining) -> "Samples":
+        others = zip(*((part.sizes, part.is_late, part.replaced) for part in parts), strict=True)
+        records, numbers = [part.records for part in parts], [part.numbers for part in parts]
+        return Samples(Records.join(records, how), how.join(numbers), *map(how.join_if_any, others))
+
+
+@dataclass
+class Wanted:
+    """Samples that are about to be read."""
+
+    numbers: NDArray
+    indices: NDArray
+    frames: ChosenFrames
+    picture_bytes: NDArray | None = None
+    """The memory that each one's pictures will take. A picture that several share counts for the first."""
+
+    def __getitem__(self, which: slice | NDArray) -> "Wanted":
+        frames = {name: chosen[which] for name, chosen in self.frames.items()}
+        sizes = None if self.picture_bytes is None else self.picture_bytes[which]
+        return Wanted(self.numbers[which], self.indices[which], frames, sizes)
+
+
+class UnderWay(NamedTuple):
+    """Samples whose reads have been started."""
+
+    futures: Sequence[Future[None]]
+    assemble: Callable[[], Samples]
+
+    def is_done(self) -> bool:
+        return all(future.done() for future in self.futures)
+
+    def result(self) -> Samples:
+        for future in self.futures:
+            future.result()
+        return self.assemble()
+
+    def then(self, change: Callable[[Samples], Samples]) -> "UnderWay":
+        return UnderWay(self.futures, lambda: change(self.assemble()))
+
+
+@dataclass(frozen=True)
+class SampleReader:
+    """Reads below `kept_below`, an address for each pack, go through the page cache, and the rest around it."""
+
+    selection: Selection
+    fields: Sequence[str]
+    clip: ClipChoice | None
+    seed: int
+    kept_below: Sequence[float]
+    skips: bool
+    as_pixels: PixelShapes
+    keeping: Keeping = field(default_factory=Keeping)
+    through: Sequence[Readable] = ()
+    """For each pack, if it is not read straight from its own storage."""
+
+    @property
+    def _media_in_bytes(self) -> list[str]:
+        media = self.selection.packs[0].layout.media
+        return [name for name in self.fields if name in media and name not in self.as_pixels]
+
+    def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]:
+        """Read as many of these as fit, unless they are held already. Gives their bytes, and whether all did fit."""
+        keeping = self.keeping
+        if keeping.asked_for is None or not np.array_equal(records, keeping.asked_for):
+            keeping.asked_for, keeping.held = None, KeptRecords()
+            if len(records):
+                keeping.held = self._read_whole(records, room, queues)
+            keeping.asked_for = records
+        return keeping.held.size, keeping.held.all_fit
+
+    def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
+        indices, draws = plan.population.identify(numbers)
+        frames = {}
+        if videos := self.selection.videos(self.fields):
+            keys = sample_keys("clip", self.seed, plan.start.epoch, indices, draws)
+            frames = self.selection.chosen_frames(videos, self.clip, indices, keys, draws)
+        sizes = self._bytes_of_pictures(indices, frames)
+        if sizes is not None and self.keeping.held.size:
+            sizes[self.keeping.held.has(indices)] = _OBJECT_BYTES
+        return Wanted(numbers, indices, frames, sizes)
+
+    def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
+        """Stretches that are safe to read at once. A subset's records can be far larger than their costs say."""
+        sizes = self.sizes_of(wanted)
+        edges = (
+            [0, len(wanted.numbers)] if sizes is None else stretch_edges(edges_of(sizes)[:-1] // _PIECE_BYTES).tolist()
+        )
+        return (wanted[start:stop] for start, stop in pairwise(edges))
+
+    def sizes_of(self, wanted: Wanted) -> NDArray | None:
+        """About the memory of each one's pictures and values of varying size."""
+        if all(set(pack.layout.heap_fields).isdisjoint(self.fields) for pack in self.selection.packs):
+            return wanted.picture_bytes
+        in_rows = self.selection.facts(wanted.indices, _row_bytes)
+        return in_rows if wanted.picture_bytes is None else wanted.picture_bytes + in_rows
+
+    def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
+        under_way = self._start(wanted, queues, need)
+        return under_way.then(lambda samples: self.with_stand_ins(plan, samples, queues)) if self.skips else under_way
+
+    def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
+        """Blanks, for `with_late_ones` to fill."""
+        blanks = self._read(wanted[:0], queues).map(lambda array: blank(array, len(wanted.numbers)))
+        return replace(blanks, numbers=wanted.numbers, is_late=np.ones(len(blanks), bool))
+
+    def with_late_ones(self, plan: Plan, samples: Samples, queues: ReadQueues) -> Samples:
+        if samples.is_late is None or not len(late := np.flatnonzero(samples.is_late)):
+            return samples
+        return samples.with_others_at(late, self.start(plan, self.wanted(plan, samples.numbers[late]), queues).result())
+
+    def with_stand_ins(self, plan: Plan, samples: Samples, queues: ReadQueues, first_try: int = 0) -> Samples:
+        """Try the next record, then ones far away. Neighbours get neighbours, so a lost shard costs few seeks."""
+        draws = plan.population.draws
+        entries = plan.population.costs.count // draws
+        stride = next(n for n in range(int(entries * 0.618) + 1, 2 * entries + 2) if math.gcd(n, entries) == 1)
+        deadline = time.monotonic() + _SECONDS_TO_FIND_A_STAND_IN
+        for attempt in range(first_try, first_try + min(entries, MOST_STAND_INS_TRIED)):
+            if not len(damaged := samples.records.damaged()) or time.monotonic() > deadline:
+                break
+            numbers = (samples.numbers[damaged] + (1 + attempt * stride) * draws) % (entries * draws)
+            # One record shows whether the rest are worth trying, so a pack that has gone is soon given up.
+            if self._read(self.wanted(plan, numbers[:1]), queues).records.losses():
+                continue
+            tried = self._read(self.wanted(plan, numbers), queues)
+            tried.replaced = _first_losses(samples)[damaged]
+            sound = np.delete(np.arange(len(tried)), tried.records.damaged())
+            samples = samples.with_others_at(damaged[sound], tried.take(sound))
+            deadline = time.monotonic() + _SECONDS_TO_FIND_A_STAND_IN
+        samples.records.raise_damage()
+        return samples
+
+    def _read_whole(self, records: NDArray, room: int, queues: ReadQueues) -> KeptRecords:
+        """In the order of the disk. A damaged record is left out, and so is read again whenever it is drawn."""
+        records = records[np.argsort(self.selection.places(records))]
+        parts: list[Samples] = []
+        size, all_fit = 0, True
+        for piece in self.pieces(Wanted(records, records, {}, self._bytes_of_pictures(records, {}))):
+            read = self._start_stored(piece, queues).result()
+            each = sum(array.nbytes for array in read.records.arrays()) // len(read)
+            sizes = np.full(len(read), each) if read.sizes is None else read.sizes + each
+            fits = size + np.cumsum(sizes) <= room
+            chosen = np.setdiff1d(np.flatnonzero(fits), read.records.damaged())
+            parts.append(read.take(chosen))
+            size += int(sizes[chosen].sum())
+            if not (all_fit := bool(fits[-1])):
+                break
+        held = Samples.concat(parts)
+        del parts, read
+        held = held.take(np.argsort(held.numbers))
+        return KeptRecords(held.numbers, replace(held.records, damage=None), size, all_fit)
+
+    def _read(self, wanted: Wanted, queues: ReadQueues) -> Samples:
+        return self._start(wanted, queues).result()
+
+    def _start(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
+        held = self.keeping.held
+        if not held.size or not (is_kept := held.has(wanted.indices)).any():
+            return self._start_stored(wanted, queues, need)
+        return self._start_stored(wanted[~is_kept], queues, need).then(partial(self._with_kept, wanted, is_kept))
+
+    def _with_kept(self, wanted: Wanted, is_kept: NDArray, stored: Samples) -> Samples:
+        kept = wanted[is_kept]
+        from_memory = Samples(self.keeping.held.take(kept.indices, kept.frames), kept.numbers, kept.picture_bytes)
+        both = Samples.concat([stored, from_memory])
+        if not is_kept[-len(kept.numbers) :].all():  # in a unit they come last already
+            both = both.take(np.argsort(np.argsort(is_kept, kind="stable")))
+        return both
+
+    def _start_stored(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
+        parts, back = self.selection.by_pack(wanted.indices, wanted.frames)
+        readings, jobs = zip(*map(self._plan_part, parts), strict=True)
+        futures = [future for job in jobs for future in queues.start(job, need)]
+        return UnderWay(futures, lambda: self._assemble(wanted, list(map(self._result, parts, readings)), back))
+
+    def _assemble(self, wanted: Wanted, parts: list[Records], back: NDArray | None) -> Samples:
+        records = Records.concat(parts) if back is None else Records.concat(parts).take(back)
+        sizes = wanted.picture_bytes
+        for column in records.columns.values():
+            if column.values.dtype == object:
+                own = np.fromiter(map(_size_of, column.values.tolist()), np.int64, len(records)) + 16
+                own[~_is_first(self.selection.places(wanted.indices))] = 0
+                sizes = own if sizes is None else sizes + own
+        return Samples(records, wanted.numbers, sizes)
+
+    def _plan_part(self, part: Part) -> tuple[Reading, ReadJob]:
+        number = self.selection.packs.index(part.pack)
+        through = self.through[number] if self.through else None
+        reading = Reading(part.pack, part.records, self.fields, part.frames, self.as_pixels, through)
+        return reading, ReadJob(
+            reading.storage,
+            reading.plan.reads,
+            lambda read: reading.carry_out(read, keep=read.address < self.kept_below[number]),
+            partial(reading.carry_out, is_cached=True),
+            reading.gains_from_threads,
+        )
+
+    def _result(self, part: Part, reading: Reading) -> Records:
+        records = reading.plan.result()
+        if self.skips and records.damage is not None and part.pack.has_gone():  # other packs must not stand in for it
+            records.raise_damage()
+        return records
+
+    def _bytes_of_pictures(self, indices: NDArray, frames: ChosenFrames) -> NDArray | None:
+        return self.selection.facts(indices, self._picture_bytes, frames) if self._media_in_bytes else None
+
+    def _picture_bytes(self, part: Part) -> NDArray:
+        sizes = np.zeros(len(part.records), np.int64)
+        for name in self._media_in_bytes:
+            pictures, edges = part.pack.pictures_of(name, part.records, part.frames.get(name))
+            each = _once(pictures, part.pack.extent_array(name, "size")) + _OBJECT_BYTES
+            if part.pack.has_seek_tables(name):
+                each += _once(pictures, part.pack.extent_array(name, "seek_size")) + _OBJECT_BYTES
+            sizes += sums_between(each, edges) + _OBJECT_BYTES
+        return sizes
+
+
+def _row_bytes(part: Part) -> NDArray:
+    """The index knows only what a whole group of rows takes."""
+    return _once(part.pack.groups_of(part.records), part.pack.group_array("raw_size"))
+
+
+def _once(numbers: NDArray, sizes: NDArray) -> NDArray:
+    """`sizes[numbers]`, with 0 where a number has come before."""
+    return np.where(_is_first(numbers), sizes[numbers].astype(np.int64), 0)
+
+
+def _is_first(numbers: NDArray) -> NDArray:
+    is_first = np.ones(len(numbers), bool)
+    if not (numbers[1:] > numbers[:-1]).all():
+        is_first[:] = False
+        is_first[np.unique(numbers, return_index=True)[1]] = True
+    return is_first
+
+
+def _first_losses(samples: Samples) -> NDArray:
+    """A stand-in that fails in its turn still stands for the record that failed first."""
+    damage = samples.records.damage
+    assert damage is not None
+    return damage if samples.replaced is None else np.where(samples.replaced.astype(bool), samples.replaced, damage)

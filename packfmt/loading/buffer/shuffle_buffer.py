@@ -1,0 +1,319 @@
+"""What an epoch holds in memory: the units in its window, and those read ahead of it.
+
+A Loader's units are read by a SampleReader, through format/read_plan.py. tasks.py takes their samples.
+"""
+
+import queue
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.cancelling import CancelledError, to_pass_on
+from packfmt.base.properties import cached_property
+from packfmt.base.text import MIB
+from packfmt.core.gathering import Dealing
+from packfmt.loading.buffer.read_queues import Need, ReadQueues
+from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted
+from packfmt.loading.buffer.trimming import trim_if_grown
+from packfmt.order.plan import Order, Plan
+from packfmt.order.stages import Start
+from packfmt.order.window import Slot, Unit
+from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
+
+# 256 MiB of read-ahead are promised. The slot being delivered, the threads' buffers, and the memory that malloc keeps
+# take part of that. Costs limit how far ahead units are read, and real bytes limit all that is held.
+_READ_AHEAD_COST = 196 * MIB
+_BYTES_BEYOND_THE_WINDOW = 128 * MIB
+_BUFFERS_SIDE_BY_SIDE = 128 * MIB
+_COST_DEALT_TOGETHER = 4 * MIB
+_BYTES_BETWEEN_TRIMS = 16 * MIB
+
+
+class UnitReader(Protocol):
+    """A Loader's reads samples. A WindowSampler's only brings them into the page cache."""
+
+    def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]: ...
+    def wanted(self, plan: Plan, numbers: NDArray) -> Wanted: ...
+    def pieces(self, wanted: Wanted) -> Iterator[Wanted]: ...
+    def sizes_of(self, wanted: Wanted) -> NDArray | None: ...
+    def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> UnderWay: ...
+    def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples: ...
+
+
+@dataclass
+class HeldUnit:
+    number: int
+    cost: int
+    samples: Samples
+    delivery: NDArray
+    """The samples that are left, in the order in which they are due."""
+
+    @cached_property
+    def cost_of_each(self) -> float:
+        return self.cost / len(self.samples)
+
+    @property
+    def array_bytes(self) -> int:
+        """What stays until the last sample has gone."""
+        samples = self.samples
+        arrays = (*samples.records.arrays(), samples.numbers, samples.sizes)
+        return sum(array.nbytes for array in arrays if array is not None) + 4 * len(samples)
+
+    def charge_last_repeats(self, records: NDArray) -> None:
+        """Samples of one record share its bytes, which are freed only with the last of them."""
+        sizes, last_first = self.samples.sizes, self.delivery[::-1]
+        if sizes is None or (records[1:] > records[:-1]).all():
+            return
+        _, lasts, owners = np.unique(records[last_first], return_index=True, return_inverse=True)
+        totals = np.bincount(owners, sizes[last_first])
+        sizes[...] = 0
+        sizes[last_first[lasts]] = totals
+
+    def next_due(self, count: int) -> NDArray:
+        chosen, self.delivery = self.delivery[:count], self.delivery[count:]
+        return chosen
+
+
+class _Started(NamedTuple):
+    unit: Unit
+    size: int
+    """The memory that is set aside for it."""
+    samples: UnderWay
+
+
+@dataclass
+class HeadStart:
+    """The first units of the next epoch, read while this one's window empties."""
+
+    start: Start
+    plan: Plan | None = None
+    units: list[HeldUnit] = field(default_factory=list)
+
+
+class HeldWindow:
+    """One thread runs `read_ahead`, and another takes the samples. They wait only on queues, so `wake` never blocks.
+
+    Each count has one thread that adds to it, and so needs no lock.
+    """
+
+    def __init__(
+        self,
+        order: Order,
+        start: Start,
+        following: Start,
+        reader: UnitReader,
+        queues: ReadQueues,
+        read: HeadStart | None,
+    ) -> None:
+        self._order, self._reader, self.queues = order, reader, queues
+        if not read or read.start != start or not read.plan:
+            read = HeadStart(start)
+        self.plan, already_read = read.plan or order.plan(start), list(read.units)
+        units, self._slots = self.plan.window.rest(start.delivered(start.stages[-1].batches))
+        self._units = islice(units, len(already_read), None)
+        self.head_start = HeadStart(following)
+        self._ready: queue.SimpleQueue[HeldUnit | BaseException] = queue.SimpleQueue()
+        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = self._next_trim = 0
+        self._waited: tuple[float, float | None] = (0.0, None)
+        self._is_full = self.has_overflowed = False
+        for unit in already_read:
+            self._bytes_read += unit.array_bytes + unit.samples.object_bytes
+            self._cost_read += unit.cost
+            self._ready.put(unit)
+
+    def wake(self) -> None:
+        """After the cancellation has been set."""
+        self._ready.put(CancelledError())
+        self._wake_ups.put(None)
+
+    def seconds_waited(self) -> float:
+        """For how long, so far, the taking thread has had to wait for reads."""
+        total, since = self._waited
+        return total if since is None else total + time.perf_counter() - since
+
+    def read_ahead(self) -> None:
+        try:
+            # The order gives kept records half of the window at most, but their real sizes may be above their costs.
+            size, all_fit = self._reader.keep(
+                self.plan.population.kept.records, self._order.window * 3 // 4, self.queues
+            )
+            self._bytes_read += size
+            self.has_overflowed |= not all_fit
+            for unit in self._read_all():
+                self._ready.put(unit)
+                del unit
+            self._wait_until(lambda: self._cost_entered == self._cost_read)
+            plan = self.head_start.plan = self._order.plan(self.head_start.start)
+            for first in plan.window.rest(0)[0]:  # one at a time, since the end of the loop drops what is under way
+                self.head_start.units.append(
+                    self._read_alone(plan, first, self._pieces(plan, first), lambda: NEXT_EPOCH)
+                )
+        except BaseException as error:  # once this epoch is read nobody takes it, and the next epoch meets it again
+            self._ready.put(to_pass_on(error))
+
+    def slots(self) -> Iterator[Samples]:
+        """The samples in the order of their delivery: a slot at a time, or several that are small."""
+        held: dict[int, HeldUnit] = {}
+        waiting: list[Slot] = []
+        cost = 0.0
+        for slot in self._slots:
+            due = {number: count for number, count in zip(slot.units, slot.counts, strict=True) if count}
+            if waiting and not due.keys() <= held.keys():  # no sample waits for a later one's unit
+                yield self._deal(held, waiting)
+                waiting, cost = [], 0
+            while not due.keys() <= held.keys():
+                unit = self._next_unit()
+                held[unit.number] = unit
+                del unit
+            if due:
+                waiting.append(Slot(list(due), list(due.values()), slot.order))
+                cost += sum(count * held[number].cost_of_each for number, count in due.items())
+            if cost >= _COST_DEALT_TOGETHER:
+                yield self._deal(held, waiting)
+                waiting, cost = [], 0
+        if waiting:
+            yield self._deal(held, waiting)
+
+    def _deal(self, held: dict[int, HeldUnit], slots: list[Slot]) -> Samples:
+        numbers = sorted({number for slot in slots for number in slot.units})
+        owner_of, owners, places = {number: at for at, number in enumerate(numbers)}, [], []
+        for units, counts, order in slots:
+            chosen = [held[number].next_due(count) for number, count in zip(units, counts, strict=True)]
+            shuffle = slice(None) if order is None else order
+            owners.append(np.repeat([owner_of[number] for number in units], counts)[shuffle])
+            places.append(np.concatenate(chosen)[shuffle])
+        dealing = Dealing(np.concatenate(owners, dtype=np.int64), np.concatenate(places, dtype=np.int64))
+        samples = Samples.join([held[number].samples for number in numbers], dealing)
+        for number in numbers:
+            if not len(held[number].delivery):
+                self.free(held.pop(number).array_bytes)
+        return samples
+
+    def free(self, size: int) -> None:
+        """Count bytes that have left the window."""
+        self._bytes_freed += size
+        if self._is_full:
+            self._wake_ups.put(None)
+
+    def waiting_for(self, read: Callable[[], Samples]) -> Samples:
+        """Count the time of a read that the taking thread does itself."""
+        self._waited = (self.seconds_waited(), time.perf_counter())
+        samples = read()
+        self._waited = (self.seconds_waited(), None)
+        return samples
+
+    def _next_unit(self) -> HeldUnit:
+        self._waited = (self.seconds_waited(), time.perf_counter())
+        self.free(0)  # a full window must now let the awaited unit in
+        unit = self._ready.get()
+        self._waited = (self.seconds_waited(), None)
+        if isinstance(unit, BaseException):
+            raise unit
+        self._cost_entered += unit.cost
+        self._wake_ups.put(None)
+        return unit
+
+    def _need(self) -> int:
+        is_awaited = self._waited[1] is not None and self._cost_entered == self._cost_read
+        return URGENT if is_awaited else READING_AHEAD
+
+    def _pieces(self, plan: Plan, unit: Unit) -> list[Wanted]:
+        return list(self._reader.pieces(self._reader.wanted(plan, unit.samples)))
+
+    def _read_all(self) -> Iterator[HeldUnit]:
+        """In order. Where devices work side by side, as many units as there is room for are under way."""
+        started: deque[_Started] = deque()
+        for unit in self._units:
+            pieces = self._pieces(self.plan, unit)
+            # The first batch waits for the first unit, which therefore has the devices to itself.
+            may_overlap = self.queues.side_by_side and self._cost_read > 0 and len(pieces) == 1
+            sizes = self._reader.sizes_of(pieces[0]) if may_overlap else None
+            size = max(unit.cost, 0 if sizes is None else int(sizes.sum()))
+            has_room = partial(self._has_room, started, unit.cost, size)
+            yield from self._finish(started, until=has_room if may_overlap else None)
+            if may_overlap and has_room():
+                started.append(_Started(unit, size, self._reader.start(self.plan, pieces[0], self.queues, self._need)))
+                for future in started[-1].samples.futures:
+                    future.add_done_callback(partial(_wake, self._wake_ups))
+            else:
+                yield self._read_alone(self.plan, unit, pieces, self._need)
+        yield from self._finish(started, until=None)
+
+    def _has_room(self, started: deque[_Started], cost: int, size: int) -> bool:
+        """Random blocks keep two disks busy only if many are under way. A window of pictures is half empty."""
+        ahead = self._cost_read - self._cost_entered + sum(one.unit.cost for one in started)
+        is_near = ahead + cost <= _READ_AHEAD_COST + self._order.window // 2
+        return is_near and self._fits(size + sum(one.size for one in started) + _BUFFERS_SIDE_BY_SIDE)
+
+    def _finish(self, started: deque[_Started], until: Callable[[], bool] | None) -> Iterator[HeldUnit]:
+        """The units that have been read. It waits for more `until` something holds, or else for all."""
+        while started:
+            self._is_full = True
+            self._wait_until(lambda: started[0].samples.is_done() or bool(until and until()))
+            self._is_full = False
+            if not started[0].samples.is_done():
+                return
+            self._trim()
+            unit, samples = started[0].unit, started.popleft().samples.result()
+            self._bytes_read += samples.object_bytes
+            yield self._hold(self.plan, unit, samples)
+            del samples
+
+    def _read_alone(self, plan: Plan, unit: Unit, pieces: list[Wanted], need: Need) -> HeldUnit:
+        def has_room_ahead() -> bool:
+            ahead = self._cost_read - self._cost_entered
+            return not ahead or ahead + unit.cost <= _READ_AHEAD_COST
+
+        self._wait_until(has_room_ahead)
+        self._wait_for_room(0, need)
+        return self._hold(plan, unit, Samples.concat([self._read_piece(plan, piece, need) for piece in pieces]))
+
+    def _hold(self, plan: Plan, unit: Unit, samples: Samples) -> HeldUnit:
+        held = HeldUnit(unit.number, max(unit.cost, 1), samples, unit.delivery.astype(np.int32))
+        if held.samples.sizes is not None:
+            held.charge_last_repeats(self._order.placement.places_of(plan.population.identify(unit.samples)[0]))
+        self._bytes_read += held.array_bytes
+        self._cost_read += held.cost
+        return held
+
+    def _trim(self) -> None:
+        if self._bytes_read >= self._next_trim:
+            trim_if_grown(side_by_side=self.queues.side_by_side)
+            self._next_trim = self._bytes_read + _BYTES_BETWEEN_TRIMS
+
+    def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
+        self._trim()
+        if self._wait_for_room(0 if piece.picture_bytes is None else int(piece.picture_bytes.sum()), need):
+            samples = self._reader.start(plan, piece, self.queues, need).result()
+            if self._wait_for_room(samples.object_bytes, need):
+                self._bytes_read += samples.object_bytes
+                return samples
+        self.has_overflowed = True
+        return self._reader.unread(piece, self.queues)
+
+    def _wait_for_room(self, size: int, need: Need) -> bool:
+        """Says whether there is room. It stops waiting when the batches are waiting for this very read."""
+        self._is_full = not self._fits(size)
+        self._wait_until(lambda: self._fits(size) or need() == URGENT)
+        self._is_full = False
+        return self._fits(size) or not size
+
+    def _fits(self, size: int) -> bool:
+        return self._bytes_read - self._bytes_freed + size <= self._order.window + _BYTES_BEYOND_THE_WINDOW
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        while not self.queues.cancellation.is_set and not condition():
+            self._wake_ups.get()
+        self.queues.cancellation.check()
+
+
+def _wake(wake_ups: queue.SimpleQueue[None], future: object) -> None:
+    wake_ups.put(None)

@@ -1,0 +1,1 @@
+"""Finding this process's rank, and checking that all ranks agree."""

@@ -1,0 +1,304 @@
+"""The place in training: the epoch, and the batches delivered in it. Loaders and samplers share this."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from packfmt.base.errors import UsageError, warn, whole_number
+from packfmt.base.text import counted
+from packfmt.loading.ranks.agreement import MEANINGS, Agreement
+from packfmt.loading.ranks.launcher import check_rank, find_rank, find_world_size
+from packfmt.order.plan import Order
+from packfmt.order.stages import Stage, Start
+from packfmt.transforms.clips import Clip, Segments
+
+# A state that names its order's version has the second form, which version 1.0 refuses.
+_STATE_FORMS = (1, 2)
+
+
+class Cursor:
+    """`identity` holds all that must be the same for a saved place to mean the same. `version` is that of the order."""
+
+    def __init__(
+        self,
+        identity: dict[str, Any],
+        samples: int,
+        sizes: Stage,
+        rank: int | None,
+        world_size: int | None,
+        version: int = 1,
+    ) -> None:
+        self._newest_version = self._version = version
+        self._identity, self._samples, self._sizes = identity, samples, sizes
+        self._given_rank = rank, world_size
+        check_rank(rank, world_size)
+        self.epoch = 0
+        self._earlier: tuple[Stage, ...] = ()
+        self._running: Stage | None = None
+        self._restored = False
+        self.batches = 0
+        """Delivered by the loop under way."""
+        self.loop = 0
+        """Changes whenever a loop loses its right to go on."""
+        self._watched_batches: tuple[int, ...] = ()
+        self._is_shuffled = identity.get("shuffle", True)
+        self._agreement = Agreement(self._shared_arguments(), f"world_size={world_size}")
+        self.refuse_an_empty_epoch()
+
+    @classmethod
+    def over(
+        cls,
+        order: Order,
+        batch_size: int,
+        drop_last: bool,
+        rank: int | None,
+        world_size: int | None,
+        clip: Any = None,
+        repeats: int = 1,
+    ) -> "Cursor":
+        clip_name = repr(clip) if isinstance(clip, Clip | Segments) else clip and "a function"
+        sizes = Stage(1, whole_number("batch_size", batch_size), order.window, bool(drop_last))
+        identity = order.identity(clip=clip_name) | ({"repeats": repeats} if repeats > 1 else {})
+        return cls(identity, order.samples, sizes, rank, world_size, order.version)
+
+    def ranks(self) -> tuple[int, int]:
+        """Looked up at each use, since a loader is often made before the process group."""
+        return find_rank(*self._given_rank)
+
+    def world_size(self) -> int:
+        return find_world_size(self._given_rank[1])
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch = whole_number("epoch", epoch, 0)
+        if self._is_restored_between_epochs() and epoch == self.epoch - 1:
+            self._go_to_the_end_of(epoch)  # the checkpoint was saved at its last batch
+            return
+        self.refuse_to_go_back(epoch)
+        if epoch != self.epoch or self._running:
+            self.go_to(epoch, (), self._newest_version)
+
+    def refuse_to_go_back(self, epoch: int) -> None:
+        """A later epoch is fine: the run that saved the state may have left its loop early."""
+        if self._restored and epoch < self.epoch:
+            raise UsageError(
+                f"set_epoch({epoch}) would give up the place in epoch {self.epoch} that was just restored, and repeat "
+                f"records. Go on with set_epoch({self.epoch}); under Accelerate, call the prepared loader's "
+                f"set_epoch({self.epoch}). To start again at epoch {epoch}, do not load the state."
+            )
+
+    def refuse_an_empty_epoch(self) -> None:
+        stage = replace(self._sizes, world_size=self.world_size())
+        if self._samples and not stage.total_batches(self._samples):
+            raise UsageError(
+                f"With drop_last an epoch would be empty: it has {counted(self._samples, 'sample')}, and a step takes "
+                f"{stage.batch_size:,} on {counted(stage.world_size, 'rank')}. Give drop_last=False."
+            )
+
+    def skip_to(self, batches: int) -> None:
+        """Start the next loop after this many batches of its epoch, unless a restored place lies further on."""
+        start = self.peek()
+        *earlier, stage = start.stages
+        done = batches - sum(one.batches for one in earlier)
+        if self._is_restored_between_epochs() and done >= start.total_batches:
+            self._go_to_the_end_of(self.epoch - 1)  # the state has counted these batches already
+        elif done > stage.batches:
+            self.go_to(start.epoch, (*earlier, replace(stage, batches=done)), start.version)
+
+    def peek(self) -> Start:
+        """Where the next loop will start."""
+        return self.fresh(self.epoch + 1) if self._running else self._start_of(self.epoch, self._earlier, self._version)
+
+    def fresh(self, epoch: int) -> Start:
+        """The start of an epoch."""
+        return self._start_of(epoch, (), self._newest_version)
+
+    def samples_per_epoch(self) -> int:
+        """This rank's."""
+        stage = replace(self._sizes, world_size=self.world_size())
+        try:
+            rank = self.ranks()[0]
+        except UsageError:  # it is not known yet, and ranks differ by one sample at most
+            rank = 0
+        return stage.delivered(self._samples, rank, stage.total_batches(self._samples))
+
+    def count_batch(self, loop: int) -> None:
+        """Before it is handed over. `set_epoch` may have chosen the next epoch while this loop goes on."""
+        if loop == self.loop:
+            self.batches += 1
+            if self.batches in self._watched_batches:
+                self._agreement.note_the_caller()
+
+    def begin(self, *, allows_repeats: bool = False, share: tuple[int, int] | None = None) -> Start:
+        """Start a loop, whose number is then `loop`.
+
+        With `allows_repeats` the caller marks or leaves out a record that comes twice. `share` is the rank and world
+        size by which something else divides this loop.
+        """
+        start = self.peek()
+        stage = start.stages[-1]
+        self.refuse_an_empty_epoch()
+        self._agreement.check(self._shared_place(start), *(share or (start.rank, stage.world_size)))
+        if not allows_repeats:
+            self._report_repeats(start)
+        self.go_to(start.epoch, start.stages[:-1], start.version)
+        self._running, self.batches = stage, stage.batches
+        self._watched_batches = (stage.batches + 2, start.total_batches)
+        return start
+
+    def __len__(self) -> int:
+        """The batches of this epoch, delivered and to come; once it is finished, those of the next."""
+        *earlier, stage = self._with_present_sizes(self._saved(self.batches)[1])
+        return sum(one.batches for one in earlier) + stage.total_batches(self._left(tuple(earlier)))
+
+    def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
+        batches = self.batches
+        if delivered is not None:
+            batches = (self._running.batches if self._running else 0) + whole_number("delivered", delivered, 0)
+            if batches > self.batches:
+                raise UsageError(f"delivered={delivered} is more than this loop has handed out.")
+        epoch, stages = self._saved(batches)
+        version = self._version if stages else self._newest_version
+        form = {"packfmt_state": 1} if version == 1 else {"packfmt_state": 2, "order_version": version}
+        return {**form, **self._identity, "epoch": epoch, "legs": list(map(asdict, stages))}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping) or state.get("packfmt_state") not in _STATE_FORMS:
+            raise UsageError("This is not a state from state_dict(), or a newer packfmt saved it.")
+        saved, present = {"repeats": 1, **state}, {"repeats": 1, **self._identity}
+        if saved["repeats"] != present["repeats"]:
+            present.pop("bytes", None)  # they count the repeats
+        if differences := [
+            f"{MEANINGS.get(name, name)} (saved {saved.get(name)!r}, now {value!r})"
+            for name, value in present.items()
+            if saved.get(name) != value
+        ]:
+            raise UsageError(
+                f"The saved state does not fit. It differs in {' and in '.join(differences)}. "
+                "Resume with the same pack and settings, or start an epoch afresh with set_epoch."
+            )
+        if (version := state.get("order_version", 1)) not in (1, self._newest_version):
+            raise UsageError(
+                f"The saved state has version {version!r} of the order, so a newer packfmt saved it. "
+                "Upgrade packfmt, or start an epoch afresh with set_epoch."
+            )
+        try:
+            epoch, stages, samples = whole_number("epoch", state["epoch"], 0), [], self._samples
+            for entry in state["legs"]:
+                sizes = {
+                    name: whole_number(name, entry[name]) for name in ("world_size", "batch_size", "window", "batches")
+                }
+                stages.append(Stage(drop_last=bool(entry["drop_last"]), **sizes))
+                if not (samples := stages[-1].left(samples)):
+                    raise ValueError("it lies past the end of the epoch")
+        except (KeyError, TypeError, ValueError) as error:
+            raise UsageError(f"The saved state is damaged ({error}). Use another checkpoint, or set_epoch.") from error
+        self.go_to(epoch, tuple(stages), version if stages else self._newest_version)
+        self._restored = True
+
+    def go_to(self, epoch: int, earlier: tuple[Stage, ...], version: int) -> None:
+        self.epoch, self._earlier, self._running, self.batches = epoch, earlier, None, 0
+        self._version, self._restored = version, False
+        self.loop += 1
+
+    def _is_restored_between_epochs(self) -> bool:
+        return self._restored and self.epoch > 0 and not self._earlier
+
+    def _go_to_the_end_of(self, epoch: int) -> None:
+        """The next loop is empty, and the one after it is the next epoch."""
+        stage = replace(self._sizes, world_size=self.world_size())
+        self.go_to(epoch, (replace(stage, batches=stage.total_batches(self._samples)),), self._newest_version)
+
+    def _report_repeats(self, start: Start) -> None:
+        """Every rank needs a last batch. In a pass in order, as for validation, a repeat would falsify the figures."""
+        repeats = start.total_batches * start.stages[-1].world_size - start.samples
+        if repeats <= 0 or not start.batches_left:
+            return
+        message = (
+            f"The last step has more ranks than records, so {counted(repeats, 'record')} would come twice. "
+            "Give a Loader pad_last=True, which marks the repeats, or a sampler the batch_size. "
+            "drop_last=True leaves that step out."
+        )
+        if not self._is_shuffled:
+            raise UsageError(message)
+        warn(message)
+
+    def _shared_arguments(self) -> dict[str, Any]:
+        """A shuffle depends on the window, and one rank's state must describe the shuffles of all."""
+        arguments = {"repeats": 1, **self._identity}
+        arguments.pop("bytes", None)  # they follow from the others
+        arguments |= {"batch_size": self._sizes.batch_size, "drop_last": self._sizes.drop_last}
+        if self._is_shuffled:
+            arguments["window"] = self._sizes.window
+        if not self._has_random_order():
+            del arguments["seed"]
+        return arguments
+
+    def _shared_place(self, start: Start) -> dict[str, Any]:
+        return {
+            "the epoch": start.epoch if self._has_random_order() else None,
+            "the batches already delivered": sum(one.batches for one in start.stages),
+            "the sizes before resuming": [asdict(one) for one in start.stages[:-1]],
+            "the version of the order": start.version,
+        }
+
+    def _has_random_order(self) -> bool:
+        return self._is_shuffled or self._identity.get("weights") is not None
+
+    def _saved(self, batches: int) -> tuple[int, tuple[Stage, ...]]:
+        if not self._running:
+            is_finished = self._earlier and not self._left(self._earlier)
+            return (self.epoch + 1, ()) if is_finished else (self.epoch, self._earlier)
+        if batches >= self._running.total_batches(self._left(self._earlier)):
+            return self.epoch + 1, ()
+        return self.epoch, (*self._earlier, replace(self._running, batches=batches)) if batches else self._earlier
+
+    def _left(self, stages: tuple[Stage, ...]) -> int:
+        samples = self._samples
+        for stage in stages:
+            samples = stage.left(samples)
+        return samples
+
+    def _start_of(self, epoch: int, stages: tuple[Stage, ...], version: int) -> Start:
+        stages = self._with_present_sizes(stages)
+        return Start(epoch, stages, self.ranks()[0], self._left(stages[:-1]), version)
+
+    def _with_present_sizes(self, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+        fresh = replace(self._sizes, world_size=self.world_size())
+        return stages if stages and replace(stages[-1], batches=0) == fresh else (*stages, fresh)
+
+
+class Resumable:
+    """The methods that loaders, samplers and sources have in common."""
+
+    _cursor: Cursor
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or the one that has been chosen."""
+        return self._cursor.epoch
+
+    @property
+    def rank(self) -> int:
+        return self._cursor.ranks()[0]
+
+    @property
+    def world_size(self) -> int:
+        return self._cursor.world_size()
+
+    def __len__(self) -> int:
+        return len(self._cursor)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next loop. A place that was just restored is kept, unless the epoch is later."""
+        self._cursor.set_epoch(epoch)
+
+    def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
+        """The place after the last batch handed over. It is small and JSON-safe, and serves all ranks.
+
+        Where something reads ahead of the training step, `delivered` says how many of this loop's were used.
+        """
+        return self._cursor.state_dict(delivered)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved place, with any world size, batch size and window."""
+        self._cursor.load_state_dict(state)

@@ -1,0 +1,72 @@
+"""One label for each record, in the records' order."""
+
+import os
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, as_array
+from packfmt.base.errors import PackError
+from packfmt.base.text import quoted
+from packfmt.sources.arrays.columns import as_text, columns_in
+from packfmt.sources.inference.class_files import read_classes
+from packfmt.sources.inference.classes import Classes
+from packfmt.sources.inference.dirty_labels import missing_labels
+from packfmt.sources.options import Options
+from packfmt.sources.probe import Given
+from packfmt.sources.text.cells import Evidence, cell_values, choose_readings
+from packfmt.sources.text.file import TextFile
+
+
+def read_label_array(given: Given, count: int) -> NDArray:
+    """--labels as an array, a .npy file, or a text file with one label on each line."""
+    labels = given.options.labels
+    name = quoted(labels) if isinstance(labels, str | os.PathLike) else "labels"
+    if not isinstance(labels, str | os.PathLike):
+        values = as_array(labels)
+    elif not given.label_text:
+        (column,) = columns_in(os.fspath(labels), Options()).values()
+        values = next(column.pieces(0, column.array.shape[0], column.array.shape[0], None))
+    else:
+        values = _label_lines(given.label_text, count, given.options)
+    if values.shape[:1] != (count,):
+        raise PackError(
+            f"{name} has {len(np.atleast_1d(values)):,} labels, and the source has {count:,} records. "
+            "Give one for each."
+        )
+    values = as_text(values[:, 0] if values.shape[1:] == (1,) else values)
+    refuse_missing_labels(values, read_classes(given), name)
+    return values
+
+
+def refuse_missing_labels(labels: NDArray, classes: Classes | None, source: str) -> None:
+    """An array of labels holds no nulls."""
+    names = labels.tolist() if labels.ndim == 1 and labels.dtype.kind in "OU" else []
+
+    def place_of(name: str) -> str:
+        return f"{source}, record {names.index(name)}"
+
+    for name in sorted(missing_labels(names, classes, None, False, place_of)):
+        raise PackError(f"{place_of(name)}: {name!r} is no label. Correct it, or list it with --classes.")
+
+
+def _label_lines(file: TextFile, count: int, options: Options) -> NDArray:
+    lines = [(line, text.strip('"')) for line, text in file.lines()]
+    lines = (
+        lines[1:]
+        if len(lines) == count + 1 and lines[0][1].lower() in ("label", "labels", "class", "target", "y")
+        else lines
+    )
+    column = Evidence("label", None)
+    column.see([text for _, text in lines])
+    (reading,) = choose_readings([column], ",", Options(), lambda row, message: file.error(lines[row][0], message))
+    if column.first_word and column.has_stray_words() and options.classes is None:
+        row, cell = column.first_word
+        message = f"the labels are numbers, but this is {cell!r:.40}. Correct it, or list all names with --classes."
+        raise file.error(lines[row][0], message)
+    values = cell_values([text for _, text in lines], reading)
+    if None in values or reading in ("ints", "floats"):
+        raise file.error(
+            lines[values.index(None) if None in values else 0][0],
+            "each line must hold one label. Use a .npy file for more.",
+        )
+    return np.array(values)

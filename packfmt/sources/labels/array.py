@@ -1,0 +1,22 @@
+"""Files with an array that has one label for each, in the order in which torchvision lists them."""
+
+from packfmt.sources.arrays.labels import read_label_array
+from packfmt.sources.inference.class_files import read_classes
+from packfmt.sources.labels.folders import settle_labels
+from packfmt.sources.media.items import Listing
+from packfmt.sources.media.layout import media_layout
+from packfmt.sources.probe import Given
+
+
+def _label(listing: Listing, given: Given) -> None:
+    for item, label in zip(listing.items, read_label_array(given, len(listing.items)).tolist(), strict=True):
+        item.values["label"] = label
+    listing.understood["labels"] = f"the array, in the order of the files, from {listing.items[0].key!r} on"
+    settle_labels(listing, given, read_classes(given), listing.where, from_folders=False)
+
+
+def _evidence(given: Given) -> str | None:
+    return "--labels is an array" if given.options.labels is not None and not given.label_text else None
+
+
+LAYOUT = media_layout("files with an array of labels", _evidence, ("labels",), _label)

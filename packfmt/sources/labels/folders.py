@@ -1,0 +1,131 @@
+"""Class folders, as torchvision's ImageFolder has them, and numbering the labels of any layout."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import counted, quoted, some_of
+from packfmt.sources.inference.class_files import read_classes
+from packfmt.sources.inference.classes import Classes, number_labels
+from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.media.layout import media_layout
+from packfmt.sources.probe import Given
+from packfmt.sources.source import add_bad_file
+
+SPLIT_NAME = re.compile(
+    r"(\w+[_-])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([_-]?(\d+|set|data|images))?", re.I
+)
+# img2dataset writes 00012/000120034.jpg, where the folder is the number of a shard.
+_IN_A_SHARD = re.compile(r"(\d{5})/\1\d+\.\w+")
+
+
+def settle_labels(
+    listing: Listing, given: Given, classes: Classes | None, where: Callable[[int], str], *, from_folders: bool
+) -> None:
+    """Number the items' labels. Those that have none take theirs from side files, or if allowed from folders."""
+    listing.classes, are_given = classes.names if classes else None, classes is not None
+    if "label" in listing.side_fields:
+        if "label" in listing.items[0].values:
+            raise UsageError("Both the .cls files and --labels give labels. Leave one out, as with --pattern.")
+        listing.understood["labels"] = "the .cls files"
+        return
+    if "label" not in listing.items[0].values:
+        names = (
+            _label_by_folders(listing, trusted=are_given or given.options.labels is not None) if from_folders else None
+        )
+        if names is None:
+            listing.understood["labels"] = "none"
+            if are_given:
+                listing.tally.notes.append("--classes names the classes, but no record has a label. Give --labels too.")
+            return
+        classes, where = classes or Classes(tuple(names)), listing.where
+        if len(names) == 1 and not are_given:
+            listing.tally.notes.append(
+                f"All records lie in the folder {names[0]!r}, which is their only class. "
+                "For other labels give --labels, and for none give that folder as SRC."
+            )
+    _number(listing, classes, where)
+
+
+def refuse_splits(listing: Listing, folders: list[str]) -> None:
+    splits, root = [name for name in folders if SPLIT_NAME.fullmatch(name)], listing.tree.name
+    # A lone train/ among other folders is a class of vehicles.
+    if len(splits) > 1 or (splits == folders and all(item.key.count("/") > 1 for item in listing.items)):
+        train = next((name for name in splits if "train" in name.lower()), splits[0])
+        commands = [f"packfmt build {quoted(os.path.join(root, train))} train.pack"]
+        for name in [name for name in splits if name != train][:1]:
+            commands.append(
+                f"packfmt build {quoted(os.path.join(root, name))} {quoted(name + '.pack')} --classes train.pack"
+            )
+        raise PackError(
+            f"{quoted(root)} holds the splits {some_of(splits)}, not classes. Pack each on its own: "
+            f"`{'`, then `'.join(commands)}`. If they really are classes, list them in a file and give --classes FILE."
+        )
+
+
+def _label_by_folders(listing: Listing, *, trusted: bool) -> list[str] | None:
+    """Label each item with the name of its top folder, if there are any. Gives the classes."""
+    tree, items, tally = listing.tree, listing.items, listing.tally
+    inside = [item for item in items if "/" in item.key]
+    if not inside or (listing.side_fields and not trusted and all(_IN_A_SHARD.fullmatch(item.key) for item in items)):
+        return None
+    if loose := [item.key for item in items if "/" not in item.key]:
+        if len(loose) > len(inside):
+            raise PackError(
+                f"{quoted(tree.name)} holds {counted(len(loose), 'record')} at its top and {len(inside):,} in folders "
+                f"such as {inside[0].key.partition('/')[0]!r}. "
+                "Choose with --pattern './*' (no labels) or --pattern '*/**' (classes)."
+            )
+        for key in loose:
+            add_bad_file(tally, key, "it lies outside the class folders, and so has no label")
+    for item in inside:
+        item.values["label"] = item.key.partition("/")[0]
+    listing.items, listing.understood["labels"] = inside, "the names of the top folders or archives"
+    used, classes = {item.values["label"] for item in inside}, sorted(tree.top_folders - set(loose))
+    if not trusted:
+        refuse_splits(listing, sorted(used))
+    if empty := [name for name in classes if name not in used]:
+        tally.notes.append(f"These classes have no records, and keep their numbers: {some_of(empty)}.")
+    return classes
+
+
+def _number(listing: Listing, given: Classes | None, where: Callable[[int], str]) -> None:
+    items, tally = listing.items, listing.tally
+    labels, classes = number_labels(
+        [None if i.values["label"] == "" else i.values["label"] for i in items], given, where
+    )
+    listing.classes = classes.names if classes else None
+    tally.class_ids = list(given.ids or ()) if given else []
+    if given and all(type(item.values["label"]) is int for item in items):
+        _refuse_shifted_labels(items, labels, given, where)
+    for item, label in zip(items, labels, strict=True):
+        item.values["label"] = label
+    if (
+        not classes
+        and all(type(label) is int for label in labels)
+        and set(labels) == set(range(1, len(set(labels)) + 1))
+    ):
+        listing.understood["labels"] += ", which count from 1 and are stored so; --classes numbers them from 0"
+
+
+def _refuse_shifted_labels(
+    items: Sequence[Item], labels: list[int], classes: Classes, where: Callable[[int], str]
+) -> None:
+    """Class folders show when a list counts from 1 and its classes from 0."""
+    numbers = {name: number for number, name in enumerate(classes.names)}
+    folders = (item.key.rpartition("/")[0].partition("/")[0] for item in items)
+    if all(numbers.get(folder) == label - 1 for folder, label in zip(folders, labels, strict=True)):
+        raise PackError(
+            f"{where(0)}: {items[0].key!r} would get the class {classes.names[labels[0]]!r}: "
+            "the list seems to count from 1. "
+            "Give --classes a file with each class's number, or take the labels from the folders with --columns path,_"
+        )
+
+
+LAYOUT = media_layout(
+    "files without a label list",
+    lambda given: "the source is an archive" if given.tree.is_archive else "the source is a folder",
+    (),
+    lambda listing, given: settle_labels(listing, given, read_classes(given), listing.where, from_folders=True),
+)

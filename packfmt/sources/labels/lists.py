@@ -1,0 +1,132 @@
+"""A label list selects the records, and its columns become their fields."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from packfmt.base.errors import PackError
+from packfmt.base.text import quoted, some_of
+from packfmt.sources.files.unread import unread_format
+from packfmt.sources.inference.class_files import read_classes
+from packfmt.sources.inference.classes import each_label
+from packfmt.sources.labels.folders import settle_labels
+from packfmt.sources.labels.matching import Matcher
+from packfmt.sources.labels.missing import count_other_rows
+from packfmt.sources.labels.paths import match_rows, path_column, paths_from_key
+from packfmt.sources.labels.ranges import cut_to_ranges
+from packfmt.sources.labels.sheet import Sheet, read_sheet
+from packfmt.sources.labels.stacked_boxes import make_box_fields
+from packfmt.sources.labels.values import field_values, label_column
+from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.media.layout import media_layout
+from packfmt.sources.probe import Given, head_of
+
+COLUMN_OPTIONS = ("label", "label_separator", "group", "stack", "types", "decimal")
+
+
+def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Matcher) -> Sheet:
+    """Make one item for each row that names a file, and give those rows."""
+    found, files = match_rows(sheet, paths, matcher), listing.items
+    count_other_rows(listing, sheet, paths, found, matcher)
+    listing.tally.ignored["titles, headings and comments in the label list"] += sheet.passed_over
+    listing.tally.ignored["not named by the label list"] += len(files) - len(set(found.values()))
+    _count_as_used(listing, sheet.file.path)
+    listing.items = [
+        Item(file.key, file.files, file.numbers, dict(file.beside), {}, file.problem)
+        for file in map(files.__getitem__, found.values())
+    ]
+    return sheet.only(list(found))
+
+
+def _count_as_used(listing: Listing, path: str) -> None:
+    """A list may lie in the folder that it describes."""
+    name = os.path.relpath(path, listing.tree.name).replace(os.sep, "/")
+    others = [entry for entry in listing.unused if entry.name != name]
+    listing.tally.ignored[f"not {listing.lead}s"] -= len(listing.unused) - len(others)
+    listing.unused = others
+
+
+def give_values(listing: Listing, given: Given, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:
+    """The sheet has a row for each item. `label` is its column of classes."""
+    options, classes, items = given.options, read_classes(given), listing.items
+    listing.understood["labels"] = f"the column {label!r} of {quoted(sheet.file.path)}"
+    for name, values in field_values(sheet, label, classes, options, listing).items():
+        for item, value in zip(items, values, strict=True):
+            item.values[name] = value
+    rows = list(range(len(items)))
+
+    def where(at: int) -> str:
+        return sheet.place_of(rows[at], listing.items[at].key)
+
+    # With --group, a video file stays whole and has a list of its ranges, as for finding actions in time.
+    if listing.kind == "frames" or (listing.kind == "videos" and not options.group):
+        cut_to_ranges(listing, options, where)
+    groups = _rows_of_one_record(items)
+    if options.group:
+        listing.items, rows = [_joined([items[at] for at in group]) for group in groups], [group[0] for group in groups]
+    else:
+        _check_repeats(listing, groups, where)
+    listing.understood["record"] += (
+        ", with all rows that name it" if options.group else ", once for each row that names it"
+    )
+    # Folders label only what a list leaves without, and only if they are plainly classes.
+    in_classes = all("/" in item.key for item in listing.items) and (classes or len(listing.tree.top_folders) > 1)
+    settle_labels(listing, given, classes, where, from_folders=from_folders and bool(in_classes))
+    if listing.understood["labels"] == "none" and sheet.columns:
+        listing.understood["labels"] += f"; the fields of {quoted(sheet.file.path)} are kept, and --label chooses one"
+    make_box_fields(listing, options)
+
+
+def _rows_of_one_record(items: list[Item]) -> list[list[int]]:
+    rows: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for at, item in enumerate(items):
+        rows[item.key, tuple(item.numbers[:1]), len(item.files), item.range].append(at)
+    return list(rows.values())
+
+
+def _joined(items: list[Item]) -> Item:
+    values = {name: [item.values[name] for item in items] for name in items[0].values}
+    items[0].values = values | ({"label": list(each_label(values["label"]))} if "label" in values else {})
+    return items[0]
+
+
+def _check_repeats(listing: Listing, groups: list[list[int]], where: Callable[[int], str]) -> None:
+    items, repeated = listing.items, [group for group in groups if len(group) > 1]
+    for first, *others in repeated:
+        for at in others:
+            if list(items[at].values) == ["label"] and items[at].values != items[first].values:
+                raise PackError(
+                    f"{where(at)}: {items[at].key!r} was given another label before. "
+                    "Correct the list, or give --group to make one record with all its labels."
+                )
+    if repeated:
+        keys = some_of([items[group[0]].key for group in repeated], 3)
+        listing.tally.notes.append(
+            f"Each row is a record, also where rows name the same file ({keys}). --group joins them."
+        )
+
+
+def _label(listing: Listing, given: Given) -> None:
+    options, file = given.options, given.label_text
+    assert file
+    matcher = Matcher([item.key for item in listing.items], listing.tree.name)
+    sheet = read_sheet(file, options, matcher.names_a_file)
+    if options.key:
+        paths = paths_from_key(sheet, options.key)
+    else:
+        paths = ["" if cell is None else str(cell) for cell in sheet.columns.pop(path_column(sheet, matcher, options))]
+    sheet = select_rows(listing, sheet, paths, matcher)
+    label, is_set_aside = label_column(sheet, options, listing)
+    give_values(listing, given, sheet, label, from_folders=len(sheet.columns) == is_set_aside)
+
+
+def _evidence(given: Given) -> str | None:
+    if not given.label_text:
+        return None
+    if error := unread_format(given.label_text.path, head_of(given.label_text.path)):
+        raise error
+    return "--labels is a text file"
+
+
+LAYOUT = media_layout("files with a label list", _evidence, ("labels", "columns", "key", *COLUMN_OPTIONS), _label)

@@ -1,0 +1,179 @@
+"""WebDataset's convention: the files that share a key are the fields of one record."""
+
+import io
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.errors import BadMediaError
+from packfmt.base.text import counted, some_of
+from packfmt.format.schema import Array, Field, Json
+from packfmt.sources.files.kinds import IMAGE, suffix_of, without_suffix
+from packfmt.sources.files.tree import Entry, Tree
+from packfmt.sources.inference.media import names_a_mask, picture_field
+from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.source import field_names_for
+
+Files = dict[str, Entry]
+"""By what follows their key, such as "json" or "left.png"."""
+Groups = dict[tuple[int, str], Files]
+
+_TYPES: dict[str, Field] = {
+    **dict.fromkeys(("cls", "cls2", "class", "count", "index", "inx", "id"), int),
+    **dict.fromkeys(("txt", "text", "transcript", "caption"), str),
+    **dict.fromkeys(("json", "jsn"), Json()),
+}
+_LEADING = re.compile(r"(image|img|rgb|colou?r|photo|video|input|source|left|lr)\.")
+_TRAILING = re.compile("depth|disp|normal|flow|label|annot|target|alpha")
+_PHOTOS = ("jpg", "jpeg", "webp", "avif")
+_MASK_ENDING = re.compile(r"[._-](mask|seg|segmentation|label|gt)s?$", re.I)
+_MOST_PICTURES = 16  # more, with nothing beside them, are no views of one scene
+
+
+def group_files(listing: Listing, entries: Sequence[Entry], wanted: str, *, always: bool) -> bool:
+    """Make the listing's items from groups, if most records have several files, or with `always` if any has."""
+    # WebDataset cuts names at the first dot, which breaks on names that hold dots. Take the cut that fits.
+    groups = min((_groups(entries, cut) for cut in (str.rpartition, str.partition)), key=lambda g: _misfit(g, wanted))
+    samples = {key: files for key, files in groups.items() if any(e.kind == wanted for e in files.values())}
+    several = _with_several(samples, wanted)
+    if not several or (not always and (2 * several < len(samples) or _may_be_chance(samples, wanted))):
+        return False
+    counts = Counter(suffix for files in samples.values() for suffix in files)
+    for key in sorted(samples):
+        files = dict(samples[key])
+        ranks = sorted((_rank(suffix, counts[suffix]), suffix) for suffix in files if files[suffix].kind == wanted)
+        if len(ranks) > 1 and ranks[0][0] == ranks[1][0]:  # nothing says which is the image, so none gets that name
+            listing.lead = ranks[0][1]
+        entry = files.pop(ranks[0][1])
+        listing.items.append(Item(entry.name, [entry], beside=files))
+    listing.unused = [entry for key, files in groups.items() if key not in samples for entry in files.values()]
+    listing.tally.ignored["side files without an image" if wanted == IMAGE else "side files without a video"] += len(
+        listing.unused
+    )
+    listing.understood["record"] = "the files that share a name"
+    _make_fields(listing)
+    return True
+
+
+def add_side_files(listing: Listing) -> None:
+    """To bursts, from the unused files that are named as they are."""
+    items, unused = {item.key: item for item in listing.items}, []
+    for entry in listing.unused:
+        folder, slash, name = entry.name.rpartition("/")
+        key, _, suffix = name.partition(".")
+        if item := items.get(folder + slash + key):
+            item.beside[suffix.lower() or "data"] = entry
+        else:
+            unused.append(entry)
+    listing.unused = unused
+    _make_fields(listing)
+
+
+def side_file_notes(media: Sequence[Entry], others: Sequence[Entry]) -> list[str]:
+    """For files that would make one record, and do not."""
+    stems, notes = Counter(map(without_suffix, {entry.name for entry in media})), []
+    beside = Counter(f".{suffix_of(entry.name)}" for entry in others if without_suffix(entry.name) in stems)
+    if beside and 2 * max(beside.values()) >= len(stems):
+        notes.append(
+            f"{counted(beside.total(), 'file')} with the names of records are left out: {some_of(sorted(beside))}. "
+            "--side-files makes them fields. For YOLO's boxes, give their folder as --labels."
+        )
+    masks = sum(count > 1 or stem != _MASK_ENDING.sub("", stem) in stems for stem, count in stems.items())
+    if masks and 3 * masks >= len(media) and media[0].kind == IMAGE:
+        notes.append(
+            "Many pictures are named after another, and each is a record of its own. "
+            "To pair them, give --side-files, or for masks --mask-key."
+        )
+    return notes
+
+
+def side_value(field: Field, data: bytes, encoding: str | None) -> Any:
+    """A side file's value. Raises ValueError."""
+    if isinstance(field, Array):
+        return np.load(io.BytesIO(data), allow_pickle=False)
+    if isinstance(field, Json):
+        return json.loads(data)
+    if field is bytes:
+        return data
+    try:
+        text = data.decode(encoding or "utf-8-sig")
+    except UnicodeError as error:
+        raise ValueError(f"it is not {encoding or 'UTF-8'}; give its encoding with --encoding") from error
+    return int(text) if field is int else text
+
+
+def _make_fields(listing: Listing) -> None:
+    examples: Files = {}
+    for item in listing.items:
+        examples = item.beside | examples
+    suffixes, label = sorted(examples), next((suffix for suffix in ("cls", "class") if suffix in examples), None)
+    names = field_names_for([s for s in suffixes if s != label], (listing.lead, "key", "label"), listing.tally)
+    names |= {label: "label"} if label else {}
+    for item in listing.items:
+        item.beside = {names[suffix]: entry for suffix, entry in item.beside.items()}
+    listing.side_fields = {names[suffix]: _field(listing.tree, suffix, examples[suffix]) for suffix in suffixes}
+    if suffixes:
+        first = listing.items[0]
+        listing.understood["record"] += f"; {first.key!r} is {listing.lead!r}, beside {some_of(suffixes, 10)}"
+
+
+def _groups(entries: Sequence[Entry], cut: Callable[[str, str], tuple[str, str, str]]) -> Groups:
+    groups: Groups = defaultdict(dict)
+    for entry in entries:
+        folder, slash, name = entry.name.rpartition("/")
+        stem, dot, suffix = cut(name, ".")
+        archive = entry.where[0] if isinstance(entry.where, tuple) else 0
+        groups[archive, folder + slash + (stem if dot else name)][suffix.lower() if dot else "data"] = entry
+    return groups
+
+
+def _with_several(groups: Groups, wanted: str) -> int:
+    """Pictures alone count if a few words tell them apart. cat.0.jpg and cat.1.jpg are two records."""
+    suffixes = {suffix for files in groups.values() for suffix, entry in files.items() if entry.kind == wanted}
+    are_views = len(suffixes) <= _MOST_PICTURES and not any(suffix[:1].isdigit() for suffix in suffixes)
+    return sum(
+        len(files) > 1 and (are_views or any(e.kind != wanted or names_a_mask(suffix) for suffix, e in files.items()))
+        for files in groups.values()
+    )
+
+
+def _may_be_chance(groups: Groups, wanted: str) -> bool:
+    """Unrelated pictures can share a name, as cat/0.jpg and cat/0.png do, or St.Louis.jpg and St.Bernard.jpg."""
+    if any(e.kind != wanted or names_a_mask(suffix) for files in groups.values() for suffix, e in files.items()):
+        return False
+    ((suffixes, count),) = Counter(map(frozenset, groups.values())).most_common(1)
+    in_classes = len({key.rpartition("/")[0] for _, key in groups}) > 1
+    return 2 * count <= len(groups) or (in_classes and not any("." in suffix for suffix in suffixes))
+
+
+def _misfit(groups: Groups, wanted: str) -> int:
+    suffixes = {suffix for files in groups.values() for suffix in files}
+    return len(suffixes) + len(groups) - _with_several(groups, wanted)
+
+
+def _rank(suffix: str, count: int) -> tuple[Any, ...]:
+    """The lowest is the record's own picture."""
+    is_trailing = names_a_mask(suffix) or bool(_TRAILING.search(suffix))
+    number = int(part) if (part := suffix.partition(".")[0]).isdecimal() else 0
+    return is_trailing, "." in suffix, not _LEADING.match(suffix), -count, not suffix.endswith(_PHOTOS), number
+
+
+def _field(tree: Tree, suffix: str, example: Entry) -> Field:
+    ending = suffix.rpartition(".")[2]
+    if example.kind != IMAGE and ending != "npy":
+        return _TYPES.get(ending, bytes)
+    try:
+        data = tree.read(example)
+    except (BadMediaError, FileNotFoundError, PermissionError):  # the build will name it
+        data = b""
+    if example.kind == IMAGE:
+        return picture_field(suffix, data)
+    try:
+        array = np.load(io.BytesIO(data), allow_pickle=False)
+        return Array(array.dtype, (None,) * array.ndim)
+    except (ValueError, EOFError):
+        return bytes

@@ -1,0 +1,61 @@
+"""The records to be of a folder or an archive."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from packfmt.base.text import quoted
+from packfmt.codecs.video.ranges import WHOLE, Range
+from packfmt.format.report import Tally
+from packfmt.format.schema import Schema
+from packfmt.sources.files.tree import Entry, Tree
+
+
+@dataclass(slots=True)
+class Item:
+    """One record: an image, a video file, or the frames of a burst with their `numbers`."""
+
+    key: str
+    files: Sequence[Entry]
+    numbers: Sequence[int] = ()
+    beside: dict[str, Entry] = field(default_factory=dict)
+    """Files that become other fields. A mask from --masks is the last."""
+    values: dict[str, Any] = field(default_factory=dict)
+    problem: str | None = None
+    range: Range = WHOLE
+    """Of a video file."""
+    stated_size: tuple[int, int] | None = None
+    """The height and width for which its boxes were drawn, if the labels say."""
+    source_frames: int = 0
+    """Of a burst, before a label list has cut it."""
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in (*self.files, *self.beside.values()))
+
+
+Placing = Callable[[Item, Mapping[str, tuple[int, int]], str | None], tuple[dict[str, Any], str]]
+"""From a file's upright and stored sides and --annotations: its item's values in pixels, and what they lie on."""
+
+
+@dataclass
+class Listing:
+    """A layout's labels select the items, and give them values."""
+
+    tree: Tree
+    kind: str
+    items: list[Item]
+    tally: Tally
+    understood: dict[str, str]
+    lead: str
+    """The name of the field that an item's own files make."""
+    side_fields: Schema = field(default_factory=dict)
+    value_fields: Schema = field(default_factory=dict)
+    """For those of the items' values whose type is not to be inferred."""
+    classes: tuple[str, ...] | None = None
+    placing: Placing | None = None
+    unused: list[Entry] = field(default_factory=list)
+    """The files that belong to no record."""
+
+    def where(self, at: int) -> str:
+        return quoted(f"{self.tree.name}/{self.items[at].key}")

@@ -1,0 +1,159 @@
+"""Which files of a folder or an archive make which records."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import counted, quoted, some_of
+from packfmt.codecs.video.pyav import import_av
+from packfmt.format.report import Tally
+from packfmt.sources.files.archive import Archives
+from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of
+from packfmt.sources.files.patterns import glob_matcher
+from packfmt.sources.files.tree import Entry, Tree
+from packfmt.sources.files.unread import unread_format
+from packfmt.sources.inference.class_files import read_classes
+from packfmt.sources.media.bursts import burst_items, looks_like_bursts
+from packfmt.sources.media.groups import add_side_files, group_files, side_file_notes
+from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.media.masks import images_and_masks
+from packfmt.sources.media.videos import with_videos_found
+from packfmt.sources.options import Options
+from packfmt.sources.probe import Given
+
+_ONE_RECORD = {"images": "each image file", "videos": "each video file", "frames": "each folder of frames"}
+_SHARD_NAME = re.compile(r"(^|[._-])(shard|part|chunk|batch)[._-][a-z]{2}$", re.I)  # as `split` counts
+_SPARSEST_SHARDS = 10  # numbers that lie further apart are ids, as in ImageNet's n01440764.tar
+
+
+def media_tree(given: Given) -> tuple[Tree, str | None]:
+    """A folder of archives stands for their contents. Also gives --pattern, unless that has chosen the archives."""
+    tree, pattern = given.tree, given.options.pattern
+    if tree.is_archive or any(entry.kind != OTHER for entry in tree.entries):
+        return tree, pattern
+    names = sorted(entry.name for entry in tree.entries if ARCHIVE_SUFFIX.search(entry.name))
+    if pattern and (chosen := list(filter(glob_matcher(pattern), names))):
+        names, pattern = chosen, None
+    if not names:
+        return tree, pattern
+    archives = Archives(tree.name, [os.path.join(tree.name, name) for name in names])
+    archives.ignored["beside the archives"] += len(tree.entries) - len(names)
+    return archives, pattern
+
+
+def list_media(given: Given) -> tuple[Listing, list[Entry]]:
+    """Also gives the masks that lie among the images."""
+    options, (tree, pattern) = given.options, media_tree(given)
+    tally, masks = Tally(ignored=tree.ignored.copy()), list[Entry]()
+    are_shards = isinstance(tree, Archives) and _count_archives_as_folders(tree, given)
+    entries = tree.entries
+    if (options.masks is not None or options.mask_key) and not given.masks:
+        entries, masks = images_and_masks(entries, options.mask_key)
+    entries = _matching(tree, entries, pattern, tally)
+    if options.kind == "videos" or not (options.kind or _are_mostly_images(entries)):
+        entries = with_videos_found(tree, entries)
+    kind = options.kind or _guess_kind(entries, tally)
+    options.check_against(kind)
+    listing = Listing(tree, kind, [], tally, {"record": _ONE_RECORD[kind]}, IMAGE if kind == "images" else VIDEO)
+    _fill(listing, entries, options)
+    if are_shards:
+        listing.understood["archives"] = "shards, whose names are no labels; if they are, list them with --classes"
+    if not listing.items:
+        raise _nothing_found(tree, options)
+    if kind == "videos" or options.codec == "h264":
+        import_av()
+    return listing, masks
+
+
+def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
+    tree, kind, tally = listing.tree, listing.kind, listing.tally
+    wanted, has_masks = VIDEO if kind == "videos" else IMAGE, options.masks is not None or options.mask_key
+    may_group = options.side_files or (tree.is_archive and not has_masks)
+    if may_group and kind != "frames" and group_files(listing, entries, wanted, always=options.side_files):
+        return
+    is_wanted = [e.kind == wanted or (wanted == VIDEO and suffix_of(e.name) == "gif") for e in entries]
+    media = [entry for entry, is_so in zip(entries, is_wanted, strict=True) if is_so]
+    media.sort(key=lambda entry: (entry.name.partition("/")[0], *entry.name.rpartition("/")[::2]))  # as torchvision
+    listing.unused = [entry for entry, is_so in zip(entries, is_wanted, strict=True) if not is_so]
+    if kind == "frames":
+        listing.items = burst_items(media, listing, by_key=may_group, chosen_by_pattern=bool(options.pattern))
+        if options.side_files or listing.understood["record"] != _ONE_RECORD[kind]:
+            add_side_files(listing)
+    else:
+        listing.items = [Item(entry.name, [entry]) for entry in media]
+    if options.side_files and media and not listing.side_fields and kind != "frames":
+        raise UsageError(f"No file in {quoted(tree.name)} shares its name with another. Leave out --side-files.")
+    tally.ignored[f"not {wanted}s"] += len(listing.unused)
+    if kind != "frames" and not has_masks and options.labels is None and not options.pattern:
+        tally.notes += side_file_notes(media, listing.unused)
+        if kind == "images" and not options.kind and looks_like_bursts(tree, media):
+            tally.notes.append(
+                "These images look like the frames of videos. To make each folder one video, add --kind frames."
+            )
+
+
+def _count_archives_as_folders(tree: Archives, given: Given) -> bool:
+    """As in ImageNet's tar for each class, or a tar of frames for each video. True if only their names forbid it."""
+    options, names, media = given.options, tree.archive_names, [e for e in tree.entries if e.kind != OTHER]
+    if len(names) < 2 or not media:
+        return False
+    is_loose = all("/" not in entry.name for entry in media)
+    is_repeated = len({entry.name for entry in media}) < len(media)
+    has_side_files = 3 * len(media) <= 2 * len(tree.entries)
+    if options.kind == "frames" and is_repeated:
+        tree.put_in_folders(names)
+    elif is_loose and not has_side_files and (options.labels is None or is_repeated or options.kind == "frames"):
+        classes = read_classes(given)
+        are_classes = classes and set(names) <= set(classes.names)
+        are_shards = not are_classes and _are_shards([name.rpartition("/")[2] for name in names])
+        tree.put_in_folders([name.rpartition("/")[0] for name in names] if are_shards else names)
+        return are_shards and options.labels is None
+    return False
+
+
+def _are_shards(names: Sequence[str]) -> bool:
+    if all(map(_SHARD_NAME.search, names)):
+        return True
+    if len({re.sub(r"\d+", "0", name) for name in names}) > 1:
+        return False
+    for numbers in zip(*([int(digits) for digits in re.findall(r"\d+", name)] for name in names), strict=True):
+        if max(numbers) - min(numbers) >= _SPARSEST_SHARDS * len(names) and min(numbers) > 0:
+            return False
+    return True
+
+
+def _are_mostly_images(entries: Sequence[Entry]) -> bool:
+    counts = Counter(entry.kind for entry in entries)
+    return counts[IMAGE] > counts[VIDEO]
+
+
+def _guess_kind(entries: Sequence[Entry], tally: Tally) -> str:
+    counts = Counter(entry.kind for entry in entries)
+    kind = "videos" if counts[VIDEO] >= max(counts[IMAGE], 1) else "images"
+    if counts[VIDEO] and counts[IMAGE]:
+        found = f"{counted(counts[IMAGE], 'image')} and {counted(counts[VIDEO], 'video')}"
+        tally.notes.append(f"The source holds {found}; the {kind} are packed. Choose with --kind.")
+    return kind
+
+
+def _matching(tree: Tree, entries: list[Entry], pattern: str | None, tally: Tally) -> list[Entry]:
+    if pattern is None:
+        return entries
+    matches = glob_matcher(pattern)
+    found = [entry for entry in entries if matches(entry.name)]
+    if entries and not found:
+        names = some_of(sorted(entry.name for entry in entries), 3)
+        raise PackError(f"No file in {quoted(tree.name)} matches {pattern!r}. It holds {names}. Change --pattern.")
+    tally.ignored["not matching --pattern"] += len(entries) - len(found)
+    return found
+
+
+def _nothing_found(tree: Tree, options: Options) -> PackError:
+    for entry in sorted(tree.entries, key=lambda entry: -entry.size)[:1]:
+        if error := unread_format(f"{tree.name}/{entry.name}"):
+            return error
+    found = f"only {some_of(sorted(entry.name for entry in tree.entries), 3)}" if tree.entries else "it is empty"
+    wanted = options.kind or "images or videos"
+    return PackError(f"{quoted(tree.name)} holds no {wanted}: {found}. Check the path and --kind.")

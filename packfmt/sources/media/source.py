@@ -1,0 +1,278 @@
+"""Images, bursts and video files as a source: read in the order in which they lie, prepared on threads."""
+
+import copy
+import errno
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from threading import Event
+from typing import Any, TypeVar
+
+import numpy as np
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import BadMediaError, PackError
+from packfmt.base.limits import MAX_VALUE_BYTES
+from packfmt.base.text import MIB, counted, quoted, some_of
+from packfmt.codecs.image.encode import Picture
+from packfmt.codecs.video.frames import EncodedVideo, collect_frames, frame_encoder
+from packfmt.codecs.video.ranges import WHOLE, prepare_ranges
+from packfmt.format.schema import Mask, fixed_bytes, is_media, raw_array
+from packfmt.reading.stored import StoredPack
+from packfmt.sources.files.tree import Opener, Tree
+from packfmt.sources.media.groups import side_value
+from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.media.videos import abridged
+from packfmt.sources.options import Options
+from packfmt.sources.source import Piece, Source, Workspace, digest_of
+from packfmt.sources.workers import Step, in_order, piece_of, read_ahead_bytes
+from packfmt.storage.files import with_retries
+from packfmt.writing.columns import checked_value
+from packfmt.writing.record_encoder import RecordEncoder
+
+_TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
+_TRIED = {"images": 256, "frames": 16, "videos": 8}
+_FRAMES_TRIED = 32
+_MORE_IN_AN_ARCHIVE = 64  # so that the time to reach the first counts for little
+
+Result = TypeVar("Result")
+Staged = tuple[int, Item, list[Opener]]
+
+
+class MediaSource(Source):
+    """The first field is the image or the video. `masks` is where the field "mask" lies, if elsewhere."""
+
+    mixed_by_default = True
+    one_record_per_step = False
+
+    def __init__(self, listing: Listing, masks: Tree | None, encoder: RecordEncoder, options: Options) -> None:
+        kind, items, schema = listing.kind, listing.items, encoder.schema
+        self._kind, self._items, self._tree, self._masks = kind, items, listing.tree, masks
+        self._encoding, self._text_encoding, self._fps = options.picture_encoding, options.encoding, options.fps
+        self._encoder, self._lead, self._first = encoder, listing.lead, 0
+        self._placing, self._annotations = listing.placing, options.annotations
+        self.schema, self.classes, self.tally, self.understood = (
+            schema,
+            listing.classes,
+            listing.tally,
+            listing.understood,
+        )
+        self.count, self.size = len(items), sum(item.size for item in items)
+        self._raw_bytes = fixed_bytes(raw) if (raw := raw_array(next(iter(schema.values())))) else 0
+        if kind != "videos" and options.raw:
+            self.stored_size = self._raw_bytes * sum(len(item.files) for item in items)
+        elif kind != "videos" and not (
+            options.max_side or options.short_side or options.quality or options.codec == "h264"
+        ):
+            self.stored_size = self.size
+        files = [entry for item in items for entry in (*item.files, *item.beside.values())]
+        values = ((item.key, len(item.files), [_exact(value) for value in item.values.values()]) for item in items)
+        self.fingerprint = digest_of([kind, digest_of(values), digest_of((e.name, e.size) for e in files)])
+        self.signatures = _signatures(kind, items)
+        self.stamp = xxh3_128_hexdigest(self.signatures.tobytes())
+        for tree in filter(None, (listing.tree, masks)):
+            tree.entries = []
+
+    def for_part(self, number: int, parts: int) -> Source:
+        part = copy.copy(self)
+        part.signatures = None  # a worker's files are those of this listing
+        part._first = self.count * number // parts
+        part._items = self._items[part._first : self.count * (number + 1) // parts]
+        part._tree, part._masks = copy.copy(self._tree), copy.copy(self._masks)
+        return part
+
+    def check_appendable(self, base: StoredPack) -> None:
+        has_keys = base.layout.schema.get("key") is str and "key" in base.layout.columns
+        keys = base.column("key", np.arange(base.count)).values if has_keys else ()
+        if again := sorted(set(keys) & {item.key for item in self._items}):
+            raise PackError(
+                f"{quoted(base.location)} already has {counted(len(again), 'key')} of this source: {some_of(again)}. "
+                "Append only new files, or use --overwrite. To keep both, build another pack and `packfmt merge` them."
+            )
+
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
+        return self._read([(step, self._items[step - self._first]) for step in steps], workspace)
+
+    def trial(self, workspace: Workspace) -> Generator[Piece, None, None]:
+        """The first records and some from all over, with only the start of each video. An archive cannot be skipped."""
+        most = _TRIED[self._kind]
+        if self._tree.is_archive:
+            spread = range(most if self._kind == "videos" else most * _MORE_IN_AN_ARCHIVE)
+        else:
+            spread = range(0, self.count, max(self.count // most, 1))
+        tried = [(step, self._items[step]) for step in sorted({0, 1, 2, *spread}) if step < self.count]
+        if self._kind == "videos":
+            tried = [(step, abridged(self._tree, item)) for step, item in tried]
+        return self._read([(step, replace(item, files=item.files[:_FRAMES_TRIED])) for step, item in tried], workspace)
+
+    def _read(self, items: list[tuple[int, Item]], workspace: Workspace) -> Generator[Piece, None, None]:
+        items = [items[at] for at in self._tree.reading_order([item.files[0] for _, item in items]).tolist()]
+        tasks = _tasks(items, min(_TASK_BYTES, read_ahead_bytes(workspace) // 4), self._kind == "videos")
+        try:
+            yield from in_order(((self._staged(task, workspace), self._weight(task)) for task in tasks), workspace)
+        finally:
+            for tree in filter(None, (self._tree, self._masks)):
+                tree.close()
+
+    def _staged(self, task: list[tuple[int, Item]], workspace: Workspace) -> Callable[[], Piece]:
+        staged = []
+        for at, (position, item) in enumerate(task):
+            openers = self._stage(item, workspace.folder, shares_its_file=at > 0 and item.range != WHOLE)
+            staged.append((position, item, [_guarded(opener, workspace.stopped) for opener in openers]))
+        return partial(self._prepare_all, staged, workspace.folder)
+
+    def _weight(self, task: list[tuple[int, Item]]) -> int:
+        """The memory that a task may hold until its result is taken."""
+        if self._kind == "videos":
+            return 8 * MIB
+        return sum(max(item.size, self._raw_bytes * len(item.files)) for _, item in task)
+
+    def _stage(self, item: Item, folder: str, *, shares_its_file: bool) -> list[Opener]:
+        read_whole = [*(() if self._kind == "videos" else item.files), *item.beside.values()]
+        if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in read_whole):
+            item.problem = item.problem or "it is larger than the limit of 2 GiB"
+            return []
+        files = [*(() if shares_its_file else item.files), *item.beside.values()]
+        if not self._masks:
+            return self._tree.stage(files, folder)
+        return self._tree.stage(files[:-1], folder) + self._masks.stage(files[-1:], folder)
+
+    def _prepare_all(self, staged: list[Staged], folder: str) -> Piece:
+        videos = cache(partial(self._videos, staged, folder))
+
+        def prepare(at: int, item: Item, openers: list[Opener]) -> dict[str, Any]:
+            if item.problem:
+                raise BadMediaError(item.problem)
+            return self._row(item, openers, folder, self._media(item, openers, folder, videos, at))
+
+        steps = [
+            Step(position, item.key, partial(_unless_unreadable, partial(prepare, at, item, openers)))
+            for at, (position, item, openers) in enumerate(staged)
+        ]
+        return piece_of(self.schema, steps, sum(item.size for _, item, _ in staged))
+
+    def _videos(self, staged: list[Staged], folder: str) -> list[EncodedVideo | BadMediaError]:
+        """The items of a task are ranges of one file."""
+        with staged[0][2][0]() as file:
+            return prepare_ranges(file, [item.range for _, item, _ in staged], self._encoding, self._fps, folder)
+
+    def _media(
+        self, item: Item, openers: list[Opener], folder: str, videos: Callable[[], list[Any]], at: int
+    ) -> Picture | EncodedVideo:
+        if self._kind == "images":
+            return self._encoder.encode(self._lead, _contents(openers[0]), folder, {})
+        if self._kind == "frames":
+            burst = collect_frames(self._frames(item, openers), self._encoding, self._fps, folder)
+            return replace(burst, source_frames=item.source_frames)
+        video: EncodedVideo | BadMediaError = videos()[at]
+        if isinstance(video, BadMediaError):
+            raise video
+        return video
+
+    def _row(self, item: Item, openers: list[Opener], folder: str, media: Picture | EncodedVideo) -> dict[str, Any]:
+        values, lie_on = item.values, None
+        if self._placing:
+            values, lie_on = self._placing(item, self._encoder.sides_of(media), self._annotations)
+        row = {self._lead: media, **values, "key": item.key}
+        for (name, entry), opener in zip(item.beside.items(), openers[len(openers) - len(item.beside) :], strict=True):
+            try:
+                row[name] = self._side_file(name, _contents(opener), folder, row)
+            except (ValueError, EOFError, RecursionError) as error:
+                raise BadMediaError(f"{entry.name}: {error}") from error
+        for name in self._encoder.media:
+            if name not in row:
+                raise BadMediaError(f"it has no {name} file beside it")
+        return self._encoder.aligned(row, lie_on)
+
+    def _side_file(self, name: str, data: bytes, folder: str, row: dict[str, Any]) -> Any:
+        field, lead = self.schema[name], row[self._lead]
+        if is_media(field):
+            picture = self._encoder.encode(name, data, folder, row)
+            if isinstance(field, Mask) and isinstance(lead, Picture) and picture.original_size != lead.original_size:
+                (height, width), (image_height, image_width) = picture.original_size, lead.original_size
+                raise BadMediaError(f"its mask is {width}x{height}, but the image is {image_width}x{image_height}")
+            return picture
+        value = side_value(field, data, self._text_encoding)
+        if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
+            raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")
+        return checked_value(field, value)
+
+    def _frames(self, item: Item, openers: list[Opener]) -> Iterator[tuple[Picture, int]]:
+        encode = frame_encoder(self._encoding)
+        for entry, number, opener in zip(item.files, item.numbers, openers, strict=False):
+            try:
+                picture = encode(_contents(opener))
+            except BadMediaError as error:
+                raise BadMediaError(f"{entry.name}: {error}") from error
+            yield picture, number
+
+
+def _signatures(kind: str, items: list[Item]) -> NDArray:
+    signatures, seen = [], Counter[str]()
+    for item in items:
+        files = [(entry.name, entry.size, entry.stamp) for entry in (*item.files, *item.beside.values())]
+        seen[item.key] += 1  # a label list may name a file twice, in equal rows
+        facts = (
+            kind,
+            item.key,
+            seen[item.key],
+            item.problem,
+            item.stated_size,
+            files,
+            list(map(_exact, item.values.values())),
+        )
+        signatures.append(xxh3_128_digest(ascii(facts).encode()))
+    return np.array(signatures, "S16")
+
+
+def _tasks(items: list[tuple[int, Item]], most_bytes: int, are_videos: bool) -> Iterator[list[tuple[int, Item]]]:
+    """A task has one video file. Its ranges stay together, since each would otherwise decode it from the start."""
+    task: list[tuple[int, Item]] = []
+    size = 0
+    for position, item in items:
+        if task and (
+            (size >= most_bytes and not _are_ranges_of_one_file(task[-1][1], item)) or len(task) == _TASK_ITEMS
+        ):
+            yield task
+            task, size = [], 0
+        task.append((position, item))
+        size += most_bytes if are_videos else item.size
+    if task:
+        yield task
+
+
+def _are_ranges_of_one_file(first: Item, second: Item) -> bool:
+    return first.files == second.files and WHOLE not in (first.range, second.range)
+
+
+def _guarded(opener: Opener, stopped: Event) -> Opener:
+    def guarded() -> Any:
+        if stopped.is_set():
+            raise BadMediaError("the build has stopped")
+        try:
+            return opener()
+        except (FileNotFoundError, PermissionError) as error:
+            raise BadMediaError(f"it cannot be opened ({error.strerror})") from error
+
+    return guarded
+
+
+def _contents(opener: Opener) -> bytes:
+    with opener() as file:
+        return file.read()
+
+
+def _unless_unreadable(prepare: Callable[[], Result]) -> Result:
+    """A bad sector makes a bad file. Any other failure says nothing about the file, and stops the build."""
+    try:
+        return with_retries(prepare)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        raise BadMediaError(f"it cannot be read ({error.strerror})") from error
+
+
+def _exact(value: Any) -> Any:
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value

@@ -1,0 +1,122 @@
+"""Existing packs as a source, for `merge`."""
+
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import MIB, quoted, some_of
+from packfmt.codecs.image.encode import Encoding
+from packfmt.format.manifest import Contents, common_classes
+from packfmt.format.report import Tally
+from packfmt.format.schema import Video
+from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.reading.seek_tables import WithNewTables
+from packfmt.reading.stored import StoredPack
+from packfmt.sources.media.videos import H264_ADVICE
+from packfmt.sources.options import Options
+from packfmt.sources.source import Piece, Source, Workspace, digest_of
+from packfmt.sources.transcoding import fields_to_transcode, transcoded
+from packfmt.writing.columns import media_of
+
+_GROWTH_AS_JPEGS = 16
+
+
+class PacksSource(Source):
+    """Records keep their positions, counted on from one pack to the next. `encoding` is for their videos."""
+
+    mixed_by_default = True
+
+    def __init__(self, packs: Sequence[StoredPack], encoding: Encoding | None) -> None:
+        self.packs = [WithNewTables(one.storage, one.contents, one.table, one.table_name) for one in packs]
+        self._encoding = encoding
+        contents = [(stored.location, self._new_contents(stored)) for stored in packs]
+        self.classes, self.schema = common_classes(contents), contents[0][1].layout.schema
+        self.count = sum(stored.count for stored in packs)
+        self.size = sum(stored.contents.size for stored in packs)
+        self.fingerprint = digest_of(stored.digest for stored in packs)
+        self.understood = {}
+        self._offsets = self._position_offsets()
+        self.tally = Tally()
+        for stored, offset in zip(packs, self._offsets, strict=False):
+            self.tally.add(Tally.from_json(stored.contents.report), offset)
+        self.transcoded = sum(stored.count * len(fields_to_transcode(stored, encoding)) for stored in packs)
+        self.stored_size = 0 if self.transcoded else self.size
+        if encoding and self.transcoded:
+            self.tally.converted[f"video encoded anew, with --codec {encoding.codec}"] += self.transcoded
+            self.tally.notes = [note for note in self.tally.notes if not note.endswith(H264_ADVICE)]
+
+    def _new_contents(self, stored: StoredPack) -> Contents:
+        if self._encoding is None:
+            return stored.contents
+        if not stored.layout.videos:
+            raise UsageError(f"--codec is for video, and {quoted(stored.location)} has none. Leave it out.")
+        videos = dict.fromkeys(stored.layout.videos, Video(codec=self._encoding.codec))
+        return replace(stored.contents, layout=replace(stored.layout, schema=stored.layout.schema | videos))
+
+    def _position_offsets(self) -> list[int]:
+        return [0, *accumulate(stored.next_position() for stored in self.packs)]
+
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
+        done, pool = steps[0], ThreadPoolExecutor(workspace.workers, "packfmt-build")
+        growth = _GROWTH_AS_JPEGS if self._encoding and self._encoding.codec == "jpeg" else 1
+        try:
+            for stored, offset in zip(self.packs, self._offsets, strict=False):
+                for numbers in stretches(stored, min(32 * MIB, workspace.memory) // growth, min(done, stored.count)):
+                    records = read_for_copy(stored, numbers).raise_damage()
+                    records.positions = records.placed() + offset
+                    for name in fields_to_transcode(stored, self._encoding):
+                        assert self._encoding
+                        transcode = partial(transcoded, stored, name, self._encoding, workspace.folder)
+                        records.media[name] = media_of(list(pool.map(transcode, numbers.tolist())))
+                    yield Piece(records, len(numbers), stored.contents.size * len(numbers) // stored.count)
+                done = max(done - stored.count, 0)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class PartsSource(PacksSource):
+    """All the parts of one build."""
+
+    def __init__(self, packs: Sequence[StoredPack], encoding: Encoding | None) -> None:
+        super().__init__(_complete_set(packs), encoding)
+        self._part: dict[str, Any] = packs[0].contents.report["part"]
+        self.seed: int | None = self._part["seed"] if self._part.get("mixed") else None
+        # Every part listed the whole source.
+        self.tally.ignored = Tally.from_json(packs[0].contents.report).ignored
+
+    def _position_offsets(self) -> list[int]:
+        return [0] * len(self.packs)
+
+    def with_their_settings(self, options: Options, keep_seed: bool) -> Options:
+        return replace(
+            options,
+            shuffle=self.seed is not None if options.shuffle is None else options.shuffle,
+            seed=self._part["seed"] if keep_seed else options.seed,
+            shard_size=options.shard_size or self._part.get("shard_size"),
+        )
+
+
+def _complete_set(packs: Sequence[StoredPack]) -> list[StoredPack]:
+    first = next(stored for stored in packs if "part" in stored.contents.report)
+    expected = first.contents.report["part"]
+    by_number: dict[int, StoredPack] = {}
+    for stored in packs:
+        part = stored.contents.report.get("part", {})
+        if (part.get("build"), part.get("of")) != (expected["build"], expected["of"]):
+            raise PackError(
+                f"{quoted(stored.location)} is not a part of the same build as {quoted(first.location)}: "
+                "the source, the options or the number of parts differ. "
+                "Build every part with one command, changing only I in --part I/N."
+            )
+        if by_number.setdefault(part["number"], stored) is not stored:
+            raise PackError(
+                f"Part {part['number']} is given twice, the second time as {quoted(stored.location)}. Give each once."
+            )
+    if len(by_number) < expected["of"]:
+        missing = [f"{n}/{expected['of']}" for n in range(min(expected["of"], 1 << 20)) if n not in by_number]
+        raise PackError(f"Parts are missing: {some_of(missing)}. Build them with --part, and give all parts to merge.")
+    return [by_number[number] for number in sorted(by_number)]

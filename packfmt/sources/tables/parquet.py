@@ -1,0 +1,201 @@
+"""Reading Parquet. Importing this needs the `tables` extra."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, islice
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.errors import PackError
+from packfmt.base.text import MIB, quoted
+from packfmt.format.records import Records
+from packfmt.format.schema import Array, Field, Image, Json, Mask, Video
+from packfmt.sources.files.kinds import HEAD_BYTES, IMAGE, VIDEO, kind_by_content
+from packfmt.sources.inference.media import picture_field
+from packfmt.sources.tables.arrow import arrow_column, pa, pq
+from packfmt.sources.tables.source import TableReader
+from packfmt.writing.columns import checked_value, column_of
+
+_TYPES = pa.types
+
+
+class ParquetReader(TableReader):
+    """A struct's members become columns called "struct.member". Times and decimals become text."""
+
+    def __init__(self, paths: Sequence[str], *, finds_media: bool, is_glance: bool) -> None:
+        self._paths, counts, schemas = paths, [], []
+        for path in paths:
+            with _opened(path) as file:
+                counts.append(file.metadata.num_rows)
+                schemas.append(file.schema_arrow)
+            if not schemas[-1].equals(schemas[0]) or _features(schemas[-1]) != _features(schemas[0]):
+                raise PackError(
+                    f"{quoted(path)} has other columns or classes than {quoted(paths[0])}. Pack each apart."
+                )
+        self.count, self.file_edges, self.schema, self.notes = sum(counts), [0, *accumulate(counts[:-1])], {}, []
+        if not self.count:
+            return
+        _, first = next(self._tables(0, None))
+        if len(set(first.column_names)) < first.num_columns:
+            raise PackError(f"{quoted(paths[0])} has two columns of one name. Rename one.")
+        self.schema = {name: _field(_plain(first[name])) for name in first.column_names}
+        lists = [name for name, field in self.schema.items() if isinstance(field, Array) and field.shape]
+        for _, table in islice(self._tables(0, lists), 16 if is_glance else None) if lists else ():
+            self.schema |= {name: Json() for name in lists if isinstance(_field(_plain(table[name])), Json)}
+        self.notes = [
+            f"The bytes inside the column {name!r} are stored as hexadecimal text."
+            for name, field in self.schema.items()
+            if isinstance(field, Json) and _holds_bytes(first[name].type)
+        ]
+        features = _features(schemas[0])
+        self.class_names = {name: names for name in self.schema if (names := _class_names(features.get(name)))}
+        if finds_media:
+            self._find_media(first, features)
+
+    def read(self, memory: int, start: int = 0, names: Sequence[str] | None = None) -> Iterator[tuple[int, Records]]:
+        for first, table in self._tables(start, names):
+            columns = {}
+            for name in names or self.schema:
+                field, column = self.schema[name], _plain(table[name])
+                if isinstance(field, Json):
+                    values = json.loads(
+                        json.dumps(column.to_pylist(), default=lambda v: v.hex() if isinstance(v, bytes) else str(v))
+                    )
+                    columns[name] = column_of(field, [checked_value(field, value) for value in values])
+                else:
+                    columns[name] = arrow_column(field, column.cast(pa.large_string()) if field is str else column)
+            yield first, Records(len(table), columns)
+
+    def _find_media(self, first: Any, features: dict[str, Any]) -> None:
+        """Hugging Face keeps each file as a struct of its bytes and its path. The first image is called "image"."""
+        media: dict[str, Field] = {}
+        for column in (column for column, field in self.schema.items() if column.endswith(".bytes") and field is bytes):
+            name, example = column.removesuffix(".bytes"), next(filter(None, first[column].to_pylist()), b"")
+            kind = str(features.get(name, {}).get("_type", "")).lower() or kind_by_content(example[:HEAD_BYTES])
+            if kind in (IMAGE, VIDEO) and f"{name}.path" in self.schema:
+                media[column] = Video() if kind == VIDEO else picture_field(name, example)
+        names = {column: column.removesuffix(".bytes") for column in media}
+        pictures = [column for column, field in media.items() if not isinstance(field, Mask)] or list(media)[:1]
+        if pictures:
+            lead = next((column for column in pictures if names[column] in (IMAGE, VIDEO)), pictures[0])
+            media[lead] = Image() if isinstance(media[lead], Mask) else media[lead]
+            usual, path = VIDEO if isinstance(media[lead], Video) else IMAGE, f"{names[lead]}.path"
+            if len(pictures) == 1 and usual not in self.schema:
+                names[lead] = usual
+            if "key" not in self.schema and not first[path].null_count:
+                names[path] = "key"
+            self.schema = {lead: bytes} | self.schema
+        self.media, self.field_names = media, names
+
+    def _tables(self, start: int, names: Sequence[str] | None) -> Iterator[tuple[int, Any]]:
+        """From the row group that holds the row `start` on."""
+        for path, first in zip(self._paths, self.file_edges, strict=True):
+            with _opened(path) as file:
+                groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+                row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=1)
+                step = 16384 if names else min(max(4 * MIB // max(row_bytes, 1), 1), 16384)
+                for number, group in enumerate(groups):
+                    if first + group.num_rows <= start:
+                        first += group.num_rows
+                        continue
+                    for batch in file.iter_batches(step, [number], names, use_threads=False):
+                        table = pa.Table.from_batches([batch])
+                        while any(map(_TYPES.is_struct, table.schema.types)):
+                            table = table.flatten()
+                        yield first, table
+                        first += len(table)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    try:
+        with (
+            open(path, "rb") as handle,
+            pq.ParquetFile(handle, buffer_size=MIB, page_checksum_verification=True) as file,
+        ):
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise PackError(f"{quoted(path)} cannot be read as Parquet: {error}. Copy or save it again.") from error
+
+
+def _features(schema: Any) -> dict[str, Any]:
+    """What Hugging Face says of each column."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: one if isinstance(one, dict) else {"feature": one[0]} for name, one in features.items()}
+    except (TypeError, KeyError, IndexError, ValueError, AttributeError):
+        return {}
+
+
+def _class_names(feature: Any) -> tuple[str, ...]:
+    """Of a ClassLabel, or a list of those."""
+    feature = feature.get("feature", feature) if feature else None
+    is_label = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    return tuple(map(str, feature.get("names") or ())) if is_label else ()
+
+
+def _plain(column: Any) -> Any:
+    """The same values in the one Arrow type of their kind that the rest of this file knows."""
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(array, pa.FixedShapeTensorArray):
+        return _nested(array)
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if _TYPES.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if _TYPES.is_list_view(array.type) or _TYPES.is_large_list_view(array.type):
+        return pa.array(array.to_pylist(), pa.large_list(array.type.value_type))  # Arrow's own cast misplaces values
+    if _TYPES.is_string_view(array.type):
+        return array.cast(pa.large_string())
+    return array.cast(pa.large_binary()) if _is_bytes(array.type) else array
+
+
+def _nested(tensors: Any) -> Any:
+    """Fixed-shape tensors, which Arrow stores flat, as lists of lists."""
+    kind, size = tensors.type, tensors.type.storage_type.list_size
+    axes = kind.permutation or list(range(len(kind.shape)))
+    places = np.arange(len(tensors) * size).reshape(-1, *kind.shape).transpose(0, *(axis + 1 for axis in axes))
+    nulls = tensors.is_null().to_numpy(zero_copy_only=False)
+    array = tensors.storage.flatten().take(places[: int((~nulls).sum())].ravel())
+    for length in reversed(places.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, length)
+    return array.take(pa.array(np.cumsum(~nulls) - 1, mask=nulls))
+
+
+def _is_bytes(kind: Any) -> bool:
+    tests = (_TYPES.is_binary, _TYPES.is_large_binary, _TYPES.is_fixed_size_binary, _TYPES.is_binary_view)
+    return any(test(kind) for test in tests)
+
+
+def _holds_bytes(kind: Any) -> bool:
+    return _is_bytes(kind) or any(_holds_bytes(kind.field(at).type) for at in range(kind.num_fields))
+
+
+def _field(array: Any) -> Field:
+    shape: list[int | None] = []
+    while _TYPES.is_list(array.type) or _TYPES.is_large_list(array.type) or _TYPES.is_fixed_size_list(array.type):
+        shape.append(getattr(array.type, "list_size", None))
+        array = array.flatten()
+        if array.null_count:
+            return Json()
+    kind = array.type
+    if not (_TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_boolean(kind)):
+        is_bytes = _is_bytes(kind)
+        is_text = (
+            _TYPES.is_string(kind)
+            or _TYPES.is_large_string(kind)
+            or _TYPES.is_temporal(kind)
+            or _TYPES.is_decimal(kind)
+            or _TYPES.is_null(kind)
+        )
+        return Json() if shape or not (is_bytes or is_text) else bytes if is_bytes else str
+    field = Array({"halffloat": "float16", "float": "float32"}.get(str(kind), str(kind)), shape)
+    if None in shape[1:]:
+        return Json()
+    if shape or field.dtype.name in ("uint64", "float16", "float32"):
+        return field
+    return {"b": bool, "f": float}.get(field.dtype.kind, int)

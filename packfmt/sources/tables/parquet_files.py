@@ -1,0 +1,114 @@
+"""Parquet files, also as Hugging Face publishes them: in shards, with pictures and class names."""
+
+import os
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import edges_of, pieces, stretch_edges
+from packfmt.base.errors import BadMediaError, PackError
+from packfmt.base.text import MIB, quoted, some_of
+from packfmt.format.records import Records
+from packfmt.format.schema import is_media
+from packfmt.sources.files.kinds import OTHER
+from packfmt.sources.files.patterns import glob_matcher
+from packfmt.sources.inference.media import PICTURE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
+from packfmt.sources.probe import Given, Layout
+from packfmt.sources.source import Piece, Source, Workspace
+from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
+from packfmt.sources.workers import Step, in_order, piece_of
+
+_SPLIT = re.compile(r"(?<![a-z])(train|test|val|validation|dev)(?![a-z])")
+
+
+class PictureTableSource(TableSource):
+    """A table whose reader gives some columns as the bytes of files. Those are checked as a folder's files are."""
+
+    mixed_by_default = True
+    one_record_per_step = False
+
+    def __init__(self, given: Given, paths: Sequence[str], reader: TableReader) -> None:
+        super().__init__(given, paths, reader)
+        self.schema = with_options(self.schema | {self.names[n]: f for n, f in reader.media.items()}, given.options)
+        self._media = {name: field for name, field in self.schema.items() if is_media(field)}
+        self._encoder = record_encoder(self.schema, given)
+        self.tally.keep_as_is = self._encoder.keep_as_is
+        self.understood["record"] += (
+            f", with the files in {some_of(list(reader.media))} as {some_of(list(self._media))}"
+        )
+
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
+        return in_order(self._tasks(steps, workspace), workspace)
+
+    def _tasks(self, steps: Sequence[int], workspace: Workspace) -> Iterator[tuple[Callable[[], Piece], int]]:
+        wanted = np.asarray(steps)
+        for piece in super().read(steps, workspace):
+            positions = piece.records.placed()
+            rows = piece.records.take(
+                wanted[slice(*wanted.searchsorted([positions[0], positions[-1] + 1]))] - positions[0]
+            )
+            sizes = sum(np.fromiter(map(len, rows.column(name).values), np.int64, len(rows)) for name in self._media)
+            for some in pieces(np.arange(len(rows)), stretch_edges(edges_of(np.asarray(sizes))[:-1] // (MIB // 2))):
+                task = rows.take(some)
+                yield partial(self._prepare, task, workspace.folder), task.memory()
+
+    def _prepare(self, rows: Records, folder: str) -> Piece:
+        positions = rows.placed()
+        steps = [
+            Step(position, self.place_of(position), partial(self._prepare_one, rows, at, folder))
+            for at, position in enumerate(positions.tolist())
+        ]
+        piece = piece_of(self._media, steps, self.size * len(rows) // self.count)
+        sound = rows.take(positions.searchsorted(piece.records.placed()))
+        piece.records.columns = {name: column for name, column in sound.columns.items() if name not in self._media}
+        return piece
+
+    def _prepare_one(self, rows: Records, at: int, folder: str) -> dict[str, Any]:
+        record = {name: rows.column(name).values[at] for name in self.schema}
+        if missing := [name for name in self._media if not record[name]]:
+            raise BadMediaError(f"it holds no bytes for {missing[0]!r}; save the dataset with its files embedded")
+        return self._encoder.aligned(record | self._encoder.encode_all(record, folder))
+
+
+def _files(given: Given) -> list[str]:
+    """A folder counts if it holds Parquet files and no pictures."""
+    if given.files or not os.path.isdir(given.path or ""):
+        return given.files if given.head.startswith(b"PAR1") else []
+    pattern = given.options.pattern
+    entries = [e for e in given.tree.entries if not pattern or glob_matcher(pattern)(e.name)]
+    if any(entry.kind != OTHER or entry.name.endswith(".tar") for entry in entries):
+        return []
+    return sorted(os.path.join(given.tree.name, e.name) for e in entries if e.name.lower().endswith(".parquet"))
+
+
+def _evidence(given: Given) -> str | None:
+    if not _files(given):
+        return None
+    return "the source starts as Parquet does" if given.files else "the folder holds Parquet files and no pictures"
+
+
+def _open(given: Given) -> Source:
+    from packfmt.sources.tables.parquet import ParquetReader
+
+    paths, options = _files(given), given.options
+    root = os.path.commonpath(paths)
+    splits = sorted({split for path in paths for split in _SPLIT.findall(os.path.relpath(path, root).lower())[-1:]})
+    if len(splits) > 1 and not given.files:
+        raise PackError(
+            f"{quoted(given.tree.name)} holds the splits {some_of(splits)}. Pack each on its own, as with "
+            f"--pattern '*{splits[-1]}*' or a glob such as 'data/{splits[-1]}-*.parquet'."
+        )
+    reader = ParquetReader(paths, finds_media=options.kind != "table", is_glance=given.is_dry_run)
+    reader.notes += [f"These files hold the splits {some_of(splits)}, which become one pack."] if splits[1:] else []
+    own = TABLE_OPTIONS if given.files else (*TABLE_OPTIONS, "pattern")
+    if reader.media:
+        options.refuse_all_but((*own, *PICTURE_OPTIONS, *VIDEO_OPTIONS), "Parquet files")
+        return PictureTableSource(given, paths, reader)
+    options.refuse_all_but(own, "a Parquet table without pictures")
+    return TableSource(given, paths, reader)
+
+
+LAYOUT = Layout("Parquet", _evidence, (*TABLE_OPTIONS, "pattern", *PICTURE_OPTIONS, *VIDEO_OPTIONS), _open)

@@ -1,0 +1,210 @@
+"""Tables as a source. A reader gives typed columns; this names, stacks and labels them."""
+
+import bisect
+import os
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import counted, quoted, some_of
+from packfmt.format.records import Column, Records
+from packfmt.format.report import Tally
+from packfmt.format.schema import Array, Field, Schema, checked_schema, fixed_array
+from packfmt.sources.inference.class_files import read_classes
+from packfmt.sources.inference.classes import Classes, each_label, number_labels
+from packfmt.sources.inference.dirty_labels import missing_labels, without_missing
+from packfmt.sources.inference.several import find_separator, split_labels
+from packfmt.sources.inference.stacking import stacked_columns
+from packfmt.sources.options import Options
+from packfmt.sources.probe import Given
+from packfmt.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
+from packfmt.writing.columns import checked_array, checked_value, column_of
+
+TABLE_OPTIONS = ("label", "label_separator", "stack", "dtype")
+_SEVERAL = Array("int64", (None,))
+
+
+class TableReader(ABC):
+    """Making one looks through the whole file, so that a type which shows only at its end is known."""
+
+    schema: Schema
+    count: int
+    notes: list[str]
+    ignored: Mapping[str, int] = {}
+    """How many rows are no records, by the reason."""
+    bytes_seen: int | None = None
+    """If a dry run has stopped early: how much of the file the `count` rows take."""
+    file_edges: Sequence[int] = (0,)
+    """The first row of each file."""
+    media: Mapping[str, Field] = {}
+    """The columns of bytes that are picture or video files."""
+    class_names: Mapping[str, tuple[str, ...]] = {}
+    """For the columns of numbers whose classes the file names."""
+    field_names: Mapping[str, str] = {}
+    """For the columns that are usually called otherwise."""
+
+    @abstractmethod
+    def read(self, memory: int, start: int = 0, names: Sequence[str] | None = None) -> Iterator[tuple[int, Records]]:
+        """Rows in order, each batch with the number of its first. It may leave out what lies before `start`, and the
+        columns that `names` lacks."""
+
+    def line_of(self, row: int) -> int | None:
+        """In a text file. It is for messages, and may read the file again."""
+        return None
+
+
+class TableSource(Source):
+    def __init__(self, given: Given, paths: Sequence[str], reader: TableReader) -> None:
+        options, self._paths, self._reader = given.options, paths, reader
+        if options.kind not in (None, "table") and not reader.media:
+            raise UsageError(
+                f"--kind {options.kind} needs a folder or an archive, and {quoted(paths[0])} is neither. "
+                "A label list goes after --labels."
+            )
+        self.count, self.size = reader.count, sum(map(os.path.getsize, paths))
+        if not self.count:
+            raise PackError(f"{quoted(paths[0])} has no rows. Check the file.")
+        self.share_listed = (reader.bytes_seen or self.size) / self.size
+        self.tally = Tally(notes=list(reader.notes))
+        self.tally.ignored += Counter(reader.ignored)
+        self.fingerprint, self.stamp = digest_of([self.size, self.count]), repr(list(map(file_stamp, paths)))
+        self._label = self._label_column(options)
+        for name in filter(None, [self._label, *options.types]):
+            if name not in reader.schema:
+                raise UsageError(
+                    f"{quoted(paths[0])} has no column {name!r}. It has {some_of(list(reader.schema), 20)}."
+                )
+        columns = self._stacked(options)
+        self.compress = None if self._stacks else "zstd"
+        others = [name for name in columns if name != self._label and name not in reader.field_names]
+        self.names = field_names_for(others, ["label"] if self._label else [], self.tally)
+        self.names |= {**reader.field_names, **({self._label: "label"} if self._label else {})}
+        self.schema = checked_schema({self.names[name]: kind for name, kind in columns.items()})
+        self.understood = {
+            "record": "each row" + (f" of {counted(len(paths), 'file')}" if len(paths) > 1 else ""),
+            "labels": f"the column {self._label!r}" if self._label else "no classes; --label chooses a column",
+        }
+        self._separator: str | None = None
+        self._missing: set[str] = set()
+        self._classes = self._find_classes(self._label, read_classes(given), options) if self._label else None
+        if self._classes:
+            is_list = self._separator or isinstance(self.schema["label"], Array)
+            self.classes, self.schema["label"] = self._classes.names, _SEVERAL if is_list else int
+
+    def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
+        start, stop = steps[0], steps[-1] + 1
+        for first, records in self._reader.read(workspace.memory, start):
+            if positions := range(max(first, start), min(first + len(records), stop)):
+                columns = self._fields(records.slice(positions.start - first, positions.stop - first), positions.start)
+                piece = Records(len(positions), columns, positions=np.arange(positions.start, positions.stop))
+                yield Piece(piece, len(positions), self.size * len(positions) // self.count)
+            if first + len(records) >= stop:
+                return
+        raise PackError(f"{quoted(self._paths[0])} changed while it was read. Run the command again.")
+
+    def place_of(self, row: int) -> str:
+        if line := self._reader.line_of(row):
+            return f"{quoted(self._paths[0])}, line {line}"
+        number = bisect.bisect_right(self._reader.file_edges, row) - 1
+        return f"{quoted(self._paths[number])}, row {row - self._reader.file_edges[number] + 1}"
+
+    def _label_column(self, options: Options) -> str | None:
+        named, has_media = list(self._reader.class_names), bool(self._reader.media)
+        if options.label or options.label_separator:
+            return options.label or "label"
+        if has_media and "label" in self._reader.schema and "label" not in self._reader.media:
+            return "label"
+        if "label" in named or (len(named) == 1 and has_media):
+            return "label" if "label" in named else named[0]
+        if named:
+            self.tally.notes.append(f"The file names the classes of {some_of(named)}. To keep those, give --label.")
+        return "label" if options.classes is not None else None
+
+    def _stacked(self, options: Options) -> Schema:
+        """The columns, with each stack in the place of its members."""
+        columns = dict(self._reader.schema)
+        scalars = {name: array for name, kind in columns.items() if (array := fixed_array(kind)) and not array.shape}
+        labels = [self._label, "label"]
+        self._stacks = stacked_columns(self._paths[0], options.stack, list(columns), list(scalars), labels)
+        dtype = None if self._reader.media else options.dtype
+        if dtype is not None and not self._stacks:
+            raise UsageError("For a table, --dtype is the dtype of --stack. Use --types NAME=TYPE for a column.")
+        for name, members in self._stacks.items():
+            whole = all(scalars[member].dtype.kind in "biu" for member in members)
+            columns = {column: kind for column, kind in columns.items() if column not in members}
+            columns[name] = Array(dtype or ("int64" if whole else "float32"), (len(members),))
+        return columns
+
+    def _find_classes(self, column: str, given: Classes | None, options: Options) -> Classes | None:
+        if own := self._reader.class_names.get(column):
+            self.understood["labels"] += ", with the class names that the file gives"
+            return given or Classes(own, tuple(range(len(own))))
+        if self.schema["label"] is not str:
+            if options.label_separator or (given and self.schema["label"] is not int):
+                raise UsageError(
+                    "--classes and --label-separator need labels that are names or whole numbers. "
+                    "Choose another column with --label."
+                )
+            return given
+        cells = {cell for _, records in self._reader.read(1 << 26, names=[column]) for cell in self._labels(records)}
+        are_names = options.types.get(column) == "str"
+        self._separator = find_separator(cells, given, options, column)
+        if self._separator:
+            self.understood["labels"] += f", with several names in a cell, split at {self._separator!r}"
+        names = list(each_label(split_labels(sorted(filter(None, cells)), self._separator)))
+        self._missing = missing_labels(names, given, column, are_names, self._place_of_label)
+        return given or number_labels(without_missing(names, self._missing), None, str)[1]
+
+    def _place_of_label(self, name: str) -> str:
+        for first, records in self._reader.read(1 << 26, names=[self._label or ""]):
+            for row, label in enumerate(split_labels(self._labels(records), self._separator), first):
+                if name in each_label([label]):
+                    return self.place_of(row)
+        return quoted(self._paths[0])
+
+    def _labels(self, records: Records) -> list[Any]:
+        column = records.column(self._label or "")
+        nulls = np.zeros(len(records), bool) if column.nulls is None else column.nulls
+        values = [value.tolist() if isinstance(value, np.ndarray) else value for value in column.values.tolist()]
+        none = -1 if self._label in self._reader.class_names else ""  # as Hugging Face marks a test set
+        return [None if null or value == none else value for value, null in zip(values, nulls, strict=True)]
+
+    def _fields(self, records: Records, first: int) -> dict[str, Column]:
+        arrays = {self.names[n]: c for n, c in records.columns.items() if n in self.names and n not in self._stacks}
+        for name, members in self._stacks.items():
+            field = self.schema[self.names[name]]
+            columns = [self._member(records, first, member, field) for member in members if isinstance(field, Array)]
+            arrays[self.names[name]] = Column(np.column_stack(columns))
+        if self._classes:
+            labels, field = split_labels(self._labels(records), self._separator), self.schema["label"]
+            labels = without_missing(labels, self._missing)
+            own = self._reader.class_names.get(self._label or "", self._classes.names)
+            if own != self._classes.names:
+                labels = Classes(own).named(labels)
+            numbers = self._classes.numbered(labels, lambda at: self.place_of(first + at))
+            arrays["label"] = column_of(field, [checked_value(field, number) for number in numbers])
+        return arrays
+
+    def _member(self, records: Records, first: int, name: str, field: Array) -> NDArray:
+        values, nulls = records.column(name).values, records.column(name).nulls
+        if nulls is not None and nulls.any():
+            if field.dtype.kind != "f":
+                raise PackError(
+                    f"{self.place_of(first + int(nulls.argmax()))}: the column {name!r} has no number here, and only "
+                    "a stack of floats can hold that, as NaN. Give --dtype float64."
+                )
+            values = np.where(nulls, np.nan, values)
+        try:
+            stacked = checked_array(Array(field.dtype), values, (len(values),))
+            if records.column(name).values.dtype.kind in "iu" and (rounded := np.abs(stacked - values) > 0).any():
+                raise ValueError(f"{field.dtype} would round {values[rounded][0]:.0f}")
+            return stacked
+        except ValueError as error:
+            raise PackError(
+                f"{quoted(self._paths[0])}: the column {name!r} cannot be stacked: {error}. Give --dtype float64."
+            ) from error

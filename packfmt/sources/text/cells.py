@@ -1,0 +1,227 @@
+"""Telling a column's type from all of its text, and reading its cells."""
+
+import contextlib
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from packfmt.base.errors import PackError
+from packfmt.base.text import quoted
+from packfmt.format.schema import Array, Field
+from packfmt.sources.options import Options
+
+SPREADSHEET_ERRORS = frozenset(
+    {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
+    | {"#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#N/D", "#VALEUR!"}
+)
+NULLS = frozenset(
+    {"", "NA", "N/A", "n/a", "NULL", "null", "None", "<NA>", "\\N", "?", "-", "--", "\u2013", "\u2014"}
+    | SPREADSHEET_ERRORS
+)
+"""Among numbers, these stand for a missing value."""
+_TRUE = ("true", "True", "TRUE")
+
+_WHOLE = r"[+-]?(0|[1-9]\d{0,14})"  # a float holds no more digits; a leading zero marks a code
+_EXPONENT = r"([eE][+-]?\d+)?"
+_SPECIAL = r"[+-]?(inf|Inf|Infinity|nan|NaN|NAN)"
+_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?" + _EXPONENT
+PATTERNS = {
+    "int": r"[+-]?(0|[1-9]\d{0,18})",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "point": rf"{_WHOLE}(\.\d*)?{_EXPONENT}|[+-]?([1-9]\d*)?\.\d+{_EXPONENT}|{_SPECIAL}",
+    "comma": rf"{_WHOLE}(,\d+)?{_EXPONENT}|[+-]?([1-9]\d*)?,\d+{_EXPONENT}|{_SPECIAL}",
+    "point with thousands": rf"{_WHOLE}(\.\d+)?|[+-]?[1-9]\d{{0,2}}(,\d{{3}})+(\.\d+)?",
+    "comma with thousands": rf"{_WHOLE}(,\d+)?|[+-]?[1-9]\d{{0,2}}(\.\d{{3}})+(,\d+)?",
+    "any number": r"[+-]?(0|[1-9]\d*)?[.,]\d+|" + _WHOLE,
+    "ints": r"\[ *(-?(0|[1-9]\d{0,17})(, *-?(0|[1-9]\d{0,17}))*)? *\]",
+    "floats": rf"\[ *({_NUMBER}(, *{_NUMBER})*)? *\]",
+}
+"""Each is a way to read a column, and stays possible while every cell matches it."""
+_NUMERIC = ("point", "comma", "point with thousands", "comma with thousands")
+_TYPESET = "\u2212[0-9.,]+|[-+\u2212]?[0-9]{1,3}(([\u00a0\u202f][0-9]{3})+([.,][0-9]+)?|( [0-9]{3})+[.,][0-9]+)"
+"""A number with a real minus sign, or with spaces between its thousands."""
+_is_typeset = re.compile(_TYPESET).fullmatch
+_LEADING_ZERO = re.compile(r"0(?<!\d0)")
+_TO_SHAPE = str.maketrans("023456789\x01", "1111111110")
+_is_number = re.compile("|".join(PATTERNS[name] for name in ("int", *_NUMERIC)), re.ASCII).fullmatch
+_is_digits = re.compile(r"\d+( *[|;] *\d+)*").fullmatch
+"""A code with leading zeros, one too long for a number, or several labels."""
+_is_code = re.compile(r".|[A-Z]{1,3}|[A-Z\d_-]*\d[A-Z\d_-]*|[A-Za-z_-]+\d\w*").fullmatch
+_MOST_STRAY_WORDS = 100
+_DECLARED = {
+    "int": {"int": r"[+-]?\d{1,19}"},
+    "bool": {"bool": PATTERNS["bool"]},
+    "float": {name: PATTERNS[name].replace(_WHOLE, r"[+-]?\d+") for name in _NUMERIC},
+    "str": {},
+}
+_FIELDS: dict[str, Field] = {
+    "int": int,
+    "bool": bool,
+    "str": str,
+    "ints": Array("int64", (None,)),
+    "floats": Array("float64", (None,)),
+}
+
+Fail = Callable[[int, str], PackError]
+"""Makes the error for a row's number and a message."""
+
+
+@dataclass
+class Evidence:
+    """What the cells of one column, seen so far, allow."""
+
+    name: str
+    declared: str | None
+    possible: dict[str, str] = field(init=False)
+    ruled_out: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """For each reading, the first row and cell that it does not fit."""
+    first_value: int | None = None
+    numbers: int = 0
+    """How many cells hold one."""
+    words: Counter[str] = field(default_factory=Counter)
+    """The cells that are neither numbers nor nulls, for as long as they are of few kinds."""
+    first_word: tuple[int, str] | None = None
+
+    def __post_init__(self) -> None:
+        self.possible = dict(_DECLARED[self.declared] if self.declared else PATTERNS)
+
+    def see(self, cells: Sequence[str], first_row: int = 0) -> None:
+        if not self.possible and self.first_value is not None:
+            self._count(cells, first_row)
+            return
+        all_shapes = _shapes(cells)
+        shapes = set(map(_plain_text, all_shapes)) - NULLS
+        if all(map(_is_number, shapes)):
+            self.numbers += len(cells) - sum(n for shape, n in all_shapes.items() if shape.strip() in NULLS)
+        else:
+            self._count(cells, first_row)
+
+        def values() -> Iterator[tuple[int, str]]:
+            return (
+                (row, text) for row, cell in enumerate(cells, first_row) if (text := _plain_text(cell)) not in NULLS
+            )
+
+        if shapes and self.first_value is None:
+            self.first_value, _ = next(values())
+        for reading, pattern in list(self.possible.items()):
+            fits, is_int = re.compile(pattern, re.ASCII).fullmatch, reading == "int"
+            if all(fits(shape) and not (is_int and len(shape) > 18) for shape in shapes):
+                continue
+            misfits = (v for v in values() if not fits(v[1]) or (is_int and not -(2**63) <= int(v[1]) < 2**63))
+            if misfit := next(misfits, None):
+                del self.possible[reading]
+                self.ruled_out[reading] = misfit
+
+    def _count(self, cells: Sequence[str], first_row: int) -> None:
+        if self.declared or len(self.words) > _MOST_STRAY_WORDS:
+            return
+        for cell, count in Counter(cells).items():
+            text = _plain_text(cell)
+            if _is_number(text):
+                self.numbers += count
+            elif text not in NULLS:
+                self.words[text] += count
+                self.first_word = self.first_word or (first_row + cells.index(cell), text)
+
+    def has_stray_words(self) -> bool:
+        """Whether these are numbers but for a slip, unlike sizes or ids, which truly mix words and numbers."""
+        if self.numbers < 2 or not 0 < len(self.words) <= _MOST_STRAY_WORDS or any(map(_is_digits, self.words)):
+            return False
+        if len(self.words) == 1:
+            return True
+        return 2 * self.words.total() <= self.numbers and not all(map(_is_code, self.words))
+
+    def decimal_marks(self) -> set[str]:
+        return {"," if reading.startswith("comma") else "." for reading in _NUMERIC if reading in self.possible}
+
+
+def choose_readings(columns: Sequence[Evidence], delimiter: str, options: Options, fail: Fail) -> list[str]:
+    """The reading of each column, or "str"."""
+    certain = {min(marks) for column in columns if len(marks := column.decimal_marks()) == 1}
+    mark = options.decimal or (min(certain) if len(certain) == 1 else None)
+    return [_reading(column, mark, delimiter, options.decimal, fail) for column in columns]
+
+
+def _reading(column: Evidence, mark: str | None, delimiter: str, chosen_mark: str | None, fail: Fail) -> str:
+    possible, name = column.possible, column.name
+    if column.first_value is None and not column.declared:
+        return "str"
+    for reading in ("int", "bool"):
+        if reading in possible:
+            return reading
+    numeric = [reading for reading in _NUMERIC if reading in possible]
+    if len(column.decimal_marks()) == 2 and not {"point", "comma"} <= set(numeric):
+        # Cells such as 1,234 or 1.234. Another column may settle it; if none does, the usual mark is trusted.
+        row, cell = column.ruled_out["comma" if "point" in numeric else "point"]
+        written, usual = "." if "point" in numeric else ",", "," if delimiter == ";" else "."
+        if chosen_mark is None and written != (mark or usual):
+            raise fail(
+                row, f"{cell!r} in the column {name!r} may hold decimals or thousands. Give --decimal . or --decimal ,"
+            )
+        wanted = "comma" if (chosen_mark or written) == "," else "point"
+        return next(reading for reading in numeric if reading.startswith(wanted))
+    if numeric:
+        return numeric[0]
+    if column.declared not in (None, "str"):
+        row, cell = max(column.ruled_out.values())
+        raise fail(
+            row, f"{cell!r} in the column {name!r} is not a valid {column.declared}. Correct it, or change --types."
+        )
+    if "any number" in possible:
+        row, cell = max(column.ruled_out[reading] for reading in ("point", "comma"))
+        raise fail(
+            row,
+            f"the column {name!r} mixes decimal points and commas, as in {cell!r}. "
+            f"Use one, or give --types {name}=str.",
+        )
+    return next((reading for reading in ("ints", "floats") if reading in possible), "str")
+
+
+def refuse_stray_words(column: Evidence, is_label: bool, options: Options, fail: Fail) -> None:
+    """They would make text of every number in the column. Labels that are declared to be names lose nothing by it."""
+    if is_label and (options.classes is not None or options.label_separator):
+        return
+    if column.first_word and column.has_stray_words():
+        row, cell = column.first_word
+        raise fail(
+            row,
+            f"the column {column.name!r} holds numbers, but here it has {cell!r:.40}. Correct that cell or empty it. "
+            f"To store the whole column as text, give --types {quoted(column.name + '=str')}.",
+        )
+
+
+def field_of(reading: str) -> Field:
+    return _FIELDS.get(reading, float)
+
+
+def cell_values(cells: Sequence[str], reading: str) -> list[Any]:
+    if reading == "str":
+        return list(cells)
+    if reading in ("int", "point"):
+        with contextlib.suppress(ValueError):  # a null, or a typeset number
+            return list(map(int if reading == "int" else float, cells))
+    return [None if (text := _plain_text(cell)) in NULLS else _value(text, reading) for cell in cells]
+
+
+def _value(text: str, reading: str) -> Any:
+    if reading in ("int", "bool"):
+        return int(text) if reading == "int" else text in _TRUE
+    if reading in ("ints", "floats"):
+        return json.loads(text)
+    thousands, decimal = (".", ",") if reading.startswith("comma") else (",", ".")
+    return float(text.replace(thousands, "").replace(decimal, "."))
+
+
+def _shapes(cells: Sequence[str]) -> Counter[str]:
+    """The cells with every digit as 1, but for leading zeros. They match the same patterns, and are far fewer."""
+    joined = "\n".join(cells)
+    shapes = _LEADING_ZERO.sub("\x01", joined).translate(_TO_SHAPE).split("\n")
+    return Counter(shapes if len(shapes) == len(cells) and "\x01" not in joined else cells)
+
+
+def _plain_text(cell: str) -> str:
+    text = cell.strip()
+    return "".join(text.replace("\u2212", "-").split()) if _is_typeset(text) else text

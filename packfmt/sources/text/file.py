@@ -1,0 +1,150 @@
+"""A text file: its encoding, its lines, and its JSON."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import IO, Any
+
+import chardet
+
+from packfmt.base.errors import PackError
+from packfmt.base.limits import check_nesting
+from packfmt.base.properties import cached_property
+from packfmt.base.text import MIB, quoted
+from packfmt.sources.files.compression import DAMAGE, decompressed
+from packfmt.sources.files.unread import unknown_format
+
+_BETWEEN_WORDS = re.compile(rb'[\0- ,;"]')
+_HEAD_BYTES = 4096
+_ROWS_IN_A_GLANCE, _BLOCKS_IN_A_GLANCE = 50_000, 64
+
+
+class TextFile:
+    """With `data`, `path` serves only for messages. With `is_glance`, readers stop after `most_rows`."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], encoding: str | None, data: bytes | None = None, *, is_glance: bool = False
+    ) -> None:
+        self.path, self._given_encoding, self._data = os.fspath(path), encoding, data
+        self.most_rows = _ROWS_IN_A_GLANCE if is_glance else None
+        self.bytes_read = 0
+        """By the reader that stopped last."""
+
+    def error(self, line: int | None, message: str) -> PackError:
+        guess = f" It was read as {self.guess}; if that is wrong, give --encoding." if self.guess else ""
+        return PackError(f"{quoted(self.path)}{f', line {line}' if line else ''}: {message}{guess}")
+
+    @property
+    def guess(self) -> str | None:
+        """The encoding, once it has been found to be another than UTF-8."""
+        found: str | None = vars(self).get("encoding")
+        return None if self._given_encoding or found == "utf-8" else found
+
+    @cached_property
+    def encoding(self) -> str:
+        if self._given_encoding:
+            return self._given_encoding
+        sample = self._sample()
+        name = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)["encoding"]
+        if name is None:
+            raise unknown_format(self.path)
+        if name.startswith("utf"):
+            return name.removesuffix("-sig")
+        # A few words do not prove a code page, so a guess counts only if it reads as the most common one does.
+        guessed, usual = sample.decode(name, "replace"), sample.decode("cp1252", "replace")
+        if guessed == usual:
+            return "cp1252"
+        raise self.error(
+            None,
+            f"it is not UTF-8, and its encoding is unclear. The best guess is {name}, which gives {guessed[:40]!r}. "
+            f"If that is right, give --encoding {name}; if not, give the encoding that it was saved in.",
+        )
+
+    @contextmanager
+    def opened(self, newline: str | None = None) -> Iterator[IO[str]]:
+        encoding = self.encoding
+        with self._binary() as file:
+            try:
+                yield io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
+            except UnicodeError as error:
+                raise self.error(None, f"it is not all {encoding} ({error}). Save it as UTF-8.") from error
+
+    def text(self) -> str:
+        with self.opened() as file:
+            return file.read()
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, with their numbers."""
+        with self.opened() as file:
+            yield from (
+                (number, text) for number, line in enumerate(file, 1) if (text := line.strip().strip("\x1a\ufeff"))
+            )
+
+    @cached_property
+    def is_json(self) -> bool:
+        # Past a comment, so that the error is about JSON.
+        first = next((text for _, text in self.lines() if not text.startswith(("//", "#", "```"))), "")
+        return bool(re.match(r'[\[{]\s*(["\[{\]}]|$)|\[[-\d\s,.]*\]?$', first))
+
+    @cached_property
+    def document(self) -> Any:
+        """The file's one JSON value, or None if it has one on each of several lines."""
+        first, *others = (text for _, text in islice(self.lines(), 2))
+        if not others:
+            return self._parse(0, self.text())
+        try:
+            self._parse(1, first)
+        except PackError:
+            return self._parse(0, self.text())
+        return None
+
+    def json_values(self) -> Iterator[tuple[int | None, Any]]:
+        """Each line's value with its number, or the one document with None."""
+        if self.document is not None:
+            yield None, self.document
+        else:
+            yield from ((number, self._parse(number, text)) for number, text in self.lines())
+
+    @contextmanager
+    def _binary(self) -> Iterator[IO[bytes]]:
+        with open(self.path, "rb") if self._data is None else io.BytesIO(self._data) as file:
+            try:
+                yield decompressed(file)
+            except DAMAGE as error:
+                raise self.error(None, f"it cannot be decompressed ({error}). Copy or download it again.") from error
+            finally:
+                self.bytes_read = self.bytes_read if file.closed else file.tell()
+
+    def _sample(self) -> bytes:
+        """The words that are more than ASCII, from the first part that has any. Paths and numbers would drown them."""
+        with self._binary() as file:
+            blocks = islice(iter(partial(file.read, MIB), b""), _BLOCKS_IN_A_GLANCE if self.most_rows else None)
+            first = next(blocks, b"")
+            if b"\0" in first[:_HEAD_BYTES]:  # characters of several bytes, which cannot be cut into words yet
+                return first[:_HEAD_BYTES]
+            block = next((block for block in blocks if not block.isascii()), first) if first.isascii() else first
+            while not block[-1:].isascii() and (more := file.read(4)):
+                block += more
+        words = [] if block.isascii() else dict.fromkeys(_BETWEEN_WORDS.split(block))
+        return b"".join(word + b" " for word in words if not word.isascii())
+
+    def _parse(self, line: int, text: str) -> Any:
+        try:
+            check_nesting(text.encode())
+            return json.loads(text.strip("\x1a\ufeff"), object_pairs_hook=_without_repeats)
+        except ValueError as error:
+            where = line or getattr(error, "lineno", None)
+            raise self.error(where, f"it is not valid JSON ({getattr(error, 'msg', error)}). Correct it.") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    for name, value in pairs if len(members) < len(pairs) else ():
+        if members[name] is not value and members[name] != value:
+            raise ValueError(f"{name!r} is given twice, with different values")
+    return members

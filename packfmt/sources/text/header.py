@@ -1,0 +1,173 @@
+"""Where the records of a table or a label list begin, and what its columns are called."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from packfmt.base.text import quoted
+from packfmt.sources.options import Options
+from packfmt.sources.text.cells import NULLS
+from packfmt.sources.text.delimited import Row, filled_width, usual_width
+from packfmt.sources.text.file import TextFile
+
+PATH = "path"
+NamesAFile = Callable[[str], bool]
+
+_NO_LINE = 1 << 62
+_HEADING = re.compile(
+    r"((file|image|img|video|clip|frame|class|label|category)[ _]?)?"
+    r"(path|file|name|id|dir|url|label|class|category|target|image|video|key)(e?s)?",
+    re.I,
+)
+_LIKE_DATA = re.compile(r"^[-+.,\d]+$|[/\\]|\.\w{2,4}$")
+_is_number = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*").fullmatch
+
+
+class Header(NamedTuple):
+    names: list[str] | None
+    """None for a label list that has no header, and was given no names."""
+    first_line: int
+    """Of the records."""
+    passed_over: list[Row]
+    """The rows above those that do not hold the names: titles, counts, or a header that --columns replaces."""
+    cells: list[str]
+    """Of the row just above the records, as it is written."""
+
+
+def find_header(file: TextFile, rows: list[Row], options: Options, names_a_file: NamesAFile | None = None) -> Header:
+    """From a file's first rows. A label list's records show by the files that they name, and a table's by shape."""
+    if not rows:
+        raise file.error(None, "it is empty, and so has no rows. Check the path.")
+    if names_a_file:
+        names, first = _above_files(rows, options, names_a_file)
+    elif options.columns:
+        names, first = _under_given_names(file, rows, options.columns, options)
+    else:
+        names, first = _above_values(file, rows, options)
+    names = names and [name.strip() or f"column_{number}" for number, name in enumerate(names, 1)]
+    for name, count in Counter(names).items():
+        if count > 1 and not (name == "_" and names_a_file and options.columns):
+            line = rows[max(first - 1, 0)].line
+            raise file.error(line, f"its columns have the name {name!r} {count} times. Rename them, or use --columns.")
+    passed_over = [row for row in rows[:first] if not set(_filled(row)) <= set(names or ())]
+    written = rows[first - 1].cells if first else names or []
+    return Header(names, rows[first].line if first < len(rows) else _NO_LINE, passed_over, written)
+
+
+def _filled(row: Row) -> list[str]:
+    return [cell.strip() for cell in row.cells if cell.strip()]
+
+
+def _widths(rows: list[Row]) -> tuple[int, int]:
+    """The usual number of cells, and the most that any row fills."""
+    return usual_width([len(row.cells) for row in rows]), max(filled_width(row.cells) for row in rows)
+
+
+def _is_title(row: Row, width: int, filled: int) -> bool:
+    cells = len(_filled(row))
+    is_padded = len(row.cells) == width and filled_width(row.cells) == 1 < filled
+    is_short = len(row.cells) < min(width, filled) and (cells == 1 or cells < width - 1)
+    return is_padded or is_short or row.cells[0].startswith("# ")
+
+
+def _above_values(file: TextFile, rows: list[Row], options: Options) -> tuple[list[str] | None, int]:
+    width, filled = _widths(rows)
+    at = next((at for at, row in enumerate(rows) if not _is_title(row, width, filled)), 0)
+    has_gaps = "" in [*rows[at].cells, *[""] * width][:filled]
+    if has_gaps and _starts_with_more_headings(rows[at + 1 :]) and all(rows[at + 1].cells[:filled]):
+        at += 1  # a title of several cells, or headings that span columns
+    line, cells = rows[at]
+    if not _can_be_names(_filled(rows[at])):
+        raise file.error(line, "this looks like data, not a header. Name the columns, as in --columns a,b,c.")
+    if not options.types and _starts_with_more_headings(rows[at + 1 :]):
+        message = "this looks like units or a second header. Remove the row, or keep it with --types."
+        raise file.error(rows[at + 1].line, message)
+    return cells + [""] * (width - len(cells)) if len(cells) >= filled else cells, at + 1
+
+
+def _under_given_names(
+    file: TextFile, rows: list[Row], names: list[str], options: Options
+) -> tuple[list[str] | None, int]:
+    """A row is passed over only if it looks like a title, or is a header: it has words where numbers follow."""
+    width, filled = _widths(rows)
+    if not filled <= len(names) <= max(width, filled):
+        raise file.error(rows[0].line, f"it has {filled} columns, and --columns names {len(names)}. Name each.")
+
+    def is_record(row: Row) -> bool:
+        cells = [cell.strip() for cell in row.cells]
+        if [cell.casefold() for cell in cells[:filled]] == [name.casefold() for name in names[:filled]]:
+            return False
+        if len(cells) < filled and _is_title(row, width, filled):
+            return False
+        above_numbers = {
+            cell: name
+            for name, cell, other in zip(names, cells, rows[-1].cells, strict=False)
+            if cell not in NULLS and _is_number(other) and options.types.get(name) != "str"
+        }
+        if not above_numbers or any(map(_is_number, cells)):
+            return True
+        if len(above_numbers) == 1 and not options.skip_bad:  # one word may as well be a record's dirty cell
+            cell, name = above_numbers.popitem()
+            raise file.error(
+                row.line,
+                f"{cell!r:.40} stands above numbers, so this row may be a header or a record. Add --skip-bad to leave "
+                f"it out, or --types {quoted(name + '=str')} to keep it.",
+            )
+        return False
+
+    return names + [""] * (width - len(names)), next((at for at, row in enumerate(rows) if is_record(row)), len(rows))
+
+
+def _above_files(rows: list[Row], options: Options, names_a_file: NamesAFile) -> tuple[list[str] | None, int]:
+    cells = list(map(_filled, rows))
+    wanted = set(options.columns or re.findall(r"\{([^{}:!]+)", options.key or "") or filter(None, [options.label]))
+    at = next((at for at, row in enumerate(cells) if wanted and wanted <= set(row)), None)
+    if at is None and options.key:
+        return options.columns, 0
+    # The count 3 also names the file 000003.jpg.
+    is_count = len(cells) > 1 and _is_lone_number(cells[0]) and not any(map(_is_lone_number, cells[1:]))
+    records = [n for n, row in enumerate(cells) if n >= is_count and any(map(names_a_file, row))]
+    first = records[0] if records else len(cells)
+    at = _heading_among(cells[:first], cells[first:]) if at is None else at
+    if at is None:
+        is_wide = len(options.columns or max((cells[n] for n in records), key=len, default=())) > 1
+        titles = next((n for n in range(first) if filled_width(rows[n].cells) > 1), first) if is_wide else 0
+        return options.columns, min(max(titles, is_count), len(rows) - 1)
+    names = rows[at].cells[: max(filled_width(row.cells) for row in rows[at:])]
+    lacks_one = records and all(len(cells[n]) == len(names) + 1 and all(map(_is_number, cells[n][1:])) for n in records)
+    if lacks_one and not _HEADING.fullmatch(names[0]):  # as R and CelebA write them
+        names = [PATH, *names]
+    return options.columns or names, at + 1
+
+
+def _is_lone_number(cells: list[str]) -> bool:
+    return len(cells) == 1 and cells[0].isdigit()
+
+
+def _heading_among(above: list[list[str]], below: list[list[str]]) -> int | None:
+    """Above the first row that names a file there may be a title, a header, and rows whose files are missing."""
+    seen_below = {cell for row in below if row not in above for cell in row}  # the header may come again
+    example = below[0] if below else [""]
+    wordy = [
+        at
+        for at, row in enumerate(above)
+        if len(row) >= min(len(example), 2) and not any(cell in seen_below or _LIKE_DATA.search(cell) for cell in row)
+    ]
+    differs = len(example) > 2 or any(map(_LIKE_DATA.search, example))
+    named = [at for at in wordy if any(map(_HEADING.fullmatch, above[at]))] or (wordy if differs else [])
+    return above.index(above[named[-1]]) if named else None
+
+
+def _can_be_names(cells: list[str]) -> bool:
+    """Numbers can be names only as pandas counts columns, or as years beside other names."""
+    numbers = list(filter(_is_number, cells))
+    counts_up = len(cells) > 2 and cells == list(map(str, range(len(cells))))
+    return counts_up or (len(numbers) < len(cells) and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers))
+
+
+def _starts_with_more_headings(rows: list[Row]) -> bool:
+    """Whether the first row has no number in any column that holds only numbers below it."""
+    columns = zip(*(row.cells for row in rows), strict=False) if len(rows) > 2 else ()
+    firsts = [first.strip() for first, *rest in columns if all(map(_is_number, rest))]
+    return len(firsts) > 1 and not any(map(_is_number, firsts)) and any(first not in NULLS for first in firsts)

@@ -1,0 +1,38 @@
+"""Giving the videos of stored records another codec, for `merge`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from packfmt.base.text import MIB
+from packfmt.codecs.image.encode import Encoding
+from packfmt.codecs.video.frames import Collector, EncodedVideo, frame_encoder
+from packfmt.format.layout import FRAME_ARRAYS
+from packfmt.format.schema import Video
+from packfmt.reading.pack import Pack
+from packfmt.reading.selection import Selection
+from packfmt.reading.stored import StoredPack
+
+_PIXELS_AT_ONCE = 4 * MIB
+
+
+def fields_to_transcode(stored: StoredPack, encoding: Encoding | None) -> list[str]:
+    """Each encoding loses something, so video that has the codec already is copied, unless gop or crf is given."""
+    if encoding is None:
+        return []
+    has_settings, wanted = (encoding.gop, encoding.crf) != (None, None), Video(codec=encoding.codec)
+    return [name for name in stored.layout.videos if has_settings or stored.layout.schema[name] != wanted]
+
+
+def transcoded(stored: StoredPack, field: str, encoding: Encoding, spool_folder: str, record: int) -> EncodedVideo:
+    def fact(part: str) -> int:
+        return int(stored.media_array(field, part)[record])
+
+    numbers, times = (stored.frame_facts(field, part, np.array([record]))[0].tolist() for part in FRAME_ARRAYS)
+    pack, step = Pack(Selection((stored,), None)), max(_PIXELS_AT_ONCE // (fact("height") * fact("width")), 1)
+    encode, collector = frame_encoder(encoding), Collector(encoding, spool_folder)
+    for start in range(0, len(numbers), step):
+        for at, pixels in enumerate(pack.read(record, [field], frames=slice(start, start + step))[field], start):
+            collector.add(encode(pixels), numbers[at], times[at])
+    original_size, fps = (fact("original_height"), fact("original_width")), stored.media_array(field, "fps")[record]
+    return replace(collector.finish(), original_size=original_size, fps=fps)

@@ -1,0 +1,76 @@
+"""Preparing records on threads, in order and in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from packfmt.base.errors import BadMediaError, MisalignedError, UsageError
+from packfmt.base.text import MIB, printable
+from packfmt.codecs.image.encode import Picture
+from packfmt.codecs.video.frames import EncodedVideo
+from packfmt.format.report import Tally
+from packfmt.format.schema import Schema
+from packfmt.sources.source import Piece, Workspace
+from packfmt.writing.columns import checked_value, records_of
+
+_MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256
+
+
+class Step(NamedTuple):
+    position: int
+    name: str
+    """For the report, if it is bad."""
+    prepare: Callable[[], dict[str, Any]]
+    """Gives the record's values, ready to store. Raises BadMediaError."""
+
+
+def read_ahead_bytes(workspace: Workspace) -> int:
+    return min(workspace.memory, _MOST_READ_AHEAD)
+
+
+def in_order(tasks: Iterable[tuple[Callable[[], Piece], int]], workspace: Workspace) -> Generator[Piece, None, None]:
+    """Each task comes with the memory that it may hold until its result is taken."""
+    pool, room = ThreadPoolExecutor(workspace.workers, "packfmt-build"), read_ahead_bytes(workspace)
+    running: deque[tuple[Future[Piece], int]] = deque()
+    try:
+        for task, weight in tasks:
+            running.append((pool.submit(task), weight))
+            room -= weight
+            while running and (
+                running[0][0].done()
+                or (len(running) > workspace.workers and (room < 0 or len(running) > _MOST_TASKS_AHEAD))
+            ):
+                room += running[0][1]
+                yield running.popleft()[0].result()
+        while running:
+            yield running.popleft()[0].result()
+    finally:
+        workspace.stopped.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def piece_of(schema: Schema, steps: list[Step], size: int) -> Piece:
+    """Bad steps go into the tally. A field that a record lacks is null."""
+    rows, positions, tally = [], [], Tally()
+    for step in steps:
+        try:
+            rows.append(step.prepare())
+        except BadMediaError as error:
+            tally.skipped.append({"name": step.name, "reason": str(error), "position": step.position})
+            continue
+        except MisalignedError as error:
+            raise UsageError(f"{printable(step.name)}: {error}") from error
+        positions.append(step.position)
+        for value in rows[-1].values():
+            if isinstance(value, EncodedVideo):
+                tally.converted += value.conversions
+            elif isinstance(value, Picture) and value.conversion:
+                tally.converted[value.conversion] += 1
+    values = {
+        name: [row[name] if name in row else checked_value(field, None) for row in rows]
+        for name, field in schema.items()
+    }
+    return Piece(records_of(schema, values, np.array(positions, np.int64)), len(steps), size, tally)

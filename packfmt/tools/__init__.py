@@ -1,0 +1,1 @@
+"""The jobs that work on a finished pack: verify, repair, extract and preview."""

@@ -1,0 +1,226 @@
+"""Giving a pack's contents back as files."""
+
+import io
+import json
+import os
+import re
+import stat
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, edges_of, pieces, stretch_edges
+from packfmt.base.errors import BadMediaError, file_errors
+from packfmt.base.progress import Progress, progress_display
+from packfmt.base.text import MIB
+from packfmt.codecs.image.decode import opened
+from packfmt.codecs.lossless_files import NPY_START
+from packfmt.codecs.registry import codec_for
+from packfmt.codecs.video.h264_streams import write_mp4
+from packfmt.format.records import Records
+from packfmt.format.schema import Array, fixed_array, fixed_shape, has_key_frames, is_media, media_kind
+from packfmt.reading.copying import read_for_copy
+from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.privacy import readers_of_packs
+from packfmt.reading.selection import Part, Selection
+from packfmt.reading.values import plain_column, record_dicts
+from packfmt.storage.paths import local_path
+from packfmt.tools.output_folder import fill_folder
+
+_TABLE = "records.jsonl"
+_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}
+_UNSAFE = re.compile(r'[\0\\:*?"<>|]' if os.name == "nt" else r"\0")
+_SUFFIX = re.compile(r"\.(3gp|[a-z][a-z0-9]{1,3})$", re.I)
+_LONGEST_NAME, _LONGEST_PATH, _MOST_FOLDERS = 255, 2000, 64
+_STEP_BYTES = 32 * MIB
+
+
+def extract(pack: Pack | str | os.PathLike[str], folder: str | os.PathLike[str], *, progress: bool = False) -> int:
+    """Write a pack's contents into a new or empty folder. Returns the number of files.
+
+    Images go under their keys with their stored bytes, videos as folders of frames or as MP4 files, fixed-shape
+    arrays as NAME.npy, and whatever the paths do not tell as records.jsonl. No file appears before all are whole.
+    """
+    selection = open_pack(pack).selection
+    readers = readers_of_packs((stored.storage for stored in selection.packs), [folder])
+    with file_errors(folder, "run the same command again"), progress_display(progress) as display:
+        return fill_folder(local_path(folder), selection.identity, readers, partial(_write_files, selection, display))
+
+
+def _write_files(selection: Selection, progress: Progress, folder: str) -> int:
+    output = _Output(folder, selection)
+    progress.stage("Extracting", len(selection))
+    for numbers in _steps(selection):
+        records = selection.gather(numbers, lambda part: read_for_copy(part.pack, part.records))
+        output.add(numbers, records.raise_damage())
+        progress.advance(len(numbers))
+    return output.files
+
+
+def _steps(selection: Selection) -> Iterator[NDArray]:
+    """All record numbers in order, as many at a time as fit in memory."""
+    numbers = np.arange(len(selection))
+    sizes = selection.facts(numbers, _record_sizes)
+    return pieces(numbers, stretch_edges(edges_of(sizes)[:-1] // _STEP_BYTES))
+
+
+def _record_sizes(part: Part) -> NDArray:
+    sizes: NDArray = (part.pack.group_memory() // np.diff(part.pack.group_edges))[part.pack.groups_of(part.records)]
+    return sizes
+
+
+class _Output:
+    def __init__(self, folder: str, selection: Selection) -> None:
+        self._folder, self._selection = folder, selection
+        schema = selection.schema
+        self._media = [name for name, kind in schema.items() if is_media(kind)]
+        self._arrays = {
+            name: kind
+            for name, kind in schema.items()
+            if isinstance(kind, Array) and kind.shape and fixed_array(kind) and name not in selection.nullable
+        }
+        self._others = [name for name in schema if name not in self._media and name not in self._arrays]
+        self.files = 0
+        self._last_numbers: dict[tuple[str, str, bool], int] = {}
+        self._array_paths = {
+            name: self._create(_safe(name.replace("/", "_")) + ".npy", _npy_header(kind, len(selection)))
+            for name, kind in self._arrays.items()
+        }
+        self._table = self._create(_TABLE, b"") if self._others and not self._paths_tell_all() else None
+
+    def _paths_tell_all(self) -> bool:
+        """Whether each file is named as its key, and the labels are the class folders that the keys start with."""
+        selection = self._selection
+        if (
+            not self._media
+            or not {"key"} <= set(self._others) <= {"key", "label"}
+            or selection.schema["key"] is not str
+        ):
+            return False
+        if selection.nullable or selection.schema.get("label", int) is not int:
+            return False
+        records = selection.read(np.arange(len(selection)), self._others)
+        keys = records.column("key").values.tolist()
+        if len(set(keys)) < len(keys) or any(key != _safe(key) for key in keys):
+            return False
+        if has_key_frames(selection.schema[self._media[0]]) and any(key != _mp4_name(key) for key in keys):
+            return False
+        if "label" not in self._others:
+            return True
+        names = dict(enumerate(selection.classes or ()))
+        pairs = zip(keys, records.column("label").values.tolist(), strict=True)
+        return all(key.split("/")[0] == names.get(label) for key, label in pairs)
+
+    def add(self, numbers: NDArray, records: Records) -> None:
+        rows = record_dicts(self._selection, numbers, records, self._others, decode=False) or [{} for _ in numbers]
+        for at, row in enumerate(rows):
+            key = row.get("key")
+            stem = _safe(key) if isinstance(key, str) else f"{numbers[at]:09d}"
+            for name in self._media:
+                row[name] = self._write_media(records, at, name, stem)
+        for name, path in self._array_paths.items():
+            self._append(path, plain_column(self._selection, records.column(name), name).tobytes())
+        if self._table:
+            self._append(self._table, "".join(json.dumps(row, default=_jsonable) + "\n" for row in rows).encode())
+
+    def _write_media(self, records: Records, at: int, name: str, stem: str) -> str:
+        field, media = self._selection.schema[name], records.media[name]
+        if name != self._media[0]:
+            stem = f"{_safe(name)}/{os.path.splitext(stem)[0]}"
+        if has_key_frames(field):
+            size = (int(media.facts["height"][at]), int(media.facts["width"][at]))
+            path = self._create(_mp4_name(stem), b"")
+            with open(os.path.join(self._folder, path), "r+b") as file:
+                write_mp4(file, media.pictures[at], size, media.facts["time"][at], media.facts["fps"][at])
+            return path
+        files = map(codec_for(field).as_file, media.pictures[at])
+        if media.frames is not None:
+            folder = self._free_path(stem)
+            numbers = media.facts["number"][at]
+            numbers = numbers if (np.diff(numbers) > 0).all() and numbers[0] >= 0 else range(len(numbers))
+            for number, data in zip(numbers, files, strict=True):
+                self._create(f"{folder}/{number:06d}{_suffix(data)}", data)
+            return folder
+        data = next(files)
+        has_name = not media_kind(field).holds_ids and name == self._media[0] and "key" in self._others
+        has_name &= stem.endswith(".npy") or not data.startswith(NPY_START)  # no viewer opens that under another name
+        return self._create(stem if has_name else stem + _suffix(data), data)
+
+    def _create(self, name: str, data: bytes) -> str:
+        name = self._free_path(name)
+        os.makedirs(os.path.dirname(os.path.join(self._folder, name)), exist_ok=True)
+        with open(os.path.join(self._folder, name), "xb") as file:
+            file.write(data)
+        self.files += 1
+        return name
+
+    def _append(self, name: str, data: bytes) -> None:
+        with open(os.path.join(self._folder, name), "ab") as file:
+            file.write(data)
+
+    def _free_path(self, name: str) -> str:
+        """The name, numbered where it is taken, through real folders only."""
+        parts, path = name.split("/"), ""
+        for depth, part in enumerate(parts, 1):
+            is_folder = depth < len(parts)
+            number = self._last_numbers.get((path, part, is_folder), 1)
+            while self._is_taken(f"{path}{_numbered(part, number)}", is_folder):
+                number += 1
+                self._last_numbers[path, part, is_folder] = number
+            path += _numbered(part, number) + "/"
+        return path.removesuffix("/")
+
+    def _is_taken(self, name: str, for_a_folder: bool) -> bool:
+        try:
+            mode = os.lstat(os.path.join(self._folder, name)).st_mode
+        except FileNotFoundError:
+            return False
+        return not (for_a_folder and stat.S_ISDIR(mode))
+
+
+def _mp4_name(key: str) -> str:
+    """A folder of frames may have a dot in its name, and keeps what follows that."""
+    return _safe(_SUFFIX.sub("", key) + ".mp4")
+
+
+def _numbered(name: str, number: int) -> str:
+    if number == 1:
+        return name
+    stem, suffix = os.path.splitext(_shortened(name, _LONGEST_NAME - 12))
+    return f"{stem}~{number}{suffix}"
+
+
+def _shortened(name: str, length: int) -> str:
+    return os.fsdecode(os.fsencode(name)[-length:])
+
+
+def _safe(key: str) -> str:
+    """A relative path that cannot lead out of its folder. Of one too long or too deep, the end is kept."""
+    parts = _UNSAFE.sub("_", _shortened(key, _LONGEST_PATH)).split("/")
+    parts = [part for part in parts if part not in ("", ".")][-_MOST_FOLDERS:]
+    return "/".join("__" if part == ".." else _shortened(part, _LONGEST_NAME) for part in parts) or "_"
+
+
+def _suffix(data: bytes) -> str:
+    if data.startswith(NPY_START):
+        return ".npy"
+    try:
+        with opened(data) as image:
+            return _SUFFIXES.get(image.format or "", f".{image.format}".lower())
+    except BadMediaError:
+        return ".bin"
+
+
+def _npy_header(item: Array, count: int) -> bytes:
+    buffer = io.BytesIO()
+    facts = {"descr": item.dtype.str, "fortran_order": False, "shape": (count, *fixed_shape(item))}
+    np.lib.format.write_array_header_1_0(buffer, facts)
+    return buffer.getvalue()
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, complex):
+        return [value.real, value.imag]
+    return value.hex() if isinstance(value, bytes) else value.tolist()
