@@ -18,7 +18,7 @@ from benchmarks.bench import ROOT, generated_jpeg
 from packfmt.base.machine import usable_cpus
 
 PACKAGES = re.compile(r"packfmt|torch|numpy|pillow|simplejpeg|nvidia-(dali|nvimgcodec|nvjpeg)-.*", re.I)
-PICTURES, BATCH_SIZE = 2048, 128
+IMAGES, BATCH_SIZE = 2048, 128
 
 
 def machine():
@@ -77,8 +77,8 @@ def main(pack, seconds):
         if not pack:
             files = [generated_jpeg(seed, 375, 500, 90) for seed in range(32)]
             with packfmt.Writer(pack := Path(folder) / "p", {"image": packfmt.Image()}) as writer:
-                writer.write_batch({"image": files * (PICTURES // len(files))})
-        for line in timings(packfmt.open(pack)[: 10 * PICTURES], seconds):
+                writer.write_batch({"image": files * (IMAGES // len(files))})
+        for line in timings(packfmt.open(pack)[: 10 * IMAGES], seconds):
             print(line, flush=True)
     sys.exit(0 if passed else 1)
 

@@ -72,11 +72,9 @@ def codec_options(help_text: str) -> Callable[[Function], Function]:
 )
 @click.option("--types", metavar="NAME=TYPE,...", help="Read these columns as int, float, bool or str.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is ambiguous.")
-@click.option("--max-side", type=int, metavar="N", help="Shrink pictures whose long side is above N.")
-@click.option("--short-side", type=int, metavar="N", help="Shrink pictures whose short side is above N.")
-@click.option(
-    "--quality", type=int, metavar="Q", help="Encode all pictures as JPEG of this quality. [where needed: 90]"
-)
+@click.option("--max-side", type=int, metavar="N", help="Shrink images whose long side is above N.")
+@click.option("--short-side", type=int, metavar="N", help="Shrink images whose short side is above N.")
+@click.option("--quality", type=int, metavar="Q", help="Encode all images as JPEG of this quality. [where needed: 90]")
 @click.option("--raw", metavar="HxW", help="Store pixels, resized to this.")
 @click.option(
     "--interpolation",
@@ -91,9 +89,7 @@ def codec_options(help_text: str) -> Callable[[Function], Function]:
     "--annotations", type=click.Choice(ANNOTATIONS), help="What the boxes and masks of turned photos were drawn on."
 )
 @click.option("--background", metavar="R,G,B", help="Shown under transparent pixels. [default: 255,255,255]")
-@click.option(
-    "--keep-as-is", metavar="FIELDS", multiple=True, help="Fields that are not meant to follow their picture."
-)
+@click.option("--keep-as-is", metavar="FIELDS", multiple=True, help="Fields that are not meant to follow their image.")
 @click.option("--fps", type=float, metavar="F", help="Resample video files to this rate; for frames, record it.")
 @codec_options("How video is stored; h264 is several times smaller. [default: jpeg]")
 @click.option("--channels", type=int, metavar="1|3", help="Of images; 1 is grey. [default: 3; 1 for grey of 16 bits]")

@@ -1,4 +1,4 @@
-"""DINO's multi-crop: a student sees ten views of each picture, and learns what a teacher says of the two large ones.
+"""DINO's multi-crop: a student sees ten views of each image, and learns what a teacher says of the two large ones.
 
 python examples/train_dino.py train.pack
 """
@@ -25,9 +25,9 @@ optimiser = torch.optim.AdamW(student.parameters())
 is_other_view = ~torch.eye(2, 10, dtype=torch.bool, device=device)
 
 
-def scores(model, pictures):
+def scores(model, images):
     """From [N, V, 3, H, W] to [N, V, K]."""
-    return model(pictures.flatten(0, 1)).unflatten(0, pictures.shape[:2])
+    return model(images.flatten(0, 1)).unflatten(0, images.shape[:2])
 
 
 for epoch in range(2):

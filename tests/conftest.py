@@ -10,7 +10,7 @@ import hypothesis
 import numpy as np
 import pytest
 import stores
-from helpers import class_folders, encoded, moving_frames, picture
+from helpers import class_folders, encoded, moving_frames, synthetic_image
 
 import packfmt
 from packfmt import core
@@ -78,7 +78,7 @@ def video_pack(tmp_path_factory):
     path = tmp_path_factory.mktemp("packs") / "videos.pack"
     with packfmt.Writer(path, {"video": packfmt.Video(), "label": int}, shuffle=True) as writer:
         for number in range(12):
-            frames = [encoded(picture(100 * number + at, 48, 64), quality=90) for at in range(3 + 2 * number)]
+            frames = [encoded(synthetic_image(100 * number + at, 48, 64), quality=90) for at in range(3 + 2 * number)]
             writer.write({"video": frames, "label": number})
     return packfmt.open(path)
 
@@ -89,7 +89,7 @@ def mask_pack(tmp_path_factory):
     path = tmp_path_factory.mktemp("packs") / "masks.pack"
     with packfmt.Writer(path, {"image": packfmt.Image(), "mask": packfmt.Mask(), "label": int}) as writer:
         for number in range(10):
-            pixels = picture(number, 60 + number, 80)
+            pixels = synthetic_image(number, 60 + number, 80)
             writer.write({"image": pixels, "mask": pixels[..., 0].astype(np.int64) // 64 * 100, "label": number})
     return packfmt.open(path)
 

@@ -26,7 +26,7 @@ class Photos:
 
 
 def write(source, destination, max_side=None):
-    """FFCV decodes only pictures that it has encoded itself. The original files go in as bytes."""
+    """FFCV decodes only images that it has encoded itself. The original files go in as bytes."""
     image = fields.RGBImageField("jpg", max_side, jpeg_quality=90) if max_side else fields.BytesField()
     writer = DatasetWriter(f"{destination}/data.beton", {"image": image, "label": fields.IntField()})
     writer.from_indexed_dataset(Photos(source, max_side))

@@ -47,8 +47,8 @@ def dry_run(path, destination, labels):
 
 
 def make(folder):
-    """The pictures are empty files, since a dry run opens only a few."""
-    names = [(f"n{number % 1000:08}", f"picture_{number}", number % 1000) for number in range(FILES)]
+    """The images are empty files, since a dry run opens only a few."""
+    names = [(f"n{number % 1000:08}", f"image_{number}", number % 1000) for number in range(FILES)]
     for kind, name, _ in names:
         (folder / "train" / kind).mkdir(parents=True, exist_ok=True)
         (folder / f"train/{kind}/{name}.jpg").touch()

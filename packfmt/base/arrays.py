@@ -15,33 +15,33 @@ def objects(values: Iterable[Any], count: int = -1) -> NDArray:
     return np.fromiter(values, dtype=object, count=count)
 
 
-def edges_of(lengths: NDArray) -> NDArray:
+def offsets_of(lengths: NDArray) -> NDArray:
     """Where consecutive pieces start, followed by where the last one ends."""
-    edges = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, dtype=np.int64, out=edges[1:])
-    return edges
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
 
 
 def expand_ranges(starts: NDArray, lengths: NDArray) -> NDArray:
     """The numbers start, start + 1, ... of every range, end to end."""
     if len(starts) == 1:
         return np.arange(starts[0], starts[0] + lengths[0], dtype=np.int64)
-    edges = edges_of(lengths)
-    numbers: NDArray = np.repeat(starts - edges[:-1], lengths)
-    numbers += np.arange(edges[-1])
+    offsets = offsets_of(lengths)
+    numbers: NDArray = np.repeat(starts - offsets[:-1], lengths)
+    numbers += np.arange(offsets[-1])
     return numbers
 
 
-def stretch_edges(values: NDArray) -> NDArray:
+def stretch_offsets(values: NDArray) -> NDArray:
     """The edges of the stretches of equal neighbours."""
     if not len(values):
         return np.zeros(1, np.int64)
     return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
 
 
-def pieces(sequence: Any, edges: NDArray) -> Iterator[Any]:
+def pieces(sequence: Any, offsets: NDArray) -> Iterator[Any]:
     """The slices of a sequence between edges, with no Python code run per slice."""
-    bounds = edges.tolist()
+    bounds = offsets.tolist()
     return map(sequence.__getitem__, map(slice, bounds, bounds[1:]))
 
 
@@ -51,8 +51,8 @@ def flattened(arrays: NDArray) -> tuple[NDArray, NDArray]:
     return np.concatenate([counts[:0], *arrays], axis=None), counts
 
 
-def sums_between(values: NDArray, edges: NDArray) -> NDArray:
-    return np.diff(edges_of(values)[edges])
+def sums_between(values: NDArray, offsets: NDArray) -> NDArray:
+    return np.diff(offsets_of(values)[offsets])
 
 
 def distinct(values: NDArray) -> tuple[NDArray, NDArray | None]:
@@ -66,10 +66,10 @@ def distinct(values: NDArray) -> tuple[NDArray, NDArray | None]:
 def by_owner(owners: NDArray) -> tuple[list[tuple[int, NDArray]], NDArray]:
     """Group positions by owner. Also returns the indices that put the joined groups back in order."""
     order = np.argsort(owners, kind="stable")
-    edges = stretch_edges(owners[order])
+    offsets = stretch_offsets(owners[order])
     back = np.empty(len(order), np.int64)
     back[order] = np.arange(len(order))
-    return list(zip(owners[order[edges[:-1]]].tolist(), pieces(order, edges), strict=True)), back
+    return list(zip(owners[order[offsets[:-1]]].tolist(), pieces(order, offsets), strict=True)), back
 
 
 def blank(example: NDArray, count: int) -> NDArray:

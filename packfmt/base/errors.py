@@ -38,7 +38,7 @@ class BadMediaError(PackError, ValueError):
 
 
 class MisalignedError(PackError):
-    """A field would not line up with its picture. Whoever knows the record names it, in a UsageError."""
+    """A field would not line up with its image. Whoever knows the record names it, in a UsageError."""
 
 
 class BadFilesError(PackError):

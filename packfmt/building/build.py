@@ -18,7 +18,7 @@ from packfmt.reading.stored import StoredPack
 from packfmt.reading.whole import PackOrPath, whole_packs
 from packfmt.sources.options import READ_BY_SOURCES, Options, Path
 from packfmt.sources.packs import PacksSource, PartsSource
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 from packfmt.sources.registry import open_source
 from packfmt.sources.source import Source
 from packfmt.storage.address import Address
@@ -63,7 +63,7 @@ def build(
         return _dry_run(src, local_path(local_stand_in(dst) if is_remote(dst) else dst), checked, progress)
     packs = src.selection.packs if isinstance(src, Pack) else ()
     with _staging(dst, packs, checked, storage_options, progress) as (staging, display):
-        source = _listed(Given(src, checked, [staging.destination, staging.work], staging.base, False), display)
+        source = _listed(SourceProbe(src, checked, [staging.destination, staging.work], staging.base, False), display)
         job = Job(source, checked, staging, display, started)
         if executor:
             usual = min(max(source.size // GIB, _FEWEST_PARTS), _MOST_PARTS)
@@ -104,7 +104,7 @@ def merge(
     if not joined:
         raise UsageError("merge needs at least one pack.")
     are_parts = any("part" in one.contents.report for one in joined)
-    source = (PartsSource if are_parts else PacksSource)(joined, options.picture_encoding if codec else None)
+    source = (PartsSource if are_parts else PacksSource)(joined, options.image_encoding if codec else None)
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
     options = replace(options, compress=compress or joined[0].contents.compress)
@@ -125,11 +125,11 @@ def _packs_to_merge(pack: PackOrPath, dst: Path, storage_options: StorageOptions
     return [StoredPack.open(pack, hold=not is_replaced)]
 
 
-def _listed(given: Given, display: Progress) -> Source:
+def _listed(probe: SourceProbe, display: Progress) -> Source:
     display.stage("Listing")
-    with file_errors(given.path or "the dataset"):
-        source = open_source(given)
-    for note in source.tally.notes:
+    with file_errors(probe.path or "the dataset"):
+        source = open_source(probe)
+    for note in source.report.notes:
         display.note(note)
     return source
 
@@ -139,7 +139,7 @@ def _dry_run(src: Any, dst: str, options: Options, progress: bool) -> Forecast:
     with progress_display(progress) as display:
         if is_pack(dst) and not (options.append or options.overwrite):
             display.note(f"{quoted(dst)} already exists, so a build needs --overwrite or --append.")
-        source = _listed(Given(src, options, [dst, dst + SUFFIX], base, True), display)
+        source = _listed(SourceProbe(src, options, [dst, dst + SUFFIX], base, True), display)
         if base:
             source.check_appendable(base)
         with file_errors(src if isinstance(src, str | os.PathLike) else "the dataset"):

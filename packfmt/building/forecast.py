@@ -15,14 +15,14 @@ from packfmt.building.job import pack_settings
 from packfmt.format.frames import stored_size
 from packfmt.format.layout import Layout
 from packfmt.format.records import Records
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.rows import EncodedRows, compress_group
 from packfmt.format.schema import Json, Schema
 from packfmt.sources.options import Options
 from packfmt.sources.source import Piece, Source, Workspace
 
 _SECONDS, _MOST_BYTES, _RECORDS_SHOWN, _ROWS_COMPRESSED = 2, 64 << 20, 3, 1024
-_INDEX_BYTES = 2 * 48  # for a picture, in the footer and in the index
+_INDEX_BYTES = 2 * 48  # for an image, in the footer and in the index
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Forecast:
     report: dict[str, Any] = field(repr=False)
     """As a Summary's. What was converted and skipped counts only the records that were tried."""
     first_records: list[dict[str, Any]] = field(repr=False)
-    """With each picture or video as its stored (height, width)."""
+    """With each image or video as its stored (height, width)."""
 
 
 def forecast(source: Source, options: Options, listing_seconds: float) -> Forecast:
-    settings, tally, pieces = pack_settings(source, options), Tally(), list[Piece]()
+    settings, report, pieces = pack_settings(source, options), Report(), list[Piece]()
     layout, workers = Layout.choose(source.schema, settings.compress == "zstd"), options.workers or usable_cpus()
     times = [time.monotonic()]
     with (
@@ -57,8 +57,8 @@ def forecast(source: Source, options: Options, listing_seconds: float) -> Foreca
     seconds = times[-1] - times[0]
     if len(pieces) > 8 * workers:  # the start may include reaching a place in an archive, which a build does once
         seconds = (times[-1] - times[1]) * len(pieces) / (len(pieces) - 1)
-    for one in (source.tally, *(piece.tally for piece in pieces)):
-        tally.add(one)
+    for one in (source.report, *(piece.report for piece in pieces)):
+        report.add(one)
     share = source.share_listed * (options.part or (0, 1))[1]
     scale = source.size / max(sum(piece.size for piece in pieces), 1) / share
     found = [piece.records for piece in pieces if len(piece.records)]
@@ -69,7 +69,7 @@ def forecast(source: Source, options: Options, listing_seconds: float) -> Foreca
         source.schema,
         source.classes,
         source.understood,
-        {"converted": {}, "ignored": {}, "skipped": [], "notes": [], **tally.to_json()},
+        {"converted": {}, "ignored": {}, "skipped": [], "notes": [], **report.to_json()},
         _first_records(source.schema, found),
     )
 
@@ -83,7 +83,7 @@ def _stored_bytes(layout: Layout, records: Records, compress: str) -> float:
         size += 2 * (sum(len(text) + 4 for text in values) if values.dtype == object else values.nbytes)
     size *= len(records) / len(some)
     for media in records.media.values():
-        size += sum(stored_size(frames) + _INDEX_BYTES * len(frames) for frames in media.pictures)
+        size += sum(stored_size(frames) + _INDEX_BYTES * len(frames) for frames in media.images)
         size += 0 if media.seek_tables is None else sum(map(stored_size, media.seek_tables))
     return size
 

@@ -16,7 +16,7 @@ from packfmt.base.machine import usable_cpus
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, size_text
 from packfmt.format.manifest import Manifest
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.reading.stored import StoredPack
 from packfmt.sources.options import Options
 from packfmt.sources.source import Piece, Source, Workspace, bad_files
@@ -102,10 +102,10 @@ class Job:
             progress.stage("Resuming" if self._resumed else "Reading", len(self._steps), len(self._steps) - len(left))
             with closing(self._read(left)) as pieces:
                 for piece in pieces:
-                    assembler.tally.add(piece.tally)
+                    assembler.report.add(piece.report)
                     assembler.add(piece.records, piece.steps)
                     progress.advance(piece.steps, piece.size)
-            if assembler.tally.skipped and not self._may_skip(assembler.tally):
+            if assembler.report.skipped and not self._may_skip(assembler.report):
                 assembler.save()
             return self._finish(assembler, ())
         finally:
@@ -146,7 +146,7 @@ class Job:
             return self._steps[assembler.steps :]
         if "output" in self.staging.journal:
             return []
-        assembler.tally.skipped.clear()
+        assembler.report.skipped.clear()
         left: list[int] = np.setdiff1d(
             np.arange(self._steps.start, self._steps.stop), assembler.kept_positions()
         ).tolist()
@@ -165,23 +165,23 @@ class Job:
     def _merge_lacks_a_mended_file(self) -> bool:
         """Once the merge has begun, no record can join it."""
         journal = self.staging.journal
-        skipped = Tally.from_json(journal.get("tally", {})).skipped if "output" in journal else []
+        skipped = Report.from_json(journal.get("tally", {})).skipped if "output" in journal else []
         with closing(self._read([entry["position"] for entry in skipped])) as pieces:
             return any(len(piece.records) for piece in pieces)
 
-    def _may_skip(self, tally: Tally) -> bool:
-        return self.options.skip_bad and (len(tally.skipped) < len(self._steps) or bool(self.options.part))
+    def _may_skip(self, report: Report) -> bool:
+        return self.options.skip_bad and (len(report.skipped) < len(self._steps) or bool(self.options.part))
 
     def _finish(self, assembler: Assembler, parts: Sequence[StoredPack]) -> Summary:
-        if assembler.tally.skipped and not self._may_skip(assembler.tally):
-            is_all = len(assembler.tally.skipped) == len(self._steps)
-            raise bad_files(assembler.tally, _NOTHING_LEFT if is_all else _MEND_OR_SKIP)
+        if assembler.report.skipped and not self._may_skip(assembler.report):
+            is_all = len(assembler.report.skipped) == len(self._steps)
+            raise bad_files(assembler.report, _NOTHING_LEFT if is_all else _MEND_OR_SKIP)
         extra = {}
         if self.options.part:
             number, of = self.options.part
             extra["part"] = {"number": number, "of": of, "seed": self.settings.seed or 0, "build": self._content}
             extra["part"] |= {"shard_size": self.settings.shard_size, "mixed": self.settings.seed is not None}
-        return self._summary(assembler.finish(self.source.tally, parts, **extra))
+        return self._summary(assembler.finish(self.source.report, parts, **extra))
 
     def _check_space(self, done: int, arrive_sorted: bool) -> None:
         size = self.source.stored_size * len(self._steps) // max(self.source.count, 1)
@@ -219,7 +219,7 @@ class Job:
 
 
 def pack_settings(source: Source, options: Options) -> PackSettings:
-    shuffle = source.mixed_by_default if options.shuffle is None else options.shuffle
+    shuffle = source.shuffled_by_default if options.shuffle is None else options.shuffle
     if not shuffle and options.seed not in (0, source.seed):
         raise UsageError("--seed is for mixing, and these records keep their order. Add --shuffle, or leave it out.")
     seed, compress = options.seed if shuffle else None, options.compress or source.compress

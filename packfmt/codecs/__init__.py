@@ -1,1 +1,1 @@
-"""Turning pictures into stored bytes, and stored bytes into pixels."""
+"""Turning images into stored bytes, and stored bytes into pixels."""

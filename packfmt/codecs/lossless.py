@@ -1,4 +1,4 @@
-"""The codec of pictures of uint16 and float32, which keep their values."""
+"""The codec of images of uint16 and float32, which keep their values."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,31 +10,31 @@ from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.image.checks import check_bands, has_16_bits
 from packfmt.codecs.image.decode import opened, rgba_of
-from packfmt.codecs.image.encode import Encoding, Picture, check_file, encode_png
+from packfmt.codecs.image.encode import EncodedImage, Encoding, check_file, encode_png
 from packfmt.codecs.image.orientation import exif_orientation, turned_size, upright
 from packfmt.codecs.image.transparency import is_opaque
-from packfmt.codecs.lossless_files import NPY_START, as_picture, npy_of, values_of
+from packfmt.codecs.lossless_files import NPY_START, as_image, npy_of, values_of
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render.plan import Cut, RenderPlan
-from packfmt.codecs.render.reference import OneByOne, Size, Stored
+from packfmt.codecs.render.plan import Patch, RenderPlan
+from packfmt.codecs.render.reference import ReferenceCodec, Size, Stored
 from packfmt.codecs.render.resize import Region
 from packfmt.format.schema import Image
 
 
-class DeepCodec(OneByOne):
+class LosslessCodec(ReferenceCodec):
     decodes_to_rgb = False
 
     def __init__(self, field: Image) -> None:
         super().__init__(field)
         self._field = field
 
-    def encode(self, value: Any, encoding: Encoding) -> Picture:
+    def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
         if isinstance(value, bytes):
             return prepare_deep(value, encoding)
         if isinstance(value, PIL.Image.Image) and value.mode not in ("L", "RGB", "I", "I;16", "I;16B", "F"):
             raise BadMediaError(f"a PIL image of the mode {value.mode} has no plain values; give its file or an array")
         exif = exif_orientation(value) if isinstance(value, PIL.Image.Image) else 1
-        values = upright(_as_type(as_picture(as_array(value)), encoding), encoding.orientation_for(exif))
+        values = upright(_as_type(as_image(as_array(value)), encoding), encoding.orientation_for(exif))
         return replace(_encoded(values, encoding), exif=exif)
 
     def dtype(self, plan: RenderPlan, fill: Any) -> Any:
@@ -47,13 +47,13 @@ class DeepCodec(OneByOne):
         plan.paths.append((0, rows.stop - rows.start))
         return super().render(plan, rows)
 
-    def decode(self, picture: Stored, out: NDArray) -> None:
-        out[...] = self._values(picture.data, picture.size)
+    def decode(self, image: Stored, out: NDArray) -> None:
+        out[...] = self._values(image.data, image.size)
 
-    def crop_pixels(self, pixels: NDArray, cut: Cut, out: NDArray) -> None:
-        (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
+    def crop_pixels(self, pixels: NDArray, patch: Patch, out: NDArray) -> None:
+        (y, x, rows, columns), (top, left, view_rows, view_columns) = patch.region, patch.view
         view = pixels[top : top + view_rows, left : left + view_columns]
-        _resize(view, (y - top, x - left, rows, columns), cut.interpolation, out[:, ::-1] if cut.flip else out)
+        _resize(view, (y - top, x - left, rows, columns), patch.interpolation, out[:, ::-1] if patch.flip else out)
 
     def _values(self, data: bytes, size: Size) -> NDArray:
         field = self._field
@@ -62,7 +62,7 @@ class DeepCodec(OneByOne):
         return _as_type(values_of(data, size), Encoding(channels=field.channels, dtype=field.dtype))
 
 
-def prepare_deep(data: bytes, encoding: Encoding) -> Picture:
+def prepare_deep(data: bytes, encoding: Encoding) -> EncodedImage:
     """Check all of a file, which keeps its bytes unless it is resized. Raises BadMediaError."""
     check_file(data)
     exif = 1
@@ -73,7 +73,7 @@ def prepare_deep(data: bytes, encoding: Encoding) -> Picture:
     values, orientation = _as_type(values_of(data), encoding), encoding.orientation_for(exif)
     size = turned_size((values.shape[0], values.shape[1]), orientation)
     if not encoding.raw and encoding.stored_size(*size) == size:
-        return Picture(data, size, size, exif=exif, orientation=orientation)
+        return EncodedImage(data, size, size, exif=exif, orientation=orientation)
     conversion = None if encoding.raw else f"resized, stored as {encoding.dtype}"
     return replace(_encoded(upright(values, orientation), encoding), conversion=conversion, exif=exif)
 
@@ -81,7 +81,7 @@ def prepare_deep(data: bytes, encoding: Encoding) -> Picture:
 def _check_image(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> None:
     if encoding.needs_16_bits and not has_16_bits(image, data):
         raise BadMediaError(
-            "it has 8 bits, and would be nearly black among pictures of 16; "
+            "it has 8 bits, and would be nearly black among images of 16; "
             "keep all values as they are with --dtype uint16, or scale the others with --dtype uint8"
         )
     if not encoding.drops_bands:
@@ -89,18 +89,18 @@ def _check_image(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> Non
     # Where one value stands for transparency, the values still tell it.
     if image.format != "TIFF" and image.mode in ("RGBA", "LA") and not is_opaque(rgba_of(image)):
         raise BadMediaError(
-            f"it has transparency, which a picture of {encoding.dtype} cannot show; "
+            f"it has transparency, which an image of {encoding.dtype} cannot show; "
             "have it shown over white with --dtype uint8, or give its values to a Writer, in an Array field"
         )
 
 
-def _encoded(values: NDArray, encoding: Encoding) -> Picture:
+def _encoded(values: NDArray, encoding: Encoding) -> EncodedImage:
     height, width, channels = values.shape
     size = encoding.stored_size(height, width)
     if size != (height, width):
         whole, values = values, np.empty((*size, channels), values.dtype)
         _resize(whole, (0, 0, height, width), encoding.interpolation, values)
-    return Picture(values.tobytes() if encoding.raw else _file_of(values), size, (height, width))
+    return EncodedImage(values.tobytes() if encoding.raw else _file_of(values), size, (height, width))
 
 
 def _file_of(values: NDArray) -> bytes:

@@ -1,4 +1,4 @@
-"""The values in a picture file, exactly as they were saved. A file that Pillow would scale or round is refused."""
+"""The values in an image file, exactly as they were saved. A file that Pillow would scale or round is refused."""
 
 import io
 from typing import Any
@@ -82,15 +82,15 @@ def _npy_values(data: bytes, size: tuple[int, int] | None) -> NDArray:
         values = np.frombuffer(data, dtype, offset=file.tell()).reshape(shape, order="F" if is_by_columns else "C")
     except Exception as error:  # NumPy's parser raises many types
         raise BadMediaError(f"it is not a valid .npy file ({error})") from error
-    values = as_picture(values)
+    values = as_image(values)
     if size not in (None, values.shape[:2]):
-        raise BadMediaError("its picture does not have the size that the index gives")
+        raise BadMediaError("its image does not have the size that the index gives")
     return values
 
 
-def as_picture(values: NDArray) -> NDArray:
+def as_image(values: NDArray) -> NDArray:
     values = values[..., None] if values.ndim == 2 else values
     if values.dtype.kind not in "biuf" or values.ndim != 3 or values.shape[2] not in (1, 3):
-        raise BadMediaError(f"a picture must be numbers [H, W] or [H, W, 3], not {values.dtype} {list(values.shape)}")
+        raise BadMediaError(f"an image must be numbers [H, W] or [H, W, 3], not {values.dtype} {list(values.shape)}")
     check_pixel_count(*values.shape[:2])
     return values

@@ -9,20 +9,20 @@ import PIL.Image
 from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.image.decode import check_pixel_count, opened
-from packfmt.codecs.image.encode import Encoding, Picture, check_file, encode_png
+from packfmt.codecs.image.encode import EncodedImage, Encoding, check_file, encode_png
 from packfmt.codecs.image.orientation import exif_orientation, upright
 from packfmt.codecs.lossless_files import NPY_START, values_of
-from packfmt.codecs.render.plan import Cut, RenderPlan
-from packfmt.codecs.render.reference import OneByOne, Size, Stored
+from packfmt.codecs.render.plan import Patch, RenderPlan
+from packfmt.codecs.render.reference import ReferenceCodec, Size, Stored
 from packfmt.codecs.render.resize import Region
 
 _BIT_DEPTH = slice(24, 25)  # in a PNG's header
 
 
-class MaskCodec(OneByOne):
+class MaskCodec(ReferenceCodec):
     decodes_to_rgb = False
 
-    def encode(self, value: Any, encoding: Encoding) -> Picture:
+    def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
         """Readers never turn a mask, so one with an orientation is stored upright."""
         if isinstance(value, bytes):
             return _prepare_mask(value, encoding)
@@ -30,15 +30,15 @@ class MaskCodec(OneByOne):
         return replace(_encode_mask(as_array(value), encoding.orientation_for(exif)), exif=exif)
 
     def dtype(self, plan: RenderPlan, fill: Any) -> Any:
-        stored = np.uint16 if any(png[_BIT_DEPTH] == b"\x10" for png in plan.pictures) else np.uint8
+        stored = np.uint16 if any(png[_BIT_DEPTH] == b"\x10" for png in plan.images) else np.uint8
         return np.promote_types(stored, np.min_scalar_type(fill))
 
-    def decode(self, picture: Stored, out: NDArray) -> None:
-        out[...] = _ids_of(picture.data, picture.size)
+    def decode(self, image: Stored, out: NDArray) -> None:
+        out[...] = _ids_of(image.data, image.size)
 
-    def crop_pixels(self, pixels: NDArray, cut: Cut, out: NDArray) -> None:
-        resized = resize_ids(pixels, cut.region, (out.shape[0], out.shape[1]))
-        out[...] = resized[:, ::-1] if cut.flip else resized
+    def crop_pixels(self, pixels: NDArray, patch: Patch, out: NDArray) -> None:
+        resized = resize_ids(pixels, patch.region, (out.shape[0], out.shape[1]))
+        out[...] = resized[:, ::-1] if patch.flip else resized
 
 
 def _ids_of(data: bytes, size: Size) -> NDArray:
@@ -48,18 +48,18 @@ def _ids_of(data: bytes, size: Size) -> NDArray:
         return np.asarray(image, np.uint8 if image.mode == "1" else None)
 
 
-def resized_mask(mask: Picture, size: Size) -> Picture:
+def resized_mask(mask: EncodedImage, size: Size) -> EncodedImage:
     return replace(_encode_mask(_ids_of(mask.data, mask.size), size=size), exif=mask.exif)
 
 
-def _prepare_mask(data: bytes, encoding: Encoding) -> Picture:
+def _prepare_mask(data: bytes, encoding: Encoding) -> EncodedImage:
     check_file(data)
     ids, packing, exif = (values_of(data), "", 1) if data.startswith(NPY_START) else _ids_in_file(data)
     if ids.ndim == 3:
         ids = _without_channels(ids)
     orientation, size = encoding.orientation_for(exif), (ids.shape[0], ids.shape[1])
     if orientation == 1 and (packing in ("L", "I;16B") or packing.startswith("P")):
-        return Picture(data, size, size, exif=exif)
+        return EncodedImage(data, size, size, exif=exif)
     return replace(_encode_mask(ids, orientation), exif=exif)
 
 
@@ -90,7 +90,7 @@ def _ids_in_file(data: bytes) -> tuple[NDArray, str, int]:
         return ids, packing, exif_orientation(file)
 
 
-def _encode_mask(ids: NDArray, orientation: int = 1, size: tuple[int, int] | None = None) -> Picture:
+def _encode_mask(ids: NDArray, orientation: int = 1, size: tuple[int, int] | None = None) -> EncodedImage:
     if ids.ndim != 2 or ids.dtype.kind not in "biu":
         raise BadMediaError(f"a mask must be integers [H, W], not {ids.dtype} {list(ids.shape)}")
     ids = upright(ids, orientation)
@@ -100,7 +100,7 @@ def _encode_mask(ids: NDArray, orientation: int = 1, size: tuple[int, int] | Non
         raise BadMediaError(f"a mask's ids must be 0 to 65535, not {ids.min()} to {ids.max()}")
     ids = ids.astype(np.uint16 if ids.max() > 255 else np.uint8)
     size = size or (height, width)
-    return Picture(encode_png(resize_ids(ids, (0, 0, height, width), size)), size, (height, width))
+    return EncodedImage(encode_png(resize_ids(ids, (0, 0, height, width), size)), size, (height, width))
 
 
 def resize_ids(ids: NDArray, region: Region, size: tuple[int, int]) -> NDArray:

@@ -3,7 +3,7 @@
 from typing import Any, Protocol
 
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.image.encode import Encoding, Picture
+from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.render.plan import RenderPlan
 
 Failures = dict[int, BadMediaError]
@@ -29,7 +29,7 @@ class Codec(Decoder, Protocol):
     feature: str | None
     """The required feature that a pack must name if it uses this codec."""
 
-    def encode(self, value: Any, encoding: Encoding) -> Picture:
+    def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
         """From a file's bytes, a PIL image or an array. Raises BadMediaError."""
 
     def as_file(self, data: bytes) -> bytes:

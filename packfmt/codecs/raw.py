@@ -7,18 +7,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.image.codec import PictureCodec
+from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.image.encode import encode_png
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.finishing import look_up
 from packfmt.codecs.render.native import Form
-from packfmt.codecs.render.plan import Cut, Output, RenderPlan
+from packfmt.codecs.render.plan import Output, Patch, RenderPlan
 from packfmt.codecs.render.reference import Stored
 
-_MOST_PIXELS_AT_ONCE = 1 << 20  # array operations over many pictures make copies of them all
+_MOST_PIXELS_AT_ONCE = 1 << 20  # array operations over many images make copies of them all
 
 
-class RawCodec(PictureCodec):
+class RawCodec(ImageCodec):
     def __init__(self, field: Any) -> None:
         super().__init__(field)
         self._size, self.form = field.raw, Form(field.channels)
@@ -27,11 +27,11 @@ class RawCodec(PictureCodec):
     def as_file(self, data: bytes) -> bytes:
         return encode_png(self._pixels(data))
 
-    def decode(self, picture: Stored, out: NDArray) -> None:
-        out[...] = self._pixels(picture.data)
+    def decode(self, image: Stored, out: NDArray) -> None:
+        out[...] = self._pixels(image.data)
 
-    def crop(self, picture: Stored, cut: Cut, out: NDArray) -> None:
-        self.crop_pixels(self._pixels(picture.data), cut, out)
+    def crop(self, image: Stored, patch: Patch, out: NDArray) -> None:
+        self.crop_pixels(self._pixels(image.data), patch, out)
 
     def renders_at_once(self, plan: RenderPlan) -> bool:
         return len(plan.sizes) <= 2 * self._at_once and all(map(_is_only_copied, plan.outputs))
@@ -43,16 +43,16 @@ class RawCodec(PictureCodec):
             return super().render(plan, rows)
         for start in range(rows.start, rows.stop, self._at_once):
             some = slice(start, min(start + self._at_once, rows.stop))
-            pictures = plan.pictures[some]
-            pixels = np.frombuffer(b"".join(pictures), np.uint8) if isinstance(pictures, list) else pictures
+            images = plan.images[some]
+            pixels = np.frombuffer(b"".join(images), np.uint8) if isinstance(images, list) else images
             pixels = pixels.reshape(-1, *self._size, 3)
-            cropped = out[some] if plan.levels is None else np.empty(out[some].shape, np.uint8)
+            cropped = out[some] if plan.lookup_table is None else np.empty(out[some].shape, np.uint8)
             if boxes := output.boxes:
                 _crop_all(pixels, boxes.regions[some, :2].astype(np.int64), boxes.flips[some], cropped)
             else:
                 cropped[...] = pixels
-            if plan.levels is not None:
-                look_up(plan.levels, cropped, out[some])
+            if plan.lookup_table is not None:
+                look_up(plan.lookup_table, cropped, out[some])
         plan.paths.append((0, rows.stop - rows.start))
         return {}
 
@@ -70,7 +70,7 @@ def _is_only_copied(output: Output) -> bool:
 
 
 def _crop_all(pixels: NDArray, corners: NDArray, flips: NDArray, out: NDArray) -> None:
-    """Crop, pad and flip pictures [N, H, W, 3]. A corner may lie outside its picture."""
+    """Crop, pad and flip images [N, H, W, 3]. A corner may lie outside its image."""
     count, height, width, _ = pixels.shape
     before = np.maximum(-corners.min(axis=0), 0)
     after = np.maximum(corners.max(axis=0) + out.shape[1:3] - (height, width), 0)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from packfmt.codecs.image.codec import PictureCodec
-from packfmt.codecs.lossless import DeepCodec
+from packfmt.codecs.image.codec import ImageCodec
+from packfmt.codecs.lossless import LosslessCodec
 from packfmt.codecs.mask import MaskCodec
 from packfmt.codecs.protocol import Codec
 from packfmt.codecs.raw import RawCodec
@@ -13,9 +13,9 @@ from packfmt.format.features import COORDINATES
 from packfmt.format.schema import Boxes, Field, Keypoints, Schema, is_media, media_kind, raw_size
 
 CODECS: dict[str, Callable[[Any], Codec]] = {
-    "pictures": PictureCodec,
+    "images": ImageCodec,
     "masks": MaskCodec,
-    "deep": DeepCodec,
+    "deep": LosslessCodec,
     "h264": H264Codec,
 }
 """Each is made from its field."""
@@ -23,7 +23,7 @@ CODECS: dict[str, Callable[[Any], Codec]] = {
 
 def codec_for(field: Field) -> Codec:
     name = media_kind(field).codec
-    return RawCodec(field) if name == "pictures" and raw_size(field) else CODECS[name](field)
+    return RawCodec(field) if name == "images" and raw_size(field) else CODECS[name](field)
 
 
 def required_features(schema: Schema) -> tuple[str, ...]:

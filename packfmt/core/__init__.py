@@ -45,7 +45,7 @@ def warn_if_missing() -> None:
     """Once in a process, and not if the plain path was asked for."""
     if _import_error:
         warn(
-            f"packfmt's compiled core is missing ({_import_error}), so pictures load several times more slowly. "
+            f"packfmt's compiled core is missing ({_import_error}), so images load several times more slowly. "
             f"{remedy()} PACKFMT_CORE=off turns this warning off."
         )
 

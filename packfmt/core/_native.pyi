@@ -10,13 +10,13 @@ def kernel_names() -> list[str]:
 
 def render(
     kernels: str,
-    pictures: Sequence[Any] | NDArray,
+    images: Sequence[Any] | NDArray,
     seek_tables: Sequence[bytes] | None,
     sizes: NDArray,
     orientations: NDArray,
     originals: NDArray,
     form: int,
-    levels: NDArray | None,
+    lookup_table: NDArray | None,
     outputs: tuple[tuple[Any, ...], ...],
     /,
 ) -> list[int]:

@@ -1,6 +1,6 @@
 #include "batch.h"
 
-// The rows that show one picture form a list, which the first of them starts.
+// The rows that show one image form a list, which the first of them starts.
 typedef struct {
     size_t first, next; // `next` is 0 at the end
 } Link;
@@ -17,40 +17,40 @@ static void link_rows(const Batch *batch, Link *links) {
     }
 }
 
-static bool make_cut(const Output *output, size_t row, Cut *cut) {
+static bool make_patch(const Output *output, size_t row, Patch *patch) {
     uint64_t place = output->places[row];
     if (place >= output->place_count)
         return false;
-    *cut = (Cut){.target = &output->target, .flip = output->flips[row], .step_count = output->step_count};
-    memcpy(cut->region, output->regions + 4 * row, sizeof cut->region);
-    cut->steps = output->step_count ? output->steps + row * output->step_count : NULL;
-    cut->out = output->out + place * result_size(&output->target);
+    *patch = (Patch){.target = &output->target, .flip = output->flips[row], .step_count = output->step_count};
+    memcpy(patch->region, output->regions + 4 * row, sizeof patch->region);
+    patch->steps = output->step_count ? output->steps + row * output->step_count : NULL;
+    patch->out = output->out + place * result_size(&output->target);
     return true;
 }
 
-static bool render_rows(Renderer *renderer, const Batch *batch, const Link *links, size_t first, Cut *cuts) {
+static bool render_rows(Renderer *renderer, const Batch *batch, const Link *links, size_t first, Patch *patches) {
     size_t row = first, count = 0;
     do {
         for (size_t output = 0; output < batch->output_count; output++) {
-            if (!make_cut(&batch->outputs[output], row, &cuts[count++]))
+            if (!make_patch(&batch->outputs[output], row, &patches[count++]))
                 return false;
         }
     } while ((row = links[row].next));
-    return render_picture(renderer, &batch->pictures[first], cuts, count) == DONE;
+    return render_image(renderer, &batch->images[first], patches, count) == DONE;
 }
 
 void render_batch(const Kernels *kernels, const Batch *batch, bool *is_done) {
     Renderer renderer = {.kernels = kernels};
     Link *links = calloc(batch->count, sizeof *links);
-    Cut *cuts = calloc(batch->count, batch->output_count * sizeof *cuts);
-    if (links && cuts) {
+    Patch *patches = calloc(batch->count, batch->output_count * sizeof *patches);
+    if (links && patches) {
         link_rows(batch, links);
         for (size_t row = 0; row < batch->count; row++) {
             size_t first = links[row].first;
-            is_done[row] = first < row ? is_done[first] : render_rows(&renderer, batch, links, row, cuts);
+            is_done[row] = first < row ? is_done[first] : render_rows(&renderer, batch, links, row, patches);
         }
     }
     free(links);
-    free(cuts);
+    free(patches);
     free_renderer(&renderer);
 }

@@ -1,9 +1,9 @@
-// Rendering many pictures, each into one or more outputs. codecs/render/plan.py describes the arrays.
+// Rendering many images, each into one or more outputs. codecs/render/plan.py describes the arrays.
 #pragma once
 
 #include "render.h"
 
-// Its arrays have a row for each picture.
+// Its arrays have a row for each image.
 typedef struct {
     Target target;
     const double *regions;
@@ -17,11 +17,11 @@ typedef struct {
 
 typedef struct {
     size_t count;
-    const Picture *pictures;
-    const int64_t *originals; // where this is an earlier row, the two are the same picture; not trusted
+    const Image *images;
+    const int64_t *originals; // where this is an earlier row, the two are the same image; not trusted
     size_t output_count;
     const Output *outputs;
 } Batch;
 
-// Each picture is decoded once, however many rows and outputs show it. Sets `is_done` for the rows that it rendered.
+// Each image is decoded once, however many rows and outputs show it. Sets `is_done` for the rows that it rendered.
 void render_batch(const Kernels *kernels, const Batch *batch, bool *is_done);

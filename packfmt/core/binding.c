@@ -48,34 +48,33 @@ static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
     return names;
 }
 
-static Picture *new_pictures(Loan *loan, PyObject *size_array, PyObject *orientation_array, Form form,
-                             Py_ssize_t count) {
+static Image *new_images(Loan *loan, PyObject *size_array, PyObject *orientation_array, Form form, Py_ssize_t count) {
     const int64_t *sizes = borrow_numbers(loan, size_array, count, 2);
     const int64_t *orientations = borrow_numbers(loan, orientation_array, count, 1);
-    Picture *pictures = borrow_zeros(loan, count, sizeof(Picture));
-    for (Py_ssize_t at = 0; pictures && at < count; at++) {
-        pictures[at] = (Picture){.form = form, .height = sizes[2 * at], .width = sizes[2 * at + 1]};
-        pictures[at].orientation = orientations[at];
+    Image *images = borrow_zeros(loan, count, sizeof(Image));
+    for (Py_ssize_t at = 0; images && at < count; at++) {
+        images[at] = (Image){.form = form, .height = sizes[2 * at], .width = sizes[2 * at + 1]};
+        images[at].orientation = orientations[at];
     }
-    return pictures;
+    return images;
 }
 
 // `stored` is a sequence of bytes, or one array of all pixels.
-static void borrow_stored(Loan *loan, PyObject *stored, PyObject *tables, Py_ssize_t count, Picture *pictures) {
+static void borrow_stored(Loan *loan, PyObject *stored, PyObject *tables, Py_ssize_t count, Image *images) {
     bool is_array = PyObject_CheckBuffer(stored);
     const Py_buffer *pixels = is_array ? borrow_buffer(loan, stored, PyBUF_SIMPLE) : NULL;
     PyObject *files = is_array ? NULL : borrow_bytes(loan, stored, count);
     PyObject *seek_tables = tables == Py_None ? NULL : borrow_bytes(loan, tables, count);
     for (Py_ssize_t at = 0; at < count && !PyErr_Occurred(); at++) {
         size_t each = pixels ? pixels->len / count : 0;
-        pictures[at].stored = files ? bytes_at(files, at) : (Bytes){(uint8_t *)pixels->buf + at * each, each};
+        images[at].stored = files ? bytes_at(files, at) : (Bytes){(uint8_t *)pixels->buf + at * each, each};
         if (seek_tables)
-            pictures[at].seek_table = bytes_at(seek_tables, at);
+            images[at].seek_table = bytes_at(seek_tables, at);
     }
 }
 
 // Each frame is a tuple of three planes, and each plane a tuple of its rows and their stride.
-static void borrow_frames(Loan *loan, PyObject *frames, Py_ssize_t count, Picture *pictures) {
+static void borrow_frames(Loan *loan, PyObject *frames, Py_ssize_t count, Image *images) {
     for (Py_ssize_t at = 0; at < count && !PyErr_Occurred(); at++) {
         PyObject *frame = PySequence_GetItem(frames, at), *rows[3];
         long long strides[3];
@@ -84,24 +83,24 @@ static void borrow_frames(Loan *loan, PyObject *frames, Py_ssize_t count, Pictur
             for (int number = 0; number < 3; number++) {
                 const Py_buffer *view = borrow_buffer(loan, rows[number], PyBUF_SIMPLE);
                 if (view)
-                    pictures[at].frame[number] = (FramePlane){{view->buf, view->len}, strides[number]};
+                    images[at].frame[number] = (FramePlane){{view->buf, view->len}, strides[number]};
             }
         }
         Py_XDECREF(frame);
     }
 }
 
-static PixelFormat borrow_format(Loan *loan, PyObject *levels, int channels) {
-    const Py_buffer *view = levels == Py_None ? NULL : borrow_buffer(loan, levels, PyBUF_SIMPLE);
+static PixelFormat borrow_format(Loan *loan, PyObject *lookup_table, int channels) {
+    const Py_buffer *view = lookup_table == Py_None ? NULL : borrow_buffer(loan, lookup_table, PyBUF_SIMPLE);
     size_t item_size = view ? view->len / (channels * 256) : 0;
     if (item_size == 2 || item_size == 4 || item_size == 8)
         return (PixelFormat){channels, view->buf, item_size};
     if (view)
-        refuse("the levels have the wrong size");
+        refuse("the lookup_table have the wrong size");
     return (PixelFormat){channels, NULL, 1};
 }
 
-static void *borrow_output(Loan *loan, PyObject *tuple, PyObject *levels, Py_ssize_t count, Output *output) {
+static void *borrow_output(Loan *loan, PyObject *tuple, PyObject *lookup_table, Py_ssize_t count, Output *output) {
     PyObject *out, *places, *regions, *flips, *steps;
     int place_count, height, width, channels, resized_first, interpolation, step_count;
     Target *target = &output->target;
@@ -116,7 +115,7 @@ static void *borrow_output(Loan *loan, PyObject *tuple, PyObject *levels, Py_ssi
     target->width = width;
     target->resized_first = resized_first;
     target->interpolation = interpolation;
-    target->format = borrow_format(loan, levels, channels);
+    target->format = borrow_format(loan, lookup_table, channels);
     output->place_count = place_count;
     output->step_count = step_count;
     output->places = borrow_numbers(loan, places, count, 1);
@@ -128,28 +127,28 @@ static void *borrow_output(Loan *loan, PyObject *tuple, PyObject *levels, Py_ssi
 
 static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Kernels *kernels;
-    PyObject *stored, *tables, *sizes, *orientations, *originals, *levels, *tuples;
+    PyObject *stored, *tables, *sizes, *orientations, *originals, *lookup_table, *tuples;
     int form;
     if (!PyArg_ParseTuple(arguments, "O&OOOOOiOO!", to_kernels, &kernels, &stored, &tables, &sizes, &orientations,
-                          &originals, &form, &levels, &PyTuple_Type, &tuples))
+                          &originals, &form, &lookup_table, &PyTuple_Type, &tuples))
         return NULL;
     if (form < JPEG_FILE || form > RGB_ROWS)
-        return refuse("there is no such form of picture");
+        return refuse("there is no such form of image");
     Loan loan = {0};
     Batch batch = {.count = PyObject_Length(stored), .output_count = PyTuple_GET_SIZE(tuples)};
-    Picture *pictures = new_pictures(&loan, sizes, orientations, form, batch.count);
+    Image *images = new_images(&loan, sizes, orientations, form, batch.count);
     if (form == VIDEO_FRAME)
-        borrow_frames(&loan, stored, batch.count, pictures);
+        borrow_frames(&loan, stored, batch.count, images);
     else
-        borrow_stored(&loan, stored, tables, batch.count, pictures);
+        borrow_stored(&loan, stored, tables, batch.count, images);
     batch.originals = borrow_numbers(&loan, originals, batch.count, 1);
     bool *is_done = borrow_zeros(&loan, batch.count, sizeof(bool));
     Output *outputs = borrow_zeros(&loan, batch.output_count, sizeof(Output));
     for (size_t at = 0; at < batch.output_count && !PyErr_Occurred(); at++)
-        borrow_output(&loan, PyTuple_GET_ITEM(tuples, at), levels, batch.count, &outputs[at]);
+        borrow_output(&loan, PyTuple_GET_ITEM(tuples, at), lookup_table, batch.count, &outputs[at]);
     if (PyErr_Occurred())
         return give_back(&loan, NULL);
-    batch.pictures = pictures;
+    batch.images = images;
     batch.outputs = outputs;
     PyThreadState *thread = PyEval_SaveThread();
     render_batch(kernels, &batch, is_done);
@@ -217,7 +216,7 @@ static PyObject *new_pieces(Loan *loan, PyObject *offset_array, PyObject *size_a
     return list;
 }
 
-static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *patch(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *data, *offsets, *sizes;
     if (!PyArg_ParseTuple(arguments, "OOO", &data, &offsets, &sizes))
         return NULL;
@@ -361,7 +360,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"render", render, METH_VARARGS, NULL},
     {"seek_table", seek_table, METH_O, NULL},
     {"failing", failing, METH_VARARGS, NULL},
-    {"cut", cut, METH_VARARGS, NULL},
+    {"patch", patch, METH_VARARGS, NULL},
     {"paste", paste, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},

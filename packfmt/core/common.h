@@ -15,7 +15,7 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 
-// With any status but DONE, the caller turns to the plain path, which decodes the picture or words the error.
+// With any status but DONE, the caller turns to the plain path, which decodes the image or words the error.
 typedef enum { DONE, UNSUPPORTED, DAMAGED, NO_MEMORY } Status;
 
 enum {
@@ -32,7 +32,7 @@ typedef struct {
     int top, left, height, width;
 } Rectangle;
 
-// Memory that serves one picture after another.
+// Memory that serves one image after another.
 typedef struct {
     void *data;
     size_t size;

@@ -9,10 +9,10 @@ from packfmt.base.arrays import Joining, NDArray, by_owner
 from packfmt.base.properties import cached_property
 
 
-class Dealing(Joining):
+class Gathering(Joining):
     """Row `n` of the result is row `places[n]` of part `owners[n]`, and each part gives at least one.
 
-    No row may be taken twice. Objects are moved and leave None behind, so each picture is freed once it is delivered.
+    No row may be taken twice. Objects are moved and leave None behind, so each image is freed once it is delivered.
     """
 
     def __init__(self, owners: NDArray, places: NDArray) -> None:

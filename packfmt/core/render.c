@@ -6,28 +6,28 @@
 // which the edges are a small part. Otherwise it would stray more than a grey level from Pillow's.
 enum { SHRINK_LEFT = 3, SMALLEST_REDUCED_RESULT = 48 };
 
-// The rows of a sideways picture become columns this many at a time, which the CPU's cache holds.
+// The rows of a sideways image become columns this many at a time, which the CPU's cache holds.
 enum { STRIP_ROWS = 64 };
 
 // One axis of a crop. The plain path has the same arithmetic in transforms/geometry.py.
 typedef struct {
-    double start, length;          // the part of the region that lies in the picture
+    double start, length;          // the part of the region that lies in the image
     int low, high;                 // the pixels that resizing may use
     int offset, count;             // the pixels of the result that it fills
     bool is_reversed, is_mirrored; // as in Scaling
 } Span;
 
-// The work on one cut.
+// The work on one patch.
 typedef struct {
     const Kernels *kernels;
-    const Picture *picture;
+    const Image *image;
     const Planes *planes;
-    const Cut *cut;
-    Span rows, columns; // of the picture as it is stored
+    const Patch *patch;
+    Span rows, columns; // of the image as it is stored
     int reduction;
     Rectangle view;  // what is read of that, in its reduced pixels
     Rectangle place; // what it fills of the result
-    uint8_t *strip;  // for a sideways picture: STRIP_ROWS rows on their way to the result
+    uint8_t *strip;  // for a sideways image: STRIP_ROWS rows on their way to the result
     const PixelFormat *format;
     uint8_t *out;
 } Job;
@@ -46,11 +46,11 @@ static Span span_of(double corner, double extent, int side, int result_side, con
     return span;
 }
 
-static bool is_sideways(const Picture *picture) { return picture->orientation >= 5; }
+static bool is_sideways(const Image *image) { return image->orientation >= 5; }
 
-static int stored_height(const Picture *picture) { return is_sideways(picture) ? picture->width : picture->height; }
+static int stored_height(const Image *image) { return is_sideways(image) ? image->width : image->height; }
 
-static int stored_width(const Picture *picture) { return is_sideways(picture) ? picture->height : picture->width; }
+static int stored_width(const Image *image) { return is_sideways(image) ? image->height : image->width; }
 
 // The same pixels, counted from the other end.
 static Span mirrored(Span span, int side) {
@@ -88,27 +88,27 @@ static Scaling scaling_of(const Span *span, int reduction, Interpolation interpo
     };
 }
 
-// A region lies in the upright picture. The stored one is resized, since turning the result is less work.
+// A region lies in the upright image. The stored one is resized, since turning the result is less work.
 static void find_spans(Job *job) {
-    const Picture *picture = job->picture;
-    const Cut *cut = job->cut;
-    const Target *target = cut->target;
-    Span rows = span_of(cut->region[0], cut->region[2], picture->height, target->height, target);
-    Span columns = span_of(cut->region[1], cut->region[3], picture->width, target->width, target);
-    int left = cut->flip ? target->width - columns.offset - columns.count : columns.offset;
+    const Image *image = job->image;
+    const Patch *patch = job->patch;
+    const Target *target = patch->target;
+    Span rows = span_of(patch->region[0], patch->region[2], image->height, target->height, target);
+    Span columns = span_of(patch->region[1], patch->region[3], image->width, target->width, target);
+    int left = patch->flip ? target->width - columns.offset - columns.count : columns.offset;
     job->place = (Rectangle){rows.offset, left, rows.count, columns.count};
-    columns.is_reversed = cut->flip;
-    int orientation = picture->orientation;
+    columns.is_reversed = patch->flip;
+    int orientation = image->orientation;
     if (orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8)
-        rows = mirrored(rows, picture->height);
+        rows = mirrored(rows, image->height);
     if (orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7)
-        columns = mirrored(columns, picture->width);
-    job->rows = is_sideways(picture) ? columns : rows;
-    job->columns = is_sideways(picture) ? rows : columns;
+        columns = mirrored(columns, image->width);
+    job->rows = is_sideways(image) ? columns : rows;
+    job->columns = is_sideways(image) ? rows : columns;
 }
 
-static Job job_for(const Renderer *renderer, const Picture *picture, const Cut *cut, int reduction) {
-    Job job = {.kernels = renderer->kernels, .picture = picture, .cut = cut, .reduction = reduction};
+static Job job_for(const Renderer *renderer, const Image *image, const Patch *patch, int reduction) {
+    Job job = {.kernels = renderer->kernels, .image = image, .patch = patch, .reduction = reduction};
     job.planes = &renderer->planes;
     find_spans(&job);
     if (!job.rows.count || !job.columns.count) // it is all padding, and its view is empty
@@ -125,7 +125,7 @@ static Job job_for(const Renderer *renderer, const Picture *picture, const Cut *
 }
 
 static Status pad(Renderer *renderer, const Job *job) {
-    const Target *target = job->cut->target;
+    const Target *target = job->patch->target;
     size_t each = pixel_size(job->format), stride = each * target->width;
     size_t left = each * job->place.left, right = left + each * job->place.width;
     uint8_t *padding = reserve(&renderer->rows, stride);
@@ -147,7 +147,7 @@ static Status pad(Renderer *renderer, const Job *job) {
 }
 
 static void write_at(const Job *job, int y, int x, const uint8_t *pixels, int count) {
-    size_t first = (size_t)(job->place.top + y) * job->cut->target->width + job->place.left + x;
+    size_t first = (size_t)(job->place.top + y) * job->patch->target->width + job->place.left + x;
     write_pixels(job->format, pixels, count, job->out + first * pixel_size(job->format));
 }
 
@@ -177,16 +177,16 @@ static void write_row(const Job *job, int y, const uint8_t *row) {
         write_strip(job, y - at, at + 1);
 }
 
-// Row `y` of the view, in RGB. It lies in `memory`, or else in the picture itself, where it has no slack.
+// Row `y` of the view, in RGB. It lies in `memory`, or else in the image itself, where it has no slack.
 static const uint8_t *read_row(const Job *job, int y, uint8_t *memory) {
-    const Picture *picture = job->picture;
-    if (picture->form == JPEG_FILE || picture->form == VIDEO_FRAME) {
+    const Image *image = job->image;
+    if (image->form == JPEG_FILE || image->form == VIDEO_FRAME) {
         read_rgb_row(job->planes, job->view.top + y, job->view.left, job->view.width, memory);
         return memory;
     }
-    size_t first = (size_t)(job->view.top + y) * stored_width(picture) + job->view.left;
-    const uint8_t *row = picture->stored.data + picture->form * first;
-    if (picture->form == RGB_ROWS)
+    size_t first = (size_t)(job->view.top + y) * stored_width(image) + job->view.left;
+    const uint8_t *row = image->stored.data + image->form * first;
+    if (image->form == RGB_ROWS)
         return row;
     for (int x = 0; x < job->view.width; x++)
         memset(memory + 3 * x, row[x], 3);
@@ -241,7 +241,7 @@ static Status resize_view(Renderer *renderer, const Job *job, const Filter *acro
 }
 
 static Status crop(Renderer *renderer, const Job *job) {
-    const Target *target = job->cut->target;
+    const Target *target = job->patch->target;
     bool has_padding = job->place.height < target->height || job->place.width < target->width;
     Status status = has_padding ? pad(renderer, job) : DONE;
     if (status != DONE || !job->view.height)
@@ -254,25 +254,25 @@ static Status crop(Renderer *renderer, const Job *job) {
     return across && down ? resize_view(renderer, job, across, down) : NO_MEMORY;
 }
 
-// A cut without steps goes straight to its place.
-static Status render_cut(Renderer *renderer, Job job) {
+// A patch without steps goes straight to its place.
+static Status render_patch(Renderer *renderer, Job job) {
     static const PixelFormat RGB = {.channels = 3, .item_size = 1};
-    const Cut *cut = job.cut;
+    const Patch *patch = job.patch;
     Canvas *canvas = &renderer->canvas;
-    if (cut->step_count && !prepare_canvas(canvas, job.kernels, cut->target->height, cut->target->width))
+    if (patch->step_count && !prepare_canvas(canvas, job.kernels, patch->target->height, patch->target->width))
         return NO_MEMORY;
-    if (is_sideways(job.picture)) {
+    if (is_sideways(job.image)) {
         job.strip = reserve(&renderer->strip, STRIP_ROWS * strip_stride(&job));
         if (!job.strip)
             return NO_MEMORY;
     }
-    job.format = cut->step_count ? &RGB : &cut->target->format;
-    job.out = cut->step_count ? canvas->pixels : cut->out;
+    job.format = patch->step_count ? &RGB : &patch->target->format;
+    job.out = patch->step_count ? canvas->pixels : patch->out;
     Status status = crop(renderer, &job);
-    for (size_t at = 0; status == DONE && at < cut->step_count; at++)
-        status = augment(canvas, &cut->steps[at]);
-    if (status == DONE && cut->step_count)
-        write_pixels(&cut->target->format, canvas->pixels, canvas->size / 3, cut->out);
+    for (size_t at = 0; status == DONE && at < patch->step_count; at++)
+        status = augment(canvas, &patch->steps[at]);
+    if (status == DONE && patch->step_count)
+        write_pixels(&patch->target->format, canvas->pixels, canvas->size / 3, patch->out);
     return status;
 }
 
@@ -284,67 +284,67 @@ static Rectangle joined(Rectangle a, Rectangle b) {
                        max(a.left + a.width, b.left + b.width) - left};
 }
 
-static Rectangle round_all(const Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count,
+static Rectangle round_all(const Renderer *renderer, const Image *image, const Patch *patches, size_t count,
                            int reduction) {
     Rectangle wanted = {0};
     for (size_t at = 0; at < count; at++)
-        wanted = joined(wanted, job_for(renderer, picture, &cuts[at], reduction).view);
+        wanted = joined(wanted, job_for(renderer, image, &patches[at], reduction).view);
     return wanted;
 }
 
-static Status load_for(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count) {
-    Rectangle wanted = round_all(renderer, picture, cuts, count, 1);
+static Status load_for(Renderer *renderer, const Image *image, const Patch *patches, size_t count) {
+    Rectangle wanted = round_all(renderer, image, patches, count, 1);
     if (!wanted.height)
         return DONE;
-    return load_frame(&renderer->planes, picture->frame, stored_height(picture), stored_width(picture), wanted);
+    return load_frame(&renderer->planes, image->frame, stored_height(image), stored_width(image), wanted);
 }
 
-// At the scale that the finest of the cuts needs.
-static Status decode_for(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count, int *reduction) {
+// At the scale that the finest of the patches needs.
+static Status decode_for(Renderer *renderer, const Image *image, const Patch *patches, size_t count, int *reduction) {
     Jpeg jpeg;
-    if (!read_jpeg_header(picture->stored, &jpeg))
+    if (!read_jpeg_header(image->stored, &jpeg))
         return UNSUPPORTED;
-    if (jpeg.height != stored_height(picture) || jpeg.width != stored_width(picture))
+    if (jpeg.height != stored_height(image) || jpeg.width != stored_width(image))
         return DAMAGED;
     *reduction = 8;
     for (size_t at = 0; at < count; at++) {
-        Job job = job_for(renderer, picture, &cuts[at], 1);
-        *reduction = min(*reduction, reduction_for(cuts[at].target, &job.rows, &job.columns));
+        Job job = job_for(renderer, image, &patches[at], 1);
+        *reduction = min(*reduction, reduction_for(patches[at].target, &job.rows, &job.columns));
     }
-    Rectangle wanted = round_all(renderer, picture, cuts, count, *reduction);
+    Rectangle wanted = round_all(renderer, image, patches, count, *reduction);
     if (!wanted.height)
         return DONE;
-    return decode_jpeg(&renderer->decoder, &renderer->planes, &jpeg, picture->seek_table, *reduction, wanted);
+    return decode_jpeg(&renderer->decoder, &renderer->planes, &jpeg, image->seek_table, *reduction, wanted);
 }
 
-static bool is_sensible(const Picture *picture, const Cut *cuts, size_t count) {
-    for (const Cut *cut = cuts; cut < cuts + count; cut++) {
+static bool is_sensible(const Image *image, const Patch *patches, size_t count) {
+    for (const Patch *patch = patches; patch < patches + count; patch++) {
         for (int at = 0; at < 4; at++) {
-            if (!(fabs(cut->region[at]) < 1e12)) // also NaN
+            if (!(fabs(patch->region[at]) < 1e12)) // also NaN
                 return false;
         }
-        if (cut->region[2] <= 1e-6 || cut->region[3] <= 1e-6)
+        if (patch->region[2] <= 1e-6 || patch->region[3] <= 1e-6)
             return false;
     }
-    if (picture->orientation < 0 || picture->orientation > 8)
+    if (image->orientation < 0 || image->orientation > 8)
         return false;
-    return picture->height >= 1 && picture->width >= 1 && picture->height <= MOST_PIXELS / picture->width;
+    return image->height >= 1 && image->width >= 1 && image->height <= MOST_PIXELS / image->width;
 }
 
-Status render_picture(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count) {
-    if (!is_sensible(picture, cuts, count))
+Status render_image(Renderer *renderer, const Image *image, const Patch *patches, size_t count) {
+    if (!is_sensible(image, patches, count))
         return UNSUPPORTED;
     int reduction = 1;
     Status status = DONE;
     renderer->planes.kernels = renderer->kernels;
-    if (picture->form == JPEG_FILE)
-        status = decode_for(renderer, picture, cuts, count, &reduction);
-    else if (picture->form == VIDEO_FRAME)
-        status = load_for(renderer, picture, cuts, count);
-    else if (picture->stored.size != (size_t)(picture->form * picture->height * picture->width))
+    if (image->form == JPEG_FILE)
+        status = decode_for(renderer, image, patches, count, &reduction);
+    else if (image->form == VIDEO_FRAME)
+        status = load_for(renderer, image, patches, count);
+    else if (image->stored.size != (size_t)(image->form * image->height * image->width))
         status = DAMAGED;
     for (size_t at = 0; status == DONE && at < count; at++)
-        status = render_cut(renderer, job_for(renderer, picture, &cuts[at], reduction));
+        status = render_patch(renderer, job_for(renderer, image, &patches[at], reduction));
     return status;
 }
 

@@ -1,10 +1,10 @@
-// From a stored picture to its places in a batch: decode once, then crop, resize, turn, pad, augment and normalise.
+// From a stored image to its places in a batch: decode once, then crop, resize, turn, pad, augment and normalise.
 #pragma once
 
-#include "ops/augment.h"
-#include "ops/filter.h"
 #include "jpeg/frame.h"
 #include "jpeg/jpeg.h"
+#include "ops/augment.h"
+#include "ops/filter.h"
 #include "ops/pixels.h"
 
 // What all results of one view have in common.
@@ -26,17 +26,17 @@ typedef struct {
     int64_t orientation;   // as EXIF numbers it; 0 is the same as 1
     Bytes stored, seek_table;
     FramePlane frame[3]; // in the place of `stored`
-} Picture;
+} Image;
 
 // One result. Its region and its steps are not trusted.
 typedef struct {
     const Target *target;
-    double region[4]; // top, left, height and width of what fills the result; padding where it leaves the picture
+    double region[4]; // top, left, height and width of what fills the result; padding where it leaves the image
     bool flip;
     const Step *steps;
     size_t step_count;
     uint8_t *out; // gets result_size(target) bytes, and nothing beyond them
-} Cut;
+} Patch;
 
 // Set `kernels`, and the rest to zero. It serves one thread.
 typedef struct {
@@ -52,6 +52,6 @@ static inline size_t result_size(const Target *target) {
     return pixel_size(&target->format) * target->height * target->width;
 }
 
-Status render_picture(Renderer *renderer, const Picture *picture, const Cut *cuts, size_t count);
+Status render_image(Renderer *renderer, const Image *image, const Patch *patches, size_t count);
 
 void free_renderer(Renderer *renderer);

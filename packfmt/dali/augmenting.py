@@ -23,7 +23,7 @@ def possible_ops(augmentation: Augmentation) -> list[list[Op]]:
     )
 
 
-def augmented(pictures: Any, augment: Sequence[Augmentation], steps: Any) -> Any:
+def augmented(images: Any, augment: Sequence[Augmentation], steps: Any) -> Any:
     """For a pipeline with conditionals, in which an `if` divides the batch between its branches."""
     place = 0
     for augmentation in augment:
@@ -31,15 +31,15 @@ def augmented(pictures: Any, augment: Sequence[Augmentation], steps: Any) -> Any
             chosen, number = fn.cast(steps[place, 0], dtype=types.INT32), steps[place, 1]
             for op in ops:
                 if chosen == int(op):
-                    pictures = _step(pictures, op, number, augmentation)
+                    images = _step(images, op, number, augmentation)
             place += 1
-    return pictures
+    return images
 
 
-def _step(pictures: Any, op: Op, number: Any, augmentation: Augmentation) -> Any:
+def _step(images: Any, op: Op, number: Any, augmentation: Augmentation) -> Any:
     if isinstance(augmentation, GaussianBlur):
-        return fn.gaussian_blur(pictures, sigma=number, window_size=list(augmentation.kernel_size[::-1]))
-    values = fn.cast(pictures, dtype=types.FLOAT)
+        return fn.gaussian_blur(images, sigma=number, window_size=list(augmentation.kernel_size[::-1]))
+    values = fn.cast(images, dtype=types.FLOAT)
     if op == Op.SOLARIZE:
         values = _choose(values >= number, 255 - values, values)
     elif op == Op.HUE:

@@ -12,12 +12,12 @@ from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
-from packfmt.codecs.image.codec import PictureCodec
+from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.image.orientation import STEPS, on_stored
 from packfmt.codecs.image.portable import portable_bytes
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render.plan import Cuts, Output, RenderPlan
-from packfmt.codecs.render.reference import stored_picture
+from packfmt.codecs.render.plan import Output, Patches, RenderPlan
+from packfmt.codecs.render.reference import stored_image
 from packfmt.dali.augmenting import augmented, possible_ops
 from packfmt.format.schema import Image
 from packfmt.loading.batch.params import fill_of
@@ -40,7 +40,7 @@ class DaliDecoder:
         self,
         name: str,
         framings: Sequence[Framing],
-        most_pictures: int,
+        most_images: int,
         threads: int,
         device: torch.device,
         on_stream: Callable[[], AbstractContextManager[Any]],
@@ -48,7 +48,7 @@ class DaliDecoder:
         may_be_turned: bool,
     ) -> None:
         self._may_be_turned = may_be_turned
-        self._name, self._most, self._device, self._on_stream = name, most_pictures, device, on_stream
+        self._name, self._most, self._device, self._on_stream = name, most_images, device, on_stream
         self._framings = [one for one in framings for _ in range(one.count_of_each)]  # one for each output of a plan
         self._threads = -(-threads // _PIPELINES)
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
@@ -78,14 +78,14 @@ class DaliDecoder:
             self._idle.put(pipeline)
 
     def _run(self, pipeline: Any, plan: RenderPlan, rows: slice) -> None:
-        files = map(portable_bytes, plan.pictures[rows], plan.backgrounds[rows].tolist())
+        files = map(portable_bytes, plan.images[rows], plan.backgrounds[rows].tolist())
         inputs: dict[str, Any] = {"encoded": [np.frombuffer(file, np.uint8) for file in files]}
         orientations = plan.orientations[rows]
         if self._may_be_turned:
             inputs["turns"] = STEPS[orientations].astype(np.int32)
         for number, output in enumerate(plan.outputs):
-            cuts = plan.cuts(output, rows)
-            given = _geometry(cuts, plan.sizes[rows], orientations) if cuts else {}
+            patches = plan.patches(output, rows)
+            given = _geometry(patches, plan.sizes[rows], orientations) if patches else {}
             if output.steps is not None and output.steps.size:
                 given["steps"] = output.steps[rows].astype(np.float32)
             inputs |= {f"{name}{number}": values for name, values in given.items()}
@@ -106,7 +106,7 @@ class DaliDecoder:
 
     def _results(self) -> tuple[Any, ...]:
         on_gpu = self._device.type == "cuda"
-        # The index says which pictures are turned, and not their files. Pillow upsamples chroma with care.
+        # The index says which images are turned, and not their files. Pillow upsamples chroma with care.
         decoding: dict[str, Any] = {
             "device": "mixed" if on_gpu else "cpu",
             "output_type": types.RGB,
@@ -127,21 +127,21 @@ class DaliDecoder:
                     if decodes_region
                     else fn.slice(whole, **region)
                 )
-                pictures = _transposed(self._resized(view, framing.crop, given), turns)
-                pictures = self._padded(pictures, framing.crop, given)
+                images = _transposed(self._resized(view, framing.crop, given), turns)
+                images = self._padded(images, framing.crop, given)
             elif turns is None:
-                pictures = whole
+                images = whole
             else:
-                pictures = fn.flip(_transposed(whole, turns), vertical=turns[1], horizontal=turns[2])
+                images = fn.flip(_transposed(whole, turns), vertical=turns[1], horizontal=turns[2])
             if any(map(possible_ops, framing.augment)):
-                pictures = augmented(pictures, framing.augment, fn.external_source(name=f"steps{number}"))
-            results.append(pictures)
+                images = augmented(images, framing.augment, fn.external_source(name=f"steps{number}"))
+            results.append(images)
         return tuple(results)
 
-    def _resized(self, pictures: Any, crop: Crop, given: dict[str, Any]) -> Any:
+    def _resized(self, images: Any, crop: Crop, given: dict[str, Any]) -> Any:
         interpolation = crop.interpolations.get(self._name, crop.interpolation)
         return fn.resize(
-            pictures,
+            images,
             size=given["size"],
             roi_start=given["start"],
             roi_end=given["end"],
@@ -149,26 +149,26 @@ class DaliDecoder:
             antialias=interpolation != "nearest",
         )
 
-    def _padded(self, pictures: Any, crop: Crop, given: dict[str, Any]) -> Any:
+    def _padded(self, images: Any, crop: Crop, given: dict[str, Any]) -> Any:
         fill = list(fill_of(crop, self._name, Image()))
-        pictures = fn.slice(
-            pictures,
+        images = fn.slice(
+            images,
             start=given["shift"],
             shape=list(crop.size),
             axis_names="HW",
             out_of_bounds_policy="pad",
             fill_values=fill,
         )
-        return fn.flip(pictures, horizontal=given["flip"])
+        return fn.flip(images, horizontal=given["flip"])
 
 
-def _transposed(pictures: Any, turns: Any) -> Any:
+def _transposed(images: Any, turns: Any) -> Any:
     """In a pipeline with conditionals, an `if` on `turns` divides the batch between its branches."""
     if turns is None:
-        return pictures
+        return images
     if turns[0]:
-        pictures = fn.transpose(pictures, perm=[1, 0, 2], output_layout="HWC")
-    return pictures
+        images = fn.transpose(images, perm=[1, 0, 2], output_layout="HWC")
+    return images
 
 
 def _copy(result: Any, output: Output, rows: slice, stream: Any) -> None:
@@ -180,26 +180,26 @@ def _copy(result: Any, output: Output, rows: slice, stream: Any) -> None:
         pairs = list(zip(result, map(out.__getitem__, places), strict=True))
     for decoded, target in pairs:
         if decoded.shape() != list(target.shape):
-            raise RuntimeError("A picture does not have the size that the index gives.")
+            raise RuntimeError("An image does not have the size that the index gives.")
         feed_ndarray(decoded, target, stream)
 
 
 def _undecodable(plan: RenderPlan, rows: slice) -> Failures:
-    """DALI does not say which picture it failed on."""
+    """DALI does not say which image it failed on."""
     failures = {}
     for row in range(rows.start, rows.stop):
-        picture = stored_picture(plan, row)
+        image = stored_image(plan, row)
         try:
-            PictureCodec(Image()).decode(picture, np.empty((*picture.size, 3), np.uint8))
+            ImageCodec(Image()).decode(image, np.empty((*image.size, 3), np.uint8))
         except BadMediaError as error:
             failures[row] = error
     return failures
 
 
-def _geometry(cuts: Cuts, sizes: NDArray, orientations: NDArray) -> dict[str, NDArray]:
-    """For each picture: the pixels to decode, the region of those to resize, its size, and where it goes."""
-    regions, views = (on_stored(rectangles, sizes, orientations) for rectangles in (cuts.regions, cuts.views))
-    targets, is_sideways = cuts.targets, orientations[:, None] >= 5
+def _geometry(patches: Patches, sizes: NDArray, orientations: NDArray) -> dict[str, NDArray]:
+    """For each image: the pixels to decode, the region of those to resize, its size, and where it goes."""
+    regions, views = (on_stored(rectangles, sizes, orientations) for rectangles in (patches.regions, patches.views))
+    targets, is_sideways = patches.targets, orientations[:, None] >= 5
     is_empty = (targets[:, 2:] <= 0).any(axis=1, keepdims=True)  # all padding: put one pixel where it is not seen
     start = np.where(is_empty, 0, regions[:, :2] - views[:, :2])
     end = start + np.where(is_empty, 1, regions[:, 2:])
@@ -212,5 +212,5 @@ def _geometry(cuts: Cuts, sizes: NDArray, orientations: NDArray) -> dict[str, ND
         "end": np.where(is_reversed, start, end).astype(np.float32),
         "size": np.where(is_empty, 1, np.where(is_sideways, targets[:, :1:-1], targets[:, 2:])).astype(np.float32),
         "shift": np.where(is_empty, 1, -targets[:, :2]).astype(np.int32),
-        "flip": cuts.flips.astype(np.int32),
+        "flip": patches.flips.astype(np.int32),
     }

@@ -1,4 +1,4 @@
-"""Stored pictures in the form in which a pipeline of one's own gets the image that every other reader gives."""
+"""Stored images in the form in which a pipeline of one's own gets the image that every other reader gives."""
 
 from collections.abc import Sequence
 from operator import itemgetter
@@ -8,7 +8,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray, objects
 from packfmt.codecs.image.portable import portable_bytes, ppm_of, without_orientation
 from packfmt.codecs.registry import codec_for
-from packfmt.codecs.render.renderer import Rendering
+from packfmt.codecs.render.renderer import Renderer
 from packfmt.format.features import BACKGROUND, ORIENTATION
 from packfmt.format.records import Media
 from packfmt.format.schema import Field, media_kind, raw_size
@@ -25,14 +25,17 @@ def for_pipeline(
     turned photo comes as its upright pixels.
     """
     field = selection.schema[name]
-    facts = {fact: selection.media_facts(numbers, name, fact) for fact in ("height", "width", ORIENTATION, BACKGROUND)}
-    media = Media(objects(zip(files)), facts)
-    if media_kind(field).codec != "pictures":
+    metadata = {
+        attribute: selection.media_metadata(numbers, name, attribute)
+        for attribute in ("height", "width", ORIENTATION, BACKGROUND)
+    }
+    media = Media(objects(zip(files)), metadata)
+    if media_kind(field).codec != "images":
         decoded = _decoded(selection, field, numbers, media, threads)
         return [pixels if pixels.ndim == 3 else pixels[..., None].astype(np.int32) for pixels in decoded]
     if size := raw_size(field):
         return [np.frombuffer(pixels, np.uint8).reshape(*size, -1) for pixels in files]
-    is_changed = (facts[ORIENTATION] > 1) | (facts[BACKGROUND] > 0)
+    is_changed = (metadata[ORIENTATION] > 1) | (metadata[BACKGROUND] > 0)
     changed = iter(_decoded(selection, field, numbers[is_changed], media.map(itemgetter(is_changed)), threads))
     return [
         np.frombuffer(ppm_of(next(changed)) if needs_pixels else without_orientation(portable_bytes(file)), np.uint8)
@@ -43,7 +46,7 @@ def for_pipeline(
 def _decoded(selection: Selection, field: Field, numbers: NDArray, media: Media, threads: int) -> list[NDArray]:
     if not len(numbers):
         return []
-    rendering = Rendering(codec_for(field), media)
+    rendering = Renderer(codec_for(field), media)
     for failures in in_parallel(lambda row: rendering.fill(row, row + 1), range(len(numbers)), threads):
         for row, error in failures.items():
             raise selection.damage(numbers[row], error).error()

@@ -12,7 +12,7 @@ from packfmt.dali.augmenting import possible_ops
 from packfmt.dali.decoder import DaliDecoder
 from packfmt.format.features import ORIENTATION
 from packfmt.format.schema import has_key_frames, is_rgb, raw_size
-from packfmt.loading.batch.spec import Recipe
+from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.reading.pack import Pack
 from packfmt.torch.convert import TorchAdapter
@@ -53,39 +53,39 @@ class Loader(TorchLoader):
         super().close()
         self._adapter = None
 
-    def _check(self, recipe: Recipe) -> None:
-        super()._check(recipe)
-        for framing in recipe.framings:
+    def _check(self, spec: BatchSpec) -> None:
+        super()._check(spec)
+        for framing in spec.framings:
             for augmentation in framing.augment:
                 possible_ops(augmentation)
 
     def _new_adapter(self, device: torch.device) -> TorchAdapter:
-        return DaliAdapter(self._recipe, device, self._normaliser, self.batch_size, self.threads)
+        return DaliAdapter(self._spec, device, self._normaliser, self.batch_size, self.threads)
 
 
 class DaliAdapter(TorchAdapter):
     def __init__(
-        self, recipe: Recipe, device: torch.device, normaliser: Normaliser, batch_size: int, threads: int
+        self, spec: BatchSpec, device: torch.device, normaliser: Normaliser, batch_size: int, threads: int
     ) -> None:
-        super().__init__(recipe, device, normaliser, overlap=True)
-        selection = recipe.selection
+        super().__init__(spec, device, normaliser, overlap=True)
+        selection = spec.selection
         on_stream = self._stream.current if self._stream else nullcontext
-        # Masks and deep pictures must keep their values, raw pixels need no decoder, and on a CPU DALI has
+        # Masks and deep images must keep their values, raw pixels need no decoder, and on a CPU DALI has
         # none for H.264.
-        for name, field in recipe.media.items():
-            if recipe.decode and is_rgb(field) and not raw_size(field) and not has_key_frames(field):
-                frames = frames_per_sample(selection, name, recipe.clip).mean() if selection.videos([name]) else 1
+        for name, field in spec.media.items():
+            if spec.decode and is_rgb(field) and not raw_size(field) and not has_key_frames(field):
+                frames = frames_per_sample(selection, name, spec.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
                 may_be_turned = any(ORIENTATION in pack.display_parts(name) for pack in selection.packs)
                 self.decoders[name] = DaliDecoder(
-                    name, recipe.framings, most, threads, device, on_stream, may_be_turned=may_be_turned
+                    name, spec.framings, most, threads, device, on_stream, may_be_turned=may_be_turned
                 )
 
-    def levels(self, name: str) -> NDArray | None:
-        return None if isinstance(self.decoders.get(name), DaliDecoder) else super().levels(name)
+    def lookup_table(self, name: str) -> NDArray | None:
+        return None if isinstance(self.decoders.get(name), DaliDecoder) else super().lookup_table(name)
 
     def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
-        if not isinstance(self.decoders[self.recipe.field_of[key]], DaliDecoder):
+        if not isinstance(self.decoders[self.spec.field_of[key]], DaliDecoder):
             return super().allocate(key, shape, dtype)
         with self._stream.current() if self._stream else nullcontext():
             return torch.empty(shape, dtype=dtype, device=self.device)

@@ -58,15 +58,15 @@ class Source(Resumable):
         stored = [name for name in self.fields if not (streams and name == "picks")]
         self._loader = loader = Loader(pack, batch_size, fields=stored, decode=False, **keywords)
         if compressed and not streams:
-            loader._use(replace(loader._recipe, whole=compressed))
+            loader._use(replace(loader._spec, whole=compressed))
         self._cursor, self.pack, self.batch_size = loader._cursor, loader.pack, loader.batch_size
         if videos and keywords.get("clip") is None:
             raise UsageError("A DALI batch has a fixed size, so a video needs `clip`, such as packfmt.Clip(16).")
         given = {
             "index": True,
-            "crop_box": loader._recipe.crop,
+            "crop_box": loader._spec.crop,
             "frame_index": videos,
-            "draw": loader._recipe.has_draws,
+            "draw": loader._spec.has_draws,
         }
         if missing := [name for name in self.fields if name in RESERVED_NAMES and not given[name]]:
             raise UsageError(
@@ -210,16 +210,16 @@ class Source(Resumable):
             if has_key_frames(field):
                 return [frame for clip in values for frame in clip.reshape(-1, *clip.shape[-3:])]
             frames = [frame for clip in values for frame in clip]
-            return self._pictures(name, np.repeat(batch["index"], self._frames), frames)
+            return self._images(name, np.repeat(batch["index"], self._frames), frames)
         if isinstance(values, np.ndarray):
             return np.repeat(np.asarray(values), self._frames, axis=0)
         if field and is_media(field):
-            arrays = self._pictures(name, batch["index"], values)
+            arrays = self._images(name, batch["index"], values)
         else:
             arrays = [_as_array(json.dumps(value) if isinstance(field, Json) else value) for value in values]
         return [array for array in arrays for _ in range(self._frames)]
 
-    def _pictures(self, name: str, numbers: NDArray, files: Sequence[bytes]) -> list[NDArray]:
+    def _images(self, name: str, numbers: NDArray, files: Sequence[bytes]) -> list[NDArray]:
         return for_pipeline(self.pack.selection, name, numbers, files, self._loader.threads)
 
     def _of_streams(self, name: str, batch: Batch) -> list[NDArray]:
@@ -229,7 +229,9 @@ class Source(Resumable):
         streams = batch[self._videos[0]]
         if name == "picks":
             return [stream.picks.ravel().astype(np.int32) for stream in streams]
-        sides = (self.pack.selection.media_facts(batch["index"], name, side).tolist() for side in ("height", "width"))
+        sides = (
+            self.pack.selection.media_metadata(batch["index"], name, side).tolist() for side in ("height", "width")
+        )
         return [
             np.frombuffer(as_mp4(stream, (height, width)), np.uint8)
             for stream, height, width in zip(streams, *sides, strict=True)

@@ -87,9 +87,9 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
             f"packfmt build {source} {target}",
         )
     if details["media"] and facts["core"]["turned_off"]:
-        yield "PACKFMT_CORE turns the compiled core off, which makes pictures load slowly.", "unset PACKFMT_CORE"
+        yield "PACKFMT_CORE turns the compiled core off, which makes images load slowly.", "unset PACKFMT_CORE"
     elif details["media"] and not facts["core"]["kernels"]:
-        yield f"The compiled core is missing, which makes pictures load slowly. {core.remedy()}", None
+        yield f"The compiled core is missing, which makes images load slowly. {core.remedy()}", None
     if details.get("lacks_seek_tables") and not details["scattered"]:
         yield (
             "The pack's JPEGs have no seek tables, with which crops decode faster. Merging adds them.",
@@ -107,7 +107,7 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
             yield "As H.264, the videos take several times less room, and clips come faster from a disk.", command
     elif details["media"] and not details.get("small_files") and measured.size > 60_000 * measured.samples:
         command = f"packfmt build {source} {target} --max-side 512 --quality 90"
-        yield "If you train on small crops, store smaller pictures: less to read and less to decode.", command
+        yield "If you train on small crops, store smaller images: less to read and less to decode.", command
     if bottleneck == "cpu" and codec == "h264":
         yield "With an NVIDIA GPU, let it decode: use packfmt.dali.Source with streams=True.", None
     elif bottleneck == "cpu" and details["media"]:

@@ -16,21 +16,21 @@ from packfmt import core
 from packfmt.base.arrays import objects
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted
-from packfmt.codecs.image.codec import PictureCodec
+from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.image.decode import opened, rgb_of
-from packfmt.codecs.render.renderer import Rendering
+from packfmt.codecs.render.renderer import Renderer
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
 from packfmt.format.records import Media
 from packfmt.format.schema import Image
 from packfmt.sources.files.kinds import IMAGE, is_leftover, kind_by_name
 from packfmt.storage.physical import disk_address
 from packfmt.transforms.crops import RandomResizedCrop
-from packfmt.transforms.views import Draws
+from packfmt.transforms.views import TransformParams
 
 _LISTING_SECONDS = 6
 _MOST_FILES = 200_000
 _DECODED_SAMPLE = 200
-_PICTURES_AT_ONCE = 16
+_IMAGES_AT_ONCE = 16
 _PAGE = 4096
 _LEFT_BY_READING = 0.75  # reading, checksums and shuffling take the rest
 _LEFT_BY_A_DATALOADER = 0.9  # collating and passing batches between processes take the rest
@@ -48,16 +48,16 @@ def measure_folder(path: str, threads: int) -> Measured:
     reads, random_bytes = timed(read_cold, ((name, 0, min(size, 16 * MIB)) for name, size in shuffled), RANDOM_READERS)
     sequential = _sweep_rate(files)
     mean = size / len(files)
-    pictures = _pictures([name for name, size in shuffled if kind_by_name(name) == IMAGE and size < 64 * MIB])
-    side = min(CROP_SIDE, max((max(size) for _, size in pictures), default=CROP_SIDE))
-    now, packed = _decode_rates(pictures, side, threads) if pictures else (None, None)
+    images = _images([name for name, size in shuffled if kind_by_name(name) == IMAGE and size < 64 * MIB])
+    side = min(CROP_SIDE, max((max(size) for _, size in images), default=CROP_SIDE))
+    now, packed = _decode_rates(images, side, threads) if images else (None, None)
     if now:  # a worker waits for each file before it decodes it
         alone, _ = timed(read_cold, ((name, 0, min(size, 16 * MIB)) for name, size in shuffled[-100:]), 1)
         waiting = 1 / (alone * threads) if alone * threads > now else 0  # on a slower disk, the disk's rate binds
         now = 1 / (1 / (now * _LEFT_BY_A_DATALOADER) + waiting)
     details: dict[str, Any] = {"estimated_count": share < 1, "media": bool(media), "small_files": mean < 8 * _PAGE}
     details["assumes"] = (
-        f"RandomResizedCrop({side}) under a DataLoader with a worker for each CPU" if pictures else "whole files"
+        f"RandomResizedCrop({side}) under a DataLoader with a worker for each CPU" if images else "whole files"
     )
     rates = (
         sequential / 1e6,
@@ -114,36 +114,36 @@ def _sweep_rate(files: list[File]) -> float:
     return timed(lambda span: -(-read_cold(span) // _PAGE) * _PAGE, spans, 16)[1]
 
 
-def _pictures(names: list[str]) -> list[tuple[bytes, tuple[int, int]]]:
-    pictures, deadline = [], time.monotonic() + 2 * TRIAL_SECONDS
+def _images(names: list[str]) -> list[tuple[bytes, tuple[int, int]]]:
+    images, deadline = [], time.monotonic() + 2 * TRIAL_SECONDS
     for name in itertools.takewhile(lambda _: time.monotonic() < deadline, names[:_DECODED_SAMPLE]):
         with (
             contextlib.suppress(OSError, BadMediaError),
             open(name, "rb") as file,
             opened(data := file.read()) as image,
         ):
-            pictures.append((data, rgb_of(image).shape[:2]))
-    return pictures
+            images.append((data, rgb_of(image).shape[:2]))
+    return images
 
 
-def _decode_rates(pictures: list[tuple[bytes, tuple[int, int]]], side: int, threads: int) -> tuple[float, float]:
-    sizes = np.array([size for _, size in pictures])
+def _decode_rates(images: list[tuple[bytes, tuple[int, int]]], side: int, threads: int) -> tuple[float, float]:
+    sizes = np.array([size for _, size in images])
     boxes = RandomResizedCrop(side, flip=True).draw(sizes, np.arange(len(sizes), dtype=np.uint64))
-    media = Media(objects((data,) for data, _ in pictures), {"height": sizes[:, 0], "width": sizes[:, 1]})
-    media.seek_tables = objects((core.seek_table(data) or b"",) for data, _ in pictures)
-    rendering, numbers = Rendering(PictureCodec(Image()), media, {"image": Draws(boxes)}), range(len(pictures))
+    media = Media(objects((data,) for data, _ in images), {"height": sizes[:, 0], "width": sizes[:, 1]})
+    media.seek_tables = objects((core.seek_table(data) or b"",) for data, _ in images)
+    rendering, numbers = Renderer(ImageCodec(Image()), media, {"image": TransformParams(boxes)}), range(len(images))
 
     def with_pillow(at: int) -> int:
         top, left, height, width = boxes.regions[at].tolist()
-        image = PIL.Image.open(io.BytesIO(pictures[at][0])).convert("RGB").crop((left, top, left + width, top + height))
+        image = PIL.Image.open(io.BytesIO(images[at][0])).convert("RGB").crop((left, top, left + width, top + height))
         image = image.resize((side, side), PIL.Image.Resampling.BILINEAR).transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)
         np.asarray(image).transpose(2, 0, 1).copy()
         return 1
 
     def with_packfmt(start: int) -> int:
-        stop = min(start + _PICTURES_AT_ONCE, len(pictures))
+        stop = min(start + _IMAGES_AT_ONCE, len(images))
         rendering.fill(start, stop)
         return stop - start
 
     now = timed(with_pillow, itertools.cycle(numbers), 1)[0] * threads  # workers are processes, which share no GIL
-    return now, timed(with_packfmt, itertools.cycle(numbers[::_PICTURES_AT_ONCE]), threads)[1] * _LEFT_BY_READING
+    return now, timed(with_packfmt, itertools.cycle(numbers[::_IMAGES_AT_ONCE]), threads)[1] * _LEFT_BY_READING

@@ -21,7 +21,7 @@ from packfmt.loading.buffer.read_queues import ReadJob, ReadQueues, are_side_by_
 from packfmt.loading.buffer.samples import SampleReader
 from packfmt.loading.loader import Loader
 from packfmt.loading.scattering import has_too_many_runs
-from packfmt.loading.shuffle_quality import USUAL_BATCH, Mixing
+from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality
 from packfmt.loading.state import Cursor
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order
@@ -65,7 +65,7 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     batch_size = _CLIPS_IN_A_BATCH if clip else USUAL_BATCH
     details |= {
         "runs": contents.mixed_runs,
-        "mixing": {"batch_size": batch_size, **Mixing(order, batch_size, 1).figures},
+        "mixing": {"batch_size": batch_size, **ShuffleQuality(order, batch_size, 1).figures},
     }
     details["lacks_seek_tables"] = _lacks_seek_tables(pack)
     details["video_codec"] = next((field.codec for field in pack.schema.values() if isinstance(field, Video)), None)
@@ -84,15 +84,15 @@ def _read_cold(storage: Storage, span: tuple[str, int, int]) -> int:
 
 
 def _lacks_seek_tables(pack: Pack) -> bool:
-    """Whether one of the first pictures has no table, though it could have one."""
+    """Whether one of the first images has no table, though it could have one."""
     stored = pack.selection.packs[0]
     names, numbers = list(stored.layout.seekable), np.arange(min(_TRIED_RECORDS, len(pack)))
     first_frames = objects(np.zeros((len(numbers), 1), np.int64))
     records = stored.read(numbers, names, dict.fromkeys(pack.selection.videos(names), first_frames))
     for media in records.media.values():
         assert media.seek_tables is not None
-        for (picture,), (table,) in zip(media.pictures, media.seek_tables, strict=True):
-            if picture and not table and core.seek_table(picture):
+        for (image,), (table,) in zip(media.images, media.seek_tables, strict=True):
+            if image and not table and core.seek_table(image):
                 return True
     return False
 

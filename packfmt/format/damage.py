@@ -48,7 +48,7 @@ def damaged_record(location: str, shard: str, number: int, key: str | None, caus
         error = UnreadableRecord(f"{where}: {text}. {advice}", text)
         error.__cause__ = cause
         return error
-    # A picture that does not decode has passed its checksum, so a repair would keep it.
+    # An image that does not decode has passed its checksum, so a repair would keep it.
     stored_so = 'It was stored that way. Build the pack again, or give a loader on_error="skip".'
     advice = stored_so if isinstance(cause, BadMediaError) else repair_advice(location)
     return RecordDamage(f"{where} is damaged: {cause}. {advice}", cause)

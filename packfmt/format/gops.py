@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, expand_ranges, flattened
+from packfmt.base.arrays import NDArray, expand_ranges, flattened, offsets_of
 
 
 class Needed(NamedTuple):
@@ -12,7 +12,7 @@ class Needed(NamedTuple):
 
     numbers: NDArray
     """In their videos."""
-    edges: NDArray
+    offsets: NDArray
     """Between the videos."""
     is_key: NDArray
     picks: NDArray
@@ -27,8 +27,8 @@ class Needed(NamedTuple):
         groups, group_of = np.unique(videos << 32 | (chosen - after_key), return_inverse=True)
         lengths = np.zeros(len(groups), np.int64)
         np.maximum.at(lengths, group_of, after_key + 1)
-        starts = edges_of(lengths)
+        starts = offsets_of(lengths)
         is_key = np.zeros(starts[-1], bool)
         is_key[starts[:-1]] = True
-        edges = starts[(groups >> 32).searchsorted(np.arange(len(counts) + 1))]
-        return cls(expand_ranges(groups & 0xFFFFFFFF, lengths), edges, is_key, starts[group_of] + after_key)
+        offsets = starts[(groups >> 32).searchsorted(np.arange(len(counts) + 1))]
+        return cls(expand_ranges(groups & 0xFFFFFFFF, lengths), offsets, is_key, starts[group_of] + after_key)

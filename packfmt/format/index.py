@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, expand_ranges, flattened, objects, pieces
+from packfmt.base.arrays import NDArray, expand_ranges, flattened, objects, offsets_of, pieces
 from packfmt.base.errors import CorruptError
 from packfmt.base.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
 from packfmt.core.extents import cut
@@ -29,7 +29,7 @@ from packfmt.format.table import Table
 
 # No real record is this heavy, and sums of weights below it cannot overflow.
 _MAX_GROUP_WEIGHT = 1 << 44
-_PICTURE_ARRAYS = EXTENT_ARRAYS | SEEK_ARRAYS | FRAME_ARRAYS
+_IMAGE_ARRAYS = EXTENT_ARRAYS | SEEK_ARRAYS | FRAME_ARRAYS
 
 
 def starts_a_run(lowest: NDArray, highest: NDArray) -> NDArray:
@@ -45,71 +45,71 @@ class Index:
         self.digest = table.digest
         self.table_name = table_name
         self.first_record = first_record
-        self.shard_edges = edges_of(np.array([shard.records for shard in contents.shards], np.int64))
+        self.shard_offsets = offsets_of(np.array([shard.records for shard in contents.shards], np.int64))
         self.shard_sizes = np.array([shard.size for shard in contents.shards], np.int64)
-        self.shard_addresses = edges_of(self.shard_sizes)
-        self.count = int(self.shard_edges[-1])
+        self.shard_addresses = offsets_of(self.shard_sizes)
+        self.count = int(self.shard_offsets[-1])
         self.table = table
         self._derived: dict[Any, NDArray] = {}
-        self.group_edges = self._read_group_edges()
+        self.group_offsets = self._read_group_offsets()
 
     def shards_of(self, records: NDArray) -> NDArray:
-        return self.shard_edges.searchsorted(records, "right") - 1
+        return self.shard_offsets.searchsorted(records, "right") - 1
 
     def groups_of(self, records: NDArray) -> NDArray:
-        return self.group_edges.searchsorted(records, "right") - 1
+        return self.group_offsets.searchsorted(records, "right") - 1
 
     def group_array(self, part: str) -> NDArray:
-        return self._array("group." + part, GROUP_ARRAYS[part], len(self.group_edges) - 1)
+        return self._array("group." + part, GROUP_ARRAYS[part], len(self.group_offsets) - 1)
 
     def group_weights(self) -> NDArray:
-        """The bytes of each group's pictures, uncompressed rows and column values."""
+        """The bytes of each group's images, uncompressed rows and column values."""
         return self.group_array("weight").clip(0, _MAX_GROUP_WEIGHT).astype(np.int64)
 
     def group_memory(self) -> NDArray:
         """About what each group's records take once they are read, with a Python object for each value that varies."""
         varying = sum(not fixed_array(field) for field in self.layout.schema.values())
-        memory: NDArray = self.group_weights() + np.diff(self.group_edges) * (16 + 120 * varying)
+        memory: NDArray = self.group_weights() + np.diff(self.group_offsets) * (16 + 120 * varying)
         return memory
 
     def extent_array(self, field: str, part: str) -> NDArray:
-        """A value for each picture of a media field: each record's image, or each frame of its video."""
-        count = int(self.frame_edges(field)[-1]) if field in self.layout.videos else self.count
-        return self._array(self.layout.array_name(field, part), _PICTURE_ARRAYS[part], count)
+        """A value for each image of a media field: each record's image, or each frame of its video."""
+        count = int(self.frame_offsets(field)[-1]) if field in self.layout.videos else self.count
+        return self._array(self.layout.array_name(field, part), _IMAGE_ARRAYS[part], count)
 
     def has_seek_tables(self, field: str) -> bool:
         is_named = SEEK_TABLES in self.contents.ignorable_features and field in self.layout.seekable
         return is_named and self.layout.array_name(field, "seek_size") in self.table
 
-    def seek_extents(self, field: str, pictures: NDArray) -> tuple[NDArray, ...]:
-        """The offsets, sizes and checksums of some pictures' seek tables. A picture that has none gets the size 0."""
-        offsets, sizes, *own = (self.extent_array(field, part)[pictures] for part in ("offset", "size", *SEEK_ARRAYS))
+    def seek_extents(self, field: str, images: NDArray) -> tuple[NDArray, ...]:
+        """The offsets, sizes and checksums of some images' seek tables. An image that has none gets the size 0."""
+        offsets, sizes, *own = (self.extent_array(field, part)[images] for part in ("offset", "size", *SEEK_ARRAYS))
         return offsets + sizes, *own
 
-    def frame_edges(self, field: str) -> NDArray:
-        return self._remember((field, "edges"), lambda: edges_of(self.media_array(field, "frames")))
+    def frame_offsets(self, field: str) -> NDArray:
+        return self._remember((field, "edges"), lambda: offsets_of(self.media_array(field, "frames")))
 
-    def pictures_of(self, field: str, records: NDArray, frames: NDArray | None = None) -> tuple[NDArray, NDArray]:
-        """The numbers of the records' pictures end to end, and their edges.
+    def images_of(self, field: str, records: NDArray, frames: NDArray | None = None) -> tuple[NDArray, NDArray]:
+        """The numbers of the records' images end to end, and their edges.
 
         `frames` has an array for each record. Of video with key frames, this gives all that those frames need.
         """
         if field not in self.layout.videos:
             return records, np.arange(len(records) + 1)
-        firsts = self.frame_edges(field)[records]
+        firsts = self.frame_offsets(field)[records]
         if frames is None:
             counts = self.media_array(field, "frames")[records]
-            return expand_ranges(firsts, counts), edges_of(counts)
+            return expand_ranges(firsts, counts), offsets_of(counts)
         if field in self.layout.with_key_frames:
             needed = Needed.of(frames, self.media_array(field, "gop")[records])
-            numbers, counts = needed.numbers, np.diff(needed.edges)
+            numbers, counts = needed.numbers, np.diff(needed.offsets)
         else:
             numbers, counts = flattened(frames)
-        return np.repeat(firsts, counts) + numbers, edges_of(counts)
+        return np.repeat(firsts, counts) + numbers, offsets_of(counts)
 
-    def shards_of_pictures(self, field: str, pictures: NDArray) -> NDArray:
-        edges = self.frame_edges(field)[self.shard_edges] if field in self.layout.videos else self.shard_edges
-        return edges.searchsorted(pictures, "right") - 1
+    def shards_of_images(self, field: str, images: NDArray) -> NDArray:
+        offsets = self.frame_offsets(field)[self.shard_offsets] if field in self.layout.videos else self.shard_offsets
+        return offsets.searchsorted(images, "right") - 1
 
     def media_array(self, field: str, part: str) -> NDArray:
         """A fact about each record of a media field, such as its width."""
@@ -125,12 +125,12 @@ class Index:
             return self._array("position", "<i8", self.count)[records]
         return records + self.first_record
 
-    def run_edges(self) -> NDArray:
+    def run_offsets(self) -> NDArray:
         """Where the stretches that were mixed apart meet. Shards that follow the source's order are one stretch."""
         runs, has_positions = self.contents.mixed_runs, "position" in self.table
         if runs == 1 or not (runs or has_positions) or not self.count:
             return np.array([0, self.count])
-        firsts = np.unique(self.shard_edges)[:-1]
+        firsts = np.unique(self.shard_offsets)[:-1]
         positions = self._array("position", "<i8", self.count) if has_positions else np.arange(self.count)
         is_start = starts_a_run(np.minimum.reduceat(positions, firsts), np.maximum.reduceat(positions, firsts))
         if not runs:
@@ -151,19 +151,19 @@ class Index:
         if content := fixed_array(self.layout.schema[field]):
             return Column(self._array(name, content.dtype, self.count)[records], nulls)
         lengths = self._array(self.layout.array_name(field, "length"), "<u4", self.count)
-        edges = self._remember((field, "edges"), lambda: edges_of(lengths))
-        texts, starts = self._array(name, np.uint8, int(edges[-1])).data, edges[records]
-        return Column(objects(decode_texts(cut(texts, starts, edges[records + 1] - starts)), len(records)), nulls)
+        offsets = self._remember((field, "edges"), lambda: offsets_of(lengths))
+        texts, starts = self._array(name, np.uint8, int(offsets[-1])).data, offsets[records]
+        return Column(objects(decode_texts(cut(texts, starts, offsets[records + 1] - starts)), len(records)), nulls)
 
-    def frame_facts(self, field: str, part: str, records: NDArray) -> NDArray:
+    def frame_metadata(self, field: str, part: str, records: NDArray) -> NDArray:
         """For each record, an array of its frames' source numbers or times."""
-        pictures, edges = self.pictures_of(field, records)
-        return objects(pieces(self.extent_array(field, part)[pictures], edges), len(records))
+        images, offsets = self.images_of(field, records)
+        return objects(pieces(self.extent_array(field, part)[images], offsets), len(records))
 
     def frame_times(self, field: str, records: NDArray) -> NDArray:
-        """As `frame_facts` gives them, but not copied, since a video may be hours long."""
-        times, edges = self.extent_array(field, "time"), self.frame_edges(field)
-        return objects(map(times.__getitem__, map(slice, edges[records], edges[records + 1])), len(records))
+        """As `frame_metadata` gives them, but not copied, since a video may be hours long."""
+        times, offsets = self.extent_array(field, "time"), self.frame_offsets(field)
+        return objects(map(times.__getitem__, map(slice, offsets[records], offsets[records + 1])), len(records))
 
     def key_of(self, record: int) -> str | None:
         """A record's key, if the index has it."""
@@ -205,17 +205,17 @@ class Index:
             raise self._damage(f"the {part} of {field!r} is impossible")
         return values
 
-    def _read_group_edges(self) -> NDArray:
+    def _read_group_offsets(self) -> NDArray:
         counts = self._array("group.count", "<u4", None)
-        edges = edges_of(counts)
+        offsets = offsets_of(counts)
         in_range = not len(counts) or (counts.min() >= 1 and counts.max() <= MAX_GROUP_ROWS)
         if (
             not in_range
-            or edges[-1] != self.count
-            or (edges[edges.searchsorted(self.shard_edges)] != self.shard_edges).any()
+            or offsets[-1] != self.count
+            or (offsets[offsets.searchsorted(self.shard_offsets)] != self.shard_offsets).any()
         ):
             raise self._damage("its groups do not add up to the records of the shards")
-        return edges
+        return offsets
 
     def _array(self, name: str, dtype: Any, count: int | None) -> NDArray:
         if name not in self._derived:

@@ -78,9 +78,9 @@ class Layout:
 
     @cached_property
     def seekable(self) -> list[str]:
-        """The fields whose pictures may be JPEGs, and so may have seek tables."""
+        """The fields whose images may be JPEGs, and so may have seek tables."""
         fields = {name: self.schema[name] for name in self.media}
-        return [name for name, field in fields.items() if media_kind(field).codec == "pictures" and not raw_size(field)]
+        return [name for name, field in fields.items() if media_kind(field).codec == "images" and not raw_size(field)]
 
     @cached_property
     def row_fields(self) -> list[str]:

@@ -25,13 +25,13 @@ PixelShapes = Mapping[str, tuple[int, int, int]]
 
 
 class _MediaPlan(NamedTuple):
-    pictures: NDArray
+    images: NDArray
     """Sorted, and each once. They are the extents from `first` on."""
     shards: NDArray
     first: int
     extents: NDArray
-    """Of each wanted picture."""
-    edges: NDArray
+    """Of each wanted image."""
+    offsets: NDArray
     """Between the records, in `extents`."""
 
 
@@ -57,21 +57,21 @@ class ReadPlan:
         self._media = {name: self._plan_media(name) for name in fields if name in index.layout.media}
         self._seek_tables = {name: self._plan_seek_tables(name) for name in self._media if index.has_seek_tables(name)}
         self._pixels = {
-            name: np.empty((len(self._media[name].pictures), *shape), np.uint8)
+            name: np.empty((len(self._media[name].images), *shape), np.uint8)
             for name, shape in (as_pixels or {}).items()
         }
-        self.kept_count = self.extent_count  # those of pictures and seek tables, which the extents of groups follow
+        self.kept_count = self.extent_count  # those of images and seek tables, which the extents of groups follow
         self._row_fields = [name for name in fields if name in index.layout.slots]
         if self._row_fields:
             self._plan_rows()
         self._kept = np.empty(self.extent_count + 1, object)
-        self._kept[-1] = b""  # for a picture that has no seek table
+        self._kept[-1] = b""  # for an image that has no seek table
         self._problems: dict[int, object] = {}
         self.reads = self._plan_reads(limits) if self.extent_count else []
 
     @property
     def is_mostly_copying(self) -> bool:
-        """Whether it reads pictures or bare groups, neither of which needs Python for each extent."""
+        """Whether it reads images or bare groups, neither of which needs Python for each extent."""
         return self.kept_count > 0 or bool(self._row_fields and self._is_bare.any())
 
     def extents_of(self, read: Read) -> tuple[NDArray, NDArray]:
@@ -120,17 +120,17 @@ class ReadPlan:
         return self.extent_count - len(shards)
 
     def _plan_media(self, name: str) -> _MediaPlan:
-        wanted, edges = self._index.pictures_of(name, self._records, self._frames.get(name))
+        wanted, offsets = self._index.images_of(name, self._records, self._frames.get(name))
         chosen, back = distinct(wanted)
         arrays = (self._index.extent_array(name, part)[chosen] for part in EXTENT_ARRAYS)
-        shards = self._index.shards_of_pictures(name, chosen)
+        shards = self._index.shards_of_images(name, chosen)
         first = self._add_extents(shards, arrays)
-        return _MediaPlan(chosen, shards, first, first + (np.arange(len(chosen)) if back is None else back), edges)
+        return _MediaPlan(chosen, shards, first, first + (np.arange(len(chosen)) if back is None else back), offsets)
 
     def _plan_seek_tables(self, name: str) -> NDArray:
-        """The extent of each wanted picture's table, or -1."""
+        """The extent of each wanted image's table, or -1."""
         plan = self._media[name]
-        offsets, sizes, checksums = self._index.seek_extents(name, plan.pictures)
+        offsets, sizes, checksums = self._index.seek_extents(name, plan.images)
         present = sizes.nonzero()[0]
         first = self._add_extents(plan.shards[present], (offsets[present], sizes[present], checksums[present]))
         extents = np.full(len(sizes), -1)
@@ -144,12 +144,12 @@ class ReadPlan:
         self._row_records, self._row_back = distinct(self._records)
         low, high = index.groups_of(self._row_records[[0, -1]]).tolist() if len(self._records) else (0, -1)
         if high - low < len(self._row_records):
-            bounds = self._row_records.searchsorted(index.group_edges[low : high + 2])
+            bounds = self._row_records.searchsorted(index.group_offsets[low : high + 2])
             self._groups = low + np.flatnonzero(bounds[1:] > bounds[:-1])
         else:
             self._groups = np.unique(index.groups_of(self._row_records))
-        starts = index.group_edges[self._groups]
-        self._row_edges = np.append(self._row_records.searchsorted(starts), len(self._row_records))
+        starts = index.group_offsets[self._groups]
+        self._row_offsets = np.append(self._row_records.searchsorted(starts), len(self._row_records))
         self._add_extents(index.shards_of(starts), (index.group_array(part)[self._groups] for part in EXTENT_ARRAYS))
         count, wanted = len(self._row_records), set(self._row_fields)
         self._heaps = {name: np.empty(count, object) for name in layout.heap_fields if name in wanted}
@@ -158,9 +158,9 @@ class ReadPlan:
         # A bare group is wanted whole and holds nothing but its rows, so it is copied as it is.
         self._is_bare = np.zeros(len(self._groups), bool)
         if self._rows.size and not layout.heap_fields and count > len(self._groups):
-            counts, sizes = index.group_edges[self._groups + 1] - starts, index.group_array("size")[self._groups]
+            counts, sizes = index.group_offsets[self._groups + 1] - starts, index.group_array("size")[self._groups]
             is_plain = (sizes == index.group_array("raw_size")[self._groups]) & (sizes == counts * layout.stride)
-            self._is_bare = is_plain & (np.diff(self._row_edges) == counts)
+            self._is_bare = is_plain & (np.diff(self._row_offsets) == counts)
 
     def _plan_reads(self, limits: ReadLimits) -> list[Read]:
         """Sort the extents by their place. A read ends at a shard's end, at a wide gap, or when it is large enough."""
@@ -196,7 +196,7 @@ class ReadPlan:
     def _keep_groups(self, numbers: NDArray, extents: list[bytes]) -> None:
         is_bare = self._is_bare[numbers]
         if is_bare.any():
-            offsets = self._row_edges[numbers[is_bare]] * self._rows.shape[1]
+            offsets = self._row_offsets[numbers[is_bare]] * self._rows.shape[1]
             paste(list(compress(extents, is_bare.tolist())), offsets, self._rows.reshape(-1))
         for number, data in compress(zip(numbers.tolist(), extents, strict=True), (~is_bare).tolist()):
             try:
@@ -207,9 +207,9 @@ class ReadPlan:
 
     def _keep_rows(self, number: int, data: memoryview) -> None:
         index, group_number = self._index, self._groups[number]
-        first, stop = index.group_edges[group_number : group_number + 2].tolist()
+        first, stop = index.group_offsets[group_number : group_number + 2].tolist()
         group = Group(index.layout, data, int(index.group_array("raw_size")[group_number]), stop - first)
-        place = slice(*self._row_edges[number : number + 2].tolist())
+        place = slice(*self._row_offsets[number : number + 2].tolist())
         rows: Any = slice(None) if place.stop - place.start == stop - first else self._row_records[place] - first
         if self._rows.size:
             self._rows[place] = group.rows[rows]
@@ -232,20 +232,20 @@ class ReadPlan:
         return records if self._row_back is None else records.take(self._row_back)
 
     def _media_result(self, name: str) -> Media:
-        index, records, (*_, extents, edges) = self._index, self._records, self._media[name]
+        index, records, (*_, extents, offsets) = self._index, self._records, self._media[name]
         if (raw := raw_array(index.layout.schema[name])) and len(extents):
             for extent in extents[self._all_sizes[extents] != fixed_bytes(raw)].tolist():
                 self._problems.setdefault(extent, "its size is not that of its pixels")
         parts = ("height", "width", "gop") if name in index.layout.with_key_frames else ("height", "width")
-        facts = {part: index.media_array(name, part)[records] for part in (*parts, *index.display_parts(name))}
+        metadata = {part: index.media_array(name, part)[records] for part in (*parts, *index.display_parts(name))}
         if name in self._pixels:
             rows, pixels = extents - self._media[name].first, self._pixels[name]
-            return Media(pixels if np.array_equal(rows, np.arange(len(pixels))) else pixels[rows], facts)
-        media = Media(self._by_record(name, self._kept[extents].tolist()), facts)
+            return Media(pixels if np.array_equal(rows, np.arange(len(pixels))) else pixels[rows], metadata)
+        media = Media(self._by_record(name, self._kept[extents].tolist()), metadata)
         if name in index.layout.videos:
-            media.frames = self._frames[name] if name in self._frames else objects(map(np.arange, np.diff(edges)))
+            media.frames = self._frames[name] if name in self._frames else objects(map(np.arange, np.diff(offsets)))
         if name in self._seek_tables:
-            if self._problems:  # a picture decodes without its table
+            if self._problems:  # an image decodes without its table
                 self._kept[np.intersect1d(self._seek_tables[name], list(self._problems))] = b""
             media.seek_tables = self._by_record(name, self._kept[self._seek_tables[name]].tolist())
         elif name in index.layout.seekable:
@@ -254,19 +254,21 @@ class ReadPlan:
 
     def _by_record(self, name: str, values: list[bytes]) -> NDArray:
         is_video = name in self._index.layout.videos
-        return objects(pieces(tuple(values), self._media[name].edges) if is_video else zip(values), len(self._records))
+        return objects(
+            pieces(tuple(values), self._media[name].offsets) if is_video else zip(values), len(self._records)
+        )
 
     def _damage(self) -> NDArray:
         failed = np.zeros(self.extent_count, bool)
         failed[list(self._problems)] = True
         culprits = np.full(len(self._records), -1)
-        owned = [(plan.extents, plan.edges) for plan in self._media.values()]
+        owned = [(plan.extents, plan.offsets) for plan in self._media.values()]
         if self._row_fields:
             groups = self._groups.searchsorted(self._index.groups_of(self._records))
             owned.append((self.kept_count + groups, np.arange(len(groups) + 1)))
-        for extents, edges in owned:
+        for extents, offsets in owned:
             hits = np.flatnonzero(failed[extents])
-            culprits[edges.searchsorted(hits, "right") - 1] = extents[hits]
+            culprits[offsets.searchsorted(hits, "right") - 1] = extents[hits]
         damage, hits = np.empty(len(self._records), object), np.flatnonzero(culprits >= 0)
         causes = map(self._problems.__getitem__, culprits[hits].tolist())
         damage[hits] = objects(map(Damage, repeat(self._index.record_error), self._records[hits].tolist(), causes))

@@ -36,44 +36,46 @@ class Column:
 
 @dataclass(slots=True)
 class Media:
-    """A media field. `pictures` has a sequence of stored bytes for each record: one for an image, or a video's.
+    """A media field. `images` has a sequence of stored bytes for each record: one for an image, or a video's.
 
     Raw images that are about to be decoded may instead be one array of pixels. Video with key frames has the fact
-    "gop", and its pictures are those that its `frames` need.
+    "gop", and its images are those that its `frames` need.
     """
 
-    pictures: NDArray
-    facts: dict[str, NDArray]
+    images: NDArray
+    metadata: dict[str, NDArray]
     """What the index says of each record, under the names of spec.md, such as "width"."""
     frames: NDArray | None = None
     """For a video that has been read, each record's array of the frames that it holds."""
     seek_tables: NDArray | None = None
-    """Like `pictures`, with empty bytes for a picture that has none. A long video that is streamed has none at all."""
+    """Like `images`, with empty bytes for an image that has none. A long video that is streamed has none at all."""
 
     @property
     def sizes(self) -> NDArray:
         """[N, 2]: height and width."""
-        sizes = np.empty((len(self.pictures), 2), np.int64)
-        sizes[:, 0], sizes[:, 1] = self.facts["height"], self.facts["width"]
+        sizes = np.empty((len(self.images), 2), np.int64)
+        sizes[:, 0], sizes[:, 1] = self.metadata["height"], self.metadata["width"]
         return sizes
 
     def needed(self) -> Needed | None:
         """None unless this is video with key frames."""
-        return Needed.of(self.frames, self.facts["gop"]) if self.frames is not None and "gop" in self.facts else None
+        return (
+            Needed.of(self.frames, self.metadata["gop"]) if self.frames is not None and "gop" in self.metadata else None
+        )
 
     def map(self, change: Change) -> "Media":
-        facts = {name: change(values) for name, values in self.facts.items()}
+        metadata = {name: change(values) for name, values in self.metadata.items()}
         frames = None if self.frames is None else change(self.frames)
         return Media(
-            change(self.pictures), facts, frames, None if self.seek_tables is None else change(self.seek_tables)
+            change(self.images), metadata, frames, None if self.seek_tables is None else change(self.seek_tables)
         )
 
     @staticmethod
     def join(parts: Sequence["Media"], how: Joining) -> "Media":
-        names = dict.fromkeys(name for part in parts for name in part.facts)  # a pack may lack those that are all 0
+        names = dict.fromkeys(name for part in parts for name in part.metadata)  # a pack may lack those that are all 0
         return Media(
-            how.join([part.pictures for part in parts]),
-            {name: how.join([part.facts.get(name) for part in parts]) for name in names},
+            how.join([part.images for part in parts]),
+            {name: how.join([part.metadata.get(name) for part in parts]) for name in names},
             how.join_if_any([part.frames for part in parts]),
             how.join_if_any([part.seek_tables for part in parts]),
         )
@@ -136,7 +138,7 @@ class Records:
         for column in self.columns.values():
             arrays += [column.values, column.nulls]
         for media in self.media.values():
-            arrays += [media.pictures, media.frames, media.seek_tables, *media.facts.values()]
+            arrays += [media.images, media.frames, media.seek_tables, *media.metadata.values()]
         return [array for array in arrays if array is not None]
 
     def memory(self) -> int:

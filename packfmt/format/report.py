@@ -8,7 +8,7 @@ from packfmt.base.limits import expect, expect_list
 
 
 @dataclass
-class Tally:
+class Report:
     """What a build converted and left out. It becomes the manifest's report."""
 
     converted: Counter[str] = field(default_factory=Counter)
@@ -18,15 +18,15 @@ class Tally:
     class_ids: list[int] = field(default_factory=list)
     """The numbers that the source's labels had for the classes, if not 0, 1, 2..."""
     keep_as_is: list[str] = field(default_factory=list)
-    """The fields that are not meant to follow their picture or its frames."""
+    """The fields that are not meant to follow their image or its frames."""
 
     @classmethod
-    def from_json(cls, report: dict[str, Any]) -> "Tally":
+    def from_json(cls, report: dict[str, Any]) -> "Report":
         counters = {name: Counter(report.get(name, {})) for name in ("converted", "ignored")}
         lists = {name: list(report.get(name, [])) for name in ("skipped", "notes", "class_ids", "keep_as_is")}
         return cls(**counters, **lists)  # type: ignore[arg-type]
 
-    def add(self, other: "Tally", offset: int = 0) -> None:
+    def add(self, other: "Report", offset: int = 0) -> None:
         self.converted.update(other.converted)
         self.ignored.update(other.ignored)
         self.skipped += [{**entry, "position": entry["position"] + offset} for entry in other.skipped]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from packfmt.base.arrays import NDArray, edges_of, objects, pieces
+from packfmt.base.arrays import NDArray, objects, offsets_of, pieces
 from packfmt.base.limits import MAX_DECOMPRESSED_BYTES, MAX_VALUE_BYTES
 from packfmt.format.layout import Layout, slot_view
 from packfmt.format.records import Records
@@ -89,7 +89,7 @@ class Group:
         self.rows = np.frombuffer(self._raw, np.uint8, end).reshape(count, layout.stride)
         self._heaps: dict[str, NDArray] = {}
         for name in layout.heap_fields:
-            self._heaps[name] = end + edges_of(
+            self._heaps[name] = end + offsets_of(
                 _value_sizes(layout.schema[name], slot_view(self.rows, layout.slots[name]))
             )
             end = int(self._heaps[name][-1])
@@ -101,18 +101,18 @@ class Group:
 
     def heap_values(self, name: str, rows: NDArray | slice) -> NDArray:
         """Copies of one field's values in the chosen rows."""
-        field, edges = self._layout.schema[name], self._heaps[name]
+        field, offsets = self._layout.schema[name], self._heaps[name]
         if not isinstance(rows, slice):
-            edges_pairs = zip(edges[rows].tolist(), edges[rows + 1].tolist(), strict=True)
-            heap: Any = b"".join([self._raw[start:stop] for start, stop in edges_pairs])
-            edges = edges_of(edges[rows + 1] - edges[rows])
+            offsets_pairs = zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
+            heap: Any = b"".join([self._raw[start:stop] for start, stop in offsets_pairs])
+            offsets = offsets_of(offsets[rows + 1] - offsets[rows])
         else:
-            heap, edges = bytes(self._raw[edges[0] : edges[-1]]), edges - edges[0]
+            heap, offsets = bytes(self._raw[offsets[0] : offsets[-1]]), offsets - offsets[0]
         if not isinstance(field, Array):
-            return objects(decode_texts(pieces(heap, edges)) if field is str else pieces(heap, edges))
-        values = pieces(np.frombuffer(heap, field.dtype), edges // field.dtype.itemsize)
+            return objects(decode_texts(pieces(heap, offsets)) if field is str else pieces(heap, offsets))
+        values = pieces(np.frombuffer(heap, field.dtype), offsets // field.dtype.itemsize)
         if len(field.shape) > 1:
-            shapes = np.tile([length or 0 for length in field.shape], (len(edges) - 1, 1))
+            shapes = np.tile([length or 0 for length in field.shape], (len(offsets) - 1, 1))
             shapes[:, [n is None for n in field.shape]] = slot_view(self.rows, self._layout.slots[name])[rows]
             values = map(np.ndarray.reshape, values, shapes.tolist())
         return objects(map(np.ndarray.copy, values))  # each with memory of its own, which is freed with it

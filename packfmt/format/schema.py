@@ -33,7 +33,7 @@ def parse_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True, repr=False)
-class _Pictures:
+class _Pixels:
     raw: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
@@ -51,10 +51,10 @@ class _Pictures:
 
 
 @dataclass(frozen=True, repr=False)
-class Image(_Pictures):
-    """A picture, read as [H, W, channels]. With `raw=(H, W)` it is stored as pixels of that size.
+class Image(_Pixels):
+    """An image, read as [H, W, channels]. With `raw=(H, W)` it is stored as pixels of that size.
 
-    One channel of uint8 is the picture's luma. Pictures of uint16 and float32 keep their values.
+    One channel of uint8 is the image's luma. Images of uint16 and float32 keep their values.
     """
 
     _: KW_ONLY
@@ -67,11 +67,11 @@ class Image(_Pictures):
         if self.channels not in (1, 3):
             raise UsageError(f"channels must be 1 or 3, not {self.channels}. For more, use several Image fields.")
         object.__setattr__(self, "dtype", parse_dtype(self.dtype).name)
-        one_of("A picture's dtype", self.dtype, PIXEL_DTYPES)
+        one_of("An image's dtype", self.dtype, PIXEL_DTYPES)
 
 
 @dataclass(frozen=True, repr=False)
-class Video(_Pictures):
+class Video(_Pixels):
     """Frames of one size, read as uint8 [T, H, W, 3].
 
     Each is stored as an Image is. With `codec="h264"` they are compressed together, and take far less room.
@@ -118,10 +118,10 @@ class Array:
 
 @dataclass(frozen=True, init=False)
 class Boxes(Array):
-    """[K, 4] in the record's first picture, which they follow through resizing, crops and flips.
+    """[K, 4] in the record's first image, which they follow through resizing, crops and flips.
 
-    `format` is "xyxy", "xywh" or "cxcywh". They are in pixels, or with `relative` in shares of the picture's sides.
-    `companions` names the fields that have a row for each box. A box that leaves the picture takes its rows along.
+    `format` is "xyxy", "xywh" or "cxcywh". They are in pixels, or with `relative` in shares of the image's sides.
+    `companions` names the fields that have a row for each box. A box that leaves the image takes its rows along.
     """
 
     format: str
@@ -143,7 +143,7 @@ class Boxes(Array):
 
 @dataclass(frozen=True, init=False)
 class Keypoints(Array):
-    """[K, P, 3]: x and y in pixels of the record's first picture, and a visibility, which is 0 outside the crop.
+    """[K, P, 3]: x and y in pixels of the record's first image, and a visibility, which is 0 outside the crop.
 
     `flip_pairs` are the numbers of the points that change places in a flip, such as the left and the right eye.
     """
@@ -187,8 +187,8 @@ class MediaKind(NamedTuple):
 
 
 MEDIA_KINDS: dict[type, MediaKind] = {
-    Image: MediaKind("pictures"),
-    Video: MediaKind("pictures", has_frames=True),
+    Image: MediaKind("images"),
+    Video: MediaKind("images", has_frames=True),
     Mask: MediaKind("masks", holds_ids=True),
 }
 
@@ -208,30 +208,30 @@ def has_key_frames(field: Field) -> bool:
 
 
 def is_rgb(field: Field) -> bool:
-    """Whether a field holds pictures of uint8 RGB."""
+    """Whether a field holds images of uint8 RGB."""
     return isinstance(field, Image | Video) and (field.channels, field.dtype) == (3, "uint8")
 
 
-def lead_picture(schema: Schema) -> str | None:
+def primary_image(schema: Schema) -> str | None:
     """The field for which crops are drawn and coordinates are given: the first image or video, or else mask."""
     media = [name for name, field in schema.items() if is_media(field)]
     return min(media, key=lambda name: media_kind(schema[name]).holds_ids, default=None)
 
 
 def default_interpolation(schema: Schema, name: str) -> str | None:
-    """Nearest for a depth map or the like beside another kind of picture, since blending would invent values."""
-    field, first = schema[name], schema[lead_picture(schema) or name]
+    """Nearest for a depth map or the like beside another kind of image, since blending would invent values."""
+    field, first = schema[name], schema[primary_image(schema) or name]
     if not isinstance(field, Image) or not isinstance(first, Image | Video) or field.dtype == "uint8":
         return None
     return None if (field.channels, field.dtype) == (first.channels, first.dtype) else "nearest"
 
 
 def raw_size(field: Field) -> tuple[int, int] | None:
-    return field.raw if isinstance(field, _Pictures) else None
+    return field.raw if isinstance(field, _Pixels) else None
 
 
 def raw_array(field: Field) -> Array | None:
-    """The dtype and shape of each picture of a field that is stored as pixels."""
+    """The dtype and shape of each image of a field that is stored as pixels."""
     return Array(field.dtype, (*field.raw, field.channels)) if isinstance(field, Image | Video) and field.raw else None
 
 
@@ -274,7 +274,7 @@ def checked_schema(schema: Mapping[str, Field]) -> Schema:
             raise UsageError(f"A field's name must be a text that is not empty, not {name!r}.")
         if name in RESERVED_NAMES:
             raise UsageError(f"The field name {name!r} is reserved for batches. Call it '{name}_', say.")
-        if not isinstance(field, _Pictures | Array) and field not in PLAIN_TYPES.values():
+        if not isinstance(field, _Pixels | Array) and field not in PLAIN_TYPES.values():
             raise UsageError(
                 f"Field {name!r} has the unknown type {field!r}. Use Image(), Mask(), Video(), "
                 "Boxes(), Keypoints(), Array(dtype, shape), Json(), int, float, bool, str or bytes."
@@ -287,8 +287,8 @@ def checked_schema(schema: Mapping[str, Field]) -> Schema:
 def _check_coordinates(schema: Schema) -> None:
     taken = set()
     for name, field in schema.items():
-        if isinstance(field, Boxes | Keypoints) and lead_picture(schema) is None:
-            raise UsageError(f"Field {name!r} is {field!r}, which needs a picture. Add an Image, or use an Array.")
+        if isinstance(field, Boxes | Keypoints) and primary_image(schema) is None:
+            raise UsageError(f"Field {name!r} is {field!r}, which needs an image. Add an Image, or use an Array.")
         for companion in field.companions if isinstance(field, Boxes) else ():
             other = schema.get(companion)
             has_rows = isinstance(other, Json) or (isinstance(other, Array) and other.shape[:1] == (None,))

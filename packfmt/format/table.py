@@ -29,7 +29,7 @@ def header(magic: bytes) -> bytes:
 
 
 def write_table(
-    file: Output, magic: bytes, arrays: Iterable[tuple[str, Iterable[NDArray]]], facts: dict[str, Any]
+    file: Output, magic: bytes, arrays: Iterable[tuple[str, Iterable[NDArray]]], metadata: dict[str, Any]
 ) -> str:
     """End a file with arrays, each given in pieces, and their directory. Returns the file's digest."""
     entries = {}
@@ -42,7 +42,7 @@ def write_table(
             checksum.update(data)
             file.write(data)
         entries[name] = [offset, file.size - offset, checksum.hexdigest()]
-    directory = dump_json({**facts, "arrays": entries})
+    directory = dump_json({**metadata, "arrays": entries})
     check_document_size(len(directory))
     digest = xxh3_64_intdigest(directory, seed=file.size)
     file.write(directory + TRAILER.pack(len(directory), digest, magic))
@@ -72,8 +72,8 @@ class Table:
         self.data = data
         self.magic = magic
         self.digest = f"{digest:016x}"
-        self.facts: dict[str, Any] = expect(parse_json(directory), dict, "the directory")
-        self._entries: dict[str, Any] = expect(self.facts.get("arrays"), dict, "the list of arrays")
+        self.metadata: dict[str, Any] = expect(parse_json(directory), dict, "the directory")
+        self._entries: dict[str, Any] = expect(self.metadata.get("arrays"), dict, "the list of arrays")
         self._checked: set[str] = set()
 
     def __contains__(self, name: str) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from packfmt.base.cancelling import CancelledError, to_pass_on
 from packfmt.base.workers import Workers
-from packfmt.loading.buffer.shuffle_buffer import HeldWindow
+from packfmt.loading.buffer.shuffle_buffer import ShuffleBuffer
 
 _SECONDS_TO_END = 2  # a transform or a read that takes longer ends in the background
 
@@ -42,7 +42,7 @@ class Epoch(Generic[Result]):
 
     def __init__(
         self,
-        window: HeldWindow,
+        window: ShuffleBuffer,
         tasks: Iterator[Task[Result]],
         threads: int = 1,
         prefetch: int = 1,

@@ -20,25 +20,25 @@ from packfmt.format.damage import Damage
 from packfmt.format.schema import RESERVED_NAMES, raw_size
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.alignment import check_alignment
-from packfmt.loading.batch.checks import check_recipe
-from packfmt.loading.batch.spec import Batch, Recipe, Transform
+from packfmt.loading.batch.checks import check_spec
+from packfmt.loading.batch.spec import Batch, BatchSpec, Transform
 from packfmt.loading.batch.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
 from packfmt.loading.buffer.budget import BatchMemory, check_memory, default_threads, kept_below
 from packfmt.loading.buffer.caching import Caching, cache_choice
 from packfmt.loading.buffer.read_queues import ReadQueues, are_side_by_side
 from packfmt.loading.buffer.record_cache import Keeping
 from packfmt.loading.buffer.samples import SampleReader
-from packfmt.loading.buffer.shuffle_buffer import HeadStart, HeldWindow
+from packfmt.loading.buffer.shuffle_buffer import HeadStart, ShuffleBuffer
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.ranks.launcher import local_ranks
 from packfmt.loading.scattering import warn_if_scattered
 from packfmt.loading.settings import FixedArguments
-from packfmt.loading.shuffle_quality import Mixing
+from packfmt.loading.shuffle_quality import ShuffleQuality
 from packfmt.loading.state import Cursor, Resumable
 from packfmt.loading.stats import Counters, LoopTimes, Stats
 from packfmt.order.plan import Order
 from packfmt.reading.indices import field_names
-from packfmt.reading.metadata import facts_of
+from packfmt.reading.metadata import metadata_of
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import Clip, ClipChoice, Segments
@@ -89,7 +89,7 @@ class Loader(Resumable):
     _end_loop: Callable[[], object]
     _head_start: HeadStart | None
     _adapter: Adapter | None
-    _recipe: Recipe
+    _spec: BatchSpec
 
     def __init__(
         self,
@@ -123,7 +123,7 @@ class Loader(Resumable):
         selection = open_pack(pack).selection
         self.pack, self.pad_last = Pack(selection), bool(pad_last)
         self.crop, self.augment, self.views = crop, augment, views
-        names, facts = _fields_and_facts(selection, fields, self.pad_last)
+        names, metadata = _fields_and_metadata(selection, fields, self.pad_last)
         if pad_last and drop_last:
             raise UsageError("Choose one of pad_last and drop_last.")
         _check_choices(self.pack, clip, transform)
@@ -138,15 +138,15 @@ class Loader(Resumable):
         has_draws = weights is not None or order.placement.draws > 1
         kept = tuple(checked_keep_as_is(keep_as_is, selection.schema))
         how = (order.seed, bool(decode), clip, transform, has_draws, self.pad_last, repeats)
-        self._use(Recipe(selection, names, facts, *how, keep_as_is=kept, **self._framing()))
+        self._use(BatchSpec(selection, names, metadata, *how, keep_as_is=kept, **self._framing()))
         self._prefetch, self._cache = max(1, whole_number("prefetch", prefetch, 0)), cache
         self._skips_damage = on_error == "skip"
         self._cache_choice, self._held = cache_choice(cache_dir, cache_dir_size), -1
         self._share_the_machine()
-        if self._recipe.decode and self._recipe.media:
+        if self._spec.decode and self._spec.media:
             core.warn_if_missing()
         warn_if_scattered(order, selection)
-        self._mixing = Mixing(order, self.batch_size, self.world_size)
+        self._mixing = ShuffleQuality(order, self.batch_size, self.world_size)
         self._mixing.warn_if_poor()
         self._start_afresh()
         fixed = FixedArguments()
@@ -170,7 +170,7 @@ class Loader(Resumable):
         if is_made and name in _SETTABLE:
             framing = self._framing() | {name: _SETTABLE[name](value)}
             if not (framing["views"] and (framing["crop"] or framing["augment"])):  # the other may be set next
-                self._use(replace(self._recipe, **framing))
+                self._use(replace(self._spec, **framing))
         elif is_made and name in self._fixed:
             self._fixed.refuse_a_change(self, name, value)
             if name in _READ_ONLY:
@@ -199,8 +199,8 @@ class Loader(Resumable):
         if self._process != os.getpid():
             self._start_afresh()
         self._end_loop()
-        if any(getattr(self._recipe, name) != value for name, value in self._framing().items()):
-            self._use(replace(self._recipe, **self._framing()))  # a list or a dict was changed in place
+        if any(getattr(self._spec, name) != value for name, value in self._framing().items()):
+            self._use(replace(self._spec, **self._framing()))  # a list or a dict was changed in place
         self._share_the_machine()
         cursor, times = self._cursor, self._times
         start = cursor.begin(allows_repeats=self.pad_last)
@@ -208,19 +208,19 @@ class Loader(Resumable):
             return
         loop, adapter, is_first = cursor.loop, self._adapter_for_a_loop(), True
         reader = SampleReader(
-            self._recipe.selection,
-            self._recipe.stored_fields,
-            self._recipe.clip,
+            self._spec.selection,
+            self._spec.stored_fields,
+            self._spec.clip,
             self._order.seed,
             self._kept_below,
             self._skips_damage,
-            self._recipe.small_raw_images,
+            self._spec.small_raw_images,
             self._keeping,
             self._caching.storages,
         )
         side_by_side = are_side_by_side(self._caching.storages)
         queues = ReadQueues(self._counters, Cancellation(), self._cache_threads(), side_by_side=side_by_side)
-        window = HeldWindow(self._order, start, cursor.fresh(start.epoch + 1), reader, queues, self._head_start)
+        window = ShuffleBuffer(self._order, start, cursor.fresh(start.epoch + 1), reader, queues, self._head_start)
         self._head_start = window.head_start
         tasks = Batching(window, reader, adapter, self._counters, self.threads, self._batches_together()).tasks()
         epoch = Epoch(window, tasks, self.threads, self._prefetch, adapter.prepare_thread)
@@ -253,7 +253,7 @@ class Loader(Resumable):
     def stats(self, *, reset: bool = False) -> Stats:
         """Where the time has gone since the loader was made, or since the last reset. Print it for a verdict."""
         if self._mixing.world_size != self.world_size:
-            self._mixing = Mixing(self._order, self.batch_size, self.world_size)
+            self._mixing = ShuffleQuality(self._order, self.batch_size, self.world_size)
         stats = Stats.of(self._counters.read(reset=reset) | vars(self._times), self.threads, self._mixing.figures)
         if reset:
             vars(self._times).update(vars(LoopTimes()))
@@ -276,23 +276,23 @@ class Loader(Resumable):
         self._end_loop, self._head_start = lambda: None, None
         self._adapter, self._keeping = None, Keeping()
         self._skips, self._has_overflowed = 0, False
-        self._caching = Caching(self._recipe.selection, self._cache_choice)
+        self._caching = Caching(self._spec.selection, self._cache_choice)
 
     def _framing(self) -> dict[str, Any]:
         return {name: checked(getattr(self, name)) for name, checked in _SETTABLE.items()}
 
-    def _use(self, recipe: Recipe) -> None:
+    def _use(self, spec: BatchSpec) -> None:
         """From the next loop on."""
-        self._check(recipe)
-        check_alignment(recipe)
-        self._memory = BatchMemory(recipe, self._order.total_cost // max(self._order.samples, 1))
-        self._recipe, self._adapter = recipe, None
+        self._check(spec)
+        check_alignment(spec)
+        self._memory = BatchMemory(spec, self._order.total_cost // max(self._order.samples, 1))
+        self._spec, self._adapter = spec, None
 
-    def _check(self, recipe: Recipe) -> None:
-        check_recipe(recipe)
+    def _check(self, spec: BatchSpec) -> None:
+        check_spec(spec)
 
     def _adapter_for_a_loop(self) -> Adapter:
-        self._adapter = self._adapter or Adapter(self._recipe)
+        self._adapter = self._adapter or Adapter(self._spec)
         return self._adapter
 
     def _share_the_machine(self) -> None:
@@ -305,21 +305,21 @@ class Loader(Resumable):
             order.window, order.total_cost // world_size + order.kept.cost, batches, self._local_ranks.memory
         )
         if self._held != held:
-            self._kept_below, self._held = kept_below(self._recipe.selection, self._cache, held), held
+            self._kept_below, self._held = kept_below(self._spec.selection, self._cache, held), held
 
     def _cache_threads(self) -> int:
         """How many are worth having to read from the page cache. Handing reads to them takes the GIL."""
-        decodes_files = self._recipe.decode and not all(map(raw_size, self._recipe.media.values()))
+        decodes_files = self._spec.decode and not all(map(raw_size, self._spec.media.values()))
         return -(-self.threads // _DECODERS_FOR_A_READER) if decodes_files else usable_cpus()
 
     def _batches_together(self) -> int:
         """How many batches one task makes. Small batches that need no decoding cost less than a change of threads."""
-        recipe = self._recipe
-        is_all_raw = not recipe.selection.videos(recipe.fields) and all(map(raw_size, recipe.media.values()))
-        if recipe.transform or (recipe.needs_threads and not is_all_raw):
+        spec = self._spec
+        is_all_raw = not spec.selection.videos(spec.fields) and all(map(raw_size, spec.media.values()))
+        if spec.transform or (spec.needs_threads and not is_all_raw):
             return 1
         batch_bytes = max(self.batch_size * self._memory.mean_sample, 1)
-        return min(max((TASK_BYTES if recipe.media else TASK_BYTES_OF_ROWS) // batch_bytes, 1), _MOST_BATCHES_TOGETHER)
+        return min(max((TASK_BYTES if spec.media else TASK_BYTES_OF_ROWS) // batch_bytes, 1), _MOST_BATCHES_TOGETHER)
 
     def _report(self, skipped: list[Damage], has_overflowed: bool) -> None:
         if has_overflowed and not self._has_overflowed:
@@ -338,20 +338,20 @@ class Loader(Resumable):
                 warn(f"Skipped a record. {damage.error()}{more}")
 
 
-def _fields_and_facts(
+def _fields_and_metadata(
     selection: Selection, fields: Sequence[str] | None, pad_last: bool
 ) -> tuple[list[str], list[str]]:
     """`fields` may also name facts, and what a batch holds anyway."""
     schema = selection.schema
     beside = (*RESERVED_NAMES, "valid") if pad_last and "valid" not in schema else RESERVED_NAMES
     wanted = list(schema if fields is None else [fields] if isinstance(fields, str) else fields)
-    facts = list(facts_of(selection, map(str, wanted), np.arange(0)))
-    names = field_names(schema, [name for name in wanted if name not in (*beside, *facts)])
+    metadata = list(metadata_of(selection, map(str, wanted), np.arange(0)))
+    names = field_names(schema, [name for name in wanted if name not in (*beside, *metadata)])
     if pad_last and "valid" in names:
         raise UsageError(
             "pad_last adds 'valid' to each batch, and the pack has such a field. Leave it out of `fields`."
         )
-    return names, facts
+    return names, metadata
 
 
 def _check_choices(pack: Pack, clip: Any, transform: Any) -> None:

@@ -16,10 +16,10 @@ _MOST_NAMED = 3
 
 def has_too_many_runs(order: Order) -> bool:
     """Each run that has a piece in a stripe costs a seek there."""
-    if not order.strands or order.total_cost <= order.window:
+    if not order.strata or order.total_cost <= order.window:
         return False
     stripes = order.total_cost / block_bytes(order.total_cost, mixed=True)
-    return bool(np.minimum(np.diff(order.strands.edges[:-1]) / stripes, 1).sum() > _MOST_SEEKS_IN_A_BLOCK)
+    return bool(np.minimum(np.diff(order.strata.offsets[:-1]) / stripes, 1).sum() > _MOST_SEEKS_IN_A_BLOCK)
 
 
 def warn_if_scattered(order: Order, selection: Selection) -> None:
@@ -29,8 +29,8 @@ def warn_if_scattered(order: Order, selection: Selection) -> None:
         paths = [pack.location for pack in selection.packs]
         sources = " ".join(map(quoted, paths)) if len(paths) <= _MOST_NAMED else f"{quoted(paths[0])} ..."
         warn(
-            f"This data lies in {len(order.placement.runs.is_mixed):,} packs or appended parts. They are read side by "
-            "side in small pieces, which a spinning disk serves slowly. For full speed, join them once: "
+            f"This data lies in {len(order.placement.runs.is_shuffled):,} packs or appended parts. They are read "
+            "side by side in small pieces, which a spinning disk serves slowly. For full speed, join them once: "
             f"`packfmt merge {sources} {quoted(paths[0] + '.mixed')}`."
         )
 
@@ -50,8 +50,8 @@ def warn_of_unmixed(order: Order, paths: Sequence[str], command: str) -> None:
 
 def _unmixed_packs(order: Order, selection: Selection) -> list[str]:
     """Those that the order reads from."""
-    if not order.strands:
+    if not order.strata:
         return [pack.location for pack in selection.packs if pack.count]
-    is_meant = (~order.strands.is_mixed & (np.diff(order.strands.edges) > 0))[:-1]
-    numbers = selection.pack_edges.searchsorted(order.placement.runs.edges[:-1][is_meant], "right") - 1
+    is_meant = (~order.strata.is_shuffled & (np.diff(order.strata.offsets) > 0))[:-1]
+    numbers = selection.pack_offsets.searchsorted(order.placement.runs.offsets[:-1][is_meant], "right") - 1
     return [selection.packs[number].location for number in numbers]

@@ -26,7 +26,7 @@ _MOST_MATES_AGAIN, _MOST_REPEATED = 0.02, 0.1
 
 
 @dataclass(frozen=True)
-class Mixing:
+class ShuffleQuality:
     order: Order
     batch_size: int
     world_size: int
@@ -84,8 +84,8 @@ class Mixing:
     def _blocks(self) -> NDArray:
         """The size of the blocks in each strand that is read. An order without strands has one size."""
         order = self.order
-        are_mixed = order.strands.is_mixed[:-1] if order.strands else [order.is_mixed]
-        return np.array([block_bytes(order.total_cost, is_mixed) for is_mixed in are_mixed])
+        are_shuffled = order.strata.is_shuffled[:-1] if order.strata else [order.is_shuffled]
+        return np.array([block_bytes(order.total_cost, is_shuffled) for is_shuffled in are_shuffled])
 
     @property
     def _share(self) -> int:
@@ -97,7 +97,7 @@ class Mixing:
     def _shuffled_together(self, size: int) -> float:
         """The bytes that a typical batch draws on. The window of a mixed pack starts small."""
         size = min(size, self._share)
-        if not self.order.is_mixed:
+        if not self.order.is_shuffled:
             return size
         sizes = np.minimum(_FIRST_WINDOW + _WINDOW_GROWTH * np.linspace(0, self._share, _POINTS), size)
         return float(1 / np.mean(1 / sizes))
@@ -108,8 +108,8 @@ class Mixing:
         if together >= self.order.total_cost:
             return 0
         # The pieces of a stripe part ways, and kept records have no neighbours.
-        strands = self.order.strands
-        shares = np.diff(strands.edges[:-1]) / self.order.samples if strands else 1
+        strata = self.order.strata
+        shares = np.diff(strata.offsets[:-1]) / self.order.samples if strata else 1
         in_one_block = float((np.minimum(self._blocks / together, 1) * shares**2).sum())
         return _STAYING_NEIGHBOURS * in_one_block * min((self._batch - 1) / self._samples_in(together), 1)
 

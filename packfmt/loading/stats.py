@@ -128,14 +128,14 @@ class Stats(dict[str, Any]):
         return f"\nMixing: {mixing_text(self)}." if self.batch_mates_again < 1 else ""
 
     def _paths(self) -> str:
-        if not (pictures := self.core_pictures + self.plain_pictures):
+        if not (images := self.core_pictures + self.plain_pictures):
             return ""
         if not core.kernels:
-            return "\nThe plain path made all pictures, since the compiled core is missing or turned off."
+            return "\nThe plain path made all images, since the compiled core is missing or turned off."
         if not self.plain_pictures:
-            return "\nThe compiled core made all pictures."
+            return "\nThe compiled core made all images."
         return (
-            f"\nThe compiled core made {self.core_pictures:,} of {counted(pictures, 'picture')}. "
+            f"\nThe compiled core made {self.core_pictures:,} of {counted(images, 'image')}. "
             "The plain path decoded the rest, such as PNGs and progressive JPEGs."
         )
 
@@ -147,7 +147,7 @@ class Stats(dict[str, Any]):
         if self.bottleneck == "decode":
             return (
                 f"Decoding and batching on {counted(self.threads, 'thread')} set the pace. "
-                "For pictures, build with --max-side or use DALI; for rows, use larger batches."
+                "For images, build with --max-side or use DALI; for rows, use larger batches."
             )
         if self.cache_hit_rate > 0.95:
             return "Reading sets the pace, at the speed of memory: the data is cached and no disk holds it back."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, expand_ranges
+from packfmt.base.arrays import NDArray, expand_ranges, offsets_of
 from packfmt.base.properties import cached_property
 from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import KIB, MIB
@@ -12,7 +12,7 @@ from packfmt.order.costs import Costs, Population
 
 # At 200 MB/s and 13 ms a seek, this keeps a drive streaming for 96% of the time.
 _LARGEST_BLOCK = 64 * MIB
-_MIXED_BLOCKS, _UNMIXED_BLOCKS = 32, 1024
+_SHUFFLED_BLOCKS, _UNMIXED_BLOCKS = 32, 1024
 
 
 class Ranges:
@@ -20,10 +20,10 @@ class Ranges:
 
     def __init__(self, starts: NDArray, lengths: NDArray, cuts: NDArray | None = None) -> None:
         self.starts, self.lengths = starts[lengths > 0], lengths[lengths > 0]
-        self.edges = edges_of(self.lengths)
-        self.count = int(self.edges[-1])
+        self.offsets = offsets_of(self.lengths)
+        self.count = int(self.offsets[-1])
         self.cuts = (
-            self.edges if cuts is None else np.unique(np.concatenate([[0], cuts, [self.count]]).astype(np.int64))
+            self.offsets if cuts is None else np.unique(np.concatenate([[0], cuts, [self.count]]).astype(np.int64))
         )
 
     @classmethod
@@ -34,30 +34,30 @@ class Ranges:
 
     @classmethod
     def join(cls, parts: Sequence["Ranges"]) -> "Ranges":
-        offsets = edges_of(np.array([part.count for part in parts]))
+        offsets = offsets_of(np.array([part.count for part in parts]))
         cuts = np.concatenate([part.cuts + offset for part, offset in zip(parts, offsets, strict=False)])
         return cls(np.concatenate([p.starts for p in parts]), np.concatenate([p.lengths for p in parts]), cuts)
 
     def between(self, start: int, stop: int) -> "Ranges":
-        first, last = max(self.edges.searchsorted(start, "right") - 1, 0), self.edges.searchsorted(stop)
-        edges = self.edges[first : last + 1].clip(start, stop)
+        first, last = max(self.offsets.searchsorted(start, "right") - 1, 0), self.offsets.searchsorted(stop)
+        offsets = self.offsets[first : last + 1].clip(start, stop)
         cuts = self.cuts[self.cuts.searchsorted(start) : self.cuts.searchsorted(stop)]
-        return Ranges(self.starts[first:last] + edges[:-1] - self.edges[first:last], np.diff(edges), cuts - start)
+        return Ranges(self.starts[first:last] + offsets[:-1] - self.offsets[first:last], np.diff(offsets), cuts - start)
 
     def picked(self, firsts: NDArray, counts: NDArray, cuts: NDArray) -> "Ranges":
         """Many stretches of this sequence, end to end."""
         firsts, stops = firsts[counts > 0], (firsts + counts)[counts > 0]
-        low = self.edges.searchsorted(firsts, "right") - 1
-        spanned = self.edges.searchsorted(stops) - low
+        low = self.offsets.searchsorted(firsts, "right") - 1
+        spanned = self.offsets.searchsorted(stops) - low
         owners = expand_ranges(low, spanned)
-        begin = np.maximum(self.edges[owners], np.repeat(firsts, spanned))
-        end = np.minimum(self.edges[owners + 1], np.repeat(stops, spanned))
-        return Ranges(self.starts[owners] + begin - self.edges[owners], end - begin, cuts)
+        begin = np.maximum(self.offsets[owners], np.repeat(firsts, spanned))
+        end = np.minimum(self.offsets[owners + 1], np.repeat(stops, spanned))
+        return Ranges(self.starts[owners] + begin - self.offsets[owners], end - begin, cuts)
 
     def count_below(self, samples: NDArray) -> NDArray:
         """For ranges that are in disk order."""
         owners = np.maximum(self.starts.searchsorted(samples, "right") - 1, 0)
-        counts: NDArray = self.edges[owners] + (samples - self.starts[owners]).clip(0, self.lengths[owners])
+        counts: NDArray = self.offsets[owners] + (samples - self.starts[owners]).clip(0, self.lengths[owners])
         return counts
 
     def in_disk_order(self) -> "Ranges":
@@ -85,28 +85,30 @@ class RangeCosts:
         self._at_starts = costs.before(ranges.starts)
 
     @cached_property
-    def _edges(self) -> NDArray:
-        return edges_of(self._costs.before(self._ranges.starts + self._ranges.lengths) - self._at_starts)
+    def _offsets(self) -> NDArray:
+        return offsets_of(self._costs.before(self._ranges.starts + self._ranges.lengths) - self._at_starts)
 
     def before(self, positions: NDArray) -> NDArray:
         ranges = self._ranges
-        owner = ranges.edges[:-1].searchsorted(positions, "right") - 1
-        samples = ranges.starts[owner] + positions - ranges.edges[owner]
-        costs: NDArray = self._costs.before(samples) - self._at_starts[owner] + self._edges[owner]
+        owner = ranges.offsets[:-1].searchsorted(positions, "right") - 1
+        samples = ranges.starts[owner] + positions - ranges.offsets[owner]
+        costs: NDArray = self._costs.before(samples) - self._at_starts[owner] + self._offsets[owner]
         return costs
 
     def reaching(self, costs: NDArray) -> NDArray:
         ranges = self._ranges
-        owner = self._edges[:-1].searchsorted(costs, "right") - 1
-        samples = self._costs.reaching(costs - self._edges[owner] + self._at_starts[owner])
-        positions: NDArray = np.minimum(ranges.edges[owner] + samples - ranges.starts[owner], ranges.edges[owner + 1])
+        owner = self._offsets[:-1].searchsorted(costs, "right") - 1
+        samples = self._costs.reaching(costs - self._offsets[owner] + self._at_starts[owner])
+        positions: NDArray = np.minimum(
+            ranges.offsets[owner] + samples - ranges.starts[owner], ranges.offsets[owner + 1]
+        )
         return positions
 
 
 def block_bytes(total: int, mixed: bool) -> int:
     """From the data alone: ranks that disagreed on it would lose records."""
     if mixed:
-        return max(1, min(total // _MIXED_BLOCKS, _LARGEST_BLOCK))
+        return max(1, min(total // _SHUFFLED_BLOCKS, _LARGEST_BLOCK))
     # Large blocks of sorted data would fill whole batches with one class.
     return min(max(total // _UNMIXED_BLOCKS, min(32 * KIB, total // 256 + 1)), MIB)
 
@@ -116,18 +118,18 @@ def shuffled_again(ranges: Ranges, costs: Costs, key: int) -> Ranges:
     along = RangeCosts(ranges, costs)
     total = int(along.before(np.array([ranges.count]))[0])
     blocks = np.unique(along.reaching(np.arange(0, total, max(block_bytes(total, False), total // ranges.count))))
-    firsts = np.union1d(ranges.edges[:-1], blocks[blocks < ranges.count])
-    owner = ranges.edges.searchsorted(firsts, "right") - 1
+    firsts = np.union1d(ranges.offsets[:-1], blocks[blocks < ranges.count])
+    owner = ranges.offsets.searchsorted(firsts, "right") - 1
     order = np.argsort(permutation(key, len(blocks))[blocks.searchsorted(firsts, "right") - 1], kind="stable")
     return Ranges(
-        (ranges.starts[owner] + firsts - ranges.edges[owner])[order], np.diff(firsts, append=ranges.count)[order]
+        (ranges.starts[owner] + firsts - ranges.offsets[owner])[order], np.diff(firsts, append=ranges.count)[order]
     )
 
 
 def shuffled_blocks(population: Population, mixed: bool, key: int) -> Ranges:
     costs = population.costs
     size = block_bytes(costs.total, mixed)
-    edges = costs.reaching(np.arange(key_of("phase", key) % size, costs.total, size))
-    edges = np.unique(np.concatenate([[0], edges - edges % population.draws, [costs.count]]))
-    order = permutation(key_of("blocks", key), len(edges) - 1)
-    return Ranges(edges[order], np.diff(edges)[order])
+    offsets = costs.reaching(np.arange(key_of("phase", key) % size, costs.total, size))
+    offsets = np.unique(np.concatenate([[0], offsets - offsets % population.draws, [costs.count]]))
+    order = permutation(key_of("blocks", key), len(offsets) - 1)
+    return Ranges(offsets[order], np.diff(offsets)[order])

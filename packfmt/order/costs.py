@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, stretch_edges, sums_between
+from packfmt.base.arrays import NDArray, offsets_of, stretch_offsets, sums_between
 from packfmt.base.properties import cached_property
 from packfmt.base.rng import key_of, permutation, uniform
 from packfmt.format.index import Index
@@ -15,49 +15,49 @@ from packfmt.order.caching import NONE_KEPT, Kept
 from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
 
 # In version 1, a pack with more runs than this counts as not mixed, since a window of large blocks misses some.
-_MOST_MIXED_RUNS = 8
+_MOST_SHUFFLED_RUNS = 8
 _PACKET_OVERHEAD = 64  # a frame of a still scene may be smaller than its Python object
 
 
 class Costs:
-    """The cost of each of a row of things, constant between `edges`. Integers, so every machine agrees."""
+    """The cost of each of a row of things, constant between `offsets`. Integers, so every machine agrees."""
 
-    def __init__(self, edges: NDArray, each: NDArray) -> None:
-        self.edges, self.each = edges, np.append(np.maximum(each, 1), 1)
-        self._before = edges_of(np.diff(edges) * self.each[:-1])
-        self.count, self.total = int(edges[-1]), int(self._before[-1])
+    def __init__(self, offsets: NDArray, each: NDArray) -> None:
+        self.offsets, self.each = offsets, np.append(np.maximum(each, 1), 1)
+        self._before = offsets_of(np.diff(offsets) * self.each[:-1])
+        self.count, self.total = int(offsets[-1]), int(self._before[-1])
 
     def before(self, things: NDArray) -> NDArray:
-        piece = self.edges.searchsorted(things, "right") - 1
-        costs: NDArray = self._before[piece] + (things - self.edges[piece]) * self.each[piece]
+        piece = self.offsets.searchsorted(things, "right") - 1
+        costs: NDArray = self._before[piece] + (things - self.offsets[piece]) * self.each[piece]
         return costs
 
     def reaching(self, costs: NDArray) -> NDArray:
         """The first thing that has at least this cost before it."""
         piece = self._before.searchsorted(costs, "right") - 1
-        things: NDArray = self.edges[piece] - (self._before[piece] - costs) // self.each[piece]
+        things: NDArray = self.offsets[piece] - (self._before[piece] - costs) // self.each[piece]
         return things.clip(max=self.count)
 
     def each_of(self, things: NDArray) -> NDArray:
-        each: NDArray = self.each[self.edges.searchsorted(things, "right") - 1]
+        each: NDArray = self.each[self.offsets.searchsorted(things, "right") - 1]
         return each
 
     def of(self, things: NDArray) -> "Costs":
         """The costs of chosen things, in the order given."""
         each = self.each_of(things)
-        edges = stretch_edges(each)
-        return Costs(edges, each[edges[:-1]])
+        offsets = stretch_offsets(each)
+        return Costs(offsets, each[offsets[:-1]])
 
 
-class Strands(NamedTuple):
+class Strata(NamedTuple):
     """Stretches that may differ in their contents: packs, the runs of an appended pack, and the kept records."""
 
-    edges: NDArray
-    is_mixed: NDArray
+    offsets: NDArray
+    is_shuffled: NDArray
 
     @property
-    def are_all_mixed(self) -> bool:
-        return bool((self.is_mixed | (np.diff(self.edges) == 0)).all())
+    def are_all_shuffled(self) -> bool:
+        return bool((self.is_shuffled | (np.diff(self.offsets) == 0)).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +68,11 @@ class Placement:
     places: NDArray | None
     mixed_runs: int
     identity: str
-    runs: Strands
+    runs: Strata
     """By place."""
     draws: int = 1
     """Samples from each record."""
-    pack_edges: NDArray | None = None
+    pack_offsets: NDArray | None = None
     """The places at which concatenated packs meet."""
     whole_costs: Costs | None = None
     """Of holding all of each record, where a sample is only a clip."""
@@ -81,14 +81,14 @@ class Placement:
     def of(
         cls, packs: Sequence[Index], places: NDArray | None, identity: str, clip: ClipChoice | None, repeats: int
     ) -> "Placement":
-        pack_edges = edges_of(np.array([pack.count for pack in packs]))
+        pack_offsets = offsets_of(np.array([pack.count for pack in packs]))
         counts = [pack.contents.mixed_runs for pack in packs if pack.count]
-        mixed_runs = sum(counts) if all(counts) and sum(counts) <= _MOST_MIXED_RUNS else 0
-        lengths = [np.diff(pack.run_edges()) for pack in packs]
-        is_mixed = np.repeat([pack.contents.mixed_runs > 0 for pack in packs], list(map(len, lengths)))
-        runs = Strands(edges_of(np.concatenate(lengths)), is_mixed)
+        mixed_runs = sum(counts) if all(counts) and sum(counts) <= _MOST_SHUFFLED_RUNS else 0
+        lengths = [np.diff(pack.run_offsets()) for pack in packs]
+        is_shuffled = np.repeat([pack.contents.mixed_runs > 0 for pack in packs], list(map(len, lengths)))
+        runs = Strata(offsets_of(np.concatenate(lengths)), is_shuffled)
         costs, whole_costs = _costs(packs, clip, repeats), _costs(packs, None, 1) if clip else None
-        return cls(costs, places, mixed_runs, identity, runs, per_video(clip) * repeats, pack_edges, whole_costs)
+        return cls(costs, places, mixed_runs, identity, runs, per_video(clip) * repeats, pack_offsets, whole_costs)
 
     @property
     def records(self) -> int:
@@ -115,7 +115,7 @@ class Population:
     records: NDArray | None = None
     repeats: NDArray | None = None
     """How often each record has come before."""
-    strands: Strands | None = None
+    strata: Strata | None = None
     """By sample, in version 2. The samples of the kept records are the last strand, and are in random order."""
     kept: Kept = NONE_KEPT
 
@@ -123,27 +123,27 @@ class Population:
     def in_one_row(cls, placement: Placement, weights: NDArray | None, key: int, *, shuffle: bool) -> "Population":
         """For version 1."""
         records, repeats = _drawn(placement.disk_order if shuffle else None, weights, key)
-        pack_edges = placement.pack_edges if shuffle and placement.mixed_runs > 1 else None
-        if pack_edges is not None and records is not None and repeats is not None:
-            order = _side_by_side(placement.places_of(records), pack_edges)
+        pack_offsets = placement.pack_offsets if shuffle and placement.mixed_runs > 1 else None
+        if pack_offsets is not None and records is not None and repeats is not None:
+            order = _side_by_side(placement.places_of(records), pack_offsets)
             records, repeats = records[order], repeats[order]
         return cls(_sample_costs(placement, records), placement.draws, records, repeats)
 
     @classmethod
-    def in_strands(cls, placement: Placement, weights: NDArray | None, key: int, kept: Kept) -> "Population":
+    def in_strata(cls, placement: Placement, weights: NDArray | None, key: int, kept: Kept) -> "Population":
         """For version 2."""
         records, repeats = _drawn(placement.disk_order, weights, key)
-        edges = placement.runs.edges
+        offsets = placement.runs.offsets
         if records is not None:
             is_kept = np.isin(records, kept.records)
-            edges = placement.places_of(records[~is_kept]).searchsorted(edges)
+            offsets = placement.places_of(records[~is_kept]).searchsorted(offsets)
             if repeats is not None:
                 spread = np.flatnonzero(is_kept)[permutation(key_of("kept", key), int(is_kept.sum()))]
                 order = np.concatenate([np.flatnonzero(~is_kept), spread])
                 records, repeats = records[order], repeats[order]
-        edges = np.append(edges, placement.records) * placement.draws
-        strands = Strands(edges, np.append(placement.runs.is_mixed, True))
-        return cls(_sample_costs(placement, records), placement.draws, records, repeats, strands, kept)
+        offsets = np.append(offsets, placement.records) * placement.draws
+        strata = Strata(offsets, np.append(placement.runs.is_shuffled, True))
+        return cls(_sample_costs(placement, records), placement.draws, records, repeats, strata, kept)
 
     def identify(self, samples: NDArray) -> tuple[NDArray, NDArray]:
         """Each sample's record number, and which draw from that record it is."""
@@ -160,41 +160,41 @@ def _drawn(records: NDArray | None, weights: NDArray | None, key: int) -> tuple[
     bounds = np.cumsum(weights if records is None else weights[records])
     drawn = bounds.searchsorted(np.sort(uniform(key, np.arange(len(bounds)))) * bounds[-1], "right")
     drawn = np.minimum(drawn, bounds.searchsorted(bounds[-1]))  # rounding must not reach a weight of 0
-    edges = stretch_edges(drawn)
-    repeats = np.arange(len(drawn)) - np.repeat(edges[:-1], np.diff(edges))
+    offsets = stretch_offsets(drawn)
+    repeats = np.arange(len(drawn)) - np.repeat(offsets[:-1], np.diff(offsets))
     return drawn if records is None else records[drawn], repeats
 
 
 def _sample_costs(placement: Placement, records: NDArray | None) -> Costs:
     places = placement.places if records is None else placement.places_of(records)
     costs = placement.costs if places is None else placement.costs.of(places)
-    return Costs(costs.edges * placement.draws, costs.each[:-1] // placement.draws)
+    return Costs(costs.offsets * placement.draws, costs.each[:-1] // placement.draws)
 
 
-def _side_by_side(places: NDArray, pack_edges: NDArray) -> NDArray:
+def _side_by_side(places: NDArray, pack_offsets: NDArray) -> NDArray:
     """Go through all packs at once, each at its own pace, so that every block holds them in the weights' proportion."""
-    counts = np.diff(places.searchsorted(pack_edges))
+    counts = np.diff(places.searchsorted(pack_offsets))
     return np.argsort(np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts]), kind="stable")
 
 
 def _costs(packs: Sequence[Index], clip: ClipChoice | None, repeats: int) -> Costs:
-    edges, each = zip(*(_record_costs(pack, clip, repeats) for pack in packs), strict=True)
-    return Costs(edges_of(np.concatenate(list(map(np.diff, edges)))), np.concatenate(each))
+    offsets, each = zip(*(_record_costs(pack, clip, repeats) for pack in packs), strict=True)
+    return Costs(offsets_of(np.concatenate(list(map(np.diff, offsets)))), np.concatenate(each))
 
 
 def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[NDArray, NDArray]:
     """A record costs its stored bytes, and a fixed guess at what its Python objects take."""
-    counts = np.diff(index.group_edges)
+    counts = np.diff(index.group_offsets)
     overhead = 16 + 120 * sum(not fixed_array(field) for field in index.layout.schema.values())
-    overhead += (repeats - 1) * (overhead + index.layout.stride)  # repeats share pictures, but each has its own row
+    overhead += (repeats - 1) * (overhead + index.layout.stride)  # repeats share images, but each has its own row
     weights = index.group_weights() + counts * overhead
     if not clip or not index.layout.videos or not index.count:
-        return index.group_edges, -(-weights // counts)
+        return index.group_offsets, -(-weights // counts)
     fetched = np.zeros(index.count, np.int64)
     for name in index.layout.videos:
-        sizes = sums_between(index.extent_array(name, "size"), index.frame_edges(name))
+        sizes = sums_between(index.extent_array(name, "size"), index.frame_offsets(name))
         frames = index.media_array(name, "frames").astype(np.int64)
-        weights = weights - np.add.reduceat(sizes, index.group_edges[:-1])
+        weights = weights - np.add.reduceat(sizes, index.group_offsets[:-1])
         each, read = sizes // frames, _frames_read(clip, frames)
         if name in index.layout.with_key_frames:  # whole groups count, since their first frames are the largest
             gops = index.media_array(name, "gop").astype(np.int64)

@@ -37,12 +37,12 @@ class Order:
         self.window = parse_size("window", window)
         self.weights = None if weights is None else _checked_weights(weights, placement.records)
         self.samples = placement.records * placement.draws
-        has_strands = weights is not None or np.count_nonzero(np.diff(placement.runs.edges)) > 1
-        self.version = 2 if self.shuffle and has_strands and self.samples else 1
+        has_strata = weights is not None or np.count_nonzero(np.diff(placement.runs.offsets)) > 1
+        self.version = 2 if self.shuffle and has_strata and self.samples else 1
         self.kept = self.kept_with(self.window)
         first = self._population(0, self.version, self.window)
         self._constant = first if weights is None else None
-        self.total_cost, self.strands = first.costs.total, first.strands
+        self.total_cost, self.strata = first.costs.total, first.strata
 
     def identity(self, **more: Any) -> dict[str, Any]:
         """All that must be the same for a saved state to mean the same."""
@@ -58,14 +58,14 @@ class Order:
         }
 
     @property
-    def is_mixed(self) -> bool:
+    def is_shuffled(self) -> bool:
         """Whether any large block of what it reads is a fair sample of its run."""
-        return self.strands.are_all_mixed if self.strands else self.placement.mixed_runs > 0
+        return self.strata.are_all_shuffled if self.strata else self.placement.mixed_runs > 0
 
     @property
     def is_scattered(self) -> bool:
         """Whether it reads small blocks from all over a pack that is not mixed."""
-        return self.shuffle and not self.is_mixed and self.total_cost > self.window
+        return self.shuffle and not self.is_shuffled and self.total_cost > self.window
 
     def kept_with(self, window: int) -> Kept:
         if self.weights is None or not self.shuffle:
@@ -76,24 +76,24 @@ class Order:
         population = self._constant if start.version == self.version else None
         population = population or self._population(start.epoch, start.version, start.stages[0].window)
         ranges = Ranges(np.zeros(1, np.int64), np.array([self.samples]))
-        if self.shuffle and self.samples and not population.strands:
+        if self.shuffle and self.samples and not population.strata:
             ranges = shuffled_blocks(population, bool(self.placement.mixed_runs), key_of(self.seed, start.epoch))
         for number, stage in enumerate(start.stages[:-1]):
             window, ranks = self._windows(population, ranges, start, number), range(stage.world_size)
             ranges = Ranges.join(
                 [window(rank).left(stage.delivered(ranges.count, rank, stage.batches)) for rank in ranks]
             )
-            if self.shuffle and not self.placement.mixed_runs and not population.strands:
+            if self.shuffle and not self.placement.mixed_runs and not population.strata:
                 ranges = shuffled_again(ranges, population.costs, key_of("again", self.seed, start.epoch, number))
         return Plan(start, population, self._windows(population, ranges, start, len(start.stages) - 1)(start.rank))
 
     def _windows(self, population: Population, ranges: Ranges, start: Start, number: int) -> Callable[[int], Window]:
         """A function that gives each rank's window in one stage, which shares out `ranges`."""
-        stage, strands, costs = start.stages[number], population.strands, population.costs
+        stage, strata, costs = start.stages[number], population.strata, population.costs
         size = population.kept.rest_of(stage.window)
-        if strands:
-            weave = Weave(ranges, strands, costs, stage.world_size, key_of("weave", self.seed, start.epoch, number))
-            share_of, mixed_runs = partial(weave.share, window=size), int(strands.are_all_mixed)
+        if strata:
+            weave = Weave(ranges, strata, costs, stage.world_size, key_of("weave", self.seed, start.epoch, number))
+            share_of, mixed_runs = partial(weave.share, window=size), int(strata.are_all_shuffled)
         else:
             share_of, mixed_runs = partial(ranges.share, world_size=stage.world_size), self.placement.mixed_runs
 
@@ -101,7 +101,7 @@ class Order:
             key = key_of(self.seed, start.epoch, number, rank) if self.shuffle else None
             spare = rank % max(ranges.count, 1)
             repeat = int(ranges.between(spare, spare + 1).starts[0]) if stage.needs_repeat(ranges.count, rank) else None
-            return Window(share_of(rank), costs, size, mixed_runs, key, repeat, is_cut=bool(strands))
+            return Window(share_of(rank), costs, size, mixed_runs, key, repeat, is_cut=bool(strata))
 
         return window
 
@@ -111,7 +111,7 @@ class Order:
         if version == 1:
             return Population.in_one_row(self.placement, self.weights, key, shuffle=self.shuffle)
         kept = self.kept if window == self.window else self.kept_with(window)
-        return Population.in_strands(self.placement, self.weights, key, kept)
+        return Population.in_strata(self.placement, self.weights, key, kept)
 
 
 def _checked_weights(weights: Any, count: int) -> NDArray:

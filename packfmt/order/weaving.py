@@ -7,18 +7,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of
+from packfmt.base.arrays import NDArray, offsets_of
 from packfmt.base.rng import key_of, permutation
 from packfmt.order.blocks import RangeCosts, Ranges, block_bytes, shuffled_again
-from packfmt.order.costs import Costs, Strands
+from packfmt.order.costs import Costs, Strata
 from packfmt.order.window import parts_of_blocks
 
 
 class Weave:
     """Shares out `samples`, of which there is at least one. Which rank gets which does not depend on the window."""
 
-    def __init__(self, samples: Ranges, strands: Strands, costs: Costs, world_size: int, key: int) -> None:
-        sequences = _sequences(samples.in_disk_order(), strands, costs, key)
+    def __init__(self, samples: Ranges, strata: Strata, costs: Costs, world_size: int, key: int) -> None:
+        sequences = _sequences(samples.in_disk_order(), strata, costs, key)
         self._sequence = Ranges.join(sequences)
         self._costs = RangeCosts(self._sequence, costs)
         total = int(self._costs.before(np.array([samples.count]))[0])
@@ -26,11 +26,11 @@ class Weave:
         self._stripes_of_a_rank = max(min(stripes, samples.count // world_size), 1)
         lengths = np.array([sequence.count for sequence in sequences])
         # Both are [stripe, strand], and say which part of `_sequence` each piece is.
-        self._counts = _in_proportion(lengths, self._stripe_edges(world_size), key)
+        self._counts = _in_proportion(lengths, self._stripe_offsets(world_size), key)
         self._starts = np.empty_like(self._counts)
-        for strand, first in enumerate(edges_of(lengths)[:-1]):
-            order = permutation(key_of("pieces", key, strand), len(self._counts))
-            self._starts[order, strand] = first + edges_of(self._counts[order, strand])[:-1]
+        for stratum, first in enumerate(offsets_of(lengths)[:-1]):
+            order = permutation(key_of("pieces", key, stratum), len(self._counts))
+            self._starts[order, stratum] = first + offsets_of(self._counts[order, stratum])[:-1]
 
     def share(self, rank: int, window: int) -> Ranges:
         """A rank's samples, cut into units that each hold the strands in proportion."""
@@ -39,37 +39,37 @@ class Weave:
         costs = (self._costs.before(starts + counts) - self._costs.before(starts)).sum(axis=1)
         parts = parts_of_blocks(costs, counts.sum(axis=1), window)
         stripe = np.repeat(np.arange(len(parts)), parts)
-        part, of = (np.arange(len(stripe)) - edges_of(parts)[stripe])[:, None], parts[stripe][:, None]
+        part, of = (np.arange(len(stripe)) - offsets_of(parts)[stripe])[:, None], parts[stripe][:, None]
         lead = np.arange(counts.shape[1]) % of  # or every piece of one sample would go to the last part
         low, high = ((counts[stripe] * edge + lead) // of for edge in (part, part + 1))
-        cuts = edges_of((high - low).sum(axis=1))
+        cuts = offsets_of((high - low).sum(axis=1))
         return self._sequence.picked((starts[stripe] + low).ravel(), (high - low).ravel(), cuts)
 
-    def _stripe_edges(self, world_size: int) -> NDArray:
+    def _stripe_offsets(self, world_size: int) -> NDArray:
         each, extra = divmod(self._sequence.count, world_size)
         shares = each + (np.arange(world_size) < extra)
         within = shares[:, None] * np.arange(self._stripes_of_a_rank) // self._stripes_of_a_rank
-        return np.append(edges_of(shares)[:-1, None] + within, self._sequence.count)
+        return np.append(offsets_of(shares)[:-1, None] + within, self._sequence.count)
 
 
-def _sequences(samples: Ranges, strands: Strands, costs: Costs, key: int) -> list[Ranges]:
+def _sequences(samples: Ranges, strata: Strata, costs: Costs, key: int) -> list[Ranges]:
     """What there is of each strand, in an order of which any stretch is a fair sample."""
     sequences = []
-    for number, (start, stop) in enumerate(pairwise(samples.count_below(strands.edges).tolist())):
+    for number, (start, stop) in enumerate(pairwise(samples.count_below(strata.offsets).tolist())):
         if stop > start:
             phase = start + key_of("phase", key, number) % (stop - start)
             turned = Ranges.join([samples.between(phase, stop), samples.between(start, phase)])
-            is_mixed = strands.is_mixed[number]
-            sequences.append(turned if is_mixed else shuffled_again(turned, costs, key_of("blocks", key, number)))
+            is_shuffled = strata.is_shuffled[number]
+            sequences.append(turned if is_shuffled else shuffled_again(turned, costs, key_of("blocks", key, number)))
     return sequences
 
 
-def _in_proportion(lengths: NDArray, edges: NDArray, key: int) -> NDArray:
+def _in_proportion(lengths: NDArray, offsets: NDArray, key: int) -> NDArray:
     """How many samples of each strand lie between each two edges. Both the rows and the columns add up exactly."""
     # Python's integers, since the product of two counts can pass 64 bits.
-    wanted, left, columns = edges.astype(object), int(lengths.sum()), []
-    for strand, length in enumerate(lengths.tolist()):
-        before = (wanted * length + key_of("rounding", key, strand) % left) // left
+    wanted, left, columns = offsets.astype(object), int(lengths.sum()), []
+    for stratum, length in enumerate(lengths.tolist()):
+        before = (wanted * length + key_of("rounding", key, stratum) % left) // left
         wanted, left = wanted - before, left - length
         columns.append(np.diff(before.astype(np.int64)))
     return np.stack(columns, axis=1)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of
+from packfmt.base.arrays import NDArray, offsets_of
 from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import MIB
 from packfmt.order.blocks import RangeCosts, Ranges
@@ -70,12 +70,12 @@ class Window:
         self.total = int(RangeCosts(share, costs).before(np.array([share.count]))[0]) if share.count else 0
         whole = key is not None and not mixed_runs and self.total <= size and share.count <= _MOST_SHUFFLED_WHOLE
         self._share = share.in_disk_order() if whole else share
-        self._edges, cost_edges = self._cut(RangeCosts(self._share, costs), size, mixed_runs, is_cut and not whole)
-        self._counts, self._costs = np.diff(self._edges), np.diff(cost_edges)
+        self._offsets, cost_offsets = self._cut(RangeCosts(self._share, costs), size, mixed_runs, is_cut and not whole)
+        self._counts, self._costs = np.diff(self._offsets), np.diff(cost_offsets)
         units = len(self._counts)
         self._first, self._span = np.arange(units), np.ones(units, np.int64)
         if key is not None and units:
-            self._spread(cost_edges, size, mixed_runs, whole)
+            self._spread(cost_offsets, size, mixed_runs, whole)
         self._end = self._first + self._span
         self._slots = int(self._end.max(initial=0))
 
@@ -84,28 +84,28 @@ class Window:
         if not share.count:
             return np.zeros(1, np.int64), np.zeros(1, np.int64)
         if is_cut:
-            edges = share.cuts
+            offsets = share.cuts
         elif self._key is None or not mixed_runs:
             unit = min(_IN_ORDER_UNIT if self._key is None else _UNIT_BYTES, size // 8 + 1)
-            edges = np.append(
+            offsets = np.append(
                 costs.reaching(np.arange(0, self.total, max(unit, self.total // share.count))), share.count
             )
         else:
             bounds = costs.before(share.cuts)
             parts = parts_of_blocks(np.diff(bounds), np.diff(share.cuts), size)
-            part = np.arange(parts.sum()) - np.repeat(edges_of(parts)[:-1], parts)
+            part = np.arange(parts.sum()) - np.repeat(offsets_of(parts)[:-1], parts)
             inner = np.repeat(bounds[:-1], parts) + part * np.repeat(np.diff(bounds) // parts, parts)
-            edges = np.append(costs.reaching(inner), share.count)
-        edges = np.unique(edges)
-        return edges, costs.before(edges)
+            offsets = np.append(costs.reaching(inner), share.count)
+        offsets = np.unique(offsets)
+        return offsets, costs.before(offsets)
 
-    def _spread(self, cost_edges: NDArray, size: int, mixed_runs: int, whole: bool) -> None:
+    def _spread(self, cost_offsets: NDArray, size: int, mixed_runs: int, whole: bool) -> None:
         units = len(self._counts)
-        fitting = bisect.bisect(range(1, units + 1), size, key=lambda n: (cost_edges[n:] - cost_edges[:-n]).max())
+        fitting = bisect.bisect(range(1, units + 1), size, key=lambda n: (cost_offsets[n:] - cost_offsets[:-n]).max())
         held = max(fitting, 1)
         # The first slot waits for the head. One block is a fair sample only of a pack that was mixed as one.
         head_bytes = _UNIT_BYTES if mixed_runs <= 1 else 8 * _UNIT_BYTES
-        head = int(cost_edges.searchsorted(head_bytes, "right")) - 1
+        head = int(cost_offsets.searchsorted(head_bytes, "right")) - 1
         head = units if whole or (head >= units and held == units) else max(1, min(head, held // 2))
         self._first = np.maximum(self._first - head + 1, 0)
         widest = held if head == units else held - head + 1
@@ -125,7 +125,7 @@ class Window:
         slot, done, _ = self._locate(delivered)
         low, high = self._live(slot)
         units = (self._unit(number, slot, done) for number in range(low, high))
-        untouched = self._share.between(int(self._edges[high]), self._share.count)
+        untouched = self._share.between(int(self._offsets[high]), self._share.count)
         return Ranges.join([*(Ranges.of(unit.samples) for unit in units), untouched])
 
     def _live(self, slot: int) -> tuple[int, int]:
@@ -160,7 +160,7 @@ class Window:
         return slot, done, None if order is None else (np.cumsum(~gone) - 1)[order[offset:]]
 
     def _unit(self, number: int, slot: int, done: dict[int, NDArray]) -> Unit:
-        samples = self._share.between(*self._edges[number : number + 2].tolist()).in_disk_order().samples()
+        samples = self._share.between(*self._offsets[number : number + 2].tolist()).in_disk_order().samples()
         count = len(samples)
         delivery = np.arange(count) if self._key is None else permutation(key_of("unit", self._key, number), count)
         delivered = int(self._delivered_before(slot, slice(number, number + 1))[0])

@@ -6,7 +6,7 @@ from itertools import pairwise, starmap
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, objects, pieces, stretch_edges
+from packfmt.base.arrays import NDArray, objects, offsets_of, pieces, stretch_offsets
 from packfmt.format.frames import LONG_VIDEO_BYTES, StreamedFrames
 from packfmt.format.layout import FRAME_ARRAYS, media_parts
 from packfmt.format.records import Media, Records
@@ -16,18 +16,18 @@ from packfmt.reading.stored import StoredPack
 def read_for_copy(stored: StoredPack, numbers: NDArray) -> Records:
     """All that is stored about some records, ready for a ShardWriter. Long videos are read as they are written."""
     layout = stored.layout
-    sizes = {name: stored.frame_facts(name, "size", numbers) for name in layout.videos}
+    sizes = {name: stored.frame_metadata(name, "size", numbers) for name in layout.videos}
     at_once = {name: objects(np.arange(0 if _is_long(one) else len(one)) for one in sizes[name]) for name in sizes}
     records = stored.read(numbers, list(layout.schema), at_once)
     records.positions = stored.positions(numbers)
     for name, media in records.media.items():
-        media.facts |= {part: stored.media_array(name, part)[numbers] for part in media_parts(layout.schema[name])}
+        media.metadata |= {part: stored.media_array(name, part)[numbers] for part in media_parts(layout.schema[name])}
     for name in layout.videos:
-        records.media[name].facts |= {part: stored.frame_facts(name, part, numbers) for part in FRAME_ARRAYS}
+        records.media[name].metadata |= {part: stored.frame_metadata(name, part, numbers) for part in FRAME_ARRAYS}
         for at, one in enumerate(sizes[name]):
             if _is_long(one):
                 reader = partial(_stream_frames, stored, name, numbers[at : at + 1], one)
-                records.media[name].pictures[at] = StreamedFrames(one.astype(np.int64), reader)
+                records.media[name].images[at] = StreamedFrames(one.astype(np.int64), reader)
     return records
 
 
@@ -38,17 +38,17 @@ def _is_long(frame_sizes: NDArray) -> bool:
 def _stream_frames(stored: StoredPack, field: str, record: NDArray, sizes: NDArray) -> Iterator[bytes]:
     for media in frames_in_pieces(stored, field, record, sizes):
         assert media.frames is not None
-        yield from media.pictures[0][-len(media.frames[0]) :]  # the read may have begun at a key frame before them
+        yield from media.images[0][-len(media.frames[0]) :]  # the read may have begun at a key frame before them
 
 
 def frames_in_pieces(stored: StoredPack, field: str, record: NDArray, sizes: NDArray) -> Iterator[Media]:
     """One record's video, whose frames have these sizes."""
-    edges = stretch_edges(edges_of(sizes)[:-1] // stored.storage.limits.request_bytes)
-    for frames in pieces(np.arange(len(sizes)), edges):
+    offsets = stretch_offsets(offsets_of(sizes)[:-1] // stored.storage.limits.request_bytes)
+    for frames in pieces(np.arange(len(sizes)), offsets):
         yield stored.read(record, [field], {field: objects([frames])}).raise_damage().media[field]
 
 
 def stretches(stored: StoredPack, size: int, start: int = 0, stop: int | None = None) -> Iterator[NDArray]:
     """The record numbers from `start` to `stop`, in whole groups of about `size` bytes together."""
-    edges = stored.group_edges[stretch_edges(edges_of(stored.group_memory())[:-1] // size)]
-    return starmap(np.arange, pairwise(np.unique(edges.clip(start, stop)).tolist()))
+    offsets = stored.group_offsets[stretch_offsets(offsets_of(stored.group_memory())[:-1] // size)]
+    return starmap(np.arange, pairwise(np.unique(offsets.clip(start, stop)).tolist()))

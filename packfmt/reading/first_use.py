@@ -21,7 +21,7 @@ class FirstUse:
         self._stored, self._name, self._stride = stored, name, stride
         self._shard = shard.data
         is_in_rows = name in stored.layout.slots
-        self._records_in_a_block = int(stored.group_edges[1]) if is_in_rows else max(_BLOCK_BYTES // stride, 1)
+        self._records_in_a_block = int(stored.group_offsets[1]) if is_in_rows else max(_BLOCK_BYTES // stride, 1)
         self._is_sound = np.zeros(-(-stored.count // self._records_in_a_block), bool)
         self._is_all_sound = False
 
@@ -59,14 +59,14 @@ class FirstUse:
         stored = self._stored
         if self._name in stored.layout.slots:
             first, last = stored.groups_of(np.array([start, stop - 1])).tolist()
-            edges = stored.group_edges[first : last + 2] * self._stride
+            starts = stored.group_offsets[first : last + 2] * self._stride
             checksums = stored.group_array("checksum")[first : last + 1]
         else:
             checksums = stored.extent_array(self._name, "checksum")
             frames = len(checksums) // stored.count
-            edges = np.arange(start * frames, stop * frames + 1) * (self._stride // frames)
+            starts = np.arange(start * frames, stop * frames + 1) * (self._stride // frames)
             checksums = checksums[start * frames : stop * frames]
-        offsets = (HEADER_SIZE + edges).tolist()
+        offsets = (HEADER_SIZE + starts).tolist()
         return all(
             xxh3_64_intdigest(self._shard[offset:end], offset) == checksum
             for offset, end, checksum in zip(offsets, offsets[1:], checksums.tolist(), strict=False)

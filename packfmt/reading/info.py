@@ -8,7 +8,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import counted, printable, size_text
 from packfmt.format.layout import media_parts
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import field_text, is_media
 from packfmt.format.table import VERSION
 from packfmt.reading.selection import Selection
@@ -19,9 +19,9 @@ _CLASSES_SHOWN = 20
 
 def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
     packs = selection.packs
-    tally = Tally()
+    report = Report()
     for stored in packs:
-        tally.add(Tally.from_json(stored.contents.report))
+        report.add(Report.from_json(stored.contents.report))
     return {
         "path": packs[0].location,
         "format_version": VERSION,
@@ -36,21 +36,25 @@ def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
         "ignored": {},
         "skipped": [],
         "notes": [],
-        **tally.to_json(),
+        **report.to_json(),
         "part": packs[0].contents.report.get("part"),
     }
 
 
 def _field(selection: Selection, name: str) -> dict[str, Any]:
     field = selection.schema[name]
-    facts: dict[str, Any] = {"type": field_text(field), "has_nulls": name in selection.nullable}
+    metadata: dict[str, Any] = {"type": field_text(field), "has_nulls": name in selection.nullable}
     if not is_media(field):
-        return facts
+        return metadata
     for part in media_parts(field):
-        values = selection.media_facts(np.arange(len(selection)), name, part)
+        values = selection.media_metadata(np.arange(len(selection)), name, part)
         if len(values := values[np.isfinite(values)]):
-            facts[part] = {"min": values.min().item(), "median": np.median(values).item(), "max": values.max().item()}
-    return facts
+            metadata[part] = {
+                "min": values.min().item(),
+                "median": np.median(values).item(),
+                "max": values.max().item(),
+            }
+    return metadata
 
 
 def _class_counts(labels: NDArray, classes: tuple[str, ...] | None) -> dict[str, int] | None:
@@ -76,12 +80,14 @@ def info_rows(info: dict[str, Any]) -> list[tuple[str, str]]:
     rows = [("Pack", info["path"]), ("Records", f"{info['records']:,}, {order}"), ("Size", size)]
     if part := info["part"]:
         rows.append(("Part", f"{part['number']}/{part['of']}, to be joined by `packfmt merge`"))
-    for name, facts in info["fields"].items():
+    for name, metadata in info["fields"].items():
         ranges = [
-            f"{part} {_range(facts[part])}" for part in ("width", "height", "frames", "fps", "gop") if part in facts
+            f"{part} {_range(metadata[part])}"
+            for part in ("width", "height", "frames", "fps", "gop")
+            if part in metadata
         ]
-        nulls = ["with nulls"] if facts["has_nulls"] else []
-        rows.append(("Fields", f"{name}: " + ", ".join([facts["type"], *ranges, *nulls])))
+        nulls = ["with nulls"] if metadata["has_nulls"] else []
+        rows.append(("Fields", f"{name}: " + ", ".join([metadata["type"], *ranges, *nulls])))
     if counts := info["class_counts"]:
         rows.append(("Classes", f"{len(counts):,}, of {min(counts.values()):,} to {max(counts.values()):,} records"))
         rows += _first("Classes", [f"{name}: {count:,}" for name, count in counts.items()])

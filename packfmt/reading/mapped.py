@@ -80,7 +80,7 @@ def item_type(selection: Selection, name: str) -> Array:
     if raw := raw_array(field):
         if not selection.videos([name]):
             return raw
-        counts = np.unique(selection.media_facts(np.arange(len(selection)), name, "frames")).tolist()
+        counts = np.unique(selection.media_metadata(np.arange(len(selection)), name, "frames")).tolist()
         if len(counts) > 1:
             raise UsageError(
                 f"The videos of {name!r} have {counts[0]} to {counts[-1]} frames. Use a Loader with `clip`."
@@ -116,7 +116,7 @@ def _read_stacked(selection: Selection, numbers: NDArray, name: str, item: Array
     records = selection.read(numbers, [name])
     if name not in records.media:
         return plain_column(selection, records.column(name), name)
-    data = bytearray().join(chain.from_iterable(records.media[name].pictures))
+    data = bytearray().join(chain.from_iterable(records.media[name].images))
     return np.frombuffer(data, item.dtype).reshape(len(numbers), *fixed_shape(item))
 
 

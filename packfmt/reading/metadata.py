@@ -1,4 +1,4 @@
-"""What every build keeps about each record beside its fields, such as its position and its picture's size."""
+"""What every build keeps about each record beside its fields, such as its position and its image's size."""
 
 from collections.abc import Iterable
 
@@ -8,21 +8,21 @@ from packfmt.format.schema import is_media
 from packfmt.reading.selection import Selection
 
 
-def facts_of(selection: Selection, names: Iterable[str], numbers: NDArray) -> dict[str, NDArray]:
+def metadata_of(selection: Selection, names: Iterable[str], numbers: NDArray) -> dict[str, NDArray]:
     """For those of the names that stand for a fact and for no field. `Pack.column` lists them."""
-    found = {name: _fact(selection, name, numbers) for name in names if name not in selection.schema}
+    found = {name: _attribute(selection, name, numbers) for name in names if name not in selection.schema}
     return {name: values for name, values in found.items() if values is not None}
 
 
-def _fact(selection: Selection, name: str, numbers: NDArray) -> NDArray | None:
-    owner, _, fact = name.rpartition(".")
-    if fact == "position" and not owner:
-        return selection.facts(numbers, lambda part: part.pack.positions(part.records))
+def _attribute(selection: Selection, name: str, numbers: NDArray) -> NDArray | None:
+    owner, _, attribute = name.rpartition(".")
+    if attribute == "position" and not owner:
+        return selection.metadata(numbers, lambda part: part.pack.positions(part.records))
     media = [field for field, kind in selection.schema.items() if is_media(kind) and owner in ("", field)]
     for field in media:
-        if fact in media_parts(selection.schema[field]) or fact in DISPLAY_ARRAYS:
-            return selection.media_facts(numbers, field, fact)
-    if (videos := selection.videos(media)) and fact in (f"frame_{array}" for array in FRAME_ARRAYS):
-        array = fact.removeprefix("frame_")
-        return selection.facts(numbers, lambda part: part.pack.frame_facts(videos[0], array, part.records))
+        if attribute in media_parts(selection.schema[field]) or attribute in DISPLAY_ARRAYS:
+            return selection.media_metadata(numbers, field, attribute)
+    if (videos := selection.videos(media)) and attribute in (f"frame_{array}" for array in FRAME_ARRAYS):
+        array = attribute.removeprefix("frame_")
+        return selection.metadata(numbers, lambda part: part.pack.frame_metadata(videos[0], array, part.records))
     return None

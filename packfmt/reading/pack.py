@@ -19,7 +19,7 @@ from packfmt.reading.indices import NotFoundError, field_names, many_numbers, on
 from packfmt.reading.info import describe, info_html
 from packfmt.reading.manifests import StorageOptions
 from packfmt.reading.mapped import LazyArray, array_like
-from packfmt.reading.metadata import facts_of
+from packfmt.reading.metadata import metadata_of
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
 from packfmt.reading.values import plain_column, record_dicts
@@ -67,13 +67,13 @@ class Pack:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         selection, fields = self.selection, list(self.schema)
-        weight = sum(stored.contents.size for stored in selection.packs) // max(int(selection.pack_edges[-1]), 1)
+        weight = sum(stored.contents.size for stored in selection.packs) // max(int(selection.pack_offsets[-1]), 1)
         has_media = any(map(is_media, selection.schema.values()))
         is_remote = any(stored.storage.is_remote for stored in selection.packs)
         count = max(1, min(4096, (_REMOTE_STEP_BYTES if is_remote else _STEP_BYTES) // max(weight, 1)))
         for numbers in self._steps(1 if has_media and not is_remote else count):
             records = selection.gather(numbers, lambda part: part.pack.read(part.records, fields))
-            step = 1 if has_media else count  # one whole picture in memory at a time
+            step = 1 if has_media else count  # one whole image in memory at a time
             for at in range(0, len(numbers), step):
                 some = records.slice(at, at + step).raise_damage() if step < len(numbers) else records.raise_damage()
                 yield from record_dicts(selection, numbers[at : at + step], some, fields, decode=True)
@@ -92,7 +92,7 @@ class Pack:
         chosen = {}
         if frames is not None:
             for name in self._videos(names):
-                count = int(selection.media_facts(numbers, name, "frames")[0])
+                count = int(selection.media_metadata(numbers, name, "frames")[0])
                 chosen[name] = objects([many_numbers(frames, count, "frame").ravel()])
         records = selection.read(numbers, names, chosen)
         return record_dicts(selection, numbers, records, names, decode=decode)[0] if names else {}
@@ -115,8 +115,8 @@ class Pack:
         name, or there are several media fields, write ".position" or "image.width".
         """
         selection = self.selection
-        if name not in selection.schema and (facts := facts_of(selection, [name], np.arange(len(self)))):
-            return facts[name]
+        if name not in selection.schema and (metadata := metadata_of(selection, [name], np.arange(len(self)))):
+            return metadata[name]
         field_names(selection.schema, name)
         if is_media(selection.schema[name]):
             raise UsageError(f"The field {name!r} is media, not a column. Use pack[i], pack.mmap or a Loader.")
@@ -273,6 +273,8 @@ def concat(packs: Iterable[Pack | str | os.PathLike[str]]) -> Pack:
     if len(unique) == len(joined) and all(selection.chosen is None for selection in selections):
         return Pack(Selection(joined, classes))
     # Parts of one pack share it, so that they are still read in one sweep.
-    starts = dict(zip((stored.digest for stored in unique), Selection(unique, None).pack_edges.tolist(), strict=False))
-    places = [s.facts(np.arange(len(s)), lambda part: starts[part.pack.digest] + part.records) for s in selections]
+    starts = dict(
+        zip((stored.digest for stored in unique), Selection(unique, None).pack_offsets.tolist(), strict=False)
+    )
+    places = [s.metadata(np.arange(len(s)), lambda part: starts[part.pack.digest] + part.records) for s in selections]
     return Pack(Selection(unique, classes, np.concatenate(places)))

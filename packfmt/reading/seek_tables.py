@@ -1,4 +1,4 @@
-"""Seek tables that pass their checksums and still do not describe their pictures, as a faulty writer leaves them."""
+"""Seek tables that pass their checksums and still do not describe their images, as a faulty writer leaves them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from packfmt import core
-from packfmt.base.arrays import NDArray, edges_of, objects, pieces
+from packfmt.base.arrays import NDArray, objects, offsets_of, pieces
 from packfmt.base.errors import BadMediaError
 from packfmt.base.machine import usable_cpus
 from packfmt.codecs.image.decode import opened
@@ -22,7 +22,7 @@ from packfmt.storage.watching import in_parallel
 
 Result = TypeVar("Result")
 
-_PICTURES_IN_A_TASK = 16
+_IMAGES_IN_A_TASK = 16
 
 
 class WithNewTables(StoredPack):
@@ -36,10 +36,10 @@ class WithNewTables(StoredPack):
 def make_new_tables(records: Records, layout: Layout) -> Records:
     """In place of the stored ones, which would cost as much to check. A long video gets them as it is written."""
     for name in records.media.keys() & layout.seekable:
-        held = [() if isinstance(own, StreamedFrames) else own for own in records.media[name].pictures]
+        held = [() if isinstance(own, StreamedFrames) else own for own in records.media[name].images]
         tables = _each(lambda file: core.seek_table(file) or b"", [file for own in held for file in own])
-        edges = edges_of(np.fromiter(map(len, held), np.int64))
-        records.media[name].seek_tables = objects(pieces(tuple(tables), edges), len(records))
+        offsets = offsets_of(np.fromiter(map(len, held), np.int64))
+        records.media[name].seek_tables = objects(pieces(tuple(tables), offsets), len(records))
     return records
 
 
@@ -48,9 +48,9 @@ def has_a_wrong_table(stored: StoredPack, numbers: NDArray, records: Records) ->
     for name in filter(stored.has_seek_tables, stored.layout.media) if core.kernels else ():
         for media in _in_memory(stored, name, numbers, records.media[name]):
             assert media.seek_tables is not None
-            by_record = zip(media.pictures, media.seek_tables, strict=True)
+            by_record = zip(media.images, media.seek_tables, strict=True)
             # A long video has no tables here, since its frames come in the later pieces.
-            pairs = [pair for pictures, tables in by_record if tables for pair in zip(pictures, tables, strict=True)]
+            pairs = [pair for images, tables in by_record if tables for pair in zip(images, tables, strict=True)]
             if any(_each(lambda pair: _is_wrong(*pair), pairs)):
                 return True
     return False
@@ -58,13 +58,13 @@ def has_a_wrong_table(stored: StoredPack, numbers: NDArray, records: Records) ->
 
 def _in_memory(stored: StoredPack, name: str, numbers: NDArray, media: Media) -> Iterator[Media]:
     yield media
-    for at, pictures in enumerate(media.pictures):
-        if isinstance(pictures, StreamedFrames):
-            yield from frames_in_pieces(stored, name, numbers[at : at + 1], pictures.sizes)
+    for at, images in enumerate(media.images):
+        if isinstance(images, StreamedFrames):
+            yield from frames_in_pieces(stored, name, numbers[at : at + 1], images.sizes)
 
 
 def _each(function: Callable[[Any], Result], items: list[Any]) -> list[Result]:
-    tasks = [items[at : at + _PICTURES_IN_A_TASK] for at in range(0, len(items), _PICTURES_IN_A_TASK)]
+    tasks = [items[at : at + _IMAGES_IN_A_TASK] for at in range(0, len(items), _IMAGES_IN_A_TASK)]
     done = in_parallel(lambda task: list(map(function, task)), tasks, usable_cpus())
     return [result for results in done for result in results]
 
@@ -72,7 +72,7 @@ def _each(function: Callable[[Any], Result], items: list[Any]) -> list[Result]:
 def _is_wrong(file: bytes, table: bytes) -> bool:
     if not table or table == core.seek_table(file):
         return False
-    # It may have another interval. Decoding a whole picture checks each point against the one before it.
+    # It may have another interval. Decoding a whole image checks each point against the one before it.
     expected = _decoded(file, b"")
     if expected is None:
         return False

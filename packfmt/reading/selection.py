@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64
 
-from packfmt.base.arrays import NDArray, by_owner, edges_of, objects
+from packfmt.base.arrays import NDArray, by_owner, objects, offsets_of
 from packfmt.base.errors import UsageError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
@@ -37,7 +37,7 @@ class Selection:
     chosen: NDArray | None = None
 
     def __len__(self) -> int:
-        return int(self.pack_edges[-1]) if self.chosen is None else len(self.chosen)
+        return int(self.pack_offsets[-1]) if self.chosen is None else len(self.chosen)
 
     @property
     def schema(self) -> Schema:
@@ -47,8 +47,8 @@ class Selection:
         return [name for name in names if name in self.packs[0].layout.videos]
 
     @cached_property
-    def pack_edges(self) -> NDArray:
-        return edges_of(np.array([pack.count for pack in self.packs]))
+    def pack_offsets(self) -> NDArray:
+        return offsets_of(np.array([pack.count for pack in self.packs]))
 
     @cached_property
     def nullable(self) -> set[str]:
@@ -81,9 +81,9 @@ class Selection:
         places, frames = self.places(numbers), frames or {}
         if len(self.packs) == 1 or not len(places):
             return [Part(self.packs[0], places, frames)], None
-        groups, back = by_owner(self.pack_edges.searchsorted(places, "right") - 1)
+        groups, back = by_owner(self.pack_offsets.searchsorted(places, "right") - 1)
         return [
-            Part(self.packs[n], places[own] - self.pack_edges[n], {name: frames[name][own] for name in frames})
+            Part(self.packs[n], places[own] - self.pack_offsets[n], {name: frames[name][own] for name in frames})
             for n, own in groups
         ], back
 
@@ -99,28 +99,30 @@ class Selection:
             numbers, lambda part: part.pack.read(part.records, fields, part.frames), frames
         ).raise_damage()
 
-    def facts(self, numbers: NDArray, lookup: Callable[[Part], NDArray], frames: ChosenFrames | None = None) -> NDArray:
+    def metadata(
+        self, numbers: NDArray, lookup: Callable[[Part], NDArray], frames: ChosenFrames | None = None
+    ) -> NDArray:
         """Something that the index knows about each record."""
         parts, back = self.by_pack(numbers, frames)
         return lookup(parts[0]) if back is None else np.concatenate(list(map(lookup, parts)))[back]
 
-    def media_facts(self, numbers: NDArray, field: str, fact: str) -> NDArray:
-        return self.facts(numbers, lambda part: part.pack.media_array(field, fact)[part.records])
+    def media_metadata(self, numbers: NDArray, field: str, attribute: str) -> NDArray:
+        return self.metadata(numbers, lambda part: part.pack.media_array(field, attribute)[part.records])
 
-    def picture_sizes(self, numbers: NDArray, field: str, prefix: str = "") -> NDArray:
+    def image_sizes(self, numbers: NDArray, field: str, prefix: str = "") -> NDArray:
         """[N, 2]: height and width. With the prefix "original_", those before a build's resizing."""
-        sides = [self.media_facts(numbers, field, prefix + side) for side in ("height", "width")]
+        sides = [self.media_metadata(numbers, field, prefix + side) for side in ("height", "width")]
         return np.column_stack(sides).astype(np.int64)
 
     def chosen_frames(
         self, videos: Sequence[str], clip: ClipChoice | None, numbers: NDArray, keys: NDArray, draws: NDArray
     ) -> dict[str, NDArray]:
         """For each of these records, an array of frame numbers. One draw of times serves all its videos."""
-        counts = {name: self.media_facts(numbers, name, "frames") for name in videos}
+        counts = {name: self.media_metadata(numbers, name, "frames") for name in videos}
         if clip is None or len(videos) < 2:
             return {name: self._frames_within(name, counts[name], clip, numbers, keys, draws) for name in videos}
         times = zip(*(self._frame_times(name, numbers) for name in videos), strict=True)
-        rates = zip(*(self.media_facts(numbers, name, "fps").tolist() for name in videos), strict=True)
+        rates = zip(*(self.media_metadata(numbers, name, "fps").tolist() for name in videos), strict=True)
         timelines = list(map(Timelines, times, rates))
         shared_counts = np.array([one.shared_count for one in timelines], np.int64)
         chosen = {videos[0]: self._frames_within(videos[0], shared_counts, clip, numbers, keys, draws)}
@@ -137,15 +139,15 @@ class Selection:
             return choose_frames(clip, counts, keys, draws)
         pairs = zip(self._frame_times(field, numbers), counts.tolist(), strict=True)
         times = objects((own[:count] for own, count in pairs), len(numbers))
-        return clip.choose_by_time(times, self.media_facts(numbers, field, "fps"), keys, draws)
+        return clip.choose_by_time(times, self.media_metadata(numbers, field, "fps"), keys, draws)
 
     def _frame_times(self, field: str, numbers: NDArray) -> NDArray:
-        return self.facts(numbers, lambda part: part.pack.frame_times(field, part.records))
+        return self.metadata(numbers, lambda part: part.pack.frame_times(field, part.records))
 
     def check_rates(self, clip: ClipChoice | None, fields: Sequence[str]) -> None:
         """A clip that steps by time needs the rate of every video."""
         for name in self.videos(fields) if steps_by_time(clip) else ():
-            rates = self.media_facts(np.arange(len(self)), name, "fps")
+            rates = self.media_metadata(np.arange(len(self)), name, "fps")
             if len(unknown := np.flatnonzero(~(np.isfinite(rates) & (rates > 0)))):
                 (part,), _ = self.by_pack(unknown[:1])
                 raise UsageError(

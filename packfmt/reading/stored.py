@@ -67,11 +67,11 @@ class StoredPack(Index):
         """One shard as a pack of its own."""
         try:
             number, records, first = (
-                expect(footer.facts.get(n), int, n) for n in ("number", "records", "first_record")
+                expect(footer.metadata.get(n), int, n) for n in ("number", "records", "first_record")
             )
             shard = Shard(number, footer.digest, len(footer.data), records)
-            facts = {**footer.facts, "shards": [shard.to_json()], "mixed_runs": 0, "report": {}}
-            contents = replace(Contents.from_json(facts, storage.location), shards=(shard,))
+            metadata = {**footer.metadata, "shards": [shard.to_json()], "mixed_runs": 0, "report": {}}
+            contents = replace(Contents.from_json(metadata, storage.location), shards=(shard,))
         except ValueError as error:
             raise damaged_file(storage.location, name, error) from error
         return cls(storage, contents, footer, name, first)
@@ -113,7 +113,7 @@ class Reading:
 
     @property
     def gains_from_threads(self) -> bool:
-        """Parsing rows and cutting small pictures keep the GIL busy. Threads that fight for it are slower than one."""
+        """Parsing rows and cutting small images keep the GIL busy. Threads that fight for it are slower than one."""
         plan = self.plan
         return plan.is_mostly_copying and sum(read.size for read in plan.reads) >= _WORTH_A_THREAD * plan.extent_count
 
@@ -140,7 +140,7 @@ class Reading:
 
     def _extents(self, read: Read, keep: bool, is_cached: bool) -> list[bytes]:
         offsets, sizes = self.plan.extents_of(read)
-        if keep and (is_cached or len(sizes) <= 2):  # two are a picture and its seek table
+        if keep and (is_cached or len(sizes) <= 2):  # two are an image and its seek table
             return self.storage.read_each(read.name, offsets, sizes)
         return cut(self.storage.read(read.name, read.offset, read.size, keep=keep), offsets - read.offset, sizes)
 

@@ -63,7 +63,7 @@ def has_all_seek_tables(stored: StoredPack, numbers: NDArray, records: Records) 
     """If so they have passed their checksums, and need not be read again."""
     for name in filter(stored.has_seek_tables, stored.layout.media):
         tables = records.media[name].seek_tables
-        expected = stored.seek_extents(name, stored.pictures_of(name, numbers)[0])[1].sum()
+        expected = stored.seek_extents(name, stored.images_of(name, numbers)[0])[1].sum()
         if tables is None or sum(map(stored_size, tables)) != expected:
             return False
     return True
@@ -72,7 +72,7 @@ def has_all_seek_tables(stored: StoredPack, numbers: NDArray, records: Records) 
 def check_seek_tables(stored: StoredPack, shard: Shard, records: NDArray) -> None:
     """Reading does without a damaged table in silence, so they are checked apart. The records lie in `shard`."""
     for name in filter(stored.has_seek_tables, stored.layout.media):
-        offsets, sizes, checksums = stored.seek_extents(name, stored.pictures_of(name, records)[0])
+        offsets, sizes, checksums = stored.seek_extents(name, stored.images_of(name, records)[0])
         offsets, checksums = np.minimum(offsets[sizes > 0], shard.size).astype(np.int64), checksums[sizes > 0]
         sizes = sizes[sizes > 0].astype(np.int64)
         if sizes.sum() > shard.size or failing(
@@ -86,7 +86,7 @@ def checked_stretches(stored: StoredPack, start: int = 0, stop: int | None = Non
     for numbers in stretches(stored, _STRETCH_BYTES, start, stop):
         records = read_for_copy(stored, numbers)
         damage = records.damage = np.empty(len(records), object) if records.damage is None else records.damage
-        unchecked = [records.media[name].pictures for name in stored.layout.videos]
+        unchecked = [records.media[name].images for name in stored.layout.videos]
         unchecked += [records.column(n).values for n, kind in stored.layout.schema.items() if isinstance(kind, Json)]
         for values in unchecked:
             for at, value in enumerate(values):
@@ -158,7 +158,7 @@ class Survey:
             if not has_all_seek_tables(stored, numbers, records):
                 check_seek_tables(stored, shard, numbers)
             if has_a_wrong_table(stored, numbers, records):
-                cause = "a seek table does not describe its picture, so crops may be wrong; a repair keeps every record"
+                cause = "a seek table does not describe its image, so crops may be wrong; a repair keeps every record"
                 self.problems.append((shard.name, cause))
         except (CorruptError, OSError) as error:
             self._note(shard.name, error)
@@ -183,7 +183,7 @@ class Survey:
         for name in filter(INDEX_NAME.fullmatch, pack_files(self.storage)):
             try:
                 table = read_table(self.storage, name, INDEX_MAGIC)
-                found.append((name, table, Contents.from_json(table.facts, self.storage.location)))
+                found.append((name, table, Contents.from_json(table.metadata, self.storage.location)))
             except (CorruptError, ValueError, OSError) as error:
                 self._note(name, error)
         if len(found) > 1:

@@ -10,7 +10,7 @@ from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import CorruptError
 from packfmt.base.limits import parse_json
 from packfmt.codecs.registry import codec_for
-from packfmt.codecs.render.renderer import Rendering
+from packfmt.codecs.render.renderer import Renderer
 from packfmt.codecs.video.h264_streams import streams_of
 from packfmt.format.records import Column, Media, Records
 from packfmt.format.schema import Field, Json
@@ -40,9 +40,9 @@ def with_nulls(values: NDArray, nulls: NDArray | None) -> NDArray:
 
 def stored_values(media: Media) -> list[Any]:
     """For each record its image's bytes, a list of its frames', or its Stream."""
-    if "gop" in media.facts:
+    if "gop" in media.metadata:
         return streams_of(media)
-    return list(map(itemgetter(0) if media.frames is None else list, media.pictures))
+    return list(map(itemgetter(0) if media.frames is None else list, media.images))
 
 
 def each_value(field: Field, column: NDArray) -> list[Any]:
@@ -80,8 +80,8 @@ def record_dicts(
 
 def _decoded(selection: Selection, name: str, media: Media, at: int, number: int) -> Any:
     """Each record gets memory of its own, and a mask the dtype that its own ids need."""
-    one = media if len(media.pictures) == 1 else media.map(lambda array: array[at : at + 1])
-    rendering = Rendering(codec_for(selection.schema[name]), one)
+    one = media if len(media.images) == 1 else media.map(lambda array: array[at : at + 1])
+    rendering = Renderer(codec_for(selection.schema[name]), one)
     if failures := rendering.fill(0, 1):
         raise selection.damage(number, failures[0]).error() from failures[0]
     return rendering.values["whole"][0]

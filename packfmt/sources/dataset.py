@@ -10,12 +10,12 @@ from xxhash import xxh3_128_hexdigest
 
 from packfmt.base.errors import BadMediaError, PackError, UsageError
 from packfmt.base.text import MIB, some_of
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import checked_schema, field_text, is_media
 from packfmt.sources.inference.class_files import read_classes
 from packfmt.sources.inference.classes import Classes
-from packfmt.sources.inference.media import PICTURE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
-from packfmt.sources.probe import Given, Layout
+from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
+from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.sources.workers import Step, in_order, piece_of
 from packfmt.writing.columns import check_record_size, checked_value
@@ -29,8 +29,8 @@ class DatasetSource(Source):
 
     one_record_per_step = False
 
-    def __init__(self, given: Given) -> None:
-        options, self._dataset = given.options, given.src
+    def __init__(self, probe: SourceProbe) -> None:
+        options, self._dataset = probe.options, probe.src
         if not (hasattr(self._dataset, "__len__") and hasattr(self._dataset, "__getitem__")):
             raise UsageError(
                 f"A source is a path, or has a length and an index, and {type(self._dataset).__name__} is neither. "
@@ -41,18 +41,18 @@ class DatasetSource(Source):
         if options.convert is not None and not callable(options.convert):
             raise UsageError(f"convert must be a function f(item) -> dict, not {options.convert!r:.60}.")
         self.schema = with_options(checked_schema(options.schema), options)
-        self._convert, self._encoder = options.convert, record_encoder(self.schema, given)
-        self.count, self.tally = len(self._dataset), Tally(keep_as_is=self._encoder.keep_as_is)
+        self._convert, self._encoder = options.convert, record_encoder(self.schema, probe)
+        self.count, self.report = len(self._dataset), Report(keep_as_is=self._encoder.keep_as_is)
         if not self.count:
             raise PackError("The dataset has no items. Check it.")
-        self._classes, origin = read_classes(given), "the option `classes`"
+        self._classes, origin = read_classes(probe), "the option `classes`"
         own = _own_classes(self._dataset) if "label" in self.schema else None
         self._may_be_relabelled = bool(self._convert or getattr(_whole(self._dataset), "target_transform", None))
         self._renumbered = _renumbered(own, self._classes)
         if not self._classes and not self._may_be_relabelled:
             self._classes, origin = own, "the dataset"
         self.classes = self._classes.names if self._classes else None
-        self.mixed_by_default = any(map(is_media, self.schema.values()))
+        self.shuffled_by_default = any(map(is_media, self.schema.values()))
         self._try_some_items()
         self.understood = {
             "record": "each item" + (", through `convert`" if self._convert else ""),
@@ -70,18 +70,18 @@ class DatasetSource(Source):
         with tempfile.TemporaryDirectory() as folder:
             piece = piece_of(self.schema, [self._step(number, folder) for number in numbers], 0)
             if not len(piece.records):
-                reason = piece.tally.skipped[0]["reason"]
+                reason = piece.report.skipped[0]["reason"]
                 raise UsageError(f"Item 0 cannot be stored, nor can the others that were tried: {reason}.")
             columns = [column.values.tolist() for column in piece.records.columns.values()]
-            pictures = (data for media in piece.records.media.values() for frames in media.pictures for data in frames)
-            contents = [*map(xxh3_128_hexdigest, pictures), *columns]
+            images = (data for media in piece.records.media.values() for frames in media.images for data in frames)
+            contents = [*map(xxh3_128_hexdigest, images), *columns]
         self.fingerprint = digest_of([self.count, *contents])
         self.stamp = str(getattr(self._dataset, "_fingerprint", ""))
         self._record_bytes = max(piece.records.memory() // len(piece.records), 1)
         self.size = self.count * self._record_bytes
 
     def _tasks(self, steps: Sequence[int], workspace: Workspace) -> Iterator[tuple[Callable[[], Piece], int]]:
-        weight = self._record_bytes * (_GROWTH_WHEN_DECODED if self.mixed_by_default else 1)
+        weight = self._record_bytes * (_GROWTH_WHEN_DECODED if self.shuffled_by_default else 1)
         count = min(max(min(2 * MIB, workspace.memory // 4) // weight, 1), _MOST_ITEMS_IN_A_TASK)
         for start in range(0, len(steps), count):
             task = [self._step(number, workspace.folder) for number in steps[start : start + count]]
@@ -138,7 +138,7 @@ class DatasetSource(Source):
 
 
 def _as_given(value: Any) -> Any:
-    """Hugging Face gives a picture that it has not decoded as its bytes or its path."""
+    """Hugging Face gives an image that it has not decoded as its bytes or its path."""
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
         return value["path"] if value["bytes"] is None else value["bytes"]
     return value
@@ -181,6 +181,6 @@ def _own_classes(dataset: Any) -> Classes | None:
 LAYOUT = Layout(
     "a Python dataset",
     lambda given: None if given.path is not None else f"the source is a {type(given.src).__name__}",
-    ("schema", "convert", *PICTURE_OPTIONS, *VIDEO_OPTIONS),
+    ("schema", "convert", *IMAGE_OPTIONS, *VIDEO_OPTIONS),
     DatasetSource,
 )

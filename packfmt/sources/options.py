@@ -145,7 +145,7 @@ class Options:
 
     @property
     def image(self) -> Image:
-        """The field of a source of pictures."""
+        """The field of a source of images."""
         return Image(self.raw, channels=3 if self.channels is None else self.channels, dtype=self.dtype or "uint8")
 
     @property
@@ -153,7 +153,7 @@ class Options:
         return Video(self.raw, codec=self.codec or "jpeg")
 
     @property
-    def picture_encoding(self) -> Encoding:
+    def image_encoding(self) -> Encoding:
         return Encoding(
             max_side=self.max_side,
             short_side=self.short_side,
@@ -190,9 +190,7 @@ class Options:
                 raise UsageError(f"{flag(name)} describes a label list. Give the list with --labels FILE.")
             raise UsageError(f"{flag(name)} does not apply to {layout}. Leave it out, or check the source and --kind.")
         if self.boxes and ("masks" not in taken or len(self.boxes) > 1):
-            raise UsageError(
-                "--stack makes one field of boxes, from a label list of pictures. Use a Writer for others."
-            )
+            raise UsageError("--stack makes one field of boxes, from a label list of images. Use a Writer for others.")
 
     def check_against(self, kind: str) -> None:
         """The same, once the kind of a folder's or an archive's files is known."""

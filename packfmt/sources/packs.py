@@ -11,7 +11,7 @@ from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.codecs.image.encode import Encoding
 from packfmt.format.manifest import Contents, common_classes
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import Video
 from packfmt.reading.copying import read_for_copy, stretches
 from packfmt.reading.seek_tables import WithNewTables
@@ -28,7 +28,7 @@ _GROWTH_AS_JPEGS = 16
 class PacksSource(Source):
     """Records keep their positions, counted on from one pack to the next. `encoding` is for their videos."""
 
-    mixed_by_default = True
+    shuffled_by_default = True
 
     def __init__(self, packs: Sequence[StoredPack], encoding: Encoding | None) -> None:
         self.packs = [WithNewTables(one.storage, one.contents, one.table, one.table_name) for one in packs]
@@ -40,14 +40,14 @@ class PacksSource(Source):
         self.fingerprint = digest_of(stored.digest for stored in packs)
         self.understood = {}
         self._offsets = self._position_offsets()
-        self.tally = Tally()
+        self.report = Report()
         for stored, offset in zip(packs, self._offsets, strict=False):
-            self.tally.add(Tally.from_json(stored.contents.report), offset)
+            self.report.add(Report.from_json(stored.contents.report), offset)
         self.transcoded = sum(stored.count * len(fields_to_transcode(stored, encoding)) for stored in packs)
         self.stored_size = 0 if self.transcoded else self.size
         if encoding and self.transcoded:
-            self.tally.converted[f"video encoded anew, with --codec {encoding.codec}"] += self.transcoded
-            self.tally.notes = [note for note in self.tally.notes if not note.endswith(H264_ADVICE)]
+            self.report.converted[f"video encoded anew, with --codec {encoding.codec}"] += self.transcoded
+            self.report.notes = [note for note in self.report.notes if not note.endswith(H264_ADVICE)]
 
     def _new_contents(self, stored: StoredPack) -> Contents:
         if self._encoding is None:
@@ -86,7 +86,7 @@ class PartsSource(PacksSource):
         self._part: dict[str, Any] = packs[0].contents.report["part"]
         self.seed: int | None = self._part["seed"] if self._part.get("mixed") else None
         # Every part listed the whole source.
-        self.tally.ignored = Tally.from_json(packs[0].contents.report).ignored
+        self.report.ignored = Report.from_json(packs[0].contents.report).ignored
 
     def _position_offsets(self) -> list[int]:
         return [0] * len(self.packs)

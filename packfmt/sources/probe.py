@@ -26,7 +26,7 @@ from packfmt.storage.files import open_regular
 from packfmt.storage.paths import local_path
 
 
-class Given:
+class SourceProbe:
     """`excluded` are folders that the build itself writes. `base` is a pack that is appended to."""
 
     def __init__(
@@ -118,11 +118,11 @@ class Layout(NamedTuple):
     """One way in which datasets are published. layouts.py has the table of them."""
 
     name: str
-    evidence: Callable[[Given], str | None]
+    evidence: Callable[[SourceProbe], str | None]
     """Why it applies, for the summary. None if it does not."""
     options: tuple[str, ...]
     """Those that it takes, beside the ones that every build has. Any other is refused."""
-    open: Callable[[Given], Source]
+    open: Callable[[SourceProbe], Source]
 
 
 def head_of(path: Path) -> bytes:

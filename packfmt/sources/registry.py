@@ -7,7 +7,7 @@ from packfmt.sources.arrays import source as arrays
 from packfmt.sources.files.kinds import OTHER, kind_by_content, kind_by_name
 from packfmt.sources.files.unread import unread_format
 from packfmt.sources.labels import array, coco, folders, lists, metadata, yolo
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import Source, bad_files
 from packfmt.sources.tables import csv_rows, json_rows, parquet_files
 
@@ -27,37 +27,35 @@ LAYOUTS = (
 """The first that finds its evidence applies. The last always does."""
 
 
-def open_source(given: Given) -> Source:
-    _refuse_what_is_no_source(given)
-    layout, evidence = next((layout, found) for layout in LAYOUTS if (found := layout.evidence(given)))
-    given.options.refuse_all_but(layout.options, layout.name)
-    source = layout.open(given)
+def open_source(probe: SourceProbe) -> Source:
+    _refuse_what_is_no_source(probe)
+    layout, evidence = next((layout, found) for layout in LAYOUTS if (found := layout.evidence(probe)))
+    probe.options.refuse_all_but(layout.options, layout.name)
+    source = layout.open(probe)
     source.understood = {"layout": f"{layout.name}, since {evidence}", **source.understood}
-    if guesses := [f"{quoted(file.path)} as {file.guess}" for file in given.texts.values() if file.guess]:
+    if guesses := [f"{quoted(file.path)} as {file.guess}" for file in probe.texts.values() if file.guess]:
         source.understood["text"] = f"read {', '.join(guesses)}; if that is wrong, give --encoding"
-    if given.options.encoding and not (given.texts or given.has_read_text):
+    if probe.options.encoding and not (probe.texts or probe.has_read_text):
         raise UsageError("--encoding is for text files, and this build reads none. Leave it out.")
-    _settle_bad_files(source, given)
+    _settle_bad_files(source, probe)
     return source
 
 
-def _settle_bad_files(source: Source, given: Given) -> None:
+def _settle_bad_files(source: Source, probe: SourceProbe) -> None:
     """Those that the listing shows stop a build before its work. A dry run reports them."""
-    options = given.options
-    if source.tally.skipped and not options.skip_bad and not given.is_dry_run:
-        raise bad_files(source.tally, "Add or move the files below, or give --skip-bad to build without them.")
+    options = probe.options
+    if source.report.skipped and not options.skip_bad and not probe.is_dry_run:
+        raise bad_files(source.report, "Add or move the files below, or give --skip-bad to build without them.")
     if options.skip_bad and options.part and options.part[0] > 0:
-        source.tally.skipped.clear()  # every part lists them, and a merge joins the parts' reports
+        source.report.skipped.clear()  # every part lists them, and a merge joins the parts' reports
 
 
-def _refuse_what_is_no_source(given: Given) -> None:
-    options = given.options
-    if not given.files or options.kind in ("table", "array") or options.shape is not None:
+def _refuse_what_is_no_source(probe: SourceProbe) -> None:
+    options = probe.options
+    if not probe.files or options.kind in ("table", "array") or options.shape is not None:
         return
-    first = given.files[0]
-    if (kind_by_name(first) or kind_by_content(given.head)) != OTHER and not given.is_archive:
-        raise PackError(
-            f"{quoted(first)} is a single picture or video. Give its folder, with --pattern to choose files."
-        )
-    if error := unread_format(first, given.head):
+    first = probe.files[0]
+    if (kind_by_name(first) or kind_by_content(probe.head)) != OTHER and not probe.is_archive:
+        raise PackError(f"{quoted(first)} is a single image or video. Give its folder, with --pattern to choose files.")
+    if error := unread_format(first, probe.head):
         raise error

@@ -13,7 +13,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadFilesError
 from packfmt.base.text import counted, printable
 from packfmt.format.records import Records
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import RESERVED_NAMES, Schema
 from packfmt.reading.stored import StoredPack
 
@@ -37,7 +37,7 @@ class Piece:
     records: Records
     steps: int
     size: int
-    tally: Tally = field(default_factory=Tally)
+    report: Report = field(default_factory=Report)
 
 
 class Source(ABC):
@@ -50,7 +50,7 @@ class Source(ABC):
     """The bytes to read."""
     stored_size: int = 0
     """About what the pack will take, or 0 if that cannot be told."""
-    tally: Tally
+    report: Report
     """What listing the source found. Its bad files are not among the steps."""
     understood: dict[str, str]
     """For the summary: what makes a "record", where the "labels" come from, and which files are "unused"."""
@@ -64,7 +64,7 @@ class Source(ABC):
     """For each step, 16 bytes that stay the same for as long as its files and its labels do."""
     compress: str | None = None
     """The default, where the fields alone would suggest another."""
-    mixed_by_default = False
+    shuffled_by_default = False
     seed: int | None = None
     """With which its records are mixed already, if it joins the parts of a build."""
     one_record_per_step = True
@@ -86,16 +86,16 @@ class Source(ABC):
         """Raise if this source has been added to the pack already."""
 
 
-def add_bad_file(tally: Tally, name: str, reason: str) -> None:
+def add_bad_file(report: Report, name: str, reason: str) -> None:
     """For one that the listing shows. It gets no step, so that the records' order does not depend on it."""
-    if len(tally.skipped) < _MOST_NAMED:
-        tally.skipped.append({"name": name, "reason": reason, "position": 0})
+    if len(report.skipped) < _MOST_NAMED:
+        report.skipped.append({"name": name, "reason": reason, "position": 0})
     else:
-        tally.ignored[f"bad files beyond the first {_MOST_NAMED:,}"] += 1
+        report.ignored[f"bad files beyond the first {_MOST_NAMED:,}"] += 1
 
 
-def bad_files(tally: Tally, remedy: str) -> BadFilesError:
-    files = [(entry["name"], entry["reason"]) for entry in tally.to_json()["skipped"]]
+def bad_files(report: Report, remedy: str) -> BadFilesError:
+    files = [(entry["name"], entry["reason"]) for entry in report.to_json()["skipped"]]
     lines = [printable(f"  {name}: {reason}") for name, reason in files[:_BAD_FILES_IN_MESSAGE]]
     if len(files) > len(lines):
         lines.append(f"  and {len(files) - len(lines):,} more, in this error's `files`")
@@ -116,7 +116,7 @@ def file_stamp(path: str | os.PathLike[str]) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def field_names_for(columns: Iterable[str], taken: Iterable[str], tally: Tally) -> dict[str, str]:
+def field_names_for(columns: Iterable[str], taken: Iterable[str], report: Report) -> dict[str, str]:
     """A field's name for each column. Names that batches or the build use get an underscore, and a note."""
     columns, blocked = list(columns), {*RESERVED_NAMES, *taken}
     names: dict[str, Any] = {}
@@ -125,7 +125,7 @@ def field_names_for(columns: Iterable[str], taken: Iterable[str], tally: Tally) 
         while name in blocked or (name != column and name in columns):
             name += "_"
         if name != column:
-            tally.notes.append(f"The column {column!r} is stored as {name!r}, because its name is reserved.")
+            report.notes.append(f"The column {column!r} is stored as {name!r}, because its name is reserved.")
         names[column] = name
         blocked.add(name)
     return names

@@ -25,14 +25,17 @@ def fields_to_transcode(stored: StoredPack, encoding: Encoding | None) -> list[s
 
 
 def transcoded(stored: StoredPack, field: str, encoding: Encoding, spool_folder: str, record: int) -> EncodedVideo:
-    def fact(part: str) -> int:
+    def attribute(part: str) -> int:
         return int(stored.media_array(field, part)[record])
 
-    numbers, times = (stored.frame_facts(field, part, np.array([record]))[0].tolist() for part in FRAME_ARRAYS)
-    pack, step = Pack(Selection((stored,), None)), max(_PIXELS_AT_ONCE // (fact("height") * fact("width")), 1)
+    numbers, times = (stored.frame_metadata(field, part, np.array([record]))[0].tolist() for part in FRAME_ARRAYS)
+    pack, step = Pack(Selection((stored,), None)), max(_PIXELS_AT_ONCE // (attribute("height") * attribute("width")), 1)
     encode, collector = frame_encoder(encoding), Collector(encoding, spool_folder)
     for start in range(0, len(numbers), step):
         for at, pixels in enumerate(pack.read(record, [field], frames=slice(start, start + step))[field], start):
             collector.add(encode(pixels), numbers[at], times[at])
-    original_size, fps = (fact("original_height"), fact("original_width")), stored.media_array(field, "fps")[record]
+    original_size, fps = (
+        (attribute("original_height"), attribute("original_width")),
+        stored.media_array(field, "fps")[record],
+    )
     return replace(collector.finish(), original_size=original_size, fps=fps)

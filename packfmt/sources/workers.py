@@ -9,9 +9,9 @@ import numpy as np
 
 from packfmt.base.errors import BadMediaError, MisalignedError, UsageError
 from packfmt.base.text import MIB, printable
-from packfmt.codecs.image.encode import Picture
+from packfmt.codecs.image.encode import EncodedImage
 from packfmt.codecs.video.frames import EncodedVideo
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import Schema
 from packfmt.sources.source import Piece, Workspace
 from packfmt.writing.columns import checked_value, records_of
@@ -54,23 +54,23 @@ def in_order(tasks: Iterable[tuple[Callable[[], Piece], int]], workspace: Worksp
 
 def piece_of(schema: Schema, steps: list[Step], size: int) -> Piece:
     """Bad steps go into the tally. A field that a record lacks is null."""
-    rows, positions, tally = [], [], Tally()
+    rows, positions, report = [], [], Report()
     for step in steps:
         try:
             rows.append(step.prepare())
         except BadMediaError as error:
-            tally.skipped.append({"name": step.name, "reason": str(error), "position": step.position})
+            report.skipped.append({"name": step.name, "reason": str(error), "position": step.position})
             continue
         except MisalignedError as error:
             raise UsageError(f"{printable(step.name)}: {error}") from error
         positions.append(step.position)
         for value in rows[-1].values():
             if isinstance(value, EncodedVideo):
-                tally.converted += value.conversions
-            elif isinstance(value, Picture) and value.conversion:
-                tally.converted[value.conversion] += 1
+                report.converted += value.conversions
+            elif isinstance(value, EncodedImage) and value.conversion:
+                report.converted[value.conversion] += 1
     values = {
         name: [row[name] if name in row else checked_value(field, None) for row in rows]
         for name, field in schema.items()
     }
-    return Piece(records_of(schema, values, np.array(positions, np.int64)), len(steps), size, tally)
+    return Piece(records_of(schema, values, np.array(positions, np.int64)), len(steps), size, report)

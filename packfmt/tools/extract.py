@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, pieces, stretch_edges
+from packfmt.base.arrays import NDArray, offsets_of, pieces, stretch_offsets
 from packfmt.base.errors import BadMediaError, file_errors
 from packfmt.base.progress import Progress, progress_display
 from packfmt.base.text import MIB
@@ -62,12 +62,12 @@ def _write_files(selection: Selection, progress: Progress, folder: str) -> int:
 def _steps(selection: Selection) -> Iterator[NDArray]:
     """All record numbers in order, as many at a time as fit in memory."""
     numbers = np.arange(len(selection))
-    sizes = selection.facts(numbers, _record_sizes)
-    return pieces(numbers, stretch_edges(edges_of(sizes)[:-1] // _STEP_BYTES))
+    sizes = selection.metadata(numbers, _record_sizes)
+    return pieces(numbers, stretch_offsets(offsets_of(sizes)[:-1] // _STEP_BYTES))
 
 
 def _record_sizes(part: Part) -> NDArray:
-    sizes: NDArray = (part.pack.group_memory() // np.diff(part.pack.group_edges))[part.pack.groups_of(part.records)]
+    sizes: NDArray = (part.pack.group_memory() // np.diff(part.pack.group_offsets))[part.pack.groups_of(part.records)]
     return sizes
 
 
@@ -130,15 +130,15 @@ class _Output:
         if name != self._media[0]:
             stem = f"{_safe(name)}/{os.path.splitext(stem)[0]}"
         if has_key_frames(field):
-            size = (int(media.facts["height"][at]), int(media.facts["width"][at]))
+            size = (int(media.metadata["height"][at]), int(media.metadata["width"][at]))
             path = self._create(_mp4_name(stem), b"")
             with open(os.path.join(self._folder, path), "r+b") as file:
-                write_mp4(file, media.pictures[at], size, media.facts["time"][at], media.facts["fps"][at])
+                write_mp4(file, media.images[at], size, media.metadata["time"][at], media.metadata["fps"][at])
             return path
-        files = map(codec_for(field).as_file, media.pictures[at])
+        files = map(codec_for(field).as_file, media.images[at])
         if media.frames is not None:
             folder = self._free_path(stem)
-            numbers = media.facts["number"][at]
+            numbers = media.metadata["number"][at]
             numbers = numbers if (np.diff(numbers) > 0).all() and numbers[0] >= 0 else range(len(numbers))
             for number, data in zip(numbers, files, strict=True):
                 self._create(f"{folder}/{number:06d}{_suffix(data)}", data)
@@ -215,8 +215,8 @@ def _suffix(data: bytes) -> str:
 
 def _npy_header(item: Array, count: int) -> bytes:
     buffer = io.BytesIO()
-    facts = {"descr": item.dtype.str, "fortran_order": False, "shape": (count, *fixed_shape(item))}
-    np.lib.format.write_array_header_1_0(buffer, facts)
+    metadata = {"descr": item.dtype.str, "fortran_order": False, "shape": (count, *fixed_shape(item))}
+    np.lib.format.write_array_header_1_0(buffer, metadata)
     return buffer.getvalue()
 
 

@@ -35,7 +35,7 @@ def preview(
     schema, videos = pack.schema, pack.selection.videos(pack.schema)
     name = next((name for name, field in schema.items() if _can_be_drawn(field)), None)
     if name is None or not len(pack):
-        raise PackError(f"{quoted(pack.path)} has no pictures to show. `packfmt info` describes it.")
+        raise PackError(f"{quoted(pack.path)} has no images to show. `packfmt info` describes it.")
     is_video = name in videos
     count = min(len(pack), whole_number("count", (8 if is_video else 32) if count is None else count))
     numbers = np.sort(permutation(key_of("preview", seed), len(pack))[:count]).tolist()
@@ -47,8 +47,8 @@ def preview(
         frames = None if lengths is None else np.unique(np.linspace(0, lengths[number] - 1, tiles).round().astype(int))
         record = pack.read(number, [n for n in schema if n == name or n not in videos], frames=frames)
         x, y = _GAP + at % across * width, _GAP + at // across * height
-        pictures = record[name] if is_video else [record[name]]
-        for step, pixels in enumerate(pictures):
+        images = record[name] if is_video else [record[name]]
+        for step, pixels in enumerate(images):
             if pixels is not None:
                 tile = tile_of(pixels, record, schema, _TILE)
                 sheet.paste(

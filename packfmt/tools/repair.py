@@ -7,7 +7,7 @@ from typing import Any
 from packfmt.base.errors import file_errors
 from packfmt.base.progress import progress_display
 from packfmt.base.text import counted
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.reading.manifests import StorageOptions
 from packfmt.reading.seek_tables import make_new_tables
 from packfmt.reading.whole import PackOrPath, survey_of
@@ -47,10 +47,10 @@ def repair(
     return findings
 
 
-def _with_losses(report: dict[str, Any], findings: Findings) -> dict[str, Any]:
-    tally = Tally.from_json(report)
-    tally.notes.append(f"A repair left out {counted(len(findings.damaged_records), 'damaged record')}.")
+def _with_losses(stored_report: dict[str, Any], findings: Findings) -> dict[str, Any]:
+    report = Report.from_json(stored_report)
+    report.notes.append(f"A repair left out {counted(len(findings.damaged_records), 'damaged record')}.")
     for loss in findings.damaged_records[:_LOSSES_IN_MANIFEST]:
         name, position = loss["key"] or f"record {loss['record']}", max(loss["position"] or 0, 0)
-        tally.skipped.append({"name": name, "reason": f"lost to damage: {loss['cause']}", "position": position})
-    return report | tally.to_json()
+        report.skipped.append({"name": name, "reason": f"lost to damage: {loss['cause']}", "position": position})
+    return stored_report | report.to_json()

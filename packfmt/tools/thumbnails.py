@@ -1,4 +1,4 @@
-"""One picture of a contact sheet, with its record's masks, boxes and keypoints drawn on it."""
+"""One image of a contact sheet, with its record's masks, boxes and keypoints drawn on it."""
 
 import colorsys
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ def tile_of(pixels: NDArray, record: Mapping[str, Any], schema: Schema, side: in
 
 
 def _as_bytes(pixels: NDArray) -> NDArray:
-    """Deep values have no agreed white, so each picture is stretched over its own range."""
+    """Deep values have no agreed white, so each image is stretched over its own range."""
     if pixels.dtype == np.uint8:
         return pixels
     finite = pixels[np.isfinite(pixels)]

@@ -15,14 +15,14 @@ from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 from packfmt.format.schema import Image
 from packfmt.loading.batch.adapter import Adapter
-from packfmt.loading.batch.spec import Batch, Kind, Recipe
+from packfmt.loading.batch.spec import Batch, BatchSpec, Kind
 from packfmt.torch.cuda import CopyStream
 from packfmt.torch.normalising import Normaliser, Scaling
 
 
 @dataclass
 class Pixels:
-    """Pictures on their way, channels last. `name` is that of their field, or a transform's own key."""
+    """Images on their way, channels last. `name` is that of their field, or a transform's own key."""
 
     tensor: torch.Tensor
     name: str
@@ -33,26 +33,26 @@ class Pixels:
 class TorchAdapter(Adapter):
     """With `overlap`, the threads copy batches to a GPU. Without it, they make no call to CUDA."""
 
-    def __init__(self, recipe: Recipe, device: torch.device, normaliser: Normaliser, *, overlap: bool) -> None:
-        super().__init__(recipe)
+    def __init__(self, spec: BatchSpec, device: torch.device, normaliser: Normaliser, *, overlap: bool) -> None:
+        super().__init__(spec)
         self._normaliser, self.device = normaliser, device
         self._stream = CopyStream(device) if overlap and device.type == "cuda" else None
         self._scalings: dict[tuple[str, int, bool], Scaling | None] = {}
-        self._first = normaliser.in_place_of_rgb(recipe)
+        self._first = normaliser.in_place_of_rgb(spec)
         self._scaled: set[str] = set()
         self._has_checked = False
-        self._levels: dict[str, NDArray | None] = {}
-        for name, field in recipe.media.items():
-            is_plain = recipe.decode and not recipe.transform and name not in recipe.selection.nullable
+        self._lookup_table: dict[str, NDArray | None] = {}
+        for name, field in spec.media.items():
+            is_plain = spec.decode and not spec.transform and name not in spec.selection.nullable
             if is_plain and device.type == "cpu" and core.kernels and getattr(field, "dtype", None) == "uint8":
                 scaling = self._scaling(name, field.channels if isinstance(field, Image) else 3, is_bytes=True)
-                self._levels[name] = scaling.levels() if scaling else None
+                self._lookup_table[name] = scaling.lookup_table() if scaling else None
 
-    def levels(self, name: str) -> NDArray | None:
-        return self._levels.get(name)
+    def lookup_table(self, name: str) -> NDArray | None:
+        return self._lookup_table.get(name)
 
     def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
-        if not self._stream or self.recipe.kind(key) is not Kind.PIXELS:
+        if not self._stream or self.spec.kind(key) is not Kind.PIXELS:
             return super().allocate(key, shape, dtype)
         with self._stream.current():
             return torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
@@ -63,7 +63,7 @@ class TorchAdapter(Adapter):
     def start(self, batch: Batch) -> Batch:
         batch = {key: self._tensors(key, value, 1) for key, value in batch.items()}
         if self.device.type == "cpu":
-            has_pixels = self.recipe.needs_threads or self._normaliser.gives_floats
+            has_pixels = self.spec.needs_threads or self._normaliser.gives_floats
             return _mapped(batch, self._normalised) if has_pixels else batch
         if self._stream is None:
             return batch
@@ -87,11 +87,11 @@ class TorchAdapter(Adapter):
         if unused := sorted(self._normaliser.names - self._scaled):
             raise UsageError(
                 f"mean and std find nothing to act on under {some_of(unused)}. "
-                "Return pictures [H, W, C] there, or leave out those names."
+                "Return images [H, W, C] there, or leave out those names."
             )
         if not self._scaled:
             raise UsageError(
-                "dtype, mean and std find nothing to act on. They apply to decoded pictures of uint8, and to deeper "
+                "dtype, mean and std find nothing to act on. They apply to decoded images of uint8, and to deeper "
                 "ones as dicts by field. Have the transform return uint8 [H, W, C], or leave them out."
             )
 
@@ -105,9 +105,11 @@ class TorchAdapter(Adapter):
         """The channels go first without being moved."""
         if not isinstance(value, Pixels):
             return value
-        tensor, has_levels = value.tensor, self.levels(value.name) is not None
-        if scaling := self._scaling(value.name, tensor.shape[-1], is_bytes=has_levels or tensor.dtype == torch.uint8):
-            tensor = tensor.view(scaling.dtype) if has_levels else scaling(tensor)
+        tensor, has_lookup_table = value.tensor, self.lookup_table(value.name) is not None
+        if scaling := self._scaling(
+            value.name, tensor.shape[-1], is_bytes=has_lookup_table or tensor.dtype == torch.uint8
+        ):
+            tensor = tensor.view(scaling.dtype) if has_lookup_table else scaling(tensor)
             self._scaled.add(value.name)
         return tensor.movedim(-1, -value.axes)
 
@@ -116,7 +118,7 @@ class TorchAdapter(Adapter):
             return value if _is_text(value) else [self._tensors(key, one, 0) for one in value]
         if isinstance(value, np.ma.MaskedArray):
             return self._with_nulls(key, value)
-        kind = self.recipe.kind(key)
+        kind = self.spec.kind(key)
         if kind is Kind.PIXELS and value is not None:
             return self._pixels(key, value, batch_axes)
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
@@ -132,8 +134,8 @@ class TorchAdapter(Adapter):
         return as_tensor(value)
 
     def _pixels(self, key: str, value: Any, batch_axes: int) -> Pixels:
-        name = self.recipe.field_of.get(key, key)
-        is_view_of_image = self.recipe.views and isinstance(self.recipe.media.get(name), Image)
+        name = self.spec.field_of.get(key, key)
+        is_view_of_image = self.spec.views and isinstance(self.spec.media.get(name), Image)
         axes = 3 if is_view_of_image else min(value.ndim - batch_axes, 4)
         return Pixels(value if isinstance(value, torch.Tensor) else as_tensor(value), name, axes)
 

@@ -122,7 +122,7 @@ class ImageFolder(BatchedDataset):
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
         selection, numbers = self.pack.selection, many_numbers(indices, len(self.pack))
         records, samples = selection.read(numbers, self.fields), []
-        for at in range(len(numbers)):  # one whole picture in memory at a time
+        for at in range(len(numbers)):  # one whole image in memory at a time
             (record,) = record_dicts(
                 selection, numbers[at : at + 1], records.slice(at, at + 1), self.fields, decode=True
             )

@@ -8,7 +8,7 @@ import torch
 
 from packfmt.base.errors import UsageError
 from packfmt.loading.batch.adapter import Adapter
-from packfmt.loading.batch.spec import Batch, Recipe
+from packfmt.loading.batch.spec import Batch, BatchSpec
 from packfmt.loading.loader import Loader as NumpyLoader
 from packfmt.loading.state import Cursor
 from packfmt.reading.pack import Pack
@@ -62,9 +62,9 @@ class Loader(NumpyLoader):
     def _check_device(self, device: torch.device) -> None:
         """For a subclass that cannot serve every device."""
 
-    def _check(self, recipe: Recipe) -> None:
-        super()._check(recipe)
-        self._normaliser.check(recipe)
+    def _check(self, spec: BatchSpec) -> None:
+        super()._check(spec)
+        self._normaliser.check(spec)
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
@@ -97,7 +97,7 @@ class Loader(NumpyLoader):
         return self._adapter
 
     def _new_adapter(self, device: torch.device) -> TorchAdapter:
-        return TorchAdapter(self._recipe, device, self._normaliser, overlap=self._overlaps)
+        return TorchAdapter(self._spec, device, self._normaliser, overlap=self._overlaps)
 
 
 class EpochSampler:

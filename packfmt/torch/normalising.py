@@ -1,4 +1,4 @@
-"""`dtype`, `mean` and `std`: which pictures become floats, and how."""
+"""`dtype`, `mean` and `std`: which images become floats, and how."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 from packfmt.format.schema import Image, Video, is_pixel_array, is_rgb
-from packfmt.loading.batch.spec import Recipe
+from packfmt.loading.batch.spec import BatchSpec
 
 Channels = float | Sequence[float] | None
 ByField = Channels | Mapping[str, Channels]
@@ -18,7 +18,7 @@ _CARRIERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Scaling:
-    """Divides one kind of picture by its white, subtracts the means and divides by the deviations."""
+    """Divides one kind of image by its white, subtracts the means and divides by the deviations."""
 
     def __init__(self, dtype: torch.dtype, means: NDArray, deviations: NDArray, white: int) -> None:
         self.dtype = dtype
@@ -33,7 +33,7 @@ class Scaling:
         rows = tensor.flatten(-2).to(torch.float64 if self.dtype == torch.float64 else torch.float32, copy=True)
         return rows.mul_(scale).add_(shift).to(self.dtype).view(tensor.shape)
 
-    def levels(self) -> NDArray | None:
+    def lookup_table(self) -> NDArray | None:
         """What each byte of each channel becomes, as integers with the same bits, since NumPy lacks bfloat16."""
         if not (carrier := _CARRIERS.get(self.dtype.itemsize)):
             return None
@@ -42,7 +42,7 @@ class Scaling:
 
 
 class Normaliser:
-    """Acts on all pictures of uint8 RGB, or else on the first one. Others need dicts that name them."""
+    """Acts on all images of uint8 RGB, or else on the first one. Others need dicts that name them."""
 
     def __init__(self, dtype: torch.dtype | None, mean: ByField, std: ByField) -> None:
         if dtype is None:
@@ -58,27 +58,27 @@ class Normaliser:
         self.names = {name for given in (mean, std) if isinstance(given, Mapping) for name in given}
         self.scaling("", 3, is_bytes=True)
 
-    def check(self, recipe: Recipe) -> None:
+    def check(self, spec: BatchSpec) -> None:
         """A transform may return any key, so with one the names are checked at the first batch."""
-        fields = {name: recipe.selection.schema[name] for name in recipe.fields}
-        pictures = {name: field for name, field in fields.items() if isinstance(field, Image | Video)}
-        known = [*pictures, *(name for name, field in fields.items() if is_pixel_array(field))]
-        if not recipe.transform and (unknown := sorted(self.names.difference(known), key=str)):
-            raise UsageError(f"mean and std name {some_of(unknown)}. Name the fields of pictures: {some_of(known)}.")
-        first = self.in_place_of_rgb(recipe)
-        for name, field in pictures.items():
+        fields = {name: spec.selection.schema[name] for name in spec.fields}
+        images = {name: field for name, field in fields.items() if isinstance(field, Image | Video)}
+        known = [*images, *(name for name, field in fields.items() if is_pixel_array(field))]
+        if not spec.transform and (unknown := sorted(self.names.difference(known), key=str)):
+            raise UsageError(f"mean and std name {some_of(unknown)}. Name the fields of images: {some_of(known)}.")
+        first = self.in_place_of_rgb(spec)
+        for name, field in images.items():
             scaling = self.scaling(name, field.channels, is_bytes=field.dtype == "uint8", is_first=name == first)
-            if name == first and not recipe.transform and (field.dtype == "uint16" or not scaling):
+            if name == first and not spec.transform and (field.dtype == "uint16" or not scaling):
                 raise UsageError(
-                    f"The picture {name!r} is {field.dtype}, so dtype, mean and std do not know its unit. "
+                    f"The image {name!r} is {field.dtype}, so dtype, mean and std do not know its unit. "
                     f"Give dicts by field in that unit, as in mean={{{name!r}: 2000}}, std={{{name!r}: 500}}."
                 )
 
-    def in_place_of_rgb(self, recipe: Recipe) -> str | None:
-        """The first picture, if none is uint8 RGB and no dict says which to act on."""
-        if not self.gives_floats or self.names or any(map(is_rgb, recipe.media.values())):
+    def in_place_of_rgb(self, spec: BatchSpec) -> str | None:
+        """The first image, if none is uint8 RGB and no dict says which to act on."""
+        if not self.gives_floats or self.names or any(map(is_rgb, spec.media.values())):
             return None
-        return recipe.lead
+        return spec.primary
 
     def scaling(self, name: str, channels: int, *, is_bytes: bool, is_first: bool = False) -> Scaling | None:
         """Bytes are scaled to 0..1 first. Deeper values keep their own unit."""

@@ -18,12 +18,12 @@ from packfmt.base.errors import PackError, UsageError, one_of, whole_number
 from packfmt.base.rng import key_of
 from packfmt.loading.buffer.read_queues import ReadQueues, are_side_by_side
 from packfmt.loading.buffer.samples import Samples
-from packfmt.loading.buffer.shuffle_buffer import HeadStart, HeldWindow
+from packfmt.loading.buffer.shuffle_buffer import HeadStart, ShuffleBuffer
 from packfmt.loading.buffer.warming import FileRows, PackRows, Warmer
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.scattering import warn_if_scattered, warn_of_unmixed
 from packfmt.loading.settings import FixedArguments
-from packfmt.loading.shuffle_quality import USUAL_BATCH, Mixing
+from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality
 from packfmt.loading.state import Cursor, Resumable
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order, Plan
@@ -182,7 +182,7 @@ class WindowSampler(_Sampler):
             warn_if_scattered(self._order, rows.selection)
         elif self._order.is_scattered:
             warn_of_unmixed(self._order, [rows.path], "packfmt build {} {} --shuffle")
-        Mixing(self._order, batch_size or USUAL_BATCH, self.world_size).warn_if_poor()
+        ShuffleQuality(self._order, batch_size or USUAL_BATCH, self.world_size).warn_if_poor()
         self._head_start: HeadStart | None = None
         self._fix(
             shuffle=shuffle,
@@ -200,7 +200,7 @@ class WindowSampler(_Sampler):
         packs = self._rows.selection.packs if isinstance(self._rows, PackRows) else ()
         queues = ReadQueues(Counters(), Cancellation(), side_by_side=are_side_by_side(pack.storage for pack in packs))
         following = self._cursor.fresh(start.epoch + 1)
-        window = HeldWindow(self._order, start, following, Warmer(self._rows), queues, self._head_start)
+        window = ShuffleBuffer(self._order, start, following, Warmer(self._rows), queues, self._head_start)
         self._head_start = window.head_start
         epoch = Epoch(window, (_Slot(window.plan, slot) for slot in window.slots()))
         end = weakref.finalize(self, epoch.close)

@@ -56,12 +56,12 @@ def flip_flag(flip: Any) -> bool:
     return bool(flip)
 
 
-def interpolations_by_field(given: Any, pictures: Sequence[str]) -> dict[str, str]:
+def interpolations_by_field(given: Any, images: Sequence[str]) -> dict[str, str]:
     if not isinstance(given, Mapping):
         raise UsageError(f'interpolation must be a dict by field, such as {{"depth": "bilinear"}}, not {given!r}.')
-    if unknown := [name for name in given if name not in pictures]:
+    if unknown := [name for name in given if name not in images]:
         raise UsageError(
-            f"interpolation names {some_of(unknown)}, and the pictures are {some_of(pictures)}. "
+            f"interpolation names {some_of(unknown)}, and the images are {some_of(images)}. "
             "Masks are always resized by nearest neighbour."
         )
     return {name: interpolation_name(one) for name, one in given.items()}

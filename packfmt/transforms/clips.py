@@ -124,8 +124,8 @@ class Segments:
         if not self.random:
             middles: NDArray = counts[:, None] * (2 * np.arange(self.n) + 1) // (2 * self.n)
             return middles
-        edges = counts[:, None] * np.arange(self.n + 1) // self.n
-        chosen: NDArray = edges[:, :-1] + (uniform_rows(keys, self.n) * np.diff(edges)).astype(np.int64)
+        offsets = counts[:, None] * np.arange(self.n + 1) // self.n
+        chosen: NDArray = offsets[:, :-1] + (uniform_rows(keys, self.n) * np.diff(offsets)).astype(np.int64)
         return chosen
 
 

@@ -1,4 +1,4 @@
-"""Moving boxes and keypoints as their picture moves. A pixel's centre lies at 0.5, so a flip takes x to width - x."""
+"""Moving boxes and keypoints as their image moves. A pixel's centre lies at 0.5, so a flip takes x to width - x."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def _boxes_of(field: Boxes, corners: NDArray) -> NDArray:
 
 
 def cropped_boxes(field: Boxes, boxes: NDArray, sizes: NDArray, geometry: Geometry | None) -> tuple[NDArray, NDArray]:
-    """The clipped boxes, and which are still in the picture. Each argument has a row for each box."""
+    """The clipped boxes, and which are still in the image. Each argument has a row for each box."""
     sides = sizes[:, None, ::-1]
     corners = (corners_of(field, boxes) * (sides if field.relative else 1)).clip(0, sides)
     if geometry:
@@ -51,7 +51,7 @@ def cropped_keypoints(field: Keypoints, points: NDArray, sizes: NDArray, geometr
 def as_stored(
     field: Boxes | Keypoints, values: NDArray, original: tuple[int, int], size: tuple[int, int], orientation: int
 ) -> NDArray:
-    """For a picture that was turned by an EXIF `orientation`, which made it `original`, and then resized to `size`."""
+    """For an image that was turned by an EXIF `orientation`, which made it `original`, and then resized to `size`."""
     if isinstance(field, Boxes):
         before, after = ((1, 1), (1, 1)) if field.relative else (original, size)
         return _boxes_of(field, _turned(corners_of(field, values), before, after, orientation))

@@ -22,7 +22,7 @@ _ATTEMPTS = 10
 class Crop(ABC):
     """The base of the crops. `size` is the (height, width) of what they give.
 
-    Those that pad take `fill` for pictures of uint8, or a dict with a fill for each field, and `mask_fill` for masks.
+    Those that pad take `fill` for images of uint8, or a dict with a fill for each field, and `mask_fill` for masks.
     `interpolation` may be a dict by field too.
     """
 
@@ -31,17 +31,17 @@ class Crop(ABC):
     interpolations: Mapping[str, str] = MappingProxyType({})
     fill: Fill = 0
     mask_fill: int | None = None
-    boxes_per_picture = 1
+    boxes_per_image = 1
 
     @abstractmethod
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        """Boxes for pictures of `sizes` ([N, 2]: height, width), each a function of its key alone.
+        """Boxes for images of `sizes` ([N, 2]: height, width), each a function of its key alone.
 
-        Each picture has `boxes_per_picture` rows, one after the other.
+        Each image has `boxes_per_image` rows, one after the other.
         """
 
     def can_pad(self, sizes: NDArray) -> bool:
-        """Whether any draw for pictures of these sizes reaches beyond its picture."""
+        """Whether any draw for images of these sizes reaches beyond its image."""
         return False
 
     def __repr__(self) -> str:
@@ -101,10 +101,10 @@ class RandomResizedCrop(Crop):
 
 
 class RandomCrop(Crop):
-    """A box of `size` anywhere in the picture, after a border of `padding` pixels is added.
+    """A box of `size` anywhere in the image, after a border of `padding` pixels is added.
 
     `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). `zoom=(low, high)` first
-    multiplies the picture's sides by a random factor. With `pad_if_needed`, a picture that is too small lies anywhere
+    multiplies the image's sides by a random factor. With `pad_if_needed`, an image that is too small lies anywhere
     in the box.
     """
 
@@ -144,7 +144,7 @@ class RandomCrop(Crop):
         if not self.pad_if_needed and len(too_small := zoomed[(room < 0).any(axis=1)]):
             height, width = map(int, too_small[0])
             raise UsageError(
-                f"{self!r} does not fit a picture {height} high and {width} wide. "
+                f"{self!r} does not fit an image {height} high and {width} wide. "
                 "Use pad_if_needed=True, a smaller size, more padding, or RandomResizedCrop."
             )
         corner = np.floor(random[:, :2] * (abs(room) + 1)) + room.clip(max=0) - (top, left)
@@ -157,7 +157,7 @@ class RandomCrop(Crop):
 
 
 class CenterCrop(Crop):
-    """The middle `size` of the picture, after its short side is resized to `resize`, if that is given."""
+    """The middle `size` of the image, after its short side is resized to `resize`, if that is given."""
 
     def __init__(
         self,
@@ -201,7 +201,7 @@ class CenterCrop(Crop):
 class ThreeCrop(CenterCrop):
     """For a View: three boxes, at the start, the middle and the end of the long side. The rest is as CenterCrop."""
 
-    boxes_per_picture = 3
+    boxes_per_image = 3
 
     def _corners(self, room: NDArray) -> NDArray:
         corners, along = super()._corners(room), (room[:, 1] >= room[:, 0]).astype(int)
@@ -212,7 +212,7 @@ class ThreeCrop(CenterCrop):
 
 
 class Letterbox(Crop):
-    """The whole picture in its own proportions, as large as fits in `size`, in the middle. The rest is padding."""
+    """The whole image in its own proportions, as large as fits in `size`, in the middle. The rest is padding."""
 
     fill = 114
 
@@ -244,7 +244,7 @@ class Letterbox(Crop):
 
 
 class Resize(Crop):
-    """The whole picture, stretched to (height, width)."""
+    """The whole image, stretched to (height, width)."""
 
     def __init__(self, size: Sequence[int], *, interpolation: Interpolation = "bilinear") -> None:
         if not isinstance(size, Sequence):
@@ -261,5 +261,5 @@ class Resize(Crop):
 
 
 def _regions(corners: NDArray, size: tuple[int, int], sizes: NDArray, resized: NDArray) -> NDArray:
-    """Boxes of `size` on resized pictures, as regions of the pictures themselves. Dividing last keeps edges exact."""
+    """Boxes of `size` on resized images, as regions of the images themselves. Dividing last keeps edges exact."""
     return np.hstack([corners * sizes / resized, size * sizes / resized])

@@ -1,4 +1,4 @@
-"""What a crop draws: where each result lies in its picture."""
+"""What a crop draws: where each result lies in its image."""
 
 from dataclasses import dataclass, replace
 
@@ -11,14 +11,14 @@ INTERPOLATIONS = ("nearest", "bilinear", "bicubic")  # as the core numbers them
 
 @dataclass(frozen=True)
 class Geometry:
-    """For each sample, the region of its picture that fills `size`. What lies outside the picture is padding."""
+    """For each sample, the region of its image that fills `size`. What lies outside the image is padding."""
 
     regions: NDArray
     """float64 [N, 4]: top, left, height, width."""
     flips: NDArray
     size: tuple[int, int]
     resized_first: bool = False
-    """Whether pixels just outside a region bear on its edge, as when a picture is resized and then cropped."""
+    """Whether pixels just outside a region bear on its edge, as when an image is resized and then cropped."""
     interpolation: str = "bilinear"
 
     def as_array(self) -> NDArray:
@@ -31,11 +31,11 @@ class Geometry:
         return replace(self, regions=self.regions[rows], flips=self.flips[rows])
 
     def scaled(self, factors: NDArray) -> "Geometry":
-        """The same boxes on pictures whose [height, width] are `factors` times as large."""
+        """The same boxes on images whose [height, width] are `factors` times as large."""
         return replace(self, regions=self.regions * np.tile(factors, 2))
 
     def visible(self, sizes: NDArray) -> tuple[NDArray, NDArray]:
-        """The part of each region inside its picture, and the whole pixels of the output that it fills."""
+        """The part of each region inside its image, and the whole pixels of the output that it fills."""
         corner, extent = self.regions[:, :2], self.regions[:, 2:]
         start, stop = corner.clip(0, sizes), (corner + extent).clip(0, sizes)
         out_start, out_stop = (np.rint((edge - corner) * self.size / extent).astype(np.int64) for edge in (start, stop))

@@ -35,7 +35,7 @@ class Op(IntEnum):
     BLUR = 11
     """Sigma, and the kernel's width and height."""
     AFFINE = 12
-    """Pillow's matrix, from the result to the picture. The colour, as 0xRRGGBB, fills what that leaves empty."""
+    """Pillow's matrix, from the result to the image. The colour, as 0xRRGGBB, fills what that leaves empty."""
 
 
 class Augmentation(ABC):
@@ -48,7 +48,7 @@ class Augmentation(ABC):
 
     @abstractmethod
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
-        """Steps [N, S, STEP_SIZE] for pictures of `sizes`, each a function of its key alone."""
+        """Steps [N, S, STEP_SIZE] for images of `sizes`, each a function of its key alone."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"

@@ -1,4 +1,4 @@
-"""Plain fields that evidently describe their picture or its frames, and would not follow a change of those.
+"""Plain fields that evidently describe their image or its frames, and would not follow a change of those.
 
 The evidence must be strong, since it stops the work. Values are given as they are stored, so JSON is its text.
 """
@@ -21,7 +21,7 @@ COORDINATES = (
     "Store boxes as Boxes(), as --stack boxes:xyxy=xmin,ymin,xmax,ymax does, points as Keypoints(), "
     "and outlines as a Mask()",
 )
-MAP = ("a map of the picture", 'Store it as a Mask() or as an Image(channels=1, dtype="float32")')
+MAP = ("a map of the image", 'Store it as a Mask() or as an Image(channels=1, dtype="float32")')
 FRAME_ROWS = (
     "a row for each frame",
     'No field type follows frames yet. Keep all frames, or pick the rows by pack.column("frame_number")',
@@ -56,7 +56,7 @@ def checked_keep_as_is(names: Iterable[str] | str | None, schema: Schema) -> lis
     plain = plain_fields(schema, ())
     if unknown := [name for name in given if name not in plain]:
         raise UsageError(
-            f"keep_as_is names {some_of(unknown)}. It takes the fields that do not follow their picture, "
+            f"keep_as_is names {some_of(unknown)}. It takes the fields that do not follow their image, "
             f"which are {some_of(list(plain), 20) or 'none here'}."
         )
     return given
@@ -111,7 +111,7 @@ def has_sides(value: Any, size: tuple[int, int]) -> bool:
 
 
 def is_map(name: str, value: Any, size: tuple[int, int]) -> bool:
-    """Also at another scale. Any square array has a square picture's proportions, so there its name must tell."""
+    """Also at another scale. Any square array has a square image's proportions, so there its name must tell."""
     height, width = size
     if has_sides(value, size):
         return True

@@ -1,4 +1,4 @@
-"""Several crops of one picture, each with its own augmentations."""
+"""Several crops of one image, each with its own augmentations."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Draws:
+class TransformParams:
     """How one field of some samples is to be cut. The arrays have a row for each item of `shape`, sample by sample."""
 
     boxes: Geometry | None = None
@@ -42,8 +42,8 @@ class Draws:
 def checked_crop(crop: Any) -> Crop | None:
     if crop is not None and not isinstance(crop, Crop):
         raise UsageError(f"crop must be {_CROPS}, not {crop!r}.")
-    if crop is not None and crop.boxes_per_picture > 1:
-        raise UsageError(f'{crop!r} gives several pictures. Use views={{"crops": packfmt.View(crop)}}.')
+    if crop is not None and crop.boxes_per_image > 1:
+        raise UsageError(f'{crop!r} gives several images. Use views={{"crops": packfmt.View(crop)}}.')
     return crop
 
 

@@ -22,7 +22,7 @@ from packfmt.format.features import SEEK_TABLES
 from packfmt.format.layout import Layout
 from packfmt.format.manifest import Contents, Manifest, common_classes
 from packfmt.format.records import Records
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import Array, Schema, fixed_array, is_media, raw_size
 from packfmt.reading.copying import read_for_copy, stretches
 from packfmt.reading.manifests import read_manifest
@@ -119,7 +119,7 @@ class Assembler:
         self._held: list[Records] = []
         self._held_bytes, self._last_run_time = 0, time.monotonic()
         self.steps: int = written.records - self._start.records if arrive_sorted else journal.get("steps", 0)
-        self.tally = Tally.from_json(journal.get("tally", {}))
+        self.report = Report.from_json(journal.get("tally", {}))
 
     def add(self, records: Records, steps: int) -> None:
         self.steps += steps
@@ -136,7 +136,7 @@ class Assembler:
     def adopt(self, parts: Sequence[str], steps: int) -> None:
         """Take packs in the work folder as runs. They hold what `steps` steps gave, sorted as this pack will be."""
         for name in parts:
-            self.tally.converted.update(
+            self.report.converted.update(
                 read_manifest(LocalStorage(self._path(name))).contents.report.get("converted", {})
             )
             self._add_run(name)
@@ -148,7 +148,7 @@ class Assembler:
         if self._held:
             self._write_run(self._held)
         self._held, self._held_bytes, self._last_run_time = [], 0, time.monotonic()
-        self._staging.save(steps=self.steps, runs=list(self._runs), tally=self.tally.to_json())
+        self._staging.save(steps=self.steps, runs=list(self._runs), report=self.report.to_json())
 
     def kept_positions(self) -> NDArray:
         """Where the runs' records lie in the source. Runs whose files have moved in it are sorted anew."""
@@ -160,7 +160,7 @@ class Assembler:
             kept = [positions_in(self._path(name)) - self._offset for name in self._runs]
         return np.concatenate([np.zeros(0, np.int64), *kept])
 
-    def finish(self, listed: Tally, parts: Sequence[StoredPack] = (), **report: Any) -> Manifest:
+    def finish(self, listed: Report, parts: Sequence[StoredPack] = (), **stored_report: Any) -> Manifest:
         """Write the shards and publish. `listed` joins the report. `parts` are packs sorted as this one will be."""
         if parts:
             merge = Merge(parts, self._settings.seed, self._settings.memory)
@@ -173,17 +173,18 @@ class Assembler:
             self._write(in_order(self._held, self._settings.seed), sum(map(len, self._held)))
         contents = self._writer.finish()
         self._held = []
-        tally = Tally.from_json(self._start.report)
-        tally.add(listed, self._offset)
-        tally.add(self.tally, self._offset)
-        tally.notes = [note for note in tally.notes if note != WITHOUT_THE_CORE]
+        report = Report.from_json(self._start.report)
+        report.add(listed, self._offset)
+        report.add(self.report, self._offset)
+        report.notes = [note for note in report.notes if note != WITHOUT_THE_CORE]
         if contents.layout.seekable and not core.kernels and SEEK_TABLES not in contents.ignorable_features:
-            tally.notes.append(WITHOUT_THE_CORE)
+            report.notes.append(WITHOUT_THE_CORE)
         mixed = self._settings.seed is not None and (self._start.mixed_runs or not self._start.records)
         runs_now = self._start.mixed_runs + 1 if mixed else 0
         mixed_runs = runs_now if contents.records > self._start.records else self._start.mixed_runs
         manifest = write_index(
-            self._staging.folder, replace(contents, mixed_runs=mixed_runs, report=tally.to_json() | report)
+            self._staging.folder,
+            replace(contents, mixed_runs=mixed_runs, report=report.to_json() | stored_report),
         )
         self._staging.publish(manifest)
         return manifest

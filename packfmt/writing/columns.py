@@ -9,7 +9,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, as_array, objects
 from packfmt.base.limits import MAX_VALUE_BYTES, check_nesting
-from packfmt.codecs.image.encode import Picture
+from packfmt.codecs.image.encode import EncodedImage
 from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.format.features import BACKGROUND, ORIENTATION
 from packfmt.format.layout import SIZE_PARTS
@@ -27,22 +27,22 @@ def records_of(schema: Schema, values: Mapping[str, Sequence[Any]], positions: N
     return records
 
 
-def media_of(values: Sequence[Picture | EncodedVideo]) -> Media:
+def media_of(values: Sequence[EncodedImage | EncodedVideo]) -> Media:
     sizes = np.array([(*value.size[::-1], *value.original_size[::-1]) for value in values], np.int32)
-    facts = {part: sizes[:, at] for at, part in enumerate(SIZE_PARTS)}
+    metadata = {part: sizes[:, at] for at, part in enumerate(SIZE_PARTS)}
     if any(value.orientation != 1 for value in values):
-        facts[ORIENTATION] = np.array(
+        metadata[ORIENTATION] = np.array(
             [0 if value.orientation == 1 else value.orientation for value in values], np.uint8
         )
     if any(value.background for value in values):
-        facts[BACKGROUND] = np.array([value.background for value in values], np.uint32)
+        metadata[BACKGROUND] = np.array([value.background for value in values], np.uint32)
     if videos := [value for value in values if isinstance(value, EncodedVideo)]:
-        facts["frames"] = np.array([len(video.frames) for video in videos], np.int32)
-        facts["fps"] = np.array([video.fps for video in videos], np.float64)
+        metadata["frames"] = np.array([len(video.frames) for video in videos], np.int32)
+        metadata["fps"] = np.array([video.fps for video in videos], np.float64)
         if videos[0].gop:
-            facts["gop"] = np.array([video.gop for video in videos], np.int32)
-        facts["number"], facts["time"] = objects(v.numbers for v in videos), objects(v.times for v in videos)
-    return Media(objects(v.frames for v in values), facts, seek_tables=objects(v.seek_tables for v in values))
+            metadata["gop"] = np.array([video.gop for video in videos], np.int32)
+        metadata["number"], metadata["time"] = objects(v.numbers for v in videos), objects(v.times for v in videos)
+    return Media(objects(v.frames for v in values), metadata, seek_tables=objects(v.seek_tables for v in values))
 
 
 def column_of(field: Field, values: Sequence[Any]) -> Column:

@@ -1,4 +1,4 @@
-"""Checking a record's boxes and keypoints, and moving them to the picture as it is stored."""
+"""Checking a record's boxes and keypoints, and moving them to the image as it is stored."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,10 +7,10 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.limits import parse_json
-from packfmt.format.schema import Boxes, Json, Keypoints, Schema, lead_picture
+from packfmt.format.schema import Boxes, Json, Keypoints, Schema, primary_image
 from packfmt.transforms.coordinates import as_stored, corners_of
 
-_LARGEST_SHARE = 2  # a relative box may overhang its picture, but beyond this it is in pixels
+_LARGEST_SHARE = 2  # a relative box may overhang its image, but beyond this it is in pixels
 
 
 def coordinate_fields(schema: Schema) -> list[str]:
@@ -19,7 +19,7 @@ def coordinate_fields(schema: Schema) -> list[str]:
 
 def stored_coordinates(schema: Schema, record: Mapping[str, Any], orientation: int) -> dict[str, NDArray]:
     """The boxes and keypoints of a record whose other values are ready to store. Raises ValueError."""
-    picture, stored = record[lead_picture(schema) or ""], {}
+    image, stored = record[primary_image(schema) or ""], {}
     for name, field in schema.items():
         if not isinstance(field, Boxes | Keypoints) or (values := record[name]) is None:
             continue
@@ -29,10 +29,8 @@ def stored_coordinates(schema: Schema, record: Mapping[str, Any], orientation: i
             _check_boxes(name, field, schema, record)
         else:
             _check_keypoints(name, field, values)
-        is_moved = orientation != 1 or picture.size != picture.original_size
-        stored[name] = (
-            as_stored(field, values, picture.original_size, picture.size, orientation) if is_moved else values
-        )
+        is_moved = orientation != 1 or image.size != image.original_size
+        stored[name] = as_stored(field, values, image.original_size, image.size, orientation) if is_moved else values
     return stored
 
 
@@ -57,7 +55,7 @@ def _check_keypoints(name: str, field: Keypoints, points: NDArray) -> None:
         raise ValueError(f"{name!r} has {points.shape[1]} points, numbered from 0, and its flip_pairs name more")
     if _are_shares(points[..., :2]):
         raise ValueError(
-            f"no x or y of {name!r} is above 1, so they are not in pixels. Multiply them by the picture's sides"
+            f"no x or y of {name!r} is above 1, so they are not in pixels. Multiply them by the image's sides"
         )
 
 

@@ -37,7 +37,7 @@ def write_index(folder: str, contents: Contents) -> Manifest:
             first += shard.records
 
     # Shards that are appended to may have arrays of a feature that this release does not know.
-    names = sorted({name for footer in footers for name in footer.facts["arrays"]} & contents.layout.array_names())
+    names = sorted({name for footer in footers for name in footer.metadata["arrays"]} & contents.layout.array_names())
     file = NewFile(os.path.join(folder, "index" + TEMPORARY))
     try:
         file.write(header(INDEX_MAGIC))

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from packfmt.base.errors import BadMediaError, UsageError, file_errors
 from packfmt.base.text import quoted
-from packfmt.codecs.image.encode import Encoding, Picture, check_file_size, check_quality
+from packfmt.codecs.image.encode import EncodedImage, Encoding, check_file_size, check_quality
 from packfmt.codecs.protocol import Codec
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.video.frames import EncodedVideo, check_fps, check_frame_count, collect_frames
@@ -26,18 +26,18 @@ def check_settings(schema: Schema, encoding: Encoding, fps: float | None) -> Non
     check_quality(encoding.quality)
     check_h264_settings(encoding.gop, encoding.crf)
     check_fps(fps)
-    pictures = [field for field in schema.values() if isinstance(field, Image | Video)]
-    if (encoding.gop, encoding.crf) != (None, None) and not any(map(has_key_frames, pictures)):
+    images = [field for field in schema.values() if isinstance(field, Image | Video)]
+    if (encoding.gop, encoding.crf) != (None, None) and not any(map(has_key_frames, images)):
         raise UsageError('gop and crf are for H.264. Give a field of the type Video(codec="h264").')
-    if encoding.quality and pictures and all(map(has_key_frames, pictures)):
+    if encoding.quality and images and all(map(has_key_frames, images)):
         raise UsageError("quality is for JPEGs. For H.264, give crf.")
-    if fps and not any(isinstance(field, Video) for field in pictures):
+    if fps and not any(isinstance(field, Video) for field in images):
         raise UsageError("fps needs a field of the type Video().")
 
 
 def prepared(
     field: Field, value: Any, spool_folder: str, encoding: Encoding, fps: float | None
-) -> Picture | EncodedVideo:
+) -> EncodedImage | EncodedVideo:
     """The field overrules the encoding where it has a say. Raises BadMediaError."""
     codec, encoding = codec_for(field), replace(encoding, raw=raw_size(field))
     if isinstance(field, Image):
@@ -47,18 +47,18 @@ def prepared(
     if value is None:
         raise BadMediaError("media cannot be None")
     if not media_kind(field).has_frames:
-        return _picture(codec, value, encoding)
+        return _image(codec, value, encoding)
     if isinstance(value, _FILES):
         with _opened(value) as file:
             return prepare_video(file, encoding, fps, spool_folder)
     if not hasattr(value, "__iter__") or getattr(value, "ndim", 4) != 4:
         raise BadMediaError("a video must be a path, a file's bytes, uint8 [T, H, W, 3] or a list of images")
     check_frame_count(operator.length_hint(value))
-    frames = ((_picture(codec, frame, encoding), number) for number, frame in enumerate(value))
+    frames = ((_image(codec, frame, encoding), number) for number, frame in enumerate(value))
     return collect_frames(frames, encoding, fps, spool_folder)
 
 
-def _picture(codec: Codec, value: Any, encoding: Encoding) -> Picture:
+def _image(codec: Codec, value: Any, encoding: Encoding) -> EncodedImage:
     if not isinstance(value, _FILES):
         return codec.encode(value, encoding)
     with _opened(value) as file:

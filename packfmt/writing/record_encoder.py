@@ -1,15 +1,15 @@
-"""Storing a record's pictures so that all its fields line up with the first. Builds and Writers share this."""
+"""Storing a record's images so that all its fields line up with the first. Builds and Writers share this."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from packfmt.base.errors import BadMediaError, MisalignedError, one_of
-from packfmt.codecs.image.encode import Encoding, Picture
+from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.image.orientation import Size, turned_size, undoing
 from packfmt.codecs.mask import resized_mask
 from packfmt.codecs.video.frames import EncodedVideo
-from packfmt.format.schema import Image, Mask, Schema, default_interpolation, is_media, is_rgb, lead_picture
+from packfmt.format.schema import Image, Mask, Schema, default_interpolation, is_media, is_rgb, primary_image
 from packfmt.transforms import unaligned
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.writing.coordinates import coordinate_fields, stored_coordinates
@@ -18,7 +18,7 @@ from packfmt.writing.media_values import prepared
 UPRIGHT, STORED = ANNOTATIONS = ("upright", "stored")
 """What annotations may lie on: a photo as viewers show it, or the pixels as its file stores them."""
 
-Encoded = Picture | EncodedVideo
+Encoded = EncodedImage | EncodedVideo
 
 _FEWEST_FRAMES = 4  # as many rows as fewer frames would be no evidence
 
@@ -40,19 +40,19 @@ class RecordEncoder:
     ) -> None:
         if annotations is not None:
             one_of("annotations", annotations, ANNOTATIONS)
-        self.schema, self.lead = schema, lead_picture(schema)
+        self.schema, self.primary = schema, primary_image(schema)
         self.keep_as_is = unaligned.checked_keep_as_is(keep_as_is, schema)
         self._fps, self._annotations, self._resizes_masks = fps, annotations, resizes_masks
         self._applies_exif, self._columns = encoding.apply_exif, columns or {}
-        # The first picture comes first, since the others depend on it.
-        self.media = sorted((name for name in schema if is_media(schema[name])), key=lambda name: name != self.lead)
+        # The first image comes first, since the others depend on it.
+        self.media = sorted((name for name in schema if is_media(schema[name])), key=lambda name: name != self.primary)
         images = [name for name, field in schema.items() if isinstance(field, Image)]
         chosen = interpolations_by_field(interpolation or {}, images)
         self._encodings = {
             name: replace(
                 encoding,
                 interpolation=chosen.get(name) or default_interpolation(schema, name) or encoding.interpolation,
-                needs_16_bits=encoding.needs_16_bits and name == self.lead,
+                needs_16_bits=encoding.needs_16_bits and name == self.primary,
             )
             for name in self.media
         }
@@ -64,25 +64,29 @@ class RecordEncoder:
         """The fields that a pack which is appended to keeps as they are."""
         self._plain = unaligned.plain_fields(self._plain, set(names))
 
-    def sides_of(self, lead: Encoded) -> dict[str, Size]:
-        """The size of the first picture's source, for each of ANNOTATIONS."""
-        other = turned_size(lead.original_size, lead.exif)
-        sizes = (lead.original_size, other) if self._applies_exif else (other, lead.original_size)
+    def sides_of(self, primary: Encoded) -> dict[str, Size]:
+        """The size of the first image's source, for each of ANNOTATIONS."""
+        other = turned_size(primary.original_size, primary.exif)
+        sizes = (primary.original_size, other) if self._applies_exif else (other, primary.original_size)
         return dict(zip(ANNOTATIONS, sizes, strict=True))
 
     def encode(self, name: str, value: Any, spool_folder: str, row: Mapping[str, Any]) -> Encoded:
-        """`row` has the first picture, unless this is it. Raises BadMediaError and MisalignedError."""
+        """`row` has the first image, unless this is it. Raises BadMediaError and MisalignedError."""
         field, encoding = self.schema[name], self._encodings[name]
         encoded = prepared(field, value, spool_folder, encoding, self._fps)
-        if name == self.lead or not isinstance(encoded, Picture):
+        if name == self.primary or not isinstance(encoded, EncodedImage):
             return encoded
-        lead = row[self.lead or ""]
-        orientation = self._orientation_beside(lead, name, encoded)
+        primary = row[self.primary or ""]
+        orientation = self._orientation_beside(primary, name, encoded)
         if orientation != 1:
             encoded = prepared(field, value, spool_folder, replace(encoding, assumed_orientation=orientation), None)
-        follows_resizing = self._resizes_masks and isinstance(field, Mask) and isinstance(lead, Picture)
-        if follows_resizing and isinstance(encoded, Picture) and encoded.size == lead.original_size != lead.size:
-            return resized_mask(encoded, lead.size)
+        follows_resizing = self._resizes_masks and isinstance(field, Mask) and isinstance(primary, EncodedImage)
+        if (
+            follows_resizing
+            and isinstance(encoded, EncodedImage)
+            and encoded.size == primary.original_size != primary.size
+        ):
+            return resized_mask(encoded, primary.size)
         return encoded
 
     def encode_all(self, record: Mapping[str, Any], spool_folder: str) -> dict[str, Any]:
@@ -95,71 +99,71 @@ class RecordEncoder:
         return row
 
     def aligned(self, row: dict[str, Any], lie_on: str | None = None) -> dict[str, Any]:
-        """With its boxes and keypoints on the stored picture. `lie_on` is for labels that tell where those lie.
+        """With its boxes and keypoints on the stored image. `lie_on` is for labels that tell where those lie.
 
         All values of `row` are ready to store. Raises BadMediaError and MisalignedError.
         """
-        if self.lead is None:
+        if self.primary is None:
             return row
-        lead = row[self.lead]
+        primary = row[self.primary]
         if self._plain:
-            self._check_plain_fields(lead, row)
+            self._check_plain_fields(primary, row)
         if not self._coordinates:
             return row
         given = [name for name in self._coordinates if row[name] is not None and row[name].size]
-        orientation = self._orientation_for(lead, lie_on or self._annotations, given[0]) if given else 1
+        orientation = self._orientation_for(primary, lie_on or self._annotations, given[0]) if given else 1
         try:
             return row | stored_coordinates(self.schema, row, orientation)
         except ValueError as error:
             raise BadMediaError(str(error)) from error
 
-    def _orientation_for(self, lead: Encoded, lie_on: str | None, name: str) -> int:
-        """What takes an annotation to the picture that readers give."""
-        if lead.exif == 1:
+    def _orientation_for(self, primary: Encoded, lie_on: str | None, name: str) -> int:
+        """What takes an annotation to the image that readers give."""
+        if primary.exif == 1:
             return 1
         if not self._applies_exif:
-            return undoing(lead.exif) if lie_on == UPRIGHT else 1
+            return undoing(primary.exif) if lie_on == UPRIGHT else 1
         if lie_on is None:
             raise MisalignedError(
-                f"Its picture is turned by the EXIF orientation {lead.exif}, and nothing tells whether {name!r} lies "
-                "on the upright picture or on the pixels as the file stores them. Give --annotations upright or "
+                f"Its image is turned by the EXIF orientation {primary.exif}, and nothing tells whether {name!r} lies "
+                "on the upright image or on the pixels as the file stores them. Give --annotations upright or "
                 '--annotations stored, which in Python is annotations="upright" or "stored".'
             )
-        return lead.exif if lie_on == STORED else 1
+        return primary.exif if lie_on == STORED else 1
 
-    def _orientation_beside(self, lead: Encoded, name: str, picture: Picture) -> int:
+    def _orientation_beside(self, primary: Encoded, name: str, image: EncodedImage) -> int:
         """For a mask or a further image. One that has an orientation of its own follows that."""
-        if lead.exif == 1 or picture.exif != 1:
+        if primary.exif == 1 or image.exif != 1:
             return 1
-        sides = self.sides_of(lead)
+        sides = self.sides_of(primary)
         if is_rgb(self.schema[name]):  # it may be a photo of its own, whose proportions tell nothing
-            may_lie_on_lead = picture.original_size == sides[STORED]
-            return self._orientation_for(lead, self._annotations, name) if may_lie_on_lead else 1
-        fitting = [lie_on for lie_on, size in sides.items() if _shape(size) == _shape(picture.original_size)]
+            may_lie_on_primary = image.original_size == sides[STORED]
+            return self._orientation_for(primary, self._annotations, name) if may_lie_on_primary else 1
+        fitting = [lie_on for lie_on, size in sides.items() if _shape(size) == _shape(image.original_size)]
         told = fitting[0] if len(fitting) == 1 else None
         if told and self._annotations not in (None, told):
-            raise BadMediaError(f"it has the sides of the {told} picture, and annotations is {self._annotations!r}")
-        return self._orientation_for(lead, told or self._annotations, name)
+            raise BadMediaError(f"it has the sides of the {told} image, and annotations is {self._annotations!r}")
+        return self._orientation_for(primary, told or self._annotations, name)
 
-    def _check_plain_fields(self, lead: Encoded, row: Mapping[str, Any]) -> None:
-        if lead.exif != 1:
-            self._check_turning(lead, row)
-        if lead.size != lead.original_size:
-            if names := [name for name in self._plain if unaligned.has_sides(row.get(name), lead.original_size)]:
+    def _check_plain_fields(self, primary: Encoded, row: Mapping[str, Any]) -> None:
+        if primary.exif != 1:
+            self._check_turning(primary, row)
+        if primary.size != primary.original_size:
+            if names := [name for name in self._plain if unaligned.has_sides(row.get(name), primary.original_size)]:
                 raise unaligned.refusal(names, unaligned.MAP, "its resizing")
             if names := unaligned.with_coordinates(self._plain, row, self._columns, also_relative=False):
-                raise unaligned.refusal(names, unaligned.COORDINATES, "the picture's resizing")
-        if isinstance(lead, EncodedVideo) and lead.source_frames >= _FEWEST_FRAMES:
-            self._check_frames(lead, row)
+                raise unaligned.refusal(names, unaligned.COORDINATES, "the image's resizing")
+        if isinstance(primary, EncodedVideo) and primary.source_frames >= _FEWEST_FRAMES:
+            self._check_frames(primary, row)
 
-    def _check_turning(self, lead: Encoded, row: Mapping[str, Any]) -> None:
+    def _check_turning(self, primary: Encoded, row: Mapping[str, Any]) -> None:
         right = UPRIGHT if self._applies_exif else STORED
         lie_elsewhere = self._annotations != right if self._annotations else self._applies_exif
-        other_size = turned_size(lead.original_size, lead.exif)
-        change = f"the picture's turn by the EXIF orientation {lead.exif}"
-        other_way = f" If they lie on the {right} picture, give --annotations {right}." * (not self._annotations)
+        other_size = turned_size(primary.original_size, primary.exif)
+        change = f"the image's turn by the EXIF orientation {primary.exif}"
+        other_way = f" If they lie on the {right} image, give --annotations {right}." * (not self._annotations)
         maps = [name for name in self._plain if unaligned.is_map(name, row.get(name), other_size)]
-        if maps and other_size != lead.original_size:
+        if maps and other_size != primary.original_size:
             raise unaligned.refusal(maps, unaligned.MAP, change)
         if maps and lie_elsewhere:
             raise unaligned.refusal(maps, unaligned.MAP, change, other_way)

@@ -10,7 +10,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from packfmt import core
-from packfmt.base.arrays import NDArray, edges_of, objects
+from packfmt.base.arrays import NDArray, objects, offsets_of
 from packfmt.base.errors import PackError
 from packfmt.base.limits import MAX_GROUP_ROWS, MAX_VALUE_BYTES
 from packfmt.base.progress import Progress
@@ -79,27 +79,27 @@ class ShardWriter:
             values = records.column(name).values
             sizes += lengths_of(objects(encode_texts(values))) if values.dtype == object else values.itemsize
         for media in records.media.values():
-            sizes += np.fromiter(map(stored_size, media.pictures), np.int64, len(records))
+            sizes += np.fromiter(map(stored_size, media.images), np.int64, len(records))
         return sizes
 
     def _write(self, records: Records, final: bool) -> None:
         rows = EncodedRows(self._layout, records)
         if rows.sizes.max() > MAX_VALUE_BYTES:
             raise PackError("A record's fields, media apart, take more than the limit of 2 GiB. Split the record.")
-        row_edges, all_edges = edges_of(rows.sizes), edges_of(rows.sizes + self._bytes_beside_rows(records))
+        row_offsets, all_offsets = offsets_of(rows.sizes), offsets_of(rows.sizes + self._bytes_beside_rows(records))
         start = noted = 0
         while start < len(records):
             stop = min(
                 start + MAX_GROUP_ROWS,
-                int(row_edges.searchsorted(row_edges[start] + _GROUP_ROW_BYTES)),
-                int(all_edges.searchsorted(all_edges[start] + min(_GROUP_BYTES, self._shard_size))),
+                int(row_offsets.searchsorted(row_offsets[start] + _GROUP_ROW_BYTES)),
+                int(all_offsets.searchsorted(all_offsets[start] + min(_GROUP_BYTES, self._shard_size))),
             )
             if stop > len(records) and not final:
                 break
             stop = min(stop, len(records))
             file = self._file or self._start_shard()
             self._write_group(file, records, rows, start, stop)
-            self._numbers["group.weight"].append(int(all_edges[stop] - all_edges[start]))
+            self._numbers["group.weight"].append(int(all_offsets[stop] - all_offsets[start]))
             start = stop
             if self._size_so_far(file) >= self._shard_size:
                 self._note_columns(records.slice(noted, start))
@@ -121,18 +121,18 @@ class ShardWriter:
     def _write_group(self, file: NewFile, records: Records, rows: EncodedRows, start: int, stop: int) -> None:
         for record in range(start, stop if records.media else start):
             for name in self._layout.media:
-                self._write_pictures(file, name, records.media[name], record)
+                self._write_images(file, name, records.media[name], record)
         raw = rows.group(start, stop)
         self._write_extent(file, "group", compress_group(raw) if self.contents.compress == "zstd" else raw)
         self._numbers["group.count"].append(stop - start)
         self._numbers["group.raw_size"].append(len(raw))
         self._count += stop - start
 
-    def _write_pictures(self, file: NewFile, name: str, media: Media, record: int) -> None:
-        """A picture that comes without a seek table gets one here, as when a pack of version 1.0 is merged."""
+    def _write_images(self, file: NewFile, name: str, media: Media, record: int) -> None:
+        """An image that comes without a seek table gets one here, as when a pack of version 1.0 is merged."""
         number, is_seekable = self._layout.numbers[name], name in self._layout.seekable
         tables = iter(media.seek_tables[record] if is_seekable and media.seek_tables is not None else ())
-        for data in media.pictures[record]:
+        for data in media.images[record]:
             self._write_extent(file, number, data)
             if is_seekable:
                 table = next(tables, b"") or core.seek_table(data) or b""
@@ -169,14 +169,14 @@ class ShardWriter:
             note(name, "value", values.copy())
             note(name, "null", np.zeros(len(records), bool) if column.nulls is None else column.nulls.copy())
         for name in layout.media:
-            facts = records.media[name].facts
+            metadata = records.media[name].metadata
             for part, dtype in media_parts(layout.schema[name]).items():
-                note(name, part, facts[part].astype(dtype))
+                note(name, part, metadata[part].astype(dtype))
             for part, dtype in DISPLAY_ARRAYS.items():
-                note(name, part, facts[part].astype(dtype) if part in facts else np.zeros(len(records), dtype))
+                note(name, part, metadata[part].astype(dtype) if part in metadata else np.zeros(len(records), dtype))
         for name in layout.videos:
             for part, dtype in FRAME_ARRAYS.items():
-                note(name, part, np.concatenate(records.media[name].facts[part].tolist()).astype(dtype))
+                note(name, part, np.concatenate(records.media[name].metadata[part].tolist()).astype(dtype))
 
     def _seal(self, file: NewFile) -> None:
         self._name_seek_tables()
@@ -187,9 +187,9 @@ class ShardWriter:
         number = len(self.contents.shards)
         nullable = tuple(name for name in self._layout.schema if name in self._nullable)
         alone = replace(self.contents, shards=(), nullable=nullable)
-        facts = {**alone.to_json(), "records": self._count, "number": number, "first_record": self._first_record}
-        del facts["shards"], facts["report"], facts["mixed_runs"]
-        digest = write_table(file, SHARD_MAGIC, sorted(arrays.items()), facts)
+        metadata = {**alone.to_json(), "records": self._count, "number": number, "first_record": self._first_record}
+        del metadata["shards"], metadata["report"], metadata["mixed_runs"]
+        digest = write_table(file, SHARD_MAGIC, sorted(arrays.items()), metadata)
         shard = Shard(number, digest, file.size, self._count)
         file.seal(os.path.join(self._folder, shard.name))
         self._nullable.update(self.contents.nullable)

@@ -48,7 +48,7 @@ class Merge:
     def free(self, through: int) -> None:
         """Remove the shards whose records have all been written, up to the one whose position is `through`."""
         for run in self._runs:
-            for shard in np.flatnonzero(run.shard_edges[1:] <= self._done(run, through)).tolist():
+            for shard in np.flatnonzero(run.shard_offsets[1:] <= self._done(run, through)).tolist():
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(os.path.join(run.location, run.contents.shards[shard].name))
 

@@ -94,10 +94,10 @@ class Staging:
                 return manifest if manifest.index_digest == self.journal["publishing"] else None
         return None
 
-    def start(self, fingerprint: str | None, **facts: Any) -> bool:
+    def start(self, fingerprint: str | None, **metadata: Any) -> bool:
         """Keep the journal if it is this job's, else clear the work folder. Says whether work was thrown away.
 
-        `facts` go into a new journal.
+        `metadata` go into a new journal.
         """
         job = {"fingerprint": fingerprint, "base": self.base.digest if self.base else None}
         if fingerprint and job.items() <= self.journal.items():
@@ -108,7 +108,7 @@ class Staging:
         self.forget()
         self._clear_work()
         make_folder(self.folder)
-        self._job = job | facts
+        self._job = job | metadata
         return had_work
 
     def save(self, **entries: Any) -> None:
@@ -262,7 +262,7 @@ def _remove_unused(folder: str, manifest: Manifest) -> None:
             with open(path, "r+b" if os.access(path, os.W_OK) else "rb") as file:  # NFS locks only for writers
                 if not try_lock(file.fileno()):
                     with contextlib.suppress(ValueError):
-                        contents = Contents.from_json(Table(LocalStorage(folder).map(name), INDEX_MAGIC).facts, path)
+                        contents = Contents.from_json(Table(LocalStorage(folder).map(name), INDEX_MAGIC).metadata, path)
                         used.update(shard.name for shard in contents.shards)
                     continue
                 if os.name != "nt":

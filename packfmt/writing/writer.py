@@ -16,7 +16,7 @@ from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.codecs.image.encode import Encoding
 from packfmt.format.records import Column, memory_of
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import (
     Field,
     checked_schema,
@@ -157,7 +157,7 @@ class Writer:
         if not self._published:
             with self._writing():
                 self._flush()
-                self._assembler.finish(Tally(keep_as_is=self._encoder.keep_as_is))
+                self._assembler.finish(Report(keep_as_is=self._encoder.keep_as_is))
                 self._published = True
             self._release()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from gpus import DEVICES, needs_gpus
-from helpers import distance, jpeg, picture, pillow_rgb, played
+from helpers import distance, jpeg, pillow_rgb, played, synthetic_image
 
 import packfmt
 import packfmt.torch
@@ -181,11 +181,11 @@ def test_views_equal_the_torch_loaders(mask_pack, video_pack, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_boxes_and_deep_pictures_equal_the_torch_loaders(tmp_path, device):
+def test_boxes_and_deep_images_equal_the_torch_loaders(tmp_path, device):
     schema = {"image": packfmt.Image(), "depth": packfmt.Image(channels=1, dtype="float32"), "boxes": packfmt.Boxes()}
     with packfmt.Writer(tmp_path / "p", schema) as writer:
         for n in range(9):
-            writer.write({"image": jpeg(n), "depth": picture(n)[..., 0] / 7, "boxes": [(n, 5, 30, 25)]})
+            writer.write({"image": jpeg(n), "depth": synthetic_image(n)[..., 0] / 7, "boxes": [(n, 5, 30, 25)]})
     assert_same_batches(tmp_path / "p", device, crop=CROP)
     with packfmt.dali.Source(tmp_path / "p", 9, ["depth"], shuffle=False) as source:
         (depths,) = source(dali.types.BatchInfo(0, 0))

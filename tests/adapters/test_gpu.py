@@ -26,7 +26,7 @@ print(*devices, *(n for n in range(torch.cuda.device_count()) if torch._C._cuda_
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_dali_decodes_where_it_is_asked_to(photo_pack, device):
-    """The pictures have subsampled chroma, as all video frames do. The pixels would be right on either device."""
+    """The images have subsampled chroma, as all video frames do. The pixels would be right on either device."""
     pytest.importorskip("nvidia.dali")
     environment = {**os.environ, "DALI_NVIMGCODEC_LOG_LEVEL": "5"}
     log = run_python("-c", EPOCHS, photo_pack.path, "dali", device, "image", env=environment, with_errors=True)

@@ -1,10 +1,10 @@
-"""Views, boxes and deep pictures as tensors, and which of them `mean` and `std` act on."""
+"""Views, boxes and deep images as tensors, and which of them `mean` and `std` act on."""
 
 import numpy as np
 import pytest
 import torch
 from gpus import DEVICES
-from helpers import picture
+from helpers import synthetic_image
 
 import packfmt
 import packfmt.torch
@@ -21,10 +21,10 @@ def pack(tmp_path_factory):
     schema = {"image": Image(), "grey": Image(channels=1), "depth": Image(channels=1, dtype="uint16")}
     with packfmt.Writer(path, schema | {"mask": packfmt.Mask(), "boxes": packfmt.Boxes(), "label": int}) as writer:
         for n in range(3):
-            red = picture(n)[..., 0]
+            red = synthetic_image(n)[..., 0]
             writer.write(
                 {
-                    "image": picture(n),
+                    "image": synthetic_image(n),
                     "grey": red,
                     "depth": red * 99.0,
                     "mask": red,
@@ -61,7 +61,7 @@ def test_views_of_clips_have_their_channels_before_t(video_pack, transform):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("transform", TRANSFORMS)
-def test_dicts_normalise_grey_and_deep_pictures(pack, each_path, transform, device):
+def test_dicts_normalise_grey_and_deep_images(pack, each_path, transform, device):
     crop = packfmt.Letterbox(30, mask_fill=-100)
     terms = {"mean": {"grey": 0.5, "depth": 9000}, "std": {"depth": 500, "image": (1, 2, 4)}, "device": device}
     (plain,), (batch,) = (
@@ -108,7 +108,7 @@ def test_image_folder_gives_grey_and_deep_pil_images(tmp_path):
         (Image(dtype="uint16"), None),
     ):
         with packfmt.Writer(tmp_path / "p", {"image": field, "label": int}, overwrite=True) as writer:
-            writer.write({"image": picture(0)[..., 0], "label": 0})
+            writer.write({"image": synthetic_image(0)[..., 0], "label": 0})
         if mode:
             assert packfmt.torch.ImageFolder(tmp_path / "p")[0][0].mode == mode
         else:

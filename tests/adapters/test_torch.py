@@ -93,7 +93,7 @@ def test_pixel_arrays_with_nulls_are_normalised(tmp_path):
         {"fields": "label"},
     ],
 )
-def test_mean_and_std_that_find_no_picture_are_refused(photo_pack, options):
+def test_mean_and_std_that_find_no_image_are_refused(photo_pack, options):
     with pytest.raises(packfmt.UsageError, match="mean and std find nothing"):
         list(packfmt.torch.Loader(photo_pack, 16, mean=MEAN, std=STD, **options))
 

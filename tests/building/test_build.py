@@ -21,7 +21,7 @@ from helpers import (
     flip_bit,
     indices_of,
     jpeg,
-    picture,
+    synthetic_image,
     watch_images,
     write_files,
 )
@@ -73,7 +73,7 @@ def test_leftovers_are_neither_records_nor_classes(tmp_path):
         ".DS_Store",
     ]
     src = write_files(tmp_path / "src", [*junk, "cat/a.jpg", "cat/deep/er/b.JPG", "dog/no-suffix", "dog/wrong.txt"])
-    write_files(src, {"dog/notes.txt": "hello", "dog/png.jpg": encoded(picture(0), "PNG")})
+    write_files(src, {"dog/notes.txt": "hello", "dog/png.jpg": encoded(synthetic_image(0), "PNG")})
     (src / "empty").mkdir()
     (src / "cat/loop").symlink_to(src)
     (src / "fox").symlink_to(src / "cat/deep")
@@ -131,7 +131,7 @@ def test_splits_get_advice_and_a_class_called_train_does_not(tmp_path):
 
 def test_bad_files_are_all_named_and_the_work_is_kept(tmp_path, monkeypatch):
     src = class_folders(tmp_path / "src", 9)
-    huge = bytearray(encoded(picture(0), "PNG"))
+    huge = bytearray(encoded(synthetic_image(0), "PNG"))
     huge[16:24] = struct.pack(">II", 60000, 60000)
     huge[29:33] = struct.pack(">I", zlib.crc32(huge[12:29]))
     bad = {"cat/cut.jpg": jpeg(1)[:-200], "cat/empty.png": b"", "dog/huge.png": huge, "dog/page.jpg": "<html>"}
@@ -250,7 +250,7 @@ def test_masks_beside_their_images(tmp_path):
     mask = encoded(np.full((40, 56), 3, np.uint8), "PNG")
     src = write_files(
         tmp_path / "src",
-        {"0.jpg": jpeg(0), "0_mask.png": mask, "1.png": encoded(picture(1), "PNG"), "1_mask.png": mask},
+        {"0.jpg": jpeg(0), "0_mask.png": mask, "1.png": encoded(synthetic_image(1), "PNG"), "1_mask.png": mask},
     )
     assert {key: r["mask"].max() for key, r in by_key(built(src, tmp_path / "p", masks=src)).items()} == {
         "0.jpg": 3,
@@ -276,7 +276,7 @@ def test_masks_are_paired_and_keep_their_ids(tmp_path):
 def test_parts_merge_into_what_a_single_build_gives(tmp_path, options):
     src = write_files(
         class_folders(tmp_path / "src", 40),
-        {"dog/bad.jpg": "x", "dog/a.gif": encoded(picture(0), "GIF"), "notes.txt": "x"},
+        {"dog/bad.jpg": "x", "dog/a.gif": encoded(synthetic_image(0), "GIF"), "notes.txt": "x"},
     )
     packfmt.build(src, tmp_path / "single", skip_bad=True, **options)
     parts = [packfmt.build(src, tmp_path / f"part{n}", part=f"{n}/3", skip_bad=True, **options) for n in (2, 0, 1)]

@@ -44,7 +44,7 @@ def test_preview(photo_pack, video_pack, mask_pack, tmp_path):
         writer.write({"image": mask_pack[0]["image"], "label": 0})
     changed = np.asarray(packfmt.preview(mask_pack[:1])) != np.asarray(packfmt.preview(tmp_path / "bare"))
     assert 0.2 < changed.mean() < 0.6
-    assert "no pictures" in command("preview", number_pack(tmp_path / "n", 1).path, tmp_path / "x.png", status=1)
+    assert "no images" in command("preview", number_pack(tmp_path / "n", 1).path, tmp_path / "x.png", status=1)
     assert "must end in" in command("preview", photo_pack.path, tmp_path / "x", status=2)
 
 

@@ -5,7 +5,7 @@ import io
 import av
 import numpy as np
 import pytest
-from helpers import built, by_key, command, encoded, jpeg, picture, write_files
+from helpers import built, by_key, command, encoded, jpeg, synthetic_image, write_files
 
 import packfmt
 
@@ -47,7 +47,11 @@ def test_strays_are_scaled_unless_that_leaves_them_nearly_black(tmp_path):
 
 
 def test_a_file_of_8_bits_among_those_of_16_is_a_bad_file(tmp_path):
-    files = {"a.png": encoded(SCAN, "PNG"), "b.png": encoded(SCAN, "PNG"), "c.png": encoded(picture(0)[..., 0], "PNG")}
+    files = {
+        "a.png": encoded(SCAN, "PNG"),
+        "b.png": encoded(SCAN, "PNG"),
+        "c.png": encoded(synthetic_image(0)[..., 0], "PNG"),
+    }
     with pytest.raises(packfmt.BadFilesError) as caught:
         packfmt.build(write_files(tmp_path / "src", files), tmp_path / "p")
     assert [name for name, _ in caught.value.files] == ["c.png"]
@@ -80,7 +84,7 @@ def test_depth_maps_are_blended_only_if_asked(tmp_path, chosen, is_blended):
         assert (depth.shape, len(np.unique(depth)) > 2) == ((18, 25, 1), is_blended)
 
 
-def test_two_deep_pictures_of_one_type_are_resized_alike(tmp_path):
+def test_two_deep_images_of_one_type_are_resized_alike(tmp_path):
     scan = packfmt.Image(channels=1, dtype="uint16")
     with packfmt.Writer(tmp_path / "p", {"noisy": scan, "clean": scan}) as writer:
         writer.write({"noisy": STEP, "clean": STEP})

@@ -62,9 +62,11 @@ def pack_of(path, videos, **options):
 def packet_of(pack, record, frame):
     """Its shard, offset and size."""
     (stored,) = pack.selection.packs
-    picture = stored.frame_edges("video")[record] + frame
+    synthetic_image = stored.frame_offsets("video")[record] + frame
     shard = stored.contents.shards[stored.shards_of(np.array([record]))[0]]
-    return f"{pack.path}/{shard.name}", *(int(stored.extent_array("video", p)[picture]) for p in ("offset", "size"))
+    return f"{pack.path}/{shard.name}", *(
+        int(stored.extent_array("video", p)[synthetic_image]) for p in ("offset", "size")
+    )
 
 
 def test_frames_come_back_in_their_order_and_colours(h264_pack):
@@ -135,7 +137,7 @@ def test_a_frame_needs_its_group_up_to_itself(videos):
     needed = Needed.of(frames, np.array([gop for gop, _ in videos], np.int32))
     assert needed.numbers[needed.picks].tolist() == [n for _, chosen in videos for n in chosen]
     for at, (gop, chosen) in enumerate(videos):
-        own = slice(*needed.edges[at : at + 2])
+        own = slice(*needed.offsets[at : at + 2])
         assert needed.numbers[own].tolist() == sorted({m for n in chosen for m in range(n - n % gop, n + 1)})
         assert np.array_equal(needed.is_key[own], needed.numbers[own] % gop == 0)
 
@@ -164,13 +166,17 @@ def test_packets_that_pass_their_checksums_but_are_wrong_give_an_error(tmp_path,
     encode, packets = H264Encoder.encode, []
 
     def forged(encoder, frame):
-        picture = encode(encoder, frame)
-        packets.append(picture.data)
+        synthetic_image = encode(encoder, frame)
+        packets.append(synthetic_image.data)
         if len(packets) != 5:
-            return picture
-        wrong = {"noise": bytes(range(256)), "empty": b"", "cut": picture.data[: len(picture.data) // 2]}
+            return synthetic_image
+        wrong = {
+            "noise": bytes(range(256)),
+            "empty": b"",
+            "cut": synthetic_image.data[: len(synthetic_image.data) // 2],
+        }
         wrong |= {"no key frame": packets[3], "other size": bytes(other), "two frames": packets[3] + packets[2]}
-        return type(picture)(wrong[forgery], picture.size, picture.original_size)
+        return type(synthetic_image)(wrong[forgery], synthetic_image.size, synthetic_image.original_size)
 
     with monkeypatch.context() as patch:
         patch.setattr(H264Encoder, "encode", forged)

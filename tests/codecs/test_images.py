@@ -1,4 +1,4 @@
-"""A picture is stored byte for byte, converted without loss, or refused; and every backend gives the same pixels."""
+"""An image is stored byte for byte, converted without loss, or refused; and every backend gives the same pixels."""
 
 import io
 import struct
@@ -13,19 +13,19 @@ from helpers import (
     jpeg,
     needs_simplejpeg,
     own_pipeline_images,
-    picture,
     pillow_rgb,
+    synthetic_image,
     turned,
     write_files,
 )
 
 import packfmt
-from packfmt.codecs.image.encode import Picture
+from packfmt.codecs.image.encode import EncodedImage
 from packfmt.codecs.image.portable import portable_bytes
 
 DEEP = (np.arange(40 * 56).reshape(40, 56) * 29).astype(np.uint16)
-PHOTO = PIL.Image.fromarray(picture(0))
-SEE_THROUGH = PIL.Image.fromarray(np.dstack([picture(1), picture(2)[..., 0]]))
+PHOTO = PIL.Image.fromarray(synthetic_image(0))
+SEE_THROUGH = PIL.Image.fromarray(np.dstack([synthetic_image(1), synthetic_image(2)[..., 0]]))
 PNG = encoded(PHOTO, "PNG")
 SOUND = jpeg(3, 120, 160)
 SCAN, TABLES = SOUND.index(b"\xff\xda"), SOUND.index(b"\xff\xdb")
@@ -108,7 +108,7 @@ def test_files_are_kept_unless_png_holds_all_of_them(odd_pack):
     assert (stored["stray.jpg"], converted) == (SOUND, len(CONVERTED) + 1)
 
 
-def test_the_pack_and_the_loader_give_pillows_picture(odd_pack):
+def test_the_pack_and_the_loader_give_pillows_image(odd_pack):
     for record in odd_pack:
         assert np.array_equal(record["image"], expected_pixels(record["key"])), record["key"]
     (batch,) = packfmt.Loader(odd_pack, len(odd_pack), crop=packfmt.RandomCrop(6))
@@ -131,7 +131,9 @@ def test_dali_gets_ordinary_pngs_as_they_are():
 
 def test_dali_reads_the_run_length_bmps_that_version_1_0_kept(tmp_path, monkeypatch):
     pytest.importorskip("nvidia.dali")
-    monkeypatch.setattr("packfmt.codecs.image.codec.prepare_image", lambda data, _: Picture(data, (6, 25), (6, 25)))
+    monkeypatch.setattr(
+        "packfmt.codecs.image.codec.prepare_image", lambda data, _: EncodedImage(data, (6, 25), (6, 25))
+    )
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
         writer.write({"image": run_length_bmp()})
     (batch,) = packfmt.dali.Loader(tmp_path / "p", 1, device="cpu")
@@ -172,6 +174,6 @@ def test_floats_and_wide_or_signed_integers_are_refused_by_name(tmp_path, option
     assert kinds == ["32-bit floats", "32-bit floats", "16-bit signed integers", "32-bit signed integers"]
 
 
-def test_a_writer_refuses_a_picture_of_floats(tmp_path):
+def test_a_writer_refuses_a_image_of_floats(tmp_path):
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer, pytest.raises(packfmt.UsageError):
         writer.write({"image": PIL.Image.fromarray(DEEP.astype(np.float32))})

@@ -3,14 +3,14 @@
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import distance, encoded, needs_simplejpeg, picture, pillow_rgb
+from helpers import distance, encoded, needs_simplejpeg, pillow_rgb, synthetic_image
 from hypothesis import given
 from hypothesis import strategies as st
 
 import packfmt
 from packfmt import core
 from packfmt.codecs.image import accelerators, decode, jpeg_check
-from packfmt.codecs.image import codec as pictures
+from packfmt.codecs.image import codec as images
 from packfmt.codecs.image.jpeg import cut_rows, encode_jpeg
 
 
@@ -22,7 +22,7 @@ def without_the_core(monkeypatch):
 @needs_simplejpeg
 @given(st.integers(1, 200), st.integers(1, 40), st.sampled_from([80, 97, None]), st.data())
 def test_rows_cut_from_a_jpeg_decode_as_in_the_whole(height, width, quality, data):
-    pixels = picture(height, height, width)
+    pixels = synthetic_image(height, height, width)
     whole = encode_jpeg(pixels, quality) if quality else encoded(pixels)
     top = data.draw(st.integers(0, height - 1))
     bottom = data.draw(st.integers(top + 1, height))
@@ -49,7 +49,7 @@ def pillows_crop(data, box, side):
 @needs_simplejpeg
 @pytest.mark.parametrize("side", [224, 32], ids=["full scale", "reduced scale"])
 def test_libjpeg_turbo_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_path, monkeypatch, side):
-    pixels = picture(0, 480, 640)
+    pixels = synthetic_image(0, 480, 640)
     files = [encoded(pixels, subsampling=n) for n in range(3)] + [encoded(pixels[..., 0]), encode_jpeg(pixels, 90)]
     pack, decoded, real = pack_of(tmp_path / "p", files * 4), [], accelerators.simplejpeg.decode_jpeg
 
@@ -58,7 +58,7 @@ def test_libjpeg_turbo_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_p
         return decoded[-1]
 
     monkeypatch.setattr(accelerators.simplejpeg, "decode_jpeg", watched)
-    monkeypatch.delattr(pictures, "_strips")  # Pillow
+    monkeypatch.delattr(images, "_strips")  # Pillow
     (batch,) = packfmt.Loader(pack, 20, crop=packfmt.RandomResizedCrop(side, (0.2, 0.4)), shuffle=False)
     for data, image, box in zip(files * 4, batch["image"], batch["crop_box"], strict=True):
         assert distance(image, pillows_crop(data, box, side)) < 1
@@ -67,19 +67,19 @@ def test_libjpeg_turbo_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_p
 
 
 def test_pillow_alone_gives_the_same_crops(tmp_path, monkeypatch):
-    for module in (decode, jpeg_check, pictures):
+    for module in (decode, jpeg_check, images):
         monkeypatch.setattr(module, "simplejpeg", None)
-    files = [encoded(picture(n, 90, 120)) for n in range(8)]
+    files = [encoded(synthetic_image(n, 90, 120)) for n in range(8)]
     (batch,) = packfmt.Loader(pack_of(tmp_path / "p", files), 8, crop=packfmt.RandomResizedCrop(40), shuffle=False)
     for data, image, box in zip(files, batch["image"], batch["crop_box"], strict=True):
         assert np.array_equal(image, pillows_crop(data, box, 40))
 
 
 @pytest.mark.parametrize("crop", [None, packfmt.RandomResizedCrop(40, flip=True)])
-def test_a_large_picture_goes_through_in_strips(tmp_path, monkeypatch, crop):
-    pack = pack_of(tmp_path / "p", [encoded(picture(n, 90, 120), "PNG") for n in range(8)])
-    (whole,), strips, real = packfmt.Loader(pack, 8, crop=crop), [], pictures.rgb_of
-    monkeypatch.setattr(pictures, "_STRIP_PIXELS", 500)
-    monkeypatch.setattr(pictures, "rgb_of", lambda *arguments: strips.append(1) or real(*arguments))
+def test_a_large_image_goes_through_in_strips(tmp_path, monkeypatch, crop):
+    pack = pack_of(tmp_path / "p", [encoded(synthetic_image(n, 90, 120), "PNG") for n in range(8)])
+    (whole,), strips, real = packfmt.Loader(pack, 8, crop=crop), [], images.rgb_of
+    monkeypatch.setattr(images, "_STRIP_PIXELS", 500)
+    monkeypatch.setattr(images, "rgb_of", lambda *arguments: strips.append(1) or real(*arguments))
     (batch,) = packfmt.Loader(pack, 8, crop=crop)
     assert (np.abs(batch["image"].astype(int) - whole["image"]).max() <= 1, len(strips) > 24) == (True, True)

@@ -1,4 +1,4 @@
-"""Grey, 16-bit and float pictures: they keep their values, and follow crops."""
+"""Grey, 16-bit and float images: they keep their values, and follow crops."""
 
 import io
 import struct
@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import tifffile
-from helpers import REPOSITORY, built, command, distance, encoded, files_in, jpeg, picture, write_files
+from helpers import REPOSITORY, built, command, distance, encoded, files_in, jpeg, synthetic_image, write_files
 
 import packfmt
 from packfmt import Image
@@ -43,9 +43,9 @@ def deep_png(array):
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
 
 
-def written(path, field, *pictures):
+def written(path, field, *images):
     with packfmt.Writer(path, {"image": field}) as writer:
-        writer.write_batch({"image": list(pictures)})
+        writer.write_batch({"image": list(images)})
     return packfmt.open(path)
 
 
@@ -117,11 +117,11 @@ def test_what_would_change_is_refused(tmp_path, value, message):
     ],
     ids=repr,
 )
-def test_they_follow_the_crop_of_the_colour_picture(tmp_path, each_path, crop):
+def test_they_follow_the_crop_of_the_colour_image(tmp_path, each_path, crop):
     schema = {"image": Image(), "grey": Image(channels=1), "depth": FIELDS[0], "bands": FIELDS[3]}
     with packfmt.Writer(tmp_path / "p", schema) as writer:
         for n in range(6):
-            pixels = picture(n)
+            pixels = synthetic_image(n)
             writer.write(
                 {"image": pixels, "grey": pixels[..., 0], "depth": 200.0 * pixels[..., 0], "bands": pixels / 10}
             )
@@ -140,7 +140,7 @@ def test_a_crop_that_does_not_resize_changes_no_value(tmp_path):
     np.testing.assert_array_equal(batch["image"][0], array[2:18, 2:26])
 
 
-def test_each_kind_of_picture_has_its_own_fill_and_only_colour_is_augmented(tmp_path, each_path):
+def test_each_kind_of_image_has_its_own_fill_and_only_colour_is_augmented(tmp_path, each_path):
     schema = {"image": Image(), "grey": Image(channels=1), "depth": FIELDS[1], "mask": packfmt.Mask()}
     with packfmt.Writer(tmp_path / "p", schema) as writer:
         writer.write(dict.fromkeys(schema, np.full((10, 30), 200, np.uint8)))
@@ -157,7 +157,7 @@ def test_each_kind_of_picture_has_its_own_fill_and_only_colour_is_augmented(tmp_
         ({"crop": packfmt.Letterbox(30, fill={"dpeth": 1}, mask_fill=0)}, "fill names 'dpeth'"),
         ({"crop": packfmt.Letterbox(30, fill={"depth": (1, 2)}, mask_fill=0)}, "no fill for 'depth'"),
         ({"crop": packfmt.Letterbox(30, fill=9), "fields": ["depth"]}, "name its field"),
-        ({"augment": [A.ColorJitter(0.4)], "fields": ["grey"]}, "only on pictures of uint8 RGB"),
+        ({"augment": [A.ColorJitter(0.4)], "fields": ["grey"]}, "only on images of uint8 RGB"),
         ({"augment": [A.RandAugment()], "fields": ["image", "depth"]}, "'depth' would not follow"),
     ):
         with pytest.raises(packfmt.UsageError, match=message):
@@ -166,16 +166,16 @@ def test_each_kind_of_picture_has_its_own_fill_and_only_colour_is_augmented(tmp_
 
 @pytest.mark.parametrize("options", [{}, {"raw": "40x56"}])
 def test_a_build_of_one_channel_gives_luma(tmp_path, each_path, options):
-    files = {"0.jpg": jpeg(0), "1.jpg": encoded(picture(1)[..., 0])}
+    files = {"0.jpg": jpeg(0), "1.jpg": encoded(synthetic_image(1)[..., 0])}
     pack = built(write_files(tmp_path / "src", files), tmp_path / "p", channels=1, shuffle=False, **options)
     (batch,) = loader = packfmt.Loader(pack, 2, shuffle=False)
     assert np.array_equal(batch["image"][..., 0], [PIL.Image.open(io.BytesIO(f)).convert("L") for f in files.values()])
-    assert loader.stats()[f"{each_path}_pictures"] == 2
+    assert loader.stats()[f"{each_path}_images"] == 2
     assert pack.raw(0)["image"] == (batch["image"][0].tobytes() if options else files["0.jpg"])
 
 
 def test_a_build_keeps_deep_files_and_resizes_without_jpeg(tmp_path):
-    array = 200 * picture(0)[..., :1].astype(np.float32) - 9
+    array = 200 * synthetic_image(0)[..., :1].astype(np.float32) - 9
     source = write_files(tmp_path / "src", {"scan.tif": tiff(array)})
     assert "--dtype float32" in command("build", source, tmp_path / "p", status=1)
     assert "--quality" in command("build", source, tmp_path / "q", "--dtype", "float32", "--quality", 90, status=2)
@@ -187,7 +187,7 @@ def test_a_build_keeps_deep_files_and_resizes_without_jpeg(tmp_path):
     np.testing.assert_equal([small[0]["image"], np.load(tmp_path / "files/scan.tif.npy")], [expected] * 2)
 
 
-def test_a_build_turns_deep_pictures_upright(tmp_path):
+def test_a_build_turns_deep_images_upright(tmp_path):
     array, exif = values("uint16", 1), PIL.Image.Exif()
     exif[274] = 6
     source = write_files(tmp_path / "src", {"a.png": encoded(array[..., 0], "PNG", exif=exif)})

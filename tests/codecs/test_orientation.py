@@ -17,7 +17,7 @@ from helpers import (
     encoded,
     needs_core,
     own_pipeline_images,
-    picture,
+    synthetic_image,
     turned,
     write_files,
 )
@@ -28,7 +28,7 @@ from packfmt import Boxes, Image, Mask
 GOLDEN = REPOSITORY / "tests/golden"
 ORIENTATIONS = range(1, 9)
 FILES = {
-    f"{kind}{number}": encoded(picture(number, 150, 211), kind, exif=turned(number), quality=90)
+    f"{kind}{number}": encoded(synthetic_image(number, 150, 211), kind, exif=turned(number), quality=90)
     for number in ORIENTATIONS
     for kind in ("JPEG", "PNG", "WEBP")
 }
@@ -58,7 +58,7 @@ def turned_pack(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def upright_pack(turned_pack, tmp_path_factory):
-    """The same pictures, turned by Pillow beforehand."""
+    """The same images, turned by Pillow beforehand."""
     path = tmp_path_factory.mktemp("upright") / "p"
     with packfmt.Writer(path, {"image": Image()}) as writer:
         writer.write_batch({"image": [shown(FILES[key]) for key in turned_pack.column("key")]})
@@ -74,7 +74,7 @@ def test_files_keep_their_bytes_and_load_upright(turned_pack, each_path):
 
 
 @pytest.mark.parametrize("crop", CROPS, ids=repr)
-def test_crops_are_those_of_the_upright_picture(turned_pack, upright_pack, crop, each_path):
+def test_crops_are_those_of_the_upright_image(turned_pack, upright_pack, crop, each_path):
     (found,), (expected,) = (packfmt.Loader(pack, 24, crop=crop, shuffle=False) for pack in (turned_pack, upright_pack))
     assert np.array_equal(found["crop_box"], expected["crop_box"])
     assert max(map(distance, found["image"], expected["image"])) < 1.5
@@ -82,7 +82,7 @@ def test_crops_are_those_of_the_upright_picture(turned_pack, upright_pack, crop,
 
 @needs_core
 def test_turned_jpegs_keep_their_seek_tables_and_the_core(tmp_path, kernels):
-    files = {f"{n}.jpg": encoded(picture(n, 300, 420), exif=turned(n), quality=90) for n in ORIENTATIONS}
+    files = {f"{n}.jpg": encoded(synthetic_image(n, 300, 420), exif=turned(n), quality=90) for n in ORIENTATIONS}
     pack = built(write_files(tmp_path / "src", files), tmp_path / "p")
     loader = packfmt.Loader(pack, 8, crop=packfmt.RandomCrop((50, 70), flip=True))
     (batch,) = loader
@@ -114,7 +114,7 @@ def test_image_folder_gives_them_upright(turned_pack):
 
 
 @pytest.mark.parametrize("options", [{"max_side": 211, "quality": 98}, {"raw": "211x150"}])
-def test_pictures_that_are_encoded_anew_are_stored_upright(tmp_path, options):
+def test_images_that_are_encoded_anew_are_stored_upright(tmp_path, options):
     pack = built(write_files(tmp_path / "src", {"a.jpg": FILES["JPEG6"]}), tmp_path / "p", **options)
     assert (distance(pack[0]["image"], shown(FILES["JPEG6"])) < 3, features(pack)) == (True, ())
 
@@ -124,10 +124,10 @@ def test_the_other_way_gives_the_stored_pixels(tmp_path):
     with packfmt.Writer(tmp_path / "q", {"image": Image()}, apply_exif=False) as writer:
         writer.write({"image": FILES["PNG6"]})
     for pack in map(packfmt.open, (tmp_path / "p", tmp_path / "q")):
-        assert (np.array_equal(pack[0]["image"], picture(6, 150, 211)), features(pack)) == (True, ())
+        assert (np.array_equal(pack[0]["image"], synthetic_image(6, 150, 211)), features(pack)) == (True, ())
 
 
-def test_a_writer_turns_files_pil_images_frames_and_deep_pictures(tmp_path):
+def test_a_writer_turns_files_pil_images_frames_and_deep_images(tmp_path):
     deep = np.arange(150 * 211, dtype=np.uint16).reshape(150, 211)
     schema = {"image": Image(), "video": packfmt.Video(), "depth": Image(channels=1, dtype="uint16")}
     with packfmt.Writer(tmp_path / "p", schema) as writer:
@@ -216,7 +216,7 @@ def test_where_nothing_tells_the_build_stops_and_names_the_flag(tmp_path, orient
     data, views = scene(orientation, 30, width)
     write_files(tmp_path, {"images/a.png": data, "masks/a.png": encoded(views["stored"], "PNG")})
     arguments = ["build", tmp_path / "images", tmp_path / "p", "--masks", tmp_path / "masks"]
-    assert "a.png: Its picture is turned" in command(*arguments, status=2)
+    assert "a.png: Its image is turned" in command(*arguments, status=2)
     command(*arguments, "--annotations", "stored")
     assert np.array_equal(packfmt.open(tmp_path / "p")[0]["mask"], views["upright"])
 

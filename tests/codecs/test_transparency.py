@@ -5,12 +5,12 @@ import io
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import built, command, distance, encoded, own_pipeline_images, picture, write_files
+from helpers import built, command, distance, encoded, own_pipeline_images, synthetic_image, write_files
 
 import packfmt
 
-RGBA = np.dstack([picture(1), picture(2)[..., 0]])
-PALETTE = PIL.Image.fromarray(picture(3)).quantize(8)
+RGBA = np.dstack([synthetic_image(1), synthetic_image(2)[..., 0]])
+PALETTE = PIL.Image.fromarray(synthetic_image(3)).quantize(8)
 FILES = {
     "alpha.png": encoded(RGBA, "PNG"),
     "lossy.webp": encoded(RGBA, "WEBP"),
@@ -46,13 +46,13 @@ def test_dali_gives_the_same(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{"quality": 100}, {"raw": "40x56"}])
-def test_pictures_that_are_encoded_anew_are_flattened_first(tmp_path, options):
+def test_images_that_are_encoded_anew_are_flattened_first(tmp_path, options):
     (record,) = built(write_files(tmp_path / "src", {"a.png": FILES["alpha.png"]}), tmp_path / "p", **options)
     assert distance(record["image"], over(FILES["alpha.png"], (255, 255, 255))) < 3
 
 
 def test_an_opaque_alpha_needs_no_feature(tmp_path):
-    files = {"a.png": encoded(PIL.Image.fromarray(picture(0)).convert("RGBA"), "PNG")}
+    files = {"a.png": encoded(PIL.Image.fromarray(synthetic_image(0)).convert("RGBA"), "PNG")}
     assert (
         built(write_files(tmp_path / "src", files), tmp_path / "p").selection.packs[0].contents.required_features == ()
     )
@@ -76,17 +76,17 @@ def test_a_tiffs_fourth_band_is_never_composited_or_dropped_unasked(tmp_path):
 
 
 def test_pages_of_one_size_are_refused_and_a_preview_is_not(tmp_path):
-    page = PIL.Image.fromarray(picture(0))
+    page = PIL.Image.fromarray(synthetic_image(0))
     others = {"stack.tif": page.rotate(180), "preview.tif": page.reduce(2)}
     files = {name: encoded(page, "TIFF", save_all=True, append_images=[other]) for name, other in others.items()}
     summary = packfmt.build(write_files(tmp_path / "src", files), tmp_path / "p", skip_bad=True)
     (skipped,) = summary.report["skipped"]
     assert (skipped["name"], "several pages" in skipped["reason"]) == ("stack.tif", True)
-    assert np.array_equal(packfmt.open(summary)[0]["image"], picture(0))
+    assert np.array_equal(packfmt.open(summary)[0]["image"], synthetic_image(0))
 
 
 def test_a_mask_that_lies_in_its_alpha_is_refused(tmp_path):
-    shapes = np.dstack([np.zeros((40, 56, 3), np.uint8), np.uint8(picture(0)[..., 0] > 128) * 255])
+    shapes = np.dstack([np.zeros((40, 56, 3), np.uint8), np.uint8(synthetic_image(0)[..., 0] > 128) * 255])
     with (
         packfmt.Writer(tmp_path / "p", {"mask": packfmt.Mask()}) as writer,
         pytest.raises(packfmt.UsageError, match="alpha"),

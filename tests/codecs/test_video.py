@@ -15,14 +15,14 @@ from helpers import (
     grey_frame,
     jpeg,
     levels,
-    picture,
+    synthetic_image,
     video_file,
     write_files,
 )
 
 import packfmt
 from packfmt import core
-from packfmt.codecs.image.codec import PictureCodec
+from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.video import frames as video
 
 
@@ -51,7 +51,11 @@ def test_frames_are_ordered_by_number(tmp_path, pattern, numbers):
 def test_class_folders_above_bursts_and_the_hint(tmp_path):
     names = [f"{n}.png" for n in range(5)]
     counts = {"run/a": 5, "jump/a": 5, "jump/b": 4}
-    files = {f"{video}/{name}": encoded(picture(0), "PNG") for video, count in counts.items() for name in names[:count]}
+    files = {
+        f"{video}/{name}": encoded(synthetic_image(0), "PNG")
+        for video, count in counts.items()
+        for name in names[:count]
+    }
     src = write_files(tmp_path / "src", files)
     pack = built(src, tmp_path / "p", kind="frames")
     assert {key: (r["label"], len(r["video"])) for key, r in by_key(pack).items()} == {
@@ -269,9 +273,9 @@ def test_only_chosen_frames_are_read_and_each_is_decoded_once(tmp_path, monkeypa
     damage_record(pack.path, 0)
     assert np.array_equal(pack.frames(0, [5, 1, 1]), whole[[5, 1, 1]])
     assert pack.raw(0, frames=[2])["video"] == [jpeg(2)]
-    calls, decode = [], PictureCodec.decode
+    calls, decode = [], ImageCodec.decode
     monkeypatch.setattr(core, "kernels", None)  # test_core.py has the same for the core
-    monkeypatch.setattr(PictureCodec, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    monkeypatch.setattr(ImageCodec, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
     (batch,) = packfmt.Loader(pack, 1, clip=lambda count, rng: [3, 4, 3, 3])
     assert (np.array_equal(batch["video"][0], whole[[3, 4, 3, 3]]), len(calls)) == (True, 2)
     with pytest.raises(packfmt.CorruptError):

@@ -1,4 +1,4 @@
-"""The pictures that come of HDR video, interlaced video, several streams and frame sizes that change."""
+"""The images that come of HDR video, interlaced video, several streams and frame sizes that change."""
 
 import io
 import struct

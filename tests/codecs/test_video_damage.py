@@ -114,7 +114,7 @@ def test_a_video_that_ends_long_before_its_header_says_is_refused(prepare):
 
 
 @pytest.mark.parametrize("container", ["mp4", "matroska"])
-def test_sound_may_outlast_the_pictures(prepare, container):
+def test_sound_may_outlast_the_images(prepare, container):
     video = prepare(encoded(container, "mpeg4", sound_seconds=5))
     assert (video.source_frames, video.conversions) == (len(NOISY), {})
 
@@ -148,7 +148,7 @@ def test_times_count_from_the_start_of_a_recording_that_starts_between_key_frame
     assert "cannot be used" not in command("build", write_files(tmp_path, {"v.ts": data}), tmp_path / "p", "--dry-run")
 
 
-def test_pictures_that_the_decoder_makes_up_are_refused(prepare):
+def test_images_that_the_decoder_makes_up_are_refused(prepare):
     data, buffer = encoded("avi", "mpeg4", {"g": "6", "sc_threshold": "1000000000"}), io.BytesIO()
     with av.open(io.BytesIO(data)) as source, av.open(buffer, "w", format="nut") as output:
         stream = output.add_stream_from_template(source.streams.video[0])

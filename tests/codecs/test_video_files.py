@@ -1,4 +1,4 @@
-"""What a build makes of video files: containers, ranges, odd pictures, and the advice on size."""
+"""What a build makes of video files: containers, ranges, odd images, and the advice on size."""
 
 import io
 import shutil

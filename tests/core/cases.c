@@ -4,11 +4,11 @@
 #include "render.h"
 #include "require.h"
 
-enum { LARGEST_PICTURE = 1 << 20 }; // in pixels; a larger one only makes the fuzzer slow
+enum { LARGEST_IMAGE = 1 << 20 }; // in pixels; a larger one only makes the fuzzer slow
 
 typedef enum { NO_TABLE, OWN_TABLE, CHANGED_TABLE, GIVEN_TABLE, TABLE_CHOICES } TableChoice;
 
-enum { MOST_CUTS = 2, MOST_STEPS = 3 };
+enum { MOST_PATCHES = 2, MOST_STEPS = 3 };
 
 typedef struct {
     int16_t region[4]; // in eighths of a pixel
@@ -17,12 +17,12 @@ typedef struct {
         uint8_t op, interpolation;
         int16_t values[6]; // in 256ths
     } steps[MOST_STEPS];
-} CutSettings;
+} PatchSettings;
 
-// The start of a case, as seeds.py writes it. The table's bytes follow, and then the picture's.
+// The start of a case, as seeds.py writes it. The table's bytes follow, and then the image's.
 typedef struct {
-    CutSettings cuts[MOST_CUTS];
-    uint8_t cut_count, raw_form, orientation, unused;
+    PatchSettings patches[MOST_PATCHES];
+    uint8_t patch_count, raw_form, orientation, unused;
     uint8_t raw_width; // 0 for a JPEG
     uint8_t table_choice;
     uint16_t table_size;
@@ -30,11 +30,11 @@ typedef struct {
 
 typedef struct {
     int count;
-    Cut cuts[MOST_CUTS];
-    Target targets[MOST_CUTS];
-    Step steps[MOST_CUTS][MOST_STEPS];
-    uint8_t levels[3 * 256 * 8];
-} Cuts;
+    Patch patches[MOST_PATCHES];
+    Target targets[MOST_PATCHES];
+    Step steps[MOST_PATCHES][MOST_STEPS];
+    uint8_t lookup_table[3 * 256 * 8];
+} Patches;
 
 // In memory of exactly its size, so that a sanitizer sees any step beyond it.
 static Bytes copy_of(const uint8_t *data, size_t size) {
@@ -42,42 +42,42 @@ static Bytes copy_of(const uint8_t *data, size_t size) {
 }
 
 // From the sides as they are stored.
-static Picture with_upright_sides(Picture picture) {
-    Picture upright = picture;
-    upright.height = picture.orientation >= 5 ? picture.width : picture.height;
-    upright.width = picture.orientation >= 5 ? picture.height : picture.width;
+static Image with_upright_sides(Image image) {
+    Image upright = image;
+    upright.height = image.orientation >= 5 ? image.width : image.height;
+    upright.width = image.orientation >= 5 ? image.height : image.width;
     return upright;
 }
 
-static uint64_t render_with(const Kernels *kernels, Cuts *all, const Picture *picture, int filling) {
+static uint64_t render_with(const Kernels *kernels, Patches *all, const Image *image, int filling) {
     Renderer renderer = {.kernels = kernels};
-    for (Cut *cut = all->cuts; cut < all->cuts + all->count; cut++)
-        cut->out = memset(malloc(result_size(cut->target)), filling, result_size(cut->target));
-    Picture upright = with_upright_sides(*picture);
-    Status status = render_picture(&renderer, &upright, all->cuts, all->count);
+    for (Patch *patch = all->patches; patch < all->patches + all->count; patch++)
+        patch->out = memset(malloc(result_size(patch->target)), filling, result_size(patch->target));
+    Image upright = with_upright_sides(*image);
+    Status status = render_image(&renderer, &upright, all->patches, all->count);
     uint64_t result = 0;
-    for (Cut *cut = all->cuts; cut < all->cuts + all->count; cut++) {
+    for (Patch *patch = all->patches; patch < all->patches + all->count; patch++) {
         if (status == DONE)
-            result = checksum(kernels, (Bytes){cut->out, result_size(cut->target)}, result);
-        free(cut->out);
+            result = checksum(kernels, (Bytes){patch->out, result_size(patch->target)}, result);
+        free(patch->out);
     }
     free_renderer(&renderer);
     return result;
 }
 
 // Each set of kernels starts from other bytes, so the results differ if a pixel is left unwritten.
-static uint64_t render_with_all(Cuts *cuts, const Picture *picture) {
+static uint64_t render_with_all(Patches *patches, const Image *image) {
     const Kernels *sets[MOST_KERNEL_SETS];
     int count = usable_kernels(sets);
-    uint64_t result = render_with(sets[0], cuts, picture, 0);
+    uint64_t result = render_with(sets[0], patches, image, 0);
     for (int set = 1; set < count; set++)
-        REQUIRE(render_with(sets[set], cuts, picture, set) == result);
+        REQUIRE(render_with(sets[set], patches, image, set) == result);
     return result;
 }
 
-static bool may_be_refused(const Cuts *all) {
-    for (const Cut *cut = all->cuts; cut < all->cuts + all->count; cut++) {
-        if (cut->region[2] <= 0 || cut->region[3] <= 0 || cut->step_count)
+static bool may_be_refused(const Patches *all) {
+    for (const Patch *patch = all->patches; patch < all->patches + all->count; patch++) {
+        if (patch->region[2] <= 0 || patch->region[3] <= 0 || patch->step_count)
             return true;
     }
     return false;
@@ -91,23 +91,23 @@ static Bytes table_for(TableChoice choice, Bytes own, Bytes given) {
     return table;
 }
 
-static uint64_t run_jpeg(Cuts *cuts, Picture picture, TableChoice choice, Bytes given) {
+static uint64_t run_jpeg(Patches *patches, Image image, TableChoice choice, Bytes given) {
     Jpeg jpeg;
-    bool has_header = read_jpeg_header(picture.stored, &jpeg);
-    picture.height = has_header ? jpeg.height : 8;
-    picture.width = has_header ? jpeg.width : 8;
-    if (picture.height * picture.width > LARGEST_PICTURE)
+    bool has_header = read_jpeg_header(image.stored, &jpeg);
+    image.height = has_header ? jpeg.height : 8;
+    image.width = has_header ? jpeg.width : 8;
+    if (image.height * image.width > LARGEST_IMAGE)
         return 0;
     Scratch memory = {0};
     Bytes own;
-    if (make_seek_table(picture.stored, &memory, &own) != DONE)
+    if (make_seek_table(image.stored, &memory, &own) != DONE)
         own = (Bytes){0};
-    Picture with_table = picture;
+    Image with_table = image;
     with_table.seek_table = table_for(choice, own, given);
-    uint64_t result = render_with_all(cuts, &with_table);
+    uint64_t result = render_with_all(patches, &with_table);
     if (choice == OWN_TABLE && own.size) { // what a build accepts decodes, and the table changes no pixel
-        uint64_t without_table = render_with(&SCALAR_KERNELS, cuts, &picture, 0);
-        REQUIRE(result || may_be_refused(cuts));
+        uint64_t without_table = render_with(&SCALAR_KERNELS, patches, &image, 0);
+        REQUIRE(result || may_be_refused(patches));
         REQUIRE(!without_table || without_table == result);
     }
     free((void *)with_table.seek_table.data);
@@ -116,20 +116,20 @@ static uint64_t run_jpeg(Cuts *cuts, Picture picture, TableChoice choice, Bytes 
 }
 
 // Each plane takes the first of the stored bytes. With `change`, one of them has a stride that may not fit.
-static uint64_t run_frame(Cuts *cuts, Picture picture, int change) {
-    picture.height = picture.stored.size / picture.width;
+static uint64_t run_frame(Patches *patches, Image image, int change) {
+    image.height = image.stored.size / image.width;
     for (int number = 0; number < 3; number++) {
-        int step = number ? 2 : 1, width = divide_up(picture.width, step);
-        picture.frame[number].rows = copy_of(picture.stored.data, width * divide_up(picture.height, step));
-        picture.frame[number].stride = width + (change % 4 == number + 1 ? change / 4 - 32 : 0);
+        int step = number ? 2 : 1, width = divide_up(image.width, step);
+        image.frame[number].rows = copy_of(image.stored.data, width * divide_up(image.height, step));
+        image.frame[number].stride = width + (change % 4 == number + 1 ? change / 4 - 32 : 0);
     }
-    uint64_t result = render_with_all(cuts, &picture);
+    uint64_t result = render_with_all(patches, &image);
     for (int number = 0; number < 3; number++)
-        free((void *)picture.frame[number].rows.data);
+        free((void *)image.frame[number].rows.data);
     return result;
 }
 
-static void add_cut(Cuts *all, const CutSettings *settings) {
+static void add_patch(Patches *all, const PatchSettings *settings) {
     int number = all->count++, shift = settings->item_shift % 4;
     all->targets[number] = (Target){
         .height = 1 + settings->height,
@@ -137,13 +137,13 @@ static void add_cut(Cuts *all, const CutSettings *settings) {
         .resized_first = settings->resized_first % 2,
         .interpolation = settings->interpolation % 3,
         .fill = {settings->flip, 114, 255},
-        .format = {settings->is_grey % 2 ? 1 : 3, shift ? all->levels : NULL, 1 << shift},
+        .format = {settings->is_grey % 2 ? 1 : 3, shift ? all->lookup_table : NULL, 1 << shift},
     };
-    Cut *cut = &all->cuts[number];
-    *cut = (Cut){.target = &all->targets[number], .flip = settings->flip % 2, .steps = all->steps[number]};
+    Patch *patch = &all->patches[number];
+    *patch = (Patch){.target = &all->targets[number], .flip = settings->flip % 2, .steps = all->steps[number]};
     for (int at = 0; at < 4; at++)
-        cut->region[at] = settings->region[at] / 8.0;
-    cut->step_count = settings->step_count % (MOST_STEPS + 1);
+        patch->region[at] = settings->region[at] / 8.0;
+    patch->step_count = settings->step_count % (MOST_STEPS + 1);
     for (int place = 0; place < MOST_STEPS; place++) {
         Step *step = &all->steps[number][place];
         *step = (Step){settings->steps[place].op % OP_COUNT, {0}, settings->steps[place].interpolation % 3, 0x1080f0};
@@ -159,24 +159,24 @@ uint64_t run_case(Bytes input) {
     memcpy(&settings, input.data, sizeof settings);
     size_t left = input.size - sizeof settings;
     Bytes given = {input.data + sizeof settings, settings.table_size < left ? settings.table_size : left};
-    Cuts cuts = {0};
-    for (size_t at = 0; at < sizeof cuts.levels; at++)
-        cuts.levels[at] = at % 251;
-    for (int number = 0; number <= settings.cut_count % MOST_CUTS; number++)
-        add_cut(&cuts, &settings.cuts[number]);
-    Picture picture = {.stored = copy_of(given.data + given.size, left - given.size)};
+    Patches patches = {0};
+    for (size_t at = 0; at < sizeof patches.lookup_table; at++)
+        patches.lookup_table[at] = at % 251;
+    for (int number = 0; number <= settings.patch_count % MOST_PATCHES; number++)
+        add_patch(&patches, &settings.patches[number]);
+    Image image = {.stored = copy_of(given.data + given.size, left - given.size)};
     uint64_t result;
-    picture.form = settings.raw_width ? RGB_ROWS - settings.raw_form % 3 : JPEG_FILE;
-    picture.width = settings.raw_width;
-    picture.orientation = settings.orientation % 9;
-    if (picture.form == JPEG_FILE) {
-        result = run_jpeg(&cuts, picture, settings.table_choice % TABLE_CHOICES, given);
-    } else if (picture.form == VIDEO_FRAME) {
-        result = run_frame(&cuts, picture, settings.table_choice);
+    image.form = settings.raw_width ? RGB_ROWS - settings.raw_form % 3 : JPEG_FILE;
+    image.width = settings.raw_width;
+    image.orientation = settings.orientation % 9;
+    if (image.form == JPEG_FILE) {
+        result = run_jpeg(&patches, image, settings.table_choice % TABLE_CHOICES, given);
+    } else if (image.form == VIDEO_FRAME) {
+        result = run_frame(&patches, image, settings.table_choice);
     } else {
-        picture.height = picture.stored.size / picture.form / picture.width;
-        result = render_with_all(&cuts, &picture);
+        image.height = image.stored.size / image.form / image.width;
+        result = render_with_all(&patches, &image);
     }
-    free((void *)picture.stored.data);
+    free((void *)image.stored.data);
     return result;
 }

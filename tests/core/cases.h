@@ -1,4 +1,4 @@
-// A case is a picture, a seek table and a crop together, in bytes that a fuzzer may change at will.
+// A case is an image, a seek table and a crop together, in bytes that a fuzzer may change at will.
 #pragma once
 
 #include "common.h"

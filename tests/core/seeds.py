@@ -16,7 +16,7 @@ OPTIONS = [{}, {"optimize": True}, {"restart_marker_blocks": 3}, {"restart_marke
 
 
 def stored(rng, size, kind, options):
-    """The larger pictures are smoother, since small files are quicker to fuzz."""
+    """The larger images are smoother, since small files are quicker to fuzz."""
     coarse = rng.integers(0, 256, (*np.minimum(size, 40 if size[0] < 100 else 8), 3), np.uint8)
     image = PIL.Image.fromarray(coarse).resize(size[::-1])
     if kind in RAW_FORMS:

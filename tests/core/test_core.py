@@ -1,15 +1,15 @@
-"""The compiled core against Pillow, and against pictures and tables that are wrong."""
+"""The compiled core against Pillow, and against images and tables that are wrong."""
 
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import distance, encoded, needs_core, needs_simplejpeg, picture, pillow_rgb
+from helpers import distance, encoded, needs_core, needs_simplejpeg, pillow_rgb, synthetic_image
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from packfmt import Image, Video, core
 from packfmt.codecs.image.accelerators import simplejpeg
-from packfmt.codecs.image.codec import PictureCodec
+from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.render.native import Form, render_with_core
 from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.codecs.render.reference import Stored
@@ -34,7 +34,7 @@ def noise(seed, height, width):
 
 
 @st.composite
-def jpegs(draw, least=5, most=150, contents=(picture, noise)):
+def jpegs(draw, least=5, most=150, contents=(synthetic_image, noise)):
     sides = st.integers(least, most)
     pixels = draw(st.sampled_from(contents))(draw(st.integers(0, 99)), draw(sides), draw(sides))
     sampling, options = draw(st.sampled_from(SAMPLINGS)), draw(st.sampled_from(OPTIONS))
@@ -56,7 +56,7 @@ def plan_of(stored, sides, region, size, flip=False, table=None, levels=None, fi
 
 
 def by_the_core(plan, is_raw=False):
-    """None if the core left the picture to the plain path."""
+    """None if the core left the image to the plain path."""
     out = plan.outputs[0].pixels
     out[...] = 77
     return None if render_with_core(plan, slice(0, 1), Form.RGB_ROWS if is_raw else Form.FILE) else out[0].copy()
@@ -107,20 +107,20 @@ def test_resized_crops_are_pillows_but_for_rounding(kernels, file, size, interpo
     found = by_the_core(plan)
     assert np.abs(found.astype(int) - expected).max() <= {"nearest": 0, "bilinear": 2, "bicubic": 3}[interpolation]
     assert distance(found, expected) < 0.2 or expected.size < 300
-    plan.pictures, plan.seek_tables = [pixels.tobytes()], None
+    plan.images, plan.seek_tables = [pixels.tobytes()], None
     assert np.array_equal(by_the_core(plan, is_raw=True), found)
 
 
 @pytest.mark.filterwarnings("ignore:Generating overly large repr")
 @settings(max_examples=15, suppress_health_check=[HealthCheck.too_slow])
-@given(jpegs(430, 1700, [picture]), st.sampled_from(["bilinear", "bicubic"]), st.integers(0, 20))
-def test_large_pictures_at_a_reduced_scale(file, interpolation, corner):
+@given(jpegs(430, 1700, [synthetic_image]), st.sampled_from(["bilinear", "bicubic"]), st.integers(0, 20))
+def test_large_images_at_a_reduced_scale(file, interpolation, corner):
     pixels, size = pillow_rgb(file), (64, 64)
     region = (corner, 2 * corner, pixels.shape[0] - corner - 3, pixels.shape[1] - 2 * corner)
     plan = plan_of(file, pixels.shape[:2], region, size, table=core.seek_table(file), interpolation=interpolation)
     found = by_the_core(plan)
     assert distance(found, by_pillow(pixels, region, size, interpolation)) < 1
-    plan.pictures, plan.seek_tables = [pixels.tobytes()], None
+    plan.images, plan.seek_tables = [pixels.tobytes()], None
     assert not np.array_equal(by_the_core(plan, is_raw=True), found)  # the scale really was reduced
 
 
@@ -132,10 +132,10 @@ def test_large_pictures_at_a_reduced_scale(file, interpolation, corner):
     st.sampled_from(INTERPOLATIONS[1:]),
 )
 def test_fractions_and_padding_are_as_on_the_plain_path(region, size, flip, resized_first, interpolation):
-    file = jpeg_of(picture(0, 50, 60))
+    file = jpeg_of(synthetic_image(0, 50, 60))
     how = {"resized_first": resized_first, "interpolation": interpolation, "fill": (9, 114, 250)}
     plan = plan_of(file, (50, 60), region, size, flip, **how)
-    assert not PictureCodec(Image()).render_each(plan, np.arange(1))
+    assert not ImageCodec(Image()).render_each(plan, np.arange(1))
     expected = plan.outputs[0].pixels[0].astype(int)
     assert np.abs(by_the_core(plan) - expected).max() <= 2
 
@@ -144,13 +144,17 @@ def test_fractions_and_padding_are_as_on_the_plain_path(region, size, flip, resi
 @pytest.mark.parametrize("size", [(50, 70), (31, 17)])
 def test_levels_apply_to_each_channel_and_to_the_padding(dtype, size):
     levels = np.random.default_rng(0).integers(1, np.iinfo(dtype).max, (3, 256), dtype)
-    arguments = (jpeg_of(picture(0)), (40, 56), (-5, -7, 50, 70), size, True)
+    arguments = (jpeg_of(synthetic_image(0)), (40, 56), (-5, -7, 50, 70), size, True)
     expected = levels[np.arange(3), by_the_core(plan_of(*arguments))]
     assert np.array_equal(by_the_core(plan_of(*arguments, levels=levels)), expected)
 
 
-def test_a_picture_is_decoded_once_for_all_its_rows_and_outputs():
-    file, out, corners = jpeg_of(picture(0)), np.zeros((4, 40, 56, 3), np.uint8), np.zeros((4, 8, 8, 3), np.uint8)
+def test_a_image_is_decoded_once_for_all_its_rows_and_outputs():
+    file, out, corners = (
+        jpeg_of(synthetic_image(0)),
+        np.zeros((4, 40, 56, 3), np.uint8),
+        np.zeros((4, 8, 8, 3), np.uint8),
+    )
     boxes = Geometry(np.array([(n, 9 * n, 8, 8) for n in range(4)], float), np.zeros(4, bool), (8, 8))
     outputs = [Output(out, np.arange(4)), Output(corners, np.arange(4)[::-1].copy(), boxes)]
     plan = RenderPlan([file, b"", file, b""], np.array([(40, 56)] * 4), np.array([0, 1, 2, 2]), outputs)
@@ -161,7 +165,7 @@ def test_a_picture_is_decoded_once_for_all_its_rows_and_outputs():
 
 @pytest.mark.parametrize("place", [-1, 1, 1 << 62])
 def test_a_place_outside_the_output_gives_a_status(place):
-    plan = plan_of(jpeg_of(picture(0)), (40, 56), (0, 0, 9, 9), (8, 8))
+    plan = plan_of(jpeg_of(synthetic_image(0)), (40, 56), (0, 0, 9, 9), (8, 8))
     plan.outputs[0].places[0] = place
     assert by_the_core(plan) is None
 
@@ -169,7 +173,7 @@ def test_a_place_outside_the_output_gives_a_status(place):
 @pytest.mark.parametrize("at", range(9))
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1e9, 1e30])
 def test_a_step_that_makes_no_sense_gives_a_status(at, value):
-    plan = plan_of(jpeg_of(picture(0)), (40, 56), (0, 0, 9, 9), (8, 8))
+    plan = plan_of(jpeg_of(synthetic_image(0)), (40, 56), (0, 0, 9, 9), (8, 8))
     plan.outputs[0].steps = np.array([[[12.0, 1, 0, 0, 0, 1, 0, 0, 0]]])
     assert by_the_core(plan) is not None
     plan.outputs[0].steps[0, 0, at] = value
@@ -195,16 +199,16 @@ def test_a_table_takes_at_most_three_percent(file):
 @pytest.mark.parametrize(
     "file",
     [
-        encoded(picture(0), progressive=True),
-        encoded(picture(0), keep_rgb=True),
-        encoded(PIL.Image.fromarray(picture(0)).convert("CMYK")),
-        encoded(picture(0), "PNG"),
-        encoded(picture(0, 41)),
+        encoded(synthetic_image(0), progressive=True),
+        encoded(synthetic_image(0), keep_rgb=True),
+        encoded(PIL.Image.fromarray(synthetic_image(0)).convert("CMYK")),
+        encoded(synthetic_image(0), "PNG"),
+        encoded(synthetic_image(0, 41)),
         b"",
     ],
     ids=["progressive", "RGB", "CMYK", "PNG", "another size", "empty"],
 )
-def test_other_pictures_are_left_to_the_plain_path(file):
+def test_other_images_are_left_to_the_plain_path(file):
     assert whole(file, (40, 56)) is None
 
 
@@ -235,18 +239,18 @@ def test_no_wrong_bit_in_a_table_gives_wrong_pixels(kernels, sampling):
     "region", [(np.nan, 0, 9, 9), (0, 0, np.inf, 9), (0, 0, 0, 9), (0, 0, 9, -9), (1e300, 0, 9, 9)]
 )
 def test_a_region_that_makes_no_sense_gives_a_status(region):
-    assert by_the_core(plan_of(jpeg_of(picture(0)), (40, 56), region, (8, 8))) is None
+    assert by_the_core(plan_of(jpeg_of(synthetic_image(0)), (40, 56), region, (8, 8))) is None
 
 
 @pytest.mark.parametrize("sides", [(40, 57), (-40, -56), (0, 0), (1 << 32 | 40, 56), (1 << 62, 1 << 62)])
 def test_raw_pixels_of_another_size_give_a_status(sides):
-    assert by_the_core(plan_of(picture(0).tobytes(), sides, (0, 0, 9, 9), (8, 8)), is_raw=True) is None
+    assert by_the_core(plan_of(synthetic_image(0).tobytes(), sides, (0, 0, 9, 9), (8, 8)), is_raw=True) is None
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        {"pictures": ["text"]},
+        {"images": ["text"]},
         {"sizes": np.array([(40, 56, 3)])},
         {"originals": np.zeros(0, np.int64)},
         {"seek_tables": [None]},
@@ -256,7 +260,7 @@ def test_raw_pixels_of_another_size_give_a_status(sides):
     ],
 )
 def test_arguments_of_the_wrong_shape_are_refused(change):
-    plan = plan_of(jpeg_of(picture(0)), (40, 56), (0, 0, 9, 9), (8, 8))
+    plan = plan_of(jpeg_of(synthetic_image(0)), (40, 56), (0, 0, 9, 9), (8, 8))
     vars(plan).update(change)
     with pytest.raises(ValueError, match=r"wrong size|other than bytes"):
         render_with_core(plan, slice(0, 1), Form.FILE)

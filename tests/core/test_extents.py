@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 import packfmt
 from packfmt import core
 from packfmt.core.extents import cut, failing, paste
-from packfmt.core.gathering import Dealing
+from packfmt.core.gathering import Gathering
 from packfmt.storage.files import read_pieces
 
 pytestmark = needs_core
@@ -96,7 +96,7 @@ def test_dealing_rows_of_any_type(dtype, shape, random):
     for kernels in (core.kernels, None):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(core, "kernels", kernels)
-            found = Dealing(owners, places).join([array.copy() for array in arrays])
+            found = Gathering(owners, places).join([array.copy() for array in arrays])
         assert (found.dtype, found.shape, found.tolist()) == (expected.dtype, expected.shape, expected.tolist())
 
 
@@ -104,7 +104,7 @@ def test_dealt_objects_are_moved_and_a_part_without_the_array_gives_blanks(eithe
     item = object()
     before = sys.getrefcount(item)
     arrays = [np.array([item, "stays"]), np.array(["other"], object)]
-    dealing = Dealing(np.array([1, 0]), np.array([0, 0]))
+    dealing = Gathering(np.array([1, 0]), np.array([0, 0]))
     dealt = dealing.join(arrays)
     assert (dealt.tolist(), [array.tolist() for array in arrays]) == (["other", item], [[None, "stays"], [None]])
     assert sys.getrefcount(item) == before + 1

@@ -28,7 +28,7 @@ static void test_inverse_dct(const Kernels *kernels) {
     int count = 1 + below(CHUNK_BLOCKS), height = 1 << below(4), width = 1 << below(4);
     uint16_t *quantisation = noise(64 * sizeof *quantisation);
     int16_t *coefficients = noise(64 * count * sizeof *coefficients);
-    if (below(2)) { // as in a real picture, and otherwise as in a damaged one
+    if (below(2)) { // as in a real image, and otherwise as in a damaged one
         for (int k = 0; k < 64; k++)
             quantisation[k] = 1 + quantisation[k] % 16;
         for (int k = 0; k < 64 * count; k++)

@@ -14,8 +14,8 @@ from helpers import (
     files_in,
     flip_bit,
     needs_core,
-    picture,
     pillow_rgb,
+    synthetic_image,
     write_files,
 )
 
@@ -27,7 +27,7 @@ CROP = packfmt.RandomCrop(40, flip=True)
 
 
 def photo(seed, **options):
-    return encoded(picture(seed, 96, 128), **{"quality": 97, "subsampling": seed % 3, **options})
+    return encoded(synthetic_image(seed, 96, 128), **{"quality": 97, "subsampling": seed % 3, **options})
 
 
 def photo_folder(root, seeds):
@@ -131,7 +131,7 @@ def test_the_golden_tables_are_what_the_spec_says():
         scan = file.index(b"\xff\xda")
         assert points[0] == (8 * (scan + 2 + file[scan + 3]), 0, 0, 0)
         assert sorted(points) == points
-    # The last picture is grey, has 12 rows of 16 MCUs, and a restart marker after each row.
+    # The last image is grey, has 12 rows of 16 MCUs, and a restart marker after each row.
     file, interval, points = tables[-1]
     per_row, blocks = -(-16 // interval), pillow_rgb(file)[..., 0].reshape(12, 8, 16, 8).mean(axis=(1, 3))
     step = file[file.index(b"\xff\xdb") + 5]
@@ -158,7 +158,7 @@ def one_point_in_a_row(table):
 
 
 def by_another_writer(monkeypatch, change, write):
-    """The pictures must have 12 rows of 16 MCUs."""
+    """The images must have 12 rows of 16 MCUs."""
     right = core.seek_table
     with monkeypatch.context() as patch:
         patch.setattr(core, "seek_table", lambda file: change(right(file)))
@@ -180,7 +180,7 @@ def test_a_wrong_table_is_found_and_not_carried_on(tmp_path, monkeypatch, change
         monkeypatch.setattr("packfmt.reading.copying.LONG_VIDEO_BYTES", 1)
     findings = packfmt.verify(tmp_path / "p")
     assert (findings.ok, findings.damaged_records) == (change is one_point_in_a_row, [])
-    assert findings.ok or "does not describe its picture" in findings.damaged_files[0]["cause"]
+    assert findings.ok or "does not describe its image" in findings.damaged_files[0]["cause"]
     packfmt.repair(tmp_path / "p", tmp_path / "mended")
     packfmt.merge(tmp_path / "p", tmp_path / "merged", shuffle=False)
     assert files_in(tmp_path / "mended") == files_in(tmp_path / "merged") == files_in(tmp_path / "right")

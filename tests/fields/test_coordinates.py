@@ -165,7 +165,7 @@ def test_wrong_schemas_are_refused(tmp_path, schema):
 
 
 def listed_scenes(root, field):
-    """Each picture has another EXIF orientation. One without objects has a row of empty cells."""
+    """Each image has another EXIF orientation. One without objects has a row of empty cells."""
     files, rows = {}, ["path,label,a,b,c,d,score"]
     for seed in range(9):
         pixels, boxes, labels = scene(2 * seed + 1 if seed else 0)
@@ -253,7 +253,7 @@ def test_a_forgotten_companion_is_refused_under_a_crop(tmp_path, rows, is_forgot
         packfmt.Loader(tmp_path / "p", 1, crop=CROPS[1])
 
 
-def test_arrays_shaped_like_the_picture_are_refused_as_companions_and_under_a_policy(tmp_path):
+def test_arrays_shaped_like_the_image_are_refused_as_companions_and_under_a_policy(tmp_path):
     schema = {"image": Image(), "b": Boxes(companions="masks"), "masks": Array("uint8", (None, None, None))}
     with packfmt.Writer(tmp_path / "p", schema) as writer:
         writer.write({"image": jpeg(0), "b": [(2, 2, 9, 9)], "masks": np.zeros((1, 40, 56), np.uint8)})
@@ -267,7 +267,7 @@ def test_arrays_shaped_like_the_picture_are_refused_as_companions_and_under_a_po
 
 
 @pytest.mark.parametrize(("shape", "is_like"), [((40, 56), True), ((2, 80, 112), True), ((17, 3), False)])
-def test_an_array_shaped_like_the_picture_is_refused_when_a_crop_is_set(tmp_path, shape, is_like):
+def test_an_array_shaped_like_the_image_is_refused_when_a_crop_is_set(tmp_path, shape, is_like):
     with packfmt.Writer(tmp_path / "p", {"image": Image(), "depth": Array("float32", [None] * len(shape))}) as writer:
         writer.write({"image": jpeg(0), "depth": np.zeros(shape)})
     loader = packfmt.Loader(tmp_path / "p", 1)

@@ -2,31 +2,31 @@
 
 import numpy as np
 import pytest
-from helpers import files_in, picture
+from helpers import files_in, synthetic_image
 
 import packfmt
 from packfmt.codecs import registry as table
-from packfmt.codecs.image.encode import Picture
-from packfmt.codecs.render.reference import OneByOne
+from packfmt.codecs.image.encode import EncodedImage
+from packfmt.codecs.render.reference import ReferenceCodec
 from packfmt.format import features
 from packfmt.reading import stored
 from packfmt.storage.protocol import Device, ReadLimits
 
 
-class Inverted(OneByOne):
+class Inverted(ReferenceCodec):
     feature = "inverted"
 
     def encode(self, value, encoding):
-        return Picture((~value).tobytes(), value.shape[:2], value.shape[:2])
+        return EncodedImage((~value).tobytes(), value.shape[:2], value.shape[:2])
 
-    def decode(self, picture, out):
-        out[...] = ~np.frombuffer(picture.data, np.uint8).reshape(*picture.size, 3)
+    def decode(self, synthetic_image, out):
+        out[...] = ~np.frombuffer(synthetic_image.data, np.uint8).reshape(*synthetic_image.size, 3)
 
 
 def test_a_codec_serves_every_reader_and_names_its_feature(tmp_path, monkeypatch):
-    pixels = np.stack([picture(n) for n in range(6)])
+    pixels = np.stack([synthetic_image(n) for n in range(6)])
     with monkeypatch.context() as patch:
-        patch.setitem(table.CODECS, "pictures", Inverted)
+        patch.setitem(table.CODECS, "images", Inverted)
         patch.setattr(features, "KNOWN_FEATURES", {"inverted"})
         with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
             writer.write_batch({"image": pixels})

@@ -1,10 +1,10 @@
-"""A field that would not line up with its picture stops the work, unless it is to be kept as it is."""
+"""A field that would not line up with its image stops the work, unless it is to be kept as it is."""
 
 import json
 
 import numpy as np
 import pytest
-from helpers import built, command, encoded, jpeg, moving_frames, picture, turned, video_file, write_files
+from helpers import built, command, encoded, jpeg, moving_frames, synthetic_image, turned, video_file, write_files
 
 import packfmt
 from packfmt import Array, Boxes, Image, Json, UsageError
@@ -87,7 +87,7 @@ def test_relative_coordinates_survive_resizing_and_no_crop(tmp_path):
 )
 @pytest.mark.parametrize("change", ["resized", "turned"])
 def test_the_flag_that_a_build_names_settles_it(tmp_path, monkeypatch, files, flags, names, change):
-    photo = encoded(picture(0), exif=turned(6 if change == "turned" else 1))
+    photo = encoded(synthetic_image(0), exif=turned(6 if change == "turned" else 1))
     monkeypatch.chdir(write_files(tmp_path, {"src/a.jpg": photo, **files}))
     arguments = ["build", "src", "p", *flags, *(["--max-side", 28] if change == "resized" else [])]
     assert f"--keep-as-is {names}." in " ".join(command(*arguments, status=2).split())

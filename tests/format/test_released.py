@@ -84,7 +84,7 @@ def test_mixing_puts_records_where_it_did(tmp_path):
     assert packfmt.open(tmp_path / "p").column("n").tolist() == positions.tolist()
 
 
-def test_pictures_are_within_a_grey_level(old_order):
+def test_images_are_within_a_grey_level(old_order):
     found = orders.pixels()
     with np.load(GOLDEN / "pixels.npz") as expected:
         assert sorted(found) == sorted(expected)

@@ -7,11 +7,11 @@ from pathlib import Path
 import golden_data
 import numpy as np
 import pytest
-from helpers import REPOSITORY, damage_record, encoded, indices_of, jpeg, number_pack, picture
+from helpers import REPOSITORY, damage_record, encoded, indices_of, jpeg, number_pack, synthetic_image
 
 import packfmt
-from packfmt.codecs.image.codec import PictureCodec
-from packfmt.codecs.image.encode import Picture
+from packfmt.codecs.image.codec import ImageCodec
+from packfmt.codecs.image.encode import EncodedImage
 from packfmt.loading.batch.collate import BatchBuilder
 from packfmt.loading.buffer import budget, samples
 from packfmt.loading.buffer import shuffle_buffer as held
@@ -147,18 +147,20 @@ def test_no_other_pack_stands_in_for_one_that_has_gone(tmp_path):
 @pytest.mark.parametrize("field", [bytes, packfmt.Image()])
 def test_a_repeated_record_takes_room_once_and_until_its_last_sample(tmp_path, monkeypatch, field):
     with packfmt.Writer(tmp_path / "p", {"x": field}, compress="none") as writer:
-        writer.write_batch({"x": [encoded(picture(n, 200, 200), "BMP") for n in range(4)]})
-    charges, due = [], held.HeldUnit.next_due
-    monkeypatch.setattr(held.HeldUnit, "next_due", lambda unit, n: charges.append(unit.samples.sizes) or due(unit, n))
+        writer.write_batch({"x": [encoded(synthetic_image(n, 200, 200), "BMP") for n in range(4)]})
+    charges, due = [], held.BufferedChunk.next_due
+    monkeypatch.setattr(
+        held.BufferedChunk, "next_due", lambda unit, n: charges.append(unit.samples.sizes) or due(unit, n)
+    )
     order = indices_of(packfmt.Loader(packfmt.open(tmp_path / "p").subset([2] * 9), 1, decode=False, shuffle=False))
     assert (order, (charges[0] // 100_000).tolist()) == (list(range(9)), [0] * 8 + [1])
 
 
 @pytest.mark.parametrize("module", ["packfmt", "packfmt.dali"])
-def test_a_picture_that_does_not_decode_is_raised_or_skipped(tmp_path, monkeypatch, module):
+def test_a_image_that_does_not_decode_is_raised_or_skipped(tmp_path, monkeypatch, module):
     if module == "packfmt.dali":
         pytest.importorskip("nvidia.dali")
-    monkeypatch.setattr(PictureCodec, "encode", lambda self, data, _: Picture(data, (40, 56), (40, 56)))
+    monkeypatch.setattr(ImageCodec, "encode", lambda self, data, _: EncodedImage(data, (40, 56), (40, 56)))
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(), "n": int}) as writer:
         writer.write_batch({"image": [jpeg(n)[: 30 if n == 5 else None] for n in range(12)], "n": range(12)})
     make = partial(packfmt.dali.Loader, device="cpu") if module == "packfmt.dali" else packfmt.Loader
@@ -175,7 +177,7 @@ def test_a_picture_that_does_not_decode_is_raised_or_skipped(tmp_path, monkeypat
 @pytest.mark.parametrize("field", [bytes, packfmt.Image()])
 def test_what_does_not_fit_the_window_is_read_when_it_is_due(tmp_path, monkeypatch, field, batch_size):
     """A subset's records have the cost of their neighbours, and these are far larger."""
-    large = [encoded(picture(n, 200, 200), "BMP") for n in range(40)]
+    large = [encoded(synthetic_image(n, 200, 200), "BMP") for n in range(40)]
     with packfmt.Writer(tmp_path / "p", {"x": field}, compress="none") as writer:
         writer.write_batch({"x": [large[n // 50] if n % 50 == 0 else jpeg(0, 1, 1) for n in range(2000)]})
     pack = packfmt.open(tmp_path / "p").subset(range(0, 2000, 50))

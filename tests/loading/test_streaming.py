@@ -195,8 +195,8 @@ KEPT_BY_A_THREAD = """
 import sys, threading, psutil, packfmt
 
 def read():
-    pictures = [bytes([n % 256]) * 50_000 for n in range(4000)]
-    kept.extend(pictures[::100])
+    images = [bytes([n % 256]) * 50_000 for n in range(4000)]
+    kept.extend(images[::100])
 
 def resident():
     return psutil.Process().memory_info().rss >> 20

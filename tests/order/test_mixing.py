@@ -228,17 +228,17 @@ def test_changing_a_sample_in_place_does_not_reach_its_repeats(varied, options):
 
 
 def test_a_damaged_record_that_is_drawn_often_is_an_error_or_is_skipped(tmp_path):
-    pictures = [jpeg(n, 32, 32) for n in range(200)]
+    images = [jpeg(n, 32, 32) for n in range(200)]
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
-        writer.write_batch({"image": pictures})
+        writer.write_batch({"image": images})
     (shard,) = (tmp_path / "p").glob("shard-*")
-    shard.write_bytes(shard.read_bytes().replace(pictures[43], pictures[43][:-5] + bytes(5)))
+    shard.write_bytes(shard.read_bytes().replace(images[43], images[43][:-5] + bytes(5)))
     with pytest.raises(packfmt.CorruptError, match="ecord 43"):
         list(packfmt.Loader(tmp_path / "p", 16, weights=HEAVY))
     with pytest.warns(packfmt.PackWarning, match="Skipped"):
         batches = list(packfmt.Loader(tmp_path / "p", 16, weights=HEAVY, decode=False, on_error="skip"))
     assert (len(indices_of(batches)), 43 in indices_of(batches)) == (200, False)
-    assert [data for batch in batches for data in batch["image"]] == [pictures[n] for n in indices_of(batches)]
+    assert [data for batch in batches for data in batch["image"]] == [images[n] for n in indices_of(batches)]
 
 
 def test_kept_records_that_are_larger_than_they_seem_stay_within_the_window(tmp_path):

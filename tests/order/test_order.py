@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import packfmt
 from packfmt.loading.state import Cursor
-from packfmt.order.costs import Costs, Placement, Strands
+from packfmt.order.costs import Costs, Placement, Strata
 from packfmt.order.plan import Order
 
 pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
@@ -24,9 +24,9 @@ def placement(count, cost=100, mixed_runs=1, draws=1):
     """With `mixed_runs` of -2, a sorted run and a mixed one."""
     each = np.random.default_rng(count).integers(1, 2 * cost, count)
     runs = max(abs(mixed_runs), 1)
-    edges, is_mixed = count * np.arange(runs + 1) ** 2 // runs**2, np.arange(runs) >= (mixed_runs <= 0)
+    offsets, is_shuffled = count * np.arange(runs + 1) ** 2 // runs**2, np.arange(runs) >= (mixed_runs <= 0)
     return Placement(
-        Costs(np.arange(count + 1), each), None, max(mixed_runs, 0), "test", Strands(edges, is_mixed), draws
+        Costs(np.arange(count + 1), each), None, max(mixed_runs, 0), "test", Strata(offsets, is_shuffled), draws
     )
 
 

@@ -15,7 +15,7 @@ from helpers import (
     grey_frame,
     jpeg,
     levels,
-    picture,
+    synthetic_image,
     video_file,
     write_files,
 )
@@ -66,7 +66,7 @@ def test_parquet_takes_a_builds_options_and_builds_in_parts(hub, tmp_path):
     assert built(data / "test-*", tmp_path / "t", kind="table")[3]["img.bytes"] == jpeg(3)
 
 
-def test_parquet_with_masks_several_labels_and_a_bad_picture(datasets, tmp_path):
+def test_parquet_with_masks_several_labels_and_a_bad_image(datasets, tmp_path):
     ids = np.full((40, 56), 3, np.uint8)
     tags, image = datasets.Sequence(datasets.ClassLabel(names=["a", "b", "c"])), datasets.Image()
     columns = {"annotation": [encoded(ids, "PNG")] * 3, "photo": [jpeg(0), b"cut", jpeg(2)], "tags": [[2, 0], [], []]}
@@ -156,7 +156,7 @@ class Items:
         self.threads.add(threading.get_ident())
         if number in self.errors:
             raise self.errors[number]
-        return picture(number), number
+        return synthetic_image(number), number
 
 
 def test_items_are_taken_by_one_thread_and_converted_by_others(tmp_path):
@@ -196,7 +196,7 @@ def test_videos_masks_and_boxes_follow_the_options(tmp_path):
     pack = built(items, tmp_path / "v", schema=schema, codec="h264", fps=5, short_side=16, classes=["run", "jump"])
     assert (levels(pack[0]["video"]), pack[0]["video"].shape[1], pack[0]["label"]) == ([0, 2, 4], 16, 1)
     schema = {"image": packfmt.Image(), "mask": packfmt.Mask(), "boxes": packfmt.Boxes()}
-    items = [{"image": picture(0), "mask": np.ones((40, 56), int), "boxes": [[2, 4, 6, 8]]}]
+    items = [{"image": synthetic_image(0), "mask": np.ones((40, 56), int), "boxes": [[2, 4, 6, 8]]}]
     (record,) = built(items, tmp_path / "p", schema=schema, max_side=28)
     assert (record["image"].shape, record["mask"].shape, record["boxes"].tolist()) == (
         (20, 28, 3),

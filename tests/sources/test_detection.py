@@ -1,4 +1,4 @@
-"""COCO and YOLO, against pycocotools and against pictures whose boxes are painted on them."""
+"""COCO and YOLO, against pycocotools and against images whose boxes are painted on them."""
 
 import json
 
@@ -72,7 +72,7 @@ def test_coco_gives_what_pycocotools_reads(coco, tmp_path, name, is_real):
             assert record["keypoints"].ravel().tolist() == [value for one in annotations for value in one["keypoints"]]
 
 
-def test_cocos_classes_keep_their_order_and_its_boxes_follow_the_picture(coco, tmp_path):
+def test_cocos_classes_keep_their_order_and_its_boxes_follow_the_image(coco, tmp_path):
     labels = coco / "annotations/person_keypoints_val2017.json"
     summary = packfmt.build(coco / "val2017", tmp_path / "p", labels=labels, max_side=28, shuffle=False)
     pack = packfmt.open(summary)
@@ -91,7 +91,7 @@ def test_cocos_classes_keep_their_order_and_its_boxes_follow_the_picture(coco, t
     assert other[0]["box_label"].tolist() == [2]
 
 
-def test_coco_without_boxes_gives_a_class_for_each_picture(coco, tmp_path):
+def test_coco_without_boxes_gives_a_class_for_each_image(coco, tmp_path):
     write_files(coco, {"l.json": coco_json([{"image_id": 11, "category_id": 2}, {"image_id": 12, "category_id": 7}])})
     assert built(coco / "val2017", tmp_path / "p", labels=coco / "l.json", shuffle=False).column("label").tolist() == [
         None,
@@ -183,7 +183,7 @@ def test_the_real_yolo_labels(tmp_path):
         ({"0.txt": "2 0.5 0.5 0.2 0.2"}, "do not include 2"),
         ({"0.txt": "", "../c.yaml": "kpt_shape: [17, 3]\nnames: [a]"}, "keypoints"),
         ({"0.xml": "<annotation/>"}, "is XML"),
-        ({"other.txt": ""}, "no label file for a picture such as '0.jpg'"),
+        ({"other.txt": ""}, "no label file for an image such as '0.jpg'"),
     ],
 )
 def test_yolo_that_is_wrong_gets_a_message(tmp_path, files, message):

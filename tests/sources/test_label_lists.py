@@ -323,7 +323,7 @@ def test_row_numbers_and_paths_are_no_classes(build, row, field, values):
     assert pack.column(field).tolist()[:2] == values
 
 
-def test_one_picture_for_each_class_keeps_its_label(build):
+def test_one_image_for_each_class_keeps_its_label(build):
     files = [f"{n}x.jpg" for n in range(6)]
     assert build("\n".join(f"{n}x.jpg {n}" for n in range(6)), files).column("label").tolist() == list(range(6))
 

@@ -18,7 +18,7 @@ from helpers import (
     files_in,
     jpeg,
     moving_frames,
-    picture,
+    synthetic_image,
     tar_of,
     video_file,
     write_files,
@@ -32,7 +32,7 @@ IDS = np.kron(np.uint8([[0, 3], [9, 7]]), np.ones((20, 28), np.uint8))
 
 
 def png(seed):
-    return encoded(picture(seed), "PNG")
+    return encoded(synthetic_image(seed), "PNG")
 
 
 def npy(array):
@@ -123,7 +123,7 @@ def test_the_command_shows_a_dry_runs_first_records(photos, photo_pack):
     ],
 )
 @pytest.mark.parametrize("in_folder", [False, True])
-def test_pictures_that_share_a_key_are_one_record(tmp_path, parts, fields, in_folder):
+def test_images_that_share_a_key_are_one_record(tmp_path, parts, fields, in_folder):
     files = {f"s{n}.{part}": png(2 * n + at) for n in range(3) for at, part in enumerate(parts)}
     src = write_files(tmp_path / "src", files) if in_folder else tar_of(tmp_path / "s.tar", files)
     pack = built(src, tmp_path / "p", shuffle=False, side_files=in_folder)
@@ -131,7 +131,7 @@ def test_pictures_that_share_a_key_are_one_record(tmp_path, parts, fields, in_fo
     assert {name: pack.raw(1)[name] for name in fields} == {name: files[f"s1.{part}"] for name, part in fields.items()}
 
 
-def test_depth_and_captions_beside_pictures_in_img2datasets_folders(tmp_path):
+def test_depth_and_captions_beside_images_in_img2datasets_folders(tmp_path):
     depth, files = IDS.astype(np.uint16) * 3000, {"00000.parquet": "PAR1"}
     for key in ("00000/000000001", "00001/000010001"):
         files |= {
@@ -215,7 +215,7 @@ def test_masks_pair_by_key_in_any_lossless_format(tmp_path, monkeypatch, image, 
         kind = {"jpg": "JPEG", "tif": "TIFF"}.get(suffix := name.rpartition(".")[2], suffix.upper())
         return npy(pixels) if kind == "NPY" else encoded(pixels, kind, lossless=True, optimize=False)
 
-    files = {image.format(n): file_of(picture(n), image) for n in range(3)}
+    files = {image.format(n): file_of(synthetic_image(n), image) for n in range(3)}
     files |= {mask.format(n): file_of(IDS + n, mask) for n in range(3)}
     files |= {mask.format(n).replace("ids", "instances"): png(n) for n in range(3) if "ids" in mask}
     monkeypatch.chdir(write_files(tmp_path, files))
@@ -282,11 +282,11 @@ def test_ranges_and_globs(tmp_path):
         assert len(built(src, tmp_path / "r", pattern=pattern, classes=["a"], overwrite=True)) == keys
 
 
-@pytest.mark.filterwarnings("ignore:Many pictures are named after another")
+@pytest.mark.filterwarnings("ignore:Many images are named after another")
 @pytest.mark.parametrize(
     "names", [["0.jpg", "0.png", "1.jpg", "1.png"], ["St.Louis.jpg", "St.Ives.jpg", "Mr.Bean.jpg", "Mr.T.jpg"]]
 )
-def test_pictures_that_share_a_name_by_chance_stay_apart(tmp_path, names):
+def test_images_that_share_a_name_by_chance_stay_apart(tmp_path, names):
     files = {f"{folder}/{name}": jpeg(0) for folder in "ab" for name in names}
     assert sorted(by_key(built(tar_of(tmp_path / "s.tar", files), tmp_path / "p"))) == sorted(files)
 
@@ -308,7 +308,7 @@ def test_a_dry_run_says_that_bad_files_would_fail_the_build(tmp_path):
     assert ("would fail" in command(*arguments), "would fail" in command(*arguments, "--skip-bad")) == (True, False)
 
 
-def test_a_label_list_among_its_pictures_is_not_called_unused(tmp_path):
+def test_a_label_list_among_its_images_is_not_called_unused(tmp_path):
     src = write_files(tmp_path / "src", {"a.jpg": jpeg(0), "list.csv": "path,x,y\na.jpg,1,2\n"})
     summary = packfmt.build(src, tmp_path / "p", labels=src / "list.csv")
     assert ("unused" in summary.understood, summary.report.get("ignored", {})) == (False, {})

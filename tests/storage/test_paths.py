@@ -1,4 +1,4 @@
-"""Which path makes a loader's pictures, the core or the plain one, and how a user learns of it."""
+"""Which path makes a loader's images, the core or the plain one, and how a user learns of it."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY, command, damage_record, distance, encoded, jpeg, needs_core, picture, run_python
+from helpers import REPOSITORY, command, damage_record, distance, encoded, jpeg, needs_core, run_python, synthetic_image
 
 import packfmt
 from packfmt import core
@@ -53,12 +53,12 @@ def test_both_paths_give_the_same_batches(photos, photo_pack, video_pack, tmp_pa
 
 @needs_core
 def test_one_batch_may_need_both_paths(tmp_path):
-    files = [jpeg(0), encoded(picture(1), "PNG"), encoded(picture(2), progressive=True), jpeg(3)]
+    files = [jpeg(0), encoded(synthetic_image(1), "PNG"), encoded(synthetic_image(2), progressive=True), jpeg(3)]
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
         writer.write_batch({"image": files})
     pixels, stats = epoch(packfmt.open(tmp_path / "p"), shuffle=False, threads=1)
-    assert all(distance(found, picture(number)) < 6 for number, found in enumerate(pixels))
-    assert "The compiled core made 2 of 4 pictures." in repr(stats)
+    assert all(distance(found, synthetic_image(number)) < 6 for number, found in enumerate(pixels))
+    assert "The compiled core made 2 of 4 images." in repr(stats)
     assert (stats.path, epoch(packfmt.open(tmp_path / "p")[1:3])[1].path) == ("core", "plain")
 
 
@@ -97,10 +97,12 @@ def test_small_raw_images_are_held_as_one_array(tmp_path, monkeypatch, has_core)
     schema = {"a": packfmt.Image(raw=(8, 9)), "photo": packfmt.Image(), "b": packfmt.Image(raw=(5, 4)), "text": str}
     with packfmt.Writer(tmp_path / "p", schema) as writer:
         for n in range(40):
-            writer.write({"a": picture(n, 8, 9), "photo": jpeg(n), "b": picture(n, 5, 4), "text": str(n)})
-    pack, held, rendering = packfmt.open(tmp_path / "p").subset([*range(39, 0, -2), 7, 7]), set(), batches.Rendering
+            writer.write(
+                {"a": synthetic_image(n, 8, 9), "photo": jpeg(n), "b": synthetic_image(n, 5, 4), "text": str(n)}
+            )
+    pack, held, rendering = packfmt.open(tmp_path / "p").subset([*range(39, 0, -2), 7, 7]), set(), batches.Renderer
     monkeypatch.setattr(core, "kernels", core.kernels if has_core else None)
-    monkeypatch.setattr(batches, "Rendering", lambda *a: held.add(a[1].pictures.shape[1:]) or rendering(*a))
+    monkeypatch.setattr(batches, "Renderer", lambda *a: held.add(a[1].images.shape[1:]) or rendering(*a))
     for fields in (["a"], list(schema)):
         for batch in packfmt.Loader(pack, 6, fields=fields):
             for name in fields:

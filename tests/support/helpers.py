@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 import packfmt
 from packfmt import core
-from packfmt.codecs.image import codec as pictures
+from packfmt.codecs.image import codec as images
 from packfmt.storage.mapping import CachedPages
 from packfmt_cli import main
 
@@ -26,7 +26,7 @@ needs_simplejpeg = pytest.mark.skipif(sys.version_info >= (3, 15), reason="simpl
 needs_core = pytest.mark.skipif(not core.kernels, reason="the compiled core is missing or turned off")
 
 
-def picture(seed, height=40, width=56):
+def synthetic_image(seed, height=40, width=56):
     """Smooth colours with some grain, like a photo."""
     rng = np.random.default_rng(seed)
     coarse = PIL.Image.fromarray(rng.integers(0, 256, (height // 16 + 3, width // 16 + 3, 3), np.uint8))
@@ -41,7 +41,7 @@ def encoded(pixels, kind="JPEG", **options):
 
 
 def jpeg(seed, height=40, width=56):
-    return encoded(picture(seed, height, width), quality=90)
+    return encoded(synthetic_image(seed, height, width), quality=90)
 
 
 def turned(orientation):
@@ -136,7 +136,7 @@ def levels(frames):
 
 def moving_frames(seed, count, height=32, width=48):
     """A camera that pans over a photo."""
-    scene = picture(seed, height, width + 3 * count)
+    scene = synthetic_image(seed, height, width + 3 * count)
     return np.stack([scene[:, 3 * n : 3 * n + width] for n in range(count)])
 
 
@@ -177,8 +177,8 @@ def built(src, dst, **options):
 
 def watch_images(monkeypatch):
     """A list that gains each image file that a build decodes from now on."""
-    prepared, prepare = [], pictures.prepare_image
-    monkeypatch.setattr(pictures, "prepare_image", lambda data, *more: prepared.append(data) or prepare(data, *more))
+    prepared, prepare = [], images.prepare_image
+    monkeypatch.setattr(images, "prepare_image", lambda data, *more: prepared.append(data) or prepare(data, *more))
     return prepared
 
 
@@ -208,7 +208,7 @@ def flip_bit(path, offset, bit=0):
 
 
 def damage_record(path, number):
-    """Flip a bit in a record's picture, or in its first frame."""
+    """Flip a bit in a record's image, or in its first frame."""
     stored = next(iter(packfmt.open(path).raw(number).values()))
     data = stored[0] if isinstance(stored, list) else stored
     (shard,) = [shard for shard in Path(path).glob("shard-*") if data in shard.read_bytes()]

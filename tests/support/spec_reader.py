@@ -31,7 +31,7 @@ def read_pack(folder):
 
 
 def seek_tables(shard, digest, field):
-    """For each picture of a field: its bytes, its table's interval, and the points as (bit, *predictors)."""
+    """For each image of a field: its bytes, its table's interval, and the points as (bit, *predictors)."""
     _, arrays = read_table(shard, b"\x89PKFMTs\n", digest)
     types = {"offset": "<u8", "size": "<u4", "seek_size": "<u4", "seek_checksum": "<u8"}
     columns = (np.frombuffer(arrays[f"{field}.{name}"], dtype).tolist() for name, dtype in types.items())
@@ -134,8 +134,8 @@ def read_group(raw, count, fields):
 
 
 def cut(sequence, lengths):
-    edges = np.cumsum([0, *lengths]).tolist()
-    return [sequence[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+    offsets = np.cumsum([0, *lengths]).tolist()
+    return [sequence[start:stop] for start, stop in zip(offsets, offsets[1:], strict=False)]  # noqa: RUF007
 
 
 def text_of(data):

@@ -4,7 +4,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from helpers import distance, encoded, needs_core, picture
+from helpers import distance, encoded, needs_core, synthetic_image
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from torchvision.transforms import InterpolationMode, v2
@@ -36,10 +36,10 @@ FUNCTIONS = {
 
 
 @st.composite
-def pictures(draw, least=1):
+def images(draw, least=1):
     seed, height, width = draw(st.integers(0, 99)), draw(st.integers(least, 70)), draw(st.integers(least, 70))
     noise = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
-    return draw(st.sampled_from([picture(seed, height, width), noise, noise // 90 + 100, noise * 0 + seed]))
+    return draw(st.sampled_from([synthetic_image(seed, height, width), noise, noise // 90 + 100, noise * 0 + seed]))
 
 
 def after(steps, pixels):
@@ -54,7 +54,7 @@ def after(steps, pixels):
 
 @pytest.mark.parametrize("op", FUNCTIONS, ids=lambda op: op.name)
 @for_each_path
-@given(pictures(), st.data())
+@given(images(), st.data())
 def test_these_steps_are_exactly_torchvisions(each_path, op, pixels, data):
     function, numbers = FUNCTIONS[op]
     number = data.draw(numbers)
@@ -73,7 +73,7 @@ def test_hue_is_torchvisions_but_for_ties(each_path, turns):
 
 
 @for_each_path
-@given(pictures(least=12), st.floats(0.1, 8), st.tuples(*[st.sampled_from([1, 3, 9, 23])] * 2))
+@given(images(least=12), st.floats(0.1, 8), st.tuples(*[st.sampled_from([1, 3, 9, 23])] * 2))
 def test_blur_is_torchvisions_but_for_rounding(each_path, pixels, sigma, kernel):
     (steps,) = A.GaussianBlur(kernel, sigma).draw(SIZES[:1], KEYS[:1])
     expected = functional.gaussian_blur(PIL.Image.fromarray(pixels), list(kernel), [sigma, sigma])
@@ -83,8 +83,8 @@ def test_blur_is_torchvisions_but_for_rounding(each_path, pixels, sigma, kernel)
 
 @needs_core
 @pytest.mark.parametrize("size", [(1, 1), (2, 5), (7, 1)])
-def test_a_blur_wider_than_its_picture_is_the_same_on_both_paths(monkeypatch, size):
-    steps, pixels = new_steps((1,), Op.BLUR, 3, 23, 23), picture(0, *size)
+def test_a_blur_wider_than_its_image_is_the_same_on_both_paths(monkeypatch, size):
+    steps, pixels = new_steps((1,), Op.BLUR, 3, 23, 23), synthetic_image(0, *size)
     fast = after(steps, pixels)
     monkeypatch.setattr(core, "kernels", None)
     assert np.abs(after(steps, pixels).astype(int) - fast).max() <= 1
@@ -94,7 +94,7 @@ def test_a_blur_wider_than_its_picture_is_the_same_on_both_paths(monkeypatch, si
 @pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
 def test_each_choice_of_a_policy_is_torchvisions(each_path, name, interpolation):
     options = {"interpolation": InterpolationMode(interpolation), "fill": (10, 128, 250)}
-    ours, theirs, pixels = getattr(A, name)(**options), getattr(v2, name)(**options), picture(0, 45, 61)
+    ours, theirs, pixels = getattr(A, name)(**options), getattr(v2, name)(**options), synthetic_image(0, 45, 61)
     for choice, (operation, (magnitudes, is_signed)) in zip(Choice, theirs._AUGMENTATION_SPACE.items(), strict=True):
         for level in (0, 9, -9, 17, -23, 30):
             table = magnitudes(31, 45, 61)
@@ -156,7 +156,9 @@ def test_each_has_its_own_chance():
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "raw"])
 def test_a_loader_augments_after_the_crop_and_its_padding(tmp_path, each_path, kind):
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image((40, 56) if kind == "raw" else None)}) as writer:
-        writer.write_batch({"image": [encoded(picture(n), "JPEG" if kind == "JPEG" else "PNG") for n in range(9)]})
+        writer.write_batch(
+            {"image": [encoded(synthetic_image(n), "JPEG" if kind == "JPEG" else "PNG") for n in range(9)]}
+        )
     augment = [A.RandomSolarize(100, p=1), A.ColorJitter((1.5, 1.5))]
     for crop in (packfmt.RandomCrop(44, 6, flip=True, fill=200), None):
         loader = packfmt.Loader(tmp_path / "p", 9, crop=crop, augment=augment)
@@ -184,7 +186,7 @@ def test_a_whole_recipe_is_the_same_on_both_paths_and_any_threads(photo_pack, mo
 
 def test_one_draw_serves_all_frames_of_a_clip(tmp_path):
     with packfmt.Writer(tmp_path / "p", {"video": packfmt.Video()}) as writer:
-        writer.write_batch({"video": [[picture(0)] * 3] * 8})
+        writer.write_batch({"video": [[synthetic_image(0)] * 3] * 8})
     (batch,) = packfmt.Loader(tmp_path / "p", 8, augment=[*COLOUR, A.RandAugment()])
     assert (batch["video"] == batch["video"][:, :1]).all()
     assert len({clip.tobytes() for clip in batch["video"]}) == 8

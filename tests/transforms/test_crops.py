@@ -4,7 +4,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from helpers import distance, encoded, picture, pillow_rgb
+from helpers import distance, encoded, pillow_rgb, synthetic_image
 from torchvision import transforms
 from torchvision.transforms import functional, v2
 
@@ -16,7 +16,7 @@ from packfmt.codecs.image.jpeg import encode_jpeg
 def mixed_pack(tmp_path_factory):
     """Every kind of file that takes another path through the decoder."""
     path = tmp_path_factory.mktemp("crops") / "p"
-    large, small = PIL.Image.fromarray(picture(0, 611, 833)), picture(1, 97, 61)
+    large, small = PIL.Image.fromarray(synthetic_image(0, 611, 833)), synthetic_image(1, 97, 61)
     files = [encoded(large, subsampling=n) for n in (0, 1, 2)] + [encoded(large, progressive=True)]
     files += [encoded(large.convert(mode)) for mode in ("L", "CMYK")] + [
         encoded(small, kind) for kind in ("PNG", "WEBP", "JPEG")
@@ -116,7 +116,7 @@ def test_raw_pixels_crop_as_encoded_ones_do(tmp_path, field, crop):
     epochs = []
     for name, kind in (("raw", field), ("png", packfmt.Image())):
         with packfmt.Writer(tmp_path / name, {"image": kind}) as writer:
-            writer.write_batch({"image": [picture(n, 20, 24) for n in range(30)]})
+            writer.write_batch({"image": [synthetic_image(n, 20, 24) for n in range(30)]})
         epochs.append(list(packfmt.Loader(tmp_path / name, 7, crop=crop, shuffle=False)))
     np.testing.assert_equal(*epochs)
 

@@ -6,12 +6,12 @@ from collections import Counter
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import damage_record, distance, encoded, indices_of, needs_core, picture
+from helpers import damage_record, distance, encoded, indices_of, needs_core, synthetic_image
 
 import packfmt
 from packfmt import View
 from packfmt import augment as A
-from packfmt.codecs.image import codec as pictures
+from packfmt.codecs.image import codec as images
 
 CROP = packfmt.RandomResizedCrop(24, flip=True)
 VIEWS = {"large": View(packfmt.RandomCrop(36, flip=True), count=2), "small": View(CROP, count=3)}
@@ -42,7 +42,7 @@ def test_each_view_of_an_image_has_its_own_box(photo_pack, each_path):
         assert (batch["large"].shape, batch["small_crop_box"].shape) == ((count, 2, 36, 36, 3), (count, 3, 5))
         assert len(np.unique(batch["small_crop_box"].reshape(-1, 5), axis=0)) > 2.9 * count
         assert_views_are_their_boxes(batch, lambda n, _, batch=batch: [photo_pack[batch["index"][n]]["image"]])
-    assert loader.stats()[f"{each_path}_pictures"] == 60
+    assert loader.stats()[f"{each_path}_images"] == 60
 
 
 @pytest.mark.parametrize(
@@ -60,11 +60,13 @@ def test_each_view_of_each_clip_has_its_own_box(video_pack, each_path, clip, sha
         assert_views_are_their_boxes(batch, frames)
 
 
-def test_other_pictures_and_masks_follow_each_view_of_each_clip(tmp_path, each_path):
+def test_other_images_and_masks_follow_each_view_of_each_clip(tmp_path, each_path):
     schema = {"video": packfmt.Video(), "still": packfmt.Image(), "mask": packfmt.Mask()}
     with packfmt.Writer(tmp_path / "p", schema) as writer:
         for n in range(3):
-            writer.write({"video": [picture(n)] * 4, "still": picture(n), "mask": picture(n)[..., 0]})
+            writer.write(
+                {"video": [synthetic_image(n)] * 4, "still": synthetic_image(n), "mask": synthetic_image(n)[..., 0]}
+            )
     (batch,) = packfmt.Loader(tmp_path / "p", 3, views=VIEWS, clip=lambda count, rng: [[0, 1], [1, 3]])
     assert np.array_equal(batch["small_still"], batch["small"][:, :, :, 1])
     assert np.array_equal(batch["large_mask"], batch["large_still"][..., 0])
@@ -76,14 +78,14 @@ def test_clips_that_differ_in_number_are_refused(video_pack):
 
 
 @pytest.mark.parametrize("field", [packfmt.Image(), packfmt.Image(raw=(40, 56)), packfmt.Array("uint8", (40, 56, 3))])
-def test_a_picture_is_read_and_decoded_once(tmp_path, monkeypatch, field):
+def test_a_image_is_read_and_decoded_once(tmp_path, monkeypatch, field):
     with packfmt.Writer(tmp_path / "p", {"image": field}) as writer:
-        writer.write_batch({"image": [picture(n) for n in range(20)]})
-    decoded, opened = [], pictures.opened
-    monkeypatch.setattr(pictures, "opened", lambda *arguments: decoded.append(1) or opened(*arguments))
+        writer.write_batch({"image": [synthetic_image(n) for n in range(20)]})
+    decoded, opened = [], images.opened
+    monkeypatch.setattr(images, "opened", lambda *arguments: decoded.append(1) or opened(*arguments))
     loader, plain = packfmt.Loader(tmp_path / "p", 3, views=VIEWS), packfmt.Loader(tmp_path / "p", 3, decode=False)
     for batch in loader:
-        assert_views_are_their_boxes(batch, lambda n, _, batch=batch: [picture(batch["index"][n])])
+        assert_views_are_their_boxes(batch, lambda n, _, batch=batch: [synthetic_image(batch["index"][n])])
     assert len(decoded) == (20 if field == packfmt.Image() else 0)
     assert len(list(plain)) == 7
     assert loader.stats().bytes_read < 2.1 * plain.stats().bytes_read  # either may have begun on the next epoch
@@ -92,7 +94,7 @@ def test_a_picture_is_read_and_decoded_once(tmp_path, monkeypatch, field):
 @needs_core
 def test_views_of_a_large_jpeg_share_the_finest_scale(tmp_path):
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
-        writer.write({"image": encoded(picture(0, 1300, 1500), quality=90)})
+        writer.write({"image": encoded(synthetic_image(0, 1300, 1500), quality=90)})
     pack, coarse = packfmt.open(tmp_path / "p"), View(packfmt.RandomResizedCrop(64, (0.8, 1)), count=2)
     for views in ({"coarse": coarse}, {"coarse": coarse, "fine": VIEWS["large"]}):
         (batch,) = packfmt.Loader(pack, 1, views=views)
@@ -109,7 +111,7 @@ def test_a_views_draws_do_not_depend_on_the_other_views(photo_pack):
 @pytest.mark.parametrize("size", [(30, 70), (70, 30)])
 def test_three_crop_gives_both_ends_and_the_middle(tmp_path, size):
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
-        writer.write_batch({"image": [pixels := picture(0, *size), np.repeat(pixels, 2, 0).repeat(2, 1)]})
+        writer.write_batch({"image": [pixels := synthetic_image(0, *size), np.repeat(pixels, 2, 0).repeat(2, 1)]})
     (batch,) = packfmt.Loader(tmp_path / "p", 2, shuffle=False, views={"v": View(packfmt.ThreeCrop(30, resize=30))})
     expected = [pixels.take(range(start, start + 30), np.argmax(size)) for start in (0, 20, 40)]
     assert np.array_equal(batch["v"][0], expected)

@@ -2,7 +2,7 @@ import golden_data
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import distance, files_in, grey_frame, jpeg, number_pack, picture, video_file
+from helpers import distance, files_in, grey_frame, jpeg, number_pack, synthetic_image, video_file
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -72,7 +72,7 @@ def test_bytes_depend_on_neither_batching_nor_memory(tmp_path, shuffle):
         (packfmt.Array("int32", (2,)), [1, np.nan]),
         (packfmt.Array("float16", (1,)), [1e9]),
         (packfmt.Array("float32", (2, None)), np.zeros((3, 1))),
-        (packfmt.Image(), b"no picture"),
+        (packfmt.Image(), b"no image"),
         (packfmt.Image(), np.zeros((4, 4, 3))),
         (packfmt.Image(), None),
         (packfmt.Mask(), np.full((2, 2), -1)),
@@ -101,7 +101,7 @@ def test_a_reused_buffer_is_copied(tmp_path):
 
 def test_images_in_every_form(tmp_path):
     (tmp_path / "a.jpg").write_bytes(jpeg(1))
-    pixels = picture(2)
+    pixels = synthetic_image(2)
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
         for value in (
             tmp_path / "a.jpg",

@@ -44,16 +44,16 @@ def has_16_bits(image: Any, data: bytes) -> bool:
 
 
 def check_brightness(image: Any) -> None:
-    """For a picture of 16 bits that is to load with 8. Zeros and the brightest tenth may be holes or hot pixels."""
+    """For an image of 16 bits that is to load with 8. Zeros and the brightest tenth may be holes or hot pixels."""
     if is_deep_grey(image):
         samples = deep_grey_of(image)
         if not samples.any():  # it is black in any case
             return
-        levels = samples[samples > 0] >> 8
+        lookup_table = samples[samples > 0] >> 8
     else:
         pixels = rgb_of(image)
-        levels = pixels[pixels > 0]
-    if np.count_nonzero(levels >= _DARK) <= len(levels) // 10:
+        lookup_table = pixels[pixels > 0]
+    if np.count_nonzero(lookup_table >= _DARK) <= len(lookup_table) // 10:
         raise BadMediaError(
             "it has 16 bits, and would be nearly black with 8; keep its values with --dtype uint16 or in an "
             "Image(dtype='uint16'), or have it scaled with --dtype uint8"

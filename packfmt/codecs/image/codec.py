@@ -1,4 +1,4 @@
-"""The codec of picture files: baseline JPEGs by the core, and what that leaves by libjpeg-turbo or Pillow."""
+"""The codec of image files: baseline JPEGs by the core, and what that leaves by libjpeg-turbo or Pillow."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,14 +20,14 @@ from packfmt.codecs.image.decode import (
     rgb_of,
     rgba_of,
 )
-from packfmt.codecs.image.encode import Encoding, Picture, encode_pixels, encode_png, prepare_image
+from packfmt.codecs.image.encode import EncodedImage, Encoding, encode_pixels, encode_png, prepare_image
 from packfmt.codecs.image.jpeg import cut_rows
 from packfmt.codecs.image.orientation import exif_orientation, upright
 from packfmt.codecs.image.transparency import flattened
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.native import Form, render_with_core
-from packfmt.codecs.render.plan import Cut, RenderPlan
-from packfmt.codecs.render.reference import OneByOne, Size, Stored
+from packfmt.codecs.render.plan import Patch, RenderPlan
+from packfmt.codecs.render.reference import ReferenceCodec, Size, Stored
 from packfmt.codecs.render.resize import resize_into
 
 # A JPEG is decoded at reduced scale only while the resizer has this much left to shrink.
@@ -35,13 +35,13 @@ from packfmt.codecs.render.resize import resize_into
 _SHRINK_LEFT = 3
 _SMALLEST_REDUCED_SIDE = 64
 _FROM_PIXELS = "pixels, stored as PNG; the files' own bytes or `quality` would take less room"
-_STRIP_PIXELS = 1 << 21  # a larger picture leaves Pillow in strips, so that no second copy of it is held
+_STRIP_PIXELS = 1 << 21  # a larger image leaves Pillow in strips, so that no second copy of it is held
 
 
-class PictureCodec(OneByOne):
+class ImageCodec(ReferenceCodec):
     form = Form.FILE
 
-    def encode(self, value: Any, encoding: Encoding) -> Picture:
+    def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
         """Files keep their bytes, and pixels are stored losslessly, unless the encoding changes them."""
         if isinstance(value, bytes):
             return prepare_image(value, replace(encoding, quality=None) if encoding.keeps_files else encoding)
@@ -56,27 +56,27 @@ class PictureCodec(OneByOne):
         if encoding.changes(size):
             return replace(encode_pixels(_without_alpha(pixels, encoding), encoding), exif=exif)
         background = encoding.background_for(PIL.Image.fromarray(pixels)) if pixels.shape[2] == 4 else 0
-        return Picture(encode_png(pixels), size, size, _FROM_PIXELS, exif=exif, background=background)
+        return EncodedImage(encode_png(pixels), size, size, _FROM_PIXELS, exif=exif, background=background)
 
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         left = render_with_core(plan, rows, self.form)
         plan.paths.append((rows.stop - rows.start - len(left), len(left)))
         return self.render_each(plan, np.array(left)) if left else {}
 
-    def decode(self, picture: Stored, out: NDArray) -> None:
-        if is_plain_jpeg(picture.data, picture.size):
+    def decode(self, image: Stored, out: NDArray) -> None:
+        if is_plain_jpeg(image.data, image.size):
             try:
-                simplejpeg.decode_jpeg(picture.data, buffer=out.reshape(-1), strict=False)
+                simplejpeg.decode_jpeg(image.data, buffer=out.reshape(-1), strict=False)
                 return
             except ValueError:
                 pass  # Pillow decodes it, or words the error
-        for row, strip in _strips(picture, (0, 0, *picture.size)):
+        for row, strip in _strips(image, (0, 0, *image.size)):
             out[row : row + len(strip)] = strip
 
-    def crop(self, picture: Stored, cut: Cut, out: NDArray) -> None:
-        data, size = picture.data, picture.size
-        if not (is_plain_jpeg(data, size) and _crop_jpeg(data, size, cut, out)):
-            _crop_with_pillow(picture, cut, out)
+    def crop(self, image: Stored, patch: Patch, out: NDArray) -> None:
+        data, size = image.data, image.size
+        if not (is_plain_jpeg(data, size) and _crop_jpeg(data, size, patch, out)):
+            _crop_with_pillow(image, patch, out)
 
 
 def given_rgb(value: Any, encoding: Encoding) -> tuple[NDArray, int]:
@@ -127,11 +127,11 @@ def _without_alpha(pixels: NDArray, encoding: Encoding) -> NDArray:
     return flattened(rgba, encoding.background_for(rgba))
 
 
-def _crop_jpeg(data: bytes, size: Size, cut: Cut, out: NDArray) -> bool:
-    """Says whether it could decode the picture."""
-    (height, width), (y, x, rows, columns), (top, left, view_rows, view_columns) = size, cut.region, cut.view
+def _crop_jpeg(data: bytes, size: Size, patch: Patch, out: NDArray) -> bool:
+    """Says whether it could decode the image."""
+    (height, width), (y, x, rows, columns), (top, left, view_rows, view_columns) = size, patch.region, patch.view
     band, first, band_rows = cut_rows(data, top, top + view_rows, height)
-    step = _reduction(data, cut, min(rows / out.shape[0], columns / out.shape[1]), min(band_rows, width))
+    step = _reduction(data, patch, min(rows / out.shape[0], columns / out.shape[1]), min(band_rows, width))
     shape = (-(-band_rows // step), -(-width // step), 3)
     least = {"min_height": shape[0], "min_width": shape[1]} if step > 1 else {}
     try:
@@ -143,40 +143,40 @@ def _crop_jpeg(data: bytes, size: Size, cut: Cut, out: NDArray) -> bool:
     top, y = top - first, y - first
     pixels = decoded[top // step : -(-(top + view_rows) // step), left // step : -(-(left + view_columns) // step)]
     region = (y / step - top // step, x / step - left // step, rows / step, columns / step)
-    resize_into(pixels, region, cut.interpolation, cut.flip, out)
+    resize_into(pixels, region, patch.interpolation, patch.flip, out)
     return True
 
 
-def _reduction(data: bytes, cut: Cut, shrink: float, shortest_side: int) -> int:
+def _reduction(data: bytes, patch: Patch, shrink: float, shortest_side: int) -> int:
     """By how much to reduce a JPEG while decoding it, if it is to be `shrink` times smaller in the end."""
     spare = shrink / _SHRINK_LEFT
-    if cut.interpolation == "nearest" or spare < 2 or shortest_side < _SMALLEST_REDUCED_SIDE:
+    if patch.interpolation == "nearest" or spare < 2 or shortest_side < _SMALLEST_REDUCED_SIDE:
         return 1
     if simplejpeg.decode_jpeg_header(data, strict=False)[3] not in ("444", "420", "Gray"):
         spare /= 2  # libjpeg keeps reduced chroma sharp only where it is subsampled alike in both directions
     return next(step for step in (8, 4, 2, 1) if step <= spare)
 
 
-def _crop_with_pillow(picture: Stored, cut: Cut, out: NDArray) -> None:
-    (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
+def _crop_with_pillow(image: Stored, patch: Patch, out: NDArray) -> None:
+    (y, x, rows, columns), (top, left, view_rows, view_columns) = patch.region, patch.view
     if view_rows * view_columns <= _STRIP_PIXELS:
-        ((_, pixels),) = _strips(picture, cut.view)
-        resize_into(pixels, (y - top, x - left, rows, columns), cut.interpolation, cut.flip, out)
+        ((_, pixels),) = _strips(image, patch.view)
+        resize_into(pixels, (y - top, x - left, rows, columns), patch.interpolation, patch.flip, out)
         return
     # Resizing goes across first and then down, so each strip can be narrowed on its own.
     narrowed = np.empty((view_rows, out.shape[1], 3), np.uint8)
-    for row, strip in _strips(picture, cut.view):
+    for row, strip in _strips(image, patch.view):
         resize_into(
-            strip, (0, x - left, len(strip), columns), cut.interpolation, False, narrowed[row : row + len(strip)]
+            strip, (0, x - left, len(strip), columns), patch.interpolation, False, narrowed[row : row + len(strip)]
         )
-    resize_into(narrowed, (y - top, 0, rows, out.shape[1]), cut.interpolation, cut.flip, out)
+    resize_into(narrowed, (y - top, 0, rows, out.shape[1]), patch.interpolation, patch.flip, out)
 
 
-def _strips(picture: Stored, view: tuple[int, int, int, int]) -> Iterator[tuple[int, NDArray]]:
-    """A rectangle of a picture in RGB: each strip's first row in it, and its pixels."""
+def _strips(image: Stored, view: tuple[int, int, int, int]) -> Iterator[tuple[int, NDArray]]:
+    """A rectangle of an image in RGB: each strip's first row in it, and its pixels."""
     top, left, height, width = view
     step = max(_STRIP_PIXELS // width, 1)
-    with opened(picture.data, picture.size) as image:
+    with opened(image.data, image.size) as file:
         for row in range(0, height, step):
             box = (left, top + row, left + width, top + min(row + step, height))
-            yield row, rgb_of(image, box, picture.background)
+            yield row, rgb_of(file, box, image.background)

@@ -1,4 +1,4 @@
-"""Pictures through Pillow: the plain path, which defines what every faster one must give."""
+"""Images through Pillow: the plain path, which defines what every faster one must give."""
 
 import io
 import re
@@ -17,9 +17,9 @@ from packfmt.codecs.image.accelerators import simplejpeg
 from packfmt.codecs.image.jpeg import JPEG_START
 from packfmt.codecs.image.transparency import flattened
 
-# Not all that Pillow knows: some of its plugins run other programs, or take any bytes for a picture.
+# Not all that Pillow knows: some of its plugins run other programs, or take any bytes for an image.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
-_UNREAD_PICTURES = {"heic": "HEIC", "jxr": "JPEG XR", "psd": "PSD", "dcm": "DICOM", "ico": "an icon"}
+_UNREAD_IMAGES = {"heic": "HEIC", "jxr": "JPEG XR", "psd": "PSD", "dcm": "DICOM", "ico": "an icon"}
 _BEYOND_FILETYPE = {
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "a JPEG of 12 bits": rb"\xff\xd8.{0,65536}?\xff[\xc1\xc2]\0[\x0b\x11]\x0c",
@@ -30,14 +30,14 @@ BITS_PER_SAMPLE = 258
 
 @contextmanager
 def opened(data: bytes, size: tuple[int, int] | None = None) -> Iterator[PIL.ImageFile.ImageFile]:
-    """A picture whose header has been read, and has the index's `size`. Whatever goes wrong is a BadMediaError."""
+    """An image whose header has been read, and has the index's `size`. Whatever goes wrong is a BadMediaError."""
     if not data:
         raise BadMediaError("it is empty")
     try:
         with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             check_pixel_count(image.height, image.width)
             if size not in (None, (image.height, image.width)):
-                raise BadMediaError("its picture does not have the size that the index gives")
+                raise BadMediaError("its image does not have the size that the index gives")
             yield image
     except BadMediaError:
         raise
@@ -50,7 +50,7 @@ def opened(data: bytes, size: tuple[int, int] | None = None) -> Iterator[PIL.Ima
 
 
 def _why_unknown(data: bytes) -> str:
-    name = _UNREAD_PICTURES.get(filetype.guess_extension(data[:512]))
+    name = _UNREAD_IMAGES.get(filetype.guess_extension(data[:512]))
     name = name or next((name for name, start in _BEYOND_FILETYPE.items() if re.match(start, data, re.S)), None)
     if name:
         return f"it is {name}, which packfmt does not read; convert it to PNG or a plain JPEG"
@@ -64,7 +64,7 @@ def _why_unknown(data: bytes) -> str:
 
 def check_pixel_count(height: int, width: int) -> None:
     if not 0 < height * width <= MAX_PIXELS:
-        raise BadMediaError(f"it is {width}x{height}, and a picture must have 1 to {MAX_PIXELS:,} pixels")
+        raise BadMediaError(f"it is {width}x{height}, and an image must have 1 to {MAX_PIXELS:,} pixels")
 
 
 def is_deep_grey(image: PIL.Image.Image) -> bool:
@@ -93,7 +93,7 @@ def rgb_of(image: PIL.Image.Image, box: tuple[int, int, int, int] | None = None,
 
 
 def rgba_of(image: PIL.Image.Image, box: tuple[int, int, int, int] | None = None) -> PIL.Image.Image:
-    """Of a picture that has transparency data."""
+    """Of an image that has transparency data."""
     part = _part(image, box)
     if not is_deep_grey(image):
         return part if part.mode == "RGBA" else part.convert("RGBA")
@@ -112,7 +112,7 @@ def _scaled_grey(image: PIL.Image.Image, white: int) -> NDArray:
 
 
 def is_plain_jpeg(data: bytes, size: tuple[int, int]) -> bool:
-    """Whether simplejpeg gives Pillow's picture for these bytes, at the size that the index says."""
+    """Whether simplejpeg gives Pillow's image for these bytes, at the size that the index says."""
     if not simplejpeg or data[:3] != JPEG_START:
         return False
     try:

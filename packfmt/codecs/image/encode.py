@@ -1,4 +1,4 @@
-"""Checking pictures, and deciding the bytes that are stored for them."""
+"""Checking images, and deciding the bytes that are stored for them."""
 
 import io
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ _JPEGS = ("JPEG", "MPO")
 
 @dataclass(frozen=True)
 class Encoding:
-    """How pictures are stored. With the defaults they stay as they are."""
+    """How images are stored. With the defaults they stay as they are."""
 
     max_side: int | None = None
     short_side: int | None = None
@@ -34,7 +34,7 @@ class Encoding:
     interpolation: str = "bilinear"
     apply_exif: bool = True
     assumed_orientation: int = 1
-    """For a picture that has none of its own, and lies on the pixels of another."""
+    """For an image that has none of its own, and lies on the pixels of another."""
     background: tuple[int, int, int] | None = None
     """For transparent pixels, if it is not white."""
     channels: int = 3
@@ -48,12 +48,12 @@ class Encoding:
     drops_bands: bool = False
     """Whether the user has chosen `channels`, so that a TIFF may lose its further bands."""
     scales_to_8_bits: bool = False
-    """Whether the user has chosen uint8, so that a picture of 16 bits may become nearly black."""
+    """Whether the user has chosen uint8, so that an image of 16 bits may become nearly black."""
     needs_16_bits: bool = False
     """Whether uint16 was chosen from the files, among which one of 8 bits would be nearly black."""
 
     def orientation_for(self, exif: int) -> int:
-        """The one to apply, from the one that a picture states."""
+        """The one to apply, from the one that an image states."""
         if exif == 1:
             return self.assumed_orientation
         return exif if self.apply_exif else 1
@@ -75,7 +75,7 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Picture:
+class EncodedImage:
     """Bytes to store. Sizes are (height, width) as readers give them. `conversion` is a line of a build's summary."""
 
     data: bytes
@@ -119,7 +119,7 @@ def check_file(data: bytes) -> None:
         check_pages(data)
 
 
-def prepare_image(data: bytes, encoding: Encoding) -> Picture:
+def prepare_image(data: bytes, encoding: Encoding) -> EncodedImage:
     """Check all of an image file. Raises BadMediaError."""
     check_file(data)
     with opened(data) as image:
@@ -131,7 +131,7 @@ def prepare_image(data: bytes, encoding: Encoding) -> Picture:
         exif = exif_orientation(image)
         orientation = encoding.orientation_for(exif)
         size = turned_size((image.height, image.width), orientation)
-        kept = Picture(data, size, size, loss, exif=exif, orientation=orientation, background=background)
+        kept = EncodedImage(data, size, size, loss, exif=exif, orientation=orientation, background=background)
         table = core.seek_table(data) if is_jpeg and not encoding.changes(size) else None
         if table is not None:  # making it has checked every block
             return replace(kept, seek_table=table)
@@ -140,7 +140,7 @@ def prepare_image(data: bytes, encoding: Encoding) -> Picture:
         conversion = loss if encoding.raw else loss or "re-encoded as JPEG"
         return replace(encode_pixels(pixels, encoding), conversion=conversion, exif=exif)
     if to_convert:
-        return Picture(encode_png(pixels), size, size, f"{unportable}, stored as PNG", exif=exif)
+        return EncodedImage(encode_png(pixels), size, size, f"{unportable}, stored as PNG", exif=exif)
     if is_jpeg and len(tidy := without_stray_bytes(data)) < len(data):
         return replace(kept, data=tidy, conversion="JPEG with stray bytes in its header, stored without them")
     return kept
@@ -164,7 +164,7 @@ def _check_image(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> str
     if is_scaled and not encoding.scales_to_8_bits:
         check_brightness(image)
     if is_scaled:
-        return "picture of 16 bits, which loads scaled to 8"
+        return "image of 16 bits, which loads scaled to 8"
     if image.format not in (*_JPEGS, "TIFF") and getattr(image, "is_animated", False):
         return "animation, of which the first frame loads"
     return None
@@ -182,7 +182,7 @@ def _all_pixels(image: PIL.Image.Image, data: bytes, background: int) -> NDArray
     return rgb_of(image, background=background) if pixels is None else pixels
 
 
-def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:
+def encode_pixels(pixels: NDArray, encoding: Encoding) -> EncodedImage:
     """Resize as asked, then store as raw pixels or a JPEG."""
     height, width, _ = pixels.shape
     check_pixel_count(height, width)
@@ -194,7 +194,7 @@ def encode_pixels(pixels: NDArray, encoding: Encoding) -> Picture:
         data = encode_png(pixels)
     else:
         data = encode_jpeg(pixels, encoding.quality or DEFAULT_QUALITY)
-    return Picture(data, size, (height, width), seek_table=b"" if encoding.raw else core.seek_table(data) or b"")
+    return EncodedImage(data, size, (height, width), seek_table=b"" if encoding.raw else core.seek_table(data) or b"")
 
 
 def encode_png(pixels: NDArray) -> bytes:

@@ -15,7 +15,7 @@ _BASELINE_FRAME, _SCAN = 0xC0, 0xDA
 _RESTART_OR_END = re.compile(rb"\xff[\xd0-\xd7\xd9]")
 _TABLE_AT = 20  # straight after the JFIF segment
 _TABLE_TAG = b"packfmt\0"
-# APP9 marker, segment length, tag, file length, offset of the picture's height, pixel rows per row of blocks
+# APP9 marker, segment length, tag, file length, offset of the image's height, pixel rows per row of blocks
 _TABLE = struct.Struct(">2sH8sIIB")
 _FULL_CHROMA_QUALITY = 95
 
@@ -41,7 +41,7 @@ def encode_jpeg(pixels: NDArray, quality: int) -> bytes:
 def cut_rows(data: bytes, top: int, bottom: int, height: int) -> tuple[bytes | bytearray, int, int]:
     """A JPEG that holds at least the pixel rows top to bottom, its first row, and its height.
 
-    Those rows decode exactly as they do in the whole picture.
+    Those rows decode exactly as they do in the whole image.
     """
     # Chroma is interpolated between neighbouring rows, so one more is needed on each side.
     top, bottom = max(top - 1, 0), min(bottom + 1, height)
@@ -71,7 +71,7 @@ def _cut_by_table(data: bytes, top: int, bottom: int, height: int) -> tuple[byte
     band += view[starts[first] : starts[stop]]
     rows = min(stop * step, height) - first * step
     band[height_at : height_at + 2] = rows.to_bytes(2, "big")
-    if first % 8:  # restart markers count 0 to 7 from the top of the picture
+    if first % 8:  # restart markers count 0 to 7 from the top of the image
         shift = starts[0] - starts[first] - 1
         for number, start in enumerate(starts[first + 1 : stop]):
             band[start + shift] = 0xD0 + number % 8

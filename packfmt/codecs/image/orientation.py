@@ -19,7 +19,7 @@ def exif_orientation(image: PIL.Image.Image) -> int:
         image.load()
     try:
         orientation = image.getexif().get(ORIENTATION, 1)
-    except Exception:  # damaged EXIF does not make the picture unusable
+    except Exception:  # damaged EXIF does not make the image unusable
         return 1
     return int(orientation) if orientation in range(1, 9) else 1
 
@@ -33,7 +33,7 @@ def upright(pixels: NDArray, orientation: int) -> NDArray:
 
 
 def on_stored(rectangles: NDArray, sizes: NDArray, orientations: NDArray) -> NDArray:
-    """From rectangles [N, 4] in upright pictures of `sizes`, the same pixels in their files."""
+    """From rectangles [N, 4] in upright images of `sizes`, the same pixels in their files."""
     corners, extents, steps = rectangles[:, :2], rectangles[:, 2:], STEPS[orientations]
     corners = np.where(steps[:, 1:], np.maximum(sizes - corners - extents, 0), corners)
     return np.where(steps[:, :1], np.hstack([corners[:, ::-1], extents[:, ::-1]]), np.hstack([corners, extents]))

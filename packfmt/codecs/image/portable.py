@@ -1,4 +1,4 @@
-"""Which picture files DALI reads as Pillow does, and what to do about the others."""
+"""Which image files DALI reads as Pillow does, and what to do about the others."""
 
 import re
 from typing import Any
@@ -20,7 +20,7 @@ _PNG_CHUNK_FOR_DALI = re.compile(rb"IDAT|PLTE|[a-z][A-Za-z][A-Z][A-Za-z]")  # th
 
 
 def unportable_kind(image: Any) -> str | None:
-    """What kind of file this is, if DALI would fail on it or give another picture than Pillow."""
+    """What kind of file this is, if DALI would fail on it or give another image than Pillow."""
     kind = image.format
     if kind == "BMP":
         portable = image.info.get("compression") == 0 and ";1" not in str(image.tile[0].args[0])[3:]
@@ -47,7 +47,7 @@ def unportable_kind(image: Any) -> str | None:
 
 
 def fits_in_rgb(image: Any, data: bytes) -> bool:
-    """Whether one picture of 8-bit RGB holds all that a file does: no deeper values, alpha, band or frame."""
+    """Whether one image of 8-bit RGB holds all that a file does: no deeper values, alpha, band or frame."""
     return (
         image.mode in _MODES_WITHIN_RGB
         and not is_deep(image, data)
@@ -58,7 +58,7 @@ def fits_in_rgb(image: Any, data: bytes) -> bool:
 
 
 def portable_bytes(data: bytes, background: int = 0) -> bytes:
-    """A stored picture as a file that DALI reads: itself, or else Pillow's pixels. Raises BadMediaError."""
+    """A stored image as a file that DALI reads: itself, or else Pillow's pixels. Raises BadMediaError."""
     if not background and _is_read_alike(data):
         return data
     with opened(data) as image:
@@ -66,7 +66,7 @@ def portable_bytes(data: bytes, background: int = 0) -> bytes:
 
 
 def without_orientation(data: bytes) -> bytes:
-    """The same picture in a file that no decoder turns. Raises BadMediaError."""
+    """The same image in a file that no decoder turns. Raises BadMediaError."""
     if data.startswith(JPEG_START):
         segments, end = header_segments(data)
         others = [segment for marker, segment in segments if marker != _EXIF_SEGMENT]

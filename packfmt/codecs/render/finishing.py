@@ -1,4 +1,4 @@
-"""What follows the crop of a picture in RGB: augmenting, turning grey and normalising. By the core, or by Pillow."""
+"""What follows the crop of an image in RGB: augmenting, turning grey and normalising. By the core, or by Pillow."""
 
 from collections.abc import Sequence
 
@@ -19,8 +19,8 @@ _ENHANCERS = {
 }
 
 
-def finish(pixels: NDArray, steps: NDArray | None, levels: NDArray | None, out: NDArray) -> None:
-    if render_pixels(pixels, out, steps=steps, levels=levels):
+def finish(pixels: NDArray, steps: NDArray | None, lookup_table: NDArray | None, out: NDArray) -> None:
+    if render_pixels(pixels, out, steps=steps, lookup_table=lookup_table):
         return
     if steps is not None:
         image = PIL.Image.fromarray(pixels)
@@ -28,14 +28,14 @@ def finish(pixels: NDArray, steps: NDArray | None, levels: NDArray | None, out: 
             image = _augmented(image, step)
         pixels = np.asarray(image)
     pixels = luma_of(pixels) if out.shape[-1] == 1 else pixels
-    if levels is None:
+    if lookup_table is None:
         out[...] = pixels
     else:
-        look_up(levels, pixels, out)
+        look_up(lookup_table, pixels, out)
 
 
-def look_up(levels: NDArray, pixels: NDArray, out: NDArray) -> None:
-    for channel, table in enumerate(levels):
+def look_up(lookup_table: NDArray, pixels: NDArray, out: NDArray) -> None:
+    for channel, table in enumerate(lookup_table):
         out[..., channel] = table.take(pixels[..., channel])
 
 

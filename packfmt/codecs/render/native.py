@@ -13,7 +13,7 @@ from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
 
 
 class Form(IntEnum):
-    """What a plan's pictures are, as the core numbers it. Rows of pixels have the number of their channels."""
+    """What a plan's images are, as the core numbers it. Rows of pixels have the number of their channels."""
 
     FILE = 0
     GREY_ROWS = 1
@@ -34,14 +34,14 @@ def render_pixels(
     out: NDArray,
     boxes: Geometry | None = None,
     steps: NDArray | None = None,
-    levels: NDArray | None = None,
+    lookup_table: NDArray | None = None,
 ) -> bool:
-    """The same for one picture of RGB that has been decoded. Says whether the core did it."""
+    """The same for one image of RGB that has been decoded. Says whether the core did it."""
     if not core.kernels:
         return False
     result, first = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype), np.arange(1)
     output = Output(result[None], first, boxes, None if steps is None else steps[None])
-    plan = RenderPlan(pixels[None], np.array([pixels.shape[:2]]), first, [output], None, levels)
+    plan = RenderPlan(pixels[None], np.array([pixels.shape[:2]]), first, [output], None, lookup_table)
     if _render(plan, slice(0, 1), Form.RGB_ROWS):
         return False
     if result is not out:
@@ -50,18 +50,18 @@ def render_pixels(
 
 
 def _render(plan: RenderPlan, rows: slice, form: Form) -> list[int]:
-    outputs, pictures = tuple(_arguments(output, rows) for output in plan.outputs), plan.pictures[rows]
+    outputs, images = tuple(_arguments(output, rows) for output in plan.outputs), plan.images[rows]
     if not core.kernels or any(height * width > MAX_PIXELS for _, (_, height, width, _), *_ in outputs):
         return list(range(rows.start, rows.stop))
     failed = core.native.render(
         core.kernels,
-        pictures if isinstance(pictures, list) else np.ascontiguousarray(pictures),
+        images if isinstance(images, list) else np.ascontiguousarray(images),
         plan.seek_tables and plan.seek_tables[rows],
         np.ascontiguousarray(plan.sizes[rows], np.int64),
         plan.orientations[rows],
         plan.originals[rows] - rows.start,
         form,
-        plan.levels,
+        plan.lookup_table,
         outputs,
     )
     return [rows.start + at for at in failed]

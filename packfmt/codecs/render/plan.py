@@ -1,4 +1,4 @@
-"""What a codec is to render: pictures, and what each gives of itself."""
+"""What a codec is to render: images, and what each gives of itself."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from packfmt.format.gops import Needed
 from packfmt.transforms.geometry import Geometry
 
 
-class Cut(NamedTuple):
+class Patch(NamedTuple):
     """One row of Cuts, in plain numbers."""
 
     region: tuple[float, float, float, float]
@@ -22,38 +22,38 @@ class Cut(NamedTuple):
     flip: bool
     interpolation: str
 
-    def on_stored(self, size: tuple[int, int], orientation: int) -> "Cut":
-        """The same pixels in the file of a picture whose upright sides are `size`. Its result is yet to be turned."""
+    def on_stored(self, size: tuple[int, int], orientation: int) -> "Patch":
+        """The same pixels in the file of an image whose upright sides are `size`. Its result is yet to be turned."""
         region, view = on_stored(np.array([self.region, self.view]), np.array([size]), np.array([orientation]))
         return self._replace(region=tuple(region.tolist()), view=tuple(view.astype(int).tolist()), flip=False)
 
 
 @dataclass
-class Cuts:
-    """What each picture gives of itself. Rectangles are [P, 4]: top, left, height and width."""
+class Patches:
+    """What each image gives of itself. Rectangles are [P, 4]: top, left, height and width."""
 
     regions: NDArray
-    """The part of the picture that is resized, in floats."""
+    """The part of the image that is resized, in floats."""
     views: NDArray
-    """The whole pixels of the picture that resizing may use."""
+    """The whole pixels of the image that resizing may use."""
     targets: NDArray
     """Where the result goes before it is flipped. The rest of the output is padding."""
     flips: NDArray
     interpolation: str
 
     @classmethod
-    def of(cls, boxes: Geometry, sizes: NDArray) -> "Cuts":
+    def of(cls, boxes: Geometry, sizes: NDArray) -> "Patches":
         regions, targets = boxes.visible(sizes)
         return cls(regions, boxes.views(regions, sizes), targets, boxes.flips, boxes.interpolation)
 
-    def __iter__(self) -> Iterator[Cut]:
+    def __iter__(self) -> Iterator[Patch]:
         rectangles = (map(tuple, array.tolist()) for array in (self.regions, self.views, self.targets))
-        return map(Cut, *rectangles, self.flips.tolist(), repeat(self.interpolation))
+        return map(Patch, *rectangles, self.flips.tolist(), repeat(self.interpolation))
 
 
 @dataclass
 class Output:
-    """One result for each row of a plan. A plan has several if its pictures are seen in several ways."""
+    """One result for each row of a plan. A plan has several if its images are seen in several ways."""
 
     pixels: Any
     """An array [R, H, W, ...], or a list where the sizes differ. Other outputs may have places in it too."""
@@ -72,22 +72,22 @@ class Output:
 
 @dataclass
 class RenderPlan:
-    """One row for each picture of some samples. A clip has a row for each of its frames."""
+    """One row for each image of some samples. A clip has a row for each of its frames."""
 
-    pictures: list[Any] | NDArray
+    images: list[Any] | NDArray
     """Stored bytes, or pixels [P, H, W, C] for an array field that is cropped."""
     sizes: NDArray
     """[P, 2]: the height and width that the index gives."""
     originals: NDArray
-    """For each row, the first row of its sample that has the same picture."""
+    """For each row, the first row of its sample that has the same image."""
     outputs: list[Output] = field(default_factory=list)
     seek_tables: list[bytes] | None = None
-    levels: NDArray | None = None
+    lookup_table: NDArray | None = None
     """[C, 256]: what each value of each channel becomes in the outputs, which have this dtype."""
     paths: list[tuple[int, int]] = field(default_factory=list)
-    """A codec of pictures adds how many rows the core rendered, and how many the plain path did."""
+    """A codec of images adds how many rows the core rendered, and how many the plain path did."""
     needed: Needed | None = None
-    """For video with key frames. `pictures` then has these frames' packets, and not one entry for each row."""
+    """For video with key frames. `images` then has these frames' packets, and not one entry for each row."""
     orientations: NDArray = field(init=False)
     backgrounds: NDArray = field(init=False)
     """For each row, as the index has them."""
@@ -95,10 +95,10 @@ class RenderPlan:
     def __post_init__(self) -> None:
         self.orientations = self.backgrounds = np.zeros(len(self.sizes), np.int64)
 
-    def of_rows(self, rows: NDArray, pictures: list[Any], originals: NDArray) -> "RenderPlan":
-        """A plan for some rows, whose pictures are now at hand in another form."""
+    def of_rows(self, rows: NDArray, images: list[Any], originals: NDArray) -> "RenderPlan":
+        """A plan for some rows, whose images are now at hand in another form."""
         outputs = [output.of_rows(rows) for output in self.outputs]
-        return RenderPlan(pictures, self.sizes[rows], originals, outputs, levels=self.levels)
+        return RenderPlan(images, self.sizes[rows], originals, outputs, lookup_table=self.lookup_table)
 
-    def cuts(self, output: Output, rows: slice | NDArray) -> Cuts | None:
-        return Cuts.of(output.boxes.of_rows(rows), self.sizes[rows]) if output.boxes else None
+    def patches(self, output: Output, rows: slice | NDArray) -> Patches | None:
+        return Patches.of(output.boxes.of_rows(rows), self.sizes[rows]) if output.boxes else None

@@ -1,4 +1,4 @@
-"""The loop that codecs of separate pictures share."""
+"""The loop that codecs of separate images share."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -12,25 +12,25 @@ from packfmt.base.errors import BadMediaError
 from packfmt.codecs.image.orientation import turned_size, upright
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.finishing import finish
-from packfmt.codecs.render.plan import Cut, Output, RenderPlan
+from packfmt.codecs.render.plan import Output, Patch, RenderPlan
 from packfmt.codecs.render.resize import resize_into
 from packfmt.format.features import PIXEL_TYPES
 from packfmt.format.schema import Image, Mask, Video, is_rgb
 
 Size = tuple[int, int]
-Use = tuple[Output, int, Cut | None]
-"""One result of a picture: the output, the row and its cut."""
+Use = tuple[Output, int, Patch | None]
+"""One result of an image: the output, the row and its cut."""
 
 
 class Stored(NamedTuple):
-    """One picture as it lies in a pack, and so not turned upright."""
+    """One image as it lies in a pack, and so not turned upright."""
 
     data: Any
     size: Size
     background: int = 0
 
 
-class OneByOne(ABC):
+class ReferenceCodec(ABC):
     decodes_to_rgb = True
     """Whether `decode` and `crop` work in uint8 RGB. Grey and floats are then made from that."""
     feature: str | None = None
@@ -41,21 +41,21 @@ class OneByOne(ABC):
             self.feature = PIXEL_TYPES
 
     @abstractmethod
-    def decode(self, picture: Stored, out: NDArray) -> None:
-        """The whole picture. Raises BadMediaError."""
+    def decode(self, image: Stored, out: NDArray) -> None:
+        """The whole image. Raises BadMediaError."""
 
-    def crop(self, picture: Stored, cut: Cut, out: NDArray) -> None:
+    def crop(self, image: Stored, patch: Patch, out: NDArray) -> None:
         """The cut's region, resized to fill `out` and flipped. Raises BadMediaError."""
-        self.crop_pixels(self._whole(picture, out), cut, out)
+        self.crop_pixels(self._whole(image, out), patch, out)
 
-    def crop_pixels(self, pixels: NDArray, cut: Cut, out: NDArray) -> None:
-        """The same, from the whole picture."""
-        (y, x, rows, columns), (top, left, view_rows, view_columns) = cut.region, cut.view
+    def crop_pixels(self, pixels: NDArray, patch: Patch, out: NDArray) -> None:
+        """The same, from the whole image."""
+        (y, x, rows, columns), (top, left, view_rows, view_columns) = patch.region, patch.view
         view = pixels[top : top + view_rows, left : left + view_columns]
-        resize_into(view, (y - top, x - left, rows, columns), cut.interpolation, cut.flip, out)
+        resize_into(view, (y - top, x - left, rows, columns), patch.interpolation, patch.flip, out)
 
     def dtype(self, plan: RenderPlan, fill: Any) -> Any:
-        return np.uint8 if plan.levels is None else plan.levels.dtype
+        return np.uint8 if plan.lookup_table is None else plan.lookup_table.dtype
 
     def as_file(self, data: bytes) -> bytes:
         return data
@@ -69,65 +69,67 @@ class OneByOne(ABC):
     def render_each(self, plan: RenderPlan, rows: NDArray) -> Failures:
         uses: dict[int, list[Use]] = defaultdict(list)
         for output in plan.outputs:
-            cuts = plan.cuts(output, rows) or repeat(None)
-            for row, original, cut in zip(rows.tolist(), plan.originals[rows].tolist(), cuts, strict=False):
-                uses[original].append((output, row, cut))
+            patches = plan.patches(output, rows) or repeat(None)
+            for row, original, patch in zip(rows.tolist(), plan.originals[rows].tolist(), patches, strict=False):
+                uses[original].append((output, row, patch))
         failures = {}
         for original, own in uses.items():
             try:
-                self._render_picture(plan, original, own)
+                self._render_image(plan, original, own)
             except BadMediaError as error:
                 failures[original] = error
         return failures
 
-    def _render_picture(self, plan: RenderPlan, original: int, uses: list[Use]) -> None:
-        """A picture with one use is decoded only as far as that needs, and one with several is decoded once."""
-        picture, orientation, whole = stored_picture(plan, original), int(plan.orientations[original]), None
-        for output, row, cut in uses:
+    def _render_image(self, plan: RenderPlan, original: int, uses: list[Use]) -> None:
+        """An image with one use is decoded only as far as that needs, and one with several is decoded once."""
+        image, orientation, whole = stored_image(plan, original), int(plan.orientations[original]), None
+        for output, row, patch in uses:
             out, steps = output.pixels[output.places[row]], None if output.steps is None else output.steps[row]
-            is_direct = not self.decodes_to_rgb or (steps is None and plan.levels is None and self.channels == (3,))
+            is_direct = not self.decodes_to_rgb or (
+                steps is None and plan.lookup_table is None and self.channels == (3,)
+            )
             pixels = out if is_direct else np.empty((*out.shape[:2], 3), np.uint8)
-            target = _padded(pixels, cut, output.fill) if cut else pixels
-            # Only the upright picture gives the nearest pixels that its mask gets, since ties have a direction.
-            needs_upright = orientation > 1 and (cut is None or cut.interpolation == "nearest")
+            target = _padded(pixels, patch, output.fill) if patch else pixels
+            # Only the upright image gives the nearest pixels that its mask gets, since ties have a direction.
+            needs_upright = orientation > 1 and (patch is None or patch.interpolation == "nearest")
             if whole is None and (len(uses) > 1 or needs_upright):
-                whole = upright(self._whole(picture, pixels), orientation)
+                whole = upright(self._whole(image, pixels), orientation)
             if target.size:
-                self._fill(picture, orientation, whole, cut, target)
+                self._fill(image, orientation, whole, patch, target)
             if not is_direct:
-                finish(pixels, steps, plan.levels, out)
+                finish(pixels, steps, plan.lookup_table, out)
 
-    def _fill(self, picture: Stored, orientation: int, whole: NDArray | None, cut: Cut | None, out: NDArray) -> None:
-        if whole is None and cut is None:
-            self.decode(picture, out)
-        elif cut is None:
+    def _fill(self, image: Stored, orientation: int, whole: NDArray | None, patch: Patch | None, out: NDArray) -> None:
+        if whole is None and patch is None:
+            self.decode(image, out)
+        elif patch is None:
             out[...] = whole
         elif whole is not None:
-            self.crop_pixels(whole, cut, out)
+            self.crop_pixels(whole, patch, out)
         elif orientation > 1:
             result = np.empty((*turned_size(out.shape[:2], orientation), *out.shape[2:]), out.dtype)
-            self.crop(picture, cut.on_stored(turned_size(picture.size, orientation), orientation), result)
-            out[:, :: -1 if cut.flip else 1] = upright(result, orientation)
+            self.crop(image, patch.on_stored(turned_size(image.size, orientation), orientation), result)
+            out[:, :: -1 if patch.flip else 1] = upright(result, orientation)
         else:
-            self.crop(picture, cut, out)
+            self.crop(image, patch, out)
 
-    def _whole(self, picture: Stored, like: NDArray) -> NDArray:
-        whole = np.empty((*picture.size, *like.shape[2:]), like.dtype)
-        self.decode(picture, whole)
+    def _whole(self, image: Stored, like: NDArray) -> NDArray:
+        whole = np.empty((*image.size, *like.shape[2:]), like.dtype)
+        self.decode(image, whole)
         return whole
 
 
-def stored_picture(plan: RenderPlan, row: int) -> Stored:
+def stored_image(plan: RenderPlan, row: int) -> Stored:
     height, width = plan.sizes[row].tolist()
-    return Stored(plan.pictures[row], turned_size((height, width), plan.orientations[row]), int(plan.backgrounds[row]))
+    return Stored(plan.images[row], turned_size((height, width), plan.orientations[row]), int(plan.backgrounds[row]))
 
 
-def _padded(out: NDArray, cut: Cut, fill: Any) -> NDArray:
-    """Fill what the picture does not cover, and give the rest."""
-    top, left, height, width = cut.target
+def _padded(out: NDArray, patch: Patch, fill: Any) -> NDArray:
+    """Fill what the image does not cover, and give the rest."""
+    top, left, height, width = patch.target
     if (height, width) == out.shape[:2]:
         return out
     out[0] = fill
     out[1:] = out[0]  # NumPy is slow over an innermost axis of 3
-    left = out.shape[1] - left - width if cut.flip else left
+    left = out.shape[1] - left - width if patch.flip else left
     return out[top : top + height, left : left + width]

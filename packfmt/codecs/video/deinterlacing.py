@@ -12,8 +12,8 @@ _BY_NEIGHBOURS = ("bwdif", "mode=send_frame:parity=auto:deint=interlaced:threads
 _ON_ITS_OWN = ("estdif", "mode=frame:parity=auto:threads=1")  # bwdif would take a lone frame for a still scene
 
 
-def with_whole_pictures(frames: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
-    """Each frame, and the picture to show for it: the frame itself, or its earlier field made whole."""
+def with_whole_images(frames: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each frame, and the image to show for it: the frame itself, or its earlier field made whole."""
     for _, alike in groupby(frames, _form_of):  # a filter serves one form
         yield from _of_one_form(alike)
 
@@ -41,12 +41,12 @@ def _filtered(first: Any, rest: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
             waiting.append(frame)
         while waiting:
             try:
-                picture = graph.vpull()
+                image = graph.vpull()
             except av.BlockingIOError:
                 break
             original = waiting.popleft()
             # The graph may have converted a progressive frame to a pixel format that the filter takes.
-            yield original, picture if original.interlaced_frame else original
+            yield original, image if original.interlaced_frame else original
 
 
 def _graph(frame: Any, name_and_options: tuple[str, str]) -> Any:

@@ -19,12 +19,12 @@ from packfmt.base.properties import cached_property
 from packfmt.codecs.image.decode import check_pixel_count
 from packfmt.codecs.image.orientation import upright
 from packfmt.codecs.video.containers import NEW_COPY
-from packfmt.codecs.video.deinterlacing import with_whole_pictures
+from packfmt.codecs.video.deinterlacing import with_whole_images
 from packfmt.codecs.video.packets import LONGEST_GAP_SECONDS, seconds_of, sound_packets
 from packfmt.codecs.video.pyav import import_av
 from packfmt.codecs.video.tone_mapping import is_hdr, tone_mapped
 
-# Playlists would have FFmpeg open other files and addresses. The rest are single pictures, and text drawn as pictures.
+# Playlists would have FFmpeg open other files and addresses. The rest are single images, and text drawn as images.
 _PLAYLISTS = ("concat", "dash", "hls", "imf", "rtp", "rtsp", "sap", "sdp", "avisynth", "vapoursynth", "vobsub")
 _NOT_VIDEOS = (*_PLAYLISTS, "image2", "image2pipe", "ico", "fits", "tty", "bin", "xbin", "adf", "idf")
 _FALLBACK_FPS = 25.0
@@ -42,7 +42,7 @@ _TURNED = {(False, False): 5, (True, False): 6, (True, True): 7, (False, True): 
 class Frame:
     """`number` counts the frames that can be decoded, and `time` the seconds from the video's start."""
 
-    picture: Any
+    image: Any
     was_interlaced: bool
     number: int
     time: float
@@ -50,18 +50,18 @@ class Frame:
 
     @cached_property
     def pixels(self) -> NDArray:
-        return self.video.pixels_of(self.picture)
+        return self.video.pixels_of(self.image)
 
     @property
     def has_16_bits(self) -> bool:
         """Whether its values may be measurements. 10 or 12 bits only make colours smoother."""
-        return bool(self.picture.format.components[0].bits > 12) and not is_hdr(self.picture)
+        return bool(self.image.format.components[0].bits > 12) and not is_hdr(self.image)
 
     @property
     def conversions(self) -> list[str]:
         """What a summary says of a video with such a frame."""
         found = {
-            "HDR video, tone-mapped to SDR": is_hdr(self.picture),
+            "HDR video, tone-mapped to SDR": is_hdr(self.image),
             "interlaced video, deinterlaced": self.was_interlaced,
             "video of 16 bits, scaled to 8": self.has_16_bits,
         }
@@ -92,14 +92,14 @@ class VideoFile:
 
     def frames(self) -> Iterator[Frame]:
         """Decoders give frames in order, but not always their timestamps."""
-        decoded, step = with_whole_pictures(self._decoded()), 1 / self.rate
+        decoded, step = with_whole_images(self._decoded()), 1 / self.rate
         waiting: deque[tuple[Any, bool]] = deque()
         stamps: list[float] = []
         origin, previous, number = None, -step, 0
         while True:
-            frame, picture = next(decoded, (None, None))
+            frame, image = next(decoded, (None, None))
             if frame is not None:
-                waiting.append((picture, frame.interlaced_frame))
+                waiting.append((image, frame.interlaced_frame))
                 heapq.heappush(stamps, math.inf if frame.time is None else frame.time)
                 if len(waiting) <= _REORDER_DEPTH:
                     continue
@@ -120,16 +120,16 @@ class VideoFile:
     def middle_pixels(self) -> NDArray:
         """Of the key frame before the middle, since many videos start in black."""
         self._container.seek((self._container.start_time or 0) + int(self.seconds * 1e6 / 2))
-        for _, picture in with_whole_pictures(self._decoded()):
-            return self.pixels_of(picture)
+        for _, image in with_whole_images(self._decoded()):
+            return self.pixels_of(image)
         raise BadMediaError("it has no frames")
 
-    def pixels_of(self, picture: Any) -> NDArray:
+    def pixels_of(self, image: Any) -> NDArray:
         """Upright RGB."""
-        if is_hdr(picture):
-            pixels = tone_mapped(picture, self._reformatter)
+        if is_hdr(image):
+            pixels = tone_mapped(image, self._reformatter)
         else:
-            pixels = self._reformatter.reformat(picture, format="rgb24", threads=1).to_ndarray()
+            pixels = self._reformatter.reformat(image, format="rgb24", threads=1).to_ndarray()
         return upright(pixels, self._orientation)
 
     def shown_size(self, height: int, width: int) -> tuple[int, int]:
@@ -161,7 +161,7 @@ class VideoFile:
                     raise BadMediaError(f"it is a video with a damaged frame; {NEW_COPY}")
                 if not has_begun and not self._orientation and self._is_predicted(frame):
                     raise BadMediaError(
-                        "it starts between key frames, so its first frames decode to wrong pictures; "
+                        "it starts between key frames, so its first frames decode to wrong images; "
                         "drop those with `ffmpeg -i FILE -c copy NEW`"
                     )
                 self._orientation = self._orientation or _orientation(frame)
@@ -204,7 +204,7 @@ def _containers() -> str:
 
 
 def _best_stream(container: Any) -> Any:
-    """FFmpeg's choice, unless that is a cover picture."""
+    """FFmpeg's choice, unless that is a cover image."""
     flags = import_av().stream.Disposition
     moving = [stream for stream in container.streams.video if not stream.disposition & flags.attached_pic]
     best = container.streams.best("video")

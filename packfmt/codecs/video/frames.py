@@ -14,7 +14,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.base.limits import MAX_FRAMES
-from packfmt.codecs.image.encode import Encoding, Picture, encode_pixels, prepare_image
+from packfmt.codecs.image.encode import EncodedImage, Encoding, encode_pixels, prepare_image
 from packfmt.codecs.video.h264_encoder import H264Encoder, gop_of
 from packfmt.format.frames import LONG_VIDEO_BYTES, Frames, StreamedFrames
 
@@ -36,7 +36,7 @@ class EncodedVideo:
     exif: int = 1
     orientation: int = 1
     background: int = 0
-    """As a Picture has them. One value serves all frames."""
+    """As a Image has them. One value serves all frames."""
     source_frames: int = 0
     """How many its source has, if that is known."""
 
@@ -71,34 +71,34 @@ class Collector:
     def __init__(self, encoding: Encoding, spool_folder: str, among: int = 1) -> None:
         self._gop = gop_of(encoding) if encoding.codec == "h264" else None
         self._folder, self._room = spool_folder, LONG_VIDEO_BYTES // among
-        self._held: list[Picture] = []
+        self._held: list[EncodedImage] = []
         self._held_bytes = self._background = 0
         self._numbers: list[int] = []
         self._times: list[float] = []
         self._conversions: Counter[str] = Counter()
-        self._first: Picture | None = None
+        self._first: EncodedImage | None = None
         self._spool: _Spool | None = None
 
-    def add(self, picture: Picture, number: int, time: float) -> None:
+    def add(self, image: EncodedImage, number: int, time: float) -> None:
         """Raises BadMediaError."""
-        self._first = first = self._first or picture
-        if picture.size != first.size:
+        self._first = first = self._first or image
+        if image.size != first.size:
             raise BadMediaError(
-                f"it mixes frame sizes: frame {number} is {picture.size[1]}x{picture.size[0]}, the first is "
+                f"it mixes frame sizes: frame {number} is {image.size[1]}x{image.size[0]}, the first is "
                 f"{first.size[1]}x{first.size[0]}; choose a series with --pattern, or resize all, as --raw HxW does"
             )
-        if picture.orientation != first.orientation:
+        if image.orientation != first.orientation:
             raise BadMediaError(
                 f"its frame {number} has another EXIF orientation than the first; "
                 "encode all frames anew with --quality, or leave them as they are stored with --no-apply-exif"
             )
         check_frame_count(len(self._numbers) + 1)
-        self._background = self._background or picture.background
-        self._held.append(picture)
+        self._background = self._background or image.background
+        self._held.append(image)
         self._numbers.append(number)
         self._times.append(time)
-        self._conversions.update(filter(None, [picture.conversion]))
-        self._held_bytes += len(picture.data)
+        self._conversions.update(filter(None, [image.conversion]))
+        self._held_bytes += len(image.data)
         if self._held_bytes > self._room:
             self._spool = self._spool or _Spool(self._folder)
             self._spool.extend([one.data for one in self._held])
@@ -118,20 +118,20 @@ class Collector:
 
 
 def collect_frames(
-    pictures: Iterable[tuple[Picture, int]], encoding: Encoding, fps: float | None, spool_folder: str
+    images: Iterable[tuple[EncodedImage, int]], encoding: Encoding, fps: float | None, spool_folder: str
 ) -> EncodedVideo:
     """From each frame and its number, which `fps` turns into a time. Raises BadMediaError."""
     collector = Collector(encoding, spool_folder)
-    for picture, number in pictures:
-        collector.add(picture, number, math.nan)
+    for image, number in images:
+        collector.add(image, number, math.nan)
     video = collector.finish()
     if fps:
         video.times, video.fps = (video.numbers - video.numbers[0]) / fps, fps
     return video
 
 
-def frame_encoder(encoding: Encoding) -> Callable[[bytes | NDArray], Picture]:
-    """It takes the frames of one video in order, each as a picture file or as RGB pixels."""
+def frame_encoder(encoding: Encoding) -> Callable[[bytes | NDArray], EncodedImage]:
+    """It takes the frames of one video in order, each as an image file or as RGB pixels."""
     if encoding.codec == "h264":
         return H264Encoder(encoding).encode
     return lambda frame: prepare_image(frame, encoding) if isinstance(frame, bytes) else encode_pixels(frame, encoding)

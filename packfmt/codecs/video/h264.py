@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from packfmt.base.arrays import NDArray, pieces, stretch_edges
+from packfmt.base.arrays import NDArray, pieces, stretch_offsets
 from packfmt.base.errors import BadMediaError
 from packfmt.base.text import MIB
 from packfmt.codecs.image.codec import given_rgb
-from packfmt.codecs.image.encode import Encoding, Picture
+from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.native import Form, render_with_core
 from packfmt.codecs.render.plan import RenderPlan
-from packfmt.codecs.render.reference import OneByOne, Size, Stored
+from packfmt.codecs.render.reference import ReferenceCodec, Size, Stored
 from packfmt.codecs.video.h264_encoder import H264Encoder
 from packfmt.codecs.video.pyav import import_av
 from packfmt.format.features import H264
@@ -29,13 +29,13 @@ _PADDING = 80  # FFmpeg rounds a frame's sides up before it compares their produ
 _TO_RGB = (1, 0, 1.402, -179.456, 1, -0.344136, -0.714136, 135.458816, 1, 1.772, 0, -226.816)
 
 
-class H264Codec(OneByOne):
-    """The pictures that it gives to OneByOne are Planes."""
+class H264Codec(ReferenceCodec):
+    """The images that it gives to ReferenceCodec are Planes."""
 
     feature: str | None = H264
     _encoder: H264Encoder | None = None
 
-    def encode(self, value: Any, encoding: Encoding) -> Picture:
+    def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
         """The next frame. Each video needs a codec of its own for this."""
         self._encoder = self._encoder or H264Encoder(encoding)
         if isinstance(value, bytes):
@@ -46,21 +46,21 @@ class H264Codec(OneByOne):
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         needed, failures = plan.needed, {}
         assert needed is not None
-        videos = needed.edges.searchsorted(needed.picks[rows], "right") - 1
-        edges = stretch_edges(videos)
-        for video, own in zip(videos[edges[:-1]], pieces(np.arange(rows.start, rows.stop), edges), strict=True):
+        videos = needed.offsets.searchsorted(needed.picks[rows], "right") - 1
+        offsets = stretch_offsets(videos)
+        for video, own in zip(videos[offsets[:-1]], pieces(np.arange(rows.start, rows.stop), offsets), strict=True):
             try:
-                self._render_video(plan, needed, int(needed.edges[video]), own)
+                self._render_video(plan, needed, int(needed.offsets[video]), own)
             except BadMediaError as error:
                 failures[int(own[0])] = error
         return failures
 
-    def decode(self, picture: Stored, out: NDArray) -> None:
-        height, width = picture.size
+    def decode(self, image: Stored, out: NDArray) -> None:
+        height, width = image.size
         halved = (-(-width // 2), -(-height // 2))
         luma, *chroma = (
             PIL.Image.frombytes("L", sides, bytes(rows), "raw", "L", stride)
-            for (rows, stride), sides in zip(picture.data, [(width, height), halved, halved], strict=True)
+            for (rows, stride), sides in zip(image.data, [(width, height), halved, halved], strict=True)
         )
         doubled = [
             one.resize(luma.size, PIL.Image.Resampling.BILINEAR, (0, 0, width / 2, height / 2)) for one in chroma
@@ -73,13 +73,13 @@ class H264Codec(OneByOne):
         picks, (height, width) = needed.picks[rows], plan.sizes[rows[0]].tolist()
         decoded = _decoded(plan, needed, range(first_packet, picks[-1] + 1), (height, width))
         ranks = np.unique(picks, return_inverse=True)[1]
-        edges = stretch_edges(ranks // max(_PIXELS_AT_ONCE // (height * width), 1))
-        for some_rows, some_picks in zip(pieces(rows, edges), pieces(picks, edges), strict=True):
+        offsets = stretch_offsets(ranks // max(_PIXELS_AT_ONCE // (height * width), 1))
+        for some_rows, some_picks in zip(pieces(rows, offsets), pieces(picks, offsets), strict=True):
             frames = {pick: _planes_at(decoded, pick) for pick in dict.fromkeys(some_picks.tolist())}
-            pictures = [frames[pick] for pick in some_picks.tolist()]
-            part = plan.of_rows(some_rows, pictures, some_picks.searchsorted(some_picks))
-            left = render_with_core(part, slice(0, len(pictures)), Form.VIDEO_FRAME)
-            plan.paths.append((len(pictures) - len(left), len(left)))
+            images = [frames[pick] for pick in some_picks.tolist()]
+            part = plan.of_rows(some_rows, images, some_picks.searchsorted(some_picks))
+            left = render_with_core(part, slice(0, len(images)), Form.VIDEO_FRAME)
+            plan.paths.append((len(images) - len(left), len(left)))
             if left:
                 self.render_each(part, np.array(left))
 
@@ -97,8 +97,8 @@ def _decoded(plan: RenderPlan, needed: Needed, places: range, size: Size) -> Ite
     context.thread_count = 1
     context.options = {"err_detect": "explode", "max_pixels": str((height + _PADDING) * (width + _PADDING))}
     for place in places:
-        packet = av.Packet(len(plan.pictures[place]))  # FFmpeg reads past the end, and only its own memory allows that
-        packet.update(plan.pictures[place])
+        packet = av.Packet(len(plan.images[place]))  # FFmpeg reads past the end, and only its own memory allows that
+        packet.update(plan.images[place])
         try:
             frames = context.decode(packet)
         except av.FFmpegError:

@@ -9,7 +9,7 @@ import PIL.Image
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError, UsageError, whole_number
 from packfmt.codecs.image.decode import check_pixel_count
-from packfmt.codecs.image.encode import Encoding, Picture, checked_rgb
+from packfmt.codecs.image.encode import EncodedImage, Encoding, checked_rgb
 from packfmt.codecs.render.resize import resize_rgb
 from packfmt.codecs.video.pyav import import_av
 
@@ -28,7 +28,7 @@ def check_h264_settings(gop: int | None, crf: int | None) -> None:
     if gop is not None and whole_number("gop", gop) > _LONGEST_GOP:
         raise UsageError(f"gop must be 1 to {_LONGEST_GOP:,}, not {gop}.")
     if crf is not None and whole_number("crf", crf, 0) > _HIGHEST_CRF:
-        raise UsageError(f"crf must be 0 to {_HIGHEST_CRF}, not {crf}. A lower one gives better pictures.")
+        raise UsageError(f"crf must be 0 to {_HIGHEST_CRF}, not {crf}. A lower one gives better images.")
 
 
 def gop_of(encoding: Encoding) -> int:
@@ -43,8 +43,8 @@ class H264Encoder:
         self._context: Any = None
         self._size, self._count = (0, 0), 0
 
-    def encode(self, frame: bytes | NDArray) -> Picture:
-        """The next frame, from a picture file or RGB pixels. Raises BadMediaError."""
+    def encode(self, frame: bytes | NDArray) -> EncodedImage:
+        """The next frame, from an image file or RGB pixels. Raises BadMediaError."""
         pixels, exif = checked_rgb(frame, self._encoding) if isinstance(frame, bytes) else (frame, 1)
         height, width, _ = pixels.shape
         check_pixel_count(height, width)
@@ -55,7 +55,7 @@ class H264Encoder:
         planes.pts, self._count = self._count, self._count + 1
         (packet,) = self._context.encode(planes)
         conversion = "encoded as H.264" if isinstance(frame, bytes) else None
-        return Picture(bytes(packet), size, (height, width), conversion, exif=exif)
+        return EncodedImage(bytes(packet), size, (height, width), conversion, exif=exif)
 
     def _open(self, height: int, width: int) -> Any:
         if max(height, width) > _LONGEST_SIDE:

@@ -30,7 +30,7 @@ def streams_of(video: Media) -> list[Stream]:
     needed, streams = video.needed(), []
     assert needed is not None and video.frames is not None
     picks = pieces(needed.picks, np.cumsum([0, *flattened(video.frames)[1]]))
-    for packets, frames, own, first in zip(video.pictures, video.frames, picks, needed.edges, strict=False):
+    for packets, frames, own, first in zip(video.images, video.frames, picks, needed.offsets, strict=False):
         stream = Stream(b"".join(packets))
         stream.picks, stream.packets = (own - first).reshape(frames.shape), np.cumsum([0, *map(len, packets)])
         streams.append(stream)

@@ -48,7 +48,7 @@ def _are_frames_missing(previous: Any, packet: Any, rate: float) -> bool:
 
 
 def _packets(container: Any, stream: Any) -> Iterator[Any]:
-    """All streams count towards the length in the header, since the sound may outlast the pictures."""
+    """All streams count towards the length in the header, since the sound may outlast the images."""
     end = 0.0
     for packet in container.demux():
         stamp = packet.dts if packet.pts is None else packet.pts

@@ -9,7 +9,7 @@ from typing import IO
 from packfmt.base.errors import BadMediaError
 from packfmt.base.limits import MAX_FRAMES
 from packfmt.codecs.image.decode import check_pixel_count
-from packfmt.codecs.image.encode import Encoding, Picture
+from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.render.resize import resize_rgb
 from packfmt.codecs.video.containers import check_container
 from packfmt.codecs.video.files import Frame, VideoFile, opened_video
@@ -178,15 +178,15 @@ class _Cut:
             self._conversions.add("video with non-square pixels, resized to its aspect ratio")
 
     def _store(self, frame: Frame, until: float) -> None:
-        picture: Picture | None = None
+        image: EncodedImage | None = None
         for _ in range(self._ticks_before(until) if self._fps else 1):
-            if picture is None or self._encoding.codec == "h264":  # there a frame depends on the one before
+            if image is None or self._encoding.codec == "h264":  # there a frame depends on the one before
                 if frame.pixels.shape[:2] != self._original_size:
                     self._check_proportions(frame)
                     self._conversions.add("video whose frame size changes, resized to the first")
-                picture = self._encode(resize_rgb(frame.pixels, self._size))
+                image = self._encode(resize_rgb(frame.pixels, self._size))
                 self._conversions.update(frame.conversions)
-            self._collector.add(picture, frame.number, frame.time)
+            self._collector.add(image, frame.number, frame.time)
 
     def _check_proportions(self, frame: Frame) -> None:
         height, width = self._video.shown_size(*frame.pixels.shape[:2])

@@ -1,6 +1,6 @@
 #include "jpeg/planes.h"
 
-enum { MARGIN = 32 }; // before and after each row of a plane, for the neighbour of a sample at the picture's edge
+enum { MARGIN = 32 }; // before and after each row of a plane, for the neighbour of a sample at the image's edge
 
 bool reserve_planes(Planes *planes) {
     int count = planes->is_grey ? 1 : 3;
@@ -23,11 +23,11 @@ bool reserve_planes(Planes *planes) {
     return true;
 }
 
-// At the picture's edge, upsampling repeats the last real sample, and does not use the padding of its block.
-void repeat_edge_chroma(const Planes *planes, int picture_width) {
+// At the image's edge, upsampling repeats the last real sample, and does not use the padding of its block.
+void repeat_edge_chroma(const Planes *planes, int image_width) {
     for (int number = 1; number < 3; number++) {
         const Plane *plane = &planes->components[number];
-        int width = min(divide_up(picture_width, 2) - planes->left / 2, plane->width);
+        int width = min(divide_up(image_width, 2) - planes->left / 2, plane->width);
         for (int y = 0; y < plane->height; y++) {
             uint8_t *row = plane->pixels + y * plane->shape.stride;
             row[-1] = row[0];

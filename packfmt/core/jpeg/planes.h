@@ -1,4 +1,4 @@
-// A rectangle of a picture in Y, Cb and Cr, as JFIF defines them, and its rows in RGB. Those are exactly libjpeg's.
+// A rectangle of an image in Y, Cb and Cr, as JFIF defines them, and its rows in RGB. Those are exactly libjpeg's.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -9,14 +9,14 @@ typedef struct {
     BlockShape shape;
 } Plane;
 
-// Starts as zeros, and serves one picture after another.
+// Starts as zeros, and serves one image after another.
 typedef struct {
     Scratch memory;
     const Kernels *kernels;
     Plane components[3];
-    int top, left; // where the luma plane starts in the picture
+    int top, left; // where the luma plane starts in the image
     bool is_grey, doubles_across, doubles_down;
-    int chroma_height; // in the whole picture
+    int chroma_height; // in the whole image
     uint8_t *chroma_rows[2];
 } Planes;
 
@@ -24,7 +24,7 @@ typedef struct {
 bool reserve_planes(Planes *planes);
 
 // Call this once the planes are filled, if they double across.
-void repeat_edge_chroma(const Planes *planes, int picture_width);
+void repeat_edge_chroma(const Planes *planes, int image_width);
 
-// Some columns of the picture's row `y`. `out` needs slack.
+// Some columns of the image's row `y`. `out` needs slack.
 void read_rgb_row(const Planes *planes, int y, int left, int width, uint8_t *out);

@@ -52,7 +52,7 @@ static bool store_point(Walk *walk, uint8_t *to) {
     uint64_t word = bit_in_file(&walk->reader);
     for (int component = 0; component < 3; component++) {
         uint64_t biased = walk->predictors[component] + PREDICTOR_BIAS;
-        if (biased >> PREDICTOR_BITS) // no picture of 8 bits has such a value
+        if (biased >> PREDICTOR_BITS) // no image of 8 bits has such a value
             return false;
         word |= biased << (OFFSET_BITS + component * PREDICTOR_BITS);
     }

@@ -15,7 +15,7 @@ static int decode_streams(Streams *streams) {
     return stream;
 }
 
-// Sums are unsigned, so that they wrap round where a damaged picture makes them too large.
+// Sums are unsigned, so that they wrap round where a damaged image makes them too large.
 static void transform(const int16_t *in, int16_t *out, int step, int side, uint32_t bias, int shift) {
     for (int at = 0; at < (side + 1) / 2; at++) {
         const int16_t *cosines = COSINES[__builtin_ctz(side)][at];

@@ -56,7 +56,7 @@ static void smooth_to_spare(Canvas *canvas) {
     }
 }
 
-// A factor of 0 gives a picture without the quality, and one above 1 leads away from that.
+// A factor of 0 gives an image without the quality, and one above 1 leads away from that.
 static void enhance(Canvas *canvas, Op op, float factor) {
     if (op == SATURATION)
         grey_to_spare(canvas);

@@ -1,4 +1,4 @@
-// Augmentations of a picture in RGB, with the results of torchvision's for a PIL image.
+// Augmentations of an image in RGB, with the results of torchvision's for a PIL image.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -26,16 +26,16 @@ typedef struct {
     double op, values[6], interpolation, colour;
 } Step;
 
-// Starts as zeros, and serves one picture after another.
+// Starts as zeros, and serves one image after another.
 typedef struct {
     Scratch memory, rows;
     const Kernels *kernels;
     int height, width;
-    size_t size;             // of the picture, in bytes
+    size_t size;             // of the image, in bytes
     uint8_t *pixels, *spare; // each has slack; a step may exchange them
 } Canvas;
 
-// Makes room for a picture, which the caller then puts in `pixels`.
+// Makes room for an image, which the caller then puts in `pixels`.
 bool prepare_canvas(Canvas *canvas, const Kernels *kernels, int height, int width);
 
 Status augment(Canvas *canvas, const Step *step);

@@ -1,4 +1,4 @@
-// A Gaussian blur, for which the picture is mirrored round its outermost pixels.
+// A Gaussian blur, for which the image is mirrored round its outermost pixels.
 #pragma once
 
 #include "ops/augment.h"

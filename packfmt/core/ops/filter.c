@@ -40,7 +40,7 @@ void round_weights(const double *exact, int count, double total, int16_t *weight
     }
 }
 
-// The filter is widened by `stretch` when the picture shrinks, which is what keeps it from aliasing.
+// The filter is widened by `stretch` when the image shrinks, which is what keeps it from aliasing.
 static void weigh(const Scaling *scaling, double stretch, double reach, double *exact, Filter *filter) {
     int pixels = ceil(scaling->high);
     double step = scaling->length / scaling->count, per_pixel = 1 / stretch;
@@ -50,7 +50,7 @@ static void weigh(const Scaling *scaling, double stretch, double reach, double *
         int count = min(max(min(centre + reach + 0.5, pixels) - first, 1), filter->taps);
         for (int tap = 0; tap < count; tap++)
             exact[tap] = weight_at(scaling->interpolation, (first + tap + 0.5 - centre) * per_pixel);
-        if (first == 0) // a pixel of a reduced picture may lie partly outside
+        if (first == 0) // a pixel of a reduced image may lie partly outside
             exact[0] *= 1 - scaling->low;
         if (first + count == pixels)
             exact[count - 1] *= 1 - (pixels - scaling->high);

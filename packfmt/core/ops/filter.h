@@ -6,13 +6,13 @@
 typedef enum { NEAREST, BILINEAR, BICUBIC } Interpolation;
 
 // `length` pixels from `start` become `count`. Only what lies between `low` and `high` bears on the result.
-// All are counted from the first pixel that is used, so low < 1. They are fractions in a reduced picture.
+// All are counted from the first pixel that is used, so low < 1. They are fractions in a reduced image.
 typedef struct {
     double start, length, low, high;
     int count;
     Interpolation interpolation;
     bool is_reversed; // the results run against the pixels
-    bool is_mirrored; // the upright picture runs against the pixels, so a tie falls the other way
+    bool is_mirrored; // the upright image runs against the pixels, so a tie falls the other way
 } Scaling;
 
 // Starts as zeros. It keeps the last filter, which serves all the frames of a clip.

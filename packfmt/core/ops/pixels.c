@@ -1,17 +1,17 @@
 #include "ops/pixels.h"
 
-// A table of levels serves any floating type, and gives exactly what the caller's own arithmetic gave.
+// A lookup table serves any floating type, and gives exactly what the caller's own arithmetic gave.
 ALWAYS_INLINE void look_up(const PixelFormat *format, size_t item_size, const uint8_t *pixel, size_t count,
                            uint8_t *out) {
-    const uint8_t *levels = format->levels, *end = pixel + 3 * count;
+    const uint8_t *lookup_table = format->lookup_table, *end = pixel + 3 * count;
     if (format->channels == 1) {
         for (; pixel < end; pixel += 3, out += item_size)
-            memcpy(out, levels + LUMA(pixel[0], pixel[1], pixel[2]) * item_size, item_size);
+            memcpy(out, lookup_table + LUMA(pixel[0], pixel[1], pixel[2]) * item_size, item_size);
         return;
     }
     for (; pixel < end; pixel += 3, out += 3 * item_size) {
         UNROLLED for (int channel = 0; channel < 3; channel++)
-            memcpy(out + channel * item_size, levels + (256 * channel + pixel[channel]) * item_size, item_size);
+            memcpy(out + channel * item_size, lookup_table + (256 * channel + pixel[channel]) * item_size, item_size);
     }
 }
 

@@ -4,9 +4,9 @@
 #include "kernels/kernels.h"
 
 typedef struct {
-    int channels;       // 3, or 1 for luma
-    const void *levels; // [channels][256] items: what each value of each channel becomes; or NULL
-    size_t item_size;   // 1 without levels, and otherwise 2, 4 or 8
+    int channels;             // 3, or 1 for luma
+    const void *lookup_table; // [channels][256] items: what each value of each channel becomes; or NULL
+    size_t item_size;         // 1 without a lookup table, and otherwise 2, 4 or 8
 } PixelFormat;
 
 static inline size_t pixel_size(const PixelFormat *format) { return format->channels * format->item_size; }

@@ -4,5 +4,5 @@
 #include "ops/augment.h"
 #include "ops/filter.h"
 
-// The matrix leads from the result to the picture. `colour`, as 0xRRGGBB, goes where it leads outside.
+// The matrix leads from the result to the image. `colour`, as 0xRRGGBB, goes where it leads outside.
 void warp_to_spare(Canvas *canvas, const double matrix[6], Interpolation interpolation, uint32_t colour);

@@ -6,15 +6,15 @@ from packfmt.base.arrays import NDArray
 from packfmt.codecs.protocol import Decoder
 from packfmt.codecs.registry import codec_for
 from packfmt.loading.batch.pool import Recycler
-from packfmt.loading.batch.spec import Batch, Recipe
+from packfmt.loading.batch.spec import Batch, BatchSpec
 
 
 class Adapter:
     """For NumPy. It serves the threads, so it must not refer to its loader, or that would never be collected."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
-        self.decoders: dict[str, Decoder] = {name: codec_for(field) for name, field in recipe.decoded.items()}
+    def __init__(self, spec: BatchSpec) -> None:
+        self.spec = spec
+        self.decoders: dict[str, Decoder] = {name: codec_for(field) for name, field in spec.decoded.items()}
         self.forget_spare_memory()
 
     def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -22,9 +22,9 @@ class Adapter:
         return self._recyclers[key].empty(shape, dtype)
 
     def forget_spare_memory(self) -> None:
-        self._recyclers = {key: Recycler() for key, name in self.recipe.field_of.items() if name in self.recipe.media}
+        self._recyclers = {key: Recycler() for key, name in self.spec.field_of.items() if name in self.spec.media}
 
-    def levels(self, name: str) -> NDArray | None:
+    def lookup_table(self, name: str) -> NDArray | None:
         """The table through which a field's pixels go as they are rendered; see RenderPlan."""
         return None
 

@@ -1,4 +1,4 @@
-"""Refusing a recipe that would leave a plain field out of line with its picture. It looks at the first records."""
+"""Refusing a recipe that would leave a plain field out of line with its image. It looks at the first records."""
 
 from typing import Any, NamedTuple
 
@@ -9,39 +9,39 @@ from packfmt.base.errors import MisalignedError, PackError, UsageError
 from packfmt.base.rng import hashed
 from packfmt.base.text import MIB
 from packfmt.format.schema import Array, Boxes, Json, Schema, is_media, raw_size
-from packfmt.loading.batch.spec import Framing, Recipe
+from packfmt.loading.batch.spec import BatchSpec, Framing
 from packfmt.reading.selection import Selection
 from packfmt.transforms import unaligned
 
 Record = dict[str, Any]
 
 _FEW_RECORDS, _MANY_RECORDS, _MOST_BYTES = 16, 256, 32 * MIB
-_DRAWS_TRIED = 32  # for each picture; enough to meet a flip
+_DRAWS_TRIED = 32  # for each image; enough to meet a flip
 
 
 class _Effect(NamedTuple):
-    """What a framing does to some pictures."""
+    """What a framing does to some images."""
 
     resizes: bool
     moves: bool
     cuts: bool
 
 
-def check_alignment(recipe: Recipe) -> None:
+def check_alignment(spec: BatchSpec) -> None:
     """Also sets the recipe's `rows_by_box`."""
-    selection = recipe.selection
-    kept = {*recipe.keep_as_is, *selection.keep_as_is}
-    delivered = {name: selection.schema[name] for name in recipe.fields if name not in recipe.media}
+    selection = spec.selection
+    kept = {*spec.keep_as_is, *selection.keep_as_is}
+    delivered = {name: selection.schema[name] for name in spec.fields if name not in spec.media}
     suspects = _suspects(unaligned.plain_fields(delivered, kept))
     boxes = [name for name, field in delivered.items() if isinstance(field, Boxes)]
-    framings = [one for one in recipe.framings if recipe.decode and recipe.lead and (one.crop or one.augment)]
+    framings = [one for one in spec.framings if spec.decode and spec.primary and (one.crop or one.augment)]
     if not (suspects and (framings or boxes) and len(selection)):
         return
     try:
         numbers, records = _first_records(selection, [*suspects, *boxes])
-        recipe.rows_by_box = _rows_by_box(recipe, suspects, boxes, records)
+        spec.rows_by_box = _rows_by_box(spec, suspects, boxes, records)
         for framing in framings:
-            _check_framing(recipe, framing, suspects, numbers, records)
+            _check_framing(spec, framing, suspects, numbers, records)
     except MisalignedError as error:
         raise UsageError(f"{error} A loader can also leave that out of `fields`.") from None
     except (PackError, ValueError):  # damage, bad JSON and a crop that does not fit are reported when the batch is due
@@ -60,7 +60,7 @@ def _suspects(fields: Schema) -> Schema:
 
 def _first_records(selection: Selection, names: list[str]) -> tuple[NDArray, list[Record]]:
     """A few, unless an array is empty in all of them, as the boxes of rare objects are."""
-    mean_size = sum(pack.contents.size for pack in selection.packs) // int(selection.pack_edges[-1])
+    mean_size = sum(pack.contents.size for pack in selection.packs) // int(selection.pack_offsets[-1])
     most = min(len(selection), _MOST_BYTES // max(mean_size, 1) + 1)
     for count in (_FEW_RECORDS, _MANY_RECORDS):
         numbers = np.arange(min(count, most))
@@ -71,22 +71,24 @@ def _first_records(selection: Selection, names: list[str]) -> tuple[NDArray, lis
     return numbers, [{name: column[at] for name, column in columns.items()} for at in range(len(numbers))]
 
 
-def _rows_by_box(recipe: Recipe, suspects: Schema, boxes: list[str], records: list[Record]) -> dict[str, str]:
+def _rows_by_box(spec: BatchSpec, suspects: Schema, boxes: list[str], records: list[Record]) -> dict[str, str]:
     found = {}
     for name in boxes:
         counts = [len(record[name]) for record in records]
         for other, field in suspects.items():
             is_list = isinstance(field, Json) or (isinstance(field, Array) and field.shape[0] is None)
             fewest = 2 if isinstance(field, Json) else 1  # a list of one caption is no evidence
-            if other in recipe.boxes_of or not is_list or max(counts) < fewest:
+            if other in spec.boxes_of or not is_list or max(counts) < fewest:
                 continue
             if [unaligned.row_count(field, record[other]) or 0 for record in records] == counts:
                 found[name] = other
     return found
 
 
-def _check_framing(recipe: Recipe, framing: Framing, suspects: Schema, numbers: NDArray, records: list[Record]) -> None:
-    sizes, original_sizes = _sizes(recipe, numbers)
+def _check_framing(
+    spec: BatchSpec, framing: Framing, suspects: Schema, numbers: NDArray, records: list[Record]
+) -> None:
+    sizes, original_sizes = _sizes(spec, numbers)
     effect = _effect_of(framing, sizes)
     change = repr(framing.crop) if framing.crop else "the augmentations"
     if not (effect.resizes or effect.moves):
@@ -97,17 +99,17 @@ def _check_framing(recipe: Recipe, framing: Framing, suspects: Schema, numbers: 
     for record in records:
         if names := unaligned.with_coordinates(suspects, record, {}, also_relative=effect.moves):
             raise unaligned.refusal(names, unaligned.COORDINATES, change)
-    if effect.cuts and recipe.rows_by_box:
-        boxes, name = next(iter(recipe.rows_by_box.items()))
+    if effect.cuts and spec.rows_by_box:
+        boxes, name = next(iter(spec.rows_by_box.items()))
         raise unaligned.companion_refusal(name, boxes, f"the loss of the boxes outside {change}")
 
 
-def _sizes(recipe: Recipe, numbers: NDArray) -> tuple[NDArray, NDArray]:
-    """Of the first picture, as it is stored and as its source was. An array of pixels has no entry in the index."""
-    selection, lead = recipe.selection, recipe.lead or ""
-    if is_media(selection.schema[lead]):
-        return selection.picture_sizes(numbers, lead), selection.picture_sizes(numbers, lead, "original_")
-    sizes = np.array([raw_size(recipe.media[lead])] * len(numbers))
+def _sizes(spec: BatchSpec, numbers: NDArray) -> tuple[NDArray, NDArray]:
+    """Of the first image, as it is stored and as its source was. An array of pixels has no entry in the index."""
+    selection, primary = spec.selection, spec.primary or ""
+    if is_media(selection.schema[primary]):
+        return selection.image_sizes(numbers, primary), selection.image_sizes(numbers, primary, "original_")
+    sizes = np.array([raw_size(spec.media[primary])] * len(numbers))
     return sizes, sizes
 
 
@@ -115,7 +117,7 @@ def _effect_of(framing: Framing, sizes: NDArray) -> _Effect:
     is_warped = any(augmentation.moves_pixels for augmentation in framing.augment)
     if not framing.crop:
         return _Effect(resizes=False, moves=is_warped, cuts=False)
-    sizes = sizes.repeat(_DRAWS_TRIED * framing.crop.boxes_per_picture, axis=0)
+    sizes = sizes.repeat(_DRAWS_TRIED * framing.crop.boxes_per_image, axis=0)
     boxes = framing.crop.draw(sizes, hashed(0, np.arange(len(sizes))))
     start, stop = boxes.regions[:, :2], boxes.regions[:, :2] + boxes.regions[:, 2:]
     is_whole = np.allclose(start, 0) and np.allclose(stop, sizes)

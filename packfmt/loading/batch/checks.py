@@ -9,31 +9,31 @@ from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 from packfmt.format.schema import RESERVED_NAMES, Image, Mask, Video, is_rgb
 from packfmt.loading.batch.params import fill_of
-from packfmt.loading.batch.spec import Framing, Recipe
+from packfmt.loading.batch.spec import BatchSpec, Framing
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.transforms.crops import Crop
 
 
-def check_recipe(recipe: Recipe) -> None:
-    if recipe.views and (recipe.crop or recipe.augment):
+def check_spec(spec: BatchSpec) -> None:
+    if spec.views and (spec.crop or spec.augment):
         raise UsageError("views takes the place of crop and augment. Put those in a View, and set them to None.")
-    if not recipe.decode and (recipe.views or recipe.augment):
-        raise UsageError("views and augment need decoded pictures. Leave them out, or leave out decode=False.")
-    _check_keys(recipe)
-    for framing in recipe.framings:
-        _check_augment(recipe, framing)
+    if not spec.decode and (spec.views or spec.augment):
+        raise UsageError("views and augment need decoded images. Leave them out, or leave out decode=False.")
+    _check_keys(spec)
+    for framing in spec.framings:
+        _check_augment(spec, framing)
         if framing.crop:
-            _check_by_field(recipe, framing.crop)
-            _check_mask_fill(recipe, framing.crop)
+            _check_by_field(spec, framing.crop)
+            _check_mask_fill(spec, framing.crop)
 
 
-def _check_keys(recipe: Recipe) -> None:
-    if not recipe.views:
+def _check_keys(spec: BatchSpec) -> None:
+    if not spec.views:
         return
-    framed = [*recipe.media, *recipe.coordinates, "crop_box"]
-    keys = Counter([*recipe.fields, *recipe.facts, *RESERVED_NAMES, *(["valid"] if recipe.pad_last else [])])
-    for framing in recipe.framings:
-        keys.update(own := [recipe.key_in(framing, name) for name in framed])
+    framed = [*spec.media, *spec.coordinates, "crop_box"]
+    keys = Counter([*spec.fields, *spec.metadata, *RESERVED_NAMES, *(["valid"] if spec.pad_last else [])])
+    for framing in spec.framings:
+        keys.update(own := [spec.key_in(framing, name) for name in framed])
         if taken := [key for key in own if keys[key] > 1]:
             raise UsageError(
                 f"The view {framing.name!r} gives a batch the key {taken[0]!r}, which is that of a field or of "
@@ -41,41 +41,41 @@ def _check_keys(recipe: Recipe) -> None:
             )
 
 
-def _check_augment(recipe: Recipe, framing: Framing) -> None:
-    others = [name for name, field in recipe.media.items() if not is_rgb(field)]
-    if framing.augment and len(others) == len(recipe.media):
+def _check_augment(spec: BatchSpec, framing: Framing) -> None:
+    others = [name for name, field in spec.media.items() if not is_rgb(field)]
+    if framing.augment and len(others) == len(spec.media):
         raise UsageError(
-            f"augment acts only on pictures of uint8 RGB, and not on {some_of(others)}. Use a `transform` for those."
+            f"augment acts only on images of uint8 RGB, and not on {some_of(others)}. Use a `transform` for those."
         )
     for augmentation in framing.augment:
-        if augmentation.moves_pixels and (others or recipe.coordinates):
+        if augmentation.moves_pixels and (others or spec.coordinates):
             raise UsageError(
-                f"{type(augmentation).__name__} moves pixels, and {some_of(others + recipe.coordinates)} would not "
+                f"{type(augmentation).__name__} moves pixels, and {some_of(others + spec.coordinates)} would not "
                 "follow. Use augmentations that change only colours, or leave that out of `fields`."
             )
 
 
-def _check_by_field(recipe: Recipe, crop: Crop) -> None:
-    pictures = {name: field for name, field in recipe.media.items() if isinstance(field, Image | Video)}
-    interpolations_by_field(crop.interpolations, list(pictures))
+def _check_by_field(spec: BatchSpec, crop: Crop) -> None:
+    images = {name: field for name, field in spec.media.items() if isinstance(field, Image | Video)}
+    interpolations_by_field(crop.interpolations, list(images))
     if isinstance(crop.fill, Mapping):
-        if unknown := [name for name in crop.fill if name not in pictures]:
-            raise UsageError(f"fill names {some_of(unknown)}, and the pictures are {some_of(list(pictures))}.")
-    elif crop.fill != type(crop).fill and all(field.dtype != "uint8" for field in pictures.values()):
+        if unknown := [name for name in crop.fill if name not in images]:
+            raise UsageError(f"fill names {some_of(unknown)}, and the images are {some_of(list(images))}.")
+    elif crop.fill != type(crop).fill and all(field.dtype != "uint8" for field in images.values()):
         raise UsageError(
-            "A plain fill is for pictures of uint8, and there are none. For a deeper one name its field, as in "
+            "A plain fill is for images of uint8, and there are none. For a deeper one name its field, as in "
             'fill={"image": 0}. Masks take mask_fill.'
         )
-    for name, field in pictures.items():
+    for name, field in images.items():
         fill_of(crop, name, field)
 
 
-def _check_mask_fill(recipe: Recipe, crop: Crop) -> None:
+def _check_mask_fill(spec: BatchSpec, crop: Crop) -> None:
     """No value is safe: 0 is a class, and 255 is the object in a binary mask."""
-    masks = [name for name, field in recipe.decoded.items() if isinstance(field, Mask)]
-    if not masks or crop.mask_fill is not None or not recipe.lead:
+    masks = [name for name, field in spec.decoded.items() if isinstance(field, Mask)]
+    if not masks or crop.mask_fill is not None or not spec.primary:
         return
-    if crop.can_pad(recipe.selection.picture_sizes(np.arange(len(recipe.selection)), recipe.lead)):
+    if crop.can_pad(spec.selection.image_sizes(np.arange(len(spec.selection)), spec.primary)):
         raise UsageError(
             f"{crop!r} can pad the mask {masks[0]!r}, and the padding needs a class id. "
             "Give the crop the one that your loss ignores, as in mask_fill=255."

@@ -18,19 +18,19 @@ from packfmt.transforms.arguments import rgb
 from packfmt.transforms.crops import Crop
 from packfmt.transforms.geometry import Geometry
 from packfmt.transforms.ops import draw_steps
-from packfmt.transforms.views import Draws
+from packfmt.transforms.views import TransformParams
 
 
 class Drawing:
     """What one framing drew. Each sample has a row for each item of `shape`.
 
-    `keys` gives each sample's key for a use of randomness. `sizes` are those of the lead pictures.
+    `keys` gives each sample's key for a use of randomness. `sizes` are those of the lead images.
     """
 
     def __init__(
         self, framing: Framing, sizes: NDArray, clip_axes: tuple[int, ...], keys: Callable[[str], NDArray]
     ) -> None:
-        self.framing, self._lead_sizes, self._sample_keys = framing, sizes, keys
+        self.framing, self._primary_sizes, self._sample_keys = framing, sizes, keys
         self.shape = () if framing.name is None else (*clip_axes, framing.count_of_each)
         self.boxes = framing.crop.draw(self.for_each_row(sizes), self._keys("crop")) if framing.crop else None
 
@@ -41,12 +41,12 @@ class Drawing:
         return self.boxes.as_array().reshape(-1, *self.shape, 5) if self.boxes else None
 
     def boxes_for(self, sizes: NDArray) -> Geometry | None:
-        """The boxes on another picture of each sample, scaled where its size differs from the lead's."""
-        if not self.boxes or (sizes == self._lead_sizes).all():
+        """The boxes on another image of each sample, scaled where its size differs from the lead's."""
+        if not self.boxes or (sizes == self._primary_sizes).all():
             return self.boxes
-        return self.boxes.scaled(self.for_each_row(sizes / self._lead_sizes))
+        return self.boxes.scaled(self.for_each_row(sizes / self._primary_sizes))
 
-    def draws_for(self, name: str, field: Field, sizes: NDArray, schema: Schema) -> Draws:
+    def draws_for(self, name: str, field: Field, sizes: NDArray, schema: Schema) -> TransformParams:
         crop, boxes, steps = self.framing.crop, self.boxes_for(sizes), None
         if crop and boxes:
             interpolation = crop.interpolations.get(name) or default_interpolation(schema, name) or crop.interpolation
@@ -54,7 +54,7 @@ class Drawing:
         if self.framing.augment and is_rgb(field):
             results = np.broadcast_to(crop.size, sizes.shape) if crop else sizes
             steps = draw_steps(self.framing.augment, self.for_each_row(results), self._keys("augment"))
-        return Draws(boxes, steps, fill_of(crop, name, field) if crop else 0, self.shape)
+        return TransformParams(boxes, steps, fill_of(crop, name, field) if crop else 0, self.shape)
 
     def _keys(self, use: str) -> NDArray:
         """A view's depend on its name, and not on the other views."""

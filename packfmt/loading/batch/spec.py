@@ -19,8 +19,8 @@ from packfmt.format.schema import (
     is_media,
     is_pixel_array,
     is_rgb,
-    lead_picture,
     media_kind,
+    primary_image,
 )
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import ClipChoice
@@ -38,12 +38,12 @@ class Kind(Enum):
     """What a value of a batch is."""
 
     PIXELS = auto()
-    """Pictures of uint8 RGB."""
+    """Images of uint8 RGB."""
     OTHER_PIXELS = auto()
-    """Grey or deep pictures."""
+    """Grey or deep images."""
     MASK = auto()
     ARRAY = auto()
-    """An array field of a batch that has no pictures. It may hold pixels."""
+    """An array field of a batch that has no images. It may hold pixels."""
     PLAIN = auto()
     UNKNOWN = auto()
     """What a transform returned."""
@@ -60,10 +60,10 @@ class Framing(NamedTuple):
 
 
 @dataclass
-class Recipe:
+class BatchSpec:
     selection: Selection
     fields: list[str]
-    facts: list[str]
+    metadata: list[str]
     """Those of reading/metadata.py that are wanted."""
     seed: int
     decode: bool
@@ -82,17 +82,17 @@ class Recipe:
     def __post_init__(self) -> None:
         schema = self.selection.schema
         self.framings = [
-            Framing(name, view.crop, tuple(view.augment), view.count * view.crop.boxes_per_picture)
+            Framing(name, view.crop, tuple(view.augment), view.count * view.crop.boxes_per_image)
             for name, view in self.views.items()
         ] or [Framing(None, self.crop, self.augment)]
         self.media: dict[str, Field] = {name: schema[name] for name in self.fields if is_media(schema[name])}
         if not self.media and (self.crop or self.augment or self.views):
-            self._take_arrays_as_pictures()
-        self.lead = lead_picture(self.media)
+            self._take_arrays_as_images()
+        self.primary = primary_image(self.media)
         self.boxes_of = {name: boxes for name, boxes in _boxes_of(schema).items() if name in self.fields}
         """For boxes and their companions: the field that says which rows stay."""
         self.coordinates = [n for n in self.fields if n in self.boxes_of or isinstance(schema[n], Keypoints)]
-        """The fields that follow a picture's geometry."""
+        """The fields that follow an image's geometry."""
         self.rows_by_box: dict[str, str] = {}
         """For boxes that must not be dropped: a field that has a row for each, and is no companion."""
         self.stored_fields = list(dict.fromkeys([*self.fields, *self.boxes_of.values()]))
@@ -106,8 +106,8 @@ class Recipe:
     def key_in(self, framing: Framing, name: str) -> str:
         if framing.name is None:
             return name
-        is_first_picture = name == self.lead and not media_kind(self.media[name]).holds_ids
-        return framing.name if is_first_picture else f"{framing.name}_{name}"
+        is_first_image = name == self.primary and not media_kind(self.media[name]).holds_ids
+        return framing.name if is_first_image else f"{framing.name}_{name}"
 
     @property
     def decoded(self) -> dict[str, Field]:
@@ -140,7 +140,7 @@ class Recipe:
             return Kind.MASK
         return Kind.PIXELS if is_rgb(self.media[name]) else Kind.OTHER_PIXELS
 
-    def _take_arrays_as_pictures(self) -> None:
+    def _take_arrays_as_images(self) -> None:
         for name in self.fields:
             if isinstance(field := self.selection.schema[name], Array) and is_pixel_array(field):
                 self.media[name] = Image(raw=(fixed_shape(field)[0], fixed_shape(field)[1]))

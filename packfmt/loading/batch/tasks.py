@@ -8,15 +8,15 @@ from itertools import islice, pairwise, repeat
 
 import numpy as np
 
-from packfmt.base.arrays import edges_of, pieces
+from packfmt.base.arrays import offsets_of, pieces
 from packfmt.base.text import MIB
 from packfmt.codecs.protocol import Failures
 from packfmt.format.damage import Damage
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.collate import BatchBuilder
 from packfmt.loading.batch.spec import Batch
-from packfmt.loading.buffer.samples import MOST_STAND_INS_TRIED, SampleReader, Samples
-from packfmt.loading.buffer.shuffle_buffer import HeldWindow
+from packfmt.loading.buffer.samples import MOST_SUBSTITUTES_TRIED, SampleReader, Samples
+from packfmt.loading.buffer.shuffle_buffer import ShuffleBuffer
 from packfmt.loading.stats import Counters
 
 TASK_BYTES = 8 * MIB
@@ -27,7 +27,7 @@ TASK_BYTES_OF_ROWS = 2 * MIB  # these stay in the CPU's cache, and malloc uses t
 class Batching:
     """Cuts an epoch's slots into tasks. One task makes many small batches, which keeps their cost to microseconds."""
 
-    window: HeldWindow
+    window: ShuffleBuffer
     reader: SampleReader
     adapter: Adapter
     counters: Counters
@@ -38,8 +38,8 @@ class Batching:
         window, left = self.window, self.window.plan.start.batches_left
         for samples, sizes in self._chunks():
             window.free(samples.object_bytes)
-            if samples.is_late is not None:
-                samples = window.waiting_for(partial(self.reader.with_late_ones, window.plan, samples, window.queues))
+            if samples.is_deferred is not None:
+                samples = window.waiting_for(partial(self.reader.with_deferred, window.plan, samples, window.queues))
             if len(damaged := samples.records.damaged()):  # the batches before the damage are still delivered
                 if sound := int(np.cumsum(sizes).searchsorted(damaged[0], "right")):
                     yield BatchTask(self, samples.take(np.arange(sum(sizes[:sound]))), sizes[:sound], is_last=False)
@@ -61,10 +61,10 @@ class Batching:
                 used, wanted = used + len(parts[-1]), wanted - len(parts[-1])
             samples = Samples.concat(parts)
             del parts
-            if len(sizes) == 1 or (samples.is_late is None and samples.object_bytes <= 2 * TASK_BYTES):
+            if len(sizes) == 1 or (samples.is_deferred is None and samples.object_bytes <= 2 * TASK_BYTES):
                 yield samples, sizes
                 continue
-            for start, stop in pairwise(edges_of(np.array(sizes)).tolist()):  # they are larger than they seemed
+            for start, stop in pairwise(offsets_of(np.array(sizes)).tolist()):  # they are larger than they seemed
                 yield samples.cut_out(start, stop), [stop - start]
 
 
@@ -74,11 +74,11 @@ class BatchTask:
     def __init__(self, batching: Batching, samples: Samples, sizes: list[int], *, is_last: bool) -> None:
         started = time.perf_counter()
         self._batching, self._samples, self._sizes = batching, samples, sizes
-        self._plan, self._recipe = batching.window.plan, batching.adapter.recipe
+        self._plan, self._spec = batching.window.plan, batching.adapter.spec
         self._ends_with_a_repeat = is_last and self._plan.start.ends_with_a_repeat
         self._begin()
         self.parts = 0
-        if self._recipe.needs_threads:
+        if self._spec.needs_threads:
             self.parts = 1 if self._builder.is_one_step else min(len(self._rows), batching.threads)
         batching.counters.add(decode_work=time.perf_counter() - started)
 
@@ -93,19 +93,19 @@ class BatchTask:
         self._batching.counters.add(**self._builder.paths())
         skipped: Iterator[list[Damage]] = repeat([])
         if (replaced := self._samples.replaced) is not None:
-            skipped = (list(filter(None, losses)) for losses in pieces(replaced, edges_of(np.array(self._sizes))))
-        sizes = [len(self._rows) // len(self._sizes)] * len(self._sizes) if self._recipe.pad_last else self._sizes
+            skipped = (list(filter(None, losses)) for losses in pieces(replaced, offsets_of(np.array(self._sizes))))
+        sizes = [len(self._rows) // len(self._sizes)] * len(self._sizes) if self._spec.pad_last else self._sizes
         return zip(map(self._batching.adapter.start, self._builder.batches(sizes)), skipped, strict=False)
 
     def _begin(self) -> None:
         """`_rows` has the sample that each row of the batches holds."""
         samples, extras = self._samples, {}
         self._rows = np.arange(len(samples))
-        if self._recipe.pad_last:
+        if self._spec.pad_last:
             valid = np.ones(len(samples), bool) if samples.replaced is None else ~samples.replaced.astype(bool)
             valid[-1] &= not self._ends_with_a_repeat
             sizes, within = np.array(self._sizes)[:, None], np.arange(self._plan.start.stages[-1].batch_size)
-            self._rows = (edges_of(sizes[:, 0])[:-1, None] + within % sizes).ravel()
+            self._rows = (offsets_of(sizes[:, 0])[:-1, None] + within % sizes).ravel()
             samples, extras = samples.take(self._rows), {"valid": valid[self._rows] & (within < sizes).ravel()}
         self._builder = BatchBuilder(self._batching.adapter, self._plan, samples, extras)
         self._failures: Failures = {}
@@ -124,10 +124,10 @@ class BatchTask:
         reader, samples = self._batching.reader, self._samples
         indices, damage = self._plan.population.identify(samples.numbers)[0], np.empty(len(samples), object)
         for row, error in self._failures.items():
-            damage[self._rows[row]] = self._recipe.selection.damage(indices[self._rows[row]], error)
+            damage[self._rows[row]] = self._spec.selection.damage(indices[self._rows[row]], error)
         samples = replace(samples, records=replace(samples.records, damage=damage))
-        if not reader.skips or attempt == MOST_STAND_INS_TRIED - 1:
+        if not reader.skips or attempt == MOST_SUBSTITUTES_TRIED - 1:
             samples.records.raise_damage()
-        self._samples = reader.with_stand_ins(self._plan, samples, self._batching.window.queues, attempt)
+        self._samples = reader.with_substitutes(self._plan, samples, self._batching.window.queues, attempt)
         self._begin()
         self._fill(0, len(self._rows))

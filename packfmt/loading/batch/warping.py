@@ -1,4 +1,4 @@
-"""The boxes, keypoints and companions of some samples, as they lie in the delivered pictures."""
+"""The boxes, keypoints and companions of some samples, as they lie in the delivered images."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, objects, pieces
+from packfmt.base.arrays import NDArray, objects, offsets_of, pieces
 from packfmt.base.errors import CorruptError, MisalignedError, UsageError
 from packfmt.format.rows import lengths_of
 from packfmt.format.schema import Boxes, Json, Keypoints, Schema
@@ -25,7 +25,7 @@ def followed(
     drawing: Drawing | None,
     rows_by_box: Mapping[str, str],
 ) -> dict[str, list[Any]]:
-    """`columns` has an array or None for each sample, and `sizes` the picture that they refer to.
+    """`columns` has an array or None for each sample, and `sizes` the image that they refer to.
 
     Each result is a list by sample. For a view, a sample's entry is a list for each of the view's axes.
     """
@@ -42,7 +42,7 @@ def followed(
                 moved, stays = _boxes(field, results[name], sizes, geometry)
                 if name in rows_by_box and not all(own.all() for own in stays[_is_given(stays)]):
                     raise companion_refusal(
-                        rows_by_box[name], name, "the loss of a box that is empty or outside its picture"
+                        rows_by_box[name], name, "the loss of a box that is empty or outside its image"
                     )
                 for member in filter(results.__contains__, (name, *field.companions)):
                     rows = moved if member == name else results[member]
@@ -85,7 +85,7 @@ def _keypoints(field: Keypoints, column: NDArray, sizes: NDArray, geometry: Geom
 
 def _by_row(values: NDArray, rows: NDArray, counts: NDArray, length: int) -> NDArray:
     results = np.empty(length, object)
-    results[rows] = objects(pieces(values, edges_of(counts)), len(rows))
+    results[rows] = objects(pieces(values, offsets_of(counts)), len(rows))
     return results
 
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of
+from packfmt.base.arrays import NDArray, offsets_of
 from packfmt.base.errors import UsageError
 from packfmt.base.machine import usable_cpus, usable_memory
 from packfmt.base.text import MIB, parse_size, size_text
 from packfmt.format.schema import Image, raw_size
-from packfmt.loading.batch.spec import Recipe
+from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.ranks.launcher import LocalRanks
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import ClipChoice, choose_frames
@@ -27,32 +27,32 @@ def default_threads(ranks: LocalRanks) -> int:
 class BatchMemory:
     """What batches take beside the window, judged from the index."""
 
-    def __init__(self, recipe: Recipe, mean_cost: int) -> None:
-        selection, self.mean_sample, self.largest_sample = recipe.selection, mean_cost, 0
-        self._pictures = np.zeros(0, np.int64)
-        decoded = np.zeros(len(selection) if recipe.decoded else 0, np.int64)
+    def __init__(self, spec: BatchSpec, mean_cost: int) -> None:
+        selection, self.mean_sample, self.largest_sample = spec.selection, mean_cost, 0
+        self._images = np.zeros(0, np.int64)
+        decoded = np.zeros(len(selection) if spec.decoded else 0, np.int64)
         if not len(decoded):
             return
-        numbers, pictures = np.arange(len(selection)), np.zeros_like(decoded)
-        for name, field in recipe.decoded.items():
-            height, width = raw_size(field) or (selection.media_facts(numbers, name, n) for n in ("height", "width"))
+        numbers, images = np.arange(len(selection)), np.zeros_like(decoded)
+        for name, field in spec.decoded.items():
+            height, width = raw_size(field) or (selection.media_metadata(numbers, name, n) for n in ("height", "width"))
             pixels = np.multiply(height, width, dtype=np.int64)
-            frames = frames_per_sample(selection, name, recipe.clip) if selection.videos([name]) else 1
-            results = sum(one.count_of_each * math.prod(one.crop.size) for one in recipe.framings if one.crop)
+            frames = frames_per_sample(selection, name, spec.clip) if selection.videos([name]) else 1
+            results = sum(one.count_of_each * math.prod(one.crop.size) for one in spec.framings if one.crop)
             each = field.channels * np.dtype(field.dtype).itemsize if isinstance(field, Image) else 3
-            decoded += each * (results if results and recipe.decode else pixels) * frames
-            pictures = np.maximum(pictures, (each + 1) * pixels)
+            decoded += each * (results if results and spec.decode else pixels) * frames
+            images = np.maximum(images, (each + 1) * pixels)
         self.mean_sample, self.largest_sample = mean_cost + int(decoded.mean()), int(decoded.max())
-        self._pictures = np.sort(pictures)[: -_MOST_THREADS - 1 : -1].copy()
+        self._images = np.sort(images)[: -_MOST_THREADS - 1 : -1].copy()
 
     def total(self, samples: int, threads: int) -> int:
-        """The samples of all batches, one of which may be the largest, and a decoded picture for each thread."""
-        return samples * self.mean_sample + self.largest_sample + int(self._pictures[:threads].sum())
+        """The samples of all batches, one of which may be the largest, and a decoded image for each thread."""
+        return samples * self.mean_sample + self.largest_sample + int(self._images[:threads].sum())
 
 
 def frames_per_sample(selection: Selection, name: str, clip: ClipChoice | None) -> NDArray:
     """For each record of a video field. A function that chooses at random is asked once for each length."""
-    counts = selection.media_facts(np.arange(len(selection)), name, "frames").astype(np.int64)
+    counts = selection.media_metadata(np.arange(len(selection)), name, "frames").astype(np.int64)
     if clip is None:
         return counts
     lengths, back = np.unique(counts, return_inverse=True)
@@ -85,26 +85,28 @@ def kept_below(selection: Selection, cache: int | str, held: int) -> list[float]
     if cached_share(cache, sum(pack.contents.size for pack in selection.packs), held) >= 1:
         return [math.inf] * len(selection.packs)
     starts, used = zip(*(_bytes_used(selection, number) for number in range(len(selection.packs))), strict=True)
-    share = min(cached_share(cache, sum(int(edges[-1]) for edges in used), held), 1)
+    share = min(cached_share(cache, sum(int(offsets[-1]) for offsets in used), held), 1)
     return [
-        np.interp(share * edges[-1], edges, addresses) if share else 0
-        for addresses, edges in zip(starts, used, strict=True)
+        np.interp(share * offsets[-1], offsets, addresses) if share else 0
+        for addresses, offsets in zip(starts, used, strict=True)
     ]
 
 
 def _bytes_used(selection: Selection, number: int) -> tuple[NDArray, NDArray]:
     """The addresses between one pack's groups, and how many bytes before each the selection reads."""
-    pack, counts = selection.packs[number], np.diff(selection.packs[number].group_edges)
+    pack, counts = selection.packs[number], np.diff(selection.packs[number].group_offsets)
     rows = pack.group_array("size").astype(np.int64)
     ends = (
-        pack.shard_addresses[pack.shards_of(pack.group_edges[:-1])] + pack.group_array("offset").astype(np.int64) + rows
+        pack.shard_addresses[pack.shards_of(pack.group_offsets[:-1])]
+        + pack.group_array("offset").astype(np.int64)
+        + rows
     )
     addresses = np.append(0, ends)
     whole = np.diff(addresses)
     if selection.chosen is None:
         return addresses, addresses
-    chosen = np.diff(np.unique(selection.chosen).searchsorted(pack.group_edges + selection.pack_edges[number]))
-    # The gaps between small pictures are read with them.
+    chosen = np.diff(np.unique(selection.chosen).searchsorted(pack.group_offsets + selection.pack_offsets[number]))
+    # The gaps between small images are read with them.
     is_dense = (whole - rows) // counts < pack.storage.limits.merged_gap // 2
     used = np.where(is_dense, whole, rows + (whole - rows) // counts * chosen)
-    return addresses, edges_of(np.where(chosen > 0, used, 0))
+    return addresses, offsets_of(np.where(chosen > 0, used, 0))

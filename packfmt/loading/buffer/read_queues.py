@@ -62,7 +62,7 @@ class ReadQueues:
         self._disks: dict[Device, _DiskQueue] = {}
         self._stores: dict[Device, _StoreQueue] = {}
         self._drives: dict[str, Workers] = {}
-        # Few threads, since malloc keeps the pictures' memory for the thread that read them.
+        # Few threads, since malloc keeps the images' memory for the thread that read them.
         self._cache_pool = _read_threads(self._cache_threads, self._watcher)
 
     def start(self, job: ReadJob, need: Need = lambda: URGENT) -> list[Future[None]]:

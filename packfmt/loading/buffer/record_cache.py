@@ -10,7 +10,7 @@ from packfmt.format.records import Records
 
 
 @dataclass(frozen=True, eq=False)
-class KeptRecords:
+class RecordCache:
     """It holds sound records only, and videos whole."""
 
     indices: NDArray = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -28,8 +28,8 @@ class KeptRecords:
             video = records.media[name]
             video.frames = chosen
             needed = video.needed()
-            stored = chosen if needed is None else objects(pieces(needed.numbers, needed.edges), len(chosen))
-            video.pictures = _frames_of(video.pictures, stored)
+            stored = chosen if needed is None else objects(pieces(needed.numbers, needed.offsets), len(chosen))
+            video.images = _frames_of(video.images, stored)
             if video.seek_tables is not None:
                 video.seek_tables = _frames_of(video.seek_tables, chosen)
         return records
@@ -40,7 +40,7 @@ class Keeping:
     """Belongs to a loader, and is filled by the thread that reads ahead for it."""
 
     asked_for: NDArray | None = None
-    held: KeptRecords = field(default_factory=KeptRecords)
+    held: RecordCache = field(default_factory=RecordCache)
 
 
 def _frames_of(videos: NDArray, chosen: NDArray) -> NDArray:

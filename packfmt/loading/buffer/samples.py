@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packfmt.base.arrays import Joining, NDArray, blank, edges_of, stretch_edges, sums_between, taken
+from packfmt.base.arrays import Joining, NDArray, blank, offsets_of, stretch_offsets, sums_between, taken
 from packfmt.base.text import MIB
 from packfmt.format.read_plan import ChosenFrames, PixelShapes
 from packfmt.format.records import Change, Records
 from packfmt.loading.buffer.read_queues import Need, ReadJob, ReadQueues
-from packfmt.loading.buffer.record_cache import Keeping, KeptRecords
+from packfmt.loading.buffer.record_cache import Keeping, RecordCache
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
 from packfmt.reading.selection import Part, Selection
@@ -29,8 +29,8 @@ from packfmt.storage.protocol import Readable
 from packfmt.storage.turns import URGENT
 from packfmt.transforms.clips import ClipChoice
 
-MOST_STAND_INS_TRIED = 256
-_SECONDS_TO_FIND_A_STAND_IN = 5
+MOST_SUBSTITUTES_TRIED = 256
+_SECONDS_TO_FIND_A_SUBSTITUTE = 5
 _PIECE_BYTES = 96 * MIB  # more than a block, so that an ordinary unit is one piece
 _OBJECT_BYTES = 64  # what Python takes for a bytes object or a tuple, beside its contents
 _size_of = methodcaller("__sizeof__")  # several times as fast as sys.getsizeof
@@ -43,7 +43,7 @@ class Samples:
     """Among the samples of the epoch."""
     sizes: NDArray | None = None
     """The memory of each one's Python objects, if it has any."""
-    is_late: NDArray | None = None
+    is_deferred: NDArray | None = None
     """Those that did not fit in memory. They are blanks until their batch is due."""
     replaced: NDArray | None = None
     """For a stand-in, the Damage of the record whose place it takes."""
@@ -57,14 +57,14 @@ class Samples:
 
     def map(self, change: Change) -> "Samples":
         numbers = change(self.numbers)
-        others = [None if array is None else change(array) for array in (self.sizes, self.is_late, self.replaced)]
+        others = [None if array is None else change(array) for array in (self.sizes, self.is_deferred, self.replaced)]
         return Samples(self.records.map(change, len(numbers)), numbers, *others)
 
     def take(self, indices: NDArray) -> "Samples":
         return self.map(partial(taken, indices))
 
     def cut_out(self, start: int, stop: int) -> "Samples":
-        """Their objects leave this, so that each picture is freed once it is delivered."""
+        """Their objects leave this, so that each image is freed once it is delivered."""
 
         def piece_of(array: NDArray) -> NDArray:
             piece = array[start:stop]
@@ -86,7 +86,7 @@ class Samples:
 
     @staticmethod
     def join(parts: Sequence["Samples"], how: Joining) -> "Samples":
-        others = zip(*((part.sizes, part.is_late, part.replaced) for part in parts), strict=True)
+        others = zip(*((part.sizes, part.is_deferred, part.replaced) for part in parts), strict=True)
         records, numbers = [part.records for part in parts], [part.numbers for part in parts]
         return Samples(Records.join(records, how), how.join(numbers), *map(how.join_if_any, others))
 
@@ -98,12 +98,12 @@ class Wanted:
     numbers: NDArray
     indices: NDArray
     frames: ChosenFrames
-    picture_bytes: NDArray | None = None
-    """The memory that each one's pictures will take. A picture that several share counts for the first."""
+    image_bytes: NDArray | None = None
+    """The memory that each one's images will take. An image that several share counts for the first."""
 
     def __getitem__(self, which: slice | NDArray) -> "Wanted":
         frames = {name: chosen[which] for name, chosen in self.frames.items()}
-        sizes = None if self.picture_bytes is None else self.picture_bytes[which]
+        sizes = None if self.image_bytes is None else self.image_bytes[which]
         return Wanted(self.numbers[which], self.indices[which], frames, sizes)
 
 
@@ -149,7 +149,7 @@ class SampleReader:
         """Read as many of these as fit, unless they are held already. Gives their bytes, and whether all did fit."""
         keeping = self.keeping
         if keeping.asked_for is None or not np.array_equal(records, keeping.asked_for):
-            keeping.asked_for, keeping.held = None, KeptRecords()
+            keeping.asked_for, keeping.held = None, RecordCache()
             if len(records):
                 keeping.held = self._read_whole(records, room, queues)
             keeping.asked_for = records
@@ -161,7 +161,7 @@ class SampleReader:
         if videos := self.selection.videos(self.fields):
             keys = sample_keys("clip", self.seed, plan.start.epoch, indices, draws)
             frames = self.selection.chosen_frames(videos, self.clip, indices, keys, draws)
-        sizes = self._bytes_of_pictures(indices, frames)
+        sizes = self._bytes_of_images(indices, frames)
         if sizes is not None and self.keeping.held.size:
             sizes[self.keeping.held.has(indices)] = _OBJECT_BYTES
         return Wanted(numbers, indices, frames, sizes)
@@ -169,39 +169,41 @@ class SampleReader:
     def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
         """Stretches that are safe to read at once. A subset's records can be far larger than their costs say."""
         sizes = self.sizes_of(wanted)
-        edges = (
-            [0, len(wanted.numbers)] if sizes is None else stretch_edges(edges_of(sizes)[:-1] // _PIECE_BYTES).tolist()
+        offsets = (
+            [0, len(wanted.numbers)]
+            if sizes is None
+            else stretch_offsets(offsets_of(sizes)[:-1] // _PIECE_BYTES).tolist()
         )
-        return (wanted[start:stop] for start, stop in pairwise(edges))
+        return (wanted[start:stop] for start, stop in pairwise(offsets))
 
     def sizes_of(self, wanted: Wanted) -> NDArray | None:
-        """About the memory of each one's pictures and values of varying size."""
+        """About the memory of each one's images and values of varying size."""
         if all(set(pack.layout.heap_fields).isdisjoint(self.fields) for pack in self.selection.packs):
-            return wanted.picture_bytes
-        in_rows = self.selection.facts(wanted.indices, _row_bytes)
-        return in_rows if wanted.picture_bytes is None else wanted.picture_bytes + in_rows
+            return wanted.image_bytes
+        in_rows = self.selection.metadata(wanted.indices, _row_bytes)
+        return in_rows if wanted.image_bytes is None else wanted.image_bytes + in_rows
 
     def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
         under_way = self._start(wanted, queues, need)
-        return under_way.then(lambda samples: self.with_stand_ins(plan, samples, queues)) if self.skips else under_way
+        return under_way.then(lambda samples: self.with_substitutes(plan, samples, queues)) if self.skips else under_way
 
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
-        """Blanks, for `with_late_ones` to fill."""
+        """Blanks, for `with_deferred` to fill."""
         blanks = self._read(wanted[:0], queues).map(lambda array: blank(array, len(wanted.numbers)))
-        return replace(blanks, numbers=wanted.numbers, is_late=np.ones(len(blanks), bool))
+        return replace(blanks, numbers=wanted.numbers, is_deferred=np.ones(len(blanks), bool))
 
-    def with_late_ones(self, plan: Plan, samples: Samples, queues: ReadQueues) -> Samples:
-        if samples.is_late is None or not len(late := np.flatnonzero(samples.is_late)):
+    def with_deferred(self, plan: Plan, samples: Samples, queues: ReadQueues) -> Samples:
+        if samples.is_deferred is None or not len(late := np.flatnonzero(samples.is_deferred)):
             return samples
         return samples.with_others_at(late, self.start(plan, self.wanted(plan, samples.numbers[late]), queues).result())
 
-    def with_stand_ins(self, plan: Plan, samples: Samples, queues: ReadQueues, first_try: int = 0) -> Samples:
+    def with_substitutes(self, plan: Plan, samples: Samples, queues: ReadQueues, first_try: int = 0) -> Samples:
         """Try the next record, then ones far away. Neighbours get neighbours, so a lost shard costs few seeks."""
         draws = plan.population.draws
         entries = plan.population.costs.count // draws
         stride = next(n for n in range(int(entries * 0.618) + 1, 2 * entries + 2) if math.gcd(n, entries) == 1)
-        deadline = time.monotonic() + _SECONDS_TO_FIND_A_STAND_IN
-        for attempt in range(first_try, first_try + min(entries, MOST_STAND_INS_TRIED)):
+        deadline = time.monotonic() + _SECONDS_TO_FIND_A_SUBSTITUTE
+        for attempt in range(first_try, first_try + min(entries, MOST_SUBSTITUTES_TRIED)):
             if not len(damaged := samples.records.damaged()) or time.monotonic() > deadline:
                 break
             numbers = (samples.numbers[damaged] + (1 + attempt * stride) * draws) % (entries * draws)
@@ -212,16 +214,16 @@ class SampleReader:
             tried.replaced = _first_losses(samples)[damaged]
             sound = np.delete(np.arange(len(tried)), tried.records.damaged())
             samples = samples.with_others_at(damaged[sound], tried.take(sound))
-            deadline = time.monotonic() + _SECONDS_TO_FIND_A_STAND_IN
+            deadline = time.monotonic() + _SECONDS_TO_FIND_A_SUBSTITUTE
         samples.records.raise_damage()
         return samples
 
-    def _read_whole(self, records: NDArray, room: int, queues: ReadQueues) -> KeptRecords:
+    def _read_whole(self, records: NDArray, room: int, queues: ReadQueues) -> RecordCache:
         """In the order of the disk. A damaged record is left out, and so is read again whenever it is drawn."""
         records = records[np.argsort(self.selection.places(records))]
         parts: list[Samples] = []
         size, all_fit = 0, True
-        for piece in self.pieces(Wanted(records, records, {}, self._bytes_of_pictures(records, {}))):
+        for piece in self.pieces(Wanted(records, records, {}, self._bytes_of_images(records, {}))):
             read = self._start_stored(piece, queues).result()
             each = sum(array.nbytes for array in read.records.arrays()) // len(read)
             sizes = np.full(len(read), each) if read.sizes is None else read.sizes + each
@@ -234,7 +236,7 @@ class SampleReader:
         held = Samples.concat(parts)
         del parts, read
         held = held.take(np.argsort(held.numbers))
-        return KeptRecords(held.numbers, replace(held.records, damage=None), size, all_fit)
+        return RecordCache(held.numbers, replace(held.records, damage=None), size, all_fit)
 
     def _read(self, wanted: Wanted, queues: ReadQueues) -> Samples:
         return self._start(wanted, queues).result()
@@ -247,7 +249,7 @@ class SampleReader:
 
     def _with_kept(self, wanted: Wanted, is_kept: NDArray, stored: Samples) -> Samples:
         kept = wanted[is_kept]
-        from_memory = Samples(self.keeping.held.take(kept.indices, kept.frames), kept.numbers, kept.picture_bytes)
+        from_memory = Samples(self.keeping.held.take(kept.indices, kept.frames), kept.numbers, kept.image_bytes)
         both = Samples.concat([stored, from_memory])
         if not is_kept[-len(kept.numbers) :].all():  # in a unit they come last already
             both = both.take(np.argsort(np.argsort(is_kept, kind="stable")))
@@ -261,7 +263,7 @@ class SampleReader:
 
     def _assemble(self, wanted: Wanted, parts: list[Records], back: NDArray | None) -> Samples:
         records = Records.concat(parts) if back is None else Records.concat(parts).take(back)
-        sizes = wanted.picture_bytes
+        sizes = wanted.image_bytes
         for column in records.columns.values():
             if column.values.dtype == object:
                 own = np.fromiter(map(_size_of, column.values.tolist()), np.int64, len(records)) + 16
@@ -287,17 +289,17 @@ class SampleReader:
             records.raise_damage()
         return records
 
-    def _bytes_of_pictures(self, indices: NDArray, frames: ChosenFrames) -> NDArray | None:
-        return self.selection.facts(indices, self._picture_bytes, frames) if self._media_in_bytes else None
+    def _bytes_of_images(self, indices: NDArray, frames: ChosenFrames) -> NDArray | None:
+        return self.selection.metadata(indices, self._image_bytes, frames) if self._media_in_bytes else None
 
-    def _picture_bytes(self, part: Part) -> NDArray:
+    def _image_bytes(self, part: Part) -> NDArray:
         sizes = np.zeros(len(part.records), np.int64)
         for name in self._media_in_bytes:
-            pictures, edges = part.pack.pictures_of(name, part.records, part.frames.get(name))
-            each = _once(pictures, part.pack.extent_array(name, "size")) + _OBJECT_BYTES
+            images, offsets = part.pack.images_of(name, part.records, part.frames.get(name))
+            each = _once(images, part.pack.extent_array(name, "size")) + _OBJECT_BYTES
             if part.pack.has_seek_tables(name):
-                each += _once(pictures, part.pack.extent_array(name, "seek_size")) + _OBJECT_BYTES
-            sizes += sums_between(each, edges) + _OBJECT_BYTES
+                each += _once(images, part.pack.extent_array(name, "seek_size")) + _OBJECT_BYTES
+            sizes += sums_between(each, offsets) + _OBJECT_BYTES
         return sizes
 
 

@@ -18,7 +18,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.cancelling import CancelledError, to_pass_on
 from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB
-from packfmt.core.gathering import Dealing
+from packfmt.core.gathering import Gathering
 from packfmt.loading.buffer.read_queues import Need, ReadQueues
 from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted
 from packfmt.loading.buffer.trimming import trim_if_grown
@@ -32,7 +32,7 @@ from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 _READ_AHEAD_COST = 196 * MIB
 _BYTES_BEYOND_THE_WINDOW = 128 * MIB
 _BUFFERS_SIDE_BY_SIDE = 128 * MIB
-_COST_DEALT_TOGETHER = 4 * MIB
+_COST_GATHERED_TOGETHER = 4 * MIB
 _BYTES_BETWEEN_TRIMS = 16 * MIB
 
 
@@ -48,7 +48,7 @@ class UnitReader(Protocol):
 
 
 @dataclass
-class HeldUnit:
+class BufferedChunk:
     number: int
     cost: int
     samples: Samples
@@ -94,10 +94,10 @@ class HeadStart:
 
     start: Start
     plan: Plan | None = None
-    units: list[HeldUnit] = field(default_factory=list)
+    units: list[BufferedChunk] = field(default_factory=list)
 
 
-class HeldWindow:
+class ShuffleBuffer:
     """One thread runs `read_ahead`, and another takes the samples. They wait only on queues, so `wake` never blocks.
 
     Each count has one thread that adds to it, and so needs no lock.
@@ -119,7 +119,7 @@ class HeldWindow:
         units, self._slots = self.plan.window.rest(start.delivered(start.stages[-1].batches))
         self._units = islice(units, len(already_read), None)
         self.head_start = HeadStart(following)
-        self._ready: queue.SimpleQueue[HeldUnit | BaseException] = queue.SimpleQueue()
+        self._ready: queue.SimpleQueue[BufferedChunk | BaseException] = queue.SimpleQueue()
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = self._next_trim = 0
         self._waited: tuple[float, float | None] = (0.0, None)
@@ -161,13 +161,13 @@ class HeldWindow:
 
     def slots(self) -> Iterator[Samples]:
         """The samples in the order of their delivery: a slot at a time, or several that are small."""
-        held: dict[int, HeldUnit] = {}
+        held: dict[int, BufferedChunk] = {}
         waiting: list[Slot] = []
         cost = 0.0
         for slot in self._slots:
             due = {number: count for number, count in zip(slot.units, slot.counts, strict=True) if count}
             if waiting and not due.keys() <= held.keys():  # no sample waits for a later one's unit
-                yield self._deal(held, waiting)
+                yield self._gather_slots(held, waiting)
                 waiting, cost = [], 0
             while not due.keys() <= held.keys():
                 unit = self._next_unit()
@@ -176,13 +176,13 @@ class HeldWindow:
             if due:
                 waiting.append(Slot(list(due), list(due.values()), slot.order))
                 cost += sum(count * held[number].cost_of_each for number, count in due.items())
-            if cost >= _COST_DEALT_TOGETHER:
-                yield self._deal(held, waiting)
+            if cost >= _COST_GATHERED_TOGETHER:
+                yield self._gather_slots(held, waiting)
                 waiting, cost = [], 0
         if waiting:
-            yield self._deal(held, waiting)
+            yield self._gather_slots(held, waiting)
 
-    def _deal(self, held: dict[int, HeldUnit], slots: list[Slot]) -> Samples:
+    def _gather_slots(self, held: dict[int, BufferedChunk], slots: list[Slot]) -> Samples:
         numbers = sorted({number for slot in slots for number in slot.units})
         owner_of, owners, places = {number: at for at, number in enumerate(numbers)}, [], []
         for units, counts, order in slots:
@@ -190,7 +190,7 @@ class HeldWindow:
             shuffle = slice(None) if order is None else order
             owners.append(np.repeat([owner_of[number] for number in units], counts)[shuffle])
             places.append(np.concatenate(chosen)[shuffle])
-        dealing = Dealing(np.concatenate(owners, dtype=np.int64), np.concatenate(places, dtype=np.int64))
+        dealing = Gathering(np.concatenate(owners, dtype=np.int64), np.concatenate(places, dtype=np.int64))
         samples = Samples.join([held[number].samples for number in numbers], dealing)
         for number in numbers:
             if not len(held[number].delivery):
@@ -210,7 +210,7 @@ class HeldWindow:
         self._waited = (self.seconds_waited(), None)
         return samples
 
-    def _next_unit(self) -> HeldUnit:
+    def _next_unit(self) -> BufferedChunk:
         self._waited = (self.seconds_waited(), time.perf_counter())
         self.free(0)  # a full window must now let the awaited unit in
         unit = self._ready.get()
@@ -228,7 +228,7 @@ class HeldWindow:
     def _pieces(self, plan: Plan, unit: Unit) -> list[Wanted]:
         return list(self._reader.pieces(self._reader.wanted(plan, unit.samples)))
 
-    def _read_all(self) -> Iterator[HeldUnit]:
+    def _read_all(self) -> Iterator[BufferedChunk]:
         """In order. Where devices work side by side, as many units as there is room for are under way."""
         started: deque[_Started] = deque()
         for unit in self._units:
@@ -248,12 +248,12 @@ class HeldWindow:
         yield from self._finish(started, until=None)
 
     def _has_room(self, started: deque[_Started], cost: int, size: int) -> bool:
-        """Random blocks keep two disks busy only if many are under way. A window of pictures is half empty."""
+        """Random blocks keep two disks busy only if many are under way. A window of images is half empty."""
         ahead = self._cost_read - self._cost_entered + sum(one.unit.cost for one in started)
         is_near = ahead + cost <= _READ_AHEAD_COST + self._order.window // 2
         return is_near and self._fits(size + sum(one.size for one in started) + _BUFFERS_SIDE_BY_SIDE)
 
-    def _finish(self, started: deque[_Started], until: Callable[[], bool] | None) -> Iterator[HeldUnit]:
+    def _finish(self, started: deque[_Started], until: Callable[[], bool] | None) -> Iterator[BufferedChunk]:
         """The units that have been read. It waits for more `until` something holds, or else for all."""
         while started:
             self._is_full = True
@@ -267,7 +267,7 @@ class HeldWindow:
             yield self._hold(self.plan, unit, samples)
             del samples
 
-    def _read_alone(self, plan: Plan, unit: Unit, pieces: list[Wanted], need: Need) -> HeldUnit:
+    def _read_alone(self, plan: Plan, unit: Unit, pieces: list[Wanted], need: Need) -> BufferedChunk:
         def has_room_ahead() -> bool:
             ahead = self._cost_read - self._cost_entered
             return not ahead or ahead + unit.cost <= _READ_AHEAD_COST
@@ -276,8 +276,8 @@ class HeldWindow:
         self._wait_for_room(0, need)
         return self._hold(plan, unit, Samples.concat([self._read_piece(plan, piece, need) for piece in pieces]))
 
-    def _hold(self, plan: Plan, unit: Unit, samples: Samples) -> HeldUnit:
-        held = HeldUnit(unit.number, max(unit.cost, 1), samples, unit.delivery.astype(np.int32))
+    def _hold(self, plan: Plan, unit: Unit, samples: Samples) -> BufferedChunk:
+        held = BufferedChunk(unit.number, max(unit.cost, 1), samples, unit.delivery.astype(np.int32))
         if held.samples.sizes is not None:
             held.charge_last_repeats(self._order.placement.places_of(plan.population.identify(unit.samples)[0]))
         self._bytes_read += held.array_bytes
@@ -291,7 +291,7 @@ class HeldWindow:
 
     def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
         self._trim()
-        if self._wait_for_room(0 if piece.picture_bytes is None else int(piece.picture_bytes.sum()), need):
+        if self._wait_for_room(0 if piece.image_bytes is None else int(piece.image_bytes.sum()), need):
             samples = self._reader.start(plan, piece, self.queues, need).result()
             if self._wait_for_room(samples.object_bytes, need):
                 self._bytes_read += samples.object_bytes

@@ -10,12 +10,12 @@ from functools import partial
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from packfmt.base.arrays import NDArray, stretch_edges
+from packfmt.base.arrays import NDArray, stretch_offsets
 from packfmt.format.read_plan import ReadPlan
 from packfmt.format.records import Records
 from packfmt.loading.buffer.read_queues import Need, ReadJob, ReadQueues
 from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted
-from packfmt.order.costs import Costs, Placement, Strands
+from packfmt.order.costs import Costs, Placement, Strata
 from packfmt.order.plan import Plan
 from packfmt.reading.array_files import BareArray
 from packfmt.reading.selection import Selection
@@ -107,7 +107,7 @@ class FileRows:
 
     def placement(self) -> Placement:
         costs = Costs(np.array([0, self.array.shape[0]]), np.array([self.array.stride + 16]))
-        return Placement(costs, self.chosen, 0, self.identity, Strands(costs.edges, np.array([False])))
+        return Placement(costs, self.chosen, 0, self.identity, Strata(costs.offsets, np.array([False])))
 
     def subset(self, numbers: NDArray) -> "FileRows":
         return replace(self, chosen=np.array(numbers if self.chosen is None else self.chosen[numbers]))
@@ -119,8 +119,8 @@ class FileRows:
         storage, stride = LocalStorage(folder), self.array.stride
         step, gap = storage.limits
         starts = self.array.offset + np.unique(indices if self.chosen is None else self.chosen[indices]) * stride
-        edges = stretch_edges(np.cumsum(np.diff(starts, prepend=0) > stride + gap))
-        spans = zip(starts[edges[:-1]].tolist(), (starts[edges[1:] - 1] + stride).tolist(), strict=True)
+        offsets = stretch_offsets(np.cumsum(np.diff(starts, prepend=0) > stride + gap))
+        spans = zip(starts[offsets[:-1]].tolist(), (starts[offsets[1:] - 1] + stride).tolist(), strict=True)
         yield (
             storage,
             [Read(name, at, min(step, stop - at), at) for start, stop in spans for at in range(start, stop, step)],

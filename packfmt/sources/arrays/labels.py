@@ -12,29 +12,29 @@ from packfmt.sources.inference.class_files import read_classes
 from packfmt.sources.inference.classes import Classes
 from packfmt.sources.inference.dirty_labels import missing_labels
 from packfmt.sources.options import Options
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.cells import Evidence, cell_values, choose_readings
 from packfmt.sources.text.file import TextFile
 
 
-def read_label_array(given: Given, count: int) -> NDArray:
+def read_label_array(probe: SourceProbe, count: int) -> NDArray:
     """--labels as an array, a .npy file, or a text file with one label on each line."""
-    labels = given.options.labels
+    labels = probe.options.labels
     name = quoted(labels) if isinstance(labels, str | os.PathLike) else "labels"
     if not isinstance(labels, str | os.PathLike):
         values = as_array(labels)
-    elif not given.label_text:
+    elif not probe.label_text:
         (column,) = columns_in(os.fspath(labels), Options()).values()
         values = next(column.pieces(0, column.array.shape[0], column.array.shape[0], None))
     else:
-        values = _label_lines(given.label_text, count, given.options)
+        values = _label_lines(probe.label_text, count, probe.options)
     if values.shape[:1] != (count,):
         raise PackError(
             f"{name} has {len(np.atleast_1d(values)):,} labels, and the source has {count:,} records. "
             "Give one for each."
         )
     values = as_text(values[:, 0] if values.shape[1:] == (1,) else values)
-    refuse_missing_labels(values, read_classes(given), name)
+    refuse_missing_labels(values, read_classes(probe), name)
     return values
 
 

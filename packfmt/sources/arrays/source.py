@@ -11,7 +11,7 @@ from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.format.records import Column, Records
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import Array, Field, checked_schema
 from packfmt.reading.array_files import NPY_MAGIC
 from packfmt.sources.arrays.columns import ArrayColumn, as_text, columns_in, npz_members
@@ -19,15 +19,15 @@ from packfmt.sources.arrays.labels import read_label_array, refuse_missing_label
 from packfmt.sources.inference.class_files import read_classes
 from packfmt.sources.inference.classes import Classes, number_labels
 from packfmt.sources.options import Options
-from packfmt.sources.probe import Given, Layout
+from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
 
 _PIECE_BYTES = 16 * MIB
 
 
 class ArraySource(Source):
-    def __init__(self, given: Given) -> None:
-        path, options, self.tally = given.only_file(), given.options, Tally()
+    def __init__(self, probe: SourceProbe) -> None:
+        path, options, self.report = probe.only_file(), probe.options, Report()
         if options.kind not in (None, "array") or (options.label and options.labels is not None):
             raise UsageError(f"{quoted(path)} is an array. Leave out --kind, and choose one of --label and --labels.")
         self.understood = {"record": "each entry of the first axis", "labels": "no classes; see --labels and --label"}
@@ -38,15 +38,15 @@ class ArraySource(Source):
             name = options.label or "label"
             _require(path, columns, name)
             labels = next(columns.pop(name).pieces(0, self.count, self.count, None))
-            refuse_missing_labels(as_text(labels), read_classes(given), quoted(path))
+            refuse_missing_labels(as_text(labels), read_classes(probe), quoted(path))
             self.understood["labels"] = f"the array {name!r}"
         elif options.labels is not None:
-            labels = read_label_array(given, self.count)
+            labels = read_label_array(probe, self.count)
             self.understood["labels"] = "--labels, with one for each record in order"
-        names = field_names_for(columns, [] if labels is None else ["label"], self.tally)
+        names = field_names_for(columns, [] if labels is None else ["label"], self.report)
         self._columns = {names[name]: column for name, column in columns.items()}
         self.schema = {name: _field(path, *column.item, is_only=name == "x") for name, column in self._columns.items()}
-        self._labels = None if labels is None else self._numbered(labels, path, read_classes(given))
+        self._labels = None if labels is None else self._numbered(labels, path, read_classes(probe))
         self.schema = checked_schema(self.schema)
         self.size = self.stored_size = self.count * sum(
             d.itemsize * math.prod(s) for d, s in (c.item for c in columns.values())
@@ -116,11 +116,11 @@ def _stored(field: Field, values: NDArray) -> NDArray:
     return values.astype(field.dtype if isinstance(field, Array) else np.int64 if field is int else field, copy=False)  # type: ignore[arg-type]
 
 
-def _evidence(given: Given) -> str | None:
-    options, first = given.options, given.files[0] if given.files else ""
+def _evidence(probe: SourceProbe) -> str | None:
+    options, first = probe.options, probe.files[0] if probe.files else ""
     if options.kind in ("table", "array"):
         return "--kind says so" if options.kind == "array" else None
-    if given.head.startswith(NPY_MAGIC) or (first and npz_members(first)) or first.lower().endswith(".npz"):
+    if probe.head.startswith(NPY_MAGIC) or (first and npz_members(first)) or first.lower().endswith(".npz"):
         return "the source is a NumPy file"
     is_bare = first and (options.shape is not None or first.lower().endswith(".bin"))
     return "the source is a bare binary file" if is_bare else None

@@ -101,7 +101,7 @@ class Archives(Tree):
         return np.array(sorted(range(len(entries)), key=lambda at: entries[at].where[:2]), np.int64)
 
     def stage(self, entries: Sequence[Entry], spool_folder: str | None) -> list[Opener]:
-        # Pictures share a file, so that a long burst takes little memory and one descriptor.
+        # Images share a file, so that a long burst takes little memory and one descriptor.
         shared = _Spool(spool_folder)
         openers: dict[int, Opener] = {}
         for at in self.reading_order(entries).tolist():

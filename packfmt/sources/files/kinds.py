@@ -18,7 +18,7 @@ _SUFFIXES = {
     for kind, names in ((IMAGE, _IMAGES), (VIDEO, _VIDEOS), (OTHER, _NEVER_MEDIA))
     for suffix in names.split()
 }
-# filetype knows neither PNM nor transport streams, and takes any text that starts with "BM" for a picture.
+# filetype knows neither PNM nor transport streams, and takes any text that starts with "BM" for an image.
 _BEYOND_FILETYPE = {IMAGE: rb"P[4-6]\s+[\d#]|BM....\0\0\0\0", VIDEO: rb"G@[\0\x11][\x10-\x3f]", OTHER: rb"BM"}
 _LEFTOVER_FILE = re.compile(
     r"\._.*|\.ds_store|(eh)?thumbs\.db|desktop\.ini|icon\r|\.directory|\.git\w+|\.trashed-.*|.*:zone\.identifier|.*@syno\w+",

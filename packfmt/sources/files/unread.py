@@ -24,7 +24,7 @@ _FORMATS = {
     "a medical volume": ("nii nrrd mha", _BY_PYTHON),
     "OpenEXR or Radiance HDR": ("exr hdr", _BY_PYTHON),
     "a Photoshop document": ("psd", _BY_PYTHON),
-    "a camera's raw picture": ("cr2 cr3 nef arw dng orf rw2", _BY_PYTHON),
+    "a camera's raw image": ("cr2 cr3 nef arw dng orf rw2", _BY_PYTHON),
     "XML": ("xml", _BY_PYTHON),
 }
 _BY_SUFFIX = {suffix: (name, way) for name, (suffixes, way) in _FORMATS.items() for suffix in suffixes.split()}

@@ -1,1 +1,1 @@
-"""From columns and values to fields: types, stacks, classes and pictures."""
+"""From columns and values to fields: types, stacks, classes and images."""

@@ -11,7 +11,7 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import quoted
 from packfmt.reading.manifests import open_storage, read_manifest
 from packfmt.sources.inference.classes import NUMBER, Classes
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.delimited import SPACES, Delimited, filled_width, ways_to_cut
 from packfmt.sources.text.file import TextFile
 from packfmt.storage.paths import is_remote
@@ -24,15 +24,15 @@ _PROTOBUF_ITEM = re.compile(r"^(?:item|label)\s*\{(.*?)\}", re.M | re.S)
 Pairs = list[tuple[int, str]]
 
 
-def read_classes(given: Given) -> Classes | None:
-    classes = given.options.classes
+def read_classes(probe: SourceProbe) -> Classes | None:
+    classes = probe.options.classes
     if classes is None:
         return None
     if not isinstance(classes, str | os.PathLike) and not hasattr(classes, "selection"):
         return Classes(tuple(map(str, classes)))
     if hasattr(classes, "selection") or is_remote(classes) or os.path.isdir(classes):
         return _of_pack(classes)
-    return classes_in(given.text(classes))
+    return classes_in(probe.text(classes))
 
 
 def classes_in(file: TextFile) -> Classes:

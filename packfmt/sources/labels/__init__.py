@@ -1,1 +1,1 @@
-"""Where the labels of pictures and videos come from."""
+"""Where the labels of images and videos come from."""

@@ -1,4 +1,4 @@
-"""COCO's JSON: boxes, crowds, keypoints and captions, or one class for each picture."""
+"""COCO's JSON: boxes, crowds, keypoints and captions, or one class for each image."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from packfmt.sources.labels.objects import BOX_LABEL, BOXES, object_fields
 from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile
 from packfmt.writing.record_encoder import STORED, UPRIGHT
 
@@ -26,8 +26,8 @@ Annotation = dict[str, Any]
 _READ = {"id", "image_id", "category_id", "bbox", "iscrowd", "keypoints", "num_keypoints", "caption"}
 
 
-def _evidence(given: Given) -> str | None:
-    file = given.label_text
+def _evidence(probe: SourceProbe) -> str | None:
+    file = probe.label_text
     document = file.document if file and not file.path.endswith(".xml") and file.is_json else None
     if isinstance(document, dict) and isinstance(document.get("images"), list):
         for other in ("annotations", "categories"):
@@ -36,13 +36,13 @@ def _evidence(given: Given) -> str | None:
     return None
 
 
-def _label(listing: Listing, given: Given) -> None:
-    file = given.label_text
+def _label(listing: Listing, probe: SourceProbe) -> None:
+    file = probe.label_text
     assert file
     if listing.kind != "images":
         raise UsageError(f"{quoted(file.path)} describes images, and the source has {listing.kind}. Check SRC.")
     try:
-        _read(listing, given, file)
+        _read(listing, probe, file)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         if isinstance(error, UsageError):
             raise
@@ -50,7 +50,7 @@ def _label(listing: Listing, given: Given) -> None:
         raise file.error(None, f"it is not valid COCO ({cause}). Correct it.") from error
 
 
-def _read(listing: Listing, given: Given, file: TextFile) -> None:
+def _read(listing: Listing, probe: SourceProbe, file: TextFile) -> None:
     images, categories = file.document["images"], file.document.get("categories", [])
     by_image = _by_image(file.document, listing)
     paths = [str(image.get("file_name") or image["coco_url"].rpartition("/")[2]) for image in images]
@@ -59,7 +59,7 @@ def _read(listing: Listing, given: Given, file: TextFile) -> None:
     members = {name for annotations in by_image.values() for one in annotations for name in one}
     points = max((list(one.get("keypoints", ())) for one in categories), key=len, default=[])
     fields = _fields(members, points)
-    numbers = _class_numbers(listing, given, file) if fields.keys() & {BOX_LABEL, "label"} or not members else {}
+    numbers = _class_numbers(listing, probe, file) if fields.keys() & {BOX_LABEL, "label"} or not members else {}
     for item, image in zip(listing.items, rows, strict=True):
         try:
             item.values = _values(by_image[image["id"]], fields, numbers, len(points))
@@ -85,8 +85,8 @@ def _by_image(document: Any, listing: Listing) -> dict[Any, list[Annotation]]:
     if len(ids) < len(document["images"]):
         raise ValueError("two images have the same id")
     if lost := [image_id for image_id in by_image if image_id not in ids]:
-        listing.tally.ignored["annotations without an image"] += sum(len(by_image[image_id]) for image_id in lost)
-        listing.tally.notes.append(f"Some annotations name an image_id that no image has: {some_of(lost)}.")
+        listing.report.ignored["annotations without an image"] += sum(len(by_image[image_id]) for image_id in lost)
+        listing.report.notes.append(f"Some annotations name an image_id that no image has: {some_of(lost)}.")
     return by_image
 
 
@@ -104,19 +104,19 @@ def _fields(members: set[str], points: list[str]) -> Schema:
     return object_fields(**companions) | fields
 
 
-def _class_numbers(listing: Listing, given: Given, file: TextFile) -> dict[Any, int]:
+def _class_numbers(listing: Listing, probe: SourceProbe, file: TextFile) -> dict[Any, int]:
     """From the file's ids. Its categories keep their order, unless --classes numbers their names."""
     categories = file.document.get("categories", [])
     ids, names = [one["id"] for one in categories], [str(one["name"]) for one in categories]
     if len(set(ids)) < len(ids):
         raise ValueError("two categories have the same id")
-    classes = read_classes(given)
+    classes = read_classes(probe)
     listing.classes = classes.names if classes else tuple(names) or None
     if classes and classes.names != tuple(names):
         by_name = Classes(classes.names).numbered(names, lambda at: quoted(file.path))
         return dict(zip(ids, by_name, strict=True))
-    listing.tally.class_ids = ids if all(type(one) is int for one in ids) and ids != list(range(len(ids))) else []
-    if listing.tally.class_ids != sorted(listing.tally.class_ids):
+    listing.report.class_ids = ids if all(type(one) is int for one in ids) and ids != list(range(len(ids))) else []
+    if listing.report.class_ids != sorted(listing.report.class_ids):
         listing.understood["classes"] = "in the file's order, which is not that of their ids; --classes gives another"
     return {category: number for number, category in enumerate(ids)}
 
@@ -137,7 +137,7 @@ def _values(annotations: list[Annotation], fields: Schema, numbers: dict[Any, in
         values["keypoints"] = np.array(padded, np.float64).reshape(len(objects), points, 3)
     if "label" in fields:
         if len(set(labels)) > 1:
-            raise ValueError("it gives the picture a second class, and has no 'bbox'")
+            raise ValueError("it gives the image a second class, and has no 'bbox'")
         values["label"] = labels[0] if labels else None
     if "captions" in fields:
         values["captions"] = [one["caption"] for one in annotations if "caption" in one]
@@ -145,7 +145,7 @@ def _values(annotations: list[Annotation], fields: Schema, numbers: dict[Any, in
 
 
 def _placed(item: Item, sides: Mapping[str, tuple[int, int]], lie_on: str | None) -> tuple[dict[str, Any], str]:
-    """Annotation tools show the upright picture, unless the sides that they state are those of the stored one."""
+    """Annotation tools show the upright image, unless the sides that they state are those of the stored one."""
     if item.stated_size not in (None, *sides.values()):
         (height, width), (stated_height, stated_width) = sides[UPRIGHT], item.stated_size or (0, 0)
         raise BadMediaError(f"it is {width}x{height}, and its boxes were drawn for {stated_width}x{stated_height}")

@@ -10,7 +10,7 @@ from packfmt.sources.inference.class_files import read_classes
 from packfmt.sources.inference.classes import Classes, number_labels
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import add_bad_file
 
 SPLIT_NAME = re.compile(
@@ -21,7 +21,7 @@ _IN_A_SHARD = re.compile(r"(\d{5})/\1\d+\.\w+")
 
 
 def settle_labels(
-    listing: Listing, given: Given, classes: Classes | None, where: Callable[[int], str], *, from_folders: bool
+    listing: Listing, probe: SourceProbe, classes: Classes | None, where: Callable[[int], str], *, from_folders: bool
 ) -> None:
     """Number the items' labels. Those that have none take theirs from side files, or if allowed from folders."""
     listing.classes, are_given = classes.names if classes else None, classes is not None
@@ -32,16 +32,18 @@ def settle_labels(
         return
     if "label" not in listing.items[0].values:
         names = (
-            _label_by_folders(listing, trusted=are_given or given.options.labels is not None) if from_folders else None
+            _label_by_folders(listing, trusted=are_given or probe.options.labels is not None) if from_folders else None
         )
         if names is None:
             listing.understood["labels"] = "none"
             if are_given:
-                listing.tally.notes.append("--classes names the classes, but no record has a label. Give --labels too.")
+                listing.report.notes.append(
+                    "--classes names the classes, but no record has a label. Give --labels too."
+                )
             return
         classes, where = classes or Classes(tuple(names)), listing.where
         if len(names) == 1 and not are_given:
-            listing.tally.notes.append(
+            listing.report.notes.append(
                 f"All records lie in the folder {names[0]!r}, which is their only class. "
                 "For other labels give --labels, and for none give that folder as SRC."
             )
@@ -66,7 +68,7 @@ def refuse_splits(listing: Listing, folders: list[str]) -> None:
 
 def _label_by_folders(listing: Listing, *, trusted: bool) -> list[str] | None:
     """Label each item with the name of its top folder, if there are any. Gives the classes."""
-    tree, items, tally = listing.tree, listing.items, listing.tally
+    tree, items, report = listing.tree, listing.items, listing.report
     inside = [item for item in items if "/" in item.key]
     if not inside or (listing.side_fields and not trusted and all(_IN_A_SHARD.fullmatch(item.key) for item in items)):
         return None
@@ -78,7 +80,7 @@ def _label_by_folders(listing: Listing, *, trusted: bool) -> list[str] | None:
                 "Choose with --pattern './*' (no labels) or --pattern '*/**' (classes)."
             )
         for key in loose:
-            add_bad_file(tally, key, "it lies outside the class folders, and so has no label")
+            add_bad_file(report, key, "it lies outside the class folders, and so has no label")
     for item in inside:
         item.values["label"] = item.key.partition("/")[0]
     listing.items, listing.understood["labels"] = inside, "the names of the top folders or archives"
@@ -86,17 +88,17 @@ def _label_by_folders(listing: Listing, *, trusted: bool) -> list[str] | None:
     if not trusted:
         refuse_splits(listing, sorted(used))
     if empty := [name for name in classes if name not in used]:
-        tally.notes.append(f"These classes have no records, and keep their numbers: {some_of(empty)}.")
+        report.notes.append(f"These classes have no records, and keep their numbers: {some_of(empty)}.")
     return classes
 
 
 def _number(listing: Listing, given: Classes | None, where: Callable[[int], str]) -> None:
-    items, tally = listing.items, listing.tally
+    items, report = listing.items, listing.report
     labels, classes = number_labels(
         [None if i.values["label"] == "" else i.values["label"] for i in items], given, where
     )
     listing.classes = classes.names if classes else None
-    tally.class_ids = list(given.ids or ()) if given else []
+    report.class_ids = list(given.ids or ()) if given else []
     if given and all(type(item.values["label"]) is int for item in items):
         _refuse_shifted_labels(items, labels, given, where)
     for item, label in zip(items, labels, strict=True):

@@ -20,7 +20,7 @@ from packfmt.sources.labels.stacked_boxes import make_box_fields
 from packfmt.sources.labels.values import field_values, label_column
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
-from packfmt.sources.probe import Given, head_of
+from packfmt.sources.probe import SourceProbe, head_of
 
 COLUMN_OPTIONS = ("label", "label_separator", "group", "stack", "types", "decimal")
 
@@ -29,8 +29,8 @@ def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Match
     """Make one item for each row that names a file, and give those rows."""
     found, files = match_rows(sheet, paths, matcher), listing.items
     count_other_rows(listing, sheet, paths, found, matcher)
-    listing.tally.ignored["titles, headings and comments in the label list"] += sheet.passed_over
-    listing.tally.ignored["not named by the label list"] += len(files) - len(set(found.values()))
+    listing.report.ignored["titles, headings and comments in the label list"] += sheet.passed_over
+    listing.report.ignored["not named by the label list"] += len(files) - len(set(found.values()))
     _count_as_used(listing, sheet.file.path)
     listing.items = [
         Item(file.key, file.files, file.numbers, dict(file.beside), {}, file.problem)
@@ -43,13 +43,13 @@ def _count_as_used(listing: Listing, path: str) -> None:
     """A list may lie in the folder that it describes."""
     name = os.path.relpath(path, listing.tree.name).replace(os.sep, "/")
     others = [entry for entry in listing.unused if entry.name != name]
-    listing.tally.ignored[f"not {listing.lead}s"] -= len(listing.unused) - len(others)
+    listing.report.ignored[f"not {listing.primary}s"] -= len(listing.unused) - len(others)
     listing.unused = others
 
 
-def give_values(listing: Listing, given: Given, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:
+def give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:
     """The sheet has a row for each item. `label` is its column of classes."""
-    options, classes, items = given.options, read_classes(given), listing.items
+    options, classes, items = probe.options, read_classes(probe), listing.items
     listing.understood["labels"] = f"the column {label!r} of {quoted(sheet.file.path)}"
     for name, values in field_values(sheet, label, classes, options, listing).items():
         for item, value in zip(items, values, strict=True):
@@ -72,7 +72,7 @@ def give_values(listing: Listing, given: Given, sheet: Sheet, label: str | None,
     )
     # Folders label only what a list leaves without, and only if they are plainly classes.
     in_classes = all("/" in item.key for item in listing.items) and (classes or len(listing.tree.top_folders) > 1)
-    settle_labels(listing, given, classes, where, from_folders=from_folders and bool(in_classes))
+    settle_labels(listing, probe, classes, where, from_folders=from_folders and bool(in_classes))
     if listing.understood["labels"] == "none" and sheet.columns:
         listing.understood["labels"] += f"; the fields of {quoted(sheet.file.path)} are kept, and --label chooses one"
     make_box_fields(listing, options)
@@ -102,13 +102,13 @@ def _check_repeats(listing: Listing, groups: list[list[int]], where: Callable[[i
                 )
     if repeated:
         keys = some_of([items[group[0]].key for group in repeated], 3)
-        listing.tally.notes.append(
+        listing.report.notes.append(
             f"Each row is a record, also where rows name the same file ({keys}). --group joins them."
         )
 
 
-def _label(listing: Listing, given: Given) -> None:
-    options, file = given.options, given.label_text
+def _label(listing: Listing, probe: SourceProbe) -> None:
+    options, file = probe.options, probe.label_text
     assert file
     matcher = Matcher([item.key for item in listing.items], listing.tree.name)
     sheet = read_sheet(file, options, matcher.names_a_file)
@@ -118,13 +118,13 @@ def _label(listing: Listing, given: Given) -> None:
         paths = ["" if cell is None else str(cell) for cell in sheet.columns.pop(path_column(sheet, matcher, options))]
     sheet = select_rows(listing, sheet, paths, matcher)
     label, is_set_aside = label_column(sheet, options, listing)
-    give_values(listing, given, sheet, label, from_folders=len(sheet.columns) == is_set_aside)
+    give_values(listing, probe, sheet, label, from_folders=len(sheet.columns) == is_set_aside)
 
 
-def _evidence(given: Given) -> str | None:
-    if not given.label_text:
+def _evidence(probe: SourceProbe) -> str | None:
+    if not probe.label_text:
         return None
-    if error := unread_format(given.label_text.path, head_of(given.label_text.path)):
+    if error := unread_format(probe.label_text.path, head_of(probe.label_text.path)):
         raise error
     return "--labels is a text file"
 

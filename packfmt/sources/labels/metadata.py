@@ -1,4 +1,4 @@
-"""Hugging Face's folders of pictures with a metadata.jsonl or metadata.csv, whose column file_name names them."""
+"""Hugging Face's folders of images with a metadata.jsonl or metadata.csv, whose column file_name names them."""
 
 import re
 from itertools import islice
@@ -13,43 +13,43 @@ from packfmt.sources.labels.sheet import Sheet, read_sheet
 from packfmt.sources.labels.values import label_column
 from packfmt.sources.media.items import Listing
 from packfmt.sources.media.layout import media_layout
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 
 _FILE = re.compile(r"(.*/)?metadata\.(jsonl|csv)", re.I | re.S)
 _COLUMN = re.compile(r"\bfile[_ ]name\b", re.I)
 
 
-def _files(given: Given) -> list[Entry]:
-    matches = glob_matcher(given.options.pattern or "*")
-    found = (entry for entry in given.tree.entries if entry.kind == OTHER and _FILE.fullmatch(entry.name))
+def _files(probe: SourceProbe) -> list[Entry]:
+    matches = glob_matcher(probe.options.pattern or "*")
+    found = (entry for entry in probe.tree.entries if entry.kind == OTHER and _FILE.fullmatch(entry.name))
     return sorted((entry for entry in found if matches(entry.name)), key=lambda entry: entry.name)
 
 
-def _evidence(given: Given) -> str | None:
-    for entry in _files(given)[:1]:
-        if any(_COLUMN.search(text) for _, text in islice(given.text_in(given.tree, entry).lines(), 10)):
+def _evidence(probe: SourceProbe) -> str | None:
+    for entry in _files(probe)[:1]:
+        if any(_COLUMN.search(text) for _, text in islice(probe.text_in(probe.tree, entry).lines(), 10)):
             return f"{entry.name!r} has the column file_name"
     return None
 
 
-def _label(listing: Listing, given: Given) -> None:
+def _label(listing: Listing, probe: SourceProbe) -> None:
     """Each file's paths start at its own folder."""
-    entries, matcher = _files(given), Matcher([item.key for item in listing.items], listing.tree.name)
+    entries, matcher = _files(probe), Matcher([item.key for item in listing.items], listing.tree.name)
     if len(tops := sorted({entry.name.partition("/")[0] for entry in entries if "/" in entry.name})) > 1:
         refuse_splits(listing, tops)
     sheets, paths = [], []
     for entry in entries:
-        sheet = read_sheet(given.text_in(given.tree, entry), given.options, matcher.names_a_file)
+        sheet = read_sheet(probe.text_in(probe.tree, entry), probe.options, matcher.names_a_file)
         column = next(filter(_COLUMN.fullmatch, sheet.columns), "file_name")
         sheet.require([column])
         folder = entry.name.removesuffix(entry.name.rpartition("/")[2])
         paths += [f"{folder}{cell}" for cell in sheet.columns.pop(column)]
         sheets.append(sheet)
     listing.unused = [entry for entry in listing.unused if entry not in entries]
-    listing.tally.ignored["not videos" if listing.kind == "videos" else "not images"] -= len(entries)
+    listing.report.ignored["not videos" if listing.kind == "videos" else "not images"] -= len(entries)
     sheet = select_rows(listing, Sheet.joined(sheets), paths, matcher)
-    label, _ = label_column(sheet, given.options, listing, may_be_none=True)
-    give_values(listing, given, sheet, label, from_folders=True)
+    label, _ = label_column(sheet, probe.options, listing, may_be_none=True)
+    give_values(listing, probe, sheet, label, from_folders=True)
 
 
 LAYOUT = media_layout("files with Hugging Face's metadata", _evidence, COLUMN_OPTIONS, _label)

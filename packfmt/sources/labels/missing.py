@@ -22,19 +22,19 @@ def count_other_rows(listing: Listing, sheet: Sheet, paths: list[str], found: di
         if row in found:
             continue
         if is_left_out(path):
-            listing.tally.ignored["rows for files that --pattern leaves out"] += 1
+            listing.report.ignored["rows for files that --pattern leaves out"] += 1
         elif matcher.lies_elsewhere(path, starts_above):
-            listing.tally.ignored["rows for other folders"] += 1
+            listing.report.ignored["rows for other folders"] += 1
         else:
             missing.setdefault(path or "(no path)", row)
     for path, row in missing.items():
-        add_bad_file(listing.tally, path, f"it is missing, and listed in {sheet.place_of(row, path)}")
+        add_bad_file(listing.report, path, f"it is missing, and listed in {sheet.place_of(row, path)}")
 
 
 def _left_out_by_pattern(listing: Listing) -> Callable[[str], bool]:
     """The tree has all files, whatever the pattern."""
     names = [entry.name for entry in listing.tree.entries if entry.kind != OTHER]
-    if not names or not listing.tally.ignored[_NOT_MATCHING]:
+    if not names or not listing.report.ignored[_NOT_MATCHING]:
         return lambda path: False
     if listing.kind == "frames":
         names = sorted({name.rpartition("/")[0] or "." for name in names})

@@ -9,7 +9,7 @@ import numpy as np
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import some_of
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import BOX_FORMATS, Boxes
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.options import Options
@@ -22,10 +22,10 @@ def make_box_fields(listing: Listing, options: Options) -> None:
                 f"--stack {name} names no format of boxes. Write NAME:FORMAT or NAME:FORMAT:relative, with one of "
                 f"{some_of(BOX_FORMATS)}. For a plain array, choose a name without a colon."
             )
-    listing.value_fields |= {name: _box_field(listing.items, name, options, listing.tally) for name in options.boxes}
+    listing.value_fields |= {name: _box_field(listing.items, name, options, listing.report) for name in options.boxes}
 
 
-def _box_field(items: Sequence[Item], name: str, options: Options, tally: Tally) -> Boxes:
+def _box_field(items: Sequence[Item], name: str, options: Options, report: Report) -> Boxes:
     """Gives each item a list of boxes. With --group, the other columns have a row for each box, and go with them."""
     field, first = options.boxes[name], items[0].values.get(name)
     if first is None or len(first[0] if options.group else first) != 4:
@@ -35,8 +35,8 @@ def _box_field(items: Sequence[Item], name: str, options: Options, tally: Tally)
     largest = 0.0
     for item in items:
         boxes = np.array(item.values[name], np.float64).reshape(-1, 4)
-        is_box = np.isnan(boxes).sum(axis=1) < 4  # a row with empty cells stands for a picture without objects
-        tally.ignored["rows without a box"] += int((~is_box).sum())
+        is_box = np.isnan(boxes).sum(axis=1) < 4  # a row with empty cells stands for an image without objects
+        report.ignored["rows without a box"] += int((~is_box).sum())
         item.values[name], largest = boxes[is_box], np.fmax.reduce(abs(boxes), axis=None, initial=largest)
         for other in companions:
             if len(rows := item.values[other]) == len(is_box):
@@ -50,7 +50,7 @@ def _box_field(items: Sequence[Item], name: str, options: Options, tally: Tally)
     if not field.relative and 0 < largest <= 1:
         raise UsageError(
             f"No value of --stack {name} is above 1, so these are not pixels. "
-            f"For shares of the picture's sides, write {name}:{field.format}:relative."
+            f"For shares of the image's sides, write {name}:{field.format}:relative."
         )
     return Boxes(field.format, field.relative, companions)
 

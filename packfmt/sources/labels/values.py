@@ -9,7 +9,7 @@ from typing import Any
 
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.sources.files.kinds import kind_by_name
 from packfmt.sources.inference.classes import Classes, each_label
 from packfmt.sources.inference.dirty_labels import missing_labels, without_missing
@@ -35,7 +35,7 @@ def label_column(
 ) -> tuple[str | None, bool]:
     """The column of classes, and whether one that stood in its place proved to be something else."""
     sheet.require(filter(None, [options.label]))
-    label = options.label or _named_like_a_label(list(sheet.columns), listing.tally, may_be_none)
+    label = options.label or _named_like_a_label(list(sheet.columns), listing.report, may_be_none)
     if not label or options.label or options.columns:
         return label, False
     cells = [str(cell) for cell in sheet.columns[label]]
@@ -48,7 +48,7 @@ def label_column(
         return label, False
     name = name if label == "label" else label
     sheet.columns[name] = sheet.columns.pop(label)
-    listing.tally.notes.append(f"The label list's column that is stored as {name!r} holds {note}.")
+    listing.report.notes.append(f"The label list's column that is stored as {name!r} holds {note}.")
     return None, True
 
 
@@ -56,7 +56,7 @@ def field_values(
     sheet: Sheet, label: str | None, classes: Classes | None, options: Options, listing: Listing
 ) -> Columns:
     """Typed, stacked and named as they are stored. Labels are not yet numbered."""
-    tally = listing.tally
+    report = listing.report
     sheet.require([*options.types, *(["label"] if options.label_separator and not label else [])])
     columns = _typed(sheet, label, options) if sheet.is_text else _typed_json(sheet, label, options)
     if label:
@@ -66,7 +66,7 @@ def field_values(
         rows = zip(*map(columns.pop, members), strict=True)
         columns[name] = [[math.nan if value is None else value for value in row] for row in rows]
     labels = {"label": columns.pop(label)} if label else {}
-    names = field_names_for(columns, ("image", "video", "mask", "key", "label"), tally)
+    names = field_names_for(columns, ("image", "video", "mask", "key", "label"), report)
     return labels | {names[name]: values for name, values in columns.items()}
 
 
@@ -89,7 +89,7 @@ def _labels(
 
 
 def _are_row_numbers(cells: list[str], sheet: Sheet, listing: Listing) -> bool:
-    """With one picture for each class, labels count up too. They then follow the path, and share no folder."""
+    """With one image for each class, labels count up too. They then follow the path, and share no folder."""
     if len(cells) < _FEWEST_ROW_NUMBERS or not all(map(str.isdecimal, cells)):
         return False
     steps = {int(b) - int(a) for a, b in pairwise(cells)}
@@ -98,7 +98,7 @@ def _are_row_numbers(cells: list[str], sheet: Sheet, listing: Listing) -> bool:
     return 1 in steps and min(steps) > 0 and (in_class_folders or sheet.starts_with_the_label)
 
 
-def _named_like_a_label(names: list[str], tally: Tally, may_be_none: bool) -> str | None:
+def _named_like_a_label(names: list[str], report: Report, may_be_none: bool) -> str | None:
     if named := [name for wanted in _LABEL_COLUMNS for name in names if name.lower() == wanted]:
         return named[0]
     likely = list(filter(_LIKE_A_LABEL.search, names))
@@ -106,7 +106,7 @@ def _named_like_a_label(names: list[str], tally: Tally, may_be_none: bool) -> st
         return likely[0]
     if likely or (len(names) == 1 and not may_be_none):
         flag = f"--label {quoted((likely or names)[0])}"
-        tally.notes.append(f"No column is called label, so the pack has none. For a class column, give {flag}.")
+        report.notes.append(f"No column is called label, so the pack has none. For a class column, give {flag}.")
     return None
 
 

@@ -1,4 +1,4 @@
-"""YOLO: a text file for each picture, with a class and a box or an outline on each line."""
+"""YOLO: a text file for each image, with a class and a box or an outline on each line."""
 
 import os
 from collections import Counter
@@ -18,31 +18,31 @@ from packfmt.sources.inference.classes import Classes
 from packfmt.sources.labels.objects import BOX_LABEL, BOXES, object_fields
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile
 from packfmt.writing.record_encoder import UPRIGHT
 
-_LARGEST_SHARE = 2  # a box may overhang its picture, but beyond this it is in pixels
+_LARGEST_SHARE = 2  # a box may overhang its image, but beyond this it is in pixels
 _FILES_AT_ONCE = 256
 
 
-def _evidence(given: Given) -> str | None:
-    labels = given.options.labels
+def _evidence(probe: SourceProbe) -> str | None:
+    labels = probe.options.labels
     if not isinstance(labels, str | os.PathLike):
         return None
-    return "--labels is a folder" if given.is_a_tree(labels) or ARCHIVE_SUFFIX.search(os.fspath(labels)) else None
+    return "--labels is a folder" if probe.is_a_tree(labels) or ARCHIVE_SUFFIX.search(os.fspath(labels)) else None
 
 
-def _label(listing: Listing, given: Given) -> None:
-    tree, tally = given.open_tree(given.options.labels), listing.tally
+def _label(listing: Listing, probe: SourceProbe) -> None:
+    tree, report = probe.open_tree(probe.options.labels), listing.report
     if listing.kind != "images":
         raise UsageError(f"YOLO's labels describe images, and the source has {listing.kind}. Check SRC and --labels.")
     files = {without_suffix(entry.name): entry for entry in tree.entries if suffix_of(entry.name) == "txt"}
-    classes = _classes(given, tree, files.pop("classes", None))
+    classes = _classes(probe, tree, files.pop("classes", None))
     items = {without_suffix(item.key): item for item in listing.items}
     if len(items) < len(listing.items):
         twins = [item.key for item in listing.items if items[without_suffix(item.key)] is not item]
-        raise PackError(f"Two pictures would share the label file of {twins[0]!r}. Choose one kind with --pattern.")
+        raise PackError(f"Two images would share the label file of {twins[0]!r}. Choose one kind with --pattern.")
     if not (paired := [entry for stem, entry in files.items() if stem in items]):
         raise _nothing_paired(tree, listing)
     for item in listing.items:
@@ -51,36 +51,36 @@ def _label(listing: Listing, given: Given) -> None:
     for entry, data in _contents(tree, paired):
         item = items[without_suffix(entry.name)]
         try:
-            item.values = _objects(TextFile(entry.name, given.options.encoding, data), classes, outlines)
+            item.values = _objects(TextFile(entry.name, probe.options.encoding, data), classes, outlines)
         except PackError as error:
             item.problem = str(error)
-    tally.converted += outlines
-    tally.ignored["label files without an image"] += len(files) - len(paired)
+    report.converted += outlines
+    report.ignored["label files without an image"] += len(files) - len(paired)
     if not classes:
-        tally.notes.append("The classes have no names. Give --classes the dataset's YAML file, or a list of names.")
-    listing.classes, tally.class_ids = (classes.names, list(classes.ids or ())) if classes else (None, [])
+        report.notes.append("The classes have no names. Give --classes the dataset's YAML file, or a list of names.")
+    listing.classes, report.class_ids = (classes.names, list(classes.ids or ())) if classes else (None, [])
     listing.value_fields, listing.placing = object_fields(), _placed
     listing.understood["labels"] = (
         f"boxes from {len(paired):,} files in {quoted(tree.name)}; "
-        f"pictures without such a file have no objects ({len(items) - len(paired):,})"
+        f"images without such a file have no objects ({len(items) - len(paired):,})"
     )
-    given.has_read_text = True
+    probe.has_read_text = True
 
 
-def _classes(given: Given, tree: Tree, listed: Entry | None) -> Classes | None:
+def _classes(probe: SourceProbe, tree: Tree, listed: Entry | None) -> Classes | None:
     """labelImg keeps the names in classes.txt, among the labels."""
-    classes, file = read_classes(given), given.texts.get(str(given.options.classes))
+    classes, file = read_classes(probe), probe.texts.get(str(probe.options.classes))
     if file and isinstance(settings := yaml_in(file), dict) and "kpt_shape" in settings:
         raise file.error(None, "it describes keypoints, which packfmt reads only from COCO's JSON. Or use a Writer.")
-    return classes or (classes_in(given.text_in(tree, listed)) if listed else None)
+    return classes or (classes_in(probe.text_in(tree, listed)) if listed else None)
 
 
 def _nothing_paired(tree: Tree, listing: Listing) -> PackError:
     names = sorted(entry.name for entry in tree.entries)
     unread = unread_format(f"{tree.name}/{names[0]}") if names else None
     return unread or PackError(
-        f"{quoted(tree.name)} has no label file for a picture such as {listing.items[0].key!r}: it holds "
-        f"{some_of(names, 3) or 'nothing'}. Give the folder whose .txt files have the pictures' paths. "
+        f"{quoted(tree.name)} has no label file for an image such as {listing.items[0].key!r}: it holds "
+        f"{some_of(names, 3) or 'nothing'}. Give the folder whose .txt files have the images' paths. "
         "Masks go after --masks."
     )
 
@@ -97,7 +97,7 @@ def _contents(tree: Tree, entries: list[Entry]) -> Iterator[tuple[Entry, bytes]]
 
 
 def _objects(file: TextFile, classes: Classes | None, outlines: Counter[str]) -> dict[str, Any]:
-    """The boxes are corners, in shares of the picture's sides."""
+    """The boxes are corners, in shares of the image's sides."""
     boxes, labels = [], []
     for line, text in file.lines():
         if text.startswith("#"):
@@ -109,7 +109,7 @@ def _objects(file: TextFile, classes: Classes | None, outlines: Counter[str]) ->
         if len(values) % 2 or len(values) < 4 or not label.is_integer() or label < 0:
             raise file.error(line, "it needs a class, and then a box of four numbers or an outline. Correct it.")
         if not all(abs(value) <= _LARGEST_SHARE for value in values):
-            raise file.error(line, "its numbers are not shares of the picture's sides, from 0 to 1. Correct it.")
+            raise file.error(line, "its numbers are not shares of the image's sides, from 0 to 1. Correct it.")
         labels.append(classes.number_of(int(label)) if classes else int(label))
         if labels[-1] is None:
             raise file.error(line, f"the classes do not include {label:.0f}. Correct it, or --classes.")
@@ -125,7 +125,7 @@ def _objects(file: TextFile, classes: Classes | None, outlines: Counter[str]) ->
 
 
 def _placed(item: Item, sides: Mapping[str, tuple[int, int]], lie_on: str | None) -> tuple[dict[str, Any], str]:
-    """YOLO's tools draw and train on the upright picture."""
+    """YOLO's tools draw and train on the upright image."""
     height, width = sides[lie_on or UPRIGHT]
     boxes = item.values[BOXES].astype(np.float64) * (width, height, width, height)
     return item.values | {BOXES: boxes.astype(np.float32)}, lie_on or UPRIGHT

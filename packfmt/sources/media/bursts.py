@@ -10,7 +10,7 @@ import numpy as np
 from packfmt.base.errors import BadFilesError, BadMediaError
 from packfmt.base.text import counted, printable, some_of
 from packfmt.codecs.image.decode import opened, rgb_of
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.sources.files.kinds import without_suffix
 from packfmt.sources.files.tree import Entry, Tree
 from packfmt.sources.media.items import Item, Listing
@@ -38,7 +38,7 @@ def burst_items(entries: Sequence[Entry], listing: Listing, *, by_key: bool, cho
             keyed[part[1]].append(entry)
         has_side_files = any(without_suffix(entry.name) in keyed for entry in listing.unused)
         if len(entries) > len(keyed) and (len(keyed) > len(videos) or has_side_files):
-            videos, listing.understood["record"] = keyed, "the numbered pictures that share a name"
+            videos, listing.understood["record"] = keyed, "the numbered images that share a name"
     return [_burst(key or ".", frames, chosen_by_pattern) for key, frames in videos.items()]
 
 
@@ -78,7 +78,7 @@ def _burst(key: str, frames: list[Entry], chosen_by_pattern: bool) -> Item:
     return Item(key, frames, range(len(frames)))
 
 
-def note_irregular_numbers(items: Sequence[Item], tally: Tally) -> None:
+def note_irregular_numbers(items: Sequence[Item], report: Report) -> None:
     gaps, repeats = [], []
     for item in items:
         if len(steps := np.diff(item.numbers)):
@@ -88,15 +88,15 @@ def note_irregular_numbers(items: Sequence[Item], tally: Tally) -> None:
                 at = int(np.argmax(steps))
                 gaps.append(f"{item.key}: {item.numbers[at]} to {item.numbers[at + 1]}")
     if gaps:
-        tally.notes.append(f"Frame numbers have gaps in {counted(len(gaps), 'folder')}: {some_of(gaps)}.")
+        report.notes.append(f"Frame numbers have gaps in {counted(len(gaps), 'folder')}: {some_of(gaps)}.")
     if repeats:
-        tally.notes.append(
+        report.notes.append(
             f"Frame numbers are repeated in {counted(len(repeats), 'folder')}, and all are kept: {some_of(repeats)}."
         )
 
 
 def looks_like_bursts(tree: Tree, entries: Sequence[Entry]) -> bool:
-    """Numbered files are common in class folders too, so the names must say more, or the pictures be alike."""
+    """Numbered files are common in class folders too, so the names must say more, or the images be alike."""
     folders = list(_by_folder(entries).values())
     sample = folders[:: max(1, len(folders) // 8)]
     bursts = [item for frames in sample if _is_numbered(item := _burst("", frames, False))]
@@ -112,14 +112,14 @@ def _is_numbered(item: Item) -> bool:
 
 
 def _alike(tree: Tree, pair: Sequence[Entry]) -> bool:
-    pictures = []
+    images = []
     try:
         for entry in pair:
             with opened(tree.read(entry)) as image:
-                pictures.append(rgb_of(image).astype(np.int16))
+                images.append(rgb_of(image).astype(np.int16))
     except (BadMediaError, OSError):
         return False
-    first, second = pictures
+    first, second = images
     return first.shape == second.shape and bool(
         np.abs(first - second).mean() < min(_ALIKE_GREY_LEVELS, first.std() / 2)
     )

@@ -8,18 +8,18 @@ from packfmt.base.text import quoted
 from packfmt.format.schema import Image, Video
 from packfmt.sources.files.kinds import suffix_of
 from packfmt.sources.files.tree import Entry, Tree
-from packfmt.sources.inference.media import picture_field
+from packfmt.sources.inference.media import image_field
 from packfmt.sources.media.items import Listing
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 from packfmt.storage.files import with_retries
 
 _FILES_TRIED = 15
 _ALWAYS_8_BITS = ("jpg", "jpeg", "jpe", "jfif", "mpo", "webp", "gif", "bmp", "avif")
 
 
-def first_field(listing: Listing, given: Given) -> Image | Video:
+def first_field(listing: Listing, probe: SourceProbe) -> Image | Video:
     """For the items' own files. Unless --dtype says otherwise, most of them decide, or the pack that they join."""
-    options, base = given.options, given.base.get(listing.lead)
+    options, base = probe.options, probe.base.get(listing.primary)
     usual = options.image if listing.kind == "images" else options.video
     if options.dtype is not None or listing.kind == "videos":
         return usual
@@ -45,7 +45,7 @@ def _field_of(tree: Tree, entry: Entry) -> Image:
     if suffix_of(entry.name) in _ALWAYS_8_BITS or entry.size > MAX_VALUE_BYTES:
         return Image()
     try:
-        field = picture_field("", with_retries(lambda: tree.read(entry)))
+        field = image_field("", with_retries(lambda: tree.read(entry)))
     except BadMediaError:
         return Image()
     except OSError as error:

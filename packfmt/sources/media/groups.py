@@ -14,7 +14,7 @@ from packfmt.base.text import counted, some_of
 from packfmt.format.schema import Array, Field, Json
 from packfmt.sources.files.kinds import IMAGE, suffix_of, without_suffix
 from packfmt.sources.files.tree import Entry, Tree
-from packfmt.sources.inference.media import names_a_mask, picture_field
+from packfmt.sources.inference.media import image_field, names_a_mask
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.source import field_names_for
 
@@ -31,7 +31,7 @@ _LEADING = re.compile(r"(image|img|rgb|colou?r|photo|video|input|source|left|lr)
 _TRAILING = re.compile("depth|disp|normal|flow|label|annot|target|alpha")
 _PHOTOS = ("jpg", "jpeg", "webp", "avif")
 _MASK_ENDING = re.compile(r"[._-](mask|seg|segmentation|label|gt)s?$", re.I)
-_MOST_PICTURES = 16  # more, with nothing beside them, are no views of one scene
+_MOST_IMAGES = 16  # more, with nothing beside them, are no views of one scene
 
 
 def group_files(listing: Listing, entries: Sequence[Entry], wanted: str, *, always: bool) -> bool:
@@ -47,11 +47,11 @@ def group_files(listing: Listing, entries: Sequence[Entry], wanted: str, *, alwa
         files = dict(samples[key])
         ranks = sorted((_rank(suffix, counts[suffix]), suffix) for suffix in files if files[suffix].kind == wanted)
         if len(ranks) > 1 and ranks[0][0] == ranks[1][0]:  # nothing says which is the image, so none gets that name
-            listing.lead = ranks[0][1]
+            listing.primary = ranks[0][1]
         entry = files.pop(ranks[0][1])
         listing.items.append(Item(entry.name, [entry], beside=files))
     listing.unused = [entry for key, files in groups.items() if key not in samples for entry in files.values()]
-    listing.tally.ignored["side files without an image" if wanted == IMAGE else "side files without a video"] += len(
+    listing.report.ignored["side files without an image" if wanted == IMAGE else "side files without a video"] += len(
         listing.unused
     )
     listing.understood["record"] = "the files that share a name"
@@ -85,7 +85,7 @@ def side_file_notes(media: Sequence[Entry], others: Sequence[Entry]) -> list[str
     masks = sum(count > 1 or stem != _MASK_ENDING.sub("", stem) in stems for stem, count in stems.items())
     if masks and 3 * masks >= len(media) and media[0].kind == IMAGE:
         notes.append(
-            "Many pictures are named after another, and each is a record of its own. "
+            "Many images are named after another, and each is a record of its own. "
             "To pair them, give --side-files, or for masks --mask-key."
         )
     return notes
@@ -111,14 +111,14 @@ def _make_fields(listing: Listing) -> None:
     for item in listing.items:
         examples = item.beside | examples
     suffixes, label = sorted(examples), next((suffix for suffix in ("cls", "class") if suffix in examples), None)
-    names = field_names_for([s for s in suffixes if s != label], (listing.lead, "key", "label"), listing.tally)
+    names = field_names_for([s for s in suffixes if s != label], (listing.primary, "key", "label"), listing.report)
     names |= {label: "label"} if label else {}
     for item in listing.items:
         item.beside = {names[suffix]: entry for suffix, entry in item.beside.items()}
     listing.side_fields = {names[suffix]: _field(listing.tree, suffix, examples[suffix]) for suffix in suffixes}
     if suffixes:
         first = listing.items[0]
-        listing.understood["record"] += f"; {first.key!r} is {listing.lead!r}, beside {some_of(suffixes, 10)}"
+        listing.understood["record"] += f"; {first.key!r} is {listing.primary!r}, beside {some_of(suffixes, 10)}"
 
 
 def _groups(entries: Sequence[Entry], cut: Callable[[str, str], tuple[str, str, str]]) -> Groups:
@@ -132,9 +132,9 @@ def _groups(entries: Sequence[Entry], cut: Callable[[str, str], tuple[str, str, 
 
 
 def _with_several(groups: Groups, wanted: str) -> int:
-    """Pictures alone count if a few words tell them apart. cat.0.jpg and cat.1.jpg are two records."""
+    """Images alone count if a few words tell them apart. cat.0.jpg and cat.1.jpg are two records."""
     suffixes = {suffix for files in groups.values() for suffix, entry in files.items() if entry.kind == wanted}
-    are_views = len(suffixes) <= _MOST_PICTURES and not any(suffix[:1].isdigit() for suffix in suffixes)
+    are_views = len(suffixes) <= _MOST_IMAGES and not any(suffix[:1].isdigit() for suffix in suffixes)
     return sum(
         len(files) > 1 and (are_views or any(e.kind != wanted or names_a_mask(suffix) for suffix, e in files.items()))
         for files in groups.values()
@@ -142,7 +142,7 @@ def _with_several(groups: Groups, wanted: str) -> int:
 
 
 def _may_be_chance(groups: Groups, wanted: str) -> bool:
-    """Unrelated pictures can share a name, as cat/0.jpg and cat/0.png do, or St.Louis.jpg and St.Bernard.jpg."""
+    """Unrelated images can share a name, as cat/0.jpg and cat/0.png do, or St.Louis.jpg and St.Bernard.jpg."""
     if any(e.kind != wanted or names_a_mask(suffix) for files in groups.values() for suffix, e in files.items()):
         return False
     ((suffixes, count),) = Counter(map(frozenset, groups.values())).most_common(1)
@@ -156,7 +156,7 @@ def _misfit(groups: Groups, wanted: str) -> int:
 
 
 def _rank(suffix: str, count: int) -> tuple[Any, ...]:
-    """The lowest is the record's own picture."""
+    """The lowest is the record's own image."""
     is_trailing = names_a_mask(suffix) or bool(_TRAILING.search(suffix))
     number = int(part) if (part := suffix.partition(".")[0]).isdecimal() else 0
     return is_trailing, "." in suffix, not _LEADING.match(suffix), -count, not suffix.endswith(_PHOTOS), number
@@ -171,7 +171,7 @@ def _field(tree: Tree, suffix: str, example: Entry) -> Field:
     except (BadMediaError, FileNotFoundError, PermissionError):  # the build will name it
         data = b""
     if example.kind == IMAGE:
-        return picture_field(suffix, data)
+        return image_field(suffix, data)
     try:
         array = np.load(io.BytesIO(data), allow_pickle=False)
         return Array(array.dtype, (None,) * array.ndim)

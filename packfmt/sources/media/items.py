@@ -6,7 +6,7 @@ from typing import Any
 
 from packfmt.base.text import quoted
 from packfmt.codecs.video.ranges import WHOLE, Range
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import Schema
 from packfmt.sources.files.tree import Entry, Tree
 
@@ -45,9 +45,9 @@ class Listing:
     tree: Tree
     kind: str
     items: list[Item]
-    tally: Tally
+    report: Report
     understood: dict[str, str]
-    lead: str
+    primary: str
     """The name of the field that an item's own files make."""
     side_fields: Schema = field(default_factory=dict)
     value_fields: Schema = field(default_factory=dict)

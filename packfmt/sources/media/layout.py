@@ -1,4 +1,4 @@
-"""What all layouts of pictures and videos share: from the listing and its labels to a source."""
+"""What all layouts of images and videos share: from the listing and its labels to a source."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 from packfmt.base.errors import UsageError
 from packfmt.format.schema import Array, Field, Mask, Schema, checked_schema
 from packfmt.sources.files.kinds import suffix_of
-from packfmt.sources.inference.media import PICTURE_OPTIONS, VIDEO_OPTIONS, record_encoder
+from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder
 from packfmt.sources.inference.values import field_for
 from packfmt.sources.media.bursts import note_irregular_numbers, refuse_mixed_series
 from packfmt.sources.media.depth import first_field
@@ -17,46 +17,46 @@ from packfmt.sources.media.masks import pair_masks
 from packfmt.sources.media.source import MediaSource
 from packfmt.sources.media.videos import jpeg_size_notes
 from packfmt.sources.options import Options
-from packfmt.sources.probe import Given, Layout
+from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.writing.columns import checked_value
 
-_OPTIONS = ("pattern", "masks", "mask_key", "side_files", *PICTURE_OPTIONS, *VIDEO_OPTIONS)
+_OPTIONS = ("pattern", "masks", "mask_key", "side_files", *IMAGE_OPTIONS, *VIDEO_OPTIONS)
 _SUFFIXES_SHOWN = 8
 
 
 def media_layout(
     name: str,
-    evidence: Callable[[Given], str | None],
+    evidence: Callable[[SourceProbe], str | None],
     options: tuple[str, ...],
-    label: Callable[[Listing, Given], None],
+    label: Callable[[Listing, SourceProbe], None],
 ) -> Layout:
     """`label` selects the listing's items, gives them their values, and says where those came from."""
     return Layout(name, evidence, (*_OPTIONS, *options), lambda given: _source(given, label))
 
 
-def _source(given: Given, label: Callable[[Listing, Given], None]) -> MediaSource:
-    options, (listing, masks) = given.options, list_media(given)
+def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -> MediaSource:
+    options, (listing, masks) = probe.options, list_media(probe)
     frame_counts = {item.key: len(item.files) for item in listing.items if listing.kind == "frames"}
-    label(listing, given)
-    first = first_field(listing, given)
-    schema: Schema = {listing.lead: first}
+    label(listing, probe)
+    first = first_field(listing, probe)
+    schema: Schema = {listing.primary: first}
     if listing.kind == "frames":
         for item in listing.items:
             item.source_frames = frame_counts.get(item.key, 0)
-        note_irregular_numbers(listing.items, listing.tally)
+        note_irregular_numbers(listing.items, listing.report)
         if not options.skip_bad:
             refuse_mixed_series(listing.items)
     if listing.kind == "videos" and options.codec != "h264" and not options.raw:
-        listing.tally.notes += jpeg_size_notes(listing.tree, [item.files[0] for item in listing.items], options)
+        listing.report.notes += jpeg_size_notes(listing.tree, [item.files[0] for item in listing.items], options)
     if options.masks is not None or options.mask_key:
         if "mask" in listing.side_fields:
             raise UsageError("Both the side files and --masks give a field 'mask'. Leave one out.")
-        where = given.masks or listing.tree
-        pair_masks(listing, given.masks.entries if given.masks else masks, where.name, options.mask_key)
+        where = probe.masks or listing.tree
+        pair_masks(listing, probe.masks.entries if probe.masks else masks, where.name, options.mask_key)
         schema["mask"] = Mask()
     schema |= _value_fields(listing, options) | listing.side_fields | {"key": str}
-    given.has_read_text |= str in listing.side_fields.values()
-    listing.tally.ignored = +listing.tally.ignored
+    probe.has_read_text |= str in listing.side_fields.values()
+    listing.report.ignored = +listing.report.ignored
     if counts := Counter(suffix_of(entry.name) for entry in listing.unused):
         shown = (
             f"{count:,} {'.' + suffix if suffix else 'without a suffix'}"
@@ -64,9 +64,9 @@ def _source(given: Given, label: Callable[[Listing, Given], None]) -> MediaSourc
         )
         listing.understood["unused"] = ", ".join(shown) + (" and others" if len(counts) > _SUFFIXES_SHOWN else "")
     is_found_deep = first.dtype == "uint16" and options.dtype is None
-    encoder = record_encoder(checked_schema(schema), given, needs_16_bits=is_found_deep)
-    listing.tally.keep_as_is = encoder.keep_as_is
-    return MediaSource(listing, given.masks, encoder, options)
+    encoder = record_encoder(checked_schema(schema), probe, needs_16_bits=is_found_deep)
+    listing.report.keep_as_is = encoder.keep_as_is
+    return MediaSource(listing, probe.masks, encoder, options)
 
 
 def _value_fields(listing: Listing, options: Options) -> Schema:

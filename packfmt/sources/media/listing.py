@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.codecs.video.pyav import import_av
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.sources.files.archive import Archives
 from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of
 from packfmt.sources.files.patterns import glob_matcher
@@ -21,16 +21,16 @@ from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.masks import images_and_masks
 from packfmt.sources.media.videos import with_videos_found
 from packfmt.sources.options import Options
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 
 _ONE_RECORD = {"images": "each image file", "videos": "each video file", "frames": "each folder of frames"}
 _SHARD_NAME = re.compile(r"(^|[._-])(shard|part|chunk|batch)[._-][a-z]{2}$", re.I)  # as `split` counts
 _SPARSEST_SHARDS = 10  # numbers that lie further apart are ids, as in ImageNet's n01440764.tar
 
 
-def media_tree(given: Given) -> tuple[Tree, str | None]:
+def media_tree(probe: SourceProbe) -> tuple[Tree, str | None]:
     """A folder of archives stands for their contents. Also gives --pattern, unless that has chosen the archives."""
-    tree, pattern = given.tree, given.options.pattern
+    tree, pattern = probe.tree, probe.options.pattern
     if tree.is_archive or any(entry.kind != OTHER for entry in tree.entries):
         return tree, pattern
     names = sorted(entry.name for entry in tree.entries if ARCHIVE_SUFFIX.search(entry.name))
@@ -43,20 +43,20 @@ def media_tree(given: Given) -> tuple[Tree, str | None]:
     return archives, pattern
 
 
-def list_media(given: Given) -> tuple[Listing, list[Entry]]:
+def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
     """Also gives the masks that lie among the images."""
-    options, (tree, pattern) = given.options, media_tree(given)
-    tally, masks = Tally(ignored=tree.ignored.copy()), list[Entry]()
-    are_shards = isinstance(tree, Archives) and _count_archives_as_folders(tree, given)
+    options, (tree, pattern) = probe.options, media_tree(probe)
+    report, masks = Report(ignored=tree.ignored.copy()), list[Entry]()
+    are_shards = isinstance(tree, Archives) and _count_archives_as_folders(tree, probe)
     entries = tree.entries
-    if (options.masks is not None or options.mask_key) and not given.masks:
+    if (options.masks is not None or options.mask_key) and not probe.masks:
         entries, masks = images_and_masks(entries, options.mask_key)
-    entries = _matching(tree, entries, pattern, tally)
+    entries = _matching(tree, entries, pattern, report)
     if options.kind == "videos" or not (options.kind or _are_mostly_images(entries)):
         entries = with_videos_found(tree, entries)
-    kind = options.kind or _guess_kind(entries, tally)
+    kind = options.kind or _guess_kind(entries, report)
     options.check_against(kind)
-    listing = Listing(tree, kind, [], tally, {"record": _ONE_RECORD[kind]}, IMAGE if kind == "images" else VIDEO)
+    listing = Listing(tree, kind, [], report, {"record": _ONE_RECORD[kind]}, IMAGE if kind == "images" else VIDEO)
     _fill(listing, entries, options)
     if are_shards:
         listing.understood["archives"] = "shards, whose names are no labels; if they are, list them with --classes"
@@ -68,7 +68,7 @@ def list_media(given: Given) -> tuple[Listing, list[Entry]]:
 
 
 def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
-    tree, kind, tally = listing.tree, listing.kind, listing.tally
+    tree, kind, report = listing.tree, listing.kind, listing.report
     wanted, has_masks = VIDEO if kind == "videos" else IMAGE, options.masks is not None or options.mask_key
     may_group = options.side_files or (tree.is_archive and not has_masks)
     if may_group and kind != "frames" and group_files(listing, entries, wanted, always=options.side_files):
@@ -85,18 +85,18 @@ def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
         listing.items = [Item(entry.name, [entry]) for entry in media]
     if options.side_files and media and not listing.side_fields and kind != "frames":
         raise UsageError(f"No file in {quoted(tree.name)} shares its name with another. Leave out --side-files.")
-    tally.ignored[f"not {wanted}s"] += len(listing.unused)
+    report.ignored[f"not {wanted}s"] += len(listing.unused)
     if kind != "frames" and not has_masks and options.labels is None and not options.pattern:
-        tally.notes += side_file_notes(media, listing.unused)
+        report.notes += side_file_notes(media, listing.unused)
         if kind == "images" and not options.kind and looks_like_bursts(tree, media):
-            tally.notes.append(
+            report.notes.append(
                 "These images look like the frames of videos. To make each folder one video, add --kind frames."
             )
 
 
-def _count_archives_as_folders(tree: Archives, given: Given) -> bool:
+def _count_archives_as_folders(tree: Archives, probe: SourceProbe) -> bool:
     """As in ImageNet's tar for each class, or a tar of frames for each video. True if only their names forbid it."""
-    options, names, media = given.options, tree.archive_names, [e for e in tree.entries if e.kind != OTHER]
+    options, names, media = probe.options, tree.archive_names, [e for e in tree.entries if e.kind != OTHER]
     if len(names) < 2 or not media:
         return False
     is_loose = all("/" not in entry.name for entry in media)
@@ -105,7 +105,7 @@ def _count_archives_as_folders(tree: Archives, given: Given) -> bool:
     if options.kind == "frames" and is_repeated:
         tree.put_in_folders(names)
     elif is_loose and not has_side_files and (options.labels is None or is_repeated or options.kind == "frames"):
-        classes = read_classes(given)
+        classes = read_classes(probe)
         are_classes = classes and set(names) <= set(classes.names)
         are_shards = not are_classes and _are_shards([name.rpartition("/")[2] for name in names])
         tree.put_in_folders([name.rpartition("/")[0] for name in names] if are_shards else names)
@@ -129,16 +129,16 @@ def _are_mostly_images(entries: Sequence[Entry]) -> bool:
     return counts[IMAGE] > counts[VIDEO]
 
 
-def _guess_kind(entries: Sequence[Entry], tally: Tally) -> str:
+def _guess_kind(entries: Sequence[Entry], report: Report) -> str:
     counts = Counter(entry.kind for entry in entries)
     kind = "videos" if counts[VIDEO] >= max(counts[IMAGE], 1) else "images"
     if counts[VIDEO] and counts[IMAGE]:
         found = f"{counted(counts[IMAGE], 'image')} and {counted(counts[VIDEO], 'video')}"
-        tally.notes.append(f"The source holds {found}; the {kind} are packed. Choose with --kind.")
+        report.notes.append(f"The source holds {found}; the {kind} are packed. Choose with --kind.")
     return kind
 
 
-def _matching(tree: Tree, entries: list[Entry], pattern: str | None, tally: Tally) -> list[Entry]:
+def _matching(tree: Tree, entries: list[Entry], pattern: str | None, report: Report) -> list[Entry]:
     if pattern is None:
         return entries
     matches = glob_matcher(pattern)
@@ -146,7 +146,7 @@ def _matching(tree: Tree, entries: list[Entry], pattern: str | None, tally: Tall
     if entries and not found:
         names = some_of(sorted(entry.name for entry in entries), 3)
         raise PackError(f"No file in {quoted(tree.name)} matches {pattern!r}. It holds {names}. Change --pattern.")
-    tally.ignored["not matching --pattern"] += len(entries) - len(found)
+    report.ignored["not matching --pattern"] += len(entries) - len(found)
     return found
 
 

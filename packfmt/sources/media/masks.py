@@ -33,8 +33,8 @@ def images_and_masks(entries: Sequence[Entry], mask_key: str | None) -> tuple[li
 
 def pair_masks(listing: Listing, masks: Sequence[Entry], where: str, mask_key: str | None) -> None:
     """By the path or, failing that, by the name. Without a key, all masks may have an ending such as _mask."""
-    files, masks, tally = len(masks), list(filter(_may_be_a_mask, masks)), listing.tally
-    tally.ignored["beside the masks"] += files - len(masks)
+    files, masks, report = len(masks), list(filter(_may_be_a_mask, masks)), listing.report
+    report.ignored["beside the masks"] += files - len(masks)
     image_key, _, key = (mask_key or "{}={}" + _common_ending(masks, listing)).partition("=")
     by_path, by_name = defaultdict(list), defaultdict(list)
     for entry in masks:
@@ -59,8 +59,8 @@ def pair_masks(listing: Listing, masks: Sequence[Entry], where: str, mask_key: s
             f"No mask in {quoted(where)} goes with an image such as {listing.items[0].key!r}{example}. "
             "Check --masks, or say how the names match, as in --mask-key '{}_image={}_mask'."
         )
-    tally.ignored["masks without an image"] += len(masks) - len(used)
-    tally.ignored["images that --mask-key does not match"] += len(listing.items) - len(keyed)
+    report.ignored["masks without an image"] += len(masks) - len(used)
+    report.ignored["images that --mask-key does not match"] += len(listing.items) - len(keyed)
     listing.items = [item for item, _ in keyed]
     first = next(item for item in listing.items if "mask" in item.beside)
     listing.understood["masks"] = f"paired by name, as {first.key!r} with {first.beside['mask'].name!r}"

@@ -16,7 +16,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import MIB, counted, quoted, some_of
-from packfmt.codecs.image.encode import Picture
+from packfmt.codecs.image.encode import EncodedImage
 from packfmt.codecs.video.frames import EncodedVideo, collect_frames, frame_encoder
 from packfmt.codecs.video.ranges import WHOLE, prepare_ranges
 from packfmt.format.schema import Mask, fixed_bytes, is_media, raw_array
@@ -44,19 +44,19 @@ Staged = tuple[int, Item, list[Opener]]
 class MediaSource(Source):
     """The first field is the image or the video. `masks` is where the field "mask" lies, if elsewhere."""
 
-    mixed_by_default = True
+    shuffled_by_default = True
     one_record_per_step = False
 
     def __init__(self, listing: Listing, masks: Tree | None, encoder: RecordEncoder, options: Options) -> None:
         kind, items, schema = listing.kind, listing.items, encoder.schema
         self._kind, self._items, self._tree, self._masks = kind, items, listing.tree, masks
-        self._encoding, self._text_encoding, self._fps = options.picture_encoding, options.encoding, options.fps
-        self._encoder, self._lead, self._first = encoder, listing.lead, 0
+        self._encoding, self._text_encoding, self._fps = options.image_encoding, options.encoding, options.fps
+        self._encoder, self._primary, self._first = encoder, listing.primary, 0
         self._placing, self._annotations = listing.placing, options.annotations
-        self.schema, self.classes, self.tally, self.understood = (
+        self.schema, self.classes, self.report, self.understood = (
             schema,
             listing.classes,
-            listing.tally,
+            listing.report,
             listing.understood,
         )
         self.count, self.size = len(items), sum(item.size for item in items)
@@ -160,9 +160,9 @@ class MediaSource(Source):
 
     def _media(
         self, item: Item, openers: list[Opener], folder: str, videos: Callable[[], list[Any]], at: int
-    ) -> Picture | EncodedVideo:
+    ) -> EncodedImage | EncodedVideo:
         if self._kind == "images":
-            return self._encoder.encode(self._lead, _contents(openers[0]), folder, {})
+            return self._encoder.encode(self._primary, _contents(openers[0]), folder, {})
         if self._kind == "frames":
             burst = collect_frames(self._frames(item, openers), self._encoding, self._fps, folder)
             return replace(burst, source_frames=item.source_frames)
@@ -171,11 +171,13 @@ class MediaSource(Source):
             raise video
         return video
 
-    def _row(self, item: Item, openers: list[Opener], folder: str, media: Picture | EncodedVideo) -> dict[str, Any]:
+    def _row(
+        self, item: Item, openers: list[Opener], folder: str, media: EncodedImage | EncodedVideo
+    ) -> dict[str, Any]:
         values, lie_on = item.values, None
         if self._placing:
             values, lie_on = self._placing(item, self._encoder.sides_of(media), self._annotations)
-        row = {self._lead: media, **values, "key": item.key}
+        row = {self._primary: media, **values, "key": item.key}
         for (name, entry), opener in zip(item.beside.items(), openers[len(openers) - len(item.beside) :], strict=True):
             try:
                 row[name] = self._side_file(name, _contents(opener), folder, row)
@@ -187,26 +189,30 @@ class MediaSource(Source):
         return self._encoder.aligned(row, lie_on)
 
     def _side_file(self, name: str, data: bytes, folder: str, row: dict[str, Any]) -> Any:
-        field, lead = self.schema[name], row[self._lead]
+        field, primary = self.schema[name], row[self._primary]
         if is_media(field):
-            picture = self._encoder.encode(name, data, folder, row)
-            if isinstance(field, Mask) and isinstance(lead, Picture) and picture.original_size != lead.original_size:
-                (height, width), (image_height, image_width) = picture.original_size, lead.original_size
+            image = self._encoder.encode(name, data, folder, row)
+            if (
+                isinstance(field, Mask)
+                and isinstance(primary, EncodedImage)
+                and image.original_size != primary.original_size
+            ):
+                (height, width), (image_height, image_width) = image.original_size, primary.original_size
                 raise BadMediaError(f"its mask is {width}x{height}, but the image is {image_width}x{image_height}")
-            return picture
+            return image
         value = side_value(field, data, self._text_encoding)
         if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
             raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")
         return checked_value(field, value)
 
-    def _frames(self, item: Item, openers: list[Opener]) -> Iterator[tuple[Picture, int]]:
+    def _frames(self, item: Item, openers: list[Opener]) -> Iterator[tuple[EncodedImage, int]]:
         encode = frame_encoder(self._encoding)
         for entry, number, opener in zip(item.files, item.numbers, openers, strict=False):
             try:
-                picture = encode(_contents(opener))
+                image = encode(_contents(opener))
             except BadMediaError as error:
                 raise BadMediaError(f"{entry.name}: {error}") from error
-            yield picture, number
+            yield image, number
 
 
 def _signatures(kind: str, items: list[Item]) -> NDArray:
@@ -214,7 +220,7 @@ def _signatures(kind: str, items: list[Item]) -> NDArray:
     for item in items:
         files = [(entry.name, entry.size, entry.stamp) for entry in (*item.files, *item.beside.values())]
         seen[item.key] += 1  # a label list may name a file twice, in equal rows
-        facts = (
+        metadata = (
             kind,
             item.key,
             seen[item.key],
@@ -223,7 +229,7 @@ def _signatures(kind: str, items: list[Item]) -> NDArray:
             files,
             list(map(_exact, item.values.values())),
         )
-        signatures.append(xxh3_128_digest(ascii(facts).encode()))
+        signatures.append(xxh3_128_digest(ascii(metadata).encode()))
     return np.array(signatures, "S16")
 
 

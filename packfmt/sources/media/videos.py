@@ -87,7 +87,7 @@ def _may_be_a_video(entry: Entry) -> bool:
 
 
 def _size_as_jpegs(options: Options, video: VideoFile) -> float:
-    frame_bytes = len(encode_pixels(video.middle_pixels(), options.picture_encoding).data)
+    frame_bytes = len(encode_pixels(video.middle_pixels(), options.image_encoding).data)
     return frame_bytes * video.seconds * (options.fps or video.rate)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, edges_of, objects, pieces
+from packfmt.base.arrays import NDArray, objects, offsets_of, pieces
 from packfmt.base.errors import needs_extra
 from packfmt.format.records import Column
 from packfmt.format.schema import Array, Field, fixed_array, fixed_shape
@@ -40,7 +40,7 @@ def _lists(field: Array, array: Any, nulls: NDArray | None) -> NDArray:
     items = flat.to_numpy(zero_copy_only=False).astype(field.dtype).reshape(-1, *fixed_shape(field)[1:])
     if field.shape[0] is None:
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
-        return objects(pieces(items, edges_of(lengths)), len(array))
+        return objects(pieces(items, offsets_of(lengths)), len(array))
     values = np.full((len(array), *fixed_shape(field)), math.nan if field.dtype.kind == "f" else 0, field.dtype)
     values[slice(None) if nulls is None else ~nulls] = items.reshape(-1, *fixed_shape(field))
     return values

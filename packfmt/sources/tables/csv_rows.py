@@ -12,7 +12,7 @@ from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB
 from packfmt.format.records import Column, Records
 from packfmt.format.schema import Array
-from packfmt.sources.probe import Given, Layout
+from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
 from packfmt.sources.text.cells import Evidence, cell_values, choose_readings, field_of, refuse_stray_words
 from packfmt.sources.text.delimited import Delimited, filled_width, is_blank, ways_to_cut
@@ -26,9 +26,9 @@ _BYTES_AT_A_TIME = MIB // 8  # the cells then stay in the CPU's cache
 
 
 class CsvReader(TableReader):
-    def __init__(self, given: Given) -> None:
-        self._options = options = given.options
-        self._file = file = given.text(given.only_file(), is_glance=given.is_dry_run)
+    def __init__(self, probe: SourceProbe) -> None:
+        self._options = options = probe.options
+        self._file = file = probe.text(probe.only_file(), is_glance=probe.is_dry_run)
         self._text = _way_to_cut(file).with_quoting_settled()
         header, delimiter = find_header(file, self._text.sample, options), self._text.delimiter
         self._names, self._first_line = header.names or [], header.first_line
@@ -40,7 +40,7 @@ class CsvReader(TableReader):
         first = next((text for line, text in file.lines() if line >= self._first_line), "")
         self._is_spaced = delimiter in first and not re.search(f"{re.escape(delimiter)}[^ ]", first)
         ignored = Counter({"rows above the header": len(header.passed_over)})
-        columns = self._look_through(_appended_types(given) | options.types, ignored)
+        columns = self._look_through(_appended_types(probe) | options.types, ignored)
         self.ignored = ignored
         readings = choose_readings(columns, delimiter, options, self._row_error)
         for column in columns:
@@ -161,15 +161,15 @@ def _way_to_cut(file: TextFile) -> Delimited:
     return Delimited(file, _NO_DELIMITER)
 
 
-def _appended_types(given: Given) -> dict[str, str]:
-    known = {name: kind.__name__ for name, kind in given.base.items() if isinstance(kind, type) and kind is not bytes}
-    if given.options.label or given.options.classes is not None:  # stored as numbers, whatever the file has
+def _appended_types(probe: SourceProbe) -> dict[str, str]:
+    known = {name: kind.__name__ for name, kind in probe.base.items() if isinstance(kind, type) and kind is not bytes}
+    if probe.options.label or probe.options.classes is not None:  # stored as numbers, whatever the file has
         known.pop("label", None)
     return known
 
 
-def _evidence(given: Given) -> str | None:
-    is_table = given.options.kind == "table" or (given.files and not given.is_archive)
+def _evidence(probe: SourceProbe) -> str | None:
+    is_table = probe.options.kind == "table" or (probe.files and not probe.is_archive)
     return "the source is a text file" if is_table else None
 
 

@@ -10,7 +10,7 @@ from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB
 from packfmt.format.records import Records
 from packfmt.sources.inference.values import FieldFinder
-from packfmt.sources.probe import Given, Layout
+from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
 from packfmt.sources.text.cells import Evidence, field_of
 from packfmt.sources.text.json_cells import as_cells, json_reading, json_values, needs_reading
@@ -23,9 +23,9 @@ _ROWS_AT_A_TIME = 4096
 class JsonReader(TableReader):
     """Parsed by Python: Arrow's reader settles types by the block, and takes texts that look like dates for dates."""
 
-    def __init__(self, given: Given) -> None:
-        file = given.text(given.only_file(), is_glance=given.is_dry_run)
-        self._file, self._options, self.count, self.notes = file, given.options, 0, []
+    def __init__(self, probe: SourceProbe) -> None:
+        file = probe.text(probe.only_file(), is_glance=probe.is_dry_run)
+        self._file, self._options, self.count, self.notes = file, probe.options, 0, []
         ignored: Counter[str] = Counter()
         finders: dict[str, FieldFinder] = defaultdict(FieldFinder)
         for _, row in self._records(ignored):
@@ -37,7 +37,7 @@ class JsonReader(TableReader):
         self.bytes_seen = file.bytes_read if self.count == file.most_rows and file.document is None else None
         self.schema, self.ignored = {name: finder.field for name, finder in finders.items()}, ignored
         self._readings = self._find_readings(
-            [name for name, one in finders.items() if name in given.options.types or needs_reading(one.scalar_kinds)]
+            [name for name, one in finders.items() if name in probe.options.types or needs_reading(one.scalar_kinds)]
         )
         self.schema |= {name: field_of(reading) for name, reading in self._readings.items()}
 
@@ -109,11 +109,11 @@ class JsonReader(TableReader):
                 yield line, row
 
 
-def _evidence(given: Given) -> str | None:
-    is_text = given.files and (given.options.kind == "table" or not given.is_archive)
+def _evidence(probe: SourceProbe) -> str | None:
+    is_text = probe.files and (probe.options.kind == "table" or not probe.is_archive)
     return (
         "the source starts as JSON does"
-        if is_text and given.text(given.files[0], is_glance=given.is_dry_run).is_json
+        if is_text and probe.text(probe.files[0], is_glance=probe.is_dry_run).is_json
         else None
     )
 

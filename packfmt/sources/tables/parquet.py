@@ -13,7 +13,7 @@ from packfmt.base.text import MIB, quoted
 from packfmt.format.records import Records
 from packfmt.format.schema import Array, Field, Image, Json, Mask, Video
 from packfmt.sources.files.kinds import HEAD_BYTES, IMAGE, VIDEO, kind_by_content
-from packfmt.sources.inference.media import picture_field
+from packfmt.sources.inference.media import image_field
 from packfmt.sources.tables.arrow import arrow_column, pa, pq
 from packfmt.sources.tables.source import TableReader
 from packfmt.writing.columns import checked_value, column_of
@@ -34,7 +34,7 @@ class ParquetReader(TableReader):
                 raise PackError(
                     f"{quoted(path)} has other columns or classes than {quoted(paths[0])}. Pack each apart."
                 )
-        self.count, self.file_edges, self.schema, self.notes = sum(counts), [0, *accumulate(counts[:-1])], {}, []
+        self.count, self.file_offsets, self.schema, self.notes = sum(counts), [0, *accumulate(counts[:-1])], {}, []
         if not self.count:
             return
         _, first = next(self._tables(0, None))
@@ -75,23 +75,23 @@ class ParquetReader(TableReader):
             name, example = column.removesuffix(".bytes"), next(filter(None, first[column].to_pylist()), b"")
             kind = str(features.get(name, {}).get("_type", "")).lower() or kind_by_content(example[:HEAD_BYTES])
             if kind in (IMAGE, VIDEO) and f"{name}.path" in self.schema:
-                media[column] = Video() if kind == VIDEO else picture_field(name, example)
+                media[column] = Video() if kind == VIDEO else image_field(name, example)
         names = {column: column.removesuffix(".bytes") for column in media}
-        pictures = [column for column, field in media.items() if not isinstance(field, Mask)] or list(media)[:1]
-        if pictures:
-            lead = next((column for column in pictures if names[column] in (IMAGE, VIDEO)), pictures[0])
-            media[lead] = Image() if isinstance(media[lead], Mask) else media[lead]
-            usual, path = VIDEO if isinstance(media[lead], Video) else IMAGE, f"{names[lead]}.path"
-            if len(pictures) == 1 and usual not in self.schema:
-                names[lead] = usual
+        images = [column for column, field in media.items() if not isinstance(field, Mask)] or list(media)[:1]
+        if images:
+            primary = next((column for column in images if names[column] in (IMAGE, VIDEO)), images[0])
+            media[primary] = Image() if isinstance(media[primary], Mask) else media[primary]
+            usual, path = VIDEO if isinstance(media[primary], Video) else IMAGE, f"{names[primary]}.path"
+            if len(images) == 1 and usual not in self.schema:
+                names[primary] = usual
             if "key" not in self.schema and not first[path].null_count:
                 names[path] = "key"
-            self.schema = {lead: bytes} | self.schema
+            self.schema = {primary: bytes} | self.schema
         self.media, self.field_names = media, names
 
     def _tables(self, start: int, names: Sequence[str] | None) -> Iterator[tuple[int, Any]]:
         """From the row group that holds the row `start` on."""
-        for path, first in zip(self._paths, self.file_edges, strict=True):
+        for path, first in zip(self._paths, self.file_offsets, strict=True):
             with _opened(path) as file:
                 groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
                 row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=1)

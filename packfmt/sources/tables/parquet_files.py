@@ -1,4 +1,4 @@
-"""Parquet files, also as Hugging Face publishes them: in shards, with pictures and class names."""
+"""Parquet files, also as Hugging Face publishes them: in shards, with images and class names."""
 
 import os
 import re
@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import edges_of, pieces, stretch_edges
+from packfmt.base.arrays import offsets_of, pieces, stretch_offsets
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.format.records import Records
 from packfmt.format.schema import is_media
 from packfmt.sources.files.kinds import OTHER
 from packfmt.sources.files.patterns import glob_matcher
-from packfmt.sources.inference.media import PICTURE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
-from packfmt.sources.probe import Given, Layout
+from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
+from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.source import Piece, Source, Workspace
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
 from packfmt.sources.workers import Step, in_order, piece_of
@@ -24,18 +24,18 @@ from packfmt.sources.workers import Step, in_order, piece_of
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|validation|dev)(?![a-z])")
 
 
-class PictureTableSource(TableSource):
+class ImageTableSource(TableSource):
     """A table whose reader gives some columns as the bytes of files. Those are checked as a folder's files are."""
 
-    mixed_by_default = True
+    shuffled_by_default = True
     one_record_per_step = False
 
-    def __init__(self, given: Given, paths: Sequence[str], reader: TableReader) -> None:
-        super().__init__(given, paths, reader)
-        self.schema = with_options(self.schema | {self.names[n]: f for n, f in reader.media.items()}, given.options)
+    def __init__(self, probe: SourceProbe, paths: Sequence[str], reader: TableReader) -> None:
+        super().__init__(probe, paths, reader)
+        self.schema = with_options(self.schema | {self.names[n]: f for n, f in reader.media.items()}, probe.options)
         self._media = {name: field for name, field in self.schema.items() if is_media(field)}
-        self._encoder = record_encoder(self.schema, given)
-        self.tally.keep_as_is = self._encoder.keep_as_is
+        self._encoder = record_encoder(self.schema, probe)
+        self.report.keep_as_is = self._encoder.keep_as_is
         self.understood["record"] += (
             f", with the files in {some_of(list(reader.media))} as {some_of(list(self._media))}"
         )
@@ -51,7 +51,7 @@ class PictureTableSource(TableSource):
                 wanted[slice(*wanted.searchsorted([positions[0], positions[-1] + 1]))] - positions[0]
             )
             sizes = sum(np.fromiter(map(len, rows.column(name).values), np.int64, len(rows)) for name in self._media)
-            for some in pieces(np.arange(len(rows)), stretch_edges(edges_of(np.asarray(sizes))[:-1] // (MIB // 2))):
+            for some in pieces(np.arange(len(rows)), stretch_offsets(offsets_of(np.asarray(sizes))[:-1] // (MIB // 2))):
                 task = rows.take(some)
                 yield partial(self._prepare, task, workspace.folder), task.memory()
 
@@ -73,42 +73,42 @@ class PictureTableSource(TableSource):
         return self._encoder.aligned(record | self._encoder.encode_all(record, folder))
 
 
-def _files(given: Given) -> list[str]:
-    """A folder counts if it holds Parquet files and no pictures."""
-    if given.files or not os.path.isdir(given.path or ""):
-        return given.files if given.head.startswith(b"PAR1") else []
-    pattern = given.options.pattern
-    entries = [e for e in given.tree.entries if not pattern or glob_matcher(pattern)(e.name)]
+def _files(probe: SourceProbe) -> list[str]:
+    """A folder counts if it holds Parquet files and no images."""
+    if probe.files or not os.path.isdir(probe.path or ""):
+        return probe.files if probe.head.startswith(b"PAR1") else []
+    pattern = probe.options.pattern
+    entries = [e for e in probe.tree.entries if not pattern or glob_matcher(pattern)(e.name)]
     if any(entry.kind != OTHER or entry.name.endswith(".tar") for entry in entries):
         return []
-    return sorted(os.path.join(given.tree.name, e.name) for e in entries if e.name.lower().endswith(".parquet"))
+    return sorted(os.path.join(probe.tree.name, e.name) for e in entries if e.name.lower().endswith(".parquet"))
 
 
-def _evidence(given: Given) -> str | None:
-    if not _files(given):
+def _evidence(probe: SourceProbe) -> str | None:
+    if not _files(probe):
         return None
-    return "the source starts as Parquet does" if given.files else "the folder holds Parquet files and no pictures"
+    return "the source starts as Parquet does" if probe.files else "the folder holds Parquet files and no images"
 
 
-def _open(given: Given) -> Source:
+def _open(probe: SourceProbe) -> Source:
     from packfmt.sources.tables.parquet import ParquetReader
 
-    paths, options = _files(given), given.options
+    paths, options = _files(probe), probe.options
     root = os.path.commonpath(paths)
     splits = sorted({split for path in paths for split in _SPLIT.findall(os.path.relpath(path, root).lower())[-1:]})
-    if len(splits) > 1 and not given.files:
+    if len(splits) > 1 and not probe.files:
         raise PackError(
-            f"{quoted(given.tree.name)} holds the splits {some_of(splits)}. Pack each on its own, as with "
+            f"{quoted(probe.tree.name)} holds the splits {some_of(splits)}. Pack each on its own, as with "
             f"--pattern '*{splits[-1]}*' or a glob such as 'data/{splits[-1]}-*.parquet'."
         )
-    reader = ParquetReader(paths, finds_media=options.kind != "table", is_glance=given.is_dry_run)
+    reader = ParquetReader(paths, finds_media=options.kind != "table", is_glance=probe.is_dry_run)
     reader.notes += [f"These files hold the splits {some_of(splits)}, which become one pack."] if splits[1:] else []
-    own = TABLE_OPTIONS if given.files else (*TABLE_OPTIONS, "pattern")
+    own = TABLE_OPTIONS if probe.files else (*TABLE_OPTIONS, "pattern")
     if reader.media:
-        options.refuse_all_but((*own, *PICTURE_OPTIONS, *VIDEO_OPTIONS), "Parquet files")
-        return PictureTableSource(given, paths, reader)
-    options.refuse_all_but(own, "a Parquet table without pictures")
-    return TableSource(given, paths, reader)
+        options.refuse_all_but((*own, *IMAGE_OPTIONS, *VIDEO_OPTIONS), "Parquet files")
+        return ImageTableSource(probe, paths, reader)
+    options.refuse_all_but(own, "a Parquet table without images")
+    return TableSource(probe, paths, reader)
 
 
-LAYOUT = Layout("Parquet", _evidence, (*TABLE_OPTIONS, "pattern", *PICTURE_OPTIONS, *VIDEO_OPTIONS), _open)
+LAYOUT = Layout("Parquet", _evidence, (*TABLE_OPTIONS, "pattern", *IMAGE_OPTIONS, *VIDEO_OPTIONS), _open)

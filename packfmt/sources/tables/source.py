@@ -13,7 +13,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.format.records import Column, Records
-from packfmt.format.report import Tally
+from packfmt.format.report import Report
 from packfmt.format.schema import Array, Field, Schema, checked_schema, fixed_array
 from packfmt.sources.inference.class_files import read_classes
 from packfmt.sources.inference.classes import Classes, each_label, number_labels
@@ -21,7 +21,7 @@ from packfmt.sources.inference.dirty_labels import missing_labels, without_missi
 from packfmt.sources.inference.several import find_separator, split_labels
 from packfmt.sources.inference.stacking import stacked_columns
 from packfmt.sources.options import Options
-from packfmt.sources.probe import Given
+from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
 from packfmt.writing.columns import checked_array, checked_value, column_of
 
@@ -39,10 +39,10 @@ class TableReader(ABC):
     """How many rows are no records, by the reason."""
     bytes_seen: int | None = None
     """If a dry run has stopped early: how much of the file the `count` rows take."""
-    file_edges: Sequence[int] = (0,)
+    file_offsets: Sequence[int] = (0,)
     """The first row of each file."""
     media: Mapping[str, Field] = {}
-    """The columns of bytes that are picture or video files."""
+    """The columns of bytes that are image or video files."""
     class_names: Mapping[str, tuple[str, ...]] = {}
     """For the columns of numbers whose classes the file names."""
     field_names: Mapping[str, str] = {}
@@ -59,8 +59,8 @@ class TableReader(ABC):
 
 
 class TableSource(Source):
-    def __init__(self, given: Given, paths: Sequence[str], reader: TableReader) -> None:
-        options, self._paths, self._reader = given.options, paths, reader
+    def __init__(self, probe: SourceProbe, paths: Sequence[str], reader: TableReader) -> None:
+        options, self._paths, self._reader = probe.options, paths, reader
         if options.kind not in (None, "table") and not reader.media:
             raise UsageError(
                 f"--kind {options.kind} needs a folder or an archive, and {quoted(paths[0])} is neither. "
@@ -70,8 +70,8 @@ class TableSource(Source):
         if not self.count:
             raise PackError(f"{quoted(paths[0])} has no rows. Check the file.")
         self.share_listed = (reader.bytes_seen or self.size) / self.size
-        self.tally = Tally(notes=list(reader.notes))
-        self.tally.ignored += Counter(reader.ignored)
+        self.report = Report(notes=list(reader.notes))
+        self.report.ignored += Counter(reader.ignored)
         self.fingerprint, self.stamp = digest_of([self.size, self.count]), repr(list(map(file_stamp, paths)))
         self._label = self._label_column(options)
         for name in filter(None, [self._label, *options.types]):
@@ -82,7 +82,7 @@ class TableSource(Source):
         columns = self._stacked(options)
         self.compress = None if self._stacks else "zstd"
         others = [name for name in columns if name != self._label and name not in reader.field_names]
-        self.names = field_names_for(others, ["label"] if self._label else [], self.tally)
+        self.names = field_names_for(others, ["label"] if self._label else [], self.report)
         self.names |= {**reader.field_names, **({self._label: "label"} if self._label else {})}
         self.schema = checked_schema({self.names[name]: kind for name, kind in columns.items()})
         self.understood = {
@@ -91,7 +91,7 @@ class TableSource(Source):
         }
         self._separator: str | None = None
         self._missing: set[str] = set()
-        self._classes = self._find_classes(self._label, read_classes(given), options) if self._label else None
+        self._classes = self._find_classes(self._label, read_classes(probe), options) if self._label else None
         if self._classes:
             is_list = self._separator or isinstance(self.schema["label"], Array)
             self.classes, self.schema["label"] = self._classes.names, _SEVERAL if is_list else int
@@ -110,8 +110,8 @@ class TableSource(Source):
     def place_of(self, row: int) -> str:
         if line := self._reader.line_of(row):
             return f"{quoted(self._paths[0])}, line {line}"
-        number = bisect.bisect_right(self._reader.file_edges, row) - 1
-        return f"{quoted(self._paths[number])}, row {row - self._reader.file_edges[number] + 1}"
+        number = bisect.bisect_right(self._reader.file_offsets, row) - 1
+        return f"{quoted(self._paths[number])}, row {row - self._reader.file_offsets[number] + 1}"
 
     def _label_column(self, options: Options) -> str | None:
         named, has_media = list(self._reader.class_names), bool(self._reader.media)
@@ -122,7 +122,7 @@ class TableSource(Source):
         if "label" in named or (len(named) == 1 and has_media):
             return "label" if "label" in named else named[0]
         if named:
-            self.tally.notes.append(f"The file names the classes of {some_of(named)}. To keep those, give --label.")
+            self.report.notes.append(f"The file names the classes of {some_of(named)}. To keep those, give --label.")
         return "label" if options.classes is not None else None
 
     def _stacked(self, options: Options) -> Schema:

@@ -16,9 +16,9 @@ CHECKPOINT_STEP = 7  # of five in each epoch
 
 def loaders():
     """The last validation batches of the two ranks have 3 records and 2."""
-    pictures = {"crop": packfmt.RandomResizedCrop(16, flip=True), "mean": 0.5, "std": 0.25}
-    validation = packfmt.torch.Loader(PACK[39:], 4, shuffle=False, pad_last=True, **pictures)
-    return packfmt.torch.Loader(PACK[:39], 4, **pictures), validation
+    images = {"crop": packfmt.RandomResizedCrop(16, flip=True), "mean": 0.5, "std": 0.25}
+    validation = packfmt.torch.Loader(PACK[39:], 4, shuffle=False, pad_last=True, **images)
+    return packfmt.torch.Loader(PACK[:39], 4, **images), validation
 
 
 def step_of(batch):

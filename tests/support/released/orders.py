@@ -176,7 +176,7 @@ def bare_file_orders(folder):
 
 
 def pixels():
-    """Whole pictures and crops of the stored JPEGs."""
+    """Whole images and crops of the stored JPEGs."""
     photos, videos = stored("photos"), stored("videos")
     arrays = {f"photo {n}": photos[n]["image"] for n in (0, len(photos) - 1)} | {"video": videos[0]["video"][:3]}
     for name, crop in CROPS.items():
