@@ -216,7 +216,7 @@ static PyObject *new_pieces(Loan *loan, PyObject *offset_array, PyObject *size_a
     return list;
 }
 
-static PyObject *patch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *data, *offsets, *sizes;
     if (!PyArg_ParseTuple(arguments, "OOO", &data, &offsets, &sizes))
         return NULL;
@@ -360,7 +360,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"render", render, METH_VARARGS, NULL},
     {"seek_table", seek_table, METH_O, NULL},
     {"failing", failing, METH_VARARGS, NULL},
-    {"patch", patch, METH_VARARGS, NULL},
+    {"cut", cut, METH_VARARGS, NULL},
     {"paste", paste, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},

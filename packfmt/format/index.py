@@ -87,7 +87,7 @@ class Index:
         return offsets + sizes, *own
 
     def frame_offsets(self, field: str) -> NDArray:
-        return self._remember((field, "edges"), lambda: offsets_of(self.media_array(field, "frames")))
+        return self._remember((field, "offsets"), lambda: offsets_of(self.media_array(field, "frames")))
 
     def images_of(self, field: str, records: NDArray, frames: NDArray | None = None) -> tuple[NDArray, NDArray]:
         """The numbers of the records' images end to end, and their edges.
@@ -151,7 +151,7 @@ class Index:
         if content := fixed_array(self.layout.schema[field]):
             return Column(self._array(name, content.dtype, self.count)[records], nulls)
         lengths = self._array(self.layout.array_name(field, "length"), "<u4", self.count)
-        offsets = self._remember((field, "edges"), lambda: offsets_of(lengths))
+        offsets = self._remember((field, "offsets"), lambda: offsets_of(lengths))
         texts, starts = self._array(name, np.uint8, int(offsets[-1])).data, offsets[records]
         return Column(objects(decode_texts(cut(texts, starts, offsets[records + 1] - starts)), len(records)), nulls)
 

@@ -148,7 +148,7 @@ class Assembler:
         if self._held:
             self._write_run(self._held)
         self._held, self._held_bytes, self._last_run_time = [], 0, time.monotonic()
-        self._staging.save(steps=self.steps, runs=list(self._runs), report=self.report.to_json())
+        self._staging.save(steps=self.steps, runs=list(self._runs), tally=self.report.to_json())
 
     def kept_positions(self) -> NDArray:
         """Where the runs' records lie in the source. Runs whose files have moved in it are sorted anew."""

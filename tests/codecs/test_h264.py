@@ -62,11 +62,9 @@ def pack_of(path, videos, **options):
 def packet_of(pack, record, frame):
     """Its shard, offset and size."""
     (stored,) = pack.selection.packs
-    synthetic_image = stored.frame_offsets("video")[record] + frame
+    extent = stored.frame_offsets("video")[record] + frame
     shard = stored.contents.shards[stored.shards_of(np.array([record]))[0]]
-    return f"{pack.path}/{shard.name}", *(
-        int(stored.extent_array("video", p)[synthetic_image]) for p in ("offset", "size")
-    )
+    return f"{pack.path}/{shard.name}", *(int(stored.extent_array("video", p)[extent]) for p in ("offset", "size"))
 
 
 def test_frames_come_back_in_their_order_and_colours(h264_pack):
@@ -166,17 +164,17 @@ def test_packets_that_pass_their_checksums_but_are_wrong_give_an_error(tmp_path,
     encode, packets = H264Encoder.encode, []
 
     def forged(encoder, frame):
-        synthetic_image = encode(encoder, frame)
-        packets.append(synthetic_image.data)
+        packet = encode(encoder, frame)
+        packets.append(packet.data)
         if len(packets) != 5:
-            return synthetic_image
+            return packet
         wrong = {
             "noise": bytes(range(256)),
             "empty": b"",
-            "cut": synthetic_image.data[: len(synthetic_image.data) // 2],
+            "cut": packet.data[: len(packet.data) // 2],
         }
         wrong |= {"no key frame": packets[3], "other size": bytes(other), "two frames": packets[3] + packets[2]}
-        return type(synthetic_image)(wrong[forgery], synthetic_image.size, synthetic_image.original_size)
+        return type(packet)(wrong[forgery], packet.size, packet.original_size)
 
     with monkeypatch.context() as patch:
         patch.setattr(H264Encoder, "encode", forged)

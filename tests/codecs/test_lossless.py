@@ -170,7 +170,7 @@ def test_a_build_of_one_channel_gives_luma(tmp_path, each_path, options):
     pack = built(write_files(tmp_path / "src", files), tmp_path / "p", channels=1, shuffle=False, **options)
     (batch,) = loader = packfmt.Loader(pack, 2, shuffle=False)
     assert np.array_equal(batch["image"][..., 0], [PIL.Image.open(io.BytesIO(f)).convert("L") for f in files.values()])
-    assert loader.stats()[f"{each_path}_images"] == 2
+    assert loader.stats()[f"{each_path}_pictures"] == 2
     assert pack.raw(0)["image"] == (batch["image"][0].tobytes() if options else files["0.jpg"])
 
 

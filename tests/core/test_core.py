@@ -255,8 +255,8 @@ def test_raw_pixels_of_another_size_give_a_status(sides):
         {"originals": np.zeros(0, np.int64)},
         {"seek_tables": [None]},
         {"outputs": [Output(np.zeros((1, 8, 8, 3), np.uint8), np.arange(1), None, np.zeros((1, 2, 8)))]},
-        {"levels": np.zeros((3, 255), np.int32)},
-        {"levels": np.zeros((3, 256), np.int32)},
+        {"lookup_table": np.zeros((3, 255), np.int32)},
+        {"lookup_table": np.zeros((3, 256), np.int32)},
     ],
 )
 def test_arguments_of_the_wrong_shape_are_refused(change):

@@ -19,8 +19,8 @@ class Inverted(ReferenceCodec):
     def encode(self, value, encoding):
         return EncodedImage((~value).tobytes(), value.shape[:2], value.shape[:2])
 
-    def decode(self, synthetic_image, out):
-        out[...] = ~np.frombuffer(synthetic_image.data, np.uint8).reshape(*synthetic_image.size, 3)
+    def decode(self, stored_image, out):
+        out[...] = ~np.frombuffer(stored_image.data, np.uint8).reshape(*stored_image.size, 3)
 
 
 def test_a_codec_serves_every_reader_and_names_its_feature(tmp_path, monkeypatch):

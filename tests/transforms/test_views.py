@@ -42,7 +42,7 @@ def test_each_view_of_an_image_has_its_own_box(photo_pack, each_path):
         assert (batch["large"].shape, batch["small_crop_box"].shape) == ((count, 2, 36, 36, 3), (count, 3, 5))
         assert len(np.unique(batch["small_crop_box"].reshape(-1, 5), axis=0)) > 2.9 * count
         assert_views_are_their_boxes(batch, lambda n, _, batch=batch: [photo_pack[batch["index"][n]]["image"]])
-    assert loader.stats()[f"{each_path}_images"] == 60
+    assert loader.stats()[f"{each_path}_pictures"] == 60
 
 
 @pytest.mark.parametrize(
