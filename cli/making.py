@@ -8,9 +8,9 @@ import click
 import packfmt
 from packfmt.base.text import counted, quoted, size_text
 from packfmt.codecs.video.h264_encoder import DEFAULT_CRF, DEFAULT_GOP
-from packfmt.format.schema import VIDEO_CODECS
+from packfmt.fields.video import VIDEO_CODECS
 from packfmt.sources.options import KINDS
-from packfmt.writing.record_encoder import ANNOTATIONS
+from packfmt.writing.alignment import ANNOTATIONS
 
 from .inspecting import say_findings
 from .output import say

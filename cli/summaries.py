@@ -8,7 +8,7 @@ import numpy as np
 from packfmt.base.text import counted, quoted, size_text
 from packfmt.building.forecast import Forecast
 from packfmt.building.job import Summary
-from packfmt.format.schema import is_media, schema_text
+from packfmt.fields import MediaField, Schema
 from packfmt.reading.info import report_rows
 from packfmt.writing.assembler import WITHOUT_THE_CORE
 
@@ -35,7 +35,7 @@ def say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
         else f"{max(forecast.seconds, 1):.0f} s"
     )
     say(f"Would build {quoted(dst)}: {_contents(forecast)}, about {size_text(forecast.size)}, in about {time}.")
-    rows = [*_understood(forecast), ("Fields", schema_text(forecast.schema))]
+    rows = [*_understood(forecast), ("Fields", repr(Schema(forecast.schema)))]
     for record in forecast.first_records:
         rows.append(("First", ", ".join(f"{name}: {_shown(forecast, name, value)}" for name, value in record.items())))
     say_rows(rows + _report_rows(forecast))
@@ -61,7 +61,7 @@ def _report_rows(result: Summary | Forecast) -> list[tuple[str, str]]:
 
 
 def _shown(forecast: Forecast, name: str, value: Any) -> str:
-    if is_media(forecast.schema[name]):
+    if isinstance(forecast.schema[name], MediaField):
         return f"{value[1]}x{value[0]}"
     if isinstance(value, np.ndarray):
         value = (value.astype(float).round(3) if value.dtype.kind == "f" else value)[:_LONGEST_VALUE].tolist()

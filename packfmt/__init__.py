@@ -18,7 +18,7 @@ from packfmt.base.errors import (
 )
 from packfmt.building.build import build, merge
 from packfmt.codecs.video.h264_streams import Stream
-from packfmt.format.schema import Array, Boxes, Image, Json, Keypoints, Mask, Video
+from packfmt.fields import Array, Boxes, Image, Json, Keypoints, Mask, Video
 from packfmt.loading.loader import Loader
 from packfmt.reading.pack import Pack, concat
 from packfmt.reading.pack import open_pack as open

@@ -15,6 +15,18 @@ def objects(values: Iterable[Any], count: int = -1) -> NDArray:
     return np.fromiter(values, dtype=object, count=count)
 
 
+def lengths_of(values: NDArray) -> NDArray:
+    return np.fromiter(map(len, values), np.int64, len(values))
+
+
+def stacked(values: list[Any]) -> Any:
+    """Numbers, or arrays of one shape, as one array. Anything else stays a list."""
+    types = set(map(type, values))
+    if all(issubclass(kind, np.ndarray) for kind in types):
+        return np.array(values) if len({value.shape for value in values}) == 1 else values
+    return np.array(values) if all(issubclass(kind, int | float | np.number | np.bool_) for kind in types) else values
+
+
 def offsets_of(lengths: NDArray) -> NDArray:
     """Where consecutive pieces start, followed by where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)

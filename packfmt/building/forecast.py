@@ -12,12 +12,12 @@ import numpy as np
 from packfmt.base.limits import parse_json
 from packfmt.base.machine import usable_cpus
 from packfmt.building.job import pack_settings
+from packfmt.fields import DeclaredSchema, Json, Schema
 from packfmt.format.frames import stored_size
 from packfmt.format.layout import Layout
 from packfmt.format.records import Records
 from packfmt.format.report import Report
 from packfmt.format.rows import EncodedRows, compress_group
-from packfmt.format.schema import Json, Schema
 from packfmt.sources.options import Options
 from packfmt.sources.source import Piece, Source, Workspace
 
@@ -32,7 +32,7 @@ class Forecast:
     records: int
     size: int
     seconds: float
-    schema: Schema
+    schema: DeclaredSchema
     classes: tuple[str, ...] | None = field(repr=False)
     understood: dict[str, str]
     report: dict[str, Any] = field(repr=False)
@@ -43,7 +43,10 @@ class Forecast:
 
 def forecast(source: Source, options: Options, listing_seconds: float) -> Forecast:
     settings, report, pieces = pack_settings(source, options), Report(), list[Piece]()
-    layout, workers = Layout.choose(source.schema, settings.compress == "zstd"), options.workers or usable_cpus()
+    layout, workers = (
+        Layout.choose(Schema(source.schema), settings.compress == "zstd"),
+        options.workers or usable_cpus(),
+    )
     times = [time.monotonic()]
     with (
         tempfile.TemporaryDirectory() as folder,  # for what does not fit in memory
@@ -88,7 +91,7 @@ def _stored_bytes(layout: Layout, records: Records, compress: str) -> float:
     return size
 
 
-def _first_records(schema: Schema, found: Sequence[Records]) -> list[dict[str, Any]]:
+def _first_records(schema: DeclaredSchema, found: Sequence[Records]) -> list[dict[str, Any]]:
     if not found:
         return []
     joined = Records.concat([records.take(np.argsort(records.placed())[:_RECORDS_SHOWN]) for records in found])

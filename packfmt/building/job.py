@@ -15,6 +15,7 @@ from packfmt.base.errors import PackError, UsageError
 from packfmt.base.machine import usable_cpus
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, size_text
+from packfmt.fields import Schema
 from packfmt.format.manifest import Manifest
 from packfmt.format.report import Report
 from packfmt.reading.stored import StoredPack
@@ -123,7 +124,7 @@ class Job:
         source, signatures = self.source, self._signatures()
         return Assembler(
             self.staging,
-            source.schema,
+            Schema(source.schema),
             source.classes,
             self.settings,
             self.progress,
@@ -223,7 +224,7 @@ def pack_settings(source: Source, options: Options) -> PackSettings:
     if not shuffle and options.seed not in (0, source.seed):
         raise UsageError("--seed is for mixing, and these records keep their order. Add --shuffle, or leave it out.")
     seed, compress = options.seed if shuffle else None, options.compress or source.compress
-    return PackSettings.choose(source.schema, seed, options.shard_size, options.memory, compress)
+    return PackSettings.choose(Schema(source.schema), seed, options.shard_size, options.memory, compress)
 
 
 def _digest(*parts: object) -> str:

@@ -49,6 +49,8 @@ def _ids_of(data: bytes, size: Size) -> NDArray:
 
 
 def resized_mask(mask: EncodedImage, size: Size) -> EncodedImage:
+    if size == mask.size:
+        return mask
     return replace(_encode_mask(_ids_of(mask.data, mask.size), size=size), exif=mask.exif)
 
 

@@ -1,10 +1,11 @@
 """What a codec does."""
 
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.render.plan import RenderPlan
+from packfmt.format.records import Media
 
 Failures = dict[int, BadMediaError]
 """The rows that could not be rendered, each with its reason."""
@@ -26,11 +27,20 @@ class Decoder(Protocol):
 
 
 class Codec(Decoder, Protocol):
-    feature: str | None
-    """The required feature that a pack must name if it uses this codec."""
+    """It is made from its field. One that encodes serves one image or one video."""
+
+    field_types: ClassVar[tuple[type, ...]]
+    """The field types that can name it as their `codec`. Empty for one that they choose by default."""
+    has_key_frames: ClassVar[bool]
+    """Whether a video's frames depend on each other, as format/gops.py says."""
+
+    def __init__(self, field: Any) -> None: ...
 
     def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
-        """From a file's bytes, a PIL image or an array. Raises BadMediaError."""
+        """An image or the next frame, from a file's bytes, a PIL image or an array. Raises BadMediaError."""
+
+    def undecoded(self, media: Media) -> list[Any]:
+        """What each record gives with decode=False."""
 
     def as_file(self, data: bytes) -> bytes:
         """Stored bytes in a form that other programs open."""

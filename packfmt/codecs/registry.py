@@ -1,7 +1,4 @@
-"""Which codec serves a field."""
-
-from collections.abc import Callable
-from typing import Any
+"""The codecs, by name."""
 
 from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.lossless import LosslessCodec
@@ -9,24 +6,22 @@ from packfmt.codecs.mask import MaskCodec
 from packfmt.codecs.protocol import Codec
 from packfmt.codecs.raw import RawCodec
 from packfmt.codecs.video.h264 import H264Codec
-from packfmt.format.features import COORDINATES
-from packfmt.format.schema import Boxes, Field, Keypoints, Schema, is_media, media_kind, raw_size
-
-CODECS: dict[str, Callable[[Any], Codec]] = {
-    "images": ImageCodec,
-    "masks": MaskCodec,
-    "deep": LosslessCodec,
-    "h264": H264Codec,
-}
-"""Each is made from its field."""
+from packfmt.fields import MediaField
+from packfmt.fields.registry import CODECS
 
 
-def codec_for(field: Field) -> Codec:
-    name = media_kind(field).codec
-    return RawCodec(field) if name == "images" and raw_size(field) else CODECS[name](field)
+def register_codec(name: str, codec: type[Codec]) -> None:
+    """Fields of its `field_types` can then name it, and their packs require the feature `name`."""
+    CODECS[name] = codec
 
 
-def required_features(schema: Schema) -> tuple[str, ...]:
-    features = {codec_for(field).feature for field in schema.values() if is_media(field)}
-    features |= {COORDINATES for field in schema.values() if isinstance(field, Boxes | Keypoints)}
-    return tuple(sorted(filter(None, features)))
+def codec_for(field: MediaField) -> Codec:
+    codec: Codec = CODECS[field.codec_name](field)
+    return codec
+
+
+register_codec("image", ImageCodec)
+register_codec("raw", RawCodec)
+register_codec("mask", MaskCodec)
+register_codec("lossless", LosslessCodec)
+register_codec("h264", H264Codec)

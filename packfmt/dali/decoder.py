@@ -19,8 +19,7 @@ from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.plan import Output, Patches, RenderPlan
 from packfmt.codecs.render.reference import stored_image
 from packfmt.dali.augmenting import augmented, possible_ops
-from packfmt.format.schema import Image
-from packfmt.loading.batch.params import fill_of
+from packfmt.fields import Image
 from packfmt.loading.batch.spec import Framing
 from packfmt.transforms.crops import Crop
 
@@ -150,7 +149,7 @@ class DaliDecoder:
         )
 
     def _padded(self, images: Any, crop: Crop, given: dict[str, Any]) -> Any:
-        fill = list(fill_of(crop, self._name, Image()))
+        fill = list(Image().fill(self._name, crop))
         images = fn.slice(
             images,
             start=given["shift"],

@@ -9,9 +9,9 @@ from packfmt.base.arrays import NDArray, objects
 from packfmt.codecs.image.portable import portable_bytes, ppm_of, without_orientation
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.render.renderer import Renderer
+from packfmt.fields import MediaField
 from packfmt.format.features import BACKGROUND, ORIENTATION
 from packfmt.format.records import Media
-from packfmt.format.schema import Field, media_kind, raw_size
 from packfmt.reading.selection import Selection
 from packfmt.storage.watching import in_parallel
 
@@ -19,22 +19,22 @@ from packfmt.storage.watching import in_parallel
 def for_pipeline(
     selection: Selection, name: str, numbers: NDArray, files: Sequence[bytes], threads: int
 ) -> list[NDArray]:
-    """Files for DALI's decoder, or pixels where it would change ids and deep values. `numbers` are their records.
+    """Files for DALI's decoder, or pixels where it cannot keep the values. `numbers` are their records.
 
     A file must give the same image whether or not the pipeline applies EXIF. So none states an orientation, and a
     turned photo comes as its upright pixels.
     """
-    field = selection.schema[name]
+    field = selection.schema.media[name]
     metadata = {
         attribute: selection.media_metadata(numbers, name, attribute)
         for attribute in ("height", "width", ORIENTATION, BACKGROUND)
     }
     media = Media(objects(zip(files)), metadata)
-    if media_kind(field).codec != "images":
+    if field.codec_name == "raw":
+        return [np.frombuffer(pixels, np.uint8).reshape(*media.sizes[0], -1) for pixels in files]
+    if not field.holds_image_files:
         decoded = _decoded(selection, field, numbers, media, threads)
         return [pixels if pixels.ndim == 3 else pixels[..., None].astype(np.int32) for pixels in decoded]
-    if size := raw_size(field):
-        return [np.frombuffer(pixels, np.uint8).reshape(*size, -1) for pixels in files]
     is_changed = (metadata[ORIENTATION] > 1) | (metadata[BACKGROUND] > 0)
     changed = iter(_decoded(selection, field, numbers[is_changed], media.map(itemgetter(is_changed)), threads))
     return [
@@ -43,7 +43,7 @@ def for_pipeline(
     ]
 
 
-def _decoded(selection: Selection, field: Field, numbers: NDArray, media: Media, threads: int) -> list[NDArray]:
+def _decoded(selection: Selection, field: MediaField, numbers: NDArray, media: Media, threads: int) -> list[NDArray]:
     if not len(numbers):
         return []
     rendering = Renderer(codec_for(field), media)

@@ -11,7 +11,6 @@ from packfmt.base.errors import UsageError
 from packfmt.dali.augmenting import possible_ops
 from packfmt.dali.decoder import DaliDecoder
 from packfmt.format.features import ORIENTATION
-from packfmt.format.schema import has_key_frames, is_rgb, raw_size
 from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.reading.pack import Pack
@@ -73,7 +72,7 @@ class DaliAdapter(TorchAdapter):
         # Masks and deep images must keep their values, raw pixels need no decoder, and on a CPU DALI has
         # none for H.264.
         for name, field in spec.media.items():
-            if spec.decode and is_rgb(field) and not raw_size(field) and not has_key_frames(field):
+            if spec.decode and field.is_rgb and field.holds_image_files:
                 frames = frames_per_sample(selection, name, spec.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
                 may_be_turned = any(ORIENTATION in pack.display_parts(name) for pack in selection.packs)

@@ -1,6 +1,5 @@
 """A source for one's own DALI pipeline."""
 
-import json
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +9,12 @@ from typing import Any
 import numpy as np
 from nvidia.dali import fn
 
-from packfmt.base.arrays import NDArray
+from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import UsageError
 from packfmt.codecs.video.h264_streams import as_mp4
 from packfmt.dali.images import for_pipeline
-from packfmt.format.schema import RESERVED_NAMES, Json, has_key_frames, is_media
+from packfmt.fields import ValueField
+from packfmt.fields.schema import RESERVED_NAMES
 from packfmt.loading.batch.spec import Batch
 from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.loading.loader import Loader
@@ -52,7 +52,7 @@ class Source(Resumable):
         self.fields = [fields] if isinstance(fields, str) else list(fields)
         pack, self._streams = open_pack(pack), bool(streams)
         videos = pack.selection.videos(self.fields)
-        compressed = tuple(name for name in videos if has_key_frames(pack.schema[name]))
+        compressed = tuple(name for name in videos if pack.selection.schema.media[name].has_key_frames)
         if streams and (len(videos) != 1 or not compressed or "picks" in pack.schema):
             raise UsageError("streams needs one H.264 video among the fields, and a pack with no field called 'picks'.")
         stored = [name for name in self.fields if not (streams and name == "picks")]
@@ -195,29 +195,28 @@ class Source(Resumable):
     def _output(self, name: str, batch: Batch) -> NDArray | list[NDArray]:
         if self._streams and name in (*self._videos, "picks", "frame_index"):
             return self._of_streams(name, batch)
-        values, field = batch[name], self.pack.schema.get(name)
+        values, schema = batch[name], self.pack.selection.schema
+        if name in self._videos or name == "frame_index":
+            return self._of_frames(name, batch)
         if np.ma.is_masked(values) and values.dtype.kind == "f":
             values = values.filled(np.nan)
-        if np.ma.is_masked(values) or (
-            isinstance(values, list) and not isinstance(field, Json) and any(v is None for v in values)
-        ):
-            raise UsageError(f"The field {name!r} holds nulls, and DALI cannot. Leave it out of `fields`.")
-        if name in self._videos or name == "frame_index":
-            if any(np.size(frames) != self._frames for frames in batch["frame_index"]):
-                raise UsageError("For DALI, the clip function must always choose the same number of frames.")
-            if field is None:
-                return np.ravel(values)
-            if has_key_frames(field):
-                return [frame for clip in values for frame in clip.reshape(-1, *clip.shape[-3:])]
-            frames = [frame for clip in values for frame in clip]
-            return self._images(name, np.repeat(batch["index"], self._frames), frames)
-        if isinstance(values, np.ndarray):
+        if isinstance(values, np.ndarray) and not np.ma.is_masked(values):
             return np.repeat(np.asarray(values), self._frames, axis=0)
-        if field and is_media(field):
+        if name in schema.media:
             arrays = self._images(name, batch["index"], values)
         else:
-            arrays = [_as_array(json.dumps(value) if isinstance(field, Json) else value) for value in values]
+            arrays = [_as_array(name, schema.value_fields[name], value) for value in values]
         return [array for array in arrays for _ in range(self._frames)]
+
+    def _of_frames(self, name: str, batch: Batch) -> NDArray | list[NDArray]:
+        if any(np.size(frames) != self._frames for frames in batch["frame_index"]):
+            raise UsageError("For DALI, the clip function must always choose the same number of frames.")
+        if name == "frame_index":
+            return np.ravel(batch[name])
+        if self.pack.selection.schema.media[name].has_key_frames:
+            return [frame for clip in batch[name] for frame in clip.reshape(-1, *clip.shape[-3:])]
+        frames = [frame for clip in batch[name] for frame in clip]
+        return self._images(name, np.repeat(batch["index"], self._frames), frames)
 
     def _images(self, name: str, numbers: NDArray, files: Sequence[bytes]) -> list[NDArray]:
         return for_pipeline(self.pack.selection, name, numbers, files, self._loader.threads)
@@ -238,7 +237,12 @@ class Source(Resumable):
         ]
 
 
-def _as_array(value: NDArray | str | bytes) -> NDArray:
-    if isinstance(value, np.ndarray):
-        return value
-    return np.frombuffer(value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value, np.uint8)
+def _as_array(name: str, field: ValueField, value: Any) -> NDArray:
+    """What is not an array comes as the bytes that are stored for it."""
+    stored = None if np.ma.is_masked(value) else field.validate(value)
+    if stored is None:
+        raise UsageError(f"The field {name!r} holds nulls, and DALI cannot. Leave it out of `fields`.")
+    if isinstance(stored, np.ndarray):
+        return stored
+    _, heap = field.to_heap(objects([stored]))
+    return np.frombuffer(heap[0], np.uint8)

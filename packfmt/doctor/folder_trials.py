@@ -20,8 +20,8 @@ from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.image.decode import opened, rgb_of
 from packfmt.codecs.render.renderer import Renderer
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
+from packfmt.fields import Image
 from packfmt.format.records import Media
-from packfmt.format.schema import Image
 from packfmt.sources.files.kinds import IMAGE, is_leftover, kind_by_name
 from packfmt.storage.physical import disk_address
 from packfmt.transforms.crops import RandomResizedCrop

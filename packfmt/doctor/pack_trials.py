@@ -16,7 +16,6 @@ from packfmt.base.cancelling import Cancellation
 from packfmt.base.errors import PackError, PackWarning
 from packfmt.base.text import MIB, quoted
 from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, timed
-from packfmt.format.schema import Video, is_media
 from packfmt.loading.buffer.read_queues import ReadJob, ReadQueues, are_side_by_side
 from packfmt.loading.buffer.samples import SampleReader
 from packfmt.loading.loader import Loader
@@ -68,7 +67,7 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
         "mixing": {"batch_size": batch_size, **ShuffleQuality(order, batch_size, 1).figures},
     }
     details["lacks_seek_tables"] = _lacks_seek_tables(pack)
-    details["video_codec"] = next((field.codec for field in pack.schema.values() if isinstance(field, Video)), None)
+    details["video_codec"] = next((f.codec for f in pack.selection.schema.media.values() if f.has_frames), None)
     details["assumes"] = ", ".join(repr(choice) for choice in (crop, clip) if choice) or "all fields"
     details["disks"] = 0 if storage.is_remote else len({device.drive for device in storage.devices()})
     if storage.is_remote:
@@ -98,7 +97,7 @@ def _lacks_seek_tables(pack: Pack) -> bool:
 
 
 def _usual_crop(pack: Pack) -> Crop | None:
-    for name in (name for name, field in pack.schema.items() if is_media(field)):
+    for name in pack.selection.schema.media:
         heights, widths = pack.column(f"{name}.height"), pack.column(f"{name}.width")
         if max(heights.max(), widths.max()) >= CROP_SIDE:
             return RandomResizedCrop(CROP_SIDE, flip=True)

@@ -9,22 +9,13 @@ from packfmt.base.arrays import NDArray, expand_ranges, flattened, objects, offs
 from packfmt.base.errors import CorruptError
 from packfmt.base.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
 from packfmt.core.extents import cut
+from packfmt.fields import STR, Column
+from packfmt.fields.text import decode_texts
 from packfmt.format.damage import RecordDamage, damaged_file, damaged_record
 from packfmt.format.features import ORIENTATION, SEEK_TABLES
 from packfmt.format.gops import Needed
-from packfmt.format.layout import (
-    DISPLAY_ARRAYS,
-    EXTENT_ARRAYS,
-    FRAME_ARRAYS,
-    GROUP_ARRAYS,
-    SEEK_ARRAYS,
-    SIZE_PARTS,
-    media_parts,
-)
+from packfmt.format.layout import DISPLAY_ARRAYS, EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS
 from packfmt.format.manifest import Contents
-from packfmt.format.records import Column
-from packfmt.format.rows import decode_texts
-from packfmt.format.schema import fixed_array, raw_size
 from packfmt.format.table import Table
 
 # No real record is this heavy, and sums of weights below it cannot overflow.
@@ -68,8 +59,7 @@ class Index:
 
     def group_memory(self) -> NDArray:
         """About what each group's records take once they are read, with a Python object for each value that varies."""
-        varying = sum(not fixed_array(field) for field in self.layout.schema.values())
-        memory: NDArray = self.group_weights() + np.diff(self.group_offsets) * (16 + 120 * varying)
+        memory: NDArray = self.group_weights() + np.diff(self.group_offsets) * (16 + 120 * self.layout.varying_count)
         return memory
 
     def extent_array(self, field: str, part: str) -> NDArray:
@@ -148,8 +138,8 @@ class Index:
         """A field that lies in the index."""
         name, null_name = self.layout.array_name(field, "value"), self.layout.array_name(field, "null")
         nulls = self._array(null_name, np.uint8, self.count)[records] != 0 if null_name in self.table else None
-        if content := fixed_array(self.layout.schema[field]):
-            return Column(self._array(name, content.dtype, self.count)[records], nulls)
+        if fixed := self.layout.schema.value_fields[field].fixed:
+            return Column(self._array(name, fixed.dtype, self.count)[records], nulls)
         lengths = self._array(self.layout.array_name(field, "length"), "<u4", self.count)
         offsets = self._remember((field, "offsets"), lambda: offsets_of(lengths))
         texts, starts = self._array(name, np.uint8, int(offsets[-1])).data, offsets[records]
@@ -168,7 +158,7 @@ class Index:
     def key_of(self, record: int) -> str | None:
         """A record's key, if the index has it."""
         try:
-            has_keys = "key" in self.layout.columns and self.layout.schema["key"] is str
+            has_keys = "key" in self.layout.columns and self.layout.schema["key"] == STR
             return str(self.column("key", np.array([record])).values[0]) if has_keys else None
         except CorruptError:
             return None
@@ -180,27 +170,29 @@ class Index:
     def _read_media_array(self, field: str, part: str) -> NDArray:
         if part in DISPLAY_ARRAYS:
             return self._read_display_array(field, part)
-        kind = self.layout.schema[field]
-        values = self._array(self.layout.array_name(field, part), media_parts(kind)[part], self.count)
-        if part in (*SIZE_PARTS, "frames", "gop"):
-            sound = not len(values) or (values.min() >= 1 and (part != "frames" or values.max() <= MAX_FRAMES))
-            if part in ("height", "width") and (raw := raw_size(kind)):
-                sound = sound and bool((values == raw[part == "width"]).all())
-            elif part in ("height", "width"):
-                other = self.layout.array_name(field, "width" if part == "height" else "height")
-                sound = (
-                    sound and not (values.astype(np.int64) * self._array(other, "<i4", self.count) > MAX_PIXELS).any()
-                )
-            if not sound:
-                raise self._damage(f"the {part} of {field!r} is impossible or past the limit")
+        dtype = self.layout.schema.media[field].metadata_dtypes[part]
+        values = self._array(self.layout.array_name(field, part), dtype, self.count)
+        if part != "fps" and len(values) and not self._is_possible(field, part, values):
+            raise self._damage(f"the {part} of {field!r} is impossible or past the limit")
         return values
+
+    def _is_possible(self, field: str, part: str, values: NDArray) -> bool:
+        if values.min() < 1:
+            return False
+        if part not in ("height", "width"):
+            return bool(part != "frames" or values.max() <= MAX_FRAMES)
+        if raw := self.layout.schema.media[field].raw:
+            return bool((values == (raw[0] if part == "height" else raw[1])).all())
+        other_side = self._array(
+            self.layout.array_name(field, "width" if part == "height" else "height"), "<i4", self.count
+        )
+        return not (values.astype(np.int64) * other_side > MAX_PIXELS).any()
 
     def _read_display_array(self, field: str, part: str) -> NDArray:
         if part not in self.display_parts(field):
             return np.zeros(self.count, DISPLAY_ARRAYS[part])
         values = self._array(self.layout.array_name(field, part), DISPLAY_ARRAYS[part], self.count)
-        kind = self.layout.schema[field]
-        holds_files = not raw_size(kind) and field not in self.layout.with_key_frames
+        holds_files = not self.layout.schema.media[field].raw and field not in self.layout.with_key_frames
         if not holds_files or (part == ORIENTATION and values.max(initial=0) > 8):
             raise self._damage(f"the {part} of {field!r} is impossible")
         return values

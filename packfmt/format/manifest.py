@@ -14,7 +14,6 @@ from packfmt.base.text import quoted, some_of
 from packfmt.format.features import unknown_features
 from packfmt.format.layout import Layout
 from packfmt.format.report import checked_report
-from packfmt.format.schema import schema_text
 from packfmt.format.table import VERSION
 
 MANIFEST = "manifest.json"
@@ -153,8 +152,8 @@ def common_classes(packs: Sequence[tuple[str, Contents]]) -> tuple[str, ...] | N
     for name, contents in packs:
         if contents.layout.schema != first.layout.schema:
             raise PackError(
-                f"{quoted(name)} has the fields {schema_text(contents.layout.schema)}, but {quoted(first_name)} "
-                f"has {schema_text(first.layout.schema)}. Build them with the same options."
+                f"{quoted(name)} has the fields {contents.layout.schema}, but {quoted(first_name)} "
+                f"has {first.layout.schema}. Build them with the same options."
                 + (" `packfmt merge --codec` joins videos of two codecs." if _differ_in_codec(contents, first) else "")
             )
         ours, theirs = contents.classes or (), first.classes or ()

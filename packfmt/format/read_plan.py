@@ -10,12 +10,12 @@ from packfmt.base.arrays import NDArray, distinct, objects, pieces
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import MIB
 from packfmt.core.extents import failing, paste
+from packfmt.fields import Column
 from packfmt.format.damage import Damage
 from packfmt.format.index import Index
 from packfmt.format.layout import EXTENT_ARRAYS, slot_view
-from packfmt.format.records import Column, Media, Records
+from packfmt.format.records import Media, Records
 from packfmt.format.rows import Group
-from packfmt.format.schema import fixed_bytes, raw_array
 from packfmt.storage.protocol import Read, ReadLimits
 
 ChosenFrames = Mapping[str, NDArray]
@@ -233,8 +233,8 @@ class ReadPlan:
 
     def _media_result(self, name: str) -> Media:
         index, records, (*_, extents, offsets) = self._index, self._records, self._media[name]
-        if (raw := raw_array(index.layout.schema[name])) and len(extents):
-            for extent in extents[self._all_sizes[extents] != fixed_bytes(raw)].tolist():
+        if (raw := index.layout.schema.media[name].raw_type) and len(extents):
+            for extent in extents[self._all_sizes[extents] != raw.nbytes].tolist():
                 self._problems.setdefault(extent, "its size is not that of its pixels")
         parts = ("height", "width", "gop") if name in index.layout.with_key_frames else ("height", "width")
         metadata = {part: index.media_array(name, part)[records] for part in (*parts, *index.display_parts(name))}

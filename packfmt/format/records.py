@@ -10,28 +10,13 @@ import numpy as np
 
 from packfmt import core
 from packfmt.base.arrays import Joining, NDArray, taken
+from packfmt.fields import Column
 from packfmt.format.damage import Damage
 from packfmt.format.frames import StreamedFrames, stored_size
 from packfmt.format.gops import Needed
 from packfmt.format.layout import Slots, slot_view
-from packfmt.format.schema import fixed_shape
 
 Change = Callable[[NDArray], NDArray]
-
-
-@dataclass(slots=True)
-class Column:
-    """A field that is not media. Values that vary in size lie in an object array, and JSON is its text in bytes."""
-
-    values: NDArray
-    nulls: NDArray | None = None
-
-    def map(self, change: Change) -> "Column":
-        return Column(change(self.values), None if self.nulls is None else change(self.nulls))
-
-    @staticmethod
-    def join(parts: Sequence["Column"], how: Joining) -> "Column":
-        return Column(how.join([part.values for part in parts]), how.join_if_any([part.nulls for part in parts]))
 
 
 @dataclass(slots=True)
@@ -111,7 +96,7 @@ class Records:
         if not core.kernels:
             return {name: slot_view(self.rows, slot).copy() for name, slot in self.slots.items()}
         offsets, contents = zip(*self.slots.values(), strict=True)
-        outs = tuple(np.empty((self.count, *fixed_shape(content)), content.dtype) for content in contents)
+        outs = tuple(np.empty((self.count, *content.shape), content.dtype) for content in contents)
         core.native.split(self.rows, np.array(offsets, np.int64), outs)
         return dict(zip(self.slots, outs, strict=True))
 

@@ -1,36 +1,19 @@
 """A group of rows: fixed-size slots, then the values that vary in size, then null flags."""
 
-import math
 import threading
-from collections.abc import Iterable, Iterator
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 import zstandard
 
-from packfmt.base.arrays import NDArray, objects, offsets_of, pieces
-from packfmt.base.limits import MAX_DECOMPRESSED_BYTES, MAX_VALUE_BYTES
+from packfmt.base.arrays import NDArray, lengths_of, offsets_of
+from packfmt.base.limits import MAX_DECOMPRESSED_BYTES
 from packfmt.format.layout import Layout, slot_view
 from packfmt.format.records import Records
-from packfmt.format.schema import Array, Field, fixed_array
 
 _WORTHWHILE_RATIO = 0.9
 
 _local = threading.local()
-
-
-def encode_texts(texts: Iterable[str]) -> Iterator[bytes]:
-    """UTF-8, in which file names that are not valid Unicode keep their bytes."""
-    return map(str.encode, texts, repeat("utf-8"), repeat("surrogateescape"))
-
-
-def decode_texts(texts: Iterable[bytes]) -> Iterator[str]:
-    return map(bytes.decode, texts, repeat("utf-8"), repeat("surrogateescape"))
-
-
-def lengths_of(values: NDArray) -> NDArray:
-    return np.fromiter(map(len, values), np.int64, len(values))
 
 
 class EncodedRows:
@@ -42,18 +25,13 @@ class EncodedRows:
         self._heaps: list[NDArray] = []
         self._nulls: list[NDArray | None] = []
         for name in layout.row_fields:
-            field, column, slot = layout.schema[name], records.column(name), slot_view(self._rows, layout.slots[name])
+            field, column = layout.schema.value_fields[name], records.column(name)
+            slots = slot_view(self._rows, layout.slots[name])
             self._nulls.append(column.nulls)
-            if fixed_array(field):
-                slot[...] = column.values
+            if field.fixed:
+                slots[...] = column.values
                 continue
-            if isinstance(field, Array):
-                varying = [axis for axis, length in enumerate(field.shape) if length is None]
-                slot[...] = np.array([value.shape for value in column.values])[:, varying]
-                heap = objects(map(np.ndarray.tobytes, column.values))
-            else:
-                heap = objects(encode_texts(column.values)) if field is str else column.values
-                slot[:, 0] = lengths_of(heap)
+            slots[...], heap = field.to_heap(column.values)
             self._heaps.append(heap)
             self.sizes += lengths_of(heap)
 
@@ -89,9 +67,8 @@ class Group:
         self.rows = np.frombuffer(self._raw, np.uint8, end).reshape(count, layout.stride)
         self._heaps: dict[str, NDArray] = {}
         for name in layout.heap_fields:
-            self._heaps[name] = end + offsets_of(
-                _value_sizes(layout.schema[name], slot_view(self.rows, layout.slots[name]))
-            )
+            sizes = layout.schema.value_fields[name].heap_sizes(slot_view(self.rows, layout.slots[name]))
+            self._heaps[name] = end + offsets_of(sizes)
             end = int(self._heaps[name][-1])
         self.nulls: NDArray | None = None
         if end != raw_size:
@@ -101,31 +78,18 @@ class Group:
 
     def heap_values(self, name: str, rows: NDArray | slice) -> NDArray:
         """Copies of one field's values in the chosen rows."""
-        field, offsets = self._layout.schema[name], self._heaps[name]
-        if not isinstance(rows, slice):
-            offsets_pairs = zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
-            heap: Any = b"".join([self._raw[start:stop] for start, stop in offsets_pairs])
-            offsets = offsets_of(offsets[rows + 1] - offsets[rows])
+        offsets = self._heaps[name]
+        if isinstance(rows, slice):
+            heap = bytes(self._raw[offsets[0] : offsets[-1]])
+            offsets = offsets - offsets[0]
         else:
-            heap, offsets = bytes(self._raw[offsets[0] : offsets[-1]]), offsets - offsets[0]
-        if not isinstance(field, Array):
-            return objects(decode_texts(pieces(heap, offsets)) if field is str else pieces(heap, offsets))
-        values = pieces(np.frombuffer(heap, field.dtype), offsets // field.dtype.itemsize)
-        if len(field.shape) > 1:
-            shapes = np.tile([length or 0 for length in field.shape], (len(offsets) - 1, 1))
-            shapes[:, [n is None for n in field.shape]] = slot_view(self.rows, self._layout.slots[name])[rows]
-            values = map(np.ndarray.reshape, values, shapes.tolist())
-        return objects(map(np.ndarray.copy, values))  # each with memory of its own, which is freed with it
-
-
-def _value_sizes(field: Field, lengths: NDArray) -> NDArray:
-    if not isinstance(field, Array):
-        return lengths[:, 0]
-    unit = math.prod(length for length in field.shape if length is not None) * field.dtype.itemsize
-    sizes: NDArray = lengths.prod(axis=1, dtype=np.float64) * unit  # floats cannot wrap around
-    if sizes.max() > MAX_VALUE_BYTES:
-        raise ValueError("an array is larger than 2 GiB")
-    return sizes.astype(np.int64)
+            starts, stops = offsets[rows], offsets[rows + 1]
+            heap = b"".join(
+                [self._raw[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+            )
+            offsets = offsets_of(stops - starts)
+        slots = slot_view(self.rows, self._layout.slots[name])[rows]
+        return self._layout.schema.value_fields[name].from_heap(heap, offsets, slots)
 
 
 def _decompress(frame: memoryview, raw_size: int) -> bytes:

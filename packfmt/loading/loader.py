@@ -16,8 +16,9 @@ from packfmt.base.cancelling import Cancellation, CancelledError
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
 from packfmt.base.machine import usable_cpus
 from packfmt.base.text import size_text
+from packfmt.fields.schema import RESERVED_NAMES
+from packfmt.fields.unaligned import checked_keep_as_is
 from packfmt.format.damage import Damage
-from packfmt.format.schema import RESERVED_NAMES, raw_size
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.alignment import check_alignment
 from packfmt.loading.batch.checks import check_spec
@@ -44,7 +45,6 @@ from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import Clip, ClipChoice, Segments
 from packfmt.transforms.crops import Crop
 from packfmt.transforms.ops import Augmentation, checked_augment
-from packfmt.transforms.unaligned import checked_keep_as_is
 from packfmt.transforms.views import View, checked_crop, checked_views
 
 _MOST_BATCHES_TOGETHER = 256
@@ -309,13 +309,13 @@ class Loader(Resumable):
 
     def _cache_threads(self) -> int:
         """How many are worth having to read from the page cache. Handing reads to them takes the GIL."""
-        decodes_files = self._spec.decode and not all(map(raw_size, self._spec.media.values()))
+        decodes_files = self._spec.decode and not all(field.raw for field in self._spec.media.values())
         return -(-self.threads // _DECODERS_FOR_A_READER) if decodes_files else usable_cpus()
 
     def _batches_together(self) -> int:
         """How many batches one task makes. Small batches that need no decoding cost less than a change of threads."""
         spec = self._spec
-        is_all_raw = not spec.selection.videos(spec.fields) and all(map(raw_size, spec.media.values()))
+        is_all_raw = not spec.selection.videos(spec.fields) and all(field.raw for field in spec.media.values())
         if spec.transform or (spec.needs_threads and not is_all_raw):
             return 1
         batch_bytes = max(self.batch_size * self._memory.mean_sample, 1)

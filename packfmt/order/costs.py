@@ -10,7 +10,6 @@ from packfmt.base.arrays import NDArray, offsets_of, stretch_offsets, sums_betwe
 from packfmt.base.properties import cached_property
 from packfmt.base.rng import key_of, permutation, uniform
 from packfmt.format.index import Index
-from packfmt.format.schema import fixed_array
 from packfmt.order.caching import NONE_KEPT, Kept
 from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
 
@@ -185,7 +184,7 @@ def _costs(packs: Sequence[Index], clip: ClipChoice | None, repeats: int) -> Cos
 def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[NDArray, NDArray]:
     """A record costs its stored bytes, and a fixed guess at what its Python objects take."""
     counts = np.diff(index.group_offsets)
-    overhead = 16 + 120 * sum(not fixed_array(field) for field in index.layout.schema.values())
+    overhead = 16 + 120 * index.layout.varying_count
     overhead += (repeats - 1) * (overhead + index.layout.stride)  # repeats share images, but each has its own row
     weights = index.group_weights() + counts * overhead
     if not clip or not index.layout.videos or not index.count:

@@ -11,7 +11,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
-from packfmt.format.schema import parse_dtype
+from packfmt.fields.array import parse_dtype
 
 NPY_MAGIC = b"\x93NUMPY"
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, objects, offsets_of, pieces, stretch_offsets
 from packfmt.format.frames import LONG_VIDEO_BYTES, StreamedFrames
-from packfmt.format.layout import FRAME_ARRAYS, media_parts
+from packfmt.format.layout import FRAME_ARRAYS
 from packfmt.format.records import Media, Records
 from packfmt.reading.stored import StoredPack
 
@@ -21,7 +21,9 @@ def read_for_copy(stored: StoredPack, numbers: NDArray) -> Records:
     records = stored.read(numbers, list(layout.schema), at_once)
     records.positions = stored.positions(numbers)
     for name, media in records.media.items():
-        media.metadata |= {part: stored.media_array(name, part)[numbers] for part in media_parts(layout.schema[name])}
+        media.metadata |= {
+            part: stored.media_array(name, part)[numbers] for part in layout.schema.media[name].metadata_dtypes
+        }
     for name in layout.videos:
         records.media[name].metadata |= {part: stored.frame_metadata(name, part, numbers) for part in FRAME_ARRAYS}
         for at, one in enumerate(sizes[name]):

@@ -1,7 +1,7 @@
 """Checking the record numbers and field names that users give."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import some_of
-from packfmt.format.schema import Schema
 
 
 class OutOfRangeError(PackError, IndexError):
@@ -54,7 +53,7 @@ def many_numbers(indices: Any, count: int, what: str = "record") -> NDArray:
     return numbers % count if low < 0 else numbers
 
 
-def field_names(schema: Schema, fields: Sequence[str] | str | None) -> list[str]:
+def field_names(schema: Collection[str], fields: Sequence[str] | str | None) -> list[str]:
     names = list(schema if fields is None else [fields] if isinstance(fields, str) else dict.fromkeys(fields))
     for name in names:
         if name not in schema:

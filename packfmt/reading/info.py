@@ -7,9 +7,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import counted, printable, size_text
-from packfmt.format.layout import media_parts
 from packfmt.format.report import Report
-from packfmt.format.schema import field_text, is_media
 from packfmt.format.table import VERSION
 from packfmt.reading.selection import Selection
 
@@ -42,13 +40,13 @@ def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
 
 
 def _field(selection: Selection, name: str) -> dict[str, Any]:
-    field = selection.schema[name]
-    metadata: dict[str, Any] = {"type": field_text(field), "has_nulls": name in selection.nullable}
-    if not is_media(field):
+    metadata: dict[str, Any] = {"type": repr(selection.schema[name]), "has_nulls": name in selection.nullable}
+    if name not in selection.schema.media:
         return metadata
-    for part in media_parts(field):
+    for part in selection.schema.media[name].metadata_dtypes:
         values = selection.media_metadata(np.arange(len(selection)), name, part)
-        if len(values := values[np.isfinite(values)]):
+        values = values[np.isfinite(values)]
+        if len(values):
             metadata[part] = {
                 "min": values.min().item(),
                 "median": np.median(values).item(),

@@ -10,15 +10,15 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.text import quoted
+from packfmt.fields import ArrayType
 from packfmt.format.damage import damaged_file
 from packfmt.format.layout import slot_view
-from packfmt.format.schema import Array, field_text, fixed_array, fixed_shape, raw_array
 from packfmt.format.table import HEADER_SIZE
 from packfmt.reading.first_use import FirstUse
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack, read_footer
-from packfmt.reading.values import plain_column
+from packfmt.reading.values import loaded_column
 
 
 class NotMappableError(PackError):
@@ -28,9 +28,9 @@ class NotMappableError(PackError):
 class LazyArray:
     """A read-only array [N, ...] that reads the records asked for. `numpy.asarray` loads them all."""
 
-    def __init__(self, take: Callable[[NDArray], NDArray], count: int, item: Array) -> None:
+    def __init__(self, take: Callable[[NDArray], NDArray], count: int, item: ArrayType) -> None:
         self._take = take
-        self.dtype, self.shape = item.dtype, (count, *fixed_shape(item))
+        self.dtype, self.shape = item.dtype, (count, *item.shape)
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
 
@@ -74,24 +74,20 @@ class MappedField(NamedTuple):
         return values
 
 
-def item_type(selection: Selection, name: str) -> Array:
+def item_type(selection: Selection, name: str) -> ArrayType:
     """The dtype and shape of one record's value."""
-    field = selection.schema[name]
-    if raw := raw_array(field):
-        if not selection.videos([name]):
-            return raw
-        counts = np.unique(selection.media_metadata(np.arange(len(selection)), name, "frames")).tolist()
-        if len(counts) > 1:
-            raise UsageError(
-                f"The videos of {name!r} have {counts[0]} to {counts[-1]} frames. Use a Loader with `clip`."
-            )
-        return Array(raw.dtype, (*(counts or [0]), *raw.shape))
-    if not (item := fixed_array(field)):
+    item = selection.schema.fixed_type(name)
+    if item is None:
         raise UsageError(
-            f"The field {name!r} is {field_text(field)}, which has no fixed shape and cannot be mapped. "
+            f"The field {name!r} is {selection.schema[name]}, which has no fixed shape and cannot be mapped. "
             "Read it with a Loader, or build images with `--raw HxW`."
         )
-    return item
+    if name not in selection.schema.videos:
+        return item
+    counts = np.unique(selection.media_metadata(np.arange(len(selection)), name, "frames")).tolist()
+    if len(counts) > 1:
+        raise UsageError(f"The videos of {name!r} have {counts[0]} to {counts[-1]} frames. Use a Loader with `clip`.")
+    return ArrayType(item.dtype, (counts[0] if counts else 0, *item.shape))
 
 
 def array_like(selection: Selection, name: str) -> NDArray | LazyArray:
@@ -111,19 +107,19 @@ def mapped_or_lazy(selection: Selection, name: str) -> MappedField | LazyArray:
     return LazyArray(lambda numbers: whole.copy(selection.places(numbers)), len(selection), item)
 
 
-def _read_stacked(selection: Selection, numbers: NDArray, name: str, item: Array) -> NDArray:
+def _read_stacked(selection: Selection, numbers: NDArray, name: str, item: ArrayType) -> NDArray:
     """A fixed-shape field through the checked path."""
     records = selection.read(numbers, [name])
     if name not in records.media:
-        return plain_column(selection, records.column(name), name)
+        return loaded_column(selection, records.column(name), name)
     data = bytearray().join(chain.from_iterable(records.media[name].images))
-    return np.frombuffer(data, item.dtype).reshape(len(numbers), *fixed_shape(item))
+    return np.frombuffer(data, item.dtype).reshape(len(numbers), *item.shape)
 
 
 def map_field(selection: Selection, name: str, *, editable: bool = False) -> MappedField:
     """Raises NotMappableError with the reason where the field does not map."""
     item, stored = item_type(selection, name), selection.packs[0]
-    shape = (stored.count, *fixed_shape(item))
+    shape = (stored.count, *item.shape)
 
     def refuse(reason: str) -> NotMappableError:
         return NotMappableError(

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from packfmt.base.arrays import NDArray
-from packfmt.format.layout import DISPLAY_ARRAYS, FRAME_ARRAYS, media_parts
-from packfmt.format.schema import is_media
+from packfmt.format.layout import DISPLAY_ARRAYS, FRAME_ARRAYS
 from packfmt.reading.selection import Selection
 
 
@@ -18,9 +17,9 @@ def _attribute(selection: Selection, name: str, numbers: NDArray) -> NDArray | N
     owner, _, attribute = name.rpartition(".")
     if attribute == "position" and not owner:
         return selection.metadata(numbers, lambda part: part.pack.positions(part.records))
-    media = [field for field, kind in selection.schema.items() if is_media(kind) and owner in ("", field)]
+    media = [field for field in selection.schema.media if owner in ("", field)]
     for field in media:
-        if attribute in media_parts(selection.schema[field]) or attribute in DISPLAY_ARRAYS:
+        if attribute in selection.schema.media[field].metadata_dtypes or attribute in DISPLAY_ARRAYS:
             return selection.media_metadata(numbers, field, attribute)
     if (videos := selection.videos(media)) and attribute in (f"frame_{array}" for array in FRAME_ARRAYS):
         array = attribute.removeprefix("frame_")

@@ -11,9 +11,8 @@ import numpy as np
 from packfmt.base.arrays import Joining, NDArray, objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, counted, quoted, size_text
+from packfmt.fields import Column, DeclaredSchema
 from packfmt.format.manifest import common_classes
-from packfmt.format.records import Column
-from packfmt.format.schema import Schema, is_media, schema_text
 from packfmt.order.splitting import split_numbers
 from packfmt.reading.indices import NotFoundError, field_names, many_numbers, one_number
 from packfmt.reading.info import describe, info_html
@@ -22,7 +21,7 @@ from packfmt.reading.mapped import LazyArray, array_like
 from packfmt.reading.metadata import metadata_of
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
-from packfmt.reading.values import plain_column, record_dicts
+from packfmt.reading.values import loaded_column, record_dicts
 
 _STEP_RECORDS = 1 << 16
 _STEP_BYTES, _REMOTE_STEP_BYTES = 4 * MIB, 32 * MIB
@@ -44,8 +43,8 @@ class Pack:
         return self._selection
 
     @property
-    def schema(self) -> Schema:
-        return dict(self.selection.schema)
+    def schema(self) -> DeclaredSchema:
+        return self.selection.schema.declared()
 
     @property
     def classes(self) -> list[str] | None:
@@ -68,7 +67,7 @@ class Pack:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         selection, fields = self.selection, list(self.schema)
         weight = sum(stored.contents.size for stored in selection.packs) // max(int(selection.pack_offsets[-1]), 1)
-        has_media = any(map(is_media, selection.schema.values()))
+        has_media = bool(selection.schema.media)
         is_remote = any(stored.storage.is_remote for stored in selection.packs)
         count = max(1, min(4096, (_REMOTE_STEP_BYTES if is_remote else _STEP_BYTES) // max(weight, 1)))
         for numbers in self._steps(1 if has_media and not is_remote else count):
@@ -118,10 +117,10 @@ class Pack:
         if name not in selection.schema and (metadata := metadata_of(selection, [name], np.arange(len(self)))):
             return metadata[name]
         field_names(selection.schema, name)
-        if is_media(selection.schema[name]):
+        if name in selection.schema.media:
             raise UsageError(f"The field {name!r} is media, not a column. Use pack[i], pack.mmap or a Loader.")
         parts = [selection.read(numbers, [name]).column(name).map(np.copy) for numbers in self._column_steps(name)]
-        return plain_column(selection, Column.join(parts, Joining(len(part.values) for part in parts)), name)
+        return loaded_column(selection, Column.join(parts, Joining(len(part.values) for part in parts)), name)
 
     def find(self, key: str) -> int:
         """The number of the first record with this key. Raises KeyError if there is none."""
@@ -180,7 +179,7 @@ class Pack:
 
     def info(self) -> dict[str, Any]:
         """What `packfmt info --json` prints."""
-        labels = self.column("label") if "label" in self.schema and not is_media(self.schema["label"]) else None
+        labels = self.column("label") if "label" in self.selection.schema.value_fields else None
         return describe(self.selection, labels)
 
     def close(self) -> None:
@@ -203,9 +202,7 @@ class Pack:
         size = size_text(sum(stored.contents.size for stored in selection.packs)) if whole else "a subset"
         others = f" and {len(selection.packs) - 1} more" if len(selection.packs) > 1 else ""
         classes = f", {counted(len(selection.classes), 'class', 'classes')}" if selection.classes else ""
-        return (
-            f"<Pack {self.path!r}{others}: {counted(len(self), 'record')}{classes}, {size}, {schema_text(self.schema)}>"
-        )
+        return f"<Pack {self.path!r}{others}: {counted(len(self), 'record')}{classes}, {size}, {self.selection.schema}>"
 
     def _repr_html_(self) -> str | None:
         return None if self._selection is None else info_html(self.info())

@@ -1,6 +1,6 @@
 """Which records of which stored packs a Pack stands for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,10 +11,10 @@ from packfmt.base.arrays import NDArray, by_owner, objects, offsets_of
 from packfmt.base.errors import UsageError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
+from packfmt.fields import Schema
 from packfmt.format.damage import Damage
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Records
-from packfmt.format.schema import Schema
 from packfmt.order.costs import Placement
 from packfmt.reading.stored import StoredPack
 from packfmt.transforms.clips import ClipChoice, Timelines, choose_frames, steps_by_time
@@ -43,7 +43,7 @@ class Selection:
     def schema(self) -> Schema:
         return self.packs[0].layout.schema
 
-    def videos(self, names: Sequence[str] | Schema) -> list[str]:
+    def videos(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.packs[0].layout.videos]
 
     @cached_property

@@ -11,13 +11,13 @@ from packfmt.base.errors import CorruptError, file_errors
 from packfmt.base.limits import parse_json
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.core.extents import failing
+from packfmt.fields import Json
 from packfmt.format.damage import Damage, RecordDamage, damaged_file
 from packfmt.format.features import unknown_features
 from packfmt.format.frames import StreamedFrames, stored_size
 from packfmt.format.index import starts_a_run
 from packfmt.format.manifest import INDEX_NAME, MANIFEST, SHARD_NAME, Contents, Shard
 from packfmt.format.records import Records
-from packfmt.format.schema import Json
 from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC
 from packfmt.reading.copying import read_for_copy, stretches
 from packfmt.reading.manifests import pack_files, read_manifest
@@ -87,7 +87,7 @@ def checked_stretches(stored: StoredPack, start: int = 0, stop: int | None = Non
         records = read_for_copy(stored, numbers)
         damage = records.damage = np.empty(len(records), object) if records.damage is None else records.damage
         unchecked = [records.media[name].images for name in stored.layout.videos]
-        unchecked += [records.column(n).values for n, kind in stored.layout.schema.items() if isinstance(kind, Json)]
+        unchecked += [records.column(n).values for n, field in stored.layout.schema.items() if field == Json()]
         for values in unchecked:
             for at, value in enumerate(values):
                 try:

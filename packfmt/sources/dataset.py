@@ -10,15 +10,15 @@ from xxhash import xxh3_128_hexdigest
 
 from packfmt.base.errors import BadMediaError, PackError, UsageError
 from packfmt.base.text import MIB, some_of
+from packfmt.fields import INT
 from packfmt.format.report import Report
-from packfmt.format.schema import checked_schema, field_text, is_media
+from packfmt.reading.pack import Pack
 from packfmt.sources.inference.class_files import read_classes
 from packfmt.sources.inference.classes import Classes
 from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.sources.workers import Step, in_order, piece_of
-from packfmt.writing.columns import check_record_size, checked_value
 
 _ITEMS_TRIED, _MOST_ITEMS_IN_A_TASK = 5, 1024
 _GROWTH_WHEN_DECODED = 10  # an item may hold the pixels of what is stored as a JPEG
@@ -40,9 +40,12 @@ class DatasetSource(Source):
             raise UsageError('A dataset needs its fields, as in schema={"image": packfmt.Image(), "label": int}.')
         if options.convert is not None and not callable(options.convert):
             raise UsageError(f"convert must be a function f(item) -> dict, not {options.convert!r:.60}.")
-        self.schema = with_options(checked_schema(options.schema), options)
+        self.schema = with_options(options.schema, options)
         self._convert, self._encoder = options.convert, record_encoder(self.schema, probe)
-        self.count, self.report = len(self._dataset), Report(keep_as_is=self._encoder.keep_as_is)
+        self._fields = self._encoder.schema
+        kept = self._dataset.selection.keep_as_is & self.schema.keys() if isinstance(self._dataset, Pack) else ()
+        self._encoder.also_keep(kept)
+        self.count, self.report = len(self._dataset), Report(keep_as_is=[*self._encoder.keep_as_is, *kept])
         if not self.count:
             raise PackError("The dataset has no items. Check it.")
         self._classes, origin = read_classes(probe), "the option `classes`"
@@ -52,7 +55,7 @@ class DatasetSource(Source):
         if not self._classes and not self._may_be_relabelled:
             self._classes, origin = own, "the dataset"
         self.classes = self._classes.names if self._classes else None
-        self.shuffled_by_default = any(map(is_media, self.schema.values()))
+        self.shuffled_by_default = bool(self._fields.media)
         self._try_some_items()
         self.understood = {
             "record": "each item" + (", through `convert`" if self._convert else ""),
@@ -68,7 +71,7 @@ class DatasetSource(Source):
         """They show a wrong schema at once, and tell this dataset from another when a build is resumed."""
         numbers = sorted({(self.count - 1) * n // (_ITEMS_TRIED - 1) for n in range(_ITEMS_TRIED)})
         with tempfile.TemporaryDirectory() as folder:
-            piece = piece_of(self.schema, [self._step(number, folder) for number in numbers], 0)
+            piece = piece_of(self._fields, [self._step(number, folder) for number in numbers], 0)
             if not len(piece.records):
                 reason = piece.report.skipped[0]["reason"]
                 raise UsageError(f"Item 0 cannot be stored, nor can the others that were tried: {reason}.")
@@ -85,7 +88,7 @@ class DatasetSource(Source):
         count = min(max(min(2 * MIB, workspace.memory // 4) // weight, 1), _MOST_ITEMS_IN_A_TASK)
         for start in range(0, len(steps), count):
             task = [self._step(number, workspace.folder) for number in steps[start : start + count]]
-            yield partial(piece_of, self.schema, task, len(task) * self._record_bytes), len(task) * weight
+            yield partial(piece_of, self._fields, task, len(task) * self._record_bytes), len(task) * weight
 
     def _step(self, number: int, folder: str) -> Step:
         try:
@@ -99,15 +102,15 @@ class DatasetSource(Source):
             raise item
         record = self._as_record(_called("convert", self._convert, item) if self._convert else item)
         try:
-            check_record_size(self.schema, record)
+            self._encoder.check_size(record)
         except ValueError as error:
             raise BadMediaError(str(error)) from error
         row = self._encoder.encode_all(record, folder)
-        for name, field in self.schema.items():
+        for name, field in self._fields.value_fields.items():
             try:
-                row[name] = row[name] if name in row else checked_value(field, self._value(name, record[name]))
+                row[name] = field.validate(self._value(name, record[name]))
             except (ValueError, TypeError) as error:
-                raise BadMediaError(f"{name!r} is {field_text(field)}, and {error}") from error
+                raise BadMediaError(f"{name!r} is {field}, and {error}") from error
         return self._encoder.aligned(row)
 
     def _as_record(self, item: Any) -> dict[str, Any]:
@@ -121,12 +124,12 @@ class DatasetSource(Source):
             raise BadMediaError(
                 f"it has {some_of(list(item), 20)}, and the schema has {some_of(list(self.schema), 20)}"
             )
-        return {name: _as_given(value) if is_media(self.schema[name]) else value for name, value in item.items()}
+        return {name: _as_given(value) if name in self._fields.media else value for name, value in item.items()}
 
     def _value(self, name: str, value: Any) -> Any:
         if name != "label" or self.schema[name] is not int or not self._classes or value is None:
             return value
-        label = value if isinstance(value, str) else checked_value(int, value).__index__()
+        label = value if isinstance(value, str) else INT.validate(value).__index__()
         if label in self._renumbered:
             if self._may_be_relabelled:
                 raise ValueError("the dataset and `classes` number the classes differently; let `convert` give names")
@@ -180,7 +183,7 @@ def _own_classes(dataset: Any) -> Classes | None:
 
 LAYOUT = Layout(
     "a Python dataset",
-    lambda given: None if given.path is not None else f"the source is a {type(given.src).__name__}",
+    lambda probe: None if probe.path is not None else f"the source is a {type(probe.src).__name__}",
     ("schema", "convert", *IMAGE_OPTIONS, *VIDEO_OPTIONS),
     DatasetSource,
 )

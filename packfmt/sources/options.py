@@ -13,9 +13,11 @@ from packfmt.base.text import parse_size
 from packfmt.codecs.image.encode import Encoding, check_quality
 from packfmt.codecs.video.frames import check_fps
 from packfmt.codecs.video.h264_encoder import check_h264_settings
-from packfmt.format.schema import BOX_FORMATS, VIDEO_CODECS, Boxes, Image, Video, is_rgb
+from packfmt.fields import Boxes, Image, Video
+from packfmt.fields.boxes import BOX_FORMATS
+from packfmt.fields.video import VIDEO_CODECS
 from packfmt.transforms.arguments import rgb
-from packfmt.writing.record_encoder import ANNOTATIONS
+from packfmt.writing.alignment import ANNOTATIONS
 
 KINDS = ("images", "frames", "videos", "table", "array")
 _FOR_EVERY_LAYOUT = (
@@ -25,7 +27,7 @@ _FOR_EVERY_LAYOUT = (
 _KINDS_OF_MEDIA = {
     **dict.fromkeys(("masks", "mask_key"), ("images",)),
     **dict.fromkeys(("fps", "codec"), ("frames", "videos")),
-    **dict.fromkeys(("apply_exif", "annotations", "background", "channels"), ("images", "frames")),
+    **dict.fromkeys(("apply_exif", "annotations", "channels"), ("images", "frames")),
 }
 _OF_A_LABEL_LIST = ("columns", "key", "label", "label_separator", "group", "stack", "types", "decimal")
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
@@ -155,13 +157,12 @@ class Options:
     @property
     def image_encoding(self) -> Encoding:
         return Encoding(
+            field=self.video,
             max_side=self.max_side,
             short_side=self.short_side,
             quality=self.quality,
-            raw=self.raw,
             apply_exif=self.apply_exif is None or bool(self.apply_exif),
             background=self.background,
-            codec=self.video.codec,
             gop=self.gop,
             crf=self.crf,
             drops_bands=self.channels is not None,
@@ -203,7 +204,7 @@ class Options:
             self.check_for_video()
 
     def check_for_video(self) -> None:
-        if not is_rgb(self.image):
+        if not self.image.is_rgb:
             raise UsageError(
                 "Video holds only 3 channels of uint8. Leave out --channels and --dtype, "
                 "or pack the frames as images, with --kind images."

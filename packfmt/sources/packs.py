@@ -10,9 +10,9 @@ from typing import Any
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.codecs.image.encode import Encoding
+from packfmt.fields import Schema
 from packfmt.format.manifest import Contents, common_classes
 from packfmt.format.report import Report
-from packfmt.format.schema import Video
 from packfmt.reading.copying import read_for_copy, stretches
 from packfmt.reading.seek_tables import WithNewTables
 from packfmt.reading.stored import StoredPack
@@ -34,7 +34,7 @@ class PacksSource(Source):
         self.packs = [WithNewTables(one.storage, one.contents, one.table, one.table_name) for one in packs]
         self._encoding = encoding
         contents = [(stored.location, self._new_contents(stored)) for stored in packs]
-        self.classes, self.schema = common_classes(contents), contents[0][1].layout.schema
+        self.classes, self.schema = common_classes(contents), contents[0][1].layout.schema.declared()
         self.count = sum(stored.count for stored in packs)
         self.size = sum(stored.contents.size for stored in packs)
         self.fingerprint = digest_of(stored.digest for stored in packs)
@@ -46,7 +46,7 @@ class PacksSource(Source):
         self.transcoded = sum(stored.count * len(fields_to_transcode(stored, encoding)) for stored in packs)
         self.stored_size = 0 if self.transcoded else self.size
         if encoding and self.transcoded:
-            self.report.converted[f"video encoded anew, with --codec {encoding.codec}"] += self.transcoded
+            self.report.converted[f"video encoded anew, with --codec {encoding.field.codec}"] += self.transcoded
             self.report.notes = [note for note in self.report.notes if not note.endswith(H264_ADVICE)]
 
     def _new_contents(self, stored: StoredPack) -> Contents:
@@ -54,15 +54,17 @@ class PacksSource(Source):
             return stored.contents
         if not stored.layout.videos:
             raise UsageError(f"--codec is for video, and {quoted(stored.location)} has none. Leave it out.")
-        videos = dict.fromkeys(stored.layout.videos, Video(codec=self._encoding.codec))
-        return replace(stored.contents, layout=replace(stored.layout, schema=stored.layout.schema | videos))
+        videos = dict.fromkeys(stored.layout.videos, self._encoding.field)
+        return replace(
+            stored.contents, layout=replace(stored.layout, schema=Schema({**stored.layout.schema, **videos}))
+        )
 
     def _position_offsets(self) -> list[int]:
         return [0, *accumulate(stored.next_position() for stored in self.packs)]
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         done, pool = steps[0], ThreadPoolExecutor(workspace.workers, "packfmt-build")
-        growth = _GROWTH_AS_JPEGS if self._encoding and self._encoding.codec == "jpeg" else 1
+        growth = _GROWTH_AS_JPEGS if self._encoding and self._encoding.field.codec == "jpeg" else 1
         try:
             for stored, offset in zip(self.packs, self._offsets, strict=False):
                 for numbers in stretches(stored, min(32 * MIB, workspace.memory) // growth, min(done, stored.count)):

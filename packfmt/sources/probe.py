@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
-from packfmt.format.schema import Schema
+from packfmt.fields import DeclaredSchema
 from packfmt.reading.array_files import NPY_MAGIC
 from packfmt.reading.manifests import is_pack
 from packfmt.reading.stored import StoredPack
@@ -33,7 +33,7 @@ class SourceProbe:
         self, src: Any, options: Options, excluded: Sequence[str], base: StoredPack | None, is_dry_run: bool
     ) -> None:
         self.src, self.options, self.is_dry_run = src, options, is_dry_run
-        self.base: Schema = base.layout.schema if base else {}
+        self.base: DeclaredSchema = base.layout.schema.declared() if base else {}
         self.base_keeps_as_is: list[str] = base.contents.report.get("keep_as_is", []) if base else []
         self.path = os.fspath(src) if isinstance(src, str | os.PathLike) else None
         self._excluded = excluded

@@ -12,9 +12,10 @@ from xxhash import xxh3_128
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadFilesError
 from packfmt.base.text import counted, printable
+from packfmt.fields import DeclaredSchema
+from packfmt.fields.schema import RESERVED_NAMES
 from packfmt.format.records import Records
 from packfmt.format.report import Report
-from packfmt.format.schema import RESERVED_NAMES, Schema
 from packfmt.reading.stored import StoredPack
 
 _BAD_FILES_IN_MESSAGE = 20
@@ -43,7 +44,7 @@ class Piece:
 class Source(ABC):
     """`count` steps, each of which gives one record or one bad file. A step's number is its record's position."""
 
-    schema: Schema
+    schema: DeclaredSchema
     classes: tuple[str, ...] | None = None
     count: int
     size: int

@@ -6,9 +6,9 @@ import numpy as np
 
 from packfmt.base.text import MIB
 from packfmt.codecs.image.encode import Encoding
-from packfmt.codecs.video.frames import Collector, EncodedVideo, frame_encoder
+from packfmt.codecs.registry import codec_for
+from packfmt.codecs.video.frames import Collector, EncodedVideo
 from packfmt.format.layout import FRAME_ARRAYS
-from packfmt.format.schema import Video
 from packfmt.reading.pack import Pack
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
@@ -20,8 +20,8 @@ def fields_to_transcode(stored: StoredPack, encoding: Encoding | None) -> list[s
     """Each encoding loses something, so video that has the codec already is copied, unless gop or crf is given."""
     if encoding is None:
         return []
-    has_settings, wanted = (encoding.gop, encoding.crf) != (None, None), Video(codec=encoding.codec)
-    return [name for name in stored.layout.videos if has_settings or stored.layout.schema[name] != wanted]
+    has_settings = (encoding.gop, encoding.crf) != (None, None)
+    return [name for name in stored.layout.videos if has_settings or stored.layout.schema[name] != encoding.field]
 
 
 def transcoded(stored: StoredPack, field: str, encoding: Encoding, spool_folder: str, record: int) -> EncodedVideo:
@@ -30,10 +30,10 @@ def transcoded(stored: StoredPack, field: str, encoding: Encoding, spool_folder:
 
     numbers, times = (stored.frame_metadata(field, part, np.array([record]))[0].tolist() for part in FRAME_ARRAYS)
     pack, step = Pack(Selection((stored,), None)), max(_PIXELS_AT_ONCE // (attribute("height") * attribute("width")), 1)
-    encode, collector = frame_encoder(encoding), Collector(encoding, spool_folder)
+    codec, collector = codec_for(encoding.field), Collector(spool_folder)
     for start in range(0, len(numbers), step):
         for at, pixels in enumerate(pack.read(record, [field], frames=slice(start, start + step))[field], start):
-            collector.add(encode(pixels), numbers[at], times[at])
+            collector.add(codec.encode(pixels, encoding.for_decoded_frames()), numbers[at], times[at])
     original_size, fps = (
         (attribute("original_height"), attribute("original_width")),
         stored.media_array(field, "fps")[record],

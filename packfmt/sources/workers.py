@@ -11,10 +11,10 @@ from packfmt.base.errors import BadMediaError, MisalignedError, UsageError
 from packfmt.base.text import MIB, printable
 from packfmt.codecs.image.encode import EncodedImage
 from packfmt.codecs.video.frames import EncodedVideo
+from packfmt.fields import Schema
 from packfmt.format.report import Report
-from packfmt.format.schema import Schema
 from packfmt.sources.source import Piece, Workspace
-from packfmt.writing.columns import checked_value, records_of
+from packfmt.writing.columns import records_of
 
 _MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256
 
@@ -70,7 +70,7 @@ def piece_of(schema: Schema, steps: list[Step], size: int) -> Piece:
             elif isinstance(value, EncodedImage) and value.conversion:
                 report.converted[value.conversion] += 1
     values = {
-        name: [row[name] if name in row else checked_value(field, None) for row in rows]
-        for name, field in schema.items()
+        name: [row[name] if name in row else schema.value_fields[name].validate(None) for row in rows]
+        for name in schema
     }
     return Piece(records_of(schema, values, np.array(positions, np.int64)), len(steps), size, report)

@@ -19,13 +19,13 @@ from packfmt.codecs.image.decode import opened
 from packfmt.codecs.lossless_files import NPY_START
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.video.h264_streams import write_mp4
+from packfmt.fields import INT, STR, ArrayType
 from packfmt.format.records import Records
-from packfmt.format.schema import Array, fixed_array, fixed_shape, has_key_frames, is_media, media_kind
 from packfmt.reading.copying import read_for_copy
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.privacy import readers_of_packs
 from packfmt.reading.selection import Part, Selection
-from packfmt.reading.values import plain_column, record_dicts
+from packfmt.reading.values import loaded_column, record_dicts
 from packfmt.storage.paths import local_path
 from packfmt.tools.output_folder import fill_folder
 
@@ -75,11 +75,11 @@ class _Output:
     def __init__(self, folder: str, selection: Selection) -> None:
         self._folder, self._selection = folder, selection
         schema = selection.schema
-        self._media = [name for name, kind in schema.items() if is_media(kind)]
+        self._media = list(schema.media)
         self._arrays = {
-            name: kind
-            for name, kind in schema.items()
-            if isinstance(kind, Array) and kind.shape and fixed_array(kind) and name not in selection.nullable
+            name: field.fixed
+            for name, field in schema.value_fields.items()
+            if field.fixed and field.fixed.shape and name not in selection.nullable
         }
         self._others = [name for name in schema if name not in self._media and name not in self._arrays]
         self.files = 0
@@ -93,19 +93,14 @@ class _Output:
     def _paths_tell_all(self) -> bool:
         """Whether each file is named as its key, and the labels are the class folders that the keys start with."""
         selection = self._selection
-        if (
-            not self._media
-            or not {"key"} <= set(self._others) <= {"key", "label"}
-            or selection.schema["key"] is not str
-        ):
-            return False
-        if selection.nullable or selection.schema.get("label", int) is not int:
+        types = {name: selection.schema[name] for name in self._others}
+        if not self._media or selection.nullable or types not in ({"key": STR}, {"key": STR, "label": INT}):
             return False
         records = selection.read(np.arange(len(selection)), self._others)
         keys = records.column("key").values.tolist()
         if len(set(keys)) < len(keys) or any(key != _safe(key) for key in keys):
             return False
-        if has_key_frames(selection.schema[self._media[0]]) and any(key != _mp4_name(key) for key in keys):
+        if selection.schema.media[self._media[0]].has_key_frames and any(key != _mp4_name(key) for key in keys):
             return False
         if "label" not in self._others:
             return True
@@ -121,15 +116,15 @@ class _Output:
             for name in self._media:
                 row[name] = self._write_media(records, at, name, stem)
         for name, path in self._array_paths.items():
-            self._append(path, plain_column(self._selection, records.column(name), name).tobytes())
+            self._append(path, loaded_column(self._selection, records.column(name), name).tobytes())
         if self._table:
             self._append(self._table, "".join(json.dumps(row, default=_jsonable) + "\n" for row in rows).encode())
 
     def _write_media(self, records: Records, at: int, name: str, stem: str) -> str:
-        field, media = self._selection.schema[name], records.media[name]
+        field, media = self._selection.schema.media[name], records.media[name]
         if name != self._media[0]:
             stem = f"{_safe(name)}/{os.path.splitext(stem)[0]}"
-        if has_key_frames(field):
+        if field.has_key_frames:
             size = (int(media.metadata["height"][at]), int(media.metadata["width"][at]))
             path = self._create(_mp4_name(stem), b"")
             with open(os.path.join(self._folder, path), "r+b") as file:
@@ -144,7 +139,7 @@ class _Output:
                 self._create(f"{folder}/{number:06d}{_suffix(data)}", data)
             return folder
         data = next(files)
-        has_name = not media_kind(field).holds_ids and name == self._media[0] and "key" in self._others
+        has_name = not field.holds_ids and name == self._media[0] and "key" in self._others
         has_name &= stem.endswith(".npy") or not data.startswith(NPY_START)  # no viewer opens that under another name
         return self._create(stem if has_name else stem + _suffix(data), data)
 
@@ -213,9 +208,9 @@ def _suffix(data: bytes) -> str:
         return ".bin"
 
 
-def _npy_header(item: Array, count: int) -> bytes:
+def _npy_header(item: ArrayType, count: int) -> bytes:
     buffer = io.BytesIO()
-    metadata = {"descr": item.dtype.str, "fortran_order": False, "shape": (count, *fixed_shape(item))}
+    metadata = {"descr": item.dtype.str, "fortran_order": False, "shape": (count, *item.shape)}
     np.lib.format.write_array_header_1_0(buffer, metadata)
     return buffer.getvalue()
 

@@ -11,11 +11,12 @@ import PIL.ImageFont
 from packfmt.base.errors import PackError, UsageError, file_errors, whole_number
 from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import printable, quoted
-from packfmt.format.schema import Field, is_media, is_pixel_array, media_kind
+from packfmt.fields import Schema
+from packfmt.fields.image import as_raw_image
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.privacy import readers_of_packs
 from packfmt.storage.durable import open_private
-from packfmt.tools.thumbnails import tile_of
+from packfmt.tools.thumbnails import thumbnail_of
 
 _TILE, _GAP, _CAPTION, _COLUMNS = 160, 6, 30, 8
 _BACKGROUND, _TEXT = (24, 24, 24), (235, 235, 235)
@@ -32,11 +33,11 @@ def preview(
     pack = open_pack(pack)
     if out is not None and os.path.splitext(out)[1].lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise UsageError(f"{quoted(out)} must end in .png, .jpg or .webp.")
-    schema, videos = pack.schema, pack.selection.videos(pack.schema)
-    name = next((name for name, field in schema.items() if _can_be_drawn(field)), None)
+    schema = pack.selection.schema
+    name = next((name for name in schema if _can_be_drawn(schema, name)), None)
     if name is None or not len(pack):
         raise PackError(f"{quoted(pack.path)} has no images to show. `packfmt info` describes it.")
-    is_video = name in videos
+    is_video = name in schema.videos
     count = min(len(pack), whole_number("count", (8 if is_video else 32) if count is None else count))
     numbers = np.sort(permutation(key_of("preview", seed), len(pack))[:count]).tolist()
     across, tiles = (1, _COLUMNS) if is_video else (min(count, _COLUMNS), 1)
@@ -45,12 +46,12 @@ def preview(
     lengths = pack.column(f"{name}.frames") if is_video else None
     for at, number in enumerate(numbers):
         frames = None if lengths is None else np.unique(np.linspace(0, lengths[number] - 1, tiles).round().astype(int))
-        record = pack.read(number, [n for n in schema if n == name or n not in videos], frames=frames)
+        record = pack.read(number, [n for n in schema if n == name or n not in schema.videos], frames=frames)
         x, y = _GAP + at % across * width, _GAP + at // across * height
         images = record[name] if is_video else [record[name]]
         for step, pixels in enumerate(images):
             if pixels is not None:
-                tile = tile_of(pixels, record, schema, _TILE)
+                tile = thumbnail_of(pixels, record, schema, _TILE)
                 sheet.paste(
                     tile, (x + step * (_TILE + _GAP) + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2)
                 )
@@ -67,8 +68,8 @@ def _save(sheet: PIL.Image.Image, out: str | os.PathLike[str], pack: Pack) -> No
         sheet.save(file)
 
 
-def _can_be_drawn(field: Field) -> bool:
-    return not media_kind(field).holds_ids if is_media(field) else is_pixel_array(field)
+def _can_be_drawn(schema: Schema, name: str) -> bool:
+    return not schema.media[name].holds_ids if name in schema.media else as_raw_image(schema[name]) is not None
 
 
 def _label(record: dict[str, Any], pack: Pack) -> str:

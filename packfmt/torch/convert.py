@@ -13,7 +13,6 @@ from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
-from packfmt.format.schema import Image
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.spec import Batch, BatchSpec, Kind
 from packfmt.torch.cuda import CopyStream
@@ -44,8 +43,8 @@ class TorchAdapter(Adapter):
         self._lookup_table: dict[str, NDArray | None] = {}
         for name, field in spec.media.items():
             is_plain = spec.decode and not spec.transform and name not in spec.selection.nullable
-            if is_plain and device.type == "cpu" and core.kernels and getattr(field, "dtype", None) == "uint8":
-                scaling = self._scaling(name, field.channels if isinstance(field, Image) else 3, is_bytes=True)
+            if is_plain and device.type == "cpu" and core.kernels and field.dtype == "uint8" and not field.holds_ids:
+                scaling = self._scaling(name, field.channels, is_bytes=True)
                 self._lookup_table[name] = scaling.lookup_table() if scaling else None
 
     def lookup_table(self, name: str) -> NDArray | None:
@@ -135,7 +134,7 @@ class TorchAdapter(Adapter):
 
     def _pixels(self, key: str, value: Any, batch_axes: int) -> Pixels:
         name = self.spec.field_of.get(key, key)
-        is_view_of_image = self.spec.views and isinstance(self.spec.media.get(name), Image)
+        is_view_of_image = self.spec.views and name in self.spec.media and not self.spec.media[name].has_frames
         axes = 3 if is_view_of_image else min(value.ndim - batch_axes, 4)
         return Pixels(value if isinstance(value, torch.Tensor) else as_tensor(value), name, axes)
 

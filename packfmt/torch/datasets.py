@@ -12,10 +12,9 @@ import torch.utils.data
 from packfmt.base.errors import UsageError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
-from packfmt.format.schema import Image, is_rgb
 from packfmt.reading.indices import field_names, many_numbers, one_number
 from packfmt.reading.pack import Pack, open_pack
-from packfmt.reading.values import each_value, record_dicts
+from packfmt.reading.values import record_dicts
 from packfmt.transforms.clips import ClipChoice
 
 
@@ -81,10 +80,12 @@ class ImageFolder(BatchedDataset):
     ) -> None:
         self.pack = Pack(open_pack(pack).selection)
         self.root, self.transform, self.target_transform = self.pack.path, transform, target_transform
-        images = [name for name, field in self.pack.schema.items() if isinstance(field, Image)]
-        if not images or "label" not in self.pack.schema:
+        schema = self.pack.selection.schema
+        images = [name for name, field in schema.media.items() if not (field.has_frames or field.holds_ids)]
+        if not images or "label" not in schema.value_fields:
             raise UsageError(f"{quoted(self.root)} lacks an image or a label. Use packfmt.torch.Dataset for it.")
-        if isinstance(field := self.pack.schema[images[0]], Image) and field.channels == 3 and not is_rgb(field):
+        field = schema.media[images[0]]
+        if field.channels == 3 and not field.is_rgb:
             raise UsageError(
                 f"A PIL image cannot hold {field!r}. "
                 f"Use packfmt.torch.Dataset for {quoted(self.root)}, or build it with --dtype uint8."
@@ -101,7 +102,7 @@ class ImageFolder(BatchedDataset):
 
     @cached_property
     def targets(self) -> list[Any]:
-        return each_value(self.pack.schema["label"], self.pack.column("label"))
+        return self.pack.selection.schema.value_fields["label"].each_value(self.pack.column("label"))
 
     @cached_property
     def samples(self) -> list[tuple[str, Any]]:

@@ -8,7 +8,7 @@ import torch
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
-from packfmt.format.schema import Image, Video, is_pixel_array, is_rgb
+from packfmt.fields.image import as_raw_image
 from packfmt.loading.batch.spec import BatchSpec
 
 Channels = float | Sequence[float] | None
@@ -60,10 +60,10 @@ class Normaliser:
 
     def check(self, spec: BatchSpec) -> None:
         """A transform may return any key, so with one the names are checked at the first batch."""
-        fields = {name: spec.selection.schema[name] for name in spec.fields}
-        images = {name: field for name, field in fields.items() if isinstance(field, Image | Video)}
-        known = [*images, *(name for name, field in fields.items() if is_pixel_array(field))]
-        if not spec.transform and (unknown := sorted(self.names.difference(known), key=str)):
+        images = {name: field for name, field in spec.media.items() if not field.holds_ids}
+        known = [name for name in spec.fields if name in images or as_raw_image(spec.selection.schema[name])]
+        unknown = sorted(self.names.difference(known), key=str)
+        if unknown and not spec.transform:
             raise UsageError(f"mean and std name {some_of(unknown)}. Name the fields of images: {some_of(known)}.")
         first = self.in_place_of_rgb(spec)
         for name, field in images.items():
@@ -76,7 +76,7 @@ class Normaliser:
 
     def in_place_of_rgb(self, spec: BatchSpec) -> str | None:
         """The first image, if none is uint8 RGB and no dict says which to act on."""
-        if not self.gives_floats or self.names or any(map(is_rgb, spec.media.values())):
+        if not self.gives_floats or self.names or any(field.is_rgb for field in spec.media.values()):
             return None
         return spec.primary
 

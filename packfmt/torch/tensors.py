@@ -12,7 +12,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
-from packfmt.format.schema import fixed_array, parse_dtype, raw_size
+from packfmt.fields.array import parse_dtype
 from packfmt.reading.array_files import BareArray, bare_array
 from packfmt.reading.indices import field_names, many_numbers
 from packfmt.reading.mapped import LazyArray, MappedField, NotMappableError, item_type, map_field, mapped_or_lazy
@@ -44,8 +44,8 @@ class TensorDataset(BatchedDataset):
     def __init__(self, pack: Pack | str | os.PathLike[str], fields: Sequence[str] | None = None) -> None:
         self.pack: Pack | None = Pack(open_pack(pack).selection)
         self.file: ArrayFile | None = None
-        schema = self.pack.schema
-        fixed = [name for name, field in schema.items() if fixed_array(field) or raw_size(field)]
+        schema = self.pack.selection.schema
+        fixed = [name for name in schema if schema.fixed_type(name)]
         # Where labels are all that is fixed, ask for every field, so that the error says what is wrong.
         self.fields = field_names(schema, fixed if fields is None and set(fixed) - {"label"} else fields)
         for name in self.fields:

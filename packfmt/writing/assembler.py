@@ -16,14 +16,13 @@ from packfmt.base.errors import CorruptError, PackError, UsageError, one_of, who
 from packfmt.base.limits import MAX_VALUE_BYTES, check_document_size, dump_json
 from packfmt.base.progress import Progress
 from packfmt.base.text import GIB, KIB, MIB, parse_size, quoted
-from packfmt.codecs.registry import required_features
+from packfmt.fields import Schema
 from packfmt.format.damage import UnreadableRecord
 from packfmt.format.features import SEEK_TABLES
 from packfmt.format.layout import Layout
 from packfmt.format.manifest import Contents, Manifest, common_classes
 from packfmt.format.records import Records
 from packfmt.format.report import Report
-from packfmt.format.schema import Array, Schema, fixed_array, is_media, raw_size
 from packfmt.reading.copying import read_for_copy, stretches
 from packfmt.reading.manifests import read_manifest
 from packfmt.reading.stored import StoredPack, open_shard
@@ -58,14 +57,13 @@ class PackSettings:
         cls, schema: Schema, seed: int | None, shard_size: int | str | None, memory: int | str, compress: str | None
     ) -> "PackSettings":
         """Fixed-shape arrays stay uncompressed and in one shard by default, so that they map as one tensor."""
-        fields = schema.values()
-        has_tensors = any(isinstance(kind, Array) and fixed_array(kind) for kind in fields)
-        compress = compress or ("none" if has_tensors else "zstd")
+        arrays = [field for field in schema.value_fields.values() if field.is_array]
+        compress = compress or ("none" if any(field.fixed for field in arrays) else "zstd")
         one_of("compress", compress, ("zstd", "none"))
-        media = [kind for kind in fields if is_media(kind)]
-        mappable = (
-            all(map(raw_size, media)) if media else compress == "none" and any(isinstance(f, Array) for f in fields)
-        )
+        if schema.media:
+            mappable = all(field.raw for field in schema.media.values())
+        else:
+            mappable = compress == "none" and bool(arrays)
         return cls(
             None if seed is None else whole_number("seed", seed, 0),
             (ONE_SHARD if mappable else GIB) if shard_size is None else parse_size("shard_size", shard_size),
@@ -96,7 +94,7 @@ class Assembler:
         layout = Layout.choose(schema, settings.compress == "zstd")
         names = None if classes is None else tuple(classes)
         self._start = Contents(
-            layout, (), names, compress=settings.compress, required_features=required_features(schema)
+            layout, (), names, compress=settings.compress, required_features=schema.required_features()
         )
         if layout.stride > MAX_VALUE_BYTES:
             raise UsageError("A record's fields, media apart, take more than the limit of 2 GiB. Split the record.")

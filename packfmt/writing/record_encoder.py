@@ -1,26 +1,20 @@
-"""Storing a record's images so that all its fields line up with the first. Builds and Writers share this."""
+"""Storing a record's images so that all its fields line up with the primary one. Builds and Writers share this."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from packfmt.base.arrays import objects
 from packfmt.base.errors import BadMediaError, MisalignedError, one_of
+from packfmt.base.limits import MAX_VALUE_BYTES
+from packfmt.codecs.encoding import FILE_TYPES, Encoded, encode_value
 from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.image.orientation import Size, turned_size, undoing
 from packfmt.codecs.mask import resized_mask
-from packfmt.codecs.video.frames import EncodedVideo
-from packfmt.format.schema import Image, Mask, Schema, default_interpolation, is_media, is_rgb, primary_image
-from packfmt.transforms import unaligned
+from packfmt.fields import Schema, unaligned
 from packfmt.transforms.arguments import interpolations_by_field
-from packfmt.writing.coordinates import coordinate_fields, stored_coordinates
-from packfmt.writing.media_values import prepared
-
-UPRIGHT, STORED = ANNOTATIONS = ("upright", "stored")
-"""What annotations may lie on: a photo as viewers show it, or the pixels as its file stores them."""
-
-Encoded = EncodedImage | EncodedVideo
-
-_FEWEST_FRAMES = 4  # as many rows as fewer frames would be no evidence
+from packfmt.transforms.points import PointMap
+from packfmt.writing.alignment import ANNOTATIONS, STORED, UPRIGHT, AlignmentCheck
 
 
 class RecordEncoder:
@@ -40,52 +34,58 @@ class RecordEncoder:
     ) -> None:
         if annotations is not None:
             one_of("annotations", annotations, ANNOTATIONS)
-        self.schema, self.primary = schema, primary_image(schema)
+        self.schema, self._primary = schema, schema.primary or ""
         self.keep_as_is = unaligned.checked_keep_as_is(keep_as_is, schema)
         self._fps, self._annotations, self._resizes_masks = fps, annotations, resizes_masks
-        self._applies_exif, self._columns = encoding.apply_exif, columns or {}
-        # The first image comes first, since the others depend on it.
-        self.media = sorted((name for name in schema if is_media(schema[name])), key=lambda name: name != self.primary)
-        images = [name for name, field in schema.items() if isinstance(field, Image)]
+        self._applies_exif = encoding.apply_exif
+        # The primary image comes first, since the others depend on it.
+        self.media = sorted(schema.media, key=lambda name: name != self._primary)
+        images = [name for name, field in schema.media.items() if not (field.has_frames or field.holds_ids)]
         chosen = interpolations_by_field(interpolation or {}, images)
-        self._encodings = {
-            name: replace(
+        self.encodings: dict[str, Encoding] = {}
+        for name, field in schema.media.items():
+            usual = field.default_interpolation(schema.media[self._primary]) or encoding.interpolation
+            self.encodings[name] = replace(
                 encoding,
-                interpolation=chosen.get(name) or default_interpolation(schema, name) or encoding.interpolation,
-                needs_16_bits=encoding.needs_16_bits and name == self.primary,
+                field=field,
+                interpolation=chosen.get(name, usual),
+                needs_16_bits=encoding.needs_16_bits and name == self._primary,
+                needs_stored_pixels=annotations == STORED and name == self._primary,
             )
-            for name in self.media
-        }
-        self._coordinates = coordinate_fields(schema)
-        self._plain = unaligned.plain_fields(schema, self.keep_as_is)
-        self._not_by_frame: set[str] = set()
+        self._alignment = AlignmentCheck(schema, annotations, encoding.apply_exif, columns or {})
+        self.also_keep(self.keep_as_is)
 
     def also_keep(self, names: Iterable[str]) -> None:
-        """The fields that a pack which is appended to keeps as they are."""
-        self._plain = unaligned.plain_fields(self._plain, set(names))
+        """Fields that stay as they are, such as those of a pack that is appended to."""
+        self._alignment.leave_out(names)
 
     def sides_of(self, primary: Encoded) -> dict[str, Size]:
-        """The size of the first image's source, for each of ANNOTATIONS."""
+        """The size of the primary image's source, for each of ANNOTATIONS."""
         other = turned_size(primary.original_size, primary.exif)
-        sizes = (primary.original_size, other) if self._applies_exif else (other, primary.original_size)
-        return dict(zip(ANNOTATIONS, sizes, strict=True))
+        if self._applies_exif:
+            return {UPRIGHT: primary.original_size, STORED: other}
+        return {UPRIGHT: other, STORED: primary.original_size}
+
+    def check_size(self, record: Mapping[str, Any]) -> None:
+        """Before any value is copied. Raises ValueError."""
+        if sum(field.size_of(record.get(name)) for name, field in self.schema.value_fields.items()) > MAX_VALUE_BYTES:
+            raise ValueError("its fields, media apart, take more than the limit of 2 GiB")
 
     def encode(self, name: str, value: Any, spool_folder: str, row: Mapping[str, Any]) -> Encoded:
-        """`row` has the first image, unless this is it. Raises BadMediaError and MisalignedError."""
-        field, encoding = self.schema[name], self._encodings[name]
-        encoded = prepared(field, value, spool_folder, encoding, self._fps)
-        if name == self.primary or not isinstance(encoded, EncodedImage):
-            return encoded
-        primary = row[self.primary or ""]
+        """`row` has the primary image, unless this is it. Raises BadMediaError and MisalignedError."""
+        field, encoding = self.schema.media[name], self.encodings[name]
+        is_video_file = field.has_frames and isinstance(value, FILE_TYPES)  # it states its own rotation
+        if name == self._primary or is_video_file:
+            return encode_value(value, encoding, self._fps, spool_folder)
+        primary = row[self._primary]
+        if primary.exif != 1 and isinstance(value, Iterator):  # its frames may be needed twice
+            value = list(value)
+        encoded = encode_value(value, encoding, self._fps, spool_folder)
         orientation = self._orientation_beside(primary, name, encoded)
         if orientation != 1:
-            encoded = prepared(field, value, spool_folder, replace(encoding, assumed_orientation=orientation), None)
-        follows_resizing = self._resizes_masks and isinstance(field, Mask) and isinstance(primary, EncodedImage)
-        if (
-            follows_resizing
-            and isinstance(encoded, EncodedImage)
-            and encoded.size == primary.original_size != primary.size
-        ):
+            encoded = encode_value(value, replace(encoding, assumed_orientation=orientation), self._fps, spool_folder)
+        follows_resizing = self._resizes_masks and field.holds_ids and isinstance(primary, EncodedImage)
+        if follows_resizing and isinstance(encoded, EncodedImage) and encoded.size == primary.original_size:
             return resized_mask(encoded, primary.size)
         return encoded
 
@@ -99,23 +99,39 @@ class RecordEncoder:
         return row
 
     def aligned(self, row: dict[str, Any], lie_on: str | None = None) -> dict[str, Any]:
-        """With its boxes and keypoints on the stored image. `lie_on` is for labels that tell where those lie.
+        """With its annotations on the stored image. `lie_on` is for labels that tell where those lie.
 
         All values of `row` are ready to store. Raises BadMediaError and MisalignedError.
         """
-        if self.primary is None:
+        if not self._primary:
             return row
-        primary = row[self.primary]
-        if self._plain:
-            self._check_plain_fields(primary, row)
-        if not self._coordinates:
+        primary = row[self._primary]
+        self._alignment.check(primary, row)
+        names = [name for name in self.schema.annotations if row[name] is not None]
+        for name in names:
+            self._check_annotation(name, row)
+        names = [name for name in names if row[name].size]
+        if not names:
             return row
-        given = [name for name in self._coordinates if row[name] is not None and row[name].size]
-        orientation = self._orientation_for(primary, lie_on or self._annotations, given[0]) if given else 1
+        orientation = self._orientation_for(primary, lie_on or self._annotations, names[0])
+        if orientation == 1 and primary.size == primary.original_size:
+            return row
+        point_map, moved = PointMap.of_storing(orientation, primary.original_size, primary.size), dict(row)
+        for name in names:
+            values, _ = self.schema.annotations[name].warp(objects([row[name]]), point_map)
+            moved[name] = values[0]
+        return moved
+
+    def _check_annotation(self, name: str, row: Mapping[str, Any]) -> None:
+        annotation, count = self.schema.annotations[name], len(row[name])
         try:
-            return row | stored_coordinates(self.schema, row, orientation)
+            annotation.check(name, row[name])
         except ValueError as error:
             raise BadMediaError(str(error)) from error
+        for companion in annotation.companions:
+            rows = unaligned.value_of(self.schema.value_fields[companion], row[companion])
+            if rows is not None and unaligned.row_count(rows) != count:
+                raise BadMediaError(f"its companion {companion!r} must have a row for each of the {count} in {name!r}")
 
     def _orientation_for(self, primary: Encoded, lie_on: str | None, name: str) -> int:
         """What takes an annotation to the image that readers give."""
@@ -131,59 +147,25 @@ class RecordEncoder:
             )
         return primary.exif if lie_on == STORED else 1
 
-    def _orientation_beside(self, primary: Encoded, name: str, image: EncodedImage) -> int:
+    def _orientation_beside(self, primary: Encoded, name: str, other: Encoded) -> int:
         """For a mask or a further image. One that has an orientation of its own follows that."""
-        if primary.exif == 1 or image.exif != 1:
+        if primary.exif == 1 or other.exif != 1:
             return 1
         sides = self.sides_of(primary)
-        if is_rgb(self.schema[name]):  # it may be a photo of its own, whose proportions tell nothing
-            may_lie_on_primary = image.original_size == sides[STORED]
-            return self._orientation_for(primary, self._annotations, name) if may_lie_on_primary else 1
-        fitting = [lie_on for lie_on, size in sides.items() if _shape(size) == _shape(image.original_size)]
+        if self.schema.media[
+            name
+        ].is_rgb:  # it may be a photo of its own, and only equal proportions speak against that
+            may_lie_on_stored = unaligned.have_same_proportions(other.original_size, sides[STORED])
+            return self._orientation_for(primary, self._annotations, name) if may_lie_on_stored else 1
+        fitting = [lie_on for lie_on, size in sides.items() if _shape(size) == _shape(other.original_size)]
         told = fitting[0] if len(fitting) == 1 else None
         if told and self._annotations not in (None, told):
             raise BadMediaError(f"it has the sides of the {told} image, and annotations is {self._annotations!r}")
         return self._orientation_for(primary, told or self._annotations, name)
 
-    def _check_plain_fields(self, primary: Encoded, row: Mapping[str, Any]) -> None:
-        if primary.exif != 1:
-            self._check_turning(primary, row)
-        if primary.size != primary.original_size:
-            if names := [name for name in self._plain if unaligned.has_sides(row.get(name), primary.original_size)]:
-                raise unaligned.refusal(names, unaligned.MAP, "its resizing")
-            if names := unaligned.with_coordinates(self._plain, row, self._columns, also_relative=False):
-                raise unaligned.refusal(names, unaligned.COORDINATES, "the image's resizing")
-        if isinstance(primary, EncodedVideo) and primary.source_frames >= _FEWEST_FRAMES:
-            self._check_frames(primary, row)
-
-    def _check_turning(self, primary: Encoded, row: Mapping[str, Any]) -> None:
-        right = UPRIGHT if self._applies_exif else STORED
-        lie_elsewhere = self._annotations != right if self._annotations else self._applies_exif
-        other_size = turned_size(primary.original_size, primary.exif)
-        change = f"the image's turn by the EXIF orientation {primary.exif}"
-        other_way = f" If they lie on the {right} image, give --annotations {right}." * (not self._annotations)
-        maps = [name for name in self._plain if unaligned.is_map(name, row.get(name), other_size)]
-        if maps and other_size != primary.original_size:
-            raise unaligned.refusal(maps, unaligned.MAP, change)
-        if maps and lie_elsewhere:
-            raise unaligned.refusal(maps, unaligned.MAP, change, other_way)
-        names = unaligned.with_coordinates(self._plain, row, self._columns, also_relative=True)
-        if names and lie_elsewhere:
-            raise unaligned.refusal(names, unaligned.COORDINATES, change, other_way)
-
-    def _check_frames(self, video: EncodedVideo, row: Mapping[str, Any]) -> None:
-        """Among many videos, one will have as many frames as an embedding has values. So all must agree."""
-        for name, field in self._plain.items():
-            if name in self._not_by_frame or row.get(name) is None:
-                continue
-            rows = unaligned.row_count(field, row[name])
-            if rows not in (video.source_frames, video.source_frames - 1):  # or a row for each step between two
-                self._not_by_frame.add(name)
-            elif len(video.frames) not in (rows, video.source_frames):
-                change = f"the choice of {len(video.frames):,} frames from {video.source_frames:,}"
-                raise unaligned.refusal([name], unaligned.FRAME_ROWS, change)
-
 
 def _shape(size: Size) -> str:
     height, width = size
-    return "square" if height == width else "portrait" if height > width else "landscape"
+    if height == width:
+        return "square"
+    return "portrait" if height > width else "landscape"

@@ -10,17 +10,19 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from packfmt import core
-from packfmt.base.arrays import NDArray, objects, offsets_of
+from packfmt.base.arrays import NDArray, lengths_of, objects, offsets_of
 from packfmt.base.errors import PackError
 from packfmt.base.limits import MAX_GROUP_ROWS, MAX_VALUE_BYTES
 from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, quoted, some_of
+from packfmt.fields import STR
+from packfmt.fields.text import encode_texts
 from packfmt.format.features import SEEK_TABLES, unknown_features
 from packfmt.format.frames import stored_size
-from packfmt.format.layout import DISPLAY_ARRAYS, EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS, media_parts
+from packfmt.format.layout import DISPLAY_ARRAYS, EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS
 from packfmt.format.manifest import Contents, Shard
 from packfmt.format.records import Media, Records
-from packfmt.format.rows import EncodedRows, compress_group, encode_texts, lengths_of
+from packfmt.format.rows import EncodedRows, compress_group
 from packfmt.format.table import SHARD_MAGIC, header, write_table
 from packfmt.storage.durable import TEMPORARY, NewFile
 
@@ -162,7 +164,7 @@ class ShardWriter:
         for name in layout.columns:
             column = records.column(name)
             values = column.values
-            if layout.schema[name] is str:
+            if layout.schema[name] == STR:
                 texts = objects(encode_texts(values))
                 note(name, "length", lengths_of(texts).astype("<u4"))
                 values = np.frombuffer(b"".join(texts), np.uint8)
@@ -170,7 +172,7 @@ class ShardWriter:
             note(name, "null", np.zeros(len(records), bool) if column.nulls is None else column.nulls.copy())
         for name in layout.media:
             metadata = records.media[name].metadata
-            for part, dtype in media_parts(layout.schema[name]).items():
+            for part, dtype in layout.schema.media[name].metadata_dtypes.items():
                 note(name, part, metadata[part].astype(dtype))
             for part, dtype in DISPLAY_ARRAYS.items():
                 note(name, part, metadata[part].astype(dtype) if part in metadata else np.zeros(len(records), dtype))

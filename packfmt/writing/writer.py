@@ -14,19 +14,16 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import MisalignedError, PackError, UsageError, file_errors
 from packfmt.base.progress import Progress
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.codecs.image.encode import Encoding
-from packfmt.format.records import Column, memory_of
+from packfmt.codecs.image.encode import Encoding, check_quality
+from packfmt.codecs.video.frames import check_fps
+from packfmt.codecs.video.h264_encoder import check_h264_settings
+from packfmt.fields import Column, Declared, Schema
+from packfmt.fields.array import checked_array
+from packfmt.format.records import memory_of
 from packfmt.format.report import Report
-from packfmt.format.schema import (
-    Field,
-    checked_schema,
-    field_text,
-    fixed_array,
-)
 from packfmt.transforms.arguments import Colour, rgb
 from packfmt.writing.assembler import Assembler, PackSettings
-from packfmt.writing.columns import check_record_size, checked_array, checked_value, records_of
-from packfmt.writing.media_values import check_settings
+from packfmt.writing.columns import records_of
 from packfmt.writing.record_encoder import RecordEncoder
 from packfmt.writing.staging import Staging
 
@@ -46,7 +43,7 @@ class Writer:
     def __init__(
         self,
         dst: str | os.PathLike[str],
-        schema: Mapping[str, Field],
+        schema: Mapping[str, Declared],
         *,
         classes: Sequence[str] | None = None,
         shuffle: bool = False,
@@ -66,7 +63,8 @@ class Writer:
         interpolation: Mapping[str, str] | None = None,
         keep_as_is: Sequence[str] = (),
     ) -> None:
-        self.schema = checked_schema(schema)
+        self._schema = Schema(schema)
+        self.schema = self._schema.declared()
         encoding = Encoding(
             quality=quality,
             apply_exif=bool(apply_exif),
@@ -75,9 +73,9 @@ class Writer:
             crf=crf,
             keeps_files=True,
         )
-        check_settings(self.schema, encoding, fps)
+        _check_media_options(self._schema, encoding, fps)
         self._encoder = RecordEncoder(
-            self.schema,
+            self._schema,
             encoding,
             fps=fps,
             annotations=annotations,
@@ -87,7 +85,7 @@ class Writer:
         )
         if classes is not None and (isinstance(classes, str) or not all(isinstance(name, str) for name in classes)):
             raise UsageError(f"classes must be a list of names, not {classes!r:.60}.")
-        settings = PackSettings.choose(self.schema, seed if shuffle else None, shard_size, memory, compress)
+        settings = PackSettings.choose(self._schema, seed if shuffle else None, shard_size, memory, compress)
         self._held: list[dict[str, Any]] = []
         self._held_bytes = self._count = 0
         self._published = False
@@ -100,7 +98,7 @@ class Writer:
                     classes = base.contents.classes if classes is None else classes
                     self._encoder.also_keep(base.contents.report.get("keep_as_is", []))
                 self._assembler = Assembler(
-                    self._staging, self.schema, classes, settings, Progress(), arrive_sorted=not shuffle
+                    self._staging, self._schema, classes, settings, Progress(), arrive_sorted=not shuffle
                 )
             except BaseException:
                 self._staging.close()
@@ -141,7 +139,8 @@ class Writer:
             raise UsageError(f"write_batch needs a list or an array of one length for each field, not {counts}.")
         if not count:
             return
-        whole = {name: array for name in self.schema if (array := self._whole(name, columns[name], count)) is not None}
+        arrays = {name: self._whole(name, columns[name], count) for name in self.schema}
+        whole = {name: array for name, array in arrays.items() if array is not None}
         others = [name for name in self.schema if name not in whole]
         rows = []
         for at, values in enumerate(zip(*(columns[name] for name in others), strict=True)):
@@ -197,26 +196,26 @@ class Writer:
         """A record's values as they are stored. Those of `ready` have been checked already."""
         encoder, row, name = self._encoder, dict(ready), None
         try:
-            check_record_size(self.schema, record)
+            encoder.check_size(record)
             for name in encoder.media:
                 row[name] = encoder.encode(name, record[name], self._staging.work, row)
             for name, value in record.items():
                 if name not in row:
-                    row[name] = checked_value(self.schema[name], value)
+                    row[name] = self._schema.value_fields[name].validate(value)
             name = None
             return encoder.aligned(row)
         except MisalignedError as error:
             raise UsageError(f"Record {number}: {error}") from error
         except (ValueError, TypeError) as error:
-            field = "" if name is None else f", field {name!r} ({field_text(self.schema[name])})"
+            field = "" if name is None else f", field {name!r} ({self._schema[name]})"
             raise UsageError(f"Record {number}{field}: {error}. Correct the value or the schema.") from error
 
     def _whole(self, name: str, values: Any, count: int) -> NDArray | None:
         """A field's values checked as one array, if they are one. Otherwise they are checked one by one."""
-        fixed = fixed_array(self.schema[name])
+        fixed = None if name in self._schema.media else self._schema.fixed_type(name)
         if fixed and hasattr(values, "shape") and not np.ma.is_masked(values):
             with suppress(ValueError):  # one by one, there is room for None, and the error names the record
-                return checked_array(fixed, values, (count,))
+                return checked_array(values, fixed.dtype, (count, *fixed.shape))
         return None
 
     def _flush(self) -> None:
@@ -224,10 +223,23 @@ class Writer:
         self._add(len(held), {name: [record[name] for record in held] for name in self.schema}, {})
 
     def _add(self, count: int, values: Mapping[str, list[Any]], whole: Mapping[str, NDArray]) -> None:
-        records = records_of(self.schema, values, np.arange(self._count, self._count + count))
+        records = records_of(self._schema, values, np.arange(self._count, self._count + count))
         records.columns |= {name: Column(array) for name, array in whole.items()}
         self._assembler.add(records, count)
         self._count += count
+
+
+def _check_media_options(schema: Schema, encoding: Encoding, fps: float | None) -> None:
+    check_quality(encoding.quality)
+    check_h264_settings(encoding.gop, encoding.crf)
+    check_fps(fps)
+    has_key_frames = [field.has_key_frames for field in schema.media.values() if not field.holds_ids]
+    if (encoding.gop, encoding.crf) != (None, None) and not any(has_key_frames):
+        raise UsageError('gop and crf are for H.264. Give a field of the type Video(codec="h264").')
+    if encoding.quality and has_key_frames and all(has_key_frames):
+        raise UsageError("quality is for JPEGs. For H.264, give crf.")
+    if fps and not schema.videos:
+        raise UsageError("fps needs a field of the type Video().")
 
 
 def _release(assembler: Assembler, staging: Staging, owner: int) -> None:

@@ -4,6 +4,7 @@ import io
 
 import av
 import numpy as np
+import PIL.Image
 import pytest
 from helpers import built, by_key, command, encoded, jpeg, synthetic_image, write_files
 
@@ -90,3 +91,10 @@ def test_two_deep_images_of_one_type_are_resized_alike(tmp_path):
         writer.write({"noisy": STEP, "clean": STEP})
     (batch,) = packfmt.Loader(tmp_path / "p", 1, crop=packfmt.Resize((18, 25)))
     assert np.array_equal(batch["noisy"], batch["clean"])
+
+
+@pytest.mark.parametrize(("dtype", "message"), [("uint16", "keeps only 8"), ("uint8", "nearly black")])
+def test_a_pil_image_that_has_lost_its_low_bits_is_refused(tmp_path, dtype, message):
+    writer = packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(dtype=dtype)})
+    with writer, pytest.raises(packfmt.UsageError, match=message):
+        writer.write({"image": PIL.Image.open(io.BytesIO(deep_colour_png()))})

@@ -11,7 +11,7 @@ import packfmt
 from packfmt import core
 from packfmt.codecs.image import accelerators, decode, jpeg_check
 from packfmt.codecs.image import codec as images
-from packfmt.codecs.image.jpeg import cut_rows, encode_jpeg
+from packfmt.codecs.image.jpeg import encode_jpeg, top_rows
 
 
 @pytest.fixture(autouse=True)
@@ -24,14 +24,11 @@ def without_the_core(monkeypatch):
 def test_rows_cut_from_a_jpeg_decode_as_in_the_whole(height, width, quality, data):
     pixels = synthetic_image(height, height, width)
     whole = encode_jpeg(pixels, quality) if quality else encoded(pixels)
-    top = data.draw(st.integers(0, height - 1))
-    bottom = data.draw(st.integers(top + 1, height))
-    band, first, rows = cut_rows(whole, top, bottom, height)
+    wanted = data.draw(st.integers(1, height))
+    band, rows = top_rows(whole, wanted, height)
     found = accelerators.simplejpeg.decode_jpeg(band, strict=False)
-    assert len(found) == rows
-    assert np.array_equal(found[top - first : bottom - first], pillow_rgb(whole)[top:bottom])
-    assert first + rows <= bottom + 16
-    assert first >= top - 16 if quality else first == 0
+    assert len(found) == rows <= wanted + 16
+    assert np.array_equal(found[:wanted], pillow_rgb(whole)[:wanted])
 
 
 def pack_of(path, files):

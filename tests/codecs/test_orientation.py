@@ -242,3 +242,34 @@ def test_cocos_stated_sides_tell_where_its_boxes_lie(tmp_path):
     write_files(tmp_path, {"coco.json": json.dumps(coco)})
     records = by_key(built(tmp_path / "images", tmp_path / "p", labels=tmp_path / "coco.json"))
     assert [records[name]["boxes"].tolist() for name in cases] == [[box_of(records[n]["image"][..., 0])] for n in cases]
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_further_images_and_videos_are_turned_at_any_scale(tmp_path, orientation):
+    data, views = scene(orientation)
+    half = views["stored"][::2, ::2]
+    schema = {"image": Image(), "half": Image(), "video": packfmt.Video()}
+    record = {"image": data, "half": half, "video": iter([half] * 2)}
+    with packfmt.Writer(tmp_path / "p", schema, annotations="stored") as writer:
+        writer.write(record)
+    found = packfmt.open(tmp_path / "p")[0]
+    np.testing.assert_equal([found["half"][..., 0], found["video"][1, ..., 0]], [views["upright"][::2, ::2]] * 2)
+    with packfmt.Writer(tmp_path / "q", schema) as writer, pytest.raises(packfmt.UsageError, match="annotations"):
+        writer.write(record)
+
+
+def test_annotations_cannot_lie_on_the_stored_pixels_of_a_turned_tiff(tmp_path):
+    record = {"image": encoded(synthetic_image(0), "TIFF", exif=turned(3)), "boxes": [(6, 4, 20, 12)]}
+    writer = packfmt.Writer(tmp_path / "p", {"image": Image(), "boxes": Boxes()}, annotations="stored")
+    with writer, pytest.raises(packfmt.UsageError, match="always loads upright"):
+        writer.write(record)
+
+
+def test_the_dali_loader_reads_a_webp_whose_exif_follows_padding(tmp_path):
+    pytest.importorskip("nvidia.dali")
+    files = [encoded(synthetic_image(n), "WEBP", lossless=True, exif=turned(6)) for n in range(8)]
+    assert any(data[data.index(b"VP8L") + 4] % 2 for data in files)
+    with packfmt.Writer(tmp_path / "p", {"image": Image()}) as writer:
+        writer.write_batch({"image": files})
+    (batch,) = packfmt.dali.Loader(tmp_path / "p", 8, shuffle=False, device="cpu")
+    assert np.array_equal(batch["image"].permute(0, 2, 3, 1), list(map(shown, files)))

@@ -2,6 +2,7 @@
 
 import io
 
+import av
 import numpy as np
 import PIL.Image
 import pytest
@@ -92,3 +93,16 @@ def test_a_mask_that_lies_in_its_alpha_is_refused(tmp_path):
         pytest.raises(packfmt.UsageError, match="alpha"),
     ):
         writer.write({"mask": encoded(shapes, "PNG")})
+
+
+@pytest.mark.parametrize(("flags", "colour"), [((), (255, 255, 255)), (("--background", "0,90,9"), (0, 90, 9))])
+def test_video_files_lie_over_the_background_too(tmp_path, flags, colour):
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format="mov") as output:
+        stream = output.add_stream("png", rate=10)
+        stream.height, stream.width, stream.pix_fmt = 40, 56, "rgba"
+        output.mux([*stream.encode(av.VideoFrame.from_ndarray(RGBA, format="rgba")), *stream.encode()])
+    command(
+        "build", write_files(tmp_path / "src", {"a.mov": buffer.getvalue()}), tmp_path / "p", "--raw", "40x56", *flags
+    )
+    assert np.array_equal(packfmt.open(tmp_path / "p")[0]["video"][0], over(FILES["alpha.png"], colour))

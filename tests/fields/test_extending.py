@@ -1,43 +1,134 @@
-"""A codec and a store, added as docs/architecture.md says."""
+"""Field types, a codec and a store, added from outside as docs/architecture.md says."""
+
+import zlib
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from helpers import files_in, synthetic_image
+from helpers import distance, files_in, jpeg, run_python, synthetic_image
 
 import packfmt
-from packfmt.codecs import registry as table
+from packfmt.base.arrays import objects
+from packfmt.codecs.image.codec import given_rgb
 from packfmt.codecs.image.encode import EncodedImage
+from packfmt.codecs.registry import register_codec
 from packfmt.codecs.render.reference import ReferenceCodec
-from packfmt.format import features
+from packfmt.fields import Annotation, ValueField, register_field
+from packfmt.fields.annotation import Warped
 from packfmt.reading import stored
 from packfmt.storage.protocol import Device, ReadLimits
 
 
-class Inverted(ReferenceCodec):
-    feature = "inverted"
+@register_field("centres", feature="centres")
+class Centres(Annotation):
+    """[K, 2]: the x and y of each object. One that leaves the image takes its name along."""
+
+    companions = ("names",)
+
+    def __init__(self):
+        super().__init__("float32", (None, 2))
+
+    def to_json(self):
+        return {"type": self.type_name}
+
+    @classmethod
+    def from_json(cls, entry):
+        return cls()
+
+    def warp_objects(self, rows, point_map):
+        moved = point_map.apply(rows[:, None])[:, 0]
+        return Warped(moved.astype(self.dtype), ((moved >= 0) & (moved < point_map.sides)).all(axis=1))
+
+
+@register_field("subtitles", feature="subtitles")
+@dataclass(frozen=True)
+class Subtitles(ValueField):
+    """A word for each frame. A batch has them as one array."""
+
+    per_frame = True
+
+    def to_stored(self, value):
+        if any(" " in word for word in value):
+            raise ValueError("it needs one word for each frame")
+        return " ".join(value).encode()
+
+    def load(self, values):
+        return objects(np.array(text.decode().split()) for text in values)
+
+    def select_frames(self, values, frames):
+        return objects(words[chosen] for words, chosen in zip(values, frames, strict=True))
+
+    def collate(self, values):
+        return np.stack(values)
+
+
+class Deflated(ReferenceCodec):
+    field_types = (packfmt.Image, packfmt.Video)
 
     def encode(self, value, encoding):
-        return EncodedImage((~value).tobytes(), value.shape[:2], value.shape[:2])
+        pixels, _ = given_rgb(value, encoding)
+        return EncodedImage(zlib.compress(pixels), pixels.shape[:2], pixels.shape[:2])
 
-    def decode(self, stored_image, out):
-        out[...] = ~np.frombuffer(stored_image.data, np.uint8).reshape(*stored_image.size, 3)
+    def decode(self, image, out):
+        out[...] = np.frombuffer(zlib.decompress(image.data), np.uint8).reshape(*image.size, 3)
 
 
-def test_a_codec_serves_every_reader_and_names_its_feature(tmp_path, monkeypatch):
+register_codec("deflated", Deflated)
+
+
+def dotted(x, y):
+    pixels = np.zeros((40, 56, 3), np.uint8)
+    pixels[y - 2 : y + 2, x - 2 : x + 2] = 255
+    return pixels
+
+
+def test_an_annotation_follows_resizing_and_crops(tmp_path):
+    schema = {"image": packfmt.Image(), "centres": Centres(), "names": packfmt.Json()}
+    rows = [(dotted(x, 20), [(x, 20), (55, 39)], ["dot", "corner"]) for x in range(20, 36)]
+    pack = packfmt.open(packfmt.build(rows, tmp_path / "p", schema=schema, max_side=28, quality=100, shuffle=False))
+    assert (pack.schema, pack[0]["centres"].tolist()) == (schema, [[10, 10], [27.5, 19.5]])
+    (batch,) = packfmt.Loader(pack, 16, crop=packfmt.RandomCrop((14, 20), flip=True))
+    for image, centres, names in zip(batch["image"], batch["centres"], batch["names"], strict=True):
+        x, y = centres[0].astype(int)
+        assert (image[y, x, 0] > 150, len(names)) == (True, len(centres))
+    assert ["dot"] in batch["names"]
+
+
+def test_a_field_follows_the_clip_and_collates_itself(tmp_path):
+    with packfmt.Writer(tmp_path / "p", {"video": packfmt.Video(), "words": Subtitles()}) as writer:
+        writer.write({"video": [jpeg(0)] * 10, "words": list("0123456789")})
+        with pytest.raises(packfmt.UsageError, match="one word for each frame"):
+            writer.write({"video": [jpeg(0)], "words": ["two words"]})
+    pack = packfmt.open(tmp_path / "p")
+    (batch,) = packfmt.Loader(pack, 4, clip=packfmt.Clip(3, stride=2, per_video=4))
+    assert np.array_equal(batch["words"].astype(int), batch["frame_index"])
+    assert pack.read(0, frames=[7, 2])["words"].tolist() == ["7", "2"]
+
+
+def test_a_codec_serves_writers_builds_and_every_reader(tmp_path):
     pixels = np.stack([synthetic_image(n) for n in range(6)])
-    with monkeypatch.context() as patch:
-        patch.setitem(table.CODECS, "images", Inverted)
-        patch.setattr(features, "KNOWN_FEATURES", {"inverted"})
-        with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
-            writer.write_batch({"image": pixels})
-        packfmt.merge([tmp_path / "p"], tmp_path / "merged", shuffle=False)
-        pack = packfmt.open(tmp_path / "merged")
-        assert (pack.raw(2)["image"], np.array_equal(pack[2]["image"], pixels[2])) == ((~pixels[2]).tobytes(), True)
-        (batch,) = packfmt.Loader(pack, 6, crop=packfmt.CenterCrop(20))
-        assert np.array_equal(batch["image"], pixels[batch["index"], 10:30, 18:38])
-    for name in ("p", "merged"):
-        with pytest.raises(packfmt.PackError, match="needs 'inverted'"):
-            packfmt.open(tmp_path / name)
+    schema = {"image": packfmt.Image(codec="deflated"), "video": packfmt.Video(codec="deflated")}
+    with packfmt.Writer(tmp_path / "written", schema) as writer:
+        writer.write_batch({"image": pixels, "video": pixels[:, None]})
+    packfmt.build([(image, image[None]) for image in pixels], tmp_path / "built", schema=schema, shuffle=False)
+    pack = packfmt.open(packfmt.merge([tmp_path / "written", tmp_path / "built"], tmp_path / "p", shuffle=False))
+    assert (pack.schema, pack.raw(8)["image"]) == (schema, zlib.compress(pixels[2]))
+    (batch,) = packfmt.Loader(pack, 12, crop=packfmt.CenterCrop(20))
+    expected = pixels[batch["index"] % 6, 10:30, 18:38]
+    assert distance(batch["image"], expected) == distance(batch["video"][:, 0], expected) == 0
+
+
+def test_a_reader_without_them_refuses_the_pack(tmp_path):
+    with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(codec="deflated"), "words": Subtitles()}) as writer:
+        writer.write({"image": synthetic_image(0), "words": ["a"]})
+    script = "import sys, packfmt\ntry: packfmt.open(sys.argv[1])\nexcept packfmt.PackError as error: print(error)"
+    assert "needs 'deflated', 'subtitles'" in run_python("-c", script, tmp_path / "p")
+
+
+def test_a_field_names_only_a_codec_that_serves_it():
+    for make in (lambda: packfmt.Mask(codec="deflated"), lambda: packfmt.Image(codec="h264")):
+        with pytest.raises(packfmt.UsageError, match="codec must be one of"):
+            make()
 
 
 class InMemory:

@@ -57,7 +57,10 @@ def test_weak_evidence_stops_nothing(tmp_path, name):
 def test_a_pack_remembers_what_is_kept_as_it_is(tmp_path):
     pack = write(tmp_path / "p", "bbox", *EVIDENT["bbox"], Image(raw=(20, 28)), keep_as_is=["bbox"])
     write(tmp_path / "p", "bbox", *EVIDENT["bbox"], Image(raw=(20, 28)), append=True)
-    (batch,) = packfmt.Loader(packfmt.merge([pack.path], tmp_path / "q"), 2, crop=packfmt.RandomCrop(8))
+    merged = packfmt.open(packfmt.merge([pack.path], tmp_path / "q"))
+    (batch,) = packfmt.Loader(
+        packfmt.build(merged, tmp_path / "r", schema=merged.schema), 2, crop=packfmt.RandomCrop(8)
+    )
     assert batch["bbox"].tolist() == [[5, 6, 30, 31]] * 2
 
 

@@ -43,6 +43,18 @@ def has_16_bits(image: Any, data: bytes) -> bool:
     return is_deep(image, data) and image.format != "AVIF"
 
 
+def is_cut_to_8_bits(image: Any) -> bool:
+    """For a PIL image in colour. It shows its file's depth only until it is loaded, unless that is a TIFF."""
+    has_deep_tiles = any(";16" in str(tile.args) for tile in getattr(image, "tile", ())) and image.format != "BMP"
+    has_deep_tags = max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (8,))) > 8
+    return image.mode in ("RGB", "RGBA") and (has_deep_tiles or has_deep_tags)
+
+
+def check_all_bits_kept(image: Any) -> None:
+    if is_cut_to_8_bits(image):
+        raise BadMediaError("a PIL image in colour keeps only 8 of this file's 16 bits; give its path or its bytes")
+
+
 def check_brightness(image: Any) -> None:
     """For an image of 16 bits that is to load with 8. Zeros and the brightest tenth may be holes or hot pixels."""
     if is_deep_grey(image):
@@ -55,8 +67,8 @@ def check_brightness(image: Any) -> None:
         lookup_table = pixels[pixels > 0]
     if np.count_nonzero(lookup_table >= _DARK) <= len(lookup_table) // 10:
         raise BadMediaError(
-            "it has 16 bits, and would be nearly black with 8; keep its values with --dtype uint16 or in an "
-            "Image(dtype='uint16'), or have it scaled with --dtype uint8"
+            "it has 16 bits, and would be nearly black with 8; build with --dtype uint16 to keep its values, or with "
+            "--dtype uint8 to have it scaled; a Writer takes it in an Image(dtype='uint16'), or as pixels of uint8"
         )
 
 
@@ -69,8 +81,8 @@ def check_bands(image: Any) -> None:
     if bands > known or (has_alpha and not is_opaque(rgba_of(image))):
         shown = known - has_alpha
         raise BadMediaError(
-            f"it is a TIFF of {bands} bands, and an image holds 1 or 3; give --channels {1 if shown == 1 else 3} "
-            "to leave out the further ones, or give all to a Writer, in an Array field"
+            f"it is a TIFF of {bands} bands, and an image holds 1 or 3; build with --channels {1 if shown == 1 else 3} "
+            "to leave out the further ones, or give a Writer the bands that you want as an array"
         )
 
 

@@ -10,7 +10,7 @@ import PIL.Image
 from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.image.accelerators import simplejpeg
-from packfmt.codecs.image.checks import check_bands, check_brightness, check_pixel_type
+from packfmt.codecs.image.checks import check_brightness, check_pixel_type, is_cut_to_8_bits
 from packfmt.codecs.image.decode import (
     check_pixel_count,
     deep_grey_of,
@@ -20,8 +20,8 @@ from packfmt.codecs.image.decode import (
     rgb_of,
     rgba_of,
 )
-from packfmt.codecs.image.encode import EncodedImage, Encoding, encode_pixels, encode_png, prepare_image
-from packfmt.codecs.image.jpeg import cut_rows
+from packfmt.codecs.image.encode import EncodedImage, Encoding, check_tiff, encode_pixels, encode_png, prepare_image
+from packfmt.codecs.image.jpeg import top_rows
 from packfmt.codecs.image.orientation import exif_orientation, upright
 from packfmt.codecs.image.transparency import flattened
 from packfmt.codecs.protocol import Failures
@@ -96,9 +96,8 @@ def _given_pixels(value: Any, encoding: Encoding) -> tuple[NDArray, int]:
 def _pixels_of_image(image: PIL.Image.Image, encoding: Encoding) -> NDArray:
     check_pixel_count(image.height, image.width)
     check_pixel_type(image)
-    if not encoding.drops_bands:
-        check_bands(image)
-    if is_deep_grey(image) and not encoding.scales_to_8_bits:
+    check_tiff(image, encoding)
+    if (is_deep_grey(image) or is_cut_to_8_bits(image)) and not encoding.scales_to_8_bits:
         check_brightness(image)
     return np.asarray(rgba_of(image)) if image.has_transparency_data and image.format != "TIFF" else rgb_of(image)
 
@@ -130,7 +129,7 @@ def _without_alpha(pixels: NDArray, encoding: Encoding) -> NDArray:
 def _crop_jpeg(data: bytes, size: Size, patch: Patch, out: NDArray) -> bool:
     """Says whether it could decode the image."""
     (height, width), (y, x, rows, columns), (top, left, view_rows, view_columns) = size, patch.region, patch.view
-    band, first, band_rows = cut_rows(data, top, top + view_rows, height)
+    band, band_rows = top_rows(data, top + view_rows, height)
     step = _reduction(data, patch, min(rows / out.shape[0], columns / out.shape[1]), min(band_rows, width))
     shape = (-(-band_rows // step), -(-width // step), 3)
     least = {"min_height": shape[0], "min_width": shape[1]} if step > 1 else {}
@@ -140,7 +139,6 @@ def _crop_jpeg(data: bytes, size: Size, patch: Patch, out: NDArray) -> bool:
         return False
     if decoded.shape != shape:
         return False
-    top, y = top - first, y - first
     pixels = decoded[top // step : -(-(top + view_rows) // step), left // step : -(-(left + view_columns) // step)]
     region = (y / step - top // step, x / step - left // step, rows / step, columns / step)
     resize_into(pixels, region, patch.interpolation, patch.flip, out)

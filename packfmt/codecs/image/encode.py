@@ -13,36 +13,35 @@ from packfmt.codecs.image.checks import check_bands, check_brightness, check_pag
 from packfmt.codecs.image.decode import check_pixel_count, opened, rgb_of, rgba_of
 from packfmt.codecs.image.jpeg import MAX_JPEG_SIDE, encode_jpeg
 from packfmt.codecs.image.jpeg_check import checked_pixels, without_stray_bytes
-from packfmt.codecs.image.orientation import exif_orientation, turned_size, upright
+from packfmt.codecs.image.orientation import ORIENTATION, exif_orientation, turned_size, upright
 from packfmt.codecs.image.portable import fits_in_rgb, unportable_kind
 from packfmt.codecs.image.transparency import WHITE, background_code, is_opaque
 from packfmt.codecs.render.finishing import luma_of
 from packfmt.codecs.render.resize import resize_rgb
+from packfmt.fields import Image, MediaField
 
 DEFAULT_QUALITY = 90
 _JPEGS = ("JPEG", "MPO")
+_RGB_IMAGE = Image()
 
 
 @dataclass(frozen=True)
 class Encoding:
     """How images are stored. With the defaults they stay as they are."""
 
+    field: MediaField = _RGB_IMAGE
     max_side: int | None = None
     short_side: int | None = None
     quality: int | None = None
-    raw: tuple[int, int] | None = None
     interpolation: str = "bilinear"
     apply_exif: bool = True
     assumed_orientation: int = 1
     """For an image that has none of its own, and lies on the pixels of another."""
     background: tuple[int, int, int] | None = None
     """For transparent pixels, if it is not white."""
-    channels: int = 3
-    dtype: str = "uint8"
-    codec: str = "jpeg"
-    """Of a video's frames. `gop` and `crf` are for H.264."""
     gop: int | None = None
     crf: int | None = None
+    """Both are for H.264."""
     keeps_files: bool = False
     """Whether `quality` is only for what comes as pixels."""
     drops_bands: bool = False
@@ -51,6 +50,8 @@ class Encoding:
     """Whether the user has chosen uint8, so that an image of 16 bits may become nearly black."""
     needs_16_bits: bool = False
     """Whether uint16 was chosen from the files, among which one of 8 bits would be nearly black."""
+    needs_stored_pixels: bool = False
+    """Whether annotations lie on the pixels as the file stores them."""
 
     def orientation_for(self, exif: int) -> int:
         """The one to apply, from the one that an image states."""
@@ -63,15 +64,19 @@ class Encoding:
         return 0 if is_opaque(rgba) else background_code(self.background or WHITE)
 
     def stored_size(self, height: int, width: int) -> tuple[int, int]:
-        if self.raw:
-            return self.raw
+        if self.field.raw:
+            return self.field.raw
         limit, side = (self.max_side, max(height, width)) if self.max_side else (self.short_side, min(height, width))
         if not limit or side <= limit:
             return height, width
         return max(1, round(height * limit / side)), max(1, round(width * limit / side))
 
+    def for_decoded_frames(self) -> "Encoding":
+        """Frames that were lossy already are not worth a PNG."""
+        return replace(self, quality=self.quality or DEFAULT_QUALITY)
+
     def changes(self, size: tuple[int, int]) -> bool:
-        return bool(self.raw or self.quality) or self.stored_size(*size) != size
+        return bool(self.field.raw or self.quality) or self.stored_size(*size) != size
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,8 @@ class EncodedImage:
     orientation: int = 1
     """The one that is left for readers to apply."""
     background: int = 0
+    gop: int | None = None
+    """For a frame of video with key frames: the distance between those."""
 
     @property
     def frames(self) -> tuple[bytes]:
@@ -137,7 +144,7 @@ def prepare_image(data: bytes, encoding: Encoding) -> EncodedImage:
             return replace(kept, seek_table=table)
         pixels = upright(_all_pixels(image, data, background), orientation)
     if encoding.changes(size):
-        conversion = loss if encoding.raw else loss or "re-encoded as JPEG"
+        conversion = loss if encoding.field.raw else loss or "re-encoded as JPEG"
         return replace(encode_pixels(pixels, encoding), conversion=conversion, exif=exif)
     if to_convert:
         return EncodedImage(encode_png(pixels), size, size, f"{unportable}, stored as PNG", exif=exif)
@@ -159,8 +166,7 @@ def _check_image(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> str
     """For a field of uint8. Says what of the file will not load, if anything."""
     check_pixel_type(image)
     is_scaled = has_16_bits(image, data)
-    if not encoding.drops_bands:
-        check_bands(image)
+    check_tiff(image, encoding)
     if is_scaled and not encoding.scales_to_8_bits:
         check_brightness(image)
     if is_scaled:
@@ -168,6 +174,16 @@ def _check_image(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> str
     if image.format not in (*_JPEGS, "TIFF") and getattr(image, "is_animated", False):
         return "animation, of which the first frame loads"
     return None
+
+
+def check_tiff(image: PIL.Image.Image, encoding: Encoding) -> None:
+    if not encoding.drops_bands:
+        check_bands(image)
+    if encoding.needs_stored_pixels and getattr(image, "tag_v2", {}).get(ORIENTATION, 1) != 1:
+        raise BadMediaError(
+            "it is a TIFF with an orientation, which always loads upright, so annotations cannot lie on its stored "
+            "pixels; save it without an orientation, or give --annotations upright if that is where they lie"
+        )
 
 
 def _background_of(image: PIL.Image.Image, encoding: Encoding) -> int:
@@ -188,13 +204,15 @@ def encode_pixels(pixels: NDArray, encoding: Encoding) -> EncodedImage:
     check_pixel_count(height, width)
     size = encoding.stored_size(height, width)
     pixels = resize_rgb(pixels, size, encoding.interpolation)
-    if encoding.raw:
-        data = (luma_of(pixels) if encoding.channels == 1 else pixels).tobytes()
+    if encoding.field.raw:
+        data = (luma_of(pixels) if encoding.field.channels == 1 else pixels).tobytes()
     elif max(size) > MAX_JPEG_SIDE:
         data = encode_png(pixels)
     else:
         data = encode_jpeg(pixels, encoding.quality or DEFAULT_QUALITY)
-    return EncodedImage(data, size, (height, width), seek_table=b"" if encoding.raw else core.seek_table(data) or b"")
+    return EncodedImage(
+        data, size, (height, width), seek_table=b"" if encoding.field.raw else core.seek_table(data) or b""
+    )
 
 
 def encode_png(pixels: NDArray) -> bytes:

@@ -15,7 +15,7 @@ _JPEG_FRAMES, _EXIF_SEGMENT, _ADOBE_SEGMENT = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA), 0x
 _FOUR_COMPONENTS = re.compile(rb"\xff[\xc0-\xca]\0\x14\x08")
 _TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "tiff_adobe_deflate", "group4", "jpeg")
 _MODES_WITHIN_RGB = ("RGB", "L", "P", "1")
-_PNG_HEADER_END = 33
+_PNG_HEADER_END, _RIFF_HEADER_END = 33, 12
 _PNG_CHUNK_FOR_DALI = re.compile(rb"IDAT|PLTE|[a-z][A-Za-z][A-Z][A-Za-z]")  # the last is any that a reader may skip
 
 
@@ -91,7 +91,9 @@ def _is_read_alike(data: bytes) -> bool:
     is_png = data.startswith(b"\x89PNG")
     if is_png and _has_odd_chunk(data):
         return False
-    if data.startswith(b"RIFF") or (is_png and not _is_animated_png(data)):
+    if data.startswith(b"RIFF"):
+        return not _has_exif_after_padding(data)
+    if is_png and not _is_animated_png(data):
         return True
     with opened(data) as image:
         return not unportable_kind(image)
@@ -102,6 +104,16 @@ def _is_unmarked_cmyk(jpeg: bytes) -> bool:
     segments = dict(header_segments(jpeg)[0])
     has_four_inks = any(_FOUR_COMPONENTS.match(segments.get(marker, b"")[-22:]) for marker in _JPEG_FRAMES)
     return has_four_inks and b"Adobe" not in segments.get(_ADOBE_SEGMENT, b"")
+
+
+def _has_exif_after_padding(webp: bytes) -> bool:
+    """DALI looks for EXIF without allowing for the byte that follows a chunk of an odd size, and then fails."""
+    at, has_padding = _RIFF_HEADER_END, False
+    while at < len(webp) and webp[at : at + 4] != b"EXIF":
+        size = int.from_bytes(webp[at + 4 : at + 8], "little")
+        has_padding |= size % 2 == 1
+        at += 8 + size + size % 2
+    return has_padding and at < len(webp)
 
 
 def _is_animated_png(data: bytes) -> bool:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.finishing import finish
 from packfmt.codecs.render.plan import Output, Patch, RenderPlan
 from packfmt.codecs.render.resize import resize_into
-from packfmt.format.features import PIXEL_TYPES
-from packfmt.format.schema import Image, Mask, Video, is_rgb
+from packfmt.fields import MediaField
+from packfmt.format.records import Media
 
 Size = tuple[int, int]
 Use = tuple[Output, int, Patch | None]
@@ -31,14 +31,16 @@ class Stored(NamedTuple):
 
 
 class ReferenceCodec(ABC):
+    """A codec that needs only `encode` and `decode`. It crops, pads, turns and augments what that gives."""
+
     decodes_to_rgb = True
     """Whether `decode` and `crop` work in uint8 RGB. Grey and floats are then made from that."""
-    feature: str | None = None
+    field_types: ClassVar[tuple[type, ...]] = ()
+    has_key_frames: ClassVar[bool] = False
 
-    def __init__(self, field: Image | Video | Mask) -> None:
-        self.channels: tuple[int, ...] = () if isinstance(field, Mask) else (field.channels,)
-        if isinstance(field, Image) and not is_rgb(field):
-            self.feature = PIXEL_TYPES
+    def __init__(self, field: MediaField) -> None:
+        self.field = field
+        self.channels: tuple[int, ...] = () if field.holds_ids else (field.channels,)
 
     @abstractmethod
     def decode(self, image: Stored, out: NDArray) -> None:
@@ -56,6 +58,10 @@ class ReferenceCodec(ABC):
 
     def dtype(self, plan: RenderPlan, fill: Any) -> Any:
         return np.uint8 if plan.lookup_table is None else plan.lookup_table.dtype
+
+    def undecoded(self, media: Media) -> list[Any]:
+        """An image's bytes, or a list of a video's."""
+        return [images[0] for images in media.images] if media.frames is None else list(map(list, media.images))
 
     def as_file(self, data: bytes) -> bytes:
         return data

@@ -12,12 +12,14 @@ from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
+import PIL.Image
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.base.properties import cached_property
 from packfmt.codecs.image.decode import check_pixel_count
 from packfmt.codecs.image.orientation import upright
+from packfmt.codecs.image.transparency import WHITE, background_code, flattened
 from packfmt.codecs.video.containers import NEW_COPY
 from packfmt.codecs.video.deinterlacing import with_whole_images
 from packfmt.codecs.video.packets import LONGEST_GAP_SECONDS, seconds_of, sound_packets
@@ -71,7 +73,8 @@ class Frame:
 class VideoFile:
     """The best video stream of a file. Use `opened_video`."""
 
-    def __init__(self, container: Any) -> None:
+    def __init__(self, container: Any, background: tuple[int, int, int]) -> None:
+        self._background = background_code(background)
         self._av, self._container = import_av(), container
         self._stream = stream = _best_stream(container)
         decoder = stream.codec_context
@@ -125,9 +128,12 @@ class VideoFile:
         raise BadMediaError("it has no frames")
 
     def pixels_of(self, image: Any) -> NDArray:
-        """Upright RGB."""
+        """Upright RGB, over the background."""
         if is_hdr(image):
             pixels = tone_mapped(image, self._reformatter)
+        elif any(component.is_alpha for component in image.format.components):
+            rgba = self._reformatter.reformat(image, format="rgba", threads=1).to_ndarray()
+            pixels = flattened(PIL.Image.fromarray(rgba), self._background)
         else:
             pixels = self._reformatter.reformat(image, format="rgb24", threads=1).to_ndarray()
         return upright(pixels, self._orientation)
@@ -173,7 +179,7 @@ class VideoFile:
 
 
 @contextmanager
-def opened_video(file: IO[bytes]) -> Iterator[VideoFile]:
+def opened_video(file: IO[bytes], background: tuple[int, int, int] = WHITE) -> Iterator[VideoFile]:
     """Raises BadMediaError, also for what FFmpeg finds wrong while it is open."""
     av = import_av()
     # Before PyAV 19, metadata that is not UTF-8 needs this keyword. From 19 on it is refused.
@@ -186,7 +192,7 @@ def opened_video(file: IO[bytes]) -> Iterator[VideoFile]:
             container_options=allowed,
             **lenient,
         ) as container:
-            yield VideoFile(container)
+            yield VideoFile(container, background)
     except av.FFmpegError as error:
         raise BadMediaError(f"it cannot be decoded as a video ({error.strerror}); {NEW_COPY}") from error
 

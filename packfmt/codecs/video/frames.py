@@ -6,16 +6,15 @@ import os
 import tempfile
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.base.limits import MAX_FRAMES
-from packfmt.codecs.image.encode import EncodedImage, Encoding, encode_pixels, prepare_image
-from packfmt.codecs.video.h264_encoder import H264Encoder, gop_of
+from packfmt.codecs.image.encode import EncodedImage
 from packfmt.format.frames import LONG_VIDEO_BYTES, Frames, StreamedFrames
 
 
@@ -36,7 +35,7 @@ class EncodedVideo:
     exif: int = 1
     orientation: int = 1
     background: int = 0
-    """As a Image has them. One value serves all frames."""
+    """As an EncodedImage has them. One value serves all frames."""
     source_frames: int = 0
     """How many its source has, if that is known."""
 
@@ -68,8 +67,7 @@ def _remove(path: str) -> None:
 class Collector:
     """Takes any number of frames in little memory. `among` says how many collectors share that."""
 
-    def __init__(self, encoding: Encoding, spool_folder: str, among: int = 1) -> None:
-        self._gop = gop_of(encoding) if encoding.codec == "h264" else None
+    def __init__(self, spool_folder: str, among: int = 1) -> None:
         self._folder, self._room = spool_folder, LONG_VIDEO_BYTES // among
         self._held: list[EncodedImage] = []
         self._held_bytes = self._background = 0
@@ -79,7 +77,7 @@ class Collector:
         self._first: EncodedImage | None = None
         self._spool: _Spool | None = None
 
-    def add(self, image: EncodedImage, number: int, time: float) -> None:
+    def add(self, image: EncodedImage, number: int, time: float = math.nan) -> None:
         """Raises BadMediaError."""
         self._first = first = self._first or image
         if image.size != first.size:
@@ -112,29 +110,19 @@ class Collector:
         if self._spool:
             self._spool.extend(held)
             frames, tables = StreamedFrames(np.array(self._spool.sizes), self._spool.read), []
-        sizes, places = (self._first.size, self._first.original_size), (np.array(self._numbers), np.array(self._times))
-        video = EncodedVideo(frames, *sizes, *places, math.nan, self._conversions, tables, self._gop)
-        return replace(video, exif=self._first.exif, orientation=self._first.orientation, background=self._background)
-
-
-def collect_frames(
-    images: Iterable[tuple[EncodedImage, int]], encoding: Encoding, fps: float | None, spool_folder: str
-) -> EncodedVideo:
-    """From each frame and its number, which `fps` turns into a time. Raises BadMediaError."""
-    collector = Collector(encoding, spool_folder)
-    for image, number in images:
-        collector.add(image, number, math.nan)
-    video = collector.finish()
-    if fps:
-        video.times, video.fps = (video.numbers - video.numbers[0]) / fps, fps
-    return video
-
-
-def frame_encoder(encoding: Encoding) -> Callable[[bytes | NDArray], EncodedImage]:
-    """It takes the frames of one video in order, each as an image file or as RGB pixels."""
-    if encoding.codec == "h264":
-        return H264Encoder(encoding).encode
-    return lambda frame: prepare_image(frame, encoding) if isinstance(frame, bytes) else encode_pixels(frame, encoding)
+        return EncodedVideo(
+            frames,
+            self._first.size,
+            self._first.original_size,
+            numbers=np.array(self._numbers),
+            times=np.array(self._times),
+            conversions=self._conversions,
+            seek_tables=tables,
+            gop=self._first.gop,
+            exif=self._first.exif,
+            orientation=self._first.orientation,
+            background=self._background,
+        )
 
 
 def check_frame_count(count: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import PIL.Image
@@ -17,9 +17,11 @@ from packfmt.codecs.render.native import Form, render_with_core
 from packfmt.codecs.render.plan import RenderPlan
 from packfmt.codecs.render.reference import ReferenceCodec, Size, Stored
 from packfmt.codecs.video.h264_encoder import H264Encoder
+from packfmt.codecs.video.h264_streams import streams_of
 from packfmt.codecs.video.pyav import import_av
-from packfmt.format.features import H264
+from packfmt.fields import Video
 from packfmt.format.gops import Needed
+from packfmt.format.records import Media
 
 Planes = tuple[tuple[Any, int], ...]
 """Y, Cb and Cr of a decoded frame: the rows of each, and their stride."""
@@ -32,16 +34,20 @@ _TO_RGB = (1, 0, 1.402, -179.456, 1, -0.344136, -0.714136, 135.458816, 1, 1.772,
 class H264Codec(ReferenceCodec):
     """The images that it gives to ReferenceCodec are Planes."""
 
-    feature: str | None = H264
+    field_types: ClassVar[tuple[type, ...]] = (Video,)
+    has_key_frames = True
     _encoder: H264Encoder | None = None
 
     def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
-        """The next frame. Each video needs a codec of its own for this."""
+        """The next frame."""
         self._encoder = self._encoder or H264Encoder(encoding)
         if isinstance(value, bytes):
             return self._encoder.encode(value)
         pixels, exif = given_rgb(value, encoding)
         return replace(self._encoder.encode(pixels), exif=exif)
+
+    def undecoded(self, media: Media) -> list[Any]:
+        return streams_of(media)
 
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         needed, failures = plan.needed, {}

@@ -55,7 +55,7 @@ class H264Encoder:
         planes.pts, self._count = self._count, self._count + 1
         (packet,) = self._context.encode(planes)
         conversion = "encoded as H.264" if isinstance(frame, bytes) else None
-        return EncodedImage(bytes(packet), size, (height, width), conversion, exif=exif)
+        return EncodedImage(bytes(packet), size, (height, width), conversion, exif=exif, gop=gop_of(self._encoding))
 
     def _open(self, height: int, width: int) -> Any:
         if max(height, width) > _LONGEST_SIDE:

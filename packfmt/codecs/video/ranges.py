@@ -10,10 +10,12 @@ from packfmt.base.errors import BadMediaError
 from packfmt.base.limits import MAX_FRAMES
 from packfmt.codecs.image.decode import check_pixel_count
 from packfmt.codecs.image.encode import EncodedImage, Encoding
+from packfmt.codecs.image.transparency import WHITE
+from packfmt.codecs.registry import codec_for
 from packfmt.codecs.render.resize import resize_rgb
 from packfmt.codecs.video.containers import check_container
 from packfmt.codecs.video.files import Frame, VideoFile, opened_video
-from packfmt.codecs.video.frames import Collector, EncodedVideo, frame_encoder
+from packfmt.codecs.video.frames import Collector, EncodedVideo
 
 _ROUNDING = 1e-3  # many containers keep times in milliseconds
 _SLACK_SECONDS = 2  # label lists round their times, and often take them from the sound, which lasts a little longer
@@ -54,9 +56,9 @@ def prepare_ranges(
     done: dict[int, EncodedVideo | BadMediaError] = {}
     try:
         check_container(file)
-        with opened_video(file) as video:
+        with opened_video(file, encoding.background or WHITE) as video:
             cuts = {
-                at: _Cut(video, one, encoding, fps, Collector(encoding, spool_folder, len(ranges)))
+                at: _Cut(video, one, encoding, fps, Collector(spool_folder, len(ranges)))
                 for at, one in enumerate(ranges)
             }
             frame = None
@@ -92,9 +94,9 @@ class _Cut:
     def __init__(
         self, video: VideoFile, wanted: Range, encoding: Encoding, fps: float | None, collector: Collector
     ) -> None:
-        self._range, self._video, self._encoding, self._fps = wanted, video, encoding, fps
+        self._range, self._video, self._encoding, self._fps = wanted, video, encoding.for_decoded_frames(), fps
         self._collector = collector
-        self._encode = frame_encoder(encoding)
+        self._codec = codec_for(encoding.field)
         self._waiting: Frame | None = None
         self._origin, self._ticks = 0.0, 0
         self._size = self._original_size = (0, 0)
@@ -180,17 +182,17 @@ class _Cut:
     def _store(self, frame: Frame, until: float) -> None:
         image: EncodedImage | None = None
         for _ in range(self._ticks_before(until) if self._fps else 1):
-            if image is None or self._encoding.codec == "h264":  # there a frame depends on the one before
+            if image is None or image.gop:  # with key frames, a frame depends on the one before
                 if frame.pixels.shape[:2] != self._original_size:
                     self._check_proportions(frame)
                     self._conversions.add("video whose frame size changes, resized to the first")
-                image = self._encode(resize_rgb(frame.pixels, self._size))
+                image = self._codec.encode(resize_rgb(frame.pixels, self._size), self._encoding)
                 self._conversions.update(frame.conversions)
             self._collector.add(image, frame.number, frame.time)
 
     def _check_proportions(self, frame: Frame) -> None:
         height, width = self._video.shown_size(*frame.pixels.shape[:2])
-        if abs(width / height / self._proportions - 1) > _SLACK_OF_PROPORTIONS and not self._encoding.raw:
+        if abs(width / height / self._proportions - 1) > _SLACK_OF_PROPORTIONS and not self._encoding.field.raw:
             raise BadMediaError(
                 f"its proportions change from {self._proportions:.2f}:1 to {width / height:.2f}:1 at frame "
                 f"{frame.number}; cut it into ranges there with a label list, or stretch all frames with --raw HxW"

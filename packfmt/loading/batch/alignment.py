@@ -1,4 +1,4 @@
-"""Refusing a recipe that would leave a plain field out of line with its image. It looks at the first records."""
+"""Refusing a crop or an augmentation that would leave a plain field out of line with its image."""
 
 from typing import Any, NamedTuple
 
@@ -8,10 +8,9 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import MisalignedError, PackError, UsageError
 from packfmt.base.rng import hashed
 from packfmt.base.text import MIB
-from packfmt.format.schema import Array, Boxes, Json, Schema, is_media, raw_size
+from packfmt.fields import unaligned
 from packfmt.loading.batch.spec import BatchSpec, Framing
 from packfmt.reading.selection import Selection
-from packfmt.transforms import unaligned
 
 Record = dict[str, Any]
 
@@ -28,12 +27,13 @@ class _Effect(NamedTuple):
 
 
 def check_alignment(spec: BatchSpec) -> None:
-    """Also sets the recipe's `rows_by_box`."""
-    selection = spec.selection
-    kept = {*spec.keep_as_is, *selection.keep_as_is}
-    delivered = {name: selection.schema[name] for name in spec.fields if name not in spec.media}
-    suspects = _suspects(unaligned.plain_fields(delivered, kept))
-    boxes = [name for name, field in delivered.items() if isinstance(field, Boxes)]
+    """It judges by the first records, and also sets the spec's `rows_by_box`."""
+    selection, schema = spec.selection, spec.selection.schema
+    judged = set(spec.fields).difference(spec.media, spec.keep_as_is, selection.keep_as_is)
+    suspects = unaligned.suspects(
+        {name: field for name, field in unaligned.plain_fields(schema).items() if name in judged}
+    )
+    boxes = unaligned.boxes_among(schema, spec.fields)
     framings = [one for one in spec.framings if spec.decode and spec.primary and (one.crop or one.augment)]
     if not (suspects and (framings or boxes) and len(selection)):
         return
@@ -46,16 +46,6 @@ def check_alignment(spec: BatchSpec) -> None:
         raise UsageError(f"{error} A loader can also leave that out of `fields`.") from None
     except (PackError, ValueError):  # damage, bad JSON and a crop that does not fit are reported when the batch is due
         return
-
-
-def _suspects(fields: Schema) -> Schema:
-    """Those that may hold more than a label, so that most packs need no read."""
-    columns = unaligned.box_columns(fields)
-    return {
-        name: field
-        for name, field in fields.items()
-        if name in columns or field is bytes or isinstance(field, Json) or (isinstance(field, Array) and field.shape)
-    }
 
 
 def _first_records(selection: Selection, names: list[str]) -> tuple[NDArray, list[Record]]:
@@ -71,22 +61,19 @@ def _first_records(selection: Selection, names: list[str]) -> tuple[NDArray, lis
     return numbers, [{name: column[at] for name, column in columns.items()} for at in range(len(numbers))]
 
 
-def _rows_by_box(spec: BatchSpec, suspects: Schema, boxes: list[str], records: list[Record]) -> dict[str, str]:
+def _rows_by_box(
+    spec: BatchSpec, suspects: unaligned.Fields, boxes: list[str], records: list[Record]
+) -> dict[str, str]:
     found = {}
     for name in boxes:
-        counts = [len(record[name]) for record in records]
         for other, field in suspects.items():
-            is_list = isinstance(field, Json) or (isinstance(field, Array) and field.shape[0] is None)
-            fewest = 2 if isinstance(field, Json) else 1  # a list of one caption is no evidence
-            if other in spec.boxes_of or not is_list or max(counts) < fewest:
-                continue
-            if [unaligned.row_count(field, record[other]) or 0 for record in records] == counts:
+            if other not in spec.coordinates and unaligned.has_a_row_for_each(field, other, name, records):
                 found[name] = other
     return found
 
 
 def _check_framing(
-    spec: BatchSpec, framing: Framing, suspects: Schema, numbers: NDArray, records: list[Record]
+    spec: BatchSpec, framing: Framing, suspects: unaligned.Fields, numbers: NDArray, records: list[Record]
 ) -> None:
     sizes, original_sizes = _sizes(spec, numbers)
     effect = _effect_of(framing, sizes)
@@ -107,9 +94,9 @@ def _check_framing(
 def _sizes(spec: BatchSpec, numbers: NDArray) -> tuple[NDArray, NDArray]:
     """Of the first image, as it is stored and as its source was. An array of pixels has no entry in the index."""
     selection, primary = spec.selection, spec.primary or ""
-    if is_media(selection.schema[primary]):
+    if primary in selection.schema.media:
         return selection.image_sizes(numbers, primary), selection.image_sizes(numbers, primary, "original_")
-    sizes = np.array([raw_size(spec.media[primary])] * len(numbers))
+    sizes = np.array([spec.media[primary].raw] * len(numbers))
     return sizes, sizes
 
 

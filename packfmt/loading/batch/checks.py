@@ -1,4 +1,4 @@
-"""Refusing a recipe that cannot work."""
+"""Refusing crops, augmentations and views that cannot work."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -7,8 +7,7 @@ import numpy as np
 
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
-from packfmt.format.schema import RESERVED_NAMES, Image, Mask, Video, is_rgb
-from packfmt.loading.batch.params import fill_of
+from packfmt.fields.schema import RESERVED_NAMES
 from packfmt.loading.batch.spec import BatchSpec, Framing
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.transforms.crops import Crop
@@ -33,7 +32,8 @@ def _check_keys(spec: BatchSpec) -> None:
     framed = [*spec.media, *spec.coordinates, "crop_box"]
     keys = Counter([*spec.fields, *spec.metadata, *RESERVED_NAMES, *(["valid"] if spec.pad_last else [])])
     for framing in spec.framings:
-        keys.update(own := [spec.key_in(framing, name) for name in framed])
+        own = [spec.key_in(framing, name) for name in framed]
+        keys.update(own)
         if taken := [key for key in own if keys[key] > 1]:
             raise UsageError(
                 f"The view {framing.name!r} gives a batch the key {taken[0]!r}, which is that of a field or of "
@@ -42,7 +42,7 @@ def _check_keys(spec: BatchSpec) -> None:
 
 
 def _check_augment(spec: BatchSpec, framing: Framing) -> None:
-    others = [name for name, field in spec.media.items() if not is_rgb(field)]
+    others = [name for name, field in spec.media.items() if not field.is_rgb]
     if framing.augment and len(others) == len(spec.media):
         raise UsageError(
             f"augment acts only on images of uint8 RGB, and not on {some_of(others)}. Use a `transform` for those."
@@ -56,7 +56,7 @@ def _check_augment(spec: BatchSpec, framing: Framing) -> None:
 
 
 def _check_by_field(spec: BatchSpec, crop: Crop) -> None:
-    images = {name: field for name, field in spec.media.items() if isinstance(field, Image | Video)}
+    images = {name: field for name, field in spec.media.items() if not field.holds_ids}
     interpolations_by_field(crop.interpolations, list(images))
     if isinstance(crop.fill, Mapping):
         if unknown := [name for name in crop.fill if name not in images]:
@@ -67,12 +67,12 @@ def _check_by_field(spec: BatchSpec, crop: Crop) -> None:
             'fill={"image": 0}. Masks take mask_fill.'
         )
     for name, field in images.items():
-        fill_of(crop, name, field)
+        field.fill(name, crop)
 
 
 def _check_mask_fill(spec: BatchSpec, crop: Crop) -> None:
     """No value is safe: 0 is a class, and 255 is the object in a binary mask."""
-    masks = [name for name, field in spec.decoded.items() if isinstance(field, Mask)]
+    masks = [name for name, field in spec.decoded.items() if field.holds_ids]
     if not masks or crop.mask_fill is not None or not spec.primary:
         return
     if crop.can_pad(spec.selection.image_sizes(np.arange(len(spec.selection)), spec.primary)):

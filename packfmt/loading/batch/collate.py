@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, objects, offsets_of, pieces
+from packfmt.base.arrays import NDArray, objects, offsets_of, pieces, stacked
 from packfmt.base.cancelling import Cancellation
 from packfmt.base.errors import UsageError
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.renderer import Renderer
+from packfmt.fields import Schema
 from packfmt.format.records import Media, Records
-from packfmt.format.schema import Array, Schema, is_media, primary_image
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.params import Drawing, clip_axes_of
 from packfmt.loading.batch.spec import Batch
-from packfmt.loading.batch.warping import followed
+from packfmt.loading.batch.warping import warp_annotations
 from packfmt.loading.buffer.samples import Samples
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
 from packfmt.reading.metadata import metadata_of
-from packfmt.reading.values import each_value, plain_column, stacked, stored_values, with_nulls
+from packfmt.reading.values import frames_of, loaded_values, stored_values, with_nulls
 from packfmt.transforms.views import TransformParams
 
 
@@ -47,8 +47,9 @@ class BatchBuilder:
             for key, name in spec.field_of.items()
         }
         self._extras |= metadata_of(spec.selection, spec.metadata, indices)
-        if frames := [one.frames for one in media.values() if one.frames is not None]:
-            self._extras["frame_index"] = frames[0]
+        frames = frames_of(records)
+        if frames is not None:
+            self._extras["frame_index"] = frames
         if spec.has_draws:
             self._extras["draw"] = draws
         self._extras |= more_extras
@@ -76,7 +77,7 @@ class BatchBuilder:
     def batches(self, sizes: list[int]) -> Iterator[Batch]:
         columns = {**self._columns, **self._extras}
         if self._spec.transform:
-            yield self._collated()
+            yield self._transformed_batch()
         elif len(sizes) == 1:
             yield {name: self._finished(name, column) for name, column in columns.items()}
         else:
@@ -92,7 +93,8 @@ class BatchBuilder:
         sizes, clip_axes = media[spec.primary].sizes, clip_axes_of(media) if spec.views else ()
         drawings = [Drawing(framing, sizes, clip_axes, self._keys) for framing in spec.framings]
         for drawing in drawings:
-            if (crop_box := drawing.crop_box()) is not None:
+            crop_box = drawing.crop_box()
+            if crop_box is not None:
                 self._extras[spec.key_in(drawing.framing, "crop_box")] = crop_box
         return drawings
 
@@ -101,21 +103,22 @@ class BatchBuilder:
         if name in spec.whole:
             return Renderer(adapter.decoders[name], media, {name: TransformParams()}, adapter.allocate)
         field, schema = spec.media[name], spec.selection.schema
-        draws = {spec.key_in(one.framing, name): one.draws_for(name, field, sizes, schema) for one in drawings}
-        return Renderer(adapter.decoders[name], media, draws, adapter.allocate, adapter.lookup_table(name))
+        primary = schema.media.get(schema.primary or "", field)
+        params = {spec.key_in(one.framing, name): one.params_for(name, field, sizes, primary) for one in drawings}
+        return Renderer(adapter.decoders[name], media, params, adapter.allocate, adapter.lookup_table(name))
 
     def _coordinates(self, records: Records, indices: NDArray, drawings: list[Drawing]) -> dict[str, list[Any]]:
         """They are for the delivered image, so a crop that is only drawn, with decode=False, does not move them."""
         spec, selection = self._spec, self._spec.selection
         if not spec.coordinates:
             return {}
-        names = dict.fromkeys([*spec.coordinates, *spec.boxes_of.values()])
-        columns = {name: plain_column(selection, records.column(name), name) for name in names}
-        sizes = selection.image_sizes(indices, primary_image(selection.schema) or "")
+        names = dict.fromkeys([*spec.coordinates, *spec.owners])
+        columns = {name: loaded_values(selection, records, name) for name in names}
+        sizes = selection.image_sizes(indices, selection.schema.primary or "")
         results: dict[str, list[Any]] = {}
         for at, framing in enumerate(spec.framings):
             drawing = drawings[at] if drawings and spec.decode else None
-            moved = followed(selection.schema, columns, sizes, drawing, spec.rows_by_box)
+            moved = warp_annotations(selection.schema, columns, sizes, drawing, spec.rows_by_box)
             results |= {spec.key_in(framing, name): moved[name] for name in spec.coordinates}
         return results
 
@@ -123,12 +126,12 @@ class BatchBuilder:
         selection = self._spec.selection
         if name in self._renderings:
             value = self._renderings[name].values[key]
-        elif name in from_rows:
-            value = from_rows[name]
         elif name in records.media:
-            return stored_values(records.media[name])
+            return stored_values(selection, records, name)
+        elif name in from_rows and not selection.schema.value_fields[name].per_frame:
+            value = from_rows[name]
         else:
-            return plain_column(selection, records.column(name), name)
+            return loaded_values(selection, records, name)
         return with_nulls(value, records.column(name).nulls) if name in selection.nullable else value
 
     def _parts(self, name: str, column: Any, offsets: NDArray, *, is_even: bool) -> Iterable[Any]:
@@ -140,31 +143,38 @@ class BatchBuilder:
     def _finished(self, key: str, column: Any) -> Any:
         if _is_stacked(column):
             return column
-        values, name = list(column), self._spec.field_of.get(key)
-        holds_arrays = name is None or isinstance(self._spec.selection.schema[name], Array)
-        return self._stacked(key, values) if holds_arrays and values[0] is not None else values
+        name = self._spec.field_of.get(key)
+        return self._collated(key, list(column)) if name is None else self._collate_field(name, list(column))
 
-    def _stacked(self, key: str, values: list[Any]) -> Any:
-        """Boxes stay a list even where all samples happen to have as many."""
-        return values if self._spec.field_of.get(key) in self._spec.coordinates else stacked(values)
+    def _collate_field(self, name: str, values: list[Any]) -> Any:
+        """A companion stays a list, as its annotation does."""
+        schema = self._spec.selection.schema
+        return values if name in schema.owner_of else schema[name].collate(values)
+
+    def _collated(self, key: str, values: list[Any]) -> Any:
+        """A transform may have made anything of a value, but an array's field still decides how it is collated."""
+        name = self._spec.field_of.get(key, "")
+        field = self._spec.selection.schema.value_fields.get(name)
+        if name in self._spec.coordinates or (field and field.is_array):
+            return self._collate_field(name, values)
+        return stacked(values)
 
     def _untransformed(self) -> list[Mapping[str, Any]]:
-        fields = {key: self._spec.selection.schema[name] for key, name in self._spec.field_of.items()}
-        columns = {
-            key: list(column) if isinstance(column, list) or is_media(fields[key]) else each_value(fields[key], column)
-            for key, column in self._columns.items()
-        }
+        columns = {}
+        for key, column in self._columns.items():
+            field = self._spec.selection.schema.value_fields.get(self._spec.field_of[key])
+            columns[key] = list(column) if field is None or isinstance(column, list) else field.each_value(column)
         columns |= {name: list(extra) if extra.ndim > 1 else extra.tolist() for name, extra in self._extras.items()}
         return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
-    def _collated(self) -> Batch:
+    def _transformed_batch(self) -> Batch:
         first = self._samples[0]
         for sample in self._samples:
             if sample.keys() != first.keys():
                 raise UsageError(
                     f"The transform must return the same keys each time, not {list(first)} and {list(sample)}."
                 )
-        batch = {name: self._stacked(name, [sample[name] for sample in self._samples]) for name in first}
+        batch = {name: self._collated(name, [sample[name] for sample in self._samples]) for name in first}
         if self._spec.pad_last and "valid" in batch:  # a transform may turn a sample down, but not make padding valid
             batch["valid"] = np.logical_and(batch["valid"], self._extras["valid"])
         return batch | {name: self._finished(name, extra) for name, extra in self._extras.items() if name not in batch}
@@ -174,7 +184,7 @@ def _with_arrays_of_their_own(records: Records, schema: Schema) -> Records:
     """Repeats of a record share its arrays of varying size, and a transform or the caller may change those in place."""
     columns = dict(records.columns)
     for name, column in records.columns.items():
-        if column.values.dtype == object and isinstance(schema[name], Array):
+        if column.values.dtype == object and schema.value_fields[name].is_array:
             columns[name] = replace(column, values=objects(map(np.copy, column.values), len(records)))
     return replace(records, columns=columns)
 

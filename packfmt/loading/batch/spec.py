@@ -1,5 +1,6 @@
 """What a batch is to hold."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -8,20 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from packfmt.base.errors import UsageError
+from packfmt.fields import MediaField
+from packfmt.fields.image import as_raw_image
+from packfmt.fields.schema import primary_of
 from packfmt.format.read_plan import PixelShapes
-from packfmt.format.schema import (
-    Array,
-    Boxes,
-    Field,
-    Image,
-    Keypoints,
-    fixed_shape,
-    is_media,
-    is_pixel_array,
-    is_rgb,
-    media_kind,
-    primary_image,
-)
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import ClipChoice
 from packfmt.transforms.crops import Crop
@@ -40,7 +31,7 @@ class Kind(Enum):
     PIXELS = auto()
     """Images of uint8 RGB."""
     OTHER_PIXELS = auto()
-    """Grey or deep images."""
+    """Images that are grey or have a high bit depth."""
     MASK = auto()
     ARRAY = auto()
     """An array field of a batch that has no images. It may hold pixels."""
@@ -85,17 +76,17 @@ class BatchSpec:
             Framing(name, view.crop, tuple(view.augment), view.count * view.crop.boxes_per_image)
             for name, view in self.views.items()
         ] or [Framing(None, self.crop, self.augment)]
-        self.media: dict[str, Field] = {name: schema[name] for name in self.fields if is_media(schema[name])}
+        self.media = {name: schema.media[name] for name in self.fields if name in schema.media}
         if not self.media and (self.crop or self.augment or self.views):
             self._take_arrays_as_images()
-        self.primary = primary_image(self.media)
-        self.boxes_of = {name: boxes for name, boxes in _boxes_of(schema).items() if name in self.fields}
-        """For boxes and their companions: the field that says which rows stay."""
-        self.coordinates = [n for n in self.fields if n in self.boxes_of or isinstance(schema[n], Keypoints)]
-        """The fields that follow an image's geometry."""
+        self.primary = primary_of(self.media)
+        self.coordinates = [name for name in self.fields if name in schema.annotations or name in schema.owner_of]
+        """The annotations and their companions, which follow the primary image."""
+        self.owners = [schema.owner_of[name] for name in self.coordinates if name in schema.owner_of]
+        """The annotations that say which rows of those companions stay."""
         self.rows_by_box: dict[str, str] = {}
         """For boxes that must not be dropped: a field that has a row for each, and is no companion."""
-        self.stored_fields = list(dict.fromkeys([*self.fields, *self.boxes_of.values()]))
+        self.stored_fields = list(dict.fromkeys([*self.fields, *self.owners]))
         self.field_of = {key: name for name in self.fields for key in self.keys_of(name)}
 
     def keys_of(self, name: str) -> list[str]:
@@ -106,11 +97,11 @@ class BatchSpec:
     def key_in(self, framing: Framing, name: str) -> str:
         if framing.name is None:
             return name
-        is_first_image = name == self.primary and not media_kind(self.media[name]).holds_ids
+        is_first_image = name == self.primary and not self.media[name].holds_ids
         return framing.name if is_first_image else f"{framing.name}_{name}"
 
     @property
-    def decoded(self) -> dict[str, Field]:
+    def decoded(self) -> dict[str, MediaField]:
         return {name: field for name, field in self.media.items() if self.decode or name in self.whole}
 
     @property
@@ -120,13 +111,14 @@ class BatchSpec:
     @property
     def small_raw_images(self) -> PixelShapes:
         """Those that are held as one array, since an object for each would cost more than their pixels do."""
-        fields = {name: self.selection.schema[name] for name in self.media if self.decode and self.repeats == 1}
-        return {
-            name: (*field.raw, field.channels)
-            for name, field in fields.items()
-            if isinstance(field, Image) and field.dtype == "uint8"
-            if field.raw and field.raw[0] * field.raw[1] <= _SMALL_PIXELS
-        }
+        shapes: dict[str, tuple[int, int, int]] = {}
+        if not self.decode or self.repeats > 1:
+            return shapes
+        for name, field in self.media.items():
+            is_stored_raw = name in self.selection.schema.media and field.dtype == "uint8" and not field.has_frames
+            if is_stored_raw and field.raw and math.prod(field.raw) <= _SMALL_PIXELS:
+                shapes[name] = (*field.raw, field.channels)
+        return shapes
 
     def kind(self, key: str) -> Kind:
         """For any key of a batch."""
@@ -134,21 +126,19 @@ class BatchSpec:
         return Kind.UNKNOWN if self.transform and kind not in (Kind.MASK, Kind.OTHER_PIXELS) else kind
 
     def _kind_of(self, name: str) -> Kind:
+        if not self.media:
+            return Kind.ARRAY if self.selection.schema.value_fields[name].is_array else Kind.PLAIN
         if name not in self.media or not self.decode:
-            return Kind.ARRAY if isinstance(self.selection.schema[name], Array) and not self.media else Kind.PLAIN
-        if media_kind(self.media[name]).holds_ids:
+            return Kind.PLAIN
+        if self.media[name].holds_ids:
             return Kind.MASK
-        return Kind.PIXELS if is_rgb(self.media[name]) else Kind.OTHER_PIXELS
+        return Kind.PIXELS if self.media[name].is_rgb else Kind.OTHER_PIXELS
 
     def _take_arrays_as_images(self) -> None:
         for name in self.fields:
-            if isinstance(field := self.selection.schema[name], Array) and is_pixel_array(field):
-                self.media[name] = Image(raw=(fixed_shape(field)[0], fixed_shape(field)[1]))
+            if image := as_raw_image(self.selection.schema[name]):
+                self.media[name] = image
         if not self.media:
-            argument = "crop" if self.crop else "views" if self.views else "augment"
-            raise UsageError(f"{argument} needs an image, a video or a uint8 [H, W, 3] array among the fields.")
-
-
-def _boxes_of(schema: Mapping[str, Field]) -> dict[str, str]:
-    boxes = {name: field for name, field in schema.items() if isinstance(field, Boxes)}
-    return {member: name for name, field in boxes.items() for member in (name, *field.companions)}
+            raise UsageError(
+                "crop, augment and views need an image, a video or a uint8 [H, W, 3] array among the fields."
+            )

@@ -8,7 +8,6 @@ from packfmt.base.arrays import NDArray, offsets_of
 from packfmt.base.errors import UsageError
 from packfmt.base.machine import usable_cpus, usable_memory
 from packfmt.base.text import MIB, parse_size, size_text
-from packfmt.format.schema import Image, raw_size
 from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.ranks.launcher import LocalRanks
 from packfmt.reading.selection import Selection
@@ -35,11 +34,11 @@ class BatchMemory:
             return
         numbers, images = np.arange(len(selection)), np.zeros_like(decoded)
         for name, field in spec.decoded.items():
-            height, width = raw_size(field) or (selection.media_metadata(numbers, name, n) for n in ("height", "width"))
+            height, width = field.raw or (selection.media_metadata(numbers, name, n) for n in ("height", "width"))
             pixels = np.multiply(height, width, dtype=np.int64)
             frames = frames_per_sample(selection, name, spec.clip) if selection.videos([name]) else 1
             results = sum(one.count_of_each * math.prod(one.crop.size) for one in spec.framings if one.crop)
-            each = field.channels * np.dtype(field.dtype).itemsize if isinstance(field, Image) else 3
+            each = 3 if field.holds_ids else field.channels * np.dtype(field.dtype).itemsize
             decoded += each * (results if results and spec.decode else pixels) * frames
             images = np.maximum(images, (each + 1) * pixels)
         self.mean_sample, self.largest_sample = mean_cost + int(decoded.mean()), int(decoded.max())

@@ -10,9 +10,9 @@ import numpy as np
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.format.records import Column, Records
+from packfmt.fields import Array, Column, Declared, Schema
+from packfmt.format.records import Records
 from packfmt.format.report import Report
-from packfmt.format.schema import Array, Field, checked_schema
 from packfmt.reading.array_files import NPY_MAGIC
 from packfmt.sources.arrays.columns import ArrayColumn, as_text, columns_in, npz_members
 from packfmt.sources.arrays.labels import read_label_array, refuse_missing_labels
@@ -47,7 +47,7 @@ class ArraySource(Source):
         self._columns = {names[name]: column for name, column in columns.items()}
         self.schema = {name: _field(path, *column.item, is_only=name == "x") for name, column in self._columns.items()}
         self._labels = None if labels is None else self._numbered(labels, path, read_classes(probe))
-        self.schema = checked_schema(self.schema)
+        self.schema = Schema(self.schema).declared()
         self.size = self.stored_size = self.count * sum(
             d.itemsize * math.prod(s) for d, s in (c.item for c in columns.values())
         )
@@ -99,7 +99,7 @@ def _require(path: str, columns: dict[str, ArrayColumn], name: str) -> None:
         raise UsageError(f"{quoted(path)} has no array {name!r}. It has {some_of(list(columns), 20)}.")
 
 
-def _field(path: str, dtype: np.dtype[Any], shape: tuple[int, ...], is_only: bool) -> Field:
+def _field(path: str, dtype: np.dtype[Any], shape: tuple[int, ...], is_only: bool) -> Declared:
     if dtype.kind in "SU" and not shape:
         return str
     if not shape and not is_only and (dtype.kind in "bi" or dtype.name in ("uint8", "uint16", "uint32", "float64")):
@@ -110,7 +110,7 @@ def _field(path: str, dtype: np.dtype[Any], shape: tuple[int, ...], is_only: boo
         raise PackError(f"{quoted(path)}: {error}") from error
 
 
-def _stored(field: Field, values: NDArray) -> NDArray:
+def _stored(field: Declared, values: NDArray) -> NDArray:
     if field is str:
         return objects(as_text(values).tolist())
     return values.astype(field.dtype if isinstance(field, Array) else np.int64 if field is int else field, copy=False)  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.codecs.image.checks import has_16_bits
 from packfmt.codecs.image.decode import is_deep_grey, opened
-from packfmt.format.schema import Field, Image, Mask, Schema, Video, primary_image
+from packfmt.fields import DeclaredSchema, Image, Mask, MediaField, Schema
 from packfmt.sources.options import Options, flag
 from packfmt.sources.probe import SourceProbe
 from packfmt.writing.record_encoder import RecordEncoder
@@ -25,7 +25,7 @@ def names_a_mask(name: str) -> bool:
     return bool(_MASK.search(name))
 
 
-def image_field(name: str, example: bytes) -> Field:
+def image_field(name: str, example: bytes) -> MediaField:
     """For a further image of a record. Class ids and depths must keep their values."""
     try:
         with opened(example) as image:
@@ -40,32 +40,33 @@ def image_field(name: str, example: bytes) -> Field:
     return Image(channels=1 if is_grey else 3, dtype="uint16") if is_deep else Image()
 
 
-def with_options(schema: Schema, options: Options) -> Schema:
-    """--raw, --channels and --dtype are for the first image, and --codec is for every video."""
-    primary, changed = primary_image(schema), dict(schema)
-    first, videos = schema.get(primary or ""), [name for name, field in schema.items() if isinstance(field, Video)]
-    unused = [] if videos else list(VIDEO_OPTIONS)
-    unused += [] if isinstance(first, Image | Video) else IMAGE_OPTIONS
-    for name in filter(options.is_given, unused):
+def with_options(declared: DeclaredSchema, options: Options) -> DeclaredSchema:
+    """--raw, --channels and --dtype are for the primary image, and --codec is for every video."""
+    schema = Schema(declared)
+    changed, primary = schema.declared(), schema.media.get(schema.primary or "")
+    unused = [] if schema.videos else list(VIDEO_OPTIONS)
+    if primary is None or primary.holds_ids:
+        unused += IMAGE_OPTIONS
+    if given := [name for name in unused if options.is_given(name)]:
         raise UsageError(
-            f"{flag(name)} does not apply, since the records have no field that it bears on. Leave it out."
+            f"{flag(given[0])} does not apply, since the records have no field that it bears on. Leave it out."
         )
-    if primary and isinstance(first, Image):
-        changed[primary] = Image(
-            options.raw or first.raw, channels=options.channels or first.channels, dtype=options.dtype or first.dtype
-        )
-    if isinstance(first, Video):
+    if schema.primary and isinstance(primary, Image):
+        chosen = {"raw": options.raw, "channels": options.channels, "dtype": options.dtype}
+        changed[schema.primary] = replace(primary, **{name: value for name, value in chosen.items() if value})
+    if schema.primary in schema.videos:
         options.check_for_video()
-    for name in videos if options.codec or options.raw else ():
-        changed[name] = options.video
+    if options.codec or options.raw:
+        changed |= dict.fromkeys(schema.videos, options.video)
     return changed
 
 
-def record_encoder(schema: Schema, probe: SourceProbe, *, needs_16_bits: bool = False) -> RecordEncoder:
-    options, first = probe.options, schema.get(primary_image(schema) or "")
-    if options.quality and isinstance(first, Image) and first.dtype != "uint8":
+def record_encoder(declared: DeclaredSchema, probe: SourceProbe, *, needs_16_bits: bool = False) -> RecordEncoder:
+    options, schema = probe.options, Schema(declared)
+    primary = schema.media.get(schema.primary or "")
+    if options.quality and primary and primary.dtype != "uint8":
         raise UsageError(
-            f"--quality stores JPEGs, which cannot hold {first.dtype}. Leave it out, or give --dtype uint8."
+            f"--quality stores JPEGs, which cannot hold {primary.dtype}. Leave it out, or give --dtype uint8."
         )
     encoder = RecordEncoder(
         schema,

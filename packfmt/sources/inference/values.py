@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from packfmt.format.schema import Array, Field, Json
+from packfmt.fields import Array, Declared, Json
 
 _LARGEST_EXACT_FLOAT = 2**53
 
@@ -44,7 +44,7 @@ class FieldFinder:
                 self._largest = max(self._largest, *(max(v, ~v) for v in row if type(v) is int))
 
     @property
-    def field(self) -> Field:
+    def field(self) -> Declared:
         kinds, axes = self._kinds, max(self._axes, default=0)
         if not self._axes:
             return str
@@ -62,7 +62,7 @@ class FieldFinder:
         )
 
 
-def field_for(values: list[Any]) -> Field:
+def field_for(values: list[Any]) -> Declared:
     finder = FieldFinder()
     for value in values:
         finder.see(value)

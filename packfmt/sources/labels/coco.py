@@ -8,7 +8,7 @@ import numpy as np
 
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.base.text import quoted, some_of
-from packfmt.format.schema import Array, Json, Keypoints, Schema
+from packfmt.fields import Array, DeclaredSchema, Json, Keypoints
 from packfmt.sources.inference.class_files import read_classes
 from packfmt.sources.inference.classes import Classes
 from packfmt.sources.labels.lists import select_rows
@@ -19,7 +19,7 @@ from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile
-from packfmt.writing.record_encoder import STORED, UPRIGHT
+from packfmt.writing.alignment import STORED, UPRIGHT
 
 Annotation = dict[str, Any]
 
@@ -90,8 +90,8 @@ def _by_image(document: Any, listing: Listing) -> dict[Any, list[Annotation]]:
     return by_image
 
 
-def _fields(members: set[str], points: list[str]) -> Schema:
-    fields: Schema = {"captions": Json()} if "caption" in members else {}
+def _fields(members: set[str], points: list[str]) -> DeclaredSchema:
+    fields: DeclaredSchema = {"captions": Json()} if "caption" in members else {}
     if "bbox" not in members:
         if members & {"segmentation", "keypoints"}:
             raise ValueError("its objects have no 'bbox'")
@@ -121,7 +121,9 @@ def _class_numbers(listing: Listing, probe: SourceProbe, file: TextFile) -> dict
     return {category: number for number, category in enumerate(ids)}
 
 
-def _values(annotations: list[Annotation], fields: Schema, numbers: dict[Any, int], points: int) -> dict[str, Any]:
+def _values(
+    annotations: list[Annotation], fields: DeclaredSchema, numbers: dict[Any, int], points: int
+) -> dict[str, Any]:
     values: dict[str, Any] = {}
     objects = [one for one in annotations if "caption" not in one or "category_id" in one]
     if unknown := [one["category_id"] for one in objects if one["category_id"] not in numbers]:

@@ -9,8 +9,9 @@ import numpy as np
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import some_of
+from packfmt.fields import Boxes
+from packfmt.fields.boxes import BOX_FORMATS
 from packfmt.format.report import Report
-from packfmt.format.schema import BOX_FORMATS, Boxes
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.options import Options
 

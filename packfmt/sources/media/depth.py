@@ -5,7 +5,7 @@ import errno
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import quoted
-from packfmt.format.schema import Image, Video
+from packfmt.fields import Image, Video
 from packfmt.sources.files.kinds import suffix_of
 from packfmt.sources.files.tree import Entry, Tree
 from packfmt.sources.inference.media import image_field

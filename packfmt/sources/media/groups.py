@@ -11,7 +11,7 @@ import numpy as np
 
 from packfmt.base.errors import BadMediaError
 from packfmt.base.text import counted, some_of
-from packfmt.format.schema import Array, Field, Json
+from packfmt.fields import Array, Declared, Json
 from packfmt.sources.files.kinds import IMAGE, suffix_of, without_suffix
 from packfmt.sources.files.tree import Entry, Tree
 from packfmt.sources.inference.media import image_field, names_a_mask
@@ -22,7 +22,7 @@ Files = dict[str, Entry]
 """By what follows their key, such as "json" or "left.png"."""
 Groups = dict[tuple[int, str], Files]
 
-_TYPES: dict[str, Field] = {
+_TYPES: dict[str, Declared] = {
     **dict.fromkeys(("cls", "cls2", "class", "count", "index", "inx", "id"), int),
     **dict.fromkeys(("txt", "text", "transcript", "caption"), str),
     **dict.fromkeys(("json", "jsn"), Json()),
@@ -91,7 +91,7 @@ def side_file_notes(media: Sequence[Entry], others: Sequence[Entry]) -> list[str
     return notes
 
 
-def side_value(field: Field, data: bytes, encoding: str | None) -> Any:
+def side_value(field: Declared, data: bytes, encoding: str | None) -> Any:
     """A side file's value. Raises ValueError."""
     if isinstance(field, Array):
         return np.load(io.BytesIO(data), allow_pickle=False)
@@ -162,7 +162,7 @@ def _rank(suffix: str, count: int) -> tuple[Any, ...]:
     return is_trailing, "." in suffix, not _LEADING.match(suffix), -count, not suffix.endswith(_PHOTOS), number
 
 
-def _field(tree: Tree, suffix: str, example: Entry) -> Field:
+def _field(tree: Tree, suffix: str, example: Entry) -> Declared:
     ending = suffix.rpartition(".")[2]
     if example.kind != IMAGE and ending != "npy":
         return _TYPES.get(ending, bytes)

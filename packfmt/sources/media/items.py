@@ -6,8 +6,8 @@ from typing import Any
 
 from packfmt.base.text import quoted
 from packfmt.codecs.video.ranges import WHOLE, Range
+from packfmt.fields import DeclaredSchema
 from packfmt.format.report import Report
-from packfmt.format.schema import Schema
 from packfmt.sources.files.tree import Entry, Tree
 
 
@@ -49,8 +49,8 @@ class Listing:
     understood: dict[str, str]
     primary: str
     """The name of the field that an item's own files make."""
-    side_fields: Schema = field(default_factory=dict)
-    value_fields: Schema = field(default_factory=dict)
+    side_fields: DeclaredSchema = field(default_factory=dict)
+    value_fields: DeclaredSchema = field(default_factory=dict)
     """For those of the items' values whose type is not to be inferred."""
     classes: tuple[str, ...] | None = None
     placing: Placing | None = None

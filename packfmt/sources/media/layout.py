@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from packfmt.base.errors import UsageError
-from packfmt.format.schema import Array, Field, Mask, Schema, checked_schema
+from packfmt.fields import Array, Declared, DeclaredSchema, Mask, value_field
 from packfmt.sources.files.kinds import suffix_of
 from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder
 from packfmt.sources.inference.values import field_for
@@ -18,7 +18,6 @@ from packfmt.sources.media.source import MediaSource
 from packfmt.sources.media.videos import jpeg_size_notes
 from packfmt.sources.options import Options
 from packfmt.sources.probe import Layout, SourceProbe
-from packfmt.writing.columns import checked_value
 
 _OPTIONS = ("pattern", "masks", "mask_key", "side_files", *IMAGE_OPTIONS, *VIDEO_OPTIONS)
 _SUFFIXES_SHOWN = 8
@@ -39,7 +38,7 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
     frame_counts = {item.key: len(item.files) for item in listing.items if listing.kind == "frames"}
     label(listing, probe)
     first = first_field(listing, probe)
-    schema: Schema = {listing.primary: first}
+    schema: DeclaredSchema = {listing.primary: first}
     if listing.kind == "frames":
         for item in listing.items:
             item.source_frames = frame_counts.get(item.key, 0)
@@ -64,23 +63,24 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
         )
         listing.understood["unused"] = ", ".join(shown) + (" and others" if len(counts) > _SUFFIXES_SHOWN else "")
     is_found_deep = first.dtype == "uint16" and options.dtype is None
-    encoder = record_encoder(checked_schema(schema), probe, needs_16_bits=is_found_deep)
+    encoder = record_encoder(schema, probe, needs_16_bits=is_found_deep)
     listing.report.keep_as_is = encoder.keep_as_is
     return MediaSource(listing, probe.masks, encoder, options)
 
 
-def _value_fields(listing: Listing, options: Options) -> Schema:
+def _value_fields(listing: Listing, options: Options) -> DeclaredSchema:
     """The fields for the items' values, which are put in their stored form."""
-    schema: Schema = {}
+    schema: DeclaredSchema = {}
     for name in listing.items[0].values:
         values: list[Any] = [item.values[name] for item in listing.items]
         schema[name] = field = listing.value_fields.get(name) or _inferred(name, values, options)
+        validate = value_field(field).validate
         for item in listing.items:
-            item.values[name] = checked_value(field, item.values[name])
+            item.values[name] = validate(item.values[name])
     return schema
 
 
-def _inferred(name: str, values: list[Any], options: Options) -> Field:
+def _inferred(name: str, values: list[Any], options: Options) -> Declared:
     field = int if name == "label" and all(value is None for value in values) else field_for(values)
     if isinstance(field, Array) and name in options.stack and values[0]:
         return Array(field.dtype, (*field.shape[:-1], len(values[0][0] if options.group else values[0])))

@@ -16,10 +16,10 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import MIB, counted, quoted, some_of
-from packfmt.codecs.image.encode import EncodedImage
-from packfmt.codecs.video.frames import EncodedVideo, collect_frames, frame_encoder
+from packfmt.codecs.encoding import Encoded, encode_frames
+from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.codecs.video.ranges import WHOLE, prepare_ranges
-from packfmt.format.schema import Mask, fixed_bytes, is_media, raw_array
+from packfmt.fields import STR
 from packfmt.reading.stored import StoredPack
 from packfmt.sources.files.tree import Opener, Tree
 from packfmt.sources.media.groups import side_value
@@ -29,7 +29,6 @@ from packfmt.sources.options import Options
 from packfmt.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.sources.workers import Step, in_order, piece_of, read_ahead_bytes
 from packfmt.storage.files import with_retries
-from packfmt.writing.columns import checked_value
 from packfmt.writing.record_encoder import RecordEncoder
 
 _TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
@@ -48,19 +47,17 @@ class MediaSource(Source):
     one_record_per_step = False
 
     def __init__(self, listing: Listing, masks: Tree | None, encoder: RecordEncoder, options: Options) -> None:
-        kind, items, schema = listing.kind, listing.items, encoder.schema
+        kind, items = listing.kind, listing.items
         self._kind, self._items, self._tree, self._masks = kind, items, listing.tree, masks
-        self._encoding, self._text_encoding, self._fps = options.image_encoding, options.encoding, options.fps
-        self._encoder, self._primary, self._first = encoder, listing.primary, 0
-        self._placing, self._annotations = listing.placing, options.annotations
-        self.schema, self.classes, self.report, self.understood = (
-            schema,
-            listing.classes,
-            listing.report,
-            listing.understood,
-        )
+        self._encoder, self._fields, self._primary = encoder, encoder.schema, listing.primary
+        self._encoding, self._fps = encoder.encodings[listing.primary], options.fps
+        self._placing, self._annotations, self._text_encoding = listing.placing, options.annotations, options.encoding
+        self._first = 0
+        self.schema, self.classes = encoder.schema.declared(), listing.classes
+        self.report, self.understood = listing.report, listing.understood
         self.count, self.size = len(items), sum(item.size for item in items)
-        self._raw_bytes = fixed_bytes(raw) if (raw := raw_array(next(iter(schema.values())))) else 0
+        raw_type = self._encoding.field.raw_type
+        self._raw_bytes = raw_type.nbytes if raw_type else 0
         if kind != "videos" and options.raw:
             self.stored_size = self._raw_bytes * sum(len(item.files) for item in items)
         elif kind != "videos" and not (
@@ -84,7 +81,7 @@ class MediaSource(Source):
         return part
 
     def check_appendable(self, base: StoredPack) -> None:
-        has_keys = base.layout.schema.get("key") is str and "key" in base.layout.columns
+        has_keys = base.layout.schema.get("key") == STR and "key" in base.layout.columns
         keys = base.column("key", np.arange(base.count)).values if has_keys else ()
         if again := sorted(set(keys) & {item.key for item in self._items}):
             raise PackError(
@@ -151,7 +148,7 @@ class MediaSource(Source):
             Step(position, item.key, partial(_unless_unreadable, partial(prepare, at, item, openers)))
             for at, (position, item, openers) in enumerate(staged)
         ]
-        return piece_of(self.schema, steps, sum(item.size for _, item, _ in staged))
+        return piece_of(self._fields, steps, sum(item.size for _, item, _ in staged))
 
     def _videos(self, staged: list[Staged], folder: str) -> list[EncodedVideo | BadMediaError]:
         """The items of a task are ranges of one file."""
@@ -160,20 +157,18 @@ class MediaSource(Source):
 
     def _media(
         self, item: Item, openers: list[Opener], folder: str, videos: Callable[[], list[Any]], at: int
-    ) -> EncodedImage | EncodedVideo:
+    ) -> Encoded:
         if self._kind == "images":
             return self._encoder.encode(self._primary, _contents(openers[0]), folder, {})
         if self._kind == "frames":
-            burst = collect_frames(self._frames(item, openers), self._encoding, self._fps, folder)
+            burst = encode_frames(_frames(item, openers), self._encoding, self._fps, folder)
             return replace(burst, source_frames=item.source_frames)
         video: EncodedVideo | BadMediaError = videos()[at]
         if isinstance(video, BadMediaError):
             raise video
         return video
 
-    def _row(
-        self, item: Item, openers: list[Opener], folder: str, media: EncodedImage | EncodedVideo
-    ) -> dict[str, Any]:
+    def _row(self, item: Item, openers: list[Opener], folder: str, media: Encoded) -> dict[str, Any]:
         values, lie_on = item.values, None
         if self._placing:
             values, lie_on = self._placing(item, self._encoder.sides_of(media), self._annotations)
@@ -189,30 +184,25 @@ class MediaSource(Source):
         return self._encoder.aligned(row, lie_on)
 
     def _side_file(self, name: str, data: bytes, folder: str, row: dict[str, Any]) -> Any:
-        field, primary = self.schema[name], row[self._primary]
-        if is_media(field):
-            image = self._encoder.encode(name, data, folder, row)
-            if (
-                isinstance(field, Mask)
-                and isinstance(primary, EncodedImage)
-                and image.original_size != primary.original_size
-            ):
+        if name in self._fields.media:
+            image, primary = self._encoder.encode(name, data, folder, row), row[self._primary]
+            must_fit = self._fields.media[name].holds_ids and self._kind == "images"
+            if must_fit and image.original_size != primary.original_size:
                 (height, width), (image_height, image_width) = image.original_size, primary.original_size
                 raise BadMediaError(f"its mask is {width}x{height}, but the image is {image_width}x{image_height}")
             return image
-        value = side_value(field, data, self._text_encoding)
+        value = side_value(self.schema[name], data, self._text_encoding)
         if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
             raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")
-        return checked_value(field, value)
+        return self._fields.value_fields[name].validate(value)
 
-    def _frames(self, item: Item, openers: list[Opener]) -> Iterator[tuple[EncodedImage, int]]:
-        encode = frame_encoder(self._encoding)
-        for entry, number, opener in zip(item.files, item.numbers, openers, strict=False):
-            try:
-                image = encode(_contents(opener))
-            except BadMediaError as error:
-                raise BadMediaError(f"{entry.name}: {error}") from error
-            yield image, number
+
+def _frames(item: Item, openers: list[Opener]) -> Iterator[tuple[bytes, int, str]]:
+    for entry, number, opener in zip(item.files, item.numbers, openers, strict=False):
+        try:
+            yield _contents(opener), number, entry.name
+        except BadMediaError as error:
+            raise BadMediaError(f"{entry.name}: {error}") from error
 
 
 def _signatures(kind: str, items: list[Item]) -> NDArray:

@@ -1,15 +1,12 @@
 """Arrow's arrays as columns of records. Importing this needs the `tables` extra."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, objects, offsets_of, pieces
 from packfmt.base.errors import needs_extra
-from packfmt.format.records import Column
-from packfmt.format.schema import Array, Field, fixed_array, fixed_shape
-from packfmt.writing.columns import blank_value
+from packfmt.fields import Array, Column, Declared, value_field
 
 with needs_extra("tables", "pyarrow"):
     import pyarrow as pa
@@ -19,17 +16,17 @@ with needs_extra("tables", "pyarrow"):
 __all__ = ["arrow_column", "pa", "pq"]
 
 
-def arrow_column(field: Field, array: Any) -> Column:
+def arrow_column(field: Declared, array: Any) -> Column:
     """For numbers, texts, bytes, and lists of numbers."""
     nulls = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
-    fixed = fixed_array(field)
+    fixed = value_field(field).fixed
     if isinstance(field, Array) and field.shape:
         values = _lists(field, array, nulls)
     elif fixed:
         filled = array if nulls is None or fixed.dtype.kind == "f" else array.fill_null(pa.scalar(0).cast(array.type))
         values = filled.to_numpy(zero_copy_only=False).astype(fixed.dtype)
     else:
-        values = objects(array.fill_null(blank_value(field)).to_pylist(), len(array))
+        values = objects(array.fill_null(value_field(field).blank()).to_pylist(), len(array))
     return Column(values, nulls)
 
 
@@ -37,10 +34,10 @@ def _lists(field: Array, array: Any, nulls: NDArray | None) -> NDArray:
     flat = array
     for _ in field.shape:
         flat = flat.flatten()
-    items = flat.to_numpy(zero_copy_only=False).astype(field.dtype).reshape(-1, *fixed_shape(field)[1:])
+    items = flat.to_numpy(zero_copy_only=False).astype(field.dtype).reshape(-1, *field.shape[1:])
     if field.shape[0] is None:
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         return objects(pieces(items, offsets_of(lengths)), len(array))
-    values = np.full((len(array), *fixed_shape(field)), math.nan if field.dtype.kind == "f" else 0, field.dtype)
-    values[slice(None) if nulls is None else ~nulls] = items.reshape(-1, *fixed_shape(field))
+    values = np.repeat(field.blank()[None], len(array), axis=0)
+    values[slice(None) if nulls is None else ~nulls] = items.reshape(-1, *values.shape[1:])
     return values

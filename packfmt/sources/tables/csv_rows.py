@@ -10,8 +10,8 @@ import numpy as np
 from packfmt.base.errors import PackError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB
-from packfmt.format.records import Column, Records
-from packfmt.format.schema import Array
+from packfmt.fields import Array, Column, value_field
+from packfmt.format.records import Records
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
 from packfmt.sources.text.cells import Evidence, cell_values, choose_readings, field_of, refuse_stray_words
@@ -19,7 +19,6 @@ from packfmt.sources.text.delimited import Delimited, filled_width, is_blank, wa
 from packfmt.sources.text.file import TextFile
 from packfmt.sources.text.header import find_header
 from packfmt.sources.text.stray_rows import ONLY_AT_THE_END, TOTALS, is_total, repeats, total_message
-from packfmt.writing.columns import column_of
 
 _NO_DELIMITER = "\x1f"
 _BYTES_AT_A_TIME = MIB // 8  # the cells then stay in the CPU's cache
@@ -67,7 +66,7 @@ class CsvReader(TableReader):
         field, values = self.schema[name], cell_values(cells, self._readings[name])
         if isinstance(field, Array):
             values = [None if value is None else np.array(value, field.dtype) for value in values]
-        return column_of(field, values)
+        return value_field(field).column_of(values)
 
     def _look_through(self, types: dict[str, str], ignored: Counter[str]) -> list[Evidence]:
         columns = [Evidence(name, types.get(name)) for name in self._names]

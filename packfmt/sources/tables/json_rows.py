@@ -8,6 +8,7 @@ from typing import Any
 from packfmt.base.errors import PackError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB
+from packfmt.fields import value_field
 from packfmt.format.records import Records
 from packfmt.sources.inference.values import FieldFinder
 from packfmt.sources.probe import Layout, SourceProbe
@@ -15,7 +16,6 @@ from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSourc
 from packfmt.sources.text.cells import Evidence, field_of
 from packfmt.sources.text.json_cells import as_cells, json_reading, json_values, needs_reading
 from packfmt.sources.text.stray_rows import ONLY_AT_THE_END, TOTALS, is_total, repeats, total_message
-from packfmt.writing.columns import checked_value, column_of
 
 _ROWS_AT_A_TIME = 4096
 
@@ -51,10 +51,10 @@ class JsonReader(TableReader):
                     found = json_values(found, self._readings[name])
                 for (line, _), value in zip(group, found, strict=True):
                     try:
-                        values.append(checked_value(field, value))
+                        values.append(value_field(field).validate(value))
                     except ValueError as error:
                         raise self._file.error(line, f"{name!r} cannot be stored: {error}. Correct it.") from error
-                columns[name] = column_of(field, values)
+                columns[name] = value_field(field).column_of(values)
             records = Records(len(group), columns)
             step = min(max(len(group) * min(2 * MIB, memory) // records.memory(), 1), 8192)
             yield start, records

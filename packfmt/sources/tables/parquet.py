@@ -10,13 +10,12 @@ import numpy as np
 
 from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted
+from packfmt.fields import Array, Declared, Image, Json, Mask, Video, value_field
 from packfmt.format.records import Records
-from packfmt.format.schema import Array, Field, Image, Json, Mask, Video
 from packfmt.sources.files.kinds import HEAD_BYTES, IMAGE, VIDEO, kind_by_content
 from packfmt.sources.inference.media import image_field
 from packfmt.sources.tables.arrow import arrow_column, pa, pq
 from packfmt.sources.tables.source import TableReader
-from packfmt.writing.columns import checked_value, column_of
 
 _TYPES = pa.types
 
@@ -63,14 +62,16 @@ class ParquetReader(TableReader):
                     values = json.loads(
                         json.dumps(column.to_pylist(), default=lambda v: v.hex() if isinstance(v, bytes) else str(v))
                     )
-                    columns[name] = column_of(field, [checked_value(field, value) for value in values])
+                    columns[name] = value_field(field).column_of(
+                        [value_field(field).validate(value) for value in values]
+                    )
                 else:
                     columns[name] = arrow_column(field, column.cast(pa.large_string()) if field is str else column)
             yield first, Records(len(table), columns)
 
     def _find_media(self, first: Any, features: dict[str, Any]) -> None:
         """Hugging Face keeps each file as a struct of its bytes and its path. The first image is called "image"."""
-        media: dict[str, Field] = {}
+        media: dict[str, Declared] = {}
         for column in (column for column, field in self.schema.items() if column.endswith(".bytes") and field is bytes):
             name, example = column.removesuffix(".bytes"), next(filter(None, first[column].to_pylist()), b"")
             kind = str(features.get(name, {}).get("_type", "")).lower() or kind_by_content(example[:HEAD_BYTES])
@@ -175,7 +176,7 @@ def _holds_bytes(kind: Any) -> bool:
     return _is_bytes(kind) or any(_holds_bytes(kind.field(at).type) for at in range(kind.num_fields))
 
 
-def _field(array: Any) -> Field:
+def _field(array: Any) -> Declared:
     shape: list[int | None] = []
     while _TYPES.is_list(array.type) or _TYPES.is_large_list(array.type) or _TYPES.is_fixed_size_list(array.type):
         shape.append(getattr(array.type, "list_size", None))

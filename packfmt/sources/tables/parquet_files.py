@@ -11,8 +11,8 @@ import numpy as np
 from packfmt.base.arrays import offsets_of, pieces, stretch_offsets
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted, some_of
+from packfmt.fields import MediaField, Schema
 from packfmt.format.records import Records
-from packfmt.format.schema import is_media
 from packfmt.sources.files.kinds import OTHER
 from packfmt.sources.files.patterns import glob_matcher
 from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
@@ -33,7 +33,7 @@ class ImageTableSource(TableSource):
     def __init__(self, probe: SourceProbe, paths: Sequence[str], reader: TableReader) -> None:
         super().__init__(probe, paths, reader)
         self.schema = with_options(self.schema | {self.names[n]: f for n, f in reader.media.items()}, probe.options)
-        self._media = {name: field for name, field in self.schema.items() if is_media(field)}
+        self._media = {name: field for name, field in self.schema.items() if isinstance(field, MediaField)}
         self._encoder = record_encoder(self.schema, probe)
         self.report.keep_as_is = self._encoder.keep_as_is
         self.understood["record"] += (
@@ -61,7 +61,7 @@ class ImageTableSource(TableSource):
             Step(position, self.place_of(position), partial(self._prepare_one, rows, at, folder))
             for at, position in enumerate(positions.tolist())
         ]
-        piece = piece_of(self._media, steps, self.size * len(rows) // self.count)
+        piece = piece_of(Schema(self._media), steps, self.size * len(rows) // self.count)
         sound = rows.take(positions.searchsorted(piece.records.placed()))
         piece.records.columns = {name: column for name, column in sound.columns.items() if name not in self._media}
         return piece

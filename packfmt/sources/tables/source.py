@@ -12,9 +12,10 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
-from packfmt.format.records import Column, Records
+from packfmt.fields import Array, Column, Declared, DeclaredSchema, Schema, value_field
+from packfmt.fields.array import checked_array
+from packfmt.format.records import Records
 from packfmt.format.report import Report
-from packfmt.format.schema import Array, Field, Schema, checked_schema, fixed_array
 from packfmt.sources.inference.class_files import read_classes
 from packfmt.sources.inference.classes import Classes, each_label, number_labels
 from packfmt.sources.inference.dirty_labels import missing_labels, without_missing
@@ -23,7 +24,6 @@ from packfmt.sources.inference.stacking import stacked_columns
 from packfmt.sources.options import Options
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp
-from packfmt.writing.columns import checked_array, checked_value, column_of
 
 TABLE_OPTIONS = ("label", "label_separator", "stack", "dtype")
 _SEVERAL = Array("int64", (None,))
@@ -32,7 +32,7 @@ _SEVERAL = Array("int64", (None,))
 class TableReader(ABC):
     """Making one looks through the whole file, so that a type which shows only at its end is known."""
 
-    schema: Schema
+    schema: DeclaredSchema
     count: int
     notes: list[str]
     ignored: Mapping[str, int] = {}
@@ -41,7 +41,7 @@ class TableReader(ABC):
     """If a dry run has stopped early: how much of the file the `count` rows take."""
     file_offsets: Sequence[int] = (0,)
     """The first row of each file."""
-    media: Mapping[str, Field] = {}
+    media: Mapping[str, Declared] = {}
     """The columns of bytes that are image or video files."""
     class_names: Mapping[str, tuple[str, ...]] = {}
     """For the columns of numbers whose classes the file names."""
@@ -84,7 +84,7 @@ class TableSource(Source):
         others = [name for name in columns if name != self._label and name not in reader.field_names]
         self.names = field_names_for(others, ["label"] if self._label else [], self.report)
         self.names |= {**reader.field_names, **({self._label: "label"} if self._label else {})}
-        self.schema = checked_schema({self.names[name]: kind for name, kind in columns.items()})
+        self.schema = Schema({self.names[name]: kind for name, kind in columns.items()}).declared()
         self.understood = {
             "record": "each row" + (f" of {counted(len(paths), 'file')}" if len(paths) > 1 else ""),
             "labels": f"the column {self._label!r}" if self._label else "no classes; --label chooses a column",
@@ -125,10 +125,12 @@ class TableSource(Source):
             self.report.notes.append(f"The file names the classes of {some_of(named)}. To keep those, give --label.")
         return "label" if options.classes is not None else None
 
-    def _stacked(self, options: Options) -> Schema:
+    def _stacked(self, options: Options) -> DeclaredSchema:
         """The columns, with each stack in the place of its members."""
         columns = dict(self._reader.schema)
-        scalars = {name: array for name, kind in columns.items() if (array := fixed_array(kind)) and not array.shape}
+        scalars = {
+            name: array for name, kind in columns.items() if (array := value_field(kind).fixed) and not array.shape
+        }
         labels = [self._label, "label"]
         self._stacks = stacked_columns(self._paths[0], options.stack, list(columns), list(scalars), labels)
         dtype = None if self._reader.media else options.dtype
@@ -187,7 +189,7 @@ class TableSource(Source):
             if own != self._classes.names:
                 labels = Classes(own).named(labels)
             numbers = self._classes.numbered(labels, lambda at: self.place_of(first + at))
-            arrays["label"] = column_of(field, [checked_value(field, number) for number in numbers])
+            arrays["label"] = value_field(field).column_of([value_field(field).validate(number) for number in numbers])
         return arrays
 
     def _member(self, records: Records, first: int, name: str, field: Array) -> NDArray:
@@ -200,7 +202,7 @@ class TableSource(Source):
                 )
             values = np.where(nulls, np.nan, values)
         try:
-            stacked = checked_array(Array(field.dtype), values, (len(values),))
+            stacked = checked_array(values, field.dtype, (len(values),))
             if records.column(name).values.dtype.kind in "iu" and (rounded := np.abs(stacked - values) > 0).any():
                 raise ValueError(f"{field.dtype} would round {values[rounded][0]:.0f}")
             return stacked

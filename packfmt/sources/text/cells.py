@@ -10,7 +10,7 @@ from typing import Any
 
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted
-from packfmt.format.schema import Array, Field
+from packfmt.fields import Array, Declared
 from packfmt.sources.options import Options
 
 SPREADSHEET_ERRORS = frozenset(
@@ -57,7 +57,7 @@ _DECLARED = {
     "float": {name: PATTERNS[name].replace(_WHOLE, r"[+-]?\d+") for name in _NUMERIC},
     "str": {},
 }
-_FIELDS: dict[str, Field] = {
+_FIELDS: dict[str, Declared] = {
     "int": int,
     "bool": bool,
     "str": str,
@@ -193,7 +193,7 @@ def refuse_stray_words(column: Evidence, is_label: bool, options: Options, fail:
         )
 
 
-def field_of(reading: str) -> Field:
+def field_of(reading: str) -> Declared:
     return _FIELDS.get(reading, float)
 
 

@@ -4,17 +4,23 @@ The evidence must be strong, since it stops the work. Values are given as they a
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray
+from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import MisalignedError, UsageError
-from packfmt.base.limits import parse_json
 from packfmt.base.text import quoted, some_of
-from packfmt.format.schema import Boxes, Field, Json, Keypoints, Schema, is_media
+from packfmt.fields.boxes import Boxes
+from packfmt.fields.json import Json
+from packfmt.fields.schema import Schema
+from packfmt.fields.text import STR
+from packfmt.fields.value import ValueField
+
+Fields = Mapping[str, ValueField]
+Record = Mapping[str, Any]
 
 COORDINATES = (
     "coordinates",
@@ -53,7 +59,7 @@ _SMALLEST_MAP_SIDE = 16
 
 def checked_keep_as_is(names: Iterable[str] | str | None, schema: Schema) -> list[str]:
     given = [names] if isinstance(names, str) else list(names or ())
-    plain = plain_fields(schema, ())
+    plain = plain_fields(schema)
     if unknown := [name for name in given if name not in plain]:
         raise UsageError(
             f"keep_as_is names {some_of(unknown)}. It takes the fields that do not follow their image, "
@@ -62,12 +68,27 @@ def checked_keep_as_is(names: Iterable[str] | str | None, schema: Schema) -> lis
     return given
 
 
-def plain_fields(schema: Schema, keep_as_is: Collection[str]) -> Schema:
-    return {
-        name: field
-        for name, field in schema.items()
-        if not (is_media(field) or isinstance(field, Boxes | Keypoints) or name in keep_as_is)
-    }
+def plain_fields(schema: Schema) -> dict[str, ValueField]:
+    return {name: field for name, field in schema.value_fields.items() if name not in schema.annotations}
+
+
+def suspects(fields: Fields) -> dict[str, ValueField]:
+    """Those that may hold more than a label, so that most packs need no read."""
+    columns = box_columns(fields)
+    is_single = {name: field == STR or bool(field.fixed and not field.fixed.shape) for name, field in fields.items()}
+    return {name: field for name, field in fields.items() if name in columns or not is_single[name]}
+
+
+def boxes_among(schema: Schema, names: Iterable[str]) -> list[str]:
+    return [name for name in names if isinstance(schema[name], Boxes)]
+
+
+def has_a_row_for_each(field: ValueField, name: str, boxes: str, records: Sequence[Record]) -> bool:
+    counts = [len(record[boxes]) for record in records]
+    fewest = 2 if isinstance(field, Json) else 1  # a list of one caption is no evidence
+    if not field.may_be_companion or max(counts) < fewest:
+        return False
+    return [row_count(value_of(field, record[name])) or 0 for record in records] == counts
 
 
 def refusal(names: Sequence[str], contents: tuple[str, str], change: str, other_way: str = "") -> MisalignedError:
@@ -85,18 +106,17 @@ def companion_refusal(name: str, boxes: str, change: str) -> MisalignedError:
     return refusal([name], contents, change)
 
 
-def value_of(field: Field, stored: Any) -> Any:
-    return parse_json(stored) if isinstance(field, Json) and stored else stored
+def value_of(field: ValueField, stored: Any) -> Any:
+    return None if stored is None else field.load(objects([stored]))[0]
 
 
-def row_count(field: Field, stored: Any) -> int | None:
+def row_count(value: Any) -> int | None:
     """None unless the value is a list or an array."""
-    value = value_of(field, stored)
     return len(value) if isinstance(value, list) or getattr(value, "ndim", 0) > 0 else None
 
 
 def with_coordinates(
-    fields: Schema, record: Mapping[str, Any], columns: Mapping[str, Sequence[str]], *, also_relative: bool
+    fields: Fields, record: Record, columns: Mapping[str, Sequence[str]], *, also_relative: bool
 ) -> list[str]:
     """`columns` are those from which an array was stacked. Relative coordinates survive resizing, but no crop."""
     values = {name: value_of(field, record.get(name)) for name, field in fields.items()}
@@ -118,10 +138,13 @@ def is_map(name: str, value: Any, size: tuple[int, int]) -> bool:
     if not isinstance(value, np.ndarray) or (height == width and not _MAPS.search(name.lower())):
         return False
     return any(
-        min(rows, columns) >= _SMALLEST_MAP_SIDE
-        and abs(rows * width - columns * height) <= max(rows, columns, height, width)
-        for rows, columns in pairwise(value.shape)
+        min(sides) >= _SMALLEST_MAP_SIDE and have_same_proportions(sides, size) for sides in pairwise(value.shape)
     )
+
+
+def have_same_proportions(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    """But for the rounding of a side."""
+    return abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)
 
 
 def _coordinates(values: Mapping[str, Any]) -> Iterator[tuple[list[str], NDArray]]:

@@ -1,0 +1,66 @@
+"""Arrays of coordinates, which follow their record's primary image through resizing, turns, crops and flips."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from packfmt.base.arrays import NDArray, as_array, lengths_of, objects, offsets_of, pieces
+from packfmt.fields.array import Array
+from packfmt.transforms.points import PointMap
+
+
+class Warped(NamedTuple):
+    values: NDArray
+    kept: NDArray | None = None
+    """Which objects are still in the image, or None for a type whose objects always stay."""
+
+
+class Annotation(Array):
+    """A value has a row for each object, so its first axis varies. A new type needs only `warp_objects`."""
+
+    companions: tuple[str, ...] = ()
+    """The fields that have a row for each object, and lose it with the object."""
+
+    def warp_objects(self, rows: NDArray, point_map: PointMap) -> Warped:
+        """The objects of many records, end to end. The map has a row for each object."""
+        raise NotImplementedError
+
+    def to_stored(self, value: Any) -> NDArray:
+        if as_array(value).shape == (0,):  # an empty list has no other axes
+            return self.blank()
+        return super().to_stored(value)
+
+    def check(self, name: str, value: NDArray) -> None:
+        """Raises ValueError for a value that cannot be meant as this field says."""
+        if not np.isfinite(value).all():
+            raise ValueError(f"{name!r} holds an empty or infinite value")
+
+    def collate(self, values: list[Any]) -> list[Any]:
+        """A list, even where all samples happen to have as many objects."""
+        return values
+
+    def warp(self, values: NDArray, point_map: PointMap) -> tuple[NDArray, NDArray]:
+        """For each record, with its row of the map: its moved value, and which of its objects are kept.
+
+        The first is None for a null, and the second wherever no object can go.
+        """
+        records_by_shape = defaultdict(list)
+        for record, value in enumerate(values):
+            if value is not None:
+                records_by_shape[value.shape[1:]].append(record)
+        moved, kept = values.copy(), np.empty(len(values), object)
+        for records in records_by_shape.values():
+            counts = lengths_of(values[records])
+            rows, is_kept = self.warp_objects(
+                np.concatenate(values[records].tolist()), point_map.of_rows(np.repeat(records, counts))
+            )
+            moved[records] = objects(pieces(rows, offsets_of(counts)), len(records))
+            if is_kept is not None:
+                kept[records] = objects(pieces(is_kept, offsets_of(counts)), len(records))
+        return moved, kept
+
+
+def are_fractions(values: NDArray) -> bool:
+    """As pixels, they would all lie within the first one."""
+    return bool((abs(values) <= 1).all() and (values % 1).any())

@@ -1,0 +1,93 @@
+"""The fields of a pack, by name and in order."""
+
+from collections.abc import Iterator, Mapping
+
+from packfmt.base.errors import UsageError
+from packfmt.base.limits import MAX_FIELDS
+from packfmt.fields.annotation import Annotation
+from packfmt.fields.media import MediaField
+from packfmt.fields.protocol import ArrayType, Declared, Field
+from packfmt.fields.registry import as_field, field_from_json
+from packfmt.fields.value import ValueField
+
+RESERVED_NAMES = ("index", "crop_box", "frame_index", "draw")
+
+DeclaredSchema = dict[str, Declared]
+
+
+class Schema(Mapping[str, Field]):
+    """It is made from a schema as users write it, and raises UsageError if a pack cannot hold that."""
+
+    def __init__(self, declared: Mapping[str, Declared]) -> None:
+        if not isinstance(declared, Mapping) or not 1 <= len(declared) <= MAX_FIELDS:
+            raise UsageError(f'A schema is a dict of 1 to {MAX_FIELDS} fields, such as {{"image": packfmt.Image()}}.')
+        self._fields = {_checked_name(name): _checked_field(name, field) for name, field in declared.items()}
+        self.media = {name: field for name, field in self._fields.items() if isinstance(field, MediaField)}
+        self.value_fields = {name: field for name, field in self._fields.items() if isinstance(field, ValueField)}
+        self.annotations = {name: field for name, field in self._fields.items() if isinstance(field, Annotation)}
+        self.videos = [name for name, field in self.media.items() if field.has_frames]
+        self.primary = primary_of(self.media)
+        self.owner_of: dict[str, str] = {}
+        """For each companion, the annotation whose objects its rows belong to."""
+        for name, annotation in self.annotations.items():
+            self._check_annotation(name, annotation)
+
+    def __getitem__(self, name: str) -> Field:
+        return self._fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __repr__(self) -> str:
+        return repr(self._fields)
+
+    def declared(self) -> DeclaredSchema:
+        return {name: field.declared for name, field in self._fields.items()}
+
+    def fixed_type(self, name: str) -> ArrayType | None:
+        """Of each value of a field, or of each raw image. None if they vary in size."""
+        return self.media[name].raw_type if name in self.media else self.value_fields[name].fixed
+
+    def required_features(self) -> tuple[str, ...]:
+        return tuple(sorted({feature for field in self._fields.values() for feature in field.required_features}))
+
+    def _check_annotation(self, name: str, annotation: Annotation) -> None:
+        if self.primary is None:
+            raise UsageError(f"Field {name!r} is {annotation!r}, which needs an image. Add an Image, or use an Array.")
+        for companion in annotation.companions:
+            field = self.value_fields.get(companion)
+            if field is None or not field.may_be_companion or companion in self.owner_of:
+                raise UsageError(
+                    f"{companion!r} cannot be a companion of {name!r}. It must be a field with a row for each box, "
+                    'such as Array("int64", (None,)), Keypoints() or Json(), and go with no other boxes.'
+                )
+            self.owner_of[companion] = name
+
+
+def primary_of(media: Mapping[str, MediaField]) -> str | None:
+    """The field for which crops are drawn and coordinates are given: the first image or video, or else mask."""
+    return min(media, key=lambda name: media[name].holds_ids, default=None)
+
+
+def _checked_name(name: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise UsageError(f"A field's name must be a text that is not empty, not {name!r}.")
+    if name in RESERVED_NAMES:
+        raise UsageError(f"The field name {name!r} is reserved for batches. Call it '{name}_', say.")
+    return name
+
+
+def _checked_field(name: str, declared: Declared) -> Field:
+    """As a reader will get it: a subclass that is not registered is stored as the type that it derives from."""
+    if not isinstance(declared, Field) and declared not in (int, float, bool, str, bytes):
+        raise UsageError(
+            f"Field {name!r} has the unknown type {declared!r}. Use Image(), Mask(), Video(), "
+            "Boxes(), Keypoints(), Array(dtype, shape), Json(), int, float, bool, str or bytes."
+        )
+    return field_from_json(as_field(declared).to_json())

@@ -1,0 +1,138 @@
+"""Fields whose values lie in rows or in the index: all but images and video."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from packfmt.base.arrays import Joining, NDArray, lengths_of, objects, pieces
+from packfmt.fields.protocol import ArrayType, Field
+
+
+@dataclass(slots=True)
+class Column:
+    """The stored values of some records. Those that vary in size lie in an object array."""
+
+    values: NDArray
+    nulls: NDArray | None = None
+
+    def map(self, change: Callable[[NDArray], NDArray]) -> "Column":
+        return Column(change(self.values), None if self.nulls is None else change(self.nulls))
+
+    @staticmethod
+    def join(parts: Sequence["Column"], how: Joining) -> "Column":
+        return Column(how.join([part.values for part in parts]), how.join_if_any([part.nulls for part in parts]))
+
+
+class ValueField(Field):
+    """By default a value is stored as bytes of any length. Methods that take `values` get one for each record."""
+
+    fits_in_index: ClassVar[bool] = False
+    """Whether the index can hold it as a column."""
+    is_array: ClassVar[bool] = False
+    """Whether users get NumPy arrays."""
+    per_frame = False
+    """Whether it follows a clip, through `select_frames`."""
+
+    # Writing.
+
+    def validate(self, value: Any) -> Any:
+        """A private copy in the form that is stored, or None for a null. Raises ValueError with the reason."""
+        if value is None or value is np.ma.masked:
+            return None
+        return self.to_stored(value)
+
+    def to_stored(self, value: Any) -> Any:
+        """The same for a value that is not null. No value may be changed in silence."""
+        raise NotImplementedError
+
+    def size_of(self, value: Any) -> int:
+        """The bytes that a value will take, if that shows without copying it, and otherwise 0."""
+        return len(value) if isinstance(value, str | bytes | bytearray | memoryview) else 0
+
+    def blank(self) -> Any:
+        """What is stored beside a null flag."""
+        return blank_array(self.fixed) if self.fixed else b""
+
+    def column_of(self, values: Sequence[Any]) -> Column:
+        """From what `validate` gave."""
+        nulls = np.fromiter((value is None for value in values), bool, len(values))
+        if nulls.any():
+            blank = self.blank()
+            values = [blank if value is None else value for value in values]
+        if self.fixed:
+            array = np.array(values, self.fixed.dtype).reshape(len(values), *self.fixed.shape)
+        else:
+            array = objects(values)
+        return Column(array, nulls if nulls.any() else None)
+
+    # Rows, as spec.md describes them: a slot has a value of fixed size, or the lengths of one that lies in the heap.
+
+    @property
+    def fixed(self) -> ArrayType | None:
+        """None if values vary in size."""
+        return None
+
+    @property
+    def slot(self) -> ArrayType:
+        return self.fixed or ArrayType(np.dtype("uint32"), (1,))
+
+    def to_heap(self, values: NDArray) -> tuple[NDArray, NDArray]:
+        """The slots, and each value's bytes."""
+        return lengths_of(values)[:, None], values
+
+    def heap_sizes(self, slots: NDArray) -> NDArray:
+        """Raises ValueError for lengths that cannot be."""
+        return slots[:, 0]
+
+    def from_heap(self, heap: bytes, offsets: NDArray, slots: NDArray) -> NDArray:
+        return objects(pieces(heap, offsets))
+
+    # Reading.
+
+    def load(self, values: NDArray) -> NDArray:
+        """From the stored form to what users get. Raises ValueError."""
+        return values
+
+    def each_value(self, values: NDArray) -> list[Any]:
+        """Loaded values, which may be masked, record by record."""
+        each: list[Any] = values.tolist()
+        return each
+
+    def select_frames(self, values: NDArray, frames: NDArray) -> NDArray:
+        """For a field that is `per_frame`: the part of each loaded value that belongs to its record's `frames`."""
+        raise NotImplementedError
+
+    @property
+    def may_be_companion(self) -> bool:
+        """Whether a value can have a row for each box."""
+        return False
+
+    def keep_rows(self, values: NDArray, kept: NDArray) -> NDArray:
+        """For a companion: the rows of each loaded value that its mask in `kept` marks."""
+        raise NotImplementedError
+
+
+class BuiltinField(ValueField):
+    """A field that users write as one of Python's own types."""
+
+    python_type: ClassVar[type]
+
+    @property
+    def declared(self) -> type:
+        return self.python_type
+
+    def __repr__(self) -> str:
+        return self.python_type.__name__
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other)
+
+    def __hash__(self) -> int:
+        return hash(self.python_type)
+
+
+def blank_array(array_type: ArrayType) -> NDArray:
+    return np.full(array_type.shape, math.nan if array_type.dtype.kind == "f" else 0, array_type.dtype)
