@@ -5,13 +5,17 @@ SECONDS_OF_FUZZING ?= 1200
 CORE := setup.py $(wildcard packfmt/core/*.[ch] packfmt/core/*/*.[ch])
 export SRC
 
-.PHONY: demo test lint core-check fuzz package gpu-check test-oldest test-newest
+.PHONY: demo test test-slow lint core-check fuzz package gpu-check test-oldest test-newest
 
 demo: $(DEMO_VENV)/ready
 	$(DEMO_VENV)/bin/python examples/demo.py $${SRC:+"$$SRC"}
 
 test: $(VENV)/ready
-	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8
+	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 -m "not sweep and not stores"
+
+# The tests of stores need MinIO, which .ci/run installs.
+test-slow: $(VENV)/ready
+	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 -m "sweep or stores"
 
 gpu-check: $(VENV)/ready
 	@$(VENV)/bin/python -m benchmarks.gpu_check

@@ -26,6 +26,13 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "minio_port" in item.fixturenames:
+            item.add_marker("stores")
+
+
 @pytest.fixture(autouse=True)
 def no_thread_is_left_behind():
     yield

@@ -38,8 +38,9 @@ class MediaField(Field):
             if math.prod(self.raw) > MAX_PIXELS:
                 raise UsageError(f"raw={self.raw} is more than the limit of {MAX_PIXELS:,} pixels.")
         if self._names_its_codec:
-            choices: list[Any] = [name for name, codec in CODECS.items() if isinstance(self, codec.field_types)]
-            one_of("codec", self.codec, [type(self).codec, *choices])
+            choices: list[Any] = [type(self).codec]
+            choices += [name for name, codec in CODECS.items() if isinstance(self, codec.field_types)]
+            one_of("codec", self.codec, choices)
             if self.raw:
                 raise UsageError(f"Raw pixels have no codec. Choose one of raw and {self.codec}.")
 

@@ -80,7 +80,7 @@ class Index:
         return self._remember((field, "offsets"), lambda: offsets_of(self.media_array(field, "frames")))
 
     def images_of(self, field: str, records: NDArray, frames: NDArray | None = None) -> tuple[NDArray, NDArray]:
-        """The numbers of the records' images end to end, and their edges.
+        """The numbers of the records' images end to end, and their offsets.
 
         `frames` has an array for each record. Of video with key frames, this gives all that those frames need.
         """
@@ -102,7 +102,7 @@ class Index:
         return offsets.searchsorted(images, "right") - 1
 
     def media_array(self, field: str, part: str) -> NDArray:
-        """A fact about each record of a media field, such as its width."""
+        """A value for each record of a media field, such as its width."""
         return self._remember((field, part), lambda: self._read_media_array(field, part))
 
     def display_parts(self, field: str) -> list[str]:
@@ -116,7 +116,7 @@ class Index:
         return records + self.first_record
 
     def run_offsets(self) -> NDArray:
-        """Where the stretches that were mixed apart meet. Shards that follow the source's order are one stretch."""
+        """Where the stretches that were shuffled apart meet. Shards that follow the source's order are one stretch."""
         runs, has_positions = self.contents.mixed_runs, "position" in self.table
         if runs == 1 or not (runs or has_positions) or not self.count:
             return np.array([0, self.count])

@@ -73,7 +73,7 @@ def _class_counts(labels: NDArray, classes: tuple[str, ...] | None) -> dict[str,
 
 def info_rows(info: dict[str, Any]) -> list[tuple[str, str]]:
     """The description as (heading, text) for people to read."""
-    order = "mixed" if info["mixed"] else "not mixed"
+    order = "shuffled" if info["mixed"] else "not shuffled"
     size = f"{size_text(info['bytes'])} in {counted(info['shards'], 'shard')}"
     rows = [("Pack", info["path"]), ("Records", f"{info['records']:,}, {order}"), ("Size", size)]
     if part := info["part"]:

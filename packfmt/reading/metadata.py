@@ -8,7 +8,7 @@ from packfmt.reading.selection import Selection
 
 
 def metadata_of(selection: Selection, names: Iterable[str], numbers: NDArray) -> dict[str, NDArray]:
-    """For those of the names that stand for a fact and for no field. `Pack.column` lists them."""
+    """For those of the names that stand for metadata and for no field. `Pack.column` lists them."""
     found = {name: _attribute(selection, name, numbers) for name in names if name not in selection.schema}
     return {name: values for name, values in found.items() if values is not None}
 
@@ -21,7 +21,8 @@ def _attribute(selection: Selection, name: str, numbers: NDArray) -> NDArray | N
     for field in media:
         if attribute in selection.schema.media[field].metadata_dtypes or attribute in DISPLAY_ARRAYS:
             return selection.media_metadata(numbers, field, attribute)
-    if (videos := selection.videos(media)) and attribute in (f"frame_{array}" for array in FRAME_ARRAYS):
-        array = attribute.removeprefix("frame_")
+    videos = selection.videos(media)
+    prefix, _, array = attribute.partition("_")
+    if videos and prefix == "frame" and array in FRAME_ARRAYS:
         return selection.metadata(numbers, lambda part: part.pack.frame_metadata(videos[0], array, part.records))
     return None

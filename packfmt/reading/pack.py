@@ -114,7 +114,7 @@ class Pack:
         name, or there are several media fields, write ".position" or "image.width".
         """
         selection = self.selection
-        if name not in selection.schema and (metadata := metadata_of(selection, [name], np.arange(len(self)))):
+        if metadata := metadata_of(selection, [name], np.arange(len(self))):
             return metadata[name]
         field_names(selection.schema, name)
         if name in selection.schema.media:
@@ -161,10 +161,7 @@ class Pack:
         """
         if isinstance(stratify, str) and stratify == "label" and "label" not in self.schema:
             stratify = None
-        strata, groups = (
-            None if by is None else self.column(by) if isinstance(by, str) else np.asarray(by)
-            for by in (stratify, group)
-        )
+        strata, groups = self._values_of(stratify), self._values_of(group)
         if groups is not None:
             return tuple(map(self.subset, split_numbers(len(self), fraction, seed, strata, groups)))
         firsts = self._firsts_of_the_same()
@@ -212,6 +209,11 @@ class Pack:
         if not videos:
             raise UsageError(f"Frames can only be chosen from a video, and {quoted(self.path)} gives none.")
         return videos
+
+    def _values_of(self, name_or_values: str | Sequence[Any] | NDArray | None) -> NDArray | None:
+        if isinstance(name_or_values, str):
+            return self.column(name_or_values)
+        return None if name_or_values is None else np.asarray(name_or_values)
 
     def _keys(self) -> Iterator[Any]:
         steps = (self.selection.read(numbers, ["key"]) for numbers in self._column_steps("key"))

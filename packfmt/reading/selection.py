@@ -146,9 +146,12 @@ class Selection:
 
     def check_rates(self, clip: ClipChoice | None, fields: Sequence[str]) -> None:
         """A clip that steps by time needs the rate of every video."""
-        for name in self.videos(fields) if steps_by_time(clip) else ():
+        if not steps_by_time(clip):
+            return
+        for name in self.videos(fields):
             rates = self.media_metadata(np.arange(len(self)), name, "fps")
-            if len(unknown := np.flatnonzero(~(np.isfinite(rates) & (rates > 0)))):
+            unknown = np.flatnonzero(~(np.isfinite(rates) & (rates > 0)))
+            if len(unknown):
                 (part,), _ = self.by_pack(unknown[:1])
                 raise UsageError(
                     f"{clip!r} needs each video's rate, and record {part.records[0]} of {quoted(part.pack.location)} "

@@ -38,7 +38,9 @@ def preview(
     if name is None or not len(pack):
         raise PackError(f"{quoted(pack.path)} has no images to show. `packfmt info` describes it.")
     is_video = name in schema.videos
-    count = min(len(pack), whole_number("count", (8 if is_video else 32) if count is None else count))
+    if count is None:
+        count = 8 if is_video else 32
+    count = min(len(pack), whole_number("count", count))
     numbers = np.sort(permutation(key_of("preview", seed), len(pack))[:count]).tolist()
     across, tiles = (1, _COLUMNS) if is_video else (min(count, _COLUMNS), 1)
     width, height = tiles * (_TILE + _GAP), _TILE + _CAPTION + _GAP
@@ -74,7 +76,9 @@ def _can_be_drawn(schema: Schema, name: str) -> bool:
 
 def _label(record: dict[str, Any], pack: Pack) -> str:
     names, label = dict(enumerate(pack.classes or ())), record.get("label")
-    labels = [] if label is None else label.ravel()[:10].tolist() if isinstance(label, np.ndarray) else [label]
+    if label is None:
+        return ""
+    labels = label.ravel()[:10].tolist() if isinstance(label, np.ndarray) else [label]
     return ", ".join(str(names.get(value, value) if isinstance(value, int) else value) for value in labels)
 
 

@@ -90,8 +90,8 @@ class TorchAdapter(Adapter):
             )
         if not self._scaled:
             raise UsageError(
-                "dtype, mean and std find nothing to act on. They apply to decoded images of uint8, and to deeper "
-                "ones as dicts by field. Have the transform return uint8 [H, W, C], or leave them out."
+                "dtype, mean and std find nothing to act on. They apply to decoded images of uint8, and to "
+                "others as dicts by field. Have the transform return uint8 [H, W, C], or leave them out."
             )
 
     def _scaling(self, name: str, channels: int, *, is_bytes: bool) -> Scaling | None:
@@ -105,9 +105,8 @@ class TorchAdapter(Adapter):
         if not isinstance(value, Pixels):
             return value
         tensor, has_lookup_table = value.tensor, self.lookup_table(value.name) is not None
-        if scaling := self._scaling(
-            value.name, tensor.shape[-1], is_bytes=has_lookup_table or tensor.dtype == torch.uint8
-        ):
+        is_bytes = has_lookup_table or tensor.dtype == torch.uint8
+        if scaling := self._scaling(value.name, tensor.shape[-1], is_bytes=is_bytes):
             tensor = tensor.view(scaling.dtype) if has_lookup_table else scaling(tensor)
             self._scaled.add(value.name)
         return tensor.movedim(-1, -value.axes)

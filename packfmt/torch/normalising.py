@@ -35,7 +35,8 @@ class Scaling:
 
     def lookup_table(self) -> NDArray | None:
         """What each byte of each channel becomes, as integers with the same bits, since NumPy lacks bfloat16."""
-        if not (carrier := _CARRIERS.get(self.dtype.itemsize)):
+        carrier = _CARRIERS.get(self.dtype.itemsize)
+        if carrier is None:
             return None
         ramp = torch.arange(256, dtype=torch.uint8, device="cpu")[:, None].repeat(1, self._terms.shape[1])
         return self(ramp).T.contiguous().view(carrier).numpy()
@@ -81,7 +82,7 @@ class Normaliser:
         return spec.primary
 
     def scaling(self, name: str, channels: int, *, is_bytes: bool, is_first: bool = False) -> Scaling | None:
-        """Bytes are scaled to 0..1 first. Deeper values keep their own unit."""
+        """Bytes are scaled to 0..1 first. Values of more bits keep their own unit."""
         is_only_cast = self._mean is None and self._std is None
         is_usual = self.gives_floats and is_bytes and channels == 3
         if not (name in self.names or is_usual or (is_first and (is_bytes or is_only_cast))):

@@ -59,9 +59,10 @@ class TensorDataset(BatchedDataset):
         cls, path: str | os.PathLike[str], dtype: Any = None, shape: Sequence[int] | int | None = None
     ) -> "TensorDataset":
         """Map a .npy file, or a bare binary one of `dtype`. `shape` is one record's, or has the count or -1 first."""
-        axes = None if shape is None else tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        if shape is not None:
+            shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
         with file_errors(path):
-            array = bare_array(path, dtype, axes)
+            array = bare_array(path, dtype, shape)
         parse_dtype(array.dtype)
         if not array.shape:
             raise PackError(f"{quoted(path)} holds a single number, not records. Check the file.")

@@ -1,6 +1,6 @@
-"""Augmentations as plain numbers, which the core, the plain path and DALI all carry out.
+"""Augmentations as plain numbers, which the core, the reference path and DALI all carry out.
 
-A step is a row of STEP_SIZE floats: its Op, six values, an interpolation and a colour. core/augment.h has the same.
+An op is a row of STEP_SIZE floats: its Op, six values, an interpolation and a colour. core/ops/augment.h has the same.
 """
 
 from abc import ABC, abstractmethod
@@ -48,14 +48,16 @@ class Augmentation(ABC):
 
     @abstractmethod
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
-        """Steps [N, S, STEP_SIZE] for images of `sizes`, each a function of its key alone."""
+        """Ops [N, S, STEP_SIZE] for images of `sizes`, each a function of its key alone."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
 def checked_augment(augment: Any) -> tuple[Augmentation, ...]:
-    chosen = () if augment is None else tuple(augment) if isinstance(augment, list | tuple) else (augment,)
+    if augment is None:
+        return ()
+    chosen = tuple(augment) if isinstance(augment, list | tuple) else (augment,)
     for one in chosen:
         if not isinstance(one, Augmentation):
             raise UsageError(

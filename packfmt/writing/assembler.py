@@ -64,9 +64,11 @@ class PackSettings:
             mappable = all(field.raw for field in schema.media.values())
         else:
             mappable = compress == "none" and bool(arrays)
+        if shard_size is None:
+            shard_size = ONE_SHARD if mappable else GIB
         return cls(
             None if seed is None else whole_number("seed", seed, 0),
-            (ONE_SHARD if mappable else GIB) if shard_size is None else parse_size("shard_size", shard_size),
+            parse_size("shard_size", shard_size),
             parse_size("memory", memory, 64 * KIB),
             compress,
         )
@@ -151,14 +153,15 @@ class Assembler:
     def kept_positions(self) -> NDArray:
         """Where the runs' records lie in the source. Runs whose files have moved in it are sorted anew."""
         with self._reading_work():
-            if self._signatures and (located := self._signatures.locate(map(self._path, self._runs))):
+            located = self._signatures.locate(map(self._path, self._runs)) if self._signatures else None
+            if located:
                 for name, positions in zip(list(self._runs), located, strict=True):
                     if not np.array_equal(positions, positions_in(self._path(name))):
                         self._renumber(name, positions)
             kept = [positions_in(self._path(name)) - self._offset for name in self._runs]
         return np.concatenate([np.zeros(0, np.int64), *kept])
 
-    def finish(self, listed: Report, parts: Sequence[StoredPack] = (), **stored_report: Any) -> Manifest:
+    def finish(self, listed: Report, parts: Sequence[StoredPack] = (), **more_report: Any) -> Manifest:
         """Write the shards and publish. `listed` joins the report. `parts` are packs sorted as this one will be."""
         if parts:
             merge = Merge(parts, self._settings.seed, self._settings.memory)
@@ -177,12 +180,12 @@ class Assembler:
         report.notes = [note for note in report.notes if note != WITHOUT_THE_CORE]
         if contents.layout.seekable and not core.kernels and SEEK_TABLES not in contents.ignorable_features:
             report.notes.append(WITHOUT_THE_CORE)
-        mixed = self._settings.seed is not None and (self._start.mixed_runs or not self._start.records)
-        runs_now = self._start.mixed_runs + 1 if mixed else 0
+        is_shuffled = self._settings.seed is not None and (self._start.mixed_runs or not self._start.records)
+        runs_now = self._start.mixed_runs + 1 if is_shuffled else 0
         mixed_runs = runs_now if contents.records > self._start.records else self._start.mixed_runs
         manifest = write_index(
             self._staging.folder,
-            replace(contents, mixed_runs=mixed_runs, report=report.to_json() | stored_report),
+            replace(contents, mixed_runs=mixed_runs, report=report.to_json() | more_report),
         )
         self._staging.publish(manifest)
         return manifest
@@ -238,7 +241,8 @@ class Assembler:
             self._saved_size = contents.size
             sync_folder(self._staging.folder)
             self._staging.save(output=contents.to_json())
-            if self._merge and (position := self._last_position()) is not None:
+            position = self._last_position() if self._merge else None
+            if self._merge and position is not None:
                 self._merge.free(position)
 
     def _last_position(self) -> int | None:

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -121,9 +122,8 @@ class ShardWriter:
         return self._file
 
     def _write_group(self, file: NewFile, records: Records, rows: EncodedRows, start: int, stop: int) -> None:
-        for record in range(start, stop if records.media else start):
-            for name in self._layout.media:
-                self._write_images(file, name, records.media[name], record)
+        for record, name in product(range(start, stop), self._layout.media):
+            self._write_images(file, name, records.media[name], record)
         raw = rows.group(start, stop)
         self._write_extent(file, "group", compress_group(raw) if self.contents.compress == "zstd" else raw)
         self._numbers["group.count"].append(stop - start)
@@ -210,8 +210,9 @@ class ShardWriter:
             if not any(self._numbers[self._layout.array_name(name, "seek_size")]):
                 for part in SEEK_ARRAYS:
                     self._numbers.pop(self._layout.array_name(name, part), None)
-            elif SEEK_TABLES not in (features := self.contents.ignorable_features):
-                self.contents = replace(self.contents, ignorable_features=(*features, SEEK_TABLES))
+            elif SEEK_TABLES not in self.contents.ignorable_features:
+                features = (*self.contents.ignorable_features, SEEK_TABLES)
+                self.contents = replace(self.contents, ignorable_features=features)
 
     def _name_display_features(self, array_names: Iterable[str]) -> None:
         used = {name.partition(".")[2] for name in array_names} & DISPLAY_ARRAYS.keys()

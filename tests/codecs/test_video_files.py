@@ -125,7 +125,7 @@ def ranges_of(tmp_path, rows, *flags, status=0):
 )
 def test_ranges_cut_video_files_in_one_pass(tmp_path, monkeypatch, codec, rows, said):
     opened, open_video = [], video_cuts.opened_video
-    monkeypatch.setattr(video_cuts, "opened_video", lambda file: opened.append(1) or open_video(file))
+    monkeypatch.setattr(video_cuts, "opened_video", lambda *given: opened.append(1) or open_video(*given))
     found, output = ranges_of(tmp_path, rows, "--codec", codec)
     assert (found, len(opened), said in output) == ([[22, 23, 24], [24, 23], [3, 4, 5], [4, 5, 6, 7]], 2, True)
     assert packfmt.open(tmp_path / "p").column("frame_number")[2].tolist() == [3, 4, 5]

@@ -140,7 +140,7 @@ def test_views_pass_through_a_transform_padding_and_stand_ins(photos, tmp_path):
         ({"views": {"a": View(CROP), "a_mask": View(CROP)}}, "the key 'a_mask'"),
         ({"views": [View(CROP)]}, "a dict"),
         ({"views": {"a": CROP}}, "a dict"),
-        ({"views": VIEWS, "fields": ["label"]}, "views needs an image"),
+        ({"views": VIEWS, "fields": ["label"]}, "views need an image"),
         ({"crop": packfmt.ThreeCrop(8)}, "View"),
         ({"repeats": 0}, "repeats"),
     ],

@@ -18,7 +18,8 @@ def check_pixel_type(image: Any) -> None:
     is_signed = 2 in tags.get(SAMPLE_FORMAT, ())
     if image.mode == "F" or is_signed or (image.mode == "I" and not is_deep_grey(image)):
         bits = tags.get(BITS_PER_SAMPLE, (32,))[0]
-        kind = f"{bits}-bit {'floats' if image.mode == 'F' else 'signed integers' if is_signed else 'integers'}"
+        integers = "signed integers" if is_signed else "integers"
+        kind = f"{bits}-bit {'floats' if image.mode == 'F' else integers}"
         raise BadMediaError(
             f"its pixels are {kind}, which an image of 0 to 255 cannot hold; "
             "keep its values with --channels 1 --dtype float32, or in an Image(channels=1, dtype='float32')"
@@ -26,7 +27,7 @@ def check_pixel_type(image: Any) -> None:
 
 
 def is_deep(image: Any, data: bytes) -> bool:
-    """Whether a file has more than 8 bits a sample. Pillow opens deep colour as 8 bits, so its mode does not tell."""
+    """Whether a file has more than 8 bits a sample. Pillow opens 16-bit colour as 8 bits, so its mode does not tell."""
     if image.format == "TIFF":
         return bool(max(image.tag_v2.get(BITS_PER_SAMPLE, (1,))) > 8)
     if image.format == "PNG":

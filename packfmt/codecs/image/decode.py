@@ -1,4 +1,4 @@
-"""Images through Pillow: the plain path, which defines what every faster one must give."""
+"""Images through Pillow: the reference path, which defines what every faster one must give."""
 
 import io
 import re

@@ -148,7 +148,8 @@ def prepare_image(data: bytes, encoding: Encoding) -> EncodedImage:
         return replace(encode_pixels(pixels, encoding), conversion=conversion, exif=exif)
     if to_convert:
         return EncodedImage(encode_png(pixels), size, size, f"{unportable}, stored as PNG", exif=exif)
-    if is_jpeg and len(tidy := without_stray_bytes(data)) < len(data):
+    tidy = without_stray_bytes(data) if is_jpeg else data
+    if len(tidy) < len(data):
         return replace(kept, data=tidy, conversion="JPEG with stray bytes in its header, stored without them")
     return kept
 

@@ -47,7 +47,7 @@ def unportable_kind(image: Any) -> str | None:
 
 
 def fits_in_rgb(image: Any, data: bytes) -> bool:
-    """Whether one image of 8-bit RGB holds all that a file does: no deeper values, alpha, band or frame."""
+    """Whether one image of 8-bit RGB holds all that a file does: no further bit, alpha, band or frame."""
     return (
         image.mode in _MODES_WITHIN_RGB
         and not is_deep(image, data)
@@ -123,8 +123,8 @@ def _is_animated_png(data: bytes) -> bool:
 def _has_odd_chunk(png: bytes) -> bool:
     """Whether there is a chunk that Pillow passes over and DALI refuses, such as an unknown critical one."""
     at = _PNG_HEADER_END
-    while (name := png[at + 4 : at + 8]) != b"IEND":
-        if not _PNG_CHUNK_FOR_DALI.fullmatch(name):
+    while png[at + 4 : at + 8] != b"IEND":
+        if not _PNG_CHUNK_FOR_DALI.fullmatch(png, at + 4, at + 8):
             return True
         at += 12 + int.from_bytes(png[at : at + 4], "big")  # the length, the name and the CRC take 12 bytes
     return False

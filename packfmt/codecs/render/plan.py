@@ -14,7 +14,7 @@ from packfmt.transforms.geometry import Geometry
 
 
 class Patch(NamedTuple):
-    """One row of Cuts, in plain numbers."""
+    """One row of Patches, in plain numbers."""
 
     region: tuple[float, float, float, float]
     view: tuple[int, int, int, int]
@@ -85,7 +85,7 @@ class RenderPlan:
     lookup_table: NDArray | None = None
     """[C, 256]: what each value of each channel becomes in the outputs, which have this dtype."""
     paths: list[tuple[int, int]] = field(default_factory=list)
-    """A codec of images adds how many rows the core rendered, and how many the plain path did."""
+    """A codec of images adds how many rows the core rendered, and how many the reference path did."""
     needed: Needed | None = None
     """For video with key frames. `images` then has these frames' packets, and not one entry for each row."""
     orientations: NDArray = field(init=False)

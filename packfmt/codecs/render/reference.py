@@ -19,7 +19,7 @@ from packfmt.format.records import Media
 
 Size = tuple[int, int]
 Use = tuple[Output, int, Patch | None]
-"""One result of an image: the output, the row and its cut."""
+"""One result of an image: the output, the row and its patch."""
 
 
 class Stored(NamedTuple):
@@ -47,7 +47,7 @@ class ReferenceCodec(ABC):
         """The whole image. Raises BadMediaError."""
 
     def crop(self, image: Stored, patch: Patch, out: NDArray) -> None:
-        """The cut's region, resized to fill `out` and flipped. Raises BadMediaError."""
+        """The patch's region, resized to fill `out` and flipped. Raises BadMediaError."""
         self.crop_pixels(self._whole(image, out), patch, out)
 
     def crop_pixels(self, pixels: NDArray, patch: Patch, out: NDArray) -> None:

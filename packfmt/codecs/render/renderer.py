@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from itertools import chain
-from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ WHOLE = {"whole": TransformParams()}
 
 
 class Renderer:
-    """`values` has the memory that `fill` fills, for each key of `draws`.
+    """`values` has the memory that `fill` fills, for each key of `params`.
 
     That is one array if all records have one shape, and otherwise a list.
     """
@@ -31,36 +30,26 @@ class Renderer:
         self,
         decoder: Decoder,
         media: Media,
-        draws: Mapping[str, TransformParams] = WHOLE,
+        params: Mapping[str, TransformParams] = WHOLE,
         allocate: Allocate = lambda key, shape, dtype: np.empty(shape, dtype),
         lookup_table: NDArray | None = None,
     ) -> None:
         self._decoder, self._allocate, self._sizes = decoder, allocate, media.sizes
-        clip_axes, count = next(iter(draws.values())).shape[:-1], len(self._sizes)
-        metadata = media.metadata
+        clip_axes = next(iter(params.values())).shape[:-1]
         self._clips = math.prod(clip_axes)
-        self._frame_axes: list[tuple[int, ...]] = [()]
-        if media.frames is not None:
-            numbers, counts = flattened(media.frames)
-            self._offsets, self._owners = offsets_of(counts), np.repeat(np.arange(count), counts)
-            originals, shapes = _originals(self._owners, numbers), map(attrgetter("shape"), media.frames)
-            self._frame_axes = list(map(itemgetter(slice(len(clip_axes), None)), shapes))
-        elif self._clips > 1:  # an image beside a video follows the draw of each clip
-            self._offsets, self._owners = np.arange(count + 1) * self._clips, np.arange(count).repeat(self._clips)
-            media, originals = media.map(itemgetter(self._owners)), self._owners * self._clips
+        if media.frames is None:
+            images_in_record = np.full(len(self._sizes), self._clips)  # an image follows the crop of each clip
+            frame_numbers = np.zeros(len(self._sizes) * self._clips, np.int64)
+            self._frame_axes: list[tuple[int, ...]] = [()]
         else:
-            self._offsets = np.arange(count + 1)
-            self._owners = originals = self._offsets[:-1]
-        images = _flat(media.images) if media.images.dtype == object else media.images
-        tables = None if media.seek_tables is None else _flat(media.seek_tables)
-        self._plan = RenderPlan(images, self._sizes[self._owners], originals, [], tables, lookup_table)
-        self._plan.needed = media.needed()
-        if ORIENTATION in metadata:
-            self._plan.orientations = metadata[ORIENTATION][self._owners].astype(np.int64)
-        if BACKGROUND in metadata:
-            self._plan.backgrounds = metadata[BACKGROUND][self._owners]
+            frame_numbers, images_in_record = flattened(media.frames)
+            self._frame_axes = [frames.shape[len(clip_axes) :] for frames in media.frames]
+        self._offsets = offsets_of(images_in_record)
+        self._owners = np.arange(len(self._sizes)).repeat(images_in_record)
+        self._plan = _plan_for(media, self._owners, frame_numbers)
+        self._plan.lookup_table = lookup_table
         self.values: dict[str, Any] = {}
-        for key, own in draws.items():
+        for key, own in params.items():
             self.values[key], pixels = self._memory_for(key, own)
             self._plan.outputs += self._outputs(own, pixels)
 
@@ -77,35 +66,54 @@ class Renderer:
         failures = self._decoder.render(self._plan, slice(int(self._offsets[start]), int(self._offsets[stop])))
         return {int(self._owners[row]): error for row, error in failures.items()}
 
-    def _memory_for(self, key: str, draws: TransformParams) -> tuple[Any, Any]:
+    def _memory_for(self, key: str, params: TransformParams) -> tuple[Any, Any]:
         """The value, and the same memory image by image."""
-        count, dtype, channels = len(self._sizes), self._decoder.dtype(self._plan, draws.fill), self._decoder.channels
-        sides = [draws.boxes.size] if draws.boxes else list(map(tuple, self._sizes.tolist()))
+        count, dtype, channels = len(self._sizes), self._decoder.dtype(self._plan, params.fill), self._decoder.channels
+        sides = [params.boxes.size] if params.boxes else list(map(tuple, self._sizes.tolist()))
         if len(set(sides)) == len(set(self._frame_axes)) == 1:
-            value = self._allocate(key, (count, *draws.shape, *self._frame_axes[0], *sides[0], *channels), dtype)
+            value = self._allocate(key, (count, *params.shape, *self._frame_axes[0], *sides[0], *channels), dtype)
             return value, value.reshape(-1, *sides[0], *channels)
         values, pixels = [], []
         for frames, side in zip(_for_each(self._frame_axes, count), _for_each(sides, count), strict=True):
-            values.append(self._allocate(key, (*draws.shape, *frames, *side, *channels), dtype))
+            values.append(self._allocate(key, (*params.shape, *frames, *side, *channels), dtype))
             pixels.extend(values[-1].reshape(-1, *side, *channels))
         return values, pixels
 
-    def _outputs(self, draws: TransformParams, pixels: Any) -> list[Output]:
+    def _outputs(self, params: TransformParams, pixels: Any) -> list[Output]:
         rows = np.arange(len(self._owners))
-        if not draws.shape:
-            return [_output(draws, self._owners, pixels, rows)]
+        if not params.shape:
+            return [_output(params, self._owners, pixels, rows)]
         # A plan's rows go by clip and frame. In the memory, each clip has its views, and each view its frames.
-        views, lengths = draws.shape[-1], np.repeat(np.diff(self._offsets) // self._clips, self._clips)
+        views, lengths = params.shape[-1], np.repeat(np.diff(self._offsets) // self._clips, self._clips)
         clips = np.repeat(np.arange(len(lengths)), lengths)
         in_first_view = rows + offsets_of(lengths)[clips] * (views - 1)
         return [
-            _output(draws, clips * views + view, pixels, in_first_view + view * lengths[clips]) for view in range(views)
+            _output(params, clips * views + view, pixels, in_first_view + view * lengths[clips])
+            for view in range(views)
         ]
 
 
-def _output(draws: TransformParams, chosen: NDArray, pixels: Any, places: NDArray) -> Output:
-    steps = None if draws.steps is None else draws.steps[chosen]
-    return Output(pixels, places, draws.boxes and draws.boxes.of_rows(chosen), steps, draws.fill)
+def _plan_for(media: Media, owners: NDArray, frame_numbers: NDArray) -> RenderPlan:
+    """`owners` has the record of each row."""
+    has_repeats = len(owners) > len(media.images)
+    originals = _originals(owners, frame_numbers) if has_repeats else owners
+    stored = media.map(lambda array: array[owners]) if has_repeats and media.frames is None else media
+    plan = RenderPlan(
+        _flat(stored.images) if stored.images.dtype == object else stored.images, media.sizes[owners], originals
+    )
+    plan.needed = media.needed()
+    if stored.seek_tables is not None:
+        plan.seek_tables = _flat(stored.seek_tables)
+    if ORIENTATION in media.metadata:
+        plan.orientations = media.metadata[ORIENTATION][owners].astype(np.int64)
+    if BACKGROUND in media.metadata:
+        plan.backgrounds = media.metadata[BACKGROUND][owners]
+    return plan
+
+
+def _output(params: TransformParams, chosen: NDArray, pixels: Any, places: NDArray) -> Output:
+    steps = None if params.steps is None else params.steps[chosen]
+    return Output(pixels, places, params.boxes and params.boxes.of_rows(chosen), steps, params.fill)
 
 
 def _flat(by_record: NDArray) -> list[bytes]:

@@ -63,7 +63,7 @@ def _check_by_field(spec: BatchSpec, crop: Crop) -> None:
             raise UsageError(f"fill names {some_of(unknown)}, and the images are {some_of(list(images))}.")
     elif crop.fill != type(crop).fill and all(field.dtype != "uint8" for field in images.values()):
         raise UsageError(
-            "A plain fill is for images of uint8, and there are none. For a deeper one name its field, as in "
+            "A plain fill is for images of uint8, and there are none. For any other name its field, as in "
             'fill={"image": 0}. Masks take mask_fill.'
         )
     for name, field in images.items():
