@@ -72,6 +72,7 @@ def codec_options(help_text: str) -> Callable[[Function], Function]:
 )
 @click.option("--types", metavar="NAME=TYPE,...", help="Read these columns as int, float, bool or str.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is ambiguous.")
+@click.option("--delimiter", metavar="CHAR", help="Between cells, such as ':' or tab. [default: found in the file]")
 @click.option("--max-side", type=int, metavar="N", help="Shrink images whose long side is above N.")
 @click.option("--short-side", type=int, metavar="N", help="Shrink images whose short side is above N.")
 @click.option("--quality", type=int, metavar="Q", help="Encode all images as JPEG of this quality. [where needed: 90]")

@@ -27,7 +27,7 @@ _KINDS_OF_MEDIA = {
     **dict.fromkeys(("fps", "codec"), ("frames", "videos")),
     **dict.fromkeys(("apply_exif", "annotations", "background", "channels"), ("images", "frames")),
 }
-_OF_A_LABEL_LIST = ("columns", "key", "label", "label_separator", "group", "stack", "types", "decimal")
+_OF_A_LABEL_LIST = ("columns", "key", "label", "label_separator", "group", "stack", "types", "decimal", "delimiter")
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
 READ_BY_SOURCES = ("labels", "masks", "classes", "schema", "convert")
 
@@ -58,6 +58,7 @@ class Options:
     stack: Any = None
     types: Any = None
     decimal: str | None = None
+    delimiter: str | None = None
     max_side: int | None = None
     short_side: int | None = None
     quality: int | None = None
@@ -234,6 +235,10 @@ class Options:
                     "--mask-key is the image's stem and the mask's, with {} for what they share, "
                     f"as in '{{}}_photo={{}}_mask'; not {self.mask_key!r}."
                 )
+        if self.delimiter in ("\\t", "tab"):
+            self.delimiter = "\t"
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise UsageError(f"--delimiter is one character, such as ';' or ' ', or tab; not {self.delimiter!r}.")
         if self.label_separator == "":
             raise UsageError("--label-separator is empty. Give the text between two labels, such as '|' or ' '.")
 

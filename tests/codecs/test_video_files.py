@@ -149,7 +149,7 @@ def test_a_range_is_the_same_whatever_shares_its_pass(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("path,start,end\nv,0,3\nv,20,25", "frames 20 to 25, and it has the frames 0 to 24"),
+        ("path,start,end\nv,0,9\nv,20,25", "frames 20 to 25, and it has the frames 0 to 24"),
         ("path,start,end\nv,30.0,40.0", "seconds 30 to 40, and it has the frames 0 to 24 in 2.50 seconds"),
         ("path,start,end\nv,2.2,4.6", "seconds 2.2 to 4.6, and it has the frames 0 to 24 in 2.50 seconds"),
         ("path,start,end\nv,0.31,0.32", "hold no frame"),
@@ -183,6 +183,25 @@ def test_ranges_that_may_be_seconds_or_frames_need_a_type(tmp_path, kind, expect
     rows = "path,start,end\nv,1,2"
     assert f"--types start={kind}" in ranges_of(tmp_path, rows, status=1)[1]
     assert ranges_of(tmp_path, rows, "--types", f"start={kind}")[0] == [expected]
+
+
+@pytest.mark.parametrize("rows", ["v,0,2\nv,2,4", "v,0,1\nv,1,2\nv,2,20", "v,1,"])
+def test_seconds_that_are_rounded_up_mistyped_or_open_are_not_cut_as_frames(tmp_path, rows):
+    assert "--types start=float" in ranges_of(tmp_path, "path,start,end\n" + rows, status=1)[1]
+
+
+@pytest.mark.parametrize(("row", "flags"), [("v,22,", []), ("v,2,", ["--types", "start=int"])])
+def test_an_empty_end_leaves_the_start_a_frame_number(tmp_path, row, flags):
+    assert ranges_of(tmp_path, "path,start,end\n" + row, *flags)[0] == [list(range(int(row[2:-1]), 25))]
+
+
+def test_frame_numbers_by_their_type_never_become_seconds(tmp_path):
+    assert "whole numbers" in ranges_of(tmp_path, "path,start,end\nv,0,1.5", "--types", "start=int", status=1)[1]
+
+
+@pytest.mark.parametrize("header", ["start_seconds,time_end", "time_start,end_seconds", "start_seconds,Duration"])
+def test_half_of_a_range_is_not_left_unused(tmp_path, header):
+    assert "cuts nothing" in ranges_of(tmp_path, f"path,{header}\nv,1,2", status=1)[1]
 
 
 def test_seconds_cut_a_burst_whose_rate_is_known(tmp_path):

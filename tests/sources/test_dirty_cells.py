@@ -120,3 +120,56 @@ def test_dirty_labels_of_an_array_are_named(tmp_path, text):
     np.save(tmp_path / "x.npy", np.zeros(3))
     with pytest.raises(packfmt.PackError, match=r"line 3|record 2"):
         packfmt.build(tmp_path / "x.npy", tmp_path / "p", labels=write_files(tmp_path, {"y": text}) / "y")
+
+
+def test_one_cell_of_several_numbers_renumbers_no_label(tmp_path):
+    path = write(tmp_path, "csv", label=[*NUMBERS, "2|10"])
+    with pytest.raises(packfmt.PackError, match=r"line 8.*'2\|10'.*--label-separator"):
+        packfmt.build(path, tmp_path / "p", label="label")
+
+
+@pytest.mark.parametrize("odd", ["cta", "dogg", 3])
+def test_a_lone_slip_among_common_classes_is_named(build, odd):
+    cells = [*["cat", "dog"] * 6, odd]
+    with pytest.raises(packfmt.PackError, match=f"'{odd}' occurs once.*--classes"):
+        build(cells)
+    assert len(build(cells, types="label=str").classes) == 3
+
+
+@pytest.mark.parametrize("cells", [[*["cat", "dog"] * 6, "bat"], ["form", "from", "dog"], [*["v1", "v2"] * 6, "v12"]])
+def test_a_rare_class_needs_no_flag(build, cells):
+    assert build(cells).classes == sorted(set(cells))
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "clean", "odd", "flag"),
+    [(";", "1,100", "1.5", ","), (",", "1.100", "1,5", "."), (",", "1,100", "1,5", "."), (";", "1.100", "1.5", ",")],
+)
+def test_one_cell_does_not_choose_between_decimals_and_thousands(tmp_path, delimiter, clean, odd, flag):
+    text = "\n".join(f'a{delimiter}"{cell}"' for cell in ["v", *[clean] * 10, odd])
+    for options in ({}, {"decimal": flag}):
+        with pytest.raises(packfmt.PackError, match=f"line 12: '{odd}'.*--decimal"):
+            packfmt.build(write_files(tmp_path, {"t": text}) / "t", tmp_path / "p", **options)
+    assert built(tmp_path / "t", tmp_path / "p", decimal=odd[1])[-1]["v"] == 1.5
+
+
+def test_one_row_in_another_encoding_is_named(tmp_path):
+    text = "a,label\n1,café\n2,thé\n".encode() + "3,crème\n".encode("cp1252")
+    with pytest.raises(packfmt.PackError, match=r"not all utf-8.*3,cr.*Save it as UTF-8"):
+        packfmt.build(write_files(tmp_path, {"t": text}) / "t", tmp_path / "p")
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("last", [("", 22.5, ""), ("合計", 22.5, 27)])
+def test_a_last_row_of_sums_is_no_record(tmp_path, form, last):
+    path = write(tmp_path, form, name=[*"abcdef", last[0]], v=[0, 1.5, 3, 4.5, 6, 7.5, last[1]], n=[*NUMBERS, last[2]])
+    with pytest.raises(packfmt.PackError, match=r"looks like a total.*--skip-bad.*--types name=str"):
+        packfmt.build(path, tmp_path / "p")
+    pack = built(path, tmp_path / "p", skip_bad=True)
+    assert (pack.column("n").tolist(), pack.info()["ignored"]) == (NUMBERS, {"totals": 1})
+    assert len(built(path, tmp_path / "q", types="name=str")) == 7
+
+
+@pytest.mark.parametrize("cells", [[1, 2, 3], [1, 2, 3, 6], [1, -1, 1, -1, 1, -1, 1, 1], [0] * 9])
+def test_a_last_row_that_is_a_sum_by_chance_is_a_record(tmp_path, cells):
+    assert built(write(tmp_path, "csv", v=cells), tmp_path / "p").column("v").tolist() == cells

@@ -62,6 +62,12 @@ def test_a_list_as_people_save_it_reads_like_a_clean_one(build, text):
     assert {key: record["label"] for key, record in by_key(pack).items()} == EXPECTED
 
 
+def test_a_delimiter_that_is_given(build):
+    assert build("a/one.jpg:1\nb/three.jpg:0\n", delimiter=":").column("label").tolist() == [1, 0]
+    with pytest.raises(packfmt.UsageError, match="Leave out --delimiter"):
+        build(json.dumps(NAMES), delimiter=":")
+
+
 def test_a_lone_column_of_another_name_is_a_field(build):
     with pytest.warns(packfmt.PackWarning, match="--label caption"):
         assert build(CSV.replace("label", "caption")).column("caption").tolist() == ["dog", "cat", "dog"]

@@ -89,6 +89,10 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(build, text):
         ("a,b\n3,4\n", {"columns": "a,b"}, [3]),
         ("bob,unknown\nann,?\ncid,31\n", {"columns": "a,b", "types": "b=str"}, ["bob", "ann", "cid"]),
         ('b, a\n1, "x, y"\n', {}, ["x, y"]),
+        ("a:b\n1:2\n", {"delimiter": ":"}, [1]),
+        ("b  a\n 1   2 \n", {"delimiter": " "}, [2]),
+        ("b;c,a\nx;y,2\n", {"delimiter": ","}, [2]),
+        ("b\ta\nx\t2\n", {"delimiter": "\\t"}, [2]),
         ('a,b\n5" nail,1\n6" nail,2\n7" nail,3\n', {}, ['5" nail', '6" nail', '7" nail']),
     ],
 )
@@ -168,6 +172,12 @@ def test_stacking_leaves_out_row_numbers_and_rounds_no_whole_number(build):
     assert build(",a,b\n0,1.5,2\n", stack="x")[0]["x"].tolist() == [1.5, 2]
     with pytest.raises(packfmt.PackError, match="would round 1700000001"):
         build("a,b\n1.5,1700000001\n", stack="x")
+
+
+def test_a_table_too_wide_for_a_field_each_can_be_stacked(build):
+    text = ",".join(f"c{n}" for n in range(17_000)) + "\n" + "1," * 16_999 + "1\n"
+    with pytest.raises(packfmt.PackError, match=r"17,000 columns.*--stack"):
+        build(text)
 
 
 def test_appended_text_takes_the_packs_types(build, tmp_path):
@@ -274,6 +284,12 @@ def test_windows_1252_needs_no_flag(words, rows_before):
     text = "a,b\n" * rows_before + words
     file = TextFile("t", None, text.encode("cp1252"))
     assert (file.text(), file.guess) == (text, "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["mac_roman", "cp850"])
+def test_older_western_code_pages_do_not_pass_for_windows_1252(encoding):
+    with pytest.raises(packfmt.PackError, match="--encoding"):
+        TextFile("t", None, "café Größe niño".encode(encoding)).text()
 
 
 @pytest.mark.parametrize("text", ["a\n\x1b[0m\x1a", "a\n\x1b$B$3\x1b(B", '<meta charset="koi8-r">é', "é\x7f\x01"])

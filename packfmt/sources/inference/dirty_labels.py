@@ -1,7 +1,9 @@
 """Labels that are no class names. As classes, they would shift the numbers of the real ones."""
 
+import difflib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +13,8 @@ from packfmt.sources.inference.classes import Classes, tidy
 from packfmt.sources.text.cells import NULLS, SPREADSHEET_ERRORS
 
 _MAY_BE_MISSING = (NULLS | {"nan", "NaN"}) - {"None"}  # a common class, as for no gesture
+_ROWS_OF_A_COMMON_CLASS = 5
+_MOST_SLIPS = 10
 _BETWEEN_WORDS = re.compile(r"[\s_.]|(?<=\w)-(?=\w)")
 
 
@@ -18,7 +22,8 @@ def missing_labels(
     labels: Iterable[Any], given: Classes | None, column: str | None, are_names: bool, place_of: Callable[[str], str]
 ) -> set[str]:
     """Those that stand for no label. With `are_names`, the user has said that the `column` holds only class names."""
-    names = [label for label in dict.fromkeys(labels) if isinstance(label, str)]
+    counts = Counter(labels)
+    names = [label for label in counts if isinstance(label, str)]
     marks = [name for name in names if name.strip() in _MAY_BE_MISSING]
     if given:
         return {mark for mark in marks if given.number_of(mark) is None}
@@ -34,30 +39,49 @@ def missing_labels(
                 f"{place_of(mark)}: the label {mark!r} may be a class, or mean that there is none. Give --classes a "
                 f"list of the names: with it for a class, without it for a null.{keep}"
             )
-    _refuse_stray_zeros([name for name in names if name not in missing], place_of, keep)
-    _refuse_alike(names, place_of, keep)
+    counts = Counter({name: counts[name] for name in names if name not in missing})
+    if doubt := _stray_zero(list(counts)) or _second_spelling(names) or _lone_slip(counts):
+        name, cause = doubt
+        raise PackError(f"{place_of(name)}: {cause}. Correct it, or give --classes a list of the names.{keep}")
     return missing
 
 
-def _refuse_stray_zeros(names: list[str], place_of: Callable[[str], str], keep: str) -> None:
+def _stray_zero(names: list[str]) -> tuple[str, str] | None:
     """Codes such as 01 to 12 sort as their numbers do. One 07 among 1 to 12 makes names of them, which do not."""
     padded = [name for name in names if re.fullmatch(r"0\d+", name)]
     if len(padded) == 1 and all(map(str.isdigit, names)) and min(map(len, names)) < len(padded[0]):
-        raise PackError(
-            f"{place_of(padded[0])}: the labels are numbers, but {padded[0]!r} is written as a code. Correct it, or "
-            f"give --classes a list of the names.{keep}"
-        )
+        return padded[0], f"the labels are numbers, but {padded[0]!r} is written as a code"
+    return None
 
 
-def _refuse_alike(names: list[str], place_of: Callable[[str], str], keep: str) -> None:
+def _second_spelling(names: list[str]) -> tuple[str, str] | None:
     spellings: dict[str, str] = {}
     for name in names:
         earlier = spellings.setdefault(_spelling(name), name)
         if tidy(earlier) != tidy(name):
-            raise PackError(
-                f"{place_of(name)}: the labels {name!r} and {earlier!r} may be one class. Correct one, or give "
-                f"--classes a list of the names.{keep}"
-            )
+            return name, f"the labels {name!r} and {earlier!r} may be one class"
+    return None
+
+
+def _lone_slip(counts: Counter[str]) -> tuple[str, str] | None:
+    """A single row is strong evidence only where all other classes are common."""
+    lone = [name for name, count in counts.items() if count == 1]
+    common = [name for name, count in counts.items() if count >= _ROWS_OF_A_COMMON_CLASS]
+    if len(lone) + len(common) < len(counts) or len(lone) > min(len(common), _MOST_SLIPS):
+        return None
+    for name in lone:
+        if name.isdecimal() and not any(re.search(r"\d", other) for other in common):
+            return name, f"the label {name!r} occurs once, and is a number among names"
+        alike = [other for other in common if _may_be_mistyped(name, other)]
+        if len(alike) == 1:  # several would be a series, such as type_a and type_b
+            return name, f"the label {name!r} occurs once, and may be a misspelt {alike[0]!r}"
+    return None
+
+
+def _may_be_mistyped(name: str, other: str) -> bool:
+    if len(other) < 3 or abs(len(name) - len(other)) > 1 or re.search(r"\d", name + other):
+        return False
+    return sorted(name) == sorted(other) or difflib.SequenceMatcher(None, name, other).ratio() >= 0.8
 
 
 def without_missing(labels: Sequence[Any], missing: set[str]) -> list[Any]:

@@ -22,7 +22,7 @@ from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe, head_of
 
-COLUMN_OPTIONS = ("label", "label_separator", "group", "stack", "types", "decimal")
+COLUMN_OPTIONS = ("label", "label_separator", "group", "stack", "types", "decimal", "delimiter")
 
 
 def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Matcher) -> Sheet:

@@ -14,7 +14,10 @@ from packfmt.sources.options import Options
 
 _IN_FRAMES = ("start", "end", "offset", "frames")
 _IN_SECONDS = ("start_seconds", "end_seconds")
-_LIKE_A_START = re.compile(r"(.*[ _-])?(start|begin).*", re.I | re.S)
+_LIKE_A_START = re.compile(r"(.*[ _-])?(start|begin).*|from", re.I | re.S)
+_LIKE_AN_END = re.compile(r"(.*[ _-])?(end|stop|finish|duration)([ _-].*|time|frame)?|to", re.I | re.S)
+_ROUNDED_UP_SECONDS = 2  # an end in seconds may lie this far past its video's
+_HOW_TO_NAME = "Call the columns start and end, or start_seconds and end_seconds, in the list or with --columns."
 _CLOCK = re.compile(r"(\d+:){0,2}\d+(\.\d+)?", re.ASCII)
 
 
@@ -29,11 +32,12 @@ def cut_to_ranges(listing: Listing, options: Options, where: Callable[[int], str
         if not options.group:
             _refuse_unused_starts(items, where)
         return
-    are_seconds = any(name in _IN_SECONDS for name in names) or any(
-        isinstance(item.values[columns[name]], float | str) for item in items for name in {"start", "end"} & {*names}
-    )
+    _refuse_half_a_range(names, list(columns.values()), where)
+    bounds = [columns[name] for name in names if name in ("start", "end")]
+    are_seconds = any(name in _IN_SECONDS for name in names) or _hold_seconds(items, bounds, options)
     for at, item in enumerate(items):
-        given = {name: value for name in names if (value := item.values[columns[name]]) not in (None, "")}
+        cells = {name: item.values[columns[name]] for name in names}
+        given = {name: cell for name, cell in cells.items() if cell not in (None, "")}
         if item.problem or not given:
             continue
         try:
@@ -42,7 +46,7 @@ def cut_to_ranges(listing: Listing, options: Options, where: Callable[[int], str
             elif are_seconds:
                 _cut_burst_by_time(item, _seconds(given), options.fps)
             else:
-                _cut_burst(item, _whole_numbers(given))
+                _cut_burst(item, given)
         except ValueError as error:
             raise PackError(f"{where(at)}: {given} is no range, since {error}. Correct or rename them.") from None
     listing.understood["ranges"] = f"by {' and '.join(names)}, in {'seconds' if are_seconds else 'frames'}"
@@ -51,15 +55,35 @@ def cut_to_ranges(listing: Listing, options: Options, where: Callable[[int], str
         _refuse_what_may_be_seconds(listing, columns[names[0]], where)
 
 
+def _hold_seconds(items: Sequence[Item], columns: list[str], options: Options) -> bool:
+    if any(options.types.get(column) == "int" for column in columns):
+        return False
+    cells = (item.values[column] for item in items for column in columns)
+    return any(isinstance(cell, float | str) and cell != "" for cell in cells)
+
+
+def _refuse_half_a_range(names: list[str], columns: list[str], where: Callable[[int], str]) -> None:
+    starts, ends = {"start", "start_seconds", "offset"} & set(names), {"end", "end_seconds", "frames"} & set(names)
+    if (starts and ends) or names == ["frames"]:
+        return
+    like_the_other = _LIKE_AN_END if starts else _LIKE_A_START
+    unused = [column for column in columns if like_the_other.fullmatch(column) and column.lower() not in names]
+    if unused:
+        raise PackError(
+            f"{where(0)}: {names[0]!r} cuts the videos, but {unused[0]!r} cuts nothing. {_HOW_TO_NAME} "
+            "If it is no part of the range, call it _ in --columns."
+        )
+
+
 def _refuse_what_may_be_seconds(listing: Listing, column: str, where: Callable[[int], str]) -> None:
-    """Frame numbers soon pass a video's length in seconds."""
+    """Most frame numbers lie past their video's length in seconds. Of seconds, only a mistyped one does."""
     lengths = some_lengths(listing.tree, [item.files[0] for item in listing.items if not item.problem])
-    fits = [
-        (item.range.start if math.isinf(item.range.stop) else item.range.stop - 1) <= math.ceil(lengths[item.key])
-        for item in listing.items
-        if item.key in lengths and item.range != WHOLE
-    ]
-    if fits and all(fits):
+    fits = []
+    for item in listing.items:
+        if item.key in lengths and item.range != WHOLE:
+            largest = item.range.start if math.isinf(item.range.stop) else item.range.stop - 1
+            fits.append(largest <= lengths[item.key] + _ROUNDED_UP_SECONDS)
+    if fits and 2 * sum(fits) >= len(fits):
         raise PackError(
             f"{where(0)}: these ranges fit their videos as seconds and as frame numbers. "
             f"For seconds, give --types {column}=float. For frames, give --types {column}=int."
@@ -74,19 +98,18 @@ def _refuse_unused_starts(items: Sequence[Item], where: Callable[[int], str]) ->
             if starts.setdefault(item.key, item.values[name]) != item.values[name]:
                 raise PackError(
                     f"{where(at)}: {item.key!r} has another {name!r} than before, but that column cuts nothing. "
-                    "Call the columns start and end for frames, or start_seconds and end_seconds, in the list or with "
-                    "--columns. To keep each video whole, give --group."
+                    f"{_HOW_TO_NAME} To keep each video whole, give --group."
                 )
 
 
-def _whole_numbers(given: dict[str, Any]) -> dict[str, int]:
+def _check_whole_numbers(given: dict[str, Any]) -> None:
     if not all(type(bound) is int for bound in given.values()):
         raise ValueError("frames need whole numbers")
-    return given
 
 
 def _frames(given: dict[str, Any]) -> Range:
-    start = _whole_numbers(given).get("start", given.get("offset", 0))
+    _check_whole_numbers(given)
+    start = given.get("start", given.get("offset", 0))
     stop = given["end"] + 1 if "end" in given else start + given.get("frames", math.inf)
     return _checked(Range(start, stop))
 
@@ -115,6 +138,7 @@ def _checked(wanted: Range) -> Range:
 
 def _cut_burst(item: Item, given: dict[str, int]) -> None:
     """`start` and `end` are numbers in the frames' names, both included. `offset` counts from the first frame."""
+    _check_whole_numbers(given)
     numbers = item.numbers
     first = bisect.bisect_left(numbers, given["start"]) if "start" in given else given.get("offset", 0)
     stop = first + given["frames"] if "frames" in given else len(numbers)
@@ -130,7 +154,8 @@ def _cut_burst_by_time(item: Item, wanted: Range, fps: float | None) -> None:
     def place_of(number: int) -> float:
         return wanted.place_of(number, (number - item.numbers[0]) / fps)
 
-    first, stop = (bisect.bisect_left(item.numbers, bound, key=place_of) for bound in (wanted.start, wanted.stop))
+    first = bisect.bisect_left(item.numbers, wanted.start, key=place_of)
+    stop = bisect.bisect_left(item.numbers, wanted.stop, key=place_of)
     _keep(item, first, stop, str(wanted))
 
 

@@ -67,8 +67,9 @@ class Sheet:
 
 def read_sheet(file: TextFile, options: Options, names_a_file: NamesAFile) -> Sheet:
     if file.is_json:
-        if options.columns:
-            raise UsageError(f"{quoted(file.path)} is JSON, which names its columns. Leave out --columns.")
+        if options.columns or options.delimiter:
+            unused = "--columns" if options.columns else "--delimiter"
+            raise UsageError(f"{quoted(file.path)} is JSON, which names its columns. Leave out {unused}.")
         return _from_json(file, names_a_file)
     text, with_comments = _rows(file, options, names_a_file)
     rows = [row for row in with_comments if not _is_comment(row, names_a_file)]
@@ -84,7 +85,7 @@ def read_sheet(file: TextFile, options: Options, names_a_file: NamesAFile) -> Sh
 
 def _rows(file: TextFile, options: Options, names_a_file: NamesAFile) -> tuple[Delimited, list[Row]]:
     """File names may hold commas and spaces, so take the delimiter under which rows name files."""
-    ways = [*ways_to_cut(file), Delimited(file, SPACES)]
+    ways = [Delimited(file, options.delimiter)] if options.delimiter else [*ways_to_cut(file), Delimited(file, SPACES)]
 
     def cut(way: Delimited, rows: Iterable[Row]) -> list[Row]:
         may_be_split = way.delimiter == SPACES and not options.key

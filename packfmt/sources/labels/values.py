@@ -85,7 +85,8 @@ def _labels(
         return sheet.place_of(row, listing.items[row].key)
 
     names = [name for name in each_label(labels) if isinstance(name, str)]
-    return without_missing(labels, missing_labels(names, classes, column, options.types.get(column) == "str", place_of))
+    are_names = options.types.get(column) == "str"
+    return without_missing(labels, missing_labels(names, classes, column, are_names, place_of))
 
 
 def _are_row_numbers(cells: list[str], sheet: Sheet, listing: Listing) -> bool:

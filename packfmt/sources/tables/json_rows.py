@@ -1,12 +1,11 @@
 """JSON Lines tables, and JSON files that hold a list of objects."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 from packfmt.base.errors import PackError
-from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB
 from packfmt.format.records import Records
 from packfmt.sources.inference.values import FieldFinder
@@ -14,7 +13,7 @@ from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
 from packfmt.sources.text.cells import Evidence, field_of
 from packfmt.sources.text.json_cells import as_cells, json_reading, json_values, needs_reading
-from packfmt.sources.text.stray_rows import ONLY_AT_THE_END, TOTALS, is_total, repeats, total_message
+from packfmt.sources.text.stray_rows import TOTALS, repeats, total_problem
 from packfmt.writing.columns import checked_value, column_of
 
 _ROWS_AT_A_TIME = 4096
@@ -24,31 +23,48 @@ class JsonReader(TableReader):
     """Parsed by Python: Arrow's reader settles types by the block, and takes texts that look like dates for dates."""
 
     def __init__(self, probe: SourceProbe) -> None:
-        file = probe.text(probe.only_file(), is_glance=probe.is_dry_run)
-        self._file, self._options, self.count, self.notes = file, probe.options, 0, []
-        ignored: Counter[str] = Counter()
-        finders: dict[str, FieldFinder] = defaultdict(FieldFinder)
-        for _, row in self._records(ignored):
-            self.count += 1
-            for name, value in row.items():
-                finders[name].see(value)
+        super().__init__()
+        self._file = probe.text(probe.only_file(), is_glance=probe.is_dry_run)
+        self._options = probe.options
+        finders, last = self._look_through(None)
+        if self.count == self._file.most_rows and self._file.document is None:
+            self.bytes_seen = self._file.bytes_read
+        elif problem := total_problem(_cells(last), probe.options.types, self._rows_above_the_last):
+            if not probe.options.skip_bad:
+                raise self._row_error(self.count - 1, problem)
+            finders, _ = self._look_through(self.count - 1)
+            self.ignored["totals"] += 1
         if self.count and (not finders or "" in finders):
-            raise file.error(None, "its objects need members with names. Correct it.")
-        self.bytes_seen = file.bytes_read if self.count == file.most_rows and file.document is None else None
-        self.schema, self.ignored = {name: finder.field for name, finder in finders.items()}, ignored
+            raise self._file.error(None, "its objects need members with names. Correct it.")
         self._readings = self._find_readings(
             [name for name, one in finders.items() if name in probe.options.types or needs_reading(one.scalar_kinds)]
         )
+        self.schema = {name: finder.field for name, finder in finders.items()}
         self.schema |= {name: field_of(reading) for name, reading in self._readings.items()}
 
+    def _look_through(self, most: int | None) -> tuple[dict[str, FieldFinder], dict[str, Any]]:
+        """Also gives the last row."""
+        finders: dict[str, FieldFinder] = defaultdict(FieldFinder)
+        self.count, self.ignored, row = 0, Counter(), {}
+        for _, row in islice(self._records(self.ignored), most):
+            self.count += 1
+            for name, value in row.items():
+                finders[name].see(value)
+        return finders, row
+
+    def _rows_above_the_last(self) -> Iterator[dict[str, str]]:
+        return (_cells(row) for _, row in islice(self._records(Counter()), max(self.count - 1, 0)))
+
     def read(self, memory: int, start: int = 0, names: Sequence[str] | None = None) -> Iterator[tuple[int, Records]]:
-        rows, step = islice(self._records(Counter()), start, None), 16
+        rows = islice(self._records(Counter()), start, self.count)
+        step = 16
         while group := list(islice(rows, step)):
             columns = {}
             for name, field in self.schema.items():
-                found, values = [row.get(name) for _, row in group], []
+                found = [row.get(name) for _, row in group]
                 if name in self._readings:
                     found = json_values(found, self._readings[name])
+                values = []
                 for (line, _), value in zip(group, found, strict=True):
                     try:
                         values.append(checked_value(field, value))
@@ -69,7 +85,8 @@ class JsonReader(TableReader):
 
     def _find_readings(self, names: list[str]) -> dict[str, str]:
         """These columns are read as a CSV file's would be, which takes another pass."""
-        options, rows, first = self._options, self._records(Counter()), 0
+        options, first = self._options, 0
+        rows = islice(self._records(Counter()), self.count)
         columns = [Evidence(name, options.types.get(name)) for name in names]
         while columns and (group := list(islice(rows, _ROWS_AT_A_TIME))):
             for column in columns:
@@ -85,21 +102,14 @@ class JsonReader(TableReader):
             name, word = next(((n, value) for n, value in row.items() if value not in (None, "")), ("", None))
             if word == name and repeats(as_cells(list(row.values())), list(row)):
                 ignored["repeated headers"] += 1
-            elif not (isinstance(word, str) and word in TOTALS and self._is_total(row, name)):
+                continue
+            problem = isinstance(word, str) and word in TOTALS and total_problem(_cells(row), self._options.types)
+            if not problem:
                 yield line, row
             elif self._options.skip_bad:
                 ignored["totals"] += 1
             else:
-                raise self._file.error(line, total_message(name, word))
-
-    def _is_total(self, row: dict[str, Any], name: str) -> bool:
-        if self._options.types.get(name) == "str" or not is_total(as_cells(list(row.values()))):
-            return False
-        return row[name] not in ONLY_AT_THE_END or row == self._last_row
-
-    @cached_property
-    def _last_row(self) -> dict[str, Any]:
-        return deque(self._rows(), 1)[0][1]
+                raise self._file.error(line, problem)
 
     def _rows(self) -> Iterator[tuple[int | None, dict[str, Any]]]:
         for line, value in islice(self._file.json_values(), self._file.most_rows):
@@ -109,18 +119,18 @@ class JsonReader(TableReader):
                 yield line, row
 
 
+def _cells(row: dict[str, Any]) -> dict[str, str]:
+    return dict(zip(row, as_cells(list(row.values())), strict=True))
+
+
 def _evidence(probe: SourceProbe) -> str | None:
     is_text = probe.files and (probe.options.kind == "table" or not probe.is_archive)
-    return (
-        "the source starts as JSON does"
-        if is_text and probe.text(probe.files[0], is_glance=probe.is_dry_run).is_json
-        else None
-    )
+    is_json = is_text and probe.text(probe.files[0], is_glance=probe.is_dry_run).is_json
+    return "the source starts as JSON does" if is_json else None
 
 
-LAYOUT = Layout(
-    "a JSON table",
-    _evidence,
-    (*TABLE_OPTIONS, "types", "decimal"),
-    lambda given: TableSource(given, given.files, JsonReader(given)),
-)
+def _open(probe: SourceProbe) -> TableSource:
+    return TableSource(probe, probe.files, JsonReader(probe))
+
+
+LAYOUT = Layout("a JSON table", _evidence, (*TABLE_OPTIONS, "types", "decimal"), _open)

@@ -25,7 +25,9 @@ class ParquetReader(TableReader):
     """A struct's members become columns called "struct.member". Times and decimals become text."""
 
     def __init__(self, paths: Sequence[str], *, finds_media: bool, is_glance: bool) -> None:
-        self._paths, counts, schemas = paths, [], []
+        super().__init__()
+        self._paths = paths
+        counts, schemas = [], []
         for path in paths:
             with _opened(path) as file:
                 counts.append(file.metadata.num_rows)
@@ -34,7 +36,9 @@ class ParquetReader(TableReader):
                 raise PackError(
                     f"{quoted(path)} has other columns or classes than {quoted(paths[0])}. Pack each apart."
                 )
-        self.count, self.file_offsets, self.schema, self.notes = sum(counts), [0, *accumulate(counts[:-1])], {}, []
+        self.count = sum(counts)
+        self.file_offsets = [0, *accumulate(counts[:-1])]
+        self.schema = {}
         if not self.count:
             return
         _, first = next(self._tables(0, None))

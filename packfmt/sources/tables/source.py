@@ -11,6 +11,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError
+from packfmt.base.limits import MAX_FIELDS
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.format.records import Column, Records
 from packfmt.format.report import Report
@@ -34,9 +35,6 @@ class TableReader(ABC):
 
     schema: Schema
     count: int
-    notes: list[str]
-    ignored: Mapping[str, int] = {}
-    """How many rows are no records, by the reason."""
     bytes_seen: int | None = None
     """If a dry run has stopped early: how much of the file the `count` rows take."""
     file_offsets: Sequence[int] = (0,)
@@ -47,6 +45,11 @@ class TableReader(ABC):
     """For the columns of numbers whose classes the file names."""
     field_names: Mapping[str, str] = {}
     """For the columns that are usually called otherwise."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.ignored: Counter[str] = Counter()
+        """How many rows are no records, by the reason."""
 
     @abstractmethod
     def read(self, memory: int, start: int = 0, names: Sequence[str] | None = None) -> Iterator[tuple[int, Records]]:
@@ -70,9 +73,9 @@ class TableSource(Source):
         if not self.count:
             raise PackError(f"{quoted(paths[0])} has no rows. Check the file.")
         self.share_listed = (reader.bytes_seen or self.size) / self.size
-        self.report = Report(notes=list(reader.notes))
-        self.report.ignored += Counter(reader.ignored)
-        self.fingerprint, self.stamp = digest_of([self.size, self.count]), repr(list(map(file_stamp, paths)))
+        self.report = Report(notes=list(reader.notes), ignored=+reader.ignored)
+        self.fingerprint = digest_of([self.size, self.count])
+        self.stamp = repr([file_stamp(path) for path in paths])
         self._label = self._label_column(options)
         for name in filter(None, [self._label, *options.types]):
             if name not in reader.schema:
@@ -80,6 +83,11 @@ class TableSource(Source):
                     f"{quoted(paths[0])} has no column {name!r}. It has {some_of(list(reader.schema), 20)}."
                 )
         columns = self._stacked(options)
+        if len(columns) > MAX_FIELDS:
+            raise UsageError(
+                f"{quoted(paths[0])} has {len(columns):,} columns, and a pack holds at most {MAX_FIELDS:,} fields. "
+                "Join the numeric ones into one array, with --stack x."
+            )
         self.compress = None if self._stacks else "zstd"
         others = [name for name in columns if name != self._label and name not in reader.field_names]
         self.names = field_names_for(others, ["label"] if self._label else [], self.report)
@@ -136,7 +144,8 @@ class TableSource(Source):
             raise UsageError("For a table, --dtype is the dtype of --stack. Use --types NAME=TYPE for a column.")
         for name, members in self._stacks.items():
             whole = all(scalars[member].dtype.kind in "biu" for member in members)
-            columns = {column: kind for column, kind in columns.items() if column not in members}
+            for member in members:
+                del columns[member]
             columns[name] = Array(dtype or ("int64" if whole else "float32"), (len(members),))
         return columns
 
@@ -151,14 +160,19 @@ class TableSource(Source):
                     "Choose another column with --label."
                 )
             return given
-        cells = {cell for _, records in self._reader.read(1 << 26, names=[column]) for cell in self._labels(records)}
+        cells: Counter[str] = Counter()
+        for _, records in self._reader.read(1 << 26, names=[column]):
+            cells.update(filter(None, self._labels(records)))
         are_names = options.types.get(column) == "str"
         self._separator = find_separator(cells, given, options, column)
         if self._separator:
             self.understood["labels"] += f", with several names in a cell, split at {self._separator!r}"
-        names = list(each_label(split_labels(sorted(filter(None, cells)), self._separator)))
+        names: Counter[str] = Counter()
+        for cell in sorted(cells):
+            for name in each_label(split_labels([cell], self._separator)):
+                names[name] += cells[cell]
         self._missing = missing_labels(names, given, column, are_names, self._place_of_label)
-        return given or number_labels(without_missing(names, self._missing), None, str)[1]
+        return given or number_labels(without_missing(list(names), self._missing), None, str)[1]
 
     def _place_of_label(self, name: str) -> str:
         for first, records in self._reader.read(1 << 26, names=[self._label or ""]):

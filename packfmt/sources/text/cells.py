@@ -22,7 +22,6 @@ NULLS = frozenset(
     | SPREADSHEET_ERRORS
 )
 """Among numbers, these stand for a missing value."""
-_TRUE = ("true", "True", "TRUE")
 
 _WHOLE = r"[+-]?(0|[1-9]\d{0,14})"  # a float holds no more digits; a leading zero marks a code
 _EXPONENT = r"([eE][+-]?\d+)?"
@@ -47,8 +46,8 @@ _is_typeset = re.compile(_TYPESET).fullmatch
 _LEADING_ZERO = re.compile(r"0(?<!\d0)")
 _TO_SHAPE = str.maketrans("023456789\x01", "1111111110")
 _is_number = re.compile("|".join(PATTERNS[name] for name in ("int", *_NUMERIC)), re.ASCII).fullmatch
-_is_digits = re.compile(r"\d+( *[|;] *\d+)*").fullmatch
-"""A code with leading zeros, one too long for a number, or several labels."""
+_is_several = re.compile(r"\d+( *[|;] *\d+)+").fullmatch
+_is_ambiguous = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
 _is_code = re.compile(r".|[A-Z]{1,3}|[A-Z\d_-]*\d[A-Z\d_-]*|[A-Za-z_-]+\d\w*").fullmatch
 _MOST_STRAY_WORDS = 100
 _DECLARED = {
@@ -57,13 +56,8 @@ _DECLARED = {
     "float": {name: PATTERNS[name].replace(_WHOLE, r"[+-]?\d+") for name in _NUMERIC},
     "str": {},
 }
-_FIELDS: dict[str, Field] = {
-    "int": int,
-    "bool": bool,
-    "str": str,
-    "ints": Array("int64", (None,)),
-    "floats": Array("float64", (None,)),
-}
+_FIELDS: dict[str, Field] = {"int": int, "bool": bool, "str": str}
+_FIELDS |= {"ints": Array("int64", (None,)), "floats": Array("float64", (None,))}
 
 Fail = Callable[[int, str], PackError]
 """Makes the error for a row's number and a message."""
@@ -84,6 +78,10 @@ class Evidence:
     words: Counter[str] = field(default_factory=Counter)
     """The cells that are neither numbers nor nulls, for as long as they are of few kinds."""
     first_word: tuple[int, str] | None = None
+    ambiguous: int = 0
+    """How many cells may have decimals or thousands, as 1,234 may."""
+    clear: int = 0
+    """How many have a point or a comma, and show what it means."""
 
     def __post_init__(self) -> None:
         self.possible = dict(_DECLARED[self.declared] if self.declared else PATTERNS)
@@ -92,28 +90,31 @@ class Evidence:
         if not self.possible and self.first_value is not None:
             self._count(cells, first_row)
             return
-        all_shapes = _shapes(cells)
-        shapes = set(map(_plain_text, all_shapes)) - NULLS
+        shapes: Counter[str] = Counter()
+        for shape, count in _shapes(cells).items():
+            text = _plain_text(shape)
+            if text not in NULLS:
+                shapes[text] += count
+            if _is_ambiguous(text):
+                self.ambiguous += count
+            elif "." in text or "," in text:
+                self.clear += count
         if all(map(_is_number, shapes)):
-            self.numbers += len(cells) - sum(n for shape, n in all_shapes.items() if shape.strip() in NULLS)
+            self.numbers += shapes.total()
         else:
             self._count(cells, first_row)
-
-        def values() -> Iterator[tuple[int, str]]:
-            return (
-                (row, text) for row, cell in enumerate(cells, first_row) if (text := _plain_text(cell)) not in NULLS
-            )
-
         if shapes and self.first_value is None:
-            self.first_value, _ = next(values())
+            self.first_value, _ = next(_filled_cells(cells, first_row))
         for reading, pattern in list(self.possible.items()):
-            fits, is_int = re.compile(pattern, re.ASCII).fullmatch, reading == "int"
-            if all(fits(shape) and not (is_int and len(shape) > 18) for shape in shapes):
+            fits = re.compile(pattern, re.ASCII).fullmatch
+            may_overflow = reading == "int" and any(len(shape) > 18 for shape in shapes)
+            if all(map(fits, shapes)) and not may_overflow:
                 continue
-            misfits = (v for v in values() if not fits(v[1]) or (is_int and not -(2**63) <= int(v[1]) < 2**63))
-            if misfit := next(misfits, None):
-                del self.possible[reading]
-                self.ruled_out[reading] = misfit
+            for row, text in _filled_cells(cells, first_row):
+                if not fits(text) or (may_overflow and not -(2**63) <= int(text) < 2**63):
+                    del self.possible[reading]
+                    self.ruled_out[reading] = row, text
+                    break
 
     def _count(self, cells: Sequence[str], first_row: int) -> None:
         if self.declared or len(self.words) > _MOST_STRAY_WORDS:
@@ -128,43 +129,49 @@ class Evidence:
 
     def has_stray_words(self) -> bool:
         """Whether these are numbers but for a slip, unlike sizes or ids, which truly mix words and numbers."""
-        if self.numbers < 2 or not 0 < len(self.words) <= _MOST_STRAY_WORDS or any(map(_is_digits, self.words)):
+        if self.numbers < 2 or not 0 < len(self.words) <= _MOST_STRAY_WORDS:
             return False
+        if any(map(str.isdecimal, self.words)):  # codes with leading zeros, or too long for a number
+            return False
+        if any(map(_is_several, self.words)):
+            return self.words.total() <= max(self.numbers // 50, 1)
         if len(self.words) == 1:
             return True
         return 2 * self.words.total() <= self.numbers and not all(map(_is_code, self.words))
 
+    def numeric_readings(self) -> list[str]:
+        return [reading for reading in _NUMERIC if reading in self.possible]
+
     def decimal_marks(self) -> set[str]:
-        return {"," if reading.startswith("comma") else "." for reading in _NUMERIC if reading in self.possible}
+        return set(map(_mark_of, self.numeric_readings()))
+
+    def mark_may_be_a_slip(self) -> bool:
+        """Whether a few cells alone decide what many such as 1,234 mean."""
+        if self.numeric_readings()[0].endswith("thousands"):
+            return self.clear < self.ambiguous
+        return self.clear == 1 and self.ambiguous >= 10
 
 
 def choose_readings(columns: Sequence[Evidence], delimiter: str, options: Options, fail: Fail) -> list[str]:
     """The reading of each column, or "str"."""
-    certain = {min(marks) for column in columns if len(marks := column.decimal_marks()) == 1}
-    mark = options.decimal or (min(certain) if len(certain) == 1 else None)
-    return [_reading(column, mark, delimiter, options.decimal, fail) for column in columns]
+    shown = set()
+    for column in columns:
+        if len(column.decimal_marks()) == 1 and not column.mark_may_be_a_slip():
+            shown |= column.decimal_marks()
+    usual = "," if delimiter == ";" else "."
+    mark = options.decimal or (shown.pop() if len(shown) == 1 else usual)
+    return [_reading(column, mark, options.decimal is not None, fail) for column in columns]
 
 
-def _reading(column: Evidence, mark: str | None, delimiter: str, chosen_mark: str | None, fail: Fail) -> str:
+def _reading(column: Evidence, mark: str, is_chosen: bool, fail: Fail) -> str:
     possible, name = column.possible, column.name
     if column.first_value is None and not column.declared:
         return "str"
     for reading in ("int", "bool"):
         if reading in possible:
             return reading
-    numeric = [reading for reading in _NUMERIC if reading in possible]
-    if len(column.decimal_marks()) == 2 and not {"point", "comma"} <= set(numeric):
-        # Cells such as 1,234 or 1.234. Another column may settle it; if none does, the usual mark is trusted.
-        row, cell = column.ruled_out["comma" if "point" in numeric else "point"]
-        written, usual = "." if "point" in numeric else ",", "," if delimiter == ";" else "."
-        if chosen_mark is None and written != (mark or usual):
-            raise fail(
-                row, f"{cell!r} in the column {name!r} may hold decimals or thousands. Give --decimal . or --decimal ,"
-            )
-        wanted = "comma" if (chosen_mark or written) == "," else "point"
-        return next(reading for reading in numeric if reading.startswith(wanted))
-    if numeric:
-        return numeric[0]
+    if column.numeric_readings():
+        return _numeric_reading(column, mark, is_chosen, fail)
     if column.declared not in (None, "str"):
         row, cell = max(column.ruled_out.values())
         raise fail(
@@ -180,16 +187,50 @@ def _reading(column: Evidence, mark: str | None, delimiter: str, chosen_mark: st
     return next((reading for reading in ("ints", "floats") if reading in possible), "str")
 
 
+def _numeric_reading(column: Evidence, mark: str, is_chosen: bool, fail: Fail) -> str:
+    """`mark` is the decimal mark that the user has chosen, that other columns show, or that is usual."""
+    first = column.numeric_readings()[0]
+    with_the_mark = [reading for reading in column.numeric_readings() if _mark_of(reading) == mark]
+    if not column.ambiguous:
+        return first
+    if not with_the_mark:
+        if not is_chosen and not column.mark_may_be_a_slip():
+            return first
+        row, cell = column.ruled_out["comma with thousands" if mark == "," else "point with thousands"]
+        raise fail(
+            row,
+            f"{cell!r} does not fit the decimal mark {mark!r}, and would change what other numbers in the column "
+            f"{column.name!r} mean. Correct it, or give --decimal {_mark_of(first)}",
+        )
+    if is_chosen or _mark_of(first) == mark:  # `first` has decimals where the cells allow it
+        return with_the_mark[0]
+    row, cell = column.ruled_out["point" if mark == "." else "comma"]
+    message = f"{cell!r} in the column {column.name!r} may hold decimals or thousands. Give --decimal . or --decimal ,"
+    raise fail(row, message)
+
+
+def _mark_of(reading: str) -> str:
+    return "," if reading.startswith("comma") else "."
+
+
+def _filled_cells(cells: Sequence[str], first_row: int) -> Iterator[tuple[int, str]]:
+    for row, cell in enumerate(cells, first_row):
+        text = _plain_text(cell)
+        if text not in NULLS:
+            yield row, text
+
+
 def refuse_stray_words(column: Evidence, is_label: bool, options: Options, fail: Fail) -> None:
     """They would make text of every number in the column. Labels that are declared to be names lose nothing by it."""
     if is_label and (options.classes is not None or options.label_separator):
         return
     if column.first_word and column.has_stray_words():
         row, cell = column.first_word
+        several = " For several labels in a cell, give --label-separator." if is_label and _is_several(cell) else ""
         raise fail(
             row,
             f"the column {column.name!r} holds numbers, but here it has {cell!r:.40}. Correct that cell or empty it. "
-            f"To store the whole column as text, give --types {quoted(column.name + '=str')}.",
+            f"To store the whole column as text, give --types {quoted(column.name + '=str')}.{several}",
         )
 
 
@@ -203,16 +244,24 @@ def cell_values(cells: Sequence[str], reading: str) -> list[Any]:
     if reading in ("int", "point"):
         with contextlib.suppress(ValueError):  # a null, or a typeset number
             return list(map(int if reading == "int" else float, cells))
-    return [None if (text := _plain_text(cell)) in NULLS else _value(text, reading) for cell in cells]
+    return [_value(_plain_text(cell), reading) for cell in cells]
 
 
 def _value(text: str, reading: str) -> Any:
-    if reading in ("int", "bool"):
-        return int(text) if reading == "int" else text in _TRUE
+    if text in NULLS:
+        return None
+    if reading == "int":
+        return int(text)
+    if reading == "bool":
+        return text.lower() == "true"
     if reading in ("ints", "floats"):
         return json.loads(text)
-    thousands, decimal = (".", ",") if reading.startswith("comma") else (",", ".")
-    return float(text.replace(thousands, "").replace(decimal, "."))
+    return parse_number(text, _mark_of(reading))
+
+
+def parse_number(text: str, decimal_mark: str) -> float:
+    thousands = "." if decimal_mark == "," else ","
+    return float(text.replace(thousands, "").replace(decimal_mark, "."))
 
 
 def _shapes(cells: Sequence[str]) -> Counter[str]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, Any
 
 import chardet
@@ -21,7 +21,14 @@ from packfmt.sources.files.unread import unknown_format
 
 _BETWEEN_WORDS = re.compile(rb'[\0- ,;"]')
 _HEAD_BYTES = 4096
-_ROWS_IN_A_GLANCE, _BLOCKS_IN_A_GLANCE = 50_000, 64
+_ROWS_IN_A_GLANCE = 50_000
+_BLOCKS_IN_A_GLANCE = 64
+# Among all that chardet knows, it takes short texts in Windows-1252 for rare code pages.
+_ENCODINGS = (
+    "ascii utf-8 utf-8-sig utf-16 utf-16-be utf-16-le utf-32 utf-32-be utf-32-le big5hkscs cp932 cp949 euc_jis_2004 "
+    "euc_kr gb18030 shift_jis_2004 cp850 cp874 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp1258 koi8-r "
+    "koi8-u mac_roman"
+)
 
 
 class TextFile:
@@ -50,7 +57,10 @@ class TextFile:
         if self._given_encoding:
             return self._given_encoding
         sample = self._sample()
-        name = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)["encoding"]
+        words = sample.split()
+        if b"\0" not in sample and 2 * sum(map(_is_utf_8, words)) >= len(words):
+            return "utf-8"  # reading will name a stray row in another encoding
+        name = chardet.detect(sample, include_encodings=_ENCODINGS.split(), compat_names=False)["encoding"]
         if name is None:
             raise unknown_format(self.path)
         if name.startswith("utf"):
@@ -71,8 +81,11 @@ class TextFile:
         with self._binary() as file:
             try:
                 yield io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
+            except UnicodeDecodeError as error:
+                near = error.object[max(error.start - 20, 0) : error.end + 20].decode(encoding, "replace")
+                raise self.error(None, f"it is not all {encoding}, as in {near!r}. Save it as UTF-8.") from error
             except UnicodeError as error:
-                raise self.error(None, f"it is not all {encoding} ({error}). Save it as UTF-8.") from error
+                raise self.error(None, f"it is not {encoding} ({error}). Save it as UTF-8.") from error
 
     def text(self) -> str:
         with self.opened() as file:
@@ -81,9 +94,9 @@ class TextFile:
     def lines(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers."""
         with self.opened() as file:
-            yield from (
-                (number, text) for number, line in enumerate(file, 1) if (text := line.strip().strip("\x1a\ufeff"))
-            )
+            for number, line in enumerate(file, 1):
+                if text := line.strip().strip("\x1a\ufeff"):
+                    yield number, text
 
     @cached_property
     def is_json(self) -> bool:
@@ -118,7 +131,8 @@ class TextFile:
             except DAMAGE as error:
                 raise self.error(None, f"it cannot be decompressed ({error}). Copy or download it again.") from error
             finally:
-                self.bytes_read = self.bytes_read if file.closed else file.tell()
+                if not file.closed:
+                    self.bytes_read = file.tell()
 
     def _sample(self) -> bytes:
         """The words that are more than ASCII, from the first part that has any. Paths and numbers would drown them."""
@@ -127,10 +141,10 @@ class TextFile:
             first = next(blocks, b"")
             if b"\0" in first[:_HEAD_BYTES]:  # characters of several bytes, which cannot be cut into words yet
                 return first[:_HEAD_BYTES]
-            block = next((block for block in blocks if not block.isascii()), first) if first.isascii() else first
+            block = next((block for block in chain([first], blocks) if not block.isascii()), b"")
             while not block[-1:].isascii() and (more := file.read(4)):
                 block += more
-        words = [] if block.isascii() else dict.fromkeys(_BETWEEN_WORDS.split(block))
+        words = dict.fromkeys(_BETWEEN_WORDS.split(block))
         return b"".join(word + b" " for word in words if not word.isascii())
 
     def _parse(self, line: int, text: str) -> Any:
@@ -142,9 +156,15 @@ class TextFile:
             raise self.error(where, f"it is not valid JSON ({getattr(error, 'msg', error)}). Correct it.") from error
 
 
+def _is_utf_8(word: bytes) -> bool:
+    return word.decode(errors="ignore").encode() == word
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
-    for name, value in pairs if len(members) < len(pairs) else ():
+    if len(members) == len(pairs):
+        return members
+    for name, value in pairs:
         if members[name] is not value and members[name] != value:
             raise ValueError(f"{name!r} is given twice, with different values")
     return members
