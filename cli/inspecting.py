@@ -99,20 +99,21 @@ def doctor(path: str, compare: str | None, cache_dir: str | None, as_json: bool)
     say(*report_text(report).splitlines())
     if other and compare:
         say("")
-        rows = [
-            (name, ours, theirs, "" if ours == theirs else "differs")
-            for name, ours, theirs in comparison_rows(report, other)
-        ]
-        say_rows([("", "Here", quoted(compare), ""), *rows])
+        rows = [("", "Here", quoted(compare), "")]
+        for name, ours, theirs in comparison_rows(report, other):
+            rows.append((name, ours, theirs, "" if ours == theirs else "differs"))
+        say_rows(rows)
 
 
 def say_findings(findings: Findings) -> None:
     say(*(f"{entry['file']}: {entry['cause']}" for entry in findings.damaged_files))
-    # Records without keys are given as ranges: a table can lose millions at once.
-    losses = enumerate(findings.damaged_records)
-    for (key, file, cause, _), group in groupby(
-        losses, lambda e: (e[1]["key"], e[1]["file"], e[1]["cause"], e[1]["record"] - e[0])
-    ):
+
+    def run_of(numbered: tuple[int, Any]) -> tuple[Any, ...]:
+        """Records without keys are given as ranges: a table can lose millions at once."""
+        at, loss = numbered
+        return loss["key"], loss["file"], loss["cause"], loss["record"] - at
+
+    for (key, file, cause, _), group in groupby(enumerate(findings.damaged_records), run_of):
         numbers = [loss["record"] for _, loss in group]
         which = f"record {numbers[0]}" if len(numbers) == 1 else f"records {numbers[0]} to {numbers[-1]}"
         say(f"{which}{'' if key is None else f' ({key})'}{f' in {file}' if file else ''}: {cause}")

@@ -1,9 +1,9 @@
 """The commands that write: build, merge, copy, repair and extract."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
+from click import Choice, option
 
 import packfmt
 from packfmt.base.text import counted, quoted, size_text
@@ -16,98 +16,80 @@ from .inspecting import say_findings
 from .output import say
 from .summaries import say_forecast, say_summary
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+overwrite = option("--overwrite", is_flag=True, help="Replace the pack at DST, in one step.")
 
 
-def storage_options(command: Function) -> Function:
+def pack_options(command: Any) -> Any:
+    """Those of both build and merge."""
     options = [
-        click.option(
-            "--compress", type=click.Choice(["zstd", "none"]), help="For rows. [default: zstd; none for arrays]"
-        ),
-        click.option("--seed", type=int, metavar="N", help="For mixing. [default: 0]"),
-        click.option("--shard-size", metavar="SIZE", help="[default: 1GiB; a single shard for tensors]"),
-        click.option(
-            "--memory", metavar="SIZE", default="2GiB", show_default=True, help="For the records being mixed."
-        ),
-        click.option("--overwrite", is_flag=True, help="Replace the pack at DST, in one step."),
+        option("--gop", type=int, metavar="N", help=f"Frames from one key frame to the next. [default: {DEFAULT_GOP}]"),
+        option("--crf", type=int, metavar="N", help=f"0 to 51; lower is better and larger. [default: {DEFAULT_CRF}]"),
+        option("--compress", type=Choice(["zstd", "none"]), help="For rows. [default: zstd; none for arrays]"),
+        option("--seed", type=int, metavar="N", help="For shuffling. [default: 0]"),
+        option("--shard-size", metavar="SIZE", help="[default: 1GiB; a single shard for tensors]"),
+        option("--memory", metavar="SIZE", default="2GiB", show_default=True, help="For the records being shuffled."),
+        overwrite,
     ]
-    for option in reversed(options):
-        command = option(command)
+    for add_option in reversed(options):
+        command = add_option(command)
     return command
-
-
-def codec_options(help_text: str) -> Callable[[Function], Function]:
-    codec = click.option("--codec", type=click.Choice(VIDEO_CODECS), help=help_text)
-    gop = click.option(
-        "--gop", type=int, metavar="N", help=f"Frames from one key frame to the next. [default: {DEFAULT_GOP}]"
-    )
-    crf = click.option(
-        "--crf", type=int, metavar="N", help=f"0 to 51; lower is better and larger. [default: {DEFAULT_CRF}]"
-    )
-    return lambda command: codec(gop(crf(command)))
 
 
 @click.command()
 @click.argument("src")
 @click.argument("dst")
-@click.option("--dry-run", is_flag=True, help="Say what a build would understand and make, and write nothing.")
-@click.option("--kind", type=click.Choice(KINDS), help="Guessed from SRC, except frames.")
-@click.option("--pattern", metavar="GLOB", help="Take only these files, such as 'img_*.jpg'.")
-@click.option("--masks", metavar="DIR", help="Segmentation masks, named like their images.")
-@click.option("--mask-key", metavar="TEMPLATE", help="How an image's stem gives its mask's, as in '{}_photo={}_mask'.")
-@click.option("--side-files", is_flag=True, help="Make one record of a folder's files that share a name.")
-@click.option("--labels", metavar="FILE", help="A label list, COCO's JSON, YOLO's folder of labels, or a .npy array.")
-@click.option("--encoding", metavar="NAME", help="Of text files, such as cp1251. [default: Unicode or cp1252]")
-@click.option("--columns", metavar="NAMES", help="Names for columns without a header, such as path,start,end,label.")
-@click.option("--key", metavar="TEMPLATE", help="The path made from a list's columns, such as '{id}_{time}.jpg'.")
-@click.option("--label", metavar="COLUMN", help="The column that holds the class.")
-@click.option("--label-separator", metavar="TEXT", help="What stands between several labels in one cell.")
-@click.option("--classes", metavar="FILE|PACK", help="Number the classes as this list or pack does.")
-@click.option("--group", is_flag=True, help="Join the rows of a list that name the same file.")
-@click.option(
+@option("--dry-run", is_flag=True, help="Say what a build would understand and make, and write nothing.")
+@option("--kind", type=Choice(KINDS), help="Guessed from SRC, except frames.")
+@option("--pattern", metavar="GLOB", help="Take only these files, such as 'img_*.jpg'.")
+@option("--masks", metavar="DIR", help="Segmentation masks, named like their images.")
+@option("--mask-key", metavar="TEMPLATE", help="How an image's stem gives its mask's, as in '{}_photo={}_mask'.")
+@option("--side-files", is_flag=True, help="Make one record of a folder's files that share a name.")
+@option("--labels", metavar="FILE", help="A label list, COCO's JSON, YOLO's folder of labels, or a .npy array.")
+@option("--encoding", metavar="NAME", help="Of text files, such as cp1251. [default: Unicode or cp1252]")
+@option("--columns", metavar="NAMES", help="Names for columns without a header, such as path,start,end,label.")
+@option("--key", metavar="TEMPLATE", help="The path made from a list's columns, such as '{id}_{time}.jpg'.")
+@option("--label", metavar="COLUMN", help="The column that holds the class.")
+@option("--label-separator", metavar="TEXT", help="What stands between several labels in one cell.")
+@option("--classes", metavar="FILE|PACK", help="Number the classes as this list or pack does.")
+@option("--group", is_flag=True, help="Join the rows of a list that name the same file.")
+@option(
     "--stack",
     metavar="NAME[=COLUMNS]",
     multiple=True,
     help="Join numeric columns into an array, as x=f0..f15, or into boxes, as boxes:xyxy=x1,y1,x2,y2.",
 )
-@click.option("--types", metavar="NAME=TYPE,...", help="Read these columns as int, float, bool or str.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is ambiguous.")
-@click.option("--delimiter", metavar="CHAR", help="Between cells, such as ':' or tab. [default: found in the file]")
-@click.option("--max-side", type=int, metavar="N", help="Shrink images whose long side is above N.")
-@click.option("--short-side", type=int, metavar="N", help="Shrink images whose short side is above N.")
-@click.option("--quality", type=int, metavar="Q", help="Encode all images as JPEG of this quality. [where needed: 90]")
-@click.option("--raw", metavar="HxW", help="Store pixels, resized to this.")
-@click.option(
+@option("--types", metavar="NAME=TYPE,...", help="Read these columns as int, float, bool or str.")
+@option("--decimal", type=Choice([".", ","]), help="The decimal mark, where it is ambiguous.")
+@option("--delimiter", metavar="CHAR", help="Between cells, such as ':' or tab. [default: found in the file]")
+@option("--max-side", type=int, metavar="N", help="Shrink images whose long side is above N.")
+@option("--short-side", type=int, metavar="N", help="Shrink images whose short side is above N.")
+@option("--quality", type=int, metavar="Q", help="Encode all images as JPEG of this quality. [where needed: 90]")
+@option("--raw", metavar="HxW", help="Store pixels, resized to this.")
+@option(
     "--interpolation",
     metavar="FIELD=HOW",
     multiple=True,
     help="Resize a field as nearest, bilinear or bicubic. [default: bilinear; nearest for depth maps]",
 )
-@click.option(
-    "--apply-exif/--no-apply-exif", default=None, help="Give photos upright, as their EXIF says. [default: yes]"
-)
-@click.option(
-    "--annotations", type=click.Choice(ANNOTATIONS), help="What the boxes and masks of turned photos were drawn on."
-)
-@click.option("--background", metavar="R,G,B", help="Shown under transparent pixels. [default: 255,255,255]")
-@click.option("--keep-as-is", metavar="FIELDS", multiple=True, help="Fields that are not meant to follow their image.")
-@click.option("--fps", type=float, metavar="F", help="Resample video files to this rate; for frames, record it.")
-@codec_options("How video is stored; h264 is several times smaller. [default: jpeg]")
-@click.option("--channels", type=int, metavar="1|3", help="Of images; 1 is grey. [default: 3; 1 for grey of 16 bits]")
-@click.option(
-    "--dtype", metavar="T", help="Of images (uint8, uint16, float32), a bare binary file, or a table's --stack."
-)
-@click.option("--shape", metavar="S", help="Of one record of a bare binary file, such as 3,32,32.")
-@click.option(
+@option("--apply-exif/--no-apply-exif", default=None, help="Give photos upright, as their EXIF says. [default: yes]")
+@option("--annotations", type=Choice(ANNOTATIONS), help="What the boxes and masks of turned photos were drawn on.")
+@option("--background", metavar="R,G,B", help="Shown under transparent pixels. [default: 255,255,255]")
+@option("--keep-as-is", metavar="FIELDS", multiple=True, help="Fields that are not meant to follow their image.")
+@option("--fps", type=float, metavar="F", help="Resample video files to this rate; for frames, record it.")
+@option("--channels", type=int, metavar="1|3", help="Of images; 1 is grey. [default: 3; 1 for grey of 16 bits]")
+@option("--dtype", metavar="T", help="Of images (uint8, uint16, float32), a bare binary file, or a table's --stack.")
+@option("--shape", metavar="S", help="Of one record of a bare binary file, such as 3,32,32.")
+@option(
     "--shuffle/--no-shuffle",
     default=None,
     help="Store the records in a random order. [default: for images and videos, but not for tables and arrays]",
 )
-@storage_options
-@click.option("--append", is_flag=True, help="Add to the pack at DST, in one step.")
-@click.option("--workers", type=int, metavar="N", help="[default: the usable CPUs]")
-@click.option("--skip-bad", is_flag=True, help="Leave out the files and rows that cannot be used.")
-@click.option("--part", metavar="I/N", help="Build only part I (from 0) of N, for `packfmt merge`.")
+@option("--codec", type=Choice(VIDEO_CODECS), help="Of video; h264 is several times smaller. [default: jpeg]")
+@pack_options
+@option("--append", is_flag=True, help="Add to the pack at DST, in one step.")
+@option("--workers", type=int, metavar="N", help="[default: the usable CPUs]")
+@option("--skip-bad", is_flag=True, help="Leave out the files and rows that cannot be used.")
+@option("--part", metavar="I/N", help="Build only part I (from 0) of N, for `packfmt merge`.")
 def build(src: str, dst: str, dry_run: bool, **options: Any) -> None:
     """Pack a folder, an archive, a table or an array.
 
@@ -131,20 +113,20 @@ def build(src: str, dst: str, dry_run: bool, **options: Any) -> None:
 @click.command()
 @click.argument("packs", metavar="PACK...", nargs=-1, required=True)
 @click.argument("dst")
-@click.option(
+@option(
     "--shuffle/--no-shuffle",
     default=None,
     help="Store the records in a random order. [default: yes; for the parts of a build, as they were built]",
 )
-@codec_options("Encode anew the videos that are stored in another way.")
-@storage_options
+@option("--codec", type=Choice(VIDEO_CODECS), help="Encode anew the videos that are stored in another way.")
+@pack_options
 def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
     """Join packs, or the parts of a build, into one pack.
 
     \b
     Examples:
       packfmt merge part-0.pack part-1.pack train.pack
-      packfmt merge sorted.pack mixed.pack
+      packfmt merge sorted.pack shuffled.pack
       packfmt merge frames.pack small.pack --codec h264
     """
     say_summary(dst, packfmt.merge(packs, dst, progress=True, **options))
@@ -153,10 +135,8 @@ def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
 @click.command()
 @click.argument("src")
 @click.argument("dst")
-@click.option(
-    "--spread", metavar="DIR", multiple=True, help="Put a share of the shards in this folder on another disk."
-)
-@click.option("--overwrite", is_flag=True, help="Replace the pack at DST, in one step.")
+@option("--spread", metavar="DIR", multiple=True, help="Put some of the shards in this folder on another disk.")
+@overwrite
 def copy(src: str, dst: str, spread: tuple[str, ...], overwrite: bool) -> None:
     """Copy a pack between folders, disks and object stores.
 

@@ -28,21 +28,20 @@ class Commands(click.Group):
                 warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
                 return super().invoke(context)
         except click.UsageError as error:
-            if (safe := with_safe_urls(error.message)) != error.message:
+            safe = with_safe_urls(error.message)
+            if safe != error.message:
                 raise click.UsageError(safe, error.ctx) from None
             raise
         except BadFilesError as error:
             complain(f"Error: {error}".partition("\n")[0], *(f"  {name}: {reason}" for name, reason in error.files))
-        except (PackError, MemoryError) as error:
-            complain(
-                f"Error: {error}"
-                if isinstance(error, PackError)
-                else "Error: Out of memory. Use a lower --memory or --workers."
-            )
+        except PackError as error:
+            complain(f"Error: {error}")
             context.exit(2 if isinstance(error, UsageError) else 1)
+        except MemoryError:
+            complain("Error: Out of memory. Use a lower --memory or --workers.")
         except KeyboardInterrupt:
             resumes = context.invoked_subcommand in ("build", "merge", "copy")
-            complain("Interrupted." + " It goes on if you run the same command again." * resumes)
+            complain("Interrupted. It goes on if you run the same command again." if resumes else "Interrupted.")
             context.exit(130)
         raise SystemExit(1)
 
@@ -66,4 +65,4 @@ def say_rows(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     for at, (heading, *cells) in enumerate(rows):
         heading = "" if at and rows[at - 1][0] == heading else heading
-        say("".join(map(str.ljust, (heading, *cells), widths)).rstrip())
+        say("".join(cell.ljust(width) for cell, width in zip([heading, *cells], widths, strict=True)).rstrip())

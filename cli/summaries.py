@@ -26,14 +26,7 @@ def say_summary(dst: str, summary: Summary) -> None:
 
 
 def say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
-    minutes = forecast.seconds / 60
-    time = (
-        f"{minutes / 60:.1f} hours"
-        if minutes > 90
-        else f"{minutes:.0f} minutes"
-        if minutes > 2
-        else f"{max(forecast.seconds, 1):.0f} s"
-    )
+    time = _duration(forecast.seconds)
     say(f"Would build {quoted(dst)}: {_contents(forecast)}, about {size_text(forecast.size)}, in about {time}.")
     rows = [*_understood(forecast), ("Fields", schema_text(forecast.schema))]
     for record in forecast.first_records:
@@ -42,6 +35,12 @@ def say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
     say("Only some records were tried, and nothing was written.")
     if forecast.report["skipped"] and not skip_bad:
         say("A build would fail at the files that cannot be used. Mend or remove them, or add --skip-bad.")
+
+
+def _duration(seconds: float) -> str:
+    if seconds > 90 * 60:
+        return f"{seconds / 3600:.1f} hours"
+    return f"{seconds / 60:.0f} minutes" if seconds > 120 else f"{max(seconds, 1):.0f} s"
 
 
 def _contents(result: Summary | Forecast) -> str:
@@ -55,9 +54,8 @@ def _understood(result: Summary | Forecast) -> list[tuple[str, str]]:
 
 def _report_rows(result: Summary | Forecast) -> list[tuple[str, str]]:
     """The other notes were printed when the source was listed."""
-    return report_rows(
-        {**result.report, "notes": [note for note in result.report["notes"] if note == WITHOUT_THE_CORE]}
-    )
+    notes = [note for note in result.report["notes"] if note == WITHOUT_THE_CORE]
+    return report_rows({**result.report, "notes": notes})
 
 
 def _shown(forecast: Forecast, name: str, value: Any) -> str:

@@ -55,7 +55,8 @@ def build(
     With an `executor` (a concurrent.futures.Executor, a Dask Client, or anything else with such a `submit`),
     the source is built in `parts` pieces on its workers, which must see the same files, and then merged.
     """
-    checked, started = Options.of(options), time.monotonic()
+    started = time.monotonic()
+    checked = Options.of(options)
     if (parts and not executor) or (executor and (checked.part or checked.append)):
         raise UsageError("`parts` needs an `executor`, and an executor cannot be combined with `part` or `append`.")
     _check_used(storage_options, [dst])
@@ -90,7 +91,7 @@ def merge(
     crf: int | None = None,
     storage_options: StorageOptions = None,
 ) -> Summary:
-    """Join packs into one that is fully mixed. The parts of a `--part` build give what a single build would have.
+    """Join packs into one that is fully shuffled. The parts of a `--part` build give what a single build would have.
 
     With `codec`, videos that are stored in another way are encoded anew. With `gop` or `crf`, all are.
     """
@@ -104,7 +105,8 @@ def merge(
     if not joined:
         raise UsageError("merge needs at least one pack.")
     are_parts = any("part" in one.contents.report for one in joined)
-    source = (PartsSource if are_parts else PacksSource)(joined, options.image_encoding if codec else None)
+    encoding = options.image_encoding if codec else None
+    source = PartsSource(joined, encoding) if are_parts else PacksSource(joined, encoding)
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
     options = replace(options, compress=compress or joined[0].contents.compress)
@@ -135,7 +137,8 @@ def _listed(probe: SourceProbe, display: Progress) -> Source:
 
 
 def _dry_run(src: Any, dst: str, options: Options, progress: bool) -> Forecast:
-    started, base = time.monotonic(), StoredPack.open(dst) if options.append and is_pack(dst) else None
+    started = time.monotonic()
+    base = StoredPack.open(dst) if options.append and is_pack(dst) else None
     with progress_display(progress) as display:
         if is_pack(dst) and not (options.append or options.overwrite):
             display.note(f"{quoted(dst)} already exists, so a build needs --overwrite or --append.")
@@ -173,16 +176,14 @@ def _run_on(executor: Any, job: Job, count: int) -> Summary:
         return job.run()
     job.staging.save()
     names = [f"part-{number}" for number in range(count)]
-    paths = [os.path.join(job.staging.work, name) for name in names]
     read_already: dict[str, Any] = dict.fromkeys(READ_BY_SOURCES)
     options = replace(job.options, skip_bad=True, overwrite=False, **read_already)
-    futures = [
-        executor.submit(
-            _build_part, job.source.for_part(number, count), replace(options, part=(number, count)), path, os.urandom(8)
-        )
-        for number, path in enumerate(paths)
-        if not is_pack(path)
-    ]
+    futures = []
+    for number, name in enumerate(names):
+        path = os.path.join(job.staging.work, name)
+        if not is_pack(path):
+            source, own_options = job.source.for_part(number, count), replace(options, part=(number, count))
+            futures.append(executor.submit(_build_part, source, own_options, path, os.urandom(8)))
     job.progress.stage("Building parts", count, count - len(futures))
     try:
         for future in futures:

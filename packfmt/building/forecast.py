@@ -11,7 +11,7 @@ import numpy as np
 
 from packfmt.base.limits import parse_json
 from packfmt.base.machine import usable_cpus
-from packfmt.building.job import pack_settings
+from packfmt.building.job import pack_settings, whole_report
 from packfmt.format.frames import stored_size
 from packfmt.format.layout import Layout
 from packfmt.format.records import Records
@@ -21,7 +21,10 @@ from packfmt.format.schema import Json, Schema
 from packfmt.sources.options import Options
 from packfmt.sources.source import Piece, Source, Workspace
 
-_SECONDS, _MOST_BYTES, _RECORDS_SHOWN, _ROWS_COMPRESSED = 2, 64 << 20, 3, 1024
+_SECONDS = 2
+_MOST_BYTES = 64 << 20
+_RECORDS_SHOWN = 3
+_ROWS_COMPRESSED = 1024
 _INDEX_BYTES = 2 * 48  # for an image, in the footer and in the index
 
 
@@ -42,8 +45,10 @@ class Forecast:
 
 
 def forecast(source: Source, options: Options, listing_seconds: float) -> Forecast:
-    settings, report, pieces = pack_settings(source, options), Report(), list[Piece]()
-    layout, workers = Layout.choose(source.schema, settings.compress == "zstd"), options.workers or usable_cpus()
+    settings = pack_settings(source, options)
+    layout = Layout.choose(source.schema, settings.compress == "zstd")
+    workers = options.workers or usable_cpus()
+    pieces: list[Piece] = []
     times = [time.monotonic()]
     with (
         tempfile.TemporaryDirectory() as folder,  # for what does not fit in memory
@@ -57,20 +62,21 @@ def forecast(source: Source, options: Options, listing_seconds: float) -> Foreca
     seconds = times[-1] - times[0]
     if len(pieces) > 8 * workers:  # the start may include reaching a place in an archive, which a build does once
         seconds = (times[-1] - times[1]) * len(pieces) / (len(pieces) - 1)
+    report = Report()
     for one in (source.report, *(piece.report for piece in pieces)):
         report.add(one)
     share = source.share_listed * (options.part or (0, 1))[1]
     scale = source.size / max(sum(piece.size for piece in pieces), 1) / share
     found = [piece.records for piece in pieces if len(piece.records)]
     return Forecast(
-        round(source.count / share),
-        round(scale * sum(_stored_bytes(layout, records, settings.compress) for records in found)),
-        listing_seconds / source.share_listed + scale * seconds,
-        source.schema,
-        source.classes,
-        source.understood,
-        {"converted": {}, "ignored": {}, "skipped": [], "notes": [], **report.to_json()},
-        _first_records(source.schema, found),
+        records=round(source.count / share),
+        size=round(scale * sum(_stored_bytes(layout, records, settings.compress) for records in found)),
+        seconds=listing_seconds / source.share_listed + scale * seconds,
+        schema=source.schema,
+        classes=source.classes,
+        understood=source.understood,
+        report=whole_report(report.to_json()),
+        first_records=_first_records(source.schema, found),
     )
 
 
@@ -106,4 +112,6 @@ def _value(records: Records, name: str, is_json: bool, at: int) -> Any:
     if column.nulls is not None and column.nulls[at]:
         return None
     value = column.values[at]
-    return parse_json(value) if is_json else value.tolist() if isinstance(value, np.generic) else value
+    if is_json:
+        return parse_json(value)
+    return value.tolist() if isinstance(value, np.generic) else value

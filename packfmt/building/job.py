@@ -58,9 +58,7 @@ class Job:
     def __init__(self, source: Source, options: Options, staging: Staging, progress: Progress, started: float) -> None:
         self.source, self.options, self.staging, self.progress = source, options, staging, progress
         self.settings = pack_settings(source, options)
-        self._content = _digest(
-            source.fingerprint, options.fingerprint(), self.settings.seed, source.schema, source.classes
-        )
+        self._choices = (options.fingerprint(), self.settings.seed, source.schema, source.classes)
         number, parts = options.part or (0, 1)
         self._steps = range(source.count * number // parts, source.count * (number + 1) // parts)
         self._started, self._resumed = started, False
@@ -68,9 +66,7 @@ class Job:
     def begin(self, manner: object = None) -> Summary | None:
         """Pick up earlier work of the same job, or clear it. Returns a summary if that had published already."""
         source, staging = self.source, self.staging
-        settings = _digest(
-            _WORK_VERSION, self.options.fingerprint(), self.settings.seed, source.schema, source.classes, manner
-        )
+        settings = _digest(_WORK_VERSION, *self._choices, manner)
         fingerprint = _digest(settings, source.fingerprint, source.stamp, self.options.part)
         if manifest := staging.published_earlier(fingerprint):
             staging.finish(manifest)
@@ -80,9 +76,7 @@ class Job:
         if staging.journal.get("fingerprint") == fingerprint and self._merge_lacks_a_mended_file():
             staging.save(fingerprint="outdated")
         if staging.start(fingerprint, settings=settings):
-            self.progress.note(
-                "The source or the options have changed since the unfinished build, so it starts afresh."
-            )
+            self.progress.note("The source or the options changed since the unfinished build, so it starts afresh.")
         self._resumed = bool(staging.journal)
         if staging.base:
             source.check_appendable(staging.base)
@@ -120,15 +114,9 @@ class Job:
             assembler.discard()
 
     def _assembler(self, arrive_sorted: bool) -> Assembler:
-        source, signatures = self.source, self._signatures()
+        schema, classes, signed = self.source.schema, self.source.classes, self._signatures()
         return Assembler(
-            self.staging,
-            source.schema,
-            source.classes,
-            self.settings,
-            self.progress,
-            arrive_sorted=arrive_sorted,
-            signatures=signatures,
+            self.staging, schema, classes, self.settings, self.progress, arrive_sorted=arrive_sorted, signatures=signed
         )
 
     def _signatures(self) -> Signatures | None:
@@ -147,9 +135,8 @@ class Job:
         if "output" in self.staging.journal:
             return []
         assembler.report.skipped.clear()
-        left: list[int] = np.setdiff1d(
-            np.arange(self._steps.start, self._steps.stop), assembler.kept_positions()
-        ).tolist()
+        steps = np.arange(self._steps.start, self._steps.stop)
+        left: list[int] = np.setdiff1d(steps, assembler.kept_positions()).tolist()
         return left
 
     def _runs_still_hold(self) -> bool:
@@ -165,7 +152,9 @@ class Job:
     def _merge_lacks_a_mended_file(self) -> bool:
         """Once the merge has begun, no record can join it."""
         journal = self.staging.journal
-        skipped = Report.from_json(journal.get("tally", {})).skipped if "output" in journal else []
+        if "output" not in journal:
+            return False
+        skipped = Report.from_json(journal.get("tally", {})).skipped
         with closing(self._read([entry["position"] for entry in skipped])) as pieces:
             return any(len(piece.records) for piece in pieces)
 
@@ -179,50 +168,48 @@ class Job:
         extra = {}
         if self.options.part:
             number, of = self.options.part
-            extra["part"] = {"number": number, "of": of, "seed": self.settings.seed or 0, "build": self._content}
+            build = _digest(self.source.fingerprint, *self._choices)
+            extra["part"] = {"number": number, "of": of, "seed": self.settings.seed or 0, "build": build}
             extra["part"] |= {"shard_size": self.settings.shard_size, "mixed": self.settings.seed is not None}
         return self._summary(assembler.finish(self.source.report, parts, **extra))
 
     def _check_space(self, done: int, arrive_sorted: bool) -> None:
         size = self.source.stored_size * len(self._steps) // max(self.source.count, 1)
-        # While runs are merged, one shard exists twice.
-        twice = (
-            0 if arrive_sorted or size < self.settings.memory // 3 else min(size, self.settings.shard_size + 64 * MIB)
-        )
-        needed = size * (len(self._steps) - done) // max(len(self._steps), 1) + (
-            0 if "output" in self.staging.journal else twice
-        )
+        needed = size * (len(self._steps) - done) // max(len(self._steps), 1)
+        if not arrive_sorted and size >= self.settings.memory // 3 and "output" not in self.staging.journal:
+            needed += min(size, self.settings.shard_size + 64 * MIB)  # while runs are merged, one shard exists twice
         free = shutil.disk_usage(self.staging.work).free
         if needed > free:
             raise PackError(
                 f"{quoted(self.staging.destination)} needs about {size_text(needed)} more space, and its disk has "
-                f"{size_text(free)} free. "
-                "Free some, choose another disk, or store less with --max-side or --shard-size."
+                f"{size_text(free)} free. Free some, use another disk, or store less with --max-side or --shard-size."
             )
 
     def _summary(self, manifest: Manifest) -> Summary:
         contents = manifest.contents
-        report = {"converted": {}, "ignored": {}, "skipped": [], "notes": [], **contents.report}
-        seconds = time.monotonic() - self._started
-        path = os.fspath(self.staging.destination)
         return Summary(
-            path,
-            contents.records,
-            contents.size,
-            len(contents.shards),
-            contents.classes,
-            seconds,
-            self._resumed,
-            report,
-            self.source.understood,
+            path=os.fspath(self.staging.destination),
+            records=contents.records,
+            size=contents.size,
+            shards=len(contents.shards),
+            classes=contents.classes,
+            seconds=time.monotonic() - self._started,
+            resumed=self._resumed,
+            report=whole_report(contents.report),
+            understood=self.source.understood,
         )
+
+
+def whole_report(stored: dict[str, Any]) -> dict[str, Any]:
+    return {"converted": {}, "ignored": {}, "skipped": [], "notes": [], **stored}
 
 
 def pack_settings(source: Source, options: Options) -> PackSettings:
     shuffle = source.shuffled_by_default if options.shuffle is None else options.shuffle
     if not shuffle and options.seed not in (0, source.seed):
-        raise UsageError("--seed is for mixing, and these records keep their order. Add --shuffle, or leave it out.")
-    seed, compress = options.seed if shuffle else None, options.compress or source.compress
+        raise UsageError("--seed is for shuffling, and these records keep their order. Add --shuffle, or leave it out.")
+    seed = options.seed if shuffle else None
+    compress = options.compress or source.compress
     return PackSettings.choose(source.schema, seed, options.shard_size, options.memory, compress)
 
 

@@ -18,20 +18,29 @@ from packfmt.transforms.arguments import rgb
 from packfmt.writing.record_encoder import ANNOTATIONS
 
 KINDS = ("images", "frames", "videos", "table", "array")
-_FOR_EVERY_LAYOUT = (
-    *("kind", "classes", "encoding", "compress", "shuffle", "seed", "shard_size"),
-    *("memory", "workers", "skip_bad", "append", "overwrite", "part"),
-)
+_NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
+_FOR_EVERY_LAYOUT = ("kind", "classes", "encoding", "compress", "shuffle", "seed", "shard_size", *_NO_BEARING_ON_BYTES)
 _KINDS_OF_MEDIA = {
     **dict.fromkeys(("masks", "mask_key"), ("images",)),
     **dict.fromkeys(("fps", "codec"), ("frames", "videos")),
     **dict.fromkeys(("apply_exif", "annotations", "background", "channels"), ("images", "frames")),
 }
 _OF_A_LABEL_LIST = ("columns", "key", "label", "label_separator", "group", "stack", "types", "decimal", "delimiter")
-_NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
+_CHOICES = {
+    "kind": KINDS,
+    "decimal": (".", ","),
+    "compress": ("zstd", "none"),
+    "codec": VIDEO_CODECS,
+    "annotations": ANNOTATIONS,
+}
+_EXCLUSIONS = {
+    "max_side": ("short_side",),
+    "raw": ("max_side", "short_side", "quality", "codec"),
+    "append": ("overwrite", "part"),
+}
 READ_BY_SOURCES = ("labels", "masks", "classes", "schema", "convert")
 
-_BOX_STACK = re.compile(r"(?P<name>[^:]+):(?P<format>[cxywh]{4,6})(?P<relative>:relative)?")
+_BOX_STACK = re.compile(r"\A(?P<name>[^:]+):(?P<format>[cxywh]{4,6})(?P<relative>:relative)?\Z")
 
 Path = str | os.PathLike[str]
 
@@ -89,19 +98,13 @@ class Options:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
         known = [field.name for field in fields(cls)]
-        for name in given.keys() - set(known):
-            close = difflib.get_close_matches(name, known, 1)
-            raise UsageError(f"build has no option {name!r}. " + (f"Did you mean {close[0]!r}?" if close else ""))
+        if unknown := [name for name in given if name not in known]:
+            close = difflib.get_close_matches(unknown[0], known, 1)
+            raise UsageError(f"build has no option {unknown[0]!r}. " + (f"Did you mean {close[0]!r}?" if close else ""))
         return cls(**given)
 
     def __post_init__(self) -> None:
-        for name, choices in (
-            ("kind", KINDS),
-            ("decimal", (".", ",")),
-            ("compress", ("zstd", "none")),
-            ("codec", VIDEO_CODECS),
-            ("annotations", ANNOTATIONS),
-        ):
+        for name, choices in _CHOICES.items():
             if getattr(self, name) is not None:
                 one_of(name, getattr(self, name), choices)
         for name in ("max_side", "short_side", "workers"):
@@ -125,24 +128,18 @@ class Options:
                 raise UsageError("part must be I/N with I from 0 to N-1, such as 0/8.")
         if self.background is not None:
             self.background = rgb("background", whole_numbers("background", self.background, "R,G,B, such as 0,0,0"))
-        self.columns, self.keep_as_is = _names(self.columns), _listed_names(self.keep_as_is)
+        self.columns = _names(self.columns)
+        self.keep_as_is = _listed_names(self.keep_as_is)
         self.interpolation = _pairs("interpolation", self.interpolation)
         self.stack = {name: _names(columns) for name, columns in _pairs("stack", self.stack).items()}
         pairs = _pairs("types", _names(self.types) if isinstance(self.types, str) else self.types)
         self.types = {name: getattr(kind, "__name__", kind) for name, kind in pairs.items()}
         for name, kind in self.types.items():
             one_of(f"The type of {name!r}", kind, ("int", "float", "bool", "str"))
-        for first, second in (
-            ("max_side", "short_side"),
-            ("raw", "max_side"),
-            ("raw", "short_side"),
-            ("raw", "quality"),
-            ("raw", "codec"),
-            ("append", "overwrite"),
-            ("append", "part"),
-        ):
-            if getattr(self, first) and getattr(self, second):
-                raise UsageError(f"Choose one of {flag(first)} and {flag(second)}.")
+        for name, others in _EXCLUSIONS.items():
+            for other in others:
+                if getattr(self, name) and getattr(self, other):
+                    raise UsageError(f"Choose one of {flag(name)} and {flag(other)}.")
 
     @property
     def image(self) -> Image:
@@ -172,7 +169,7 @@ class Options:
     @property
     def stacks(self) -> dict[str, list[str] | None]:
         """`stack` by the names of its fields."""
-        return {match["name"] if (match := _BOX_STACK.fullmatch(name)) else name: c for name, c in self.stack.items()}
+        return {_BOX_STACK.sub(r"\g<name>", name): columns for name, columns in self.stack.items()}
 
     @property
     def boxes(self) -> dict[str, Boxes]:

@@ -61,7 +61,8 @@ class PacksSource(Source):
         return [0, *accumulate(stored.next_position() for stored in self.packs)]
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
-        done, pool = steps[0], ThreadPoolExecutor(workspace.workers, "packfmt-build")
+        done = steps[0]
+        pool = ThreadPoolExecutor(workspace.workers, "packfmt-build")
         growth = _GROWTH_AS_JPEGS if self._encoding and self._encoding.codec == "jpeg" else 1
         try:
             for stored, offset in zip(self.packs, self._offsets, strict=False):
@@ -113,9 +114,7 @@ def _complete_set(packs: Sequence[StoredPack]) -> list[StoredPack]:
                 "Build every part with one command, changing only I in --part I/N."
             )
         if by_number.setdefault(part["number"], stored) is not stored:
-            raise PackError(
-                f"Part {part['number']} is given twice, the second time as {quoted(stored.location)}. Give each once."
-            )
+            raise PackError(f"Part {part['number']} is given twice, also as {quoted(stored.location)}. Give each once.")
     if len(by_number) < expected["of"]:
         missing = [f"{n}/{expected['of']}" for n in range(min(expected["of"], 1 << 20)) if n not in by_number]
         raise PackError(f"Parts are missing: {some_of(missing)}. Build them with --part, and give all parts to merge.")

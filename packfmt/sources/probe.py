@@ -1,4 +1,4 @@
-"""What a build was given, looked into as far as each layout asks, and what a layout is."""
+"""A build's source, looked into as far as each layout asks, and what a layout is."""
 
 import contextlib
 import os
@@ -107,7 +107,7 @@ class SourceProbe:
         path = os.fspath(where)
         if os.path.isdir(path):
             if is_pack(path):
-                raise PackError(f"{quoted(path)} is a pack already. To mix it or change it, use `packfmt merge`.")
+                raise PackError(f"{quoted(path)} is a pack already. To shuffle it or change it, use `packfmt merge`.")
             return Folder(path, [*self._excluded, *excluded])
         if outer := _archive_above(path):
             return Archives(path, [outer], os.path.relpath(path, outer).replace(os.sep, "/").removeprefix("."))
@@ -115,7 +115,7 @@ class SourceProbe:
 
 
 class Layout(NamedTuple):
-    """One way in which datasets are published. layouts.py has the table of them."""
+    """One way in which datasets are published. registry.py has the table of them."""
 
     name: str
     evidence: Callable[[SourceProbe], str | None]

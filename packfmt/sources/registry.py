@@ -29,7 +29,9 @@ LAYOUTS = (
 
 def open_source(probe: SourceProbe) -> Source:
     _refuse_what_is_no_source(probe)
-    layout, evidence = next((layout, found) for layout in LAYOUTS if (found := layout.evidence(probe)))
+    for layout in LAYOUTS:
+        if evidence := layout.evidence(probe):
+            break
     probe.options.refuse_all_but(layout.options, layout.name)
     source = layout.open(probe)
     source.understood = {"layout": f"{layout.name}, since {evidence}", **source.understood}

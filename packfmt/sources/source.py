@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any
 
 from xxhash import xxh3_128
 
@@ -66,7 +65,7 @@ class Source(ABC):
     """The default, where the fields alone would suggest another."""
     shuffled_by_default = False
     seed: int | None = None
-    """With which its records are mixed already, if it joins the parts of a build."""
+    """With which its records are shuffled already, if it joins the parts of a build."""
     one_record_per_step = True
     """And in order."""
 
@@ -118,8 +117,9 @@ def file_stamp(path: str | os.PathLike[str]) -> tuple[int, int, int]:
 
 def field_names_for(columns: Iterable[str], taken: Iterable[str], report: Report) -> dict[str, str]:
     """A field's name for each column. Names that batches or the build use get an underscore, and a note."""
-    columns, blocked = list(columns), {*RESERVED_NAMES, *taken}
-    names: dict[str, Any] = {}
+    columns = list(columns)
+    blocked = {*RESERVED_NAMES, *taken}
+    names = {}
     for column in columns:
         name = column
         while name in blocked or (name != column and name in columns):

@@ -20,7 +20,8 @@ def fields_to_transcode(stored: StoredPack, encoding: Encoding | None) -> list[s
     """Each encoding loses something, so video that has the codec already is copied, unless gop or crf is given."""
     if encoding is None:
         return []
-    has_settings, wanted = (encoding.gop, encoding.crf) != (None, None), Video(codec=encoding.codec)
+    has_settings = encoding.gop is not None or encoding.crf is not None
+    wanted = Video(codec=encoding.codec)
     return [name for name in stored.layout.videos if has_settings or stored.layout.schema[name] != wanted]
 
 
@@ -29,13 +30,11 @@ def transcoded(stored: StoredPack, field: str, encoding: Encoding, spool_folder:
         return int(stored.media_array(field, part)[record])
 
     numbers, times = (stored.frame_metadata(field, part, np.array([record]))[0].tolist() for part in FRAME_ARRAYS)
-    pack, step = Pack(Selection((stored,), None)), max(_PIXELS_AT_ONCE // (attribute("height") * attribute("width")), 1)
+    pack = Pack(Selection((stored,), None))
+    step = max(_PIXELS_AT_ONCE // (attribute("height") * attribute("width")), 1)
     encode, collector = frame_encoder(encoding), Collector(encoding, spool_folder)
     for start in range(0, len(numbers), step):
         for at, pixels in enumerate(pack.read(record, [field], frames=slice(start, start + step))[field], start):
             collector.add(encode(pixels), numbers[at], times[at])
-    original_size, fps = (
-        (attribute("original_height"), attribute("original_width")),
-        stored.media_array(field, "fps")[record],
-    )
-    return replace(collector.finish(), original_size=original_size, fps=fps)
+    original_size = attribute("original_height"), attribute("original_width")
+    return replace(collector.finish(), original_size=original_size, fps=stored.media_array(field, "fps")[record])

@@ -16,7 +16,8 @@ from packfmt.format.schema import Schema
 from packfmt.sources.source import Piece, Workspace
 from packfmt.writing.columns import checked_value, records_of
 
-_MOST_READ_AHEAD, _MOST_TASKS_AHEAD = 128 * MIB, 256
+_MOST_READ_AHEAD = 128 * MIB
+_MOST_TASKS_AHEAD = 256
 
 
 class Step(NamedTuple):
@@ -33,16 +34,17 @@ def read_ahead_bytes(workspace: Workspace) -> int:
 
 def in_order(tasks: Iterable[tuple[Callable[[], Piece], int]], workspace: Workspace) -> Generator[Piece, None, None]:
     """Each task comes with the memory that it may hold until its result is taken."""
-    pool, room = ThreadPoolExecutor(workspace.workers, "packfmt-build"), read_ahead_bytes(workspace)
+    pool = ThreadPoolExecutor(workspace.workers, "packfmt-build")
+    room = read_ahead_bytes(workspace)
     running: deque[tuple[Future[Piece], int]] = deque()
     try:
         for task, weight in tasks:
             running.append((pool.submit(task), weight))
             room -= weight
-            while running and (
-                running[0][0].done()
-                or (len(running) > workspace.workers and (room < 0 or len(running) > _MOST_TASKS_AHEAD))
-            ):
+            while running:
+                is_full = len(running) > workspace.workers and (room < 0 or len(running) > _MOST_TASKS_AHEAD)
+                if not is_full and not running[0][0].done():
+                    break
                 room += running[0][1]
                 yield running.popleft()[0].result()
         while running:
@@ -53,7 +55,7 @@ def in_order(tasks: Iterable[tuple[Callable[[], Piece], int]], workspace: Worksp
 
 
 def piece_of(schema: Schema, steps: list[Step], size: int) -> Piece:
-    """Bad steps go into the tally. A field that a record lacks is null."""
+    """Bad steps go into the report. A field that a record lacks is null."""
     rows, positions, report = [], [], Report()
     for step in steps:
         try:

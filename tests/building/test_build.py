@@ -303,7 +303,7 @@ def test_a_build_on_a_dask_cluster(photos, tmp_path):
     assert files_in(tmp_path / "single") == files_in(tmp_path / "client") == files_in(tmp_path / "executor")
 
 
-def test_merge_mixes_and_joins(photos, tmp_path):
+def test_merge_shuffles_and_joins(photos, tmp_path):
     packfmt.build(photos, tmp_path / "mixed")
     packfmt.merge([packfmt.build(photos, tmp_path / "sorted", shuffle=False)], tmp_path / "merged")
     assert files_in(tmp_path / "merged") == files_in(tmp_path / "mixed")

@@ -17,7 +17,7 @@ def test_every_help_has_an_example(name):
     assert f"packfmt {name} " in command(name, "--help").partition("Example")[2]
 
 
-def test_the_help_says_which_sources_are_mixed_by_default(photos, tmp_path):
+def test_the_help_says_which_sources_are_shuffled_by_default(photos, tmp_path):
     np.save(tmp_path / "x.npy", np.zeros((9, 2)))
     packs = [packfmt.build(source, tmp_path / source.stem / "p") for source in (photos, tmp_path / "x.npy")]
     packs.append(packfmt.merge(packs[1], tmp_path / "merged"))

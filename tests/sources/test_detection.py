@@ -177,9 +177,9 @@ def test_the_real_yolo_labels(tmp_path):
     ("files", "message"),
     [
         ({"0.txt": "0 0.5 0.5 0.2 0.2\n0 0.5 0.5 0.2 0.2 0.97"}, "0.txt, line 2: it needs a class, and then a box"),
-        ({"0.txt": "0 20 20 10 10"}, "not shares"),
+        ({"0.txt": "0 20 20 10 10"}, "not fractions"),
         ({"0.txt": "0 0,5 0,5 0,2 0,2"}, "is not numbers"),
-        ({"0.txt": "0 nan 0.5 0.2 0.2"}, "not shares"),
+        ({"0.txt": "0 nan 0.5 0.2 0.2"}, "not fractions"),
         ({"0.txt": "2 0.5 0.5 0.2 0.2"}, "do not include 2"),
         ({"0.txt": "", "../c.yaml": "kpt_shape: [17, 3]\nnames: [a]"}, "keypoints"),
         ({"0.xml": "<annotation/>"}, "is XML"),

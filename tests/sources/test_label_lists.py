@@ -400,3 +400,10 @@ def test_a_column_of_starts_that_cuts_nothing_is_refused(build):
     with pytest.raises(packfmt.PackError, match=r"line 3.*'start_frame'.*--columns"):
         build(text, frames, kind="frames")
     assert build(text, frames, kind="frames", group=True)[0]["start_frame"].tolist() == [1, 2]
+
+
+def test_an_empty_metadata_file_or_a_null_class_name_is_named(build, tmp_path):
+    with pytest.raises(packfmt.PackError, match="not a list of names"):
+        build("a/one.jpg 0\n", class_list='{"0": null, "1": "cat"}')
+    with pytest.raises(packfmt.PackError, match=r"metadata\.csv: it is empty"):
+        packfmt.build(write_files(tmp_path / "src", {"metadata.csv": ""}), tmp_path / "q")

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
@@ -34,6 +34,10 @@ class ArrayColumn:
         dtype = self.array.dtype[self.part] if self.part else self.array.dtype
         return dtype.base, (*self.array.shape[1:], *dtype.shape)
 
+    def read(self) -> NDArray:
+        count = self.array.shape[0]
+        return next(self.pieces(0, count, count, None))
+
     def pieces(self, start: int, stop: int, step: int, spool_folder: str | None) -> Iterator[NDArray]:
         array = self.array
         with _opened(self.path, self.member) as file, contextlib.ExitStack() as stack:
@@ -48,9 +52,8 @@ class ArrayColumn:
                 if array.fortran_order:  # mapped anew for each piece, so that its pages are let go
                     values = np.ascontiguousarray(array.view(map_file(file.fileno()))[first : first + count])
                 else:
-                    values = np.frombuffer(file.read(count * array.stride), array.dtype).reshape(
-                        count, *array.shape[1:]
-                    )
+                    data = file.read(count * array.stride)
+                    values = np.frombuffer(data, array.dtype).reshape(count, *array.shape[1:])
                 yield values[self.part] if self.part else values
 
 
@@ -86,9 +89,8 @@ def columns_in(path: str, options: Options) -> dict[str, ArrayColumn]:
     if len(columns) > 1:
         return columns
     (only,) = columns.values()
-    return {part: ArrayColumn(only.path, only.array, only.member, part) for part in only.array.dtype.names or ()} or {
-        "x": only
-    }
+    parts = {part: replace(only, part=part) for part in only.array.dtype.names or ()}
+    return parts or {"x": only}
 
 
 def as_text(values: NDArray) -> NDArray:

@@ -25,14 +25,12 @@ def read_label_array(probe: SourceProbe, count: int) -> NDArray:
         values = as_array(labels)
     elif not probe.label_text:
         (column,) = columns_in(os.fspath(labels), Options()).values()
-        values = next(column.pieces(0, column.array.shape[0], column.array.shape[0], None))
+        values = column.read()
     else:
         values = _label_lines(probe.label_text, count, probe.options)
     if values.shape[:1] != (count,):
-        raise PackError(
-            f"{name} has {len(np.atleast_1d(values)):,} labels, and the source has {count:,} records. "
-            "Give one for each."
-        )
+        found = len(np.atleast_1d(values))
+        raise PackError(f"{name} has {found:,} labels, and the source has {count:,} records. Give one for each.")
     values = as_text(values[:, 0] if values.shape[1:] == (1,) else values)
     refuse_missing_labels(values, read_classes(probe), name)
     return values
@@ -45,17 +43,16 @@ def refuse_missing_labels(labels: NDArray, classes: Classes | None, source: str)
     def place_of(name: str) -> str:
         return f"{source}, record {names.index(name)}"
 
-    for name in sorted(missing_labels(names, classes, None, False, place_of)):
-        raise PackError(f"{place_of(name)}: {name!r} is no label. Correct it, or list it with --classes.")
+    if missing := missing_labels(names, classes, None, False, place_of):
+        raise PackError(
+            f"{place_of(min(missing))}: {min(missing)!r} is no label. Correct it, or list it with --classes."
+        )
 
 
 def _label_lines(file: TextFile, count: int, options: Options) -> NDArray:
     lines = [(line, text.strip('"')) for line, text in file.lines()]
-    lines = (
-        lines[1:]
-        if len(lines) == count + 1 and lines[0][1].lower() in ("label", "labels", "class", "target", "y")
-        else lines
-    )
+    if len(lines) == count + 1 and lines[0][1].lower() in ("label", "labels", "class", "target", "y"):
+        del lines[0]
     column = Evidence("label", None)
     column.see([text for _, text in lines])
     (reading,) = choose_readings([column], ",", Options(), lambda row, message: file.error(lines[row][0], message))
@@ -65,8 +62,6 @@ def _label_lines(file: TextFile, count: int, options: Options) -> NDArray:
         raise file.error(lines[row][0], message)
     values = cell_values([text for _, text in lines], reading)
     if None in values or reading in ("ints", "floats"):
-        raise file.error(
-            lines[values.index(None) if None in values else 0][0],
-            "each line must hold one label. Use a .npy file for more.",
-        )
+        row = values.index(None) if None in values else 0
+        raise file.error(lines[row][0], "each line must hold one label. Use a .npy file for more.")
     return np.array(values)

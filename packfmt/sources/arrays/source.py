@@ -27,7 +27,8 @@ _PIECE_BYTES = 16 * MIB
 
 class ArraySource(Source):
     def __init__(self, probe: SourceProbe) -> None:
-        path, options, self.report = probe.only_file(), probe.options, Report()
+        path, options = probe.only_file(), probe.options
+        self.report = Report()
         if options.kind not in (None, "array") or (options.label and options.labels is not None):
             raise UsageError(f"{quoted(path)} is an array. Leave out --kind, and choose one of --label and --labels.")
         self.understood = {"record": "each entry of the first axis", "labels": "no classes; see --labels and --label"}
@@ -37,7 +38,7 @@ class ArraySource(Source):
         if options.label or (options.classes is not None and options.labels is None):
             name = options.label or "label"
             _require(path, columns, name)
-            labels = next(columns.pop(name).pieces(0, self.count, self.count, None))
+            labels = columns.pop(name).read()
             refuse_missing_labels(as_text(labels), read_classes(probe), quoted(path))
             self.understood["labels"] = f"the array {name!r}"
         elif options.labels is not None:
@@ -48,11 +49,9 @@ class ArraySource(Source):
         self.schema = {name: _field(path, *column.item, is_only=name == "x") for name, column in self._columns.items()}
         self._labels = None if labels is None else self._numbered(labels, path, read_classes(probe))
         self.schema = checked_schema(self.schema)
-        self.size = self.stored_size = self.count * sum(
-            d.itemsize * math.prod(s) for d, s in (c.item for c in columns.values())
-        )
-        if options.compress == "zstd":
-            self.stored_size = 0
+        items = [column.item for column in columns.values()]
+        self.size = self.count * sum(dtype.itemsize * math.prod(shape) for dtype, shape in items)
+        self.stored_size = 0 if options.compress == "zstd" else self.size
         self.fingerprint = digest_of([os.path.getsize(path), self._labels is not None and self._labels.tobytes()])
         self.stamp = repr(file_stamp(path))
 
@@ -72,7 +71,8 @@ class ArraySource(Source):
         for first in range(start, stop, step):
             positions = np.arange(first, min(first + step, stop))
             values = {name: next(reader) for name, reader in readers.items()}
-            values |= {} if self._labels is None else {"label": self._labels[positions]}
+            if self._labels is not None:
+                values["label"] = self._labels[positions]
             columns = {name: Column(_stored(self.schema[name], array)) for name, array in values.items()}
             records = Records(len(positions), columns, positions=positions)
             yield Piece(records, len(positions), len(positions) * record_bytes)
@@ -80,10 +80,12 @@ class ArraySource(Source):
 
 def _chosen(path: str, columns: dict[str, ArrayColumn], options: Options) -> dict[str, ArrayColumn]:
     if options.columns:
-        pairs = [(name, original or name) for name, _, original in (entry.partition("=") for entry in options.columns)]
-        for _, original in pairs:
-            _require(path, columns, original)
-        columns = {name: columns[original] for name, original in pairs}
+        chosen = {}
+        for entry in options.columns:
+            name, _, original = entry.partition("=")
+            _require(path, columns, original or name)
+            chosen[name] = columns[original or name]
+        columns = chosen
     shapes = {name: column.array.shape for name, column in columns.items()}
     if len({shape[:1] for shape in shapes.values()}) > 1:
         raise PackError(
@@ -103,7 +105,7 @@ def _field(path: str, dtype: np.dtype[Any], shape: tuple[int, ...], is_only: boo
     if dtype.kind in "SU" and not shape:
         return str
     if not shape and not is_only and (dtype.kind in "bi" or dtype.name in ("uint8", "uint16", "uint32", "float64")):
-        return bool if dtype.kind == "b" else float if dtype.kind == "f" else int
+        return {"b": bool, "f": float}.get(dtype.kind, int)
     try:
         return Array(dtype, shape)
     except UsageError as error:

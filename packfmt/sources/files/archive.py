@@ -16,14 +16,7 @@ from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.sources.files.compression import DAMAGE
 from packfmt.sources.files.containers import Tar, Zip, open_archive
-from packfmt.sources.files.kinds import (
-    ARCHIVE_SUFFIX,
-    IMAGE,
-    LEFTOVER,
-    is_leftover,
-    kind_by_content,
-    kind_by_name,
-)
+from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, LEFTOVER, is_leftover, kind_by_content, kind_by_name
 from packfmt.sources.files.tree import Entry, Opener, Tree
 from packfmt.sources.source import file_stamp
 
@@ -50,17 +43,17 @@ class Archives(Tree):
                 for raw_name, size, offset, info, head in archive.members(self.ignored):
                     parts = [part for part in raw_name.split("/") if part not in ("", ".")]
                     is_folder = raw_name.endswith("/")
-                    if any(
-                        is_leftover(p, is_folder=is_folder or n < len(parts))
-                        for n, p in enumerate(parts, 1)
-                        if p != ".."
-                    ):
-                        self.ignored[LEFTOVER] += not is_folder
+                    above = parts if is_folder else parts[:-1]
+                    if any(is_leftover(part, is_folder=True) for part in above if part != ".."):
+                        self.ignored[LEFTOVER] += 0 if is_folder else 1
+                    elif parts and not is_folder and is_leftover(parts[-1], is_folder=False):
+                        self.ignored[LEFTOVER] += 1
                     elif is_folder:
                         folders.add("/".join(parts) + "/")
                     elif parts:
                         member = "/".join(parts)
-                        self.ignored["replaced by a later member of the same name"] += (number, member) in entries
+                        if (number, member) in entries:
+                            self.ignored["replaced by a later member of the same name"] += 1
                         kind = kind_by_name(member) or kind_by_content(head)
                         entries[number, member] = Entry(member, kind, size, stamp, (number, offset, info))
         self.ignored = +self.ignored

@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import io
 import lzma
 import tarfile
 import zipfile
@@ -15,15 +14,8 @@ import zstandard
 
 from packfmt.sources.files.kinds import HEAD_BYTES
 
-DAMAGE = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    gzip.BadGzipFile,
-    EOFError,
-    zlib.error,
-    lzma.LZMAError,
-    zstandard.ZstdError,
-)
+_DAMAGED_STREAM = (gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, *_DAMAGED_STREAM)
 
 _READERS: dict[str | None, Callable[[Any], Any]] = {
     "gz": gzip.open,
@@ -36,6 +28,6 @@ _READERS: dict[str | None, Callable[[Any], Any]] = {
 def decompressed(file: IO[bytes]) -> IO[bytes]:
     """The file itself, if it is not compressed."""
     found = filetype.archive_match(file.read(HEAD_BYTES))
-    file.seek(0, io.SEEK_SET)
+    file.seek(0)
     reader = _READERS.get(found and found.extension)
     return reader(file) if reader else file

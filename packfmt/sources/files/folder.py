@@ -47,7 +47,8 @@ class Folder(Tree):
                     self.ignored["links that lead in a loop"] += 1
                 elif status and _identity(status) not in skipped:
                     waiting.append((f"{folder}{item.name}/", (*ancestors, _identity(status))))
-                    self.top_folders.update([item.name] * (not folder))
+                    if not folder:
+                        self.top_folders.add(item.name)
         self._look_into_unknown_files()
 
     def path_of(self, name: str) -> str:
@@ -55,11 +56,12 @@ class Folder(Tree):
 
     def _visit(self, item: os.DirEntry[str], name: str) -> os.stat_result | None:
         """Note a file. Returns the status of a folder that is to be entered."""
+        kind = kind_by_name(name)
         try:
             status = with_retries(lambda: os.stat(item.path))
         except OSError as error:
             # With any other error this may be a whole folder of records, which must not be passed over.
-            if error.errno not in _LEADS_NOWHERE and not kind_by_name(name):
+            if error.errno not in _LEADS_NOWHERE and not kind:
                 raise
             status = None
         is_folder = bool(status and stat.S_ISDIR(status.st_mode))
@@ -69,8 +71,8 @@ class Folder(Tree):
             return status
         elif status and stat.S_ISREG(status.st_mode):
             stamp = status.st_mtime_ns ^ status.st_ino << 64
-            self.entries.append(Entry(name, kind_by_name(name) or "", status.st_size, stamp, status.st_ino))
-        elif not status and (kind := kind_by_name(name)):
+            self.entries.append(Entry(name, kind or "", status.st_size, stamp, status.st_ino))
+        elif not status and kind:
             self.entries.append(Entry(name, kind, 0, 0, 0))  # reading it will name it as bad
         else:
             self.ignored["pipes, devices and broken links"] += 1

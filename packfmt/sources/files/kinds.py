@@ -13,11 +13,8 @@ _IMAGES = "jpg jpeg jpe jfif png apng bmp gif webp tif tiff avif ppm pgm pbm jp2
 _VIDEOS = "mp4 m4v mov avi webm mkv mpg mpeg wmv flv ogv 3gp mts m2ts vob dv y4m ivf m2v h264 h265 hevc mjpeg mjpg"
 # Cameras' raw files begin like a TIFF, and hold only a thumbnail that could be decoded.
 _NEVER_MEDIA = "cr2 cr3 nef arw dng orf rw2 thm mka"
-_SUFFIXES = {
-    suffix: kind
-    for kind, names in ((IMAGE, _IMAGES), (VIDEO, _VIDEOS), (OTHER, _NEVER_MEDIA))
-    for suffix in names.split()
-}
+_SUFFIXES = dict.fromkeys(_IMAGES.split(), IMAGE) | dict.fromkeys(_VIDEOS.split(), VIDEO)
+_SUFFIXES |= dict.fromkeys(_NEVER_MEDIA.split(), OTHER)
 # filetype knows neither PNM nor transport streams, and takes any text that starts with "BM" for an image.
 _BEYOND_FILETYPE = {IMAGE: rb"P[4-6]\s+[\d#]|BM....\0\0\0\0", VIDEO: rb"G@[\0\x11][\x10-\x3f]", OTHER: rb"BM"}
 _LEFTOVER_FILE = re.compile(
@@ -37,7 +34,7 @@ def suffix_of(name: str) -> str:
 
 
 def without_suffix(name: str) -> str:
-    return name[: -len(suffix) - 1] if (suffix := suffix_of(name)) else name
+    return name.rpartition(".")[0] if suffix_of(name) else name
 
 
 def kind_by_name(name: str) -> str | None:

@@ -24,9 +24,7 @@ def files_named(pattern: str) -> list[str]:
     for path in paths:
         found = [path] if os.path.isfile(path) else sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))
         if not found and os.path.exists(path):
-            raise PackError(
-                f"{quoted(path)} is not a plain file, and a source is read more than once. Save it to a file first."
-            )
+            raise PackError(f"{quoted(path)} is not a plain file, and a source is read twice. Save it to a file first.")
         if not found:
             raise PackError(f"{quoted(path)} does not exist. Check the path.")
         files += found

@@ -27,15 +27,15 @@ _FORMATS = {
     "a camera's raw image": ("cr2 cr3 nef arw dng orf rw2", _BY_PYTHON),
     "XML": ("xml", _BY_PYTHON),
 }
-_BY_SUFFIX = {suffix: (name, way) for name, (suffixes, way) in _FORMATS.items() for suffix in suffixes.split()}
 
 
 def unread_format(name: str, head: bytes = b"") -> PackError | None:
     """The error for a file that is known to be in such a format. Shards may be numbered after their suffix."""
     plain = name.removesuffix(".gz")
-    suffixes = (suffix_of(plain).partition("-")[0], filetype.guess_extension(head) if head else None)
-    for format_name, way in (_BY_SUFFIX[suffix] for suffix in suffixes if suffix in _BY_SUFFIX):
-        return PackError(f"{quoted(name)} is {format_name}, which packfmt does not read. {way}")
+    for suffix in (suffix_of(plain).partition("-")[0], filetype.guess_extension(head) if head else None):
+        for format_name, (suffixes, way) in _FORMATS.items():
+            if suffix in suffixes.split():
+                return PackError(f"{quoted(name)} is {format_name}, which packfmt does not read. {way}")
     return None
 
 

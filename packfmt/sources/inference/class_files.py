@@ -79,10 +79,7 @@ def _document_pairs(file: TextFile, document: Any) -> Pairs:
             document = document[member]
     try:
         if isinstance(document, list):
-            return [
-                (int(v["id"]), _name(v["name"])) if isinstance(v, dict) else (n, _name(v))
-                for n, v in enumerate(document)
-            ]
+            return [_entry_pair(number, entry) for number, entry in enumerate(document)]
         if not all(map(NUMBER.fullmatch, document)) or all(type(value) is int for value in document.values()):
             return [(int(number), name) for name, number in document.items()]
         return [(int(number), _name(name)) for number, name in document.items()]
@@ -91,10 +88,14 @@ def _document_pairs(file: TextFile, document: Any) -> Pairs:
         raise file.error(None, message) from None
 
 
+def _entry_pair(number: int, entry: Any) -> tuple[int, str]:
+    return (int(entry["id"]), _name(entry["name"])) if isinstance(entry, dict) else (number, _name(entry))
+
+
 def _name(value: Any) -> str:
     """ImageNet's JSON has a list of names for each class."""
     name = value[0] if isinstance(value, list) else value
-    if isinstance(name, list | dict):
+    if isinstance(name, list | dict | None):
         raise TypeError
     return str(name)
 
@@ -112,11 +113,14 @@ def _protobuf_pairs(file: TextFile) -> Pairs:
 
 
 def _text_pairs(file: TextFile) -> Pairs:
-    lines = [
-        (line, text.rstrip(",;\t")) for line, text in file.lines() if text.strip(",;\t") and not text.startswith("sep=")
-    ]
-    lines = [(line, text[1:-1].replace('""', '"') if re.fullmatch('".*"', text) else text) for line, text in lines]
-    numbered = {line: match for line, text in lines if (match := _ID_AND_NAME.fullmatch(text))}
+    lines, numbered = [], {}
+    for line, written in file.lines():
+        if written.strip(",;\t") and not written.startswith("sep="):
+            text = written.rstrip(",;\t")
+            text = text[1:-1].replace('""', '"') if re.fullmatch('".*"', text) else text
+            lines.append((line, text))
+            if match := _ID_AND_NAME.fullmatch(text):
+                numbered[line] = match
     if 2 * len(numbered) >= len(lines) > 0 and len({match[1] for match in numbered.values()}) > len(numbered) // 2:
         if strays := [line for line, text in lines if line not in numbered and line > min(numbered) and text[0] != "#"]:
             raise file.error(strays[0], "this line is not `id: name`, as the others are. Correct it.")
@@ -148,7 +152,7 @@ def _column_pairs(text: Delimited) -> Pairs:
 
 def _are_numbered(pairs: Pairs, at_end: bool) -> bool:
     """Or whether the numbers belong to the names, as in "Grade 2" and "BMW M3 2012"."""
-    numbers, names = map(set, zip(*pairs, strict=True))
+    numbers, names = {number for number, _ in pairs}, {name for _, name in pairs}
     return len(numbers) == len(pairs) and (not at_end or (2 * len(names) > len(pairs) and min(numbers) <= 1))
 
 

@@ -34,11 +34,9 @@ class Classes:
         return found
 
     def number_of(self, label: int | str) -> int | None:
-        spellings = (
-            [label, tidy(label), _loosely(label), *([int(label)] if NUMBER.fullmatch(label) else [])]
-            if isinstance(label, str)
-            else [label]
-        )
+        spellings: list[int | str] = [label, tidy(label), _loosely(label)] if isinstance(label, str) else [label]
+        if isinstance(label, str) and NUMBER.fullmatch(label):
+            spellings.append(int(label))
         return next((self._numbers[spelling] for spelling in spellings if spelling in self._numbers), None)
 
     def named(self, labels: Sequence[Any]) -> list[Any]:
@@ -67,21 +65,19 @@ def number_labels(
 ) -> tuple[list[Any], Classes | None]:
     """Names are numbered in sorted order, as torchvision numbers folders. Numbers stay, unless classes are given."""
     labels = [None if isinstance(label, float) and math.isnan(label) else label for label in labels]
-    if all(
-        isinstance(label, float) and label.is_integer() for label in each_label(labels)
-    ):  # as pandas saves whole numbers
+    if all(isinstance(label, float) and label.is_integer() for label in each_label(labels)):  # as pandas saves ints
         labels = [label if label is None or isinstance(label, list) else int(label) for label in labels]
     kinds = {type(label) for label in each_label(labels)}
     if not kinds <= {int, str}:
         if given:
-            raise UsageError(
-                "--classes needs labels that are names or whole numbers. Choose another column with --label."
-            )
+            raise UsageError("--classes needs names or whole numbers as labels. Choose another column with --label.")
         return list(labels), None
     if not given and kinds == {int, str}:
         raise PackError(f"{where(0)}: the labels mix names and numbers. Use one kind, or give --classes.")
-    classes = given or (Classes(tuple(sorted(set(map(tidy, each_label(labels)))))) if str in kinds else None)
-    return (classes.numbered(labels, where) if classes else list(labels)), classes
+    if not given and str not in kinds:
+        return list(labels), None
+    classes = given or Classes(tuple(sorted({tidy(name) for name in each_label(labels)})))
+    return classes.numbered(labels, where), classes
 
 
 def each_label(labels: Iterable[Any]) -> Iterable[Any]:

@@ -88,10 +88,8 @@ def without_missing(labels: Sequence[Any], missing: set[str]) -> list[Any]:
     """A lone label becomes a null, and one of several goes."""
     if not missing:
         return list(labels)
-    return [
-        [one for one in label if one not in missing] if isinstance(label, list) else None if label in missing else label
-        for label in labels
-    ]
+    labels = [[one for one in label if one not in missing] if isinstance(label, list) else label for label in labels]
+    return [None if isinstance(label, str) and label in missing else label for label in labels]
 
 
 def _is_sign(name: str) -> bool:

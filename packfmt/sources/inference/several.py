@@ -25,12 +25,13 @@ def find_separator(cells: Collection[Any], given: Classes | None, options: Optio
     if given and all(given.number_of(text) is not None for text in texts):
         return None
     for separator in _SEPARATORS:
-        groups = [names for text in texts if len(names := _names_in(text, separator)) > 1]
+        split = [_names_in(text, separator) for text in texts]
+        groups = [names for names in split if len(names) > 1]
         if given and groups and all(given.number_of(name) is not None for names in groups for name in names):
             return separator
         if given or not groups:
             continue
-        counts = Counter(name for text in texts for name in set(_names_in(text, separator)))
+        counts = Counter(name for names in split for name in set(names))
         if separator in "|;" and max(counts.values()) > 1:
             return separator
         if options.types.get(column) == "str":

@@ -21,11 +21,10 @@ def stacked_columns(
     chosen: dict[str, list[str]] = {}
     free = [column for column in numeric if column not in labels]
     for name, members in stacks.items():
-        chosen[name] = (
-            [c for c in free if c not in _ROW_NUMBERS]
-            if members is None
-            else [c for member in members for c in _expanded(member, columns)]
-        )
+        if members is None:
+            chosen[name] = [column for column in free if column not in _ROW_NUMBERS]
+        else:
+            chosen[name] = [column for member in members for column in _expanded(member, columns)]
         for column in chosen[name]:
             if column not in free:
                 cause = _why_not_free(column, numeric, labels)
@@ -53,11 +52,10 @@ def _expanded(member: str, columns: Sequence[str]) -> Sequence[str]:
     first, _, last = member.partition("..")
     if member in columns:
         return [member]
-    found = (
-        columns[columns.index(first) : columns.index(last) + 1]
-        if first in columns and last in columns
-        else [c for c in columns if fnmatchcase(c, member)]
-    )
+    if first in columns and last in columns:
+        found = columns[columns.index(first) : columns.index(last) + 1]
+    else:
+        found = [column for column in columns if fnmatchcase(column, member)]
     if not found:
         raise UsageError(f"--stack names {member!r}, which matches none of the columns {some_of(columns, 20)}.")
     return found

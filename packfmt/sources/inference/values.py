@@ -21,18 +21,13 @@ class FieldFinder:
         return self._kinds if self._axes == {0} else set()
 
     def see(self, value: Any) -> None:
-        if value is None:
-            return
         if isinstance(value, list):
             self._see_list(value)
-        else:
+        elif value is not None:
             self._axes.add(0)
-            self._see_item(value)
-
-    def _see_item(self, value: Any) -> None:
-        self._kinds.add(type(value))
-        if type(value) is int:
-            self._largest = max(self._largest, value, ~value)
+            self._kinds.add(type(value))
+            if type(value) is int:
+                self._largest = max(self._largest, value, ~value)
 
     def _see_list(self, values: list[Any]) -> None:
         is_matrix = all(isinstance(row, list) and len(row) == len(values[0]) for row in values) and values and values[0]
@@ -50,16 +45,12 @@ class FieldFinder:
             return str
         if len(self._axes) > 1 or self._largest >= 2**63 or (float in kinds and self._largest > _LARGEST_EXACT_FLOAT):
             return Json()
-        kind = (
-            float if kinds == {int, float} else int if not kinds else min(kinds, key=str) if len(kinds) == 1 else None
-        )
-        if not axes:
-            return kind if kind in (int, float, bool, str) else Json()
-        return (
-            Array({int: "int64", float: "float64", bool: "bool"}[kind], (None,) * axes)
-            if kind in (int, float, bool)
-            else Json()
-        )
+        if kinds == {int, float}:
+            kinds = {float}
+        kind = next(iter(kinds), int)
+        if len(kinds) > 1 or kind not in (int, float, bool, str) or (axes and kind is str):
+            return Json()
+        return Array({int: "int64", float: "float64", bool: "bool"}[kind], (None,) * axes) if axes else kind
 
 
 def field_for(values: list[Any]) -> Field:

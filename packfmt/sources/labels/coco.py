@@ -43,9 +43,9 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
         raise UsageError(f"{quoted(file.path)} describes images, and the source has {listing.kind}. Check SRC.")
     try:
         _read(listing, probe, file)
+    except UsageError:
+        raise
     except (KeyError, TypeError, AttributeError, ValueError) as error:
-        if isinstance(error, UsageError):
-            raise
         cause = f"an entry lacks {error}" if isinstance(error, KeyError) else error
         raise file.error(None, f"it is not valid COCO ({cause}). Correct it.") from error
 
@@ -65,11 +65,13 @@ def _read(listing: Listing, probe: SourceProbe, file: TextFile) -> None:
             item.values = _values(by_image[image["id"]], fields, numbers, len(points))
         except (ValueError, TypeError, KeyError) as error:
             cause = f"lacks {error}" if isinstance(error, KeyError) else f"is not valid ({error})"
-            item.values, item.problem = _values([], fields, numbers, 0), f"one of its annotations {cause}"
+            item.values = _values([], fields, numbers, 0)
+            item.problem = f"one of its annotations {cause}"
         item.values["image_id"] = image["id"]
         if BOXES in fields and image.get("height") and image.get("width"):
             item.stated_size = int(image["height"]), int(image["width"])
-    listing.value_fields, listing.placing = fields, _placed if BOXES in fields else None
+    listing.value_fields = fields
+    listing.placing = _placed if BOXES in fields else None
     listing.understood["record"] += " that the JSON lists, also if it has no annotation"
     listing.understood["labels"] = f"{some_of(list(fields), 9) or 'none'} from {quoted(file.path)}"
     if unread := sorted(members - _READ):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
@@ -24,22 +24,20 @@ def settle_labels(
     listing: Listing, probe: SourceProbe, classes: Classes | None, where: Callable[[int], str], *, from_folders: bool
 ) -> None:
     """Number the items' labels. Those that have none take theirs from side files, or if allowed from folders."""
-    listing.classes, are_given = classes.names if classes else None, classes is not None
+    listing.classes = classes.names if classes else None
+    are_given = classes is not None
     if "label" in listing.side_fields:
         if "label" in listing.items[0].values:
             raise UsageError("Both the .cls files and --labels give labels. Leave one out, as with --pattern.")
         listing.understood["labels"] = "the .cls files"
         return
     if "label" not in listing.items[0].values:
-        names = (
-            _label_by_folders(listing, trusted=are_given or probe.options.labels is not None) if from_folders else None
-        )
+        trusted = are_given or probe.options.labels is not None
+        names = _label_by_folders(listing, trusted=trusted) if from_folders else None
         if names is None:
             listing.understood["labels"] = "none"
             if are_given:
-                listing.report.notes.append(
-                    "--classes names the classes, but no record has a label. Give --labels too."
-                )
+                listing.report.notes.append("--classes names classes, but no record has a label. Give --labels too.")
             return
         classes, where = classes or Classes(tuple(names)), listing.where
         if len(names) == 1 and not are_given:
@@ -55,14 +53,13 @@ def refuse_splits(listing: Listing, folders: list[str]) -> None:
     # A lone train/ among other folders is a class of vehicles.
     if len(splits) > 1 or (splits == folders and all(item.key.count("/") > 1 for item in listing.items)):
         train = next((name for name in splits if "train" in name.lower()), splits[0])
-        commands = [f"packfmt build {quoted(os.path.join(root, train))} train.pack"]
-        for name in [name for name in splits if name != train][:1]:
-            commands.append(
-                f"packfmt build {quoted(os.path.join(root, name))} {quoted(name + '.pack')} --classes train.pack"
-            )
+        commands = f"`packfmt build {quoted(os.path.join(root, train))} train.pack`"
+        if other := next((name for name in splits if name != train), None):
+            paths = f"{quoted(os.path.join(root, other))} {quoted(other + '.pack')}"
+            commands += f", then `packfmt build {paths} --classes train.pack`"
         raise PackError(
-            f"{quoted(root)} holds the splits {some_of(splits)}, not classes. Pack each on its own: "
-            f"`{'`, then `'.join(commands)}`. If they really are classes, list them in a file and give --classes FILE."
+            f"{quoted(root)} holds the splits {some_of(splits)}, not classes. Pack each on its own: {commands}. "
+            "If they really are classes, list them in a file and give --classes FILE."
         )
 
 
@@ -94,40 +91,36 @@ def _label_by_folders(listing: Listing, *, trusted: bool) -> list[str] | None:
 
 def _number(listing: Listing, given: Classes | None, where: Callable[[int], str]) -> None:
     items, report = listing.items, listing.report
-    labels, classes = number_labels(
-        [None if i.values["label"] == "" else i.values["label"] for i in items], given, where
-    )
+    written = [item.values["label"] for item in items]
+    labels, classes = number_labels([None if label == "" else label for label in written], given, where)
     listing.classes = classes.names if classes else None
     report.class_ids = list(given.ids or ()) if given else []
-    if given and all(type(item.values["label"]) is int for item in items):
-        _refuse_shifted_labels(items, labels, given, where)
+    if given and all(type(label) is int for label in written):
+        _refuse_shifted_labels(items, labels, given, where(0))
     for item, label in zip(items, labels, strict=True):
         item.values["label"] = label
-    if (
-        not classes
-        and all(type(label) is int for label in labels)
-        and set(labels) == set(range(1, len(set(labels)) + 1))
-    ):
+    are_numbers = not classes and all(type(label) is int for label in labels)
+    if are_numbers and set(labels) == set(range(1, len(set(labels)) + 1)):
         listing.understood["labels"] += ", which count from 1 and are stored so; --classes numbers them from 0"
 
 
-def _refuse_shifted_labels(
-    items: Sequence[Item], labels: list[int], classes: Classes, where: Callable[[int], str]
-) -> None:
+def _refuse_shifted_labels(items: list[Item], labels: list[int], classes: Classes, place: str) -> None:
     """Class folders show when a list counts from 1 and its classes from 0."""
     numbers = {name: number for number, name in enumerate(classes.names)}
     folders = (item.key.rpartition("/")[0].partition("/")[0] for item in items)
     if all(numbers.get(folder) == label - 1 for folder, label in zip(folders, labels, strict=True)):
         raise PackError(
-            f"{where(0)}: {items[0].key!r} would get the class {classes.names[labels[0]]!r}: "
-            "the list seems to count from 1. "
+            f"{place}: {items[0].key!r} would be {classes.names[labels[0]]!r}, so the list seems to count from 1. "
             "Give --classes a file with each class's number, or take the labels from the folders with --columns path,_"
         )
 
 
-LAYOUT = media_layout(
-    "files without a label list",
-    lambda given: "the source is an archive" if given.tree.is_archive else "the source is a folder",
-    (),
-    lambda listing, given: settle_labels(listing, given, read_classes(given), listing.where, from_folders=True),
-)
+def _evidence(probe: SourceProbe) -> str:
+    return "the source is an archive" if probe.tree.is_archive else "the source is a folder"
+
+
+def _label(listing: Listing, probe: SourceProbe) -> None:
+    settle_labels(listing, probe, read_classes(probe), listing.where, from_folders=True)
+
+
+LAYOUT = media_layout("files without a label list", _evidence, (), _label)

@@ -32,10 +32,8 @@ def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Match
     listing.report.ignored["titles, headings and comments in the label list"] += sheet.passed_over
     listing.report.ignored["not named by the label list"] += len(files) - len(set(found.values()))
     _count_as_used(listing, sheet.file.path)
-    listing.items = [
-        Item(file.key, file.files, file.numbers, dict(file.beside), {}, file.problem)
-        for file in map(files.__getitem__, found.values())
-    ]
+    named = [files[number] for number in found.values()]
+    listing.items = [Item(one.key, one.files, one.numbers, dict(one.beside), problem=one.problem) for one in named]
     return sheet.only(list(found))
 
 
@@ -64,12 +62,12 @@ def give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str |
         cut_to_ranges(listing, options, where)
     groups = _rows_of_one_record(items)
     if options.group:
-        listing.items, rows = [_joined([items[at] for at in group]) for group in groups], [group[0] for group in groups]
+        listing.items = [_joined([items[at] for at in group]) for group in groups]
+        rows = [group[0] for group in groups]
+        listing.understood["record"] += ", with all rows that name it"
     else:
         _check_repeats(listing, groups, where)
-    listing.understood["record"] += (
-        ", with all rows that name it" if options.group else ", once for each row that names it"
-    )
+        listing.understood["record"] += ", once for each row that names it"
     # Folders label only what a list leaves without, and only if they are plainly classes.
     in_classes = all("/" in item.key for item in listing.items) and (classes or len(listing.tree.top_folders) > 1)
     settle_labels(listing, probe, classes, where, from_folders=from_folders and bool(in_classes))
@@ -87,7 +85,9 @@ def _rows_of_one_record(items: list[Item]) -> list[list[int]]:
 
 def _joined(items: list[Item]) -> Item:
     values = {name: [item.values[name] for item in items] for name in items[0].values}
-    items[0].values = values | ({"label": list(each_label(values["label"]))} if "label" in values else {})
+    if "label" in values:
+        values["label"] = list(each_label(values["label"]))
+    items[0].values = values
     return items[0]
 
 
@@ -117,7 +117,7 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
     else:
         paths = ["" if cell is None else str(cell) for cell in sheet.columns.pop(path_column(sheet, matcher, options))]
     sheet = select_rows(listing, sheet, paths, matcher)
-    label, is_set_aside = label_column(sheet, options, listing)
+    label, is_set_aside = label_column(sheet, options, listing, may_be_none=False)
     give_values(listing, probe, sheet, label, from_folders=len(sheet.columns) == is_set_aside)
 
 

@@ -84,9 +84,9 @@ class Matcher:
             for dropped in range(len(parts)):
                 if dropped and self._is_another_split(parts[dropped - 1]):
                     break
-                if len(parts) - dropped <= self._depth and (
-                    found := self._ending_with("/".join(parts[dropped:]), dropped)
-                ):
+                if len(parts) - dropped > self._depth:
+                    continue
+                if found := self._ending_with("/".join(parts[dropped:]), dropped):
                     return found, "/".join(parts[:dropped])
         is_the_root = "." in self._exact and _without_suffix("/".join(parts)).endswith(self.root_name)
         return [self._exact["."]] if is_the_root else [], ""

@@ -26,16 +26,21 @@ def _files(probe: SourceProbe) -> list[Entry]:
 
 
 def _evidence(probe: SourceProbe) -> str | None:
-    for entry in _files(probe)[:1]:
-        if any(_COLUMN.search(text) for _, text in islice(probe.text_in(probe.tree, entry).lines(), 10)):
-            return f"{entry.name!r} has the column file_name"
-    return None
+    entry = next(iter(_files(probe)), None)
+    if not entry:
+        return None
+    lines = [text for _, text in islice(probe.text_in(probe.tree, entry).lines(), 10)]
+    if not lines:
+        raise probe.text_in(probe.tree, entry).error(None, "it is empty. Export it again, or remove it.")
+    return f"{entry.name!r} has the column file_name" if any(map(_COLUMN.search, lines)) else None
 
 
 def _label(listing: Listing, probe: SourceProbe) -> None:
     """Each file's paths start at its own folder."""
-    entries, matcher = _files(probe), Matcher([item.key for item in listing.items], listing.tree.name)
-    if len(tops := sorted({entry.name.partition("/")[0] for entry in entries if "/" in entry.name})) > 1:
+    entries = _files(probe)
+    matcher = Matcher([item.key for item in listing.items], listing.tree.name)
+    tops = sorted({entry.name.partition("/")[0] for entry in entries if "/" in entry.name})
+    if len(tops) > 1:
         refuse_splits(listing, tops)
     sheets, paths = [], []
     for entry in entries:

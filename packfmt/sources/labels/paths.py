@@ -29,10 +29,10 @@ def path_column(sheet: Sheet, matcher: Matcher, options: Options) -> str:
     likely = [name for name in best or sheet.columns if _PATH_COLUMN.fullmatch(name)] or best
     if len(likely) != 1:
         names = likely or list(sheet.columns)
+        how_many = "several" if best else "none"
         raise sheet.file.error(
             None,
-            f"{'several' if best else 'none'} of its columns ({some_of(names, 20)}) "
-            f"name files in {quoted(matcher.root)}, "
+            f"{how_many} of its columns ({some_of(names, 20)}) name files in {quoted(matcher.root)}, "
             f"such as {matcher.keys[0]!r}. Say how to make the path, as in --key '{{{names[0] if names else PATH}}}'.",
         )
     return likely[0]
@@ -46,12 +46,10 @@ def paths_from_key(sheet: Sheet, key: str) -> list[str]:
     if not any(name for _, name, _, _ in template):
         template = [("", key, "", None)]
     sheet.require(name for _, name, _, _ in template if name is not None)
-    paths = []
+    columns, paths = sheet.columns, []
     for row in range(len(sheet.lines)):
-        parts = (
-            text + (_formatted(sheet.columns[name][row], form) if name else "") for text, name, form, _ in template
-        )
         try:
+            parts = [text + _formatted(columns[name][row], form) if name else text for text, name, form, _ in template]
             paths.append("".join(parts))
         except (ValueError, TypeError) as error:
             raise sheet.error(row, f"--key cannot be filled in ({error}). Correct the row or --key.") from error
@@ -60,7 +58,8 @@ def paths_from_key(sheet: Sheet, key: str) -> list[str]:
 
 def match_rows(sheet: Sheet, paths: list[str], matcher: Matcher) -> dict[int, int]:
     """From each row that names a file, to the number of that file."""
-    matches, root = list(map(matcher.find, paths)), quoted(matcher.root)
+    matches = [matcher.find(path) for path in paths]
+    root = quoted(matcher.root)
     prefixes = {dropped for numbers, dropped in matches if numbers}
     own = set(filter(matcher.is_own_prefix, prefixes)) or prefixes  # the other rows are about other folders
     found: dict[int, int] = {}
@@ -70,12 +69,10 @@ def match_rows(sheet: Sheet, paths: list[str], matcher: Matcher) -> dict[int, in
             continue
         if len(numbers) > 1:
             keys = some_of([matcher.keys[number] for number in numbers])
-            remedy = "Write the whole path, or use --key or --pattern."
-            raise sheet.error(row, f"{paths[row]!r} could be {keys}. {remedy}")
+            raise sheet.error(row, f"{paths[row]!r} could be {keys}. Write the whole path, or use --key or --pattern.")
         earlier = first_prefix.setdefault(numbers[0], dropped)
         if earlier != dropped and not matcher.is_own_prefix(dropped):
-            message = f"both {dropped!r} and {earlier!r} could be {root}. Give their parent as SRC."
-            raise sheet.error(row, message)
+            raise sheet.error(row, f"both {dropped!r} and {earlier!r} could be {root}. Give their parent as SRC.")
         found[row] = numbers[0]
     if not found:
         raise sheet.file.error(

@@ -40,8 +40,12 @@ class Sheet:
         if other := next((sheet for sheet in sheets if sheet.is_text != first.is_text), None):
             raise other.file.error(None, f"it has another format than {quoted(first.file.path)}. Use one for all.")
         blank = "" if first.is_text else None
-        columns = {n: [c for s in sheets for c in s.columns.get(n, [blank] * len(s.lines))] for n in names}
-        lines, files = [line for s in sheets for line in s.lines], [s.file for s in sheets for _ in s.lines]
+        columns: dict[str, list[Any]] = {name: [] for name in names}
+        for sheet in sheets:
+            for name in names:
+                columns[name] += sheet.columns.get(name, [blank] * len(sheet.lines))
+        lines = [line for sheet in sheets for line in sheet.lines]
+        files = [sheet.file for sheet in sheets for _ in sheet.lines]
         return replace(first, columns=columns, lines=lines, files=files, passed_over=sum(s.passed_over for s in sheets))
 
     def only(self, rows: list[int]) -> "Sheet":
@@ -79,8 +83,8 @@ def read_sheet(file: TextFile, options: Options, names_a_file: NamesAFile) -> Sh
     names = header.names or _names_without_header(file, body, names_a_file)
     columns = _columns(file, names, body, text.delimiter, names_a_file)
     passed_over = len(with_comments) - len(rows) + len(header.passed_over) + len(below) - len(body)
-    shape = (bool(header.names), not header.names and names[0] == "label")
-    return Sheet(file, columns, [row.line for row in body], True, text.delimiter, passed_over, *shape)
+    sheet = Sheet(file, columns, [row.line for row in body], True, text.delimiter, passed_over)
+    return replace(sheet, has_header=bool(header.names), starts_with_the_label=not header.names and names[0] == "label")
 
 
 def _rows(file: TextFile, options: Options, names_a_file: NamesAFile) -> tuple[Delimited, list[Row]]:
@@ -124,22 +128,20 @@ def _names_without_header(file: TextFile, rows: list[Row], names_a_file: NamesAF
     if width > 2:
         raise file.error(
             widest.line,
-            f"{' '.join(widest.cells)!r:.200} can be read in several ways, and the list has no header. "
-            "Name its columns: "
-            "--columns path,label (a name of several words), path,frames,label or path,start,end,label. "
+            f"{' '.join(widest.cells)!r:.200} can be read in several ways, and the list has no header. Name its "
+            "columns: --columns path,label (a name of several words), path,frames,label or path,start,end,label. "
             "End with `labels` for several labels, and write _ for a column to leave out.",
         )
-    first, last = (
-        [row.cells[at].strip() for row in found if at < len(row.cells) and names_a_file(row.cells[at])]
-        for at in (0, width - 1)
-    )
-    # The label 3 also names the file 3.jpg, so names that are more than a number decide.
-    wordy_first, wordy_last = (sum(not name.isdigit() for name in names) for names in (first, last))
-    if not wordy_first and not wordy_last and 0 < len(first) < len(last):
-        raise file.error(
-            None, "both columns name files, and the list has no header. Give --columns path,label or label,path."
-        )
-    return [PATH, "label"][:width] if (wordy_first, len(first)) >= (wordy_last, len(last)) else ["label", PATH]
+
+    def score(at: int) -> tuple[int, int]:
+        """The label 3 also names the file 3.jpg, so names that are more than a number decide."""
+        names = [row.cells[at].strip() for row in found if at < len(row.cells) and names_a_file(row.cells[at])]
+        return sum(not name.isdigit() for name in names), len(names)
+
+    first, last = score(0), score(width - 1)
+    if first[0] == last[0] == 0 and 0 < first[1] < last[1]:
+        raise file.error(None, "both columns name files, and it has no header. Give --columns path,label or label,path")
+    return [PATH, "label"][:width] if first >= last else ["label", PATH]
 
 
 def _columns(
@@ -147,13 +149,14 @@ def _columns(
 ) -> dict[str, list[Any]]:
     takes_rest = names[-1] == "labels" or names[-1].endswith(("*", "..."))
     names = [*names[:-1], names[-1].rstrip("*.")]
-    table = []
+    last, table = len(names) - 1, []
     for row in rows:
         cells: list[Any] = [cell.strip() for cell in row.cells[: filled_width(row.cells)]]
         if takes_rest:
-            cells[len(names) - 1 :] = [""] * (len(names) - 1 - len(cells)) + [[c for c in cells[len(names) - 1 :] if c]]
-        elif delimiter == SPACES and len(cells) > len(names) > 1 and not cells[len(names) - 1].isdigit():
-            cells[len(names) - 1 :] = [" ".join(cells[len(names) - 1 :])]  # a name of several words
+            cells += [""] * (last - len(cells))
+            cells[last:] = [[cell for cell in cells[last:] if cell]]
+        elif delimiter == SPACES and len(cells) > len(names) > 1 and not cells[last].isdigit():
+            cells[last:] = [" ".join(cells[last:])]  # a name of several words
         elif len(cells) > len(names) and any(map(names_a_file, cells)):
             raise file.error(
                 row.line,
@@ -187,9 +190,7 @@ def _document_rows(file: TextFile, document: Any, names_a_file: NamesAFile) -> l
     if any(names_a_file(str(value)) for value in document.values() if not isinstance(value, list | dict)) or not lists:
         return [document]
     if len(lists) > 1:
-        raise file.error(
-            None, f"it holds several lists ({some_of(lists)}). Save the one with the files and labels on its own."
-        )
+        raise file.error(None, f"it holds several lists ({some_of(lists)}). Save the one with the labels on its own.")
     return _document_rows(file, document[lists[0]], names_a_file)
 
 

@@ -37,9 +37,11 @@ def _box_field(items: Sequence[Item], name: str, options: Options, report: Repor
         boxes = np.array(item.values[name], np.float64).reshape(-1, 4)
         is_box = np.isnan(boxes).sum(axis=1) < 4  # a row with empty cells stands for an image without objects
         report.ignored["rows without a box"] += int((~is_box).sum())
-        item.values[name], largest = boxes[is_box], np.fmax.reduce(abs(boxes), axis=None, initial=largest)
+        item.values[name] = boxes[is_box]
+        largest = np.fmax.reduce(abs(boxes), axis=None, initial=largest)
         for other in companions:
-            if len(rows := item.values[other]) == len(is_box):
+            rows = item.values[other]
+            if len(rows) == len(is_box):
                 item.values[other] = [row for row, stays in zip(rows, is_box, strict=True) if stays]
                 lost = [row for row, stays in zip(rows, is_box, strict=True) if not stays and _has_value(row)]
                 if lost and other not in in_the_key and not options.skip_bad:
@@ -50,7 +52,7 @@ def _box_field(items: Sequence[Item], name: str, options: Options, report: Repor
     if not field.relative and 0 < largest <= 1:
         raise UsageError(
             f"No value of --stack {name} is above 1, so these are not pixels. "
-            f"For shares of the image's sides, write {name}:{field.format}:relative."
+            f"For fractions of the image's sides, write {name}:{field.format}:relative."
         )
     return Boxes(field.format, field.relative, companions)
 

@@ -30,9 +30,7 @@ _FEWEST_ROW_NUMBERS = 4
 _SEVERAL_NUMBERS = re.compile(r"(\d+(\s*[\s;|]\s*\d+)*)?")
 
 
-def label_column(
-    sheet: Sheet, options: Options, listing: Listing, *, may_be_none: bool = False
-) -> tuple[str | None, bool]:
+def label_column(sheet: Sheet, options: Options, listing: Listing, *, may_be_none: bool) -> tuple[str | None, bool]:
     """The column of classes, and whether one that stood in its place proved to be something else."""
     sheet.require(filter(None, [options.label]))
     label = options.label or _named_like_a_label(list(sheet.columns), listing.report, may_be_none)
@@ -43,7 +41,8 @@ def label_column(
         name, note = "other_path", "paths, which are no classes. For masks, give --masks or --mask-key"
     elif _are_row_numbers(cells, sheet, listing):
         name, note = "row_number", "row numbers, which are no classes. If they are classes, give --label"
-        note += "" if sheet.has_header else " label; to leave them out, call them _ in --columns"
+        if not sheet.has_header:
+            note += " label; to leave them out, call them _ in --columns"
     else:
         return label, False
     name = name if label == "label" else label
@@ -56,17 +55,18 @@ def field_values(
     sheet: Sheet, label: str | None, classes: Classes | None, options: Options, listing: Listing
 ) -> Columns:
     """Typed, stacked and named as they are stored. Labels are not yet numbered."""
-    report = listing.report
-    sheet.require([*options.types, *(["label"] if options.label_separator and not label else [])])
+    sheet.require(options.types)
+    if options.label_separator and not label:
+        sheet.require(["label"])
     columns = _typed(sheet, label, options) if sheet.is_text else _typed_json(sheet, label, options)
     if label:
         columns[label] = _labels(sheet, label, columns[label], classes, options, listing)
     numeric = [name for name in columns if all(isinstance(c, int | float | None) for c in columns[name])]
     for name, members in stacked_columns(sheet.file.path, options.stacks, list(columns), numeric, [label]).items():
-        rows = zip(*map(columns.pop, members), strict=True)
+        rows = zip(*[columns.pop(member) for member in members], strict=True)
         columns[name] = [[math.nan if value is None else value for value in row] for row in rows]
     labels = {"label": columns.pop(label)} if label else {}
-    names = field_names_for(columns, ("image", "video", "mask", "key", "label"), report)
+    names = field_names_for(columns, ("image", "video", "mask", "key", "label"), listing.report)
     return labels | {names[name]: values for name, values in columns.items()}
 
 
@@ -130,9 +130,7 @@ def _typed(sheet: Sheet, label: str | None, options: Options) -> Columns:
         return [cell_values(cell, reading) for cell in cells]
 
     last_row = len(sheet.lines) - 1
-    readings = choose_readings(
-        evidence, sheet.delimiter, options, lambda at, text: sheet.error(min(at, last_row), text)
-    )
+    readings = choose_readings(evidence, sheet.delimiter, options, lambda at, why: sheet.error(min(at, last_row), why))
     for column in evidence:
         refuse_stray_words(column, column.name == label, options, partial(fail, columns[column.name]))
     return {name: values(columns[name], reading) for name, reading in zip(columns, readings, strict=True)}

@@ -22,7 +22,7 @@ from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile
 from packfmt.writing.record_encoder import UPRIGHT
 
-_LARGEST_SHARE = 2  # a box may overhang its image, but beyond this it is in pixels
+_LARGEST_FRACTION = 2  # a box may overhang its image, but beyond this it is in pixels
 _FILES_AT_ONCE = 256
 
 
@@ -43,7 +43,8 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
     if len(items) < len(listing.items):
         twins = [item.key for item in listing.items if items[without_suffix(item.key)] is not item]
         raise PackError(f"Two images would share the label file of {twins[0]!r}. Choose one kind with --pattern.")
-    if not (paired := [entry for stem, entry in files.items() if stem in items]):
+    paired = [entry for stem, entry in files.items() if stem in items]
+    if not paired:
         raise _nothing_paired(tree, listing)
     for item in listing.items:
         item.values = {BOXES: [], BOX_LABEL: []}
@@ -58,8 +59,10 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
     report.ignored["label files without an image"] += len(files) - len(paired)
     if not classes:
         report.notes.append("The classes have no names. Give --classes the dataset's YAML file, or a list of names.")
-    listing.classes, report.class_ids = (classes.names, list(classes.ids or ())) if classes else (None, [])
-    listing.value_fields, listing.placing = object_fields(), _placed
+    else:
+        listing.classes, report.class_ids = classes.names, list(classes.ids or ())
+    listing.value_fields = object_fields()
+    listing.placing = _placed
     listing.understood["labels"] = (
         f"boxes from {len(paired):,} files in {quoted(tree.name)}; "
         f"images without such a file have no objects ({len(items) - len(paired):,})"
@@ -69,8 +72,10 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
 
 def _classes(probe: SourceProbe, tree: Tree, listed: Entry | None) -> Classes | None:
     """labelImg keeps the names in classes.txt, among the labels."""
-    classes, file = read_classes(probe), probe.texts.get(str(probe.options.classes))
-    if file and isinstance(settings := yaml_in(file), dict) and "kpt_shape" in settings:
+    classes = read_classes(probe)
+    file = probe.texts.get(str(probe.options.classes))
+    settings = yaml_in(file) if file else None
+    if file and isinstance(settings, dict) and "kpt_shape" in settings:
         raise file.error(None, "it describes keypoints, which packfmt reads only from COCO's JSON. Or use a Writer.")
     return classes or (classes_in(probe.text_in(tree, listed)) if listed else None)
 
@@ -97,7 +102,7 @@ def _contents(tree: Tree, entries: list[Entry]) -> Iterator[tuple[Entry, bytes]]
 
 
 def _objects(file: TextFile, classes: Classes | None, outlines: Counter[str]) -> dict[str, Any]:
-    """The boxes are corners, in shares of the image's sides."""
+    """The boxes are corners, in fractions of the image's sides."""
     boxes, labels = [], []
     for line, text in file.lines():
         if text.startswith("#"):
@@ -108,8 +113,8 @@ def _objects(file: TextFile, classes: Classes | None, outlines: Counter[str]) ->
             raise file.error(line, f"{text!r:.60} is not numbers with spaces between them. Correct it.") from None
         if len(values) % 2 or len(values) < 4 or not label.is_integer() or label < 0:
             raise file.error(line, "it needs a class, and then a box of four numbers or an outline. Correct it.")
-        if not all(abs(value) <= _LARGEST_SHARE for value in values):
-            raise file.error(line, "its numbers are not shares of the image's sides, from 0 to 1. Correct it.")
+        if not all(abs(value) <= _LARGEST_FRACTION for value in values):
+            raise file.error(line, "its numbers are not fractions of the image's sides, from 0 to 1. Correct it.")
         labels.append(classes.number_of(int(label)) if classes else int(label))
         if labels[-1] is None:
             raise file.error(line, f"the classes do not include {label:.0f}. Correct it, or --classes.")

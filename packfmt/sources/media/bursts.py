@@ -38,7 +38,8 @@ def burst_items(entries: Sequence[Entry], listing: Listing, *, by_key: bool, cho
             keyed[part[1]].append(entry)
         has_side_files = any(without_suffix(entry.name) in keyed for entry in listing.unused)
         if len(entries) > len(keyed) and (len(keyed) > len(videos) or has_side_files):
-            videos, listing.understood["record"] = keyed, "the numbered images that share a name"
+            videos = keyed
+            listing.understood["record"] = "the numbered images that share a name"
     return [_burst(key or ".", frames, chosen_by_pattern) for key, frames in videos.items()]
 
 
@@ -56,50 +57,46 @@ def _burst(key: str, frames: list[Entry], chosen_by_pattern: bool) -> Item:
     parts = [_DIGITS.split(without_suffix(entry.name.rpartition("/")[2])) for entry in frames]
     series = sorted({"*".join(part[::2]) for part in parts})
     if len(series) > 1:
-        return Item(
-            key, frames, problem=f"it mixes the series {some_of(series)}; choose one, as with --pattern '{series[0]}.*'"
-        )
+        problem = f"it mixes the series {some_of(series)}; choose one, as with --pattern '{series[0]}.*'"
+        return Item(key, frames, problem=problem)
     ordered = sorted(zip(([int(d) for d in part[1::2]] for part in parts), frames, strict=True))
     frames = [entry for _, entry in ordered]
     fields = list(zip(*(digits for digits, _ in ordered), strict=True))
     varying = [values for values in fields if len(set(values)) > 1] or fields[-1:]
     # With several numbers in a name, the frame's is one that rises all the way.
     rising = [values for values in varying if len(varying) == 1 or all(a < b for a, b in pairwise(values))]
-    if rising and max(best := min(rising, key=lambda values: values[-1] - values[0])) < 2**63:
+    best = min(rising, key=lambda values: values[-1] - values[0], default=None)
+    if best and max(best) < 2**63:
         return Item(key, frames, best)
     if varying and len(set(varying[-1])) < len(frames) and not chosen_by_pattern:
         names = some_of([frames[0].name.rpartition("/")[2], frames[-1].name.rpartition("/")[2]])
-        return Item(
-            key,
-            frames,
-            problem=f"it seems to mix series, as in {names}; "
-            "choose one with --pattern, or give --pattern '*' if it is one",
-        )
+        problem = f"it seems to mix series, as in {names}; choose one with --pattern, or give --pattern '*' for all"
+        return Item(key, frames, problem=problem)
     return Item(key, frames, range(len(frames)))
 
 
 def note_irregular_numbers(items: Sequence[Item], report: Report) -> None:
     gaps, repeats = [], []
     for item in items:
-        if len(steps := np.diff(item.numbers)):
-            if (steps == 0).any():
-                repeats.append(f"{item.key}: {item.numbers[int(np.argmax(steps == 0))]}")
-            if (steps > 1).any():
-                at = int(np.argmax(steps))
-                gaps.append(f"{item.key}: {item.numbers[at]} to {item.numbers[at + 1]}")
+        steps = np.diff(item.numbers)
+        if (steps == 0).any():
+            repeats.append(f"{item.key}: {item.numbers[int(np.argmax(steps == 0))]}")
+        if (steps > 1).any():
+            at = int(np.argmax(steps))
+            gaps.append(f"{item.key}: {item.numbers[at]} to {item.numbers[at + 1]}")
     if gaps:
         report.notes.append(f"Frame numbers have gaps in {counted(len(gaps), 'folder')}: {some_of(gaps)}.")
     if repeats:
-        report.notes.append(
-            f"Frame numbers are repeated in {counted(len(repeats), 'folder')}, and all are kept: {some_of(repeats)}."
-        )
+        folders = counted(len(repeats), "folder")
+        report.notes.append(f"Frame numbers are repeated in {folders}, and all are kept: {some_of(repeats)}.")
 
 
 def looks_like_bursts(tree: Tree, entries: Sequence[Entry]) -> bool:
     """Numbered files are common in class folders too, so the names must say more, or the images be alike."""
     folders = list(_by_folder(entries).values())
     sample = folders[:: max(1, len(folders) // 8)]
-    bursts = [item for frames in sample if _is_numbered(item := _burst("", frames, False))]
+    items = [_burst("", frames, chosen_by_pattern=False) for frames in sample]
+    bursts = [item for item in items if _is_numbered(item)]
     if 2 * len(bursts) <= len(sample):
         return False
     if all("frame" in item.files[0].name.lower() for item in bursts):
@@ -120,6 +117,5 @@ def _alike(tree: Tree, pair: Sequence[Entry]) -> bool:
     except (BadMediaError, OSError):
         return False
     first, second = images
-    return first.shape == second.shape and bool(
-        np.abs(first - second).mean() < min(_ALIKE_GREY_LEVELS, first.std() / 2)
-    )
+    limit = min(_ALIKE_GREY_LEVELS, first.std() / 2)
+    return first.shape == second.shape and bool(np.abs(first - second).mean() < limit)

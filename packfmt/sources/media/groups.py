@@ -16,6 +16,7 @@ from packfmt.sources.files.kinds import IMAGE, suffix_of, without_suffix
 from packfmt.sources.files.tree import Entry, Tree
 from packfmt.sources.inference.media import image_field, names_a_mask
 from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.media.masks import is_named_after
 from packfmt.sources.source import field_names_for
 
 Files = dict[str, Entry]
@@ -27,8 +28,8 @@ _TYPES: dict[str, Field] = {
     **dict.fromkeys(("txt", "text", "transcript", "caption"), str),
     **dict.fromkeys(("json", "jsn"), Json()),
 }
-_LEADING = re.compile(r"(image|img|rgb|colou?r|photo|video|input|source|left|lr)\.")
-_TRAILING = re.compile("depth|disp|normal|flow|label|annot|target|alpha")
+_LIKE_THE_PRIMARY = re.compile(r"(image|img|rgb|colou?r|photo|video|input|source|left|lr)\.")
+_LIKE_A_MAP = re.compile("depth|disp|normal|flow|label|annot|target|alpha")
 _PHOTOS = ("jpg", "jpeg", "webp", "avif")
 _MASK_ENDING = re.compile(r"[._-](mask|seg|segmentation|label|gt)s?$", re.I)
 _MOST_IMAGES = 16  # more, with nothing beside them, are no views of one scene
@@ -51,9 +52,8 @@ def group_files(listing: Listing, entries: Sequence[Entry], wanted: str, *, alwa
         entry = files.pop(ranks[0][1])
         listing.items.append(Item(entry.name, [entry], beside=files))
     listing.unused = [entry for key, files in groups.items() if key not in samples for entry in files.values()]
-    listing.report.ignored["side files without an image" if wanted == IMAGE else "side files without a video"] += len(
-        listing.unused
-    )
+    reason = "side files without an image" if wanted == IMAGE else "side files without a video"
+    listing.report.ignored[reason] += len(listing.unused)
     listing.understood["record"] = "the files that share a name"
     _make_fields(listing)
     return True
@@ -82,7 +82,7 @@ def side_file_notes(media: Sequence[Entry], others: Sequence[Entry]) -> list[str
             f"{counted(beside.total(), 'file')} with the names of records are left out: {some_of(sorted(beside))}. "
             "--side-files makes them fields. For YOLO's boxes, give their folder as --labels."
         )
-    masks = sum(count > 1 or stem != _MASK_ENDING.sub("", stem) in stems for stem, count in stems.items())
+    masks = sum(count > 1 or is_named_after(stem, _MASK_ENDING, stems) for stem, count in stems.items())
     if masks and 3 * masks >= len(media) and media[0].kind == IMAGE:
         notes.append(
             "Many images are named after another, and each is a record of its own. "
@@ -110,9 +110,11 @@ def _make_fields(listing: Listing) -> None:
     examples: Files = {}
     for item in listing.items:
         examples = item.beside | examples
-    suffixes, label = sorted(examples), next((suffix for suffix in ("cls", "class") if suffix in examples), None)
+    suffixes = sorted(examples)
+    label = next((suffix for suffix in ("cls", "class") if suffix in examples), None)
     names = field_names_for([s for s in suffixes if s != label], (listing.primary, "key", "label"), listing.report)
-    names |= {label: "label"} if label else {}
+    if label:
+        names[label] = "label"
     for item in listing.items:
         item.beside = {names[suffix]: entry for suffix, entry in item.beside.items()}
     listing.side_fields = {names[suffix]: _field(listing.tree, suffix, examples[suffix]) for suffix in suffixes}
@@ -156,10 +158,11 @@ def _misfit(groups: Groups, wanted: str) -> int:
 
 
 def _rank(suffix: str, count: int) -> tuple[Any, ...]:
-    """The lowest is the record's own image."""
-    is_trailing = names_a_mask(suffix) or bool(_TRAILING.search(suffix))
-    number = int(part) if (part := suffix.partition(".")[0]).isdecimal() else 0
-    return is_trailing, "." in suffix, not _LEADING.match(suffix), -count, not suffix.endswith(_PHOTOS), number
+    """The lowest is the primary image."""
+    is_map = names_a_mask(suffix) or bool(_LIKE_A_MAP.search(suffix))
+    first_part = suffix.partition(".")[0]
+    number = int(first_part) if first_part.isdecimal() else 0
+    return is_map, "." in suffix, not _LIKE_THE_PRIMARY.match(suffix), -count, not suffix.endswith(_PHOTOS), number
 
 
 def _field(tree: Tree, suffix: str, example: Entry) -> Field:

@@ -34,7 +34,8 @@ def media_tree(probe: SourceProbe) -> tuple[Tree, str | None]:
     if tree.is_archive or any(entry.kind != OTHER for entry in tree.entries):
         return tree, pattern
     names = sorted(entry.name for entry in tree.entries if ARCHIVE_SUFFIX.search(entry.name))
-    if pattern and (chosen := list(filter(glob_matcher(pattern), names))):
+    chosen = list(filter(glob_matcher(pattern), names)) if pattern else []
+    if chosen:
         names, pattern = chosen, None
     if not names:
         return tree, pattern
@@ -45,14 +46,17 @@ def media_tree(probe: SourceProbe) -> tuple[Tree, str | None]:
 
 def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
     """Also gives the masks that lie among the images."""
-    options, (tree, pattern) = probe.options, media_tree(probe)
-    report, masks = Report(ignored=tree.ignored.copy()), list[Entry]()
+    options = probe.options
+    tree, pattern = media_tree(probe)
+    report = Report(ignored=tree.ignored.copy())
+    masks: list[Entry] = []
     are_shards = isinstance(tree, Archives) and _count_archives_as_folders(tree, probe)
     entries = tree.entries
     if (options.masks is not None or options.mask_key) and not probe.masks:
         entries, masks = images_and_masks(entries, options.mask_key)
     entries = _matching(tree, entries, pattern, report)
-    if options.kind == "videos" or not (options.kind or _are_mostly_images(entries)):
+    counts = Counter(entry.kind for entry in entries)
+    if options.kind == "videos" or (not options.kind and counts[IMAGE] <= counts[VIDEO]):
         entries = with_videos_found(tree, entries)
     kind = options.kind or _guess_kind(entries, report)
     options.check_against(kind)
@@ -69,14 +73,16 @@ def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
 
 def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
     tree, kind, report = listing.tree, listing.kind, listing.report
-    wanted, has_masks = VIDEO if kind == "videos" else IMAGE, options.masks is not None or options.mask_key
+    wanted = VIDEO if kind == "videos" else IMAGE
+    has_masks = options.masks is not None or options.mask_key
     may_group = options.side_files or (tree.is_archive and not has_masks)
     if may_group and kind != "frames" and group_files(listing, entries, wanted, always=options.side_files):
         return
-    is_wanted = [e.kind == wanted or (wanted == VIDEO and suffix_of(e.name) == "gif") for e in entries]
-    media = [entry for entry, is_so in zip(entries, is_wanted, strict=True) if is_so]
+    media: list[Entry] = []
+    for entry in entries:
+        is_wanted = entry.kind == wanted or (wanted == VIDEO and suffix_of(entry.name) == "gif")
+        (media if is_wanted else listing.unused).append(entry)
     media.sort(key=lambda entry: (entry.name.partition("/")[0], *entry.name.rpartition("/")[::2]))  # as torchvision
-    listing.unused = [entry for entry, is_so in zip(entries, is_wanted, strict=True) if not is_so]
     if kind == "frames":
         listing.items = burst_items(media, listing, by_key=may_group, chosen_by_pattern=bool(options.pattern))
         if options.side_files or listing.understood["record"] != _ONE_RECORD[kind]:
@@ -89,9 +95,7 @@ def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
     if kind != "frames" and not has_masks and options.labels is None and not options.pattern:
         report.notes += side_file_notes(media, listing.unused)
         if kind == "images" and not options.kind and looks_like_bursts(tree, media):
-            report.notes.append(
-                "These images look like the frames of videos. To make each folder one video, add --kind frames."
-            )
+            report.notes.append("These images look like the frames of videos. To pack them as such, add --kind frames.")
 
 
 def _count_archives_as_folders(tree: Archives, probe: SourceProbe) -> bool:
@@ -124,11 +128,6 @@ def _are_shards(names: Sequence[str]) -> bool:
     return True
 
 
-def _are_mostly_images(entries: Sequence[Entry]) -> bool:
-    counts = Counter(entry.kind for entry in entries)
-    return counts[IMAGE] > counts[VIDEO]
-
-
 def _guess_kind(entries: Sequence[Entry], report: Report) -> str:
     counts = Counter(entry.kind for entry in entries)
     kind = "videos" if counts[VIDEO] >= max(counts[IMAGE], 1) else "images"
@@ -151,8 +150,9 @@ def _matching(tree: Tree, entries: list[Entry], pattern: str | None, report: Rep
 
 
 def _nothing_found(tree: Tree, options: Options) -> PackError:
-    for entry in sorted(tree.entries, key=lambda entry: -entry.size)[:1]:
-        if error := unread_format(f"{tree.name}/{entry.name}"):
+    if tree.entries:
+        largest = max(tree.entries, key=lambda entry: entry.size)
+        if error := unread_format(f"{tree.name}/{largest.name}"):
             return error
     found = f"only {some_of(sorted(entry.name for entry in tree.entries), 3)}" if tree.entries else "it is empty"
     wanted = options.kind or "images or videos"

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted, some_of
@@ -33,15 +33,17 @@ def images_and_masks(entries: Sequence[Entry], mask_key: str | None) -> tuple[li
 
 def pair_masks(listing: Listing, masks: Sequence[Entry], where: str, mask_key: str | None) -> None:
     """By the path or, failing that, by the name. Without a key, all masks may have an ending such as _mask."""
-    files, masks, report = len(masks), list(filter(_may_be_a_mask, masks)), listing.report
-    report.ignored["beside the masks"] += files - len(masks)
+    report = listing.report
+    report.ignored["beside the masks"] += sum(not _may_be_a_mask(entry) for entry in masks)
+    masks = [entry for entry in masks if _may_be_a_mask(entry)]
     image_key, _, key = (mask_key or "{}={}" + _common_ending(masks, listing)).partition("=")
     by_path, by_name = defaultdict(list), defaultdict(list)
     for entry in masks:
         if shared := _shared(key, entry.name):
             by_path[shared].append(entry)
             by_name[shared[1:]].append(entry)
-    keyed = [(item, shared) for item in listing.items if (shared := _shared(image_key, item.key))]
+    matched = [(item, _shared(image_key, item.key)) for item in listing.items]
+    keyed = [(item, shared) for item, shared in matched if shared]
     names = Counter(shared[1:] for shared in {shared for _, shared in keyed})
     used = set()
     for item, shared in keyed:
@@ -77,14 +79,19 @@ def _format_rank(entry: Entry) -> int:
 
 def _is_named_after_another(entry: Entry, formats: dict[str, list[int]]) -> bool:
     stem, rank = without_suffix(entry.name), _format_rank(entry)
-    return rank < len(_MASK_FORMATS) and (rank < max(formats[stem]) or stem != _ENDING.sub("", stem) in formats)
+    return rank < len(_MASK_FORMATS) and (rank < max(formats[stem]) or is_named_after(stem, _ENDING, formats))
+
+
+def is_named_after(stem: str, ending: re.Pattern[str], stems: Container[str]) -> bool:
+    shorter = ending.sub("", stem)
+    return shorter != stem and shorter in stems
 
 
 def _common_ending(masks: Sequence[Entry], listing: Listing) -> str:
     """None counts if the images have it too."""
     endings = {match and match[0] for match in (_ENDING.search(without_suffix(entry.name)) for entry in masks)}
-    ending = endings.pop() or "" if len(endings) == 1 else ""
-    return "" if all(without_suffix(item.key).endswith(ending) for item in listing.items) else ending
+    ending = endings.pop() if len(endings) == 1 else None
+    return "" if not ending or all(without_suffix(item.key).endswith(ending) for item in listing.items) else ending
 
 
 def _shared(template: str, path: str) -> tuple[str, ...] | None:

@@ -22,8 +22,9 @@ from packfmt.storage.files import with_retries
 H264_ADVICE = "For a pack near the size of the files, add --codec h264."
 
 _SIDE_FILES = ("json", "jsonl", "txt", "csv", "cls", "xml", "npy", "npz")
-_FILES_TRIED, _LARGE_GROWTH, _BYTES_THAT_MATTER = 6, 3, 100 * KIB
-
+_FILES_TRIED = 6
+_LARGE_GROWTH = 3
+_BYTES_THAT_MATTER = 100 * KIB
 _SECONDS_TRIED = 2
 
 Result = TypeVar("Result")
@@ -34,7 +35,8 @@ def with_videos_found(tree: Tree, entries: Sequence[Entry]) -> list[Entry]:
     entries = list(entries)
     unknown = [at for at, entry in enumerate(entries) if _may_be_a_video(entry)] if find_spec("av") else []
     with closing(tree):
-        for at in map(unknown.__getitem__, tree.reading_order([entries[at] for at in unknown])):
+        for number in tree.reading_order([entries[at] for at in unknown]):
+            at = unknown[number]
             if _looked_into(tree, entries[at], lambda video: next(video.frames(), None) is not None):
                 entries[at] = entries[at]._replace(kind=VIDEO)
     return entries

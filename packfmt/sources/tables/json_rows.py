@@ -45,7 +45,8 @@ class JsonReader(TableReader):
     def _look_through(self, most: int | None) -> tuple[dict[str, FieldFinder], dict[str, Any]]:
         """Also gives the last row."""
         finders: dict[str, FieldFinder] = defaultdict(FieldFinder)
-        self.count, self.ignored, row = 0, Counter(), {}
+        self.count, self.ignored = 0, Counter()
+        row: dict[str, Any] = {}
         for _, row in islice(self._records(self.ignored), most):
             self.count += 1
             for name, value in row.items():

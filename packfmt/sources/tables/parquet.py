@@ -33,9 +33,7 @@ class ParquetReader(TableReader):
                 counts.append(file.metadata.num_rows)
                 schemas.append(file.schema_arrow)
             if not schemas[-1].equals(schemas[0]) or _features(schemas[-1]) != _features(schemas[0]):
-                raise PackError(
-                    f"{quoted(path)} has other columns or classes than {quoted(paths[0])}. Pack each apart."
-                )
+                raise PackError(f"{quoted(path)} has other columns or classes than {quoted(paths[0])}. Pack it apart.")
         self.count = sum(counts)
         self.file_offsets = [0, *accumulate(counts[:-1])]
         self.schema = {}
@@ -46,15 +44,17 @@ class ParquetReader(TableReader):
             raise PackError(f"{quoted(paths[0])} has two columns of one name. Rename one.")
         self.schema = {name: _field(_plain(first[name])) for name in first.column_names}
         lists = [name for name, field in self.schema.items() if isinstance(field, Array) and field.shape]
-        for _, table in islice(self._tables(0, lists), 16 if is_glance else None) if lists else ():
-            self.schema |= {name: Json() for name in lists if isinstance(_field(_plain(table[name])), Json)}
+        if lists:
+            for _, table in islice(self._tables(0, lists), 16 if is_glance else None):
+                self.schema |= {name: Json() for name in lists if isinstance(_field(_plain(table[name])), Json)}
         self.notes = [
             f"The bytes inside the column {name!r} are stored as hexadecimal text."
             for name, field in self.schema.items()
             if isinstance(field, Json) and _holds_bytes(first[name].type)
         ]
         features = _features(schemas[0])
-        self.class_names = {name: names for name in self.schema if (names := _class_names(features.get(name)))}
+        class_names = {name: _class_names(features.get(name)) for name in self.schema}
+        self.class_names = {name: names for name, names in class_names.items() if names}
         if finds_media:
             self._find_media(first, features)
 
@@ -64,16 +64,14 @@ class ParquetReader(TableReader):
             for name in names or self.schema:
                 field, column = self.schema[name], _plain(table[name])
                 if isinstance(field, Json):
-                    values = json.loads(
-                        json.dumps(column.to_pylist(), default=lambda v: v.hex() if isinstance(v, bytes) else str(v))
-                    )
-                    columns[name] = column_of(field, [checked_value(field, value) for value in values])
+                    text = json.dumps(column.to_pylist(), default=lambda v: v.hex() if isinstance(v, bytes) else str(v))
+                    columns[name] = column_of(field, [checked_value(field, value) for value in json.loads(text)])
                 else:
                     columns[name] = arrow_column(field, column.cast(pa.large_string()) if field is str else column)
             yield first, Records(len(table), columns)
 
     def _find_media(self, first: Any, features: dict[str, Any]) -> None:
-        """Hugging Face keeps each file as a struct of its bytes and its path. The first image is called "image"."""
+        """Hugging Face keeps each file as a struct of its bytes and its path. The primary image is called "image"."""
         media: dict[str, Field] = {}
         for column in (column for column, field in self.schema.items() if column.endswith(".bytes") and field is bytes):
             name, example = column.removesuffix(".bytes"), next(filter(None, first[column].to_pylist()), b"")
@@ -188,15 +186,10 @@ def _field(array: Any) -> Field:
             return Json()
     kind = array.type
     if not (_TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_boolean(kind)):
-        is_bytes = _is_bytes(kind)
-        is_text = (
-            _TYPES.is_string(kind)
-            or _TYPES.is_large_string(kind)
-            or _TYPES.is_temporal(kind)
-            or _TYPES.is_decimal(kind)
-            or _TYPES.is_null(kind)
-        )
-        return Json() if shape or not (is_bytes or is_text) else bytes if is_bytes else str
+        if not shape and _is_bytes(kind):
+            return bytes
+        tests = (_TYPES.is_string, _TYPES.is_large_string, _TYPES.is_temporal, _TYPES.is_decimal, _TYPES.is_null)
+        return str if not shape and any(test(kind) for test in tests) else Json()
     field = Array({"halffloat": "float16", "float": "float32"}.get(str(kind), str(kind)), shape)
     if None in shape[1:]:
         return Json()

@@ -36,9 +36,8 @@ class ImageTableSource(TableSource):
         self._media = {name: field for name, field in self.schema.items() if is_media(field)}
         self._encoder = record_encoder(self.schema, probe)
         self.report.keep_as_is = self._encoder.keep_as_is
-        self.understood["record"] += (
-            f", with the files in {some_of(list(reader.media))} as {some_of(list(self._media))}"
-        )
+        columns, fields = some_of(list(reader.media)), some_of(list(self._media))
+        self.understood["record"] += f", with the files in {columns} as {fields}"
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         return in_order(self._tasks(steps, workspace), workspace)
@@ -47,9 +46,8 @@ class ImageTableSource(TableSource):
         wanted = np.asarray(steps)
         for piece in super().read(steps, workspace):
             positions = piece.records.placed()
-            rows = piece.records.take(
-                wanted[slice(*wanted.searchsorted([positions[0], positions[-1] + 1]))] - positions[0]
-            )
+            start, stop = wanted.searchsorted([positions[0], positions[-1] + 1])
+            rows = piece.records.take(wanted[start:stop] - positions[0])
             sizes = sum(np.fromiter(map(len, rows.column(name).values), np.int64, len(rows)) for name in self._media)
             for some in pieces(np.arange(len(rows)), stretch_offsets(offsets_of(np.asarray(sizes))[:-1] // (MIB // 2))):
                 task = rows.take(some)
@@ -102,7 +100,8 @@ def _open(probe: SourceProbe) -> Source:
             f"--pattern '*{splits[-1]}*' or a glob such as 'data/{splits[-1]}-*.parquet'."
         )
     reader = ParquetReader(paths, finds_media=options.kind != "table", is_glance=probe.is_dry_run)
-    reader.notes += [f"These files hold the splits {some_of(splits)}, which become one pack."] if splits[1:] else []
+    if len(splits) > 1:
+        reader.notes.append(f"These files hold the splits {some_of(splits)}, which become one pack.")
     own = TABLE_OPTIONS if probe.files else (*TABLE_OPTIONS, "pattern")
     if reader.media:
         options.refuse_all_but((*own, *IMAGE_OPTIONS, *VIDEO_OPTIONS), "Parquet files")

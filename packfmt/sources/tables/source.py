@@ -63,7 +63,8 @@ class TableReader(ABC):
 
 class TableSource(Source):
     def __init__(self, probe: SourceProbe, paths: Sequence[str], reader: TableReader) -> None:
-        options, self._paths, self._reader = probe.options, paths, reader
+        options = probe.options
+        self._paths, self._reader = paths, reader
         if options.kind not in (None, "table") and not reader.media:
             raise UsageError(
                 f"--kind {options.kind} needs a folder or an archive, and {quoted(paths[0])} is neither. "
@@ -79,9 +80,8 @@ class TableSource(Source):
         self._label = self._label_column(options)
         for name in filter(None, [self._label, *options.types]):
             if name not in reader.schema:
-                raise UsageError(
-                    f"{quoted(paths[0])} has no column {name!r}. It has {some_of(list(reader.schema), 20)}."
-                )
+                known = some_of(list(reader.schema), 20)
+                raise UsageError(f"{quoted(paths[0])} has no column {name!r}. It has {known}.")
         columns = self._stacked(options)
         if len(columns) > MAX_FIELDS:
             raise UsageError(
@@ -91,7 +91,9 @@ class TableSource(Source):
         self.compress = None if self._stacks else "zstd"
         others = [name for name in columns if name != self._label and name not in reader.field_names]
         self.names = field_names_for(others, ["label"] if self._label else [], self.report)
-        self.names |= {**reader.field_names, **({self._label: "label"} if self._label else {})}
+        self.names |= reader.field_names
+        if self._label:
+            self.names[self._label] = "label"
         self.schema = checked_schema({self.names[name]: kind for name, kind in columns.items()})
         self.understood = {
             "record": "each row" + (f" of {counted(len(paths), 'file')}" if len(paths) > 1 else ""),
@@ -102,7 +104,8 @@ class TableSource(Source):
         self._classes = self._find_classes(self._label, read_classes(probe), options) if self._label else None
         if self._classes:
             is_list = self._separator or isinstance(self.schema["label"], Array)
-            self.classes, self.schema["label"] = self._classes.names, _SEVERAL if is_list else int
+            self.classes = self._classes.names
+            self.schema["label"] = _SEVERAL if is_list else int
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         start, stop = steps[0], steps[-1] + 1
@@ -125,10 +128,10 @@ class TableSource(Source):
         named, has_media = list(self._reader.class_names), bool(self._reader.media)
         if options.label or options.label_separator:
             return options.label or "label"
-        if has_media and "label" in self._reader.schema and "label" not in self._reader.media:
+        if "label" in named or (has_media and "label" in self._reader.schema and "label" not in self._reader.media):
             return "label"
-        if "label" in named or (len(named) == 1 and has_media):
-            return "label" if "label" in named else named[0]
+        if len(named) == 1 and has_media:
+            return named[0]
         if named:
             self.report.notes.append(f"The file names the classes of {some_of(named)}. To keep those, give --label.")
         return "label" if options.classes is not None else None
@@ -136,7 +139,8 @@ class TableSource(Source):
     def _stacked(self, options: Options) -> Schema:
         """The columns, with each stack in the place of its members."""
         columns = dict(self._reader.schema)
-        scalars = {name: array for name, kind in columns.items() if (array := fixed_array(kind)) and not array.shape}
+        arrays = {name: fixed_array(kind) for name, kind in columns.items()}
+        scalars = {name: array for name, array in arrays.items() if array and not array.shape}
         labels = [self._label, "label"]
         self._stacks = stacked_columns(self._paths[0], options.stack, list(columns), list(scalars), labels)
         dtype = None if self._reader.media else options.dtype
@@ -195,8 +199,8 @@ class TableSource(Source):
             columns = [self._member(records, first, member, field) for member in members if isinstance(field, Array)]
             arrays[self.names[name]] = Column(np.column_stack(columns))
         if self._classes:
-            labels, field = split_labels(self._labels(records), self._separator), self.schema["label"]
-            labels = without_missing(labels, self._missing)
+            field = self.schema["label"]
+            labels = without_missing(split_labels(self._labels(records), self._separator), self._missing)
             own = self._reader.class_names.get(self._label or "", self._classes.names)
             if own != self._classes.names:
                 labels = Classes(own).named(labels)
@@ -215,10 +219,11 @@ class TableSource(Source):
             values = np.where(nulls, np.nan, values)
         try:
             stacked = checked_array(Array(field.dtype), values, (len(values),))
-            if records.column(name).values.dtype.kind in "iu" and (rounded := np.abs(stacked - values) > 0).any():
-                raise ValueError(f"{field.dtype} would round {values[rounded][0]:.0f}")
+            if records.column(name).values.dtype.kind in "iu":
+                rounded = values[np.abs(stacked - values) > 0]
+                if len(rounded):
+                    raise ValueError(f"{field.dtype} would round {rounded[0]:.0f}")
             return stacked
         except ValueError as error:
-            raise PackError(
-                f"{quoted(self._paths[0])}: the column {name!r} cannot be stacked: {error}. Give --dtype float64."
-            ) from error
+            message = f"the column {name!r} cannot be stacked: {error}. Give --dtype float64."
+            raise PackError(f"{quoted(self._paths[0])}: {message}") from error

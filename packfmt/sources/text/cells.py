@@ -174,16 +174,11 @@ def _reading(column: Evidence, mark: str, is_chosen: bool, fail: Fail) -> str:
         return _numeric_reading(column, mark, is_chosen, fail)
     if column.declared not in (None, "str"):
         row, cell = max(column.ruled_out.values())
-        raise fail(
-            row, f"{cell!r} in the column {name!r} is not a valid {column.declared}. Correct it, or change --types."
-        )
+        raise fail(row, f"{cell!r} in the column {name!r} is no valid {column.declared}. Correct it, or --types.")
     if "any number" in possible:
         row, cell = max(column.ruled_out[reading] for reading in ("point", "comma"))
-        raise fail(
-            row,
-            f"the column {name!r} mixes decimal points and commas, as in {cell!r}. "
-            f"Use one, or give --types {name}=str.",
-        )
+        remedy = f"Use one, or give --types {name}=str."
+        raise fail(row, f"the column {name!r} mixes decimal points and commas, as in {cell!r}. {remedy}")
     return next((reading for reading in ("ints", "floats") if reading in possible), "str")
 
 

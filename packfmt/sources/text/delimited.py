@@ -1,11 +1,11 @@
-"""Cutting a text file into rows of cells. csv.Sniffer misses too many files to choose the delimiter."""
+"""Cutting a text file into rows of cells. csv.Sniffer and CleverCSV choose a wrong delimiter for ordinary lists."""
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from statistics import multimode
 from typing import Any, NamedTuple
 
 from packfmt.base.properties import cached_property
@@ -64,15 +64,15 @@ class Delimited:
                 return settled
         padding = re.compile(f'" +(?={re.escape(self.delimiter)}|\\s*$)')
         with self.file.opened(newline="") as lines:
-            reader, line = csv.reader((padding.sub('"', x) for x in lines), delimiter=self.delimiter, strict=True), 1
+            reader = csv.reader((padding.sub('"', text) for text in lines), delimiter=self.delimiter, strict=True)
+            line = 1
             try:
                 for _ in islice(reader, self.file.most_rows):
                     line = reader.line_num + 1
             except csv.Error as error:
                 if self.delimiter != "\t":
-                    raise self.file.error(
-                        line, "a quoted cell is not closed, or has text after it. Double the quotes in its text."
-                    ) from error
+                    message = "a quoted cell is not closed, or has text after it. Double the quotes in its text."
+                    raise self.file.error(line, message) from error
                 settled._quoting = csv.QUOTE_NONE
         return settled
 
@@ -95,7 +95,7 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def usual_width(widths: Sequence[int]) -> int:
-    return max(Counter(widths).items(), key=lambda entry: (entry[1], entry[0]))[0]
+    return max(multimode(widths))
 
 
 def filled_width(cells: Sequence[str]) -> int:

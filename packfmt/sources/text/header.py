@@ -13,6 +13,7 @@ from packfmt.sources.text.file import TextFile
 
 PATH = "path"
 NamesAFile = Callable[[str], bool]
+NamesAndStart = tuple[list[str] | None, int]
 
 _NO_LINE = 1 << 62
 _HEADING = re.compile(
@@ -71,7 +72,7 @@ def _is_title(row: Row, width: int, filled: int) -> bool:
     return is_padded or is_short or row.cells[0].startswith("# ")
 
 
-def _above_values(file: TextFile, rows: list[Row], options: Options) -> tuple[list[str] | None, int]:
+def _above_values(file: TextFile, rows: list[Row], options: Options) -> NamesAndStart:
     width, filled = _widths(rows)
     at = next((at for at, row in enumerate(rows) if not _is_title(row, width, filled)), 0)
     has_gaps = "" in [*rows[at].cells, *[""] * width][:filled]
@@ -86,9 +87,7 @@ def _above_values(file: TextFile, rows: list[Row], options: Options) -> tuple[li
     return cells + [""] * (width - len(cells)) if len(cells) >= filled else cells, at + 1
 
 
-def _under_given_names(
-    file: TextFile, rows: list[Row], names: list[str], options: Options
-) -> tuple[list[str] | None, int]:
+def _under_given_names(file: TextFile, rows: list[Row], names: list[str], options: Options) -> NamesAndStart:
     """A row is passed over only if it looks like a title, or is a header: it has words where numbers follow."""
     width, filled = _widths(rows)
     if not filled <= len(names) <= max(width, filled):
@@ -119,7 +118,7 @@ def _under_given_names(
     return names + [""] * (width - len(names)), next((at for at, row in enumerate(rows) if is_record(row)), len(rows))
 
 
-def _above_files(rows: list[Row], options: Options, names_a_file: NamesAFile) -> tuple[list[str] | None, int]:
+def _above_files(rows: list[Row], options: Options, names_a_file: NamesAFile) -> NamesAndStart:
     cells = list(map(_filled, rows))
     wanted = set(options.columns or re.findall(r"\{([^{}:!]+)", options.key or "") or filter(None, [options.label]))
     at = next((at for at, row in enumerate(cells) if wanted and wanted <= set(row)), None)
@@ -127,13 +126,14 @@ def _above_files(rows: list[Row], options: Options, names_a_file: NamesAFile) ->
         return options.columns, 0
     # The count 3 also names the file 000003.jpg.
     is_count = len(cells) > 1 and _is_lone_number(cells[0]) and not any(map(_is_lone_number, cells[1:]))
-    records = [n for n, row in enumerate(cells) if n >= is_count and any(map(names_a_file, row))]
+    start = 1 if is_count else 0
+    records = [n for n in range(start, len(cells)) if any(map(names_a_file, cells[n]))]
     first = records[0] if records else len(cells)
     at = _heading_among(cells[:first], cells[first:]) if at is None else at
     if at is None:
         is_wide = len(options.columns or max((cells[n] for n in records), key=len, default=())) > 1
         titles = next((n for n in range(first) if filled_width(rows[n].cells) > 1), first) if is_wide else 0
-        return options.columns, min(max(titles, is_count), len(rows) - 1)
+        return options.columns, min(max(titles, start), len(rows) - 1)
     names = rows[at].cells[: max(filled_width(row.cells) for row in rows[at:])]
     lacks_one = records and all(len(cells[n]) == len(names) + 1 and all(map(_is_number, cells[n][1:])) for n in records)
     if lacks_one and not _HEADING.fullmatch(names[0]):  # as R and CelebA write them

@@ -15,7 +15,8 @@ def needs_reading(kinds: set[type]) -> bool:
 
 
 def as_cells(values: Sequence[Any]) -> list[str]:
-    return ["" if value is None else value if isinstance(value, str) else json.dumps(value) for value in values]
+    filled = ("" if value is None else value for value in values)
+    return [value if isinstance(value, str) else json.dumps(value) for value in filled]
 
 
 def json_reading(column: Evidence, is_label: bool, options: Options, fail: Fail) -> str | None:
