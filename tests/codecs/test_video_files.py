@@ -195,6 +195,13 @@ def test_an_empty_end_leaves_the_start_a_frame_number(tmp_path, row, flags):
     assert ranges_of(tmp_path, "path,start,end\n" + row, *flags)[0] == [list(range(int(row[2:-1]), 25))]
 
 
+def test_neither_one_decimal_point_nor_columns_settle_the_unit(tmp_path):
+    assert "--types start=float" in ranges_of(tmp_path, "v,1,2", "--columns", "path,start,end", status=1)[1]
+    rows = "path,start,end\nv,0,1\nv,1,2.0"
+    assert "--types start=float" in ranges_of(tmp_path, rows, status=1)[1]
+    assert ranges_of(tmp_path, rows, "--types", "start=int")[0] == [[0, 1], [1, 2]]
+
+
 def test_frame_numbers_by_their_type_never_become_seconds(tmp_path):
     assert "whole numbers" in ranges_of(tmp_path, "path,start,end\nv,0,1.5", "--types", "start=int", status=1)[1]
 

@@ -36,7 +36,8 @@ def read_classes(probe: SourceProbe) -> Classes | None:
 
 
 def classes_in(file: TextFile) -> Classes:
-    if (document := yaml_in(file)) is not None:
+    document = yaml_in(file)
+    if document is not None:
         pairs = _document_pairs(file, document)
     elif file.is_json:
         pairs = _document_pairs(file, file.document or [value for _, value in file.json_values()])

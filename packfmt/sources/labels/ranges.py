@@ -34,7 +34,7 @@ def cut_to_ranges(listing: Listing, options: Options, where: Callable[[int], str
         return
     _refuse_half_a_range(names, list(columns.values()), where)
     bounds = [columns[name] for name in names if name in ("start", "end")]
-    are_seconds = any(name in _IN_SECONDS for name in names) or _hold_seconds(items, bounds, options)
+    are_seconds = any(name in _IN_SECONDS for name in names) or _hold_seconds(items, bounds, options, where)
     for at, item in enumerate(items):
         cells = {name: item.values[columns[name]] for name in names}
         given = {name: cell for name, cell in cells.items() if cell not in (None, "")}
@@ -42,24 +42,34 @@ def cut_to_ranges(listing: Listing, options: Options, where: Callable[[int], str
             continue
         try:
             if kind == "videos":
-                item.range = _seconds(given) if are_seconds else _frames(given)
+                item.range = _seconds(given) if are_seconds else _frames(_whole_numbers(given))
             elif are_seconds:
                 _cut_burst_by_time(item, _seconds(given), options.fps)
             else:
-                _cut_burst(item, given)
+                _cut_burst(item, _whole_numbers(given))
         except ValueError as error:
             raise PackError(f"{where(at)}: {given} is no range, since {error}. Correct or rename them.") from None
     listing.understood["ranges"] = f"by {' and '.join(names)}, in {'seconds' if are_seconds else 'frames'}"
-    is_chosen = options.columns or any(columns[name] in options.types for name in names)
+    is_chosen = any(columns[name] in options.types for name in names)
     if kind == "videos" and set(names) <= {"start", "end"} and not are_seconds and not is_chosen:
         _refuse_what_may_be_seconds(listing, columns[names[0]], where)
 
 
-def _hold_seconds(items: Sequence[Item], columns: list[str], options: Options) -> bool:
-    if any(options.types.get(column) == "int" for column in columns):
-        return False
-    cells = (item.values[column] for item in items for column in columns)
-    return any(isinstance(cell, float | str) and cell != "" for cell in cells)
+def _hold_seconds(items: Sequence[Item], columns: list[str], options: Options, where: Callable[[int], str]) -> bool:
+    if declared := {options.types[column] for column in columns if column in options.types}:
+        return "int" not in declared
+    cells = [item.values[column] for item in items for column in columns]
+    kinds = {type(cell) for cell in cells if cell not in (None, "")}
+    if kinds == {int, float} and all(cell.is_integer() for cell in cells if type(cell) is float):
+        raise _unclear_unit(columns[0], where)  # a slip, or pandas saving a column with gaps
+    return bool(kinds & {float, str})
+
+
+def _unclear_unit(column: str, where: Callable[[int], str]) -> PackError:
+    return PackError(
+        f"{where(0)}: these ranges may be seconds or frame numbers. "
+        f"For seconds, give --types {column}=float. For frames, give --types {column}=int."
+    )
 
 
 def _refuse_half_a_range(names: list[str], columns: list[str], where: Callable[[int], str]) -> None:
@@ -84,10 +94,7 @@ def _refuse_what_may_be_seconds(listing: Listing, column: str, where: Callable[[
             largest = item.range.start if math.isinf(item.range.stop) else item.range.stop - 1
             fits.append(largest <= lengths[item.key] + _ROUNDED_UP_SECONDS)
     if fits and 2 * sum(fits) >= len(fits):
-        raise PackError(
-            f"{where(0)}: these ranges fit their videos as seconds and as frame numbers. "
-            f"For seconds, give --types {column}=float. For frames, give --types {column}=int."
-        )
+        raise _unclear_unit(column, where)
 
 
 def _refuse_unused_starts(items: Sequence[Item], where: Callable[[int], str]) -> None:
@@ -102,13 +109,13 @@ def _refuse_unused_starts(items: Sequence[Item], where: Callable[[int], str]) ->
                 )
 
 
-def _check_whole_numbers(given: dict[str, Any]) -> None:
-    if not all(type(bound) is int for bound in given.values()):
+def _whole_numbers(given: dict[str, Any]) -> dict[str, int]:
+    if not all(type(bound) in (int, float) and float(bound).is_integer() for bound in given.values()):
         raise ValueError("frames need whole numbers")
+    return {name: int(bound) for name, bound in given.items()}
 
 
-def _frames(given: dict[str, Any]) -> Range:
-    _check_whole_numbers(given)
+def _frames(given: dict[str, int]) -> Range:
     start = given.get("start", given.get("offset", 0))
     stop = given["end"] + 1 if "end" in given else start + given.get("frames", math.inf)
     return _checked(Range(start, stop))
@@ -138,7 +145,6 @@ def _checked(wanted: Range) -> Range:
 
 def _cut_burst(item: Item, given: dict[str, int]) -> None:
     """`start` and `end` are numbers in the frames' names, both included. `offset` counts from the first frame."""
-    _check_whole_numbers(given)
     numbers = item.numbers
     first = bisect.bisect_left(numbers, given["start"]) if "start" in given else given.get("offset", 0)
     stop = first + given["frames"] if "frames" in given else len(numbers)

@@ -86,10 +86,12 @@ class JsonReader(TableReader):
 
     def _find_readings(self, names: list[str]) -> dict[str, str]:
         """These columns are read as a CSV file's would be, which takes another pass."""
+        if not names:
+            return {}
         options, first = self._options, 0
         rows = islice(self._records(Counter()), self.count)
         columns = [Evidence(name, options.types.get(name)) for name in names]
-        while columns and (group := list(islice(rows, _ROWS_AT_A_TIME))):
+        while group := list(islice(rows, _ROWS_AT_A_TIME)):
             for column in columns:
                 column.see(as_cells([row.get(column.name) for _, row in group]), first)
             first += len(group)
