@@ -11,6 +11,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError
+from packfmt.base.limits import MAX_FIELDS
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.fields import Array, Column, Declared, DeclaredSchema, Schema, value_field
 from packfmt.fields.array import checked_array
@@ -34,9 +35,6 @@ class TableReader(ABC):
 
     schema: DeclaredSchema
     count: int
-    notes: list[str]
-    ignored: Mapping[str, int] = {}
-    """How many rows are no records, by the reason."""
     bytes_seen: int | None = None
     """If a dry run has stopped early: how much of the file the `count` rows take."""
     file_offsets: Sequence[int] = (0,)
@@ -47,6 +45,11 @@ class TableReader(ABC):
     """For the columns of numbers whose classes the file names."""
     field_names: Mapping[str, str] = {}
     """For the columns that are usually called otherwise."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.ignored: Counter[str] = Counter()
+        """How many rows are no records, by the reason."""
 
     @abstractmethod
     def read(self, memory: int, start: int = 0, names: Sequence[str] | None = None) -> Iterator[tuple[int, Records]]:
@@ -60,7 +63,8 @@ class TableReader(ABC):
 
 class TableSource(Source):
     def __init__(self, probe: SourceProbe, paths: Sequence[str], reader: TableReader) -> None:
-        options, self._paths, self._reader = probe.options, paths, reader
+        options = probe.options
+        self._paths, self._reader = paths, reader
         if options.kind not in (None, "table") and not reader.media:
             raise UsageError(
                 f"--kind {options.kind} needs a folder or an archive, and {quoted(paths[0])} is neither. "
@@ -70,20 +74,26 @@ class TableSource(Source):
         if not self.count:
             raise PackError(f"{quoted(paths[0])} has no rows. Check the file.")
         self.share_listed = (reader.bytes_seen or self.size) / self.size
-        self.report = Report(notes=list(reader.notes))
-        self.report.ignored += Counter(reader.ignored)
-        self.fingerprint, self.stamp = digest_of([self.size, self.count]), repr(list(map(file_stamp, paths)))
+        self.report = Report(notes=list(reader.notes), ignored=+reader.ignored)
+        self.fingerprint = digest_of([self.size, self.count])
+        self.stamp = repr([file_stamp(path) for path in paths])
         self._label = self._label_column(options)
         for name in filter(None, [self._label, *options.types]):
             if name not in reader.schema:
-                raise UsageError(
-                    f"{quoted(paths[0])} has no column {name!r}. It has {some_of(list(reader.schema), 20)}."
-                )
+                known = some_of(list(reader.schema), 20)
+                raise UsageError(f"{quoted(paths[0])} has no column {name!r}. It has {known}.")
         columns = self._stacked(options)
+        if len(columns) > MAX_FIELDS:
+            raise UsageError(
+                f"{quoted(paths[0])} has {len(columns):,} columns, and a pack holds at most {MAX_FIELDS:,} fields. "
+                "Join the numeric ones into one array, with --stack x."
+            )
         self.compress = None if self._stacks else "zstd"
         others = [name for name in columns if name != self._label and name not in reader.field_names]
         self.names = field_names_for(others, ["label"] if self._label else [], self.report)
-        self.names |= {**reader.field_names, **({self._label: "label"} if self._label else {})}
+        self.names |= reader.field_names
+        if self._label:
+            self.names[self._label] = "label"
         self.schema = Schema({self.names[name]: kind for name, kind in columns.items()}).declared()
         self.understood = {
             "record": "each row" + (f" of {counted(len(paths), 'file')}" if len(paths) > 1 else ""),
@@ -94,7 +104,8 @@ class TableSource(Source):
         self._classes = self._find_classes(self._label, read_classes(probe), options) if self._label else None
         if self._classes:
             is_list = self._separator or isinstance(self.schema["label"], Array)
-            self.classes, self.schema["label"] = self._classes.names, _SEVERAL if is_list else int
+            self.classes = self._classes.names
+            self.schema["label"] = _SEVERAL if is_list else int
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         start, stop = steps[0], steps[-1] + 1
@@ -117,10 +128,10 @@ class TableSource(Source):
         named, has_media = list(self._reader.class_names), bool(self._reader.media)
         if options.label or options.label_separator:
             return options.label or "label"
-        if has_media and "label" in self._reader.schema and "label" not in self._reader.media:
+        if "label" in named or (has_media and "label" in self._reader.schema and "label" not in self._reader.media):
             return "label"
-        if "label" in named or (len(named) == 1 and has_media):
-            return "label" if "label" in named else named[0]
+        if len(named) == 1 and has_media:
+            return named[0]
         if named:
             self.report.notes.append(f"The file names the classes of {some_of(named)}. To keep those, give --label.")
         return "label" if options.classes is not None else None
@@ -128,9 +139,8 @@ class TableSource(Source):
     def _stacked(self, options: Options) -> DeclaredSchema:
         """The columns, with each stack in the place of its members."""
         columns = dict(self._reader.schema)
-        scalars = {
-            name: array for name, kind in columns.items() if (array := value_field(kind).fixed) and not array.shape
-        }
+        arrays = {name: value_field(kind).fixed for name, kind in columns.items()}
+        scalars = {name: array for name, array in arrays.items() if array and not array.shape}
         labels = [self._label, "label"]
         self._stacks = stacked_columns(self._paths[0], options.stack, list(columns), list(scalars), labels)
         dtype = None if self._reader.media else options.dtype
@@ -138,7 +148,8 @@ class TableSource(Source):
             raise UsageError("For a table, --dtype is the dtype of --stack. Use --types NAME=TYPE for a column.")
         for name, members in self._stacks.items():
             whole = all(scalars[member].dtype.kind in "biu" for member in members)
-            columns = {column: kind for column, kind in columns.items() if column not in members}
+            for member in members:
+                del columns[member]
             columns[name] = Array(dtype or ("int64" if whole else "float32"), (len(members),))
         return columns
 
@@ -153,14 +164,19 @@ class TableSource(Source):
                     "Choose another column with --label."
                 )
             return given
-        cells = {cell for _, records in self._reader.read(1 << 26, names=[column]) for cell in self._labels(records)}
+        cells: Counter[str] = Counter()
+        for _, records in self._reader.read(1 << 26, names=[column]):
+            cells.update(filter(None, self._labels(records)))
         are_names = options.types.get(column) == "str"
         self._separator = find_separator(cells, given, options, column)
         if self._separator:
             self.understood["labels"] += f", with several names in a cell, split at {self._separator!r}"
-        names = list(each_label(split_labels(sorted(filter(None, cells)), self._separator)))
+        names: Counter[str] = Counter()
+        for cell in sorted(cells):
+            for name in each_label(split_labels([cell], self._separator)):
+                names[name] += cells[cell]
         self._missing = missing_labels(names, given, column, are_names, self._place_of_label)
-        return given or number_labels(without_missing(names, self._missing), None, str)[1]
+        return given or number_labels(without_missing(list(names), self._missing), None, str)[1]
 
     def _place_of_label(self, name: str) -> str:
         for first, records in self._reader.read(1 << 26, names=[self._label or ""]):
@@ -183,8 +199,8 @@ class TableSource(Source):
             columns = [self._member(records, first, member, field) for member in members if isinstance(field, Array)]
             arrays[self.names[name]] = Column(np.column_stack(columns))
         if self._classes:
-            labels, field = split_labels(self._labels(records), self._separator), self.schema["label"]
-            labels = without_missing(labels, self._missing)
+            field = self.schema["label"]
+            labels = without_missing(split_labels(self._labels(records), self._separator), self._missing)
             own = self._reader.class_names.get(self._label or "", self._classes.names)
             if own != self._classes.names:
                 labels = Classes(own).named(labels)
@@ -203,10 +219,11 @@ class TableSource(Source):
             values = np.where(nulls, np.nan, values)
         try:
             stacked = checked_array(values, field.dtype, (len(values),))
-            if records.column(name).values.dtype.kind in "iu" and (rounded := np.abs(stacked - values) > 0).any():
-                raise ValueError(f"{field.dtype} would round {values[rounded][0]:.0f}")
+            if records.column(name).values.dtype.kind in "iu":
+                rounded = values[np.abs(stacked - values) > 0]
+                if len(rounded):
+                    raise ValueError(f"{field.dtype} would round {rounded[0]:.0f}")
             return stacked
         except ValueError as error:
-            raise PackError(
-                f"{quoted(self._paths[0])}: the column {name!r} cannot be stacked: {error}. Give --dtype float64."
-            ) from error
+            message = f"the column {name!r} cannot be stacked: {error}. Give --dtype float64."
+            raise PackError(f"{quoted(self._paths[0])}: {message}") from error
