@@ -115,9 +115,14 @@ class Job:
             assembler.discard()
 
     def _assembler(self, arrive_sorted: bool) -> Assembler:
-        schema, classes, signed = self.source.schema, self.source.classes, self._signatures()
         return Assembler(
-            self.staging, schema, classes, self.settings, self.progress, arrive_sorted=arrive_sorted, signatures=signed
+            self.staging,
+            Schema(self.source.schema),
+            self.source.classes,
+            self.settings,
+            self.progress,
+            arrive_sorted=arrive_sorted,
+            signatures=self._signatures(),
         )
 
     def _signatures(self) -> Signatures | None:
