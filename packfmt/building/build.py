@@ -15,7 +15,7 @@ from packfmt.building.job import Job, Summary
 from packfmt.reading.manifests import StorageOptions, is_pack
 from packfmt.reading.pack import Pack
 from packfmt.reading.stored import StoredPack
-from packfmt.reading.whole import PackOrPath, whole_packs
+from packfmt.reading.whole import PackOrPath, packs_behind, whole_packs
 from packfmt.sources.options import READ_BY_SOURCES, Options, Path
 from packfmt.sources.packs import PacksSource, PartsSource
 from packfmt.sources.probe import SourceProbe
@@ -61,8 +61,7 @@ def build(
     _check_used(storage_options, [dst])
     if dry_run:
         return _dry_run(src, local_path(local_stand_in(dst) if is_remote(dst) else dst), checked, progress)
-    packs = src.selection.packs if isinstance(src, Pack) else ()
-    with _staging(dst, packs, checked, storage_options, progress) as (staging, display):
+    with _staging(dst, packs_behind(src), checked, storage_options, progress) as (staging, display):
         source = _listed(SourceProbe(src, checked, [staging.destination, staging.work], staging.base, False), display)
         job = Job(source, checked, staging, display, started)
         if executor:

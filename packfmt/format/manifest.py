@@ -117,7 +117,7 @@ class Manifest:
 
     @property
     def index_name(self) -> str:
-        return f"index-{self.index_digest}.bin"
+        return index_name(self.index_digest)
 
     @classmethod
     def from_bytes(cls, text: bytes, location: str) -> "Manifest":
@@ -140,6 +140,10 @@ def _digest(value: Any) -> str:
     if not re.fullmatch("[0-9a-f]{16}", expect(value, str, "a digest")):
         raise ValueError("a digest is not 16 hexadecimal digits")
     return str(value)
+
+
+def index_name(digest: str) -> str:
+    return f"index-{digest}.bin"
 
 
 def is_pack_file(name: str) -> bool:

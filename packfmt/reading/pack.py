@@ -29,7 +29,7 @@ _STEP_BYTES, _REMOTE_STEP_BYTES = 4 * MIB, 32 * MIB
 
 
 class Pack:
-    """A sequence of records. It pickles as its path, and is safe across fork and threads. Use `packfmt.open`."""
+    """A sequence of records. It pickles as its address, and is safe across fork and threads. Use `packfmt.open`."""
 
     def __init__(self, selection: Selection) -> None:
         self._selection: Selection | None = selection
@@ -194,7 +194,7 @@ class Pack:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pack, (self.selection,)
+        return reopen, ([stored.reference() for stored in self.selection.packs], self.selection.chosen)
 
     def __repr__(self) -> str:
         if (selection := self._selection) is None:
@@ -260,6 +260,12 @@ def open_pack(path: "str | os.PathLike[str] | Pack", *, storage_options: Storage
         raise UsageError(f"Give a Pack or its path, not {type(path).__name__}. packfmt.concat joins several packs.")
     stored = StoredPack.open(path, storage_options)
     return Pack(Selection((stored,), stored.contents.classes))
+
+
+def reopen(references: list[tuple[Any, str]], chosen: NDArray | None) -> Pack:
+    """Unpickle a Pack."""
+    packs = tuple(StoredPack.reopen(address, digest) for address, digest in references)
+    return Pack(Selection(packs, common_classes([(stored.location, stored.contents) for stored in packs]), chosen))
 
 
 def concat(packs: Iterable[Pack | str | os.PathLike[str]]) -> Pack:

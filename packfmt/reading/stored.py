@@ -3,18 +3,19 @@
 import contextlib
 import errno
 import os
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import CorruptError, UsageError, file_errors
+from packfmt.base.errors import CorruptError, PackError, UsageError, file_errors
 from packfmt.base.limits import expect
 from packfmt.base.text import KIB, quoted
 from packfmt.core.extents import cut
 from packfmt.format.damage import damaged_file
 from packfmt.format.index import Index
-from packfmt.format.manifest import Contents, Manifest, Shard
+from packfmt.format.manifest import Contents, Manifest, Shard, index_name
 from packfmt.format.read_plan import ChosenFrames, PixelShapes, ReadPlan
 from packfmt.format.records import Records
 from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC, Table, directory_start
@@ -31,9 +32,12 @@ DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
 _WORTH_A_THREAD = 4 * KIB
 _SHARDS_LOOKED_FOR, _USUAL_FOOTER = 8, 64 * KIB
 
+# One pickle may name a pack many times, and an index that is fetched from a store takes memory.
+_reopened: "weakref.WeakValueDictionary[tuple[str, str], StoredPack]" = weakref.WeakValueDictionary()
+
 
 class StoredPack(Index):
-    """It holds no descriptor, so it is safe across fork and threads. It pickles as its location and manifest."""
+    """It holds no descriptor, so it is safe across fork and threads. It pickles as its address and digest."""
 
     def __init__(self, storage: Storage, contents: Contents, table: Table, name: str, first_record: int = 0) -> None:
         super().__init__(storage.location, contents, table, name, first_record)
@@ -49,9 +53,14 @@ class StoredPack(Index):
         except CorruptError:
             return cls.of(storage, read_manifest(storage), hold=hold)  # a build may have replaced the pack in between
 
-    @classmethod
-    def at(cls, address: str | Address, manifest: Manifest) -> "StoredPack":
-        return cls.of(open_storage(address), manifest)
+    @staticmethod
+    def reopen(address: str | dict[str, Any], digest: str) -> "StoredPack":
+        """The very pack that was pickled. Its index describes it, even if the manifest has been replaced since."""
+        storage = open_storage(address if isinstance(address, str) else Address.from_pickle(address))
+        key = (repr(address), digest)
+        if (stored := _reopened.get(key)) is None:
+            stored = _reopened[key] = _from_index(storage, digest)
+        return stored
 
     @classmethod
     def of(cls, storage: Storage, manifest: Manifest, *, hold: bool = True) -> "StoredPack":
@@ -77,7 +86,12 @@ class StoredPack(Index):
         return cls(storage, contents, footer, name, first)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredPack.at, (self.storage.address, Manifest(self.contents, self.digest))
+        return StoredPack.reopen, self.reference()
+
+    def reference(self) -> tuple[str | dict[str, Any], str]:
+        """The arguments of `reopen`."""
+        address = self.storage.address
+        return address if isinstance(address, str) else address.to_pickle(), self.digest
 
     def has_gone(self) -> bool:
         """Whether its shards cannot be found. Not every store can be listed, so some are looked for."""
@@ -143,6 +157,24 @@ class Reading:
         if keep and (is_cached or len(sizes) <= 2):  # two are an image and its seek table
             return self.storage.read_each(read.name, offsets, sizes)
         return cut(self.storage.read(read.name, read.offset, read.size, keep=keep), offsets - read.offset, sizes)
+
+
+def _from_index(storage: Storage, digest: str) -> StoredPack:
+    name = index_name(digest)
+    try:
+        with file_errors(storage.location):
+            table = read_table(storage, name, INDEX_MAGIC, hold=True)
+    except CorruptError:
+        if read_manifest(storage).index_digest != digest:
+            raise changed_since_opened(storage.location) from None
+        raise
+    if table.digest != digest:
+        raise damaged_file(storage.location, name, "it belongs to another pack")
+    return StoredPack(storage, Contents.from_json(table.metadata, storage.location), table, name)
+
+
+def changed_since_opened(location: str) -> PackError:
+    return PackError(f"{quoted(location)} has changed since it was opened. Open it again.")
 
 
 def read_table(storage: Storage, name: str, magic: bytes, **how: bool) -> Table:

@@ -1,15 +1,30 @@
-"""For the jobs that take only whole packs, open or not."""
+"""The stored packs behind a job's argument, which may be open or a path."""
 
 import os
+from typing import Any
 
-from packfmt.base.errors import PackError, UsageError
+from packfmt.base.errors import UsageError
 from packfmt.base.text import quoted
 from packfmt.reading.manifests import StorageOptions, open_storage
 from packfmt.reading.pack import Pack, open_pack
-from packfmt.reading.stored import StoredPack
+from packfmt.reading.stored import StoredPack, changed_since_opened
 from packfmt.reading.survey import Survey
 
 PackOrPath = Pack | str | os.PathLike[str]
+
+
+def packs_behind(dataset: Any) -> list[StoredPack]:
+    """Those of a Pack, or of a dataset that wraps one, as packfmt's own do and torch's Subset or ConcatDataset."""
+    if isinstance(dataset, Pack):
+        return list(dataset.selection.packs)
+    attributes = getattr(dataset, "__dict__", {})
+    several = attributes.get("datasets", ())
+    wrapped = [attributes[name] for name in ("pack", "dataset") if name in attributes]
+    if isinstance(several, dict):
+        wrapped += several.values()
+    elif isinstance(several, list | tuple):
+        wrapped += several
+    return [stored for one in wrapped for stored in packs_behind(one)]
 
 
 def whole_packs(job: str, pack: PackOrPath, options: StorageOptions) -> tuple[StoredPack, ...]:
@@ -37,9 +52,5 @@ def survey_of(job: str, pack: PackOrPath, options: StorageOptions) -> Survey:
     stored = one_whole_pack(job, pack, options)
     survey = Survey(stored.storage)
     if survey.complete and survey.contents.shards != stored.contents.shards:
-        raise changed_since_opened(stored)
+        raise changed_since_opened(stored.location)
     return survey
-
-
-def changed_since_opened(stored: StoredPack) -> PackError:
-    return PackError(f"{quoted(stored.location)} has changed since it was opened. Open it again.")

@@ -18,14 +18,15 @@ _by_ticket: dict[str, "Address"] = {}
 
 
 class Address:
-    """`location` is safe to show. A pickle has the credentials only when it is on its way to a child process."""
+    """`location` is safe to show."""
 
     def __init__(
         self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None, ticket: str | None = None
     ) -> None:
         if not isinstance(options, Mapping | None):
             raise UsageError(f"storage_options must be a dict, not a {type(options).__name__}.")
-        self._url, self.options = os.fspath(url), dict(options or {})
+        self._url = os.fspath(url)
+        self.options = dict(options or {})
         folder, mark, query = self._url.partition("?")
         self.folder, self.query = folder.rstrip("/"), mark + query
         self.location = without_credentials(self._url).rstrip("/")
@@ -35,10 +36,26 @@ class Address:
             self._ticket = ticket or secrets.token_hex(8)
             _by_ticket[self._ticket] = self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def to_pickle(self) -> dict[str, Any]:
+        """Plain values for `from_pickle`. They hold the credentials only on their way to a child process."""
         if self._ticket and get_spawning_popen() is None:
-            return _known_here, (self._ticket, self.location)
-        return Address, (self._url, self.options, self._ticket)
+            return {"location": self.location, "ticket": self._ticket}
+        return {"url": self._url, "options": self.options, "ticket": self._ticket}
+
+    @staticmethod
+    def from_pickle(values: dict[str, Any]) -> "Address":
+        if "url" in values:
+            return Address(**values)
+        if values["ticket"] not in _by_ticket:
+            raise PackError(
+                f"{quoted(values['location'])} was opened with storage_options or credentials, which a pickle does not "
+                f"carry. Open it in this process ({os.getpid()}), or give the client its settings through the "
+                "environment."
+            )
+        return _by_ticket[values["ticket"]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Address.from_pickle, (self.to_pickle(),)
 
     def __repr__(self) -> str:
         return f"Address({self.location!r})"
@@ -46,7 +63,8 @@ class Address:
     def censored(self, text: str) -> str:
         """For what a client or a server says."""
         for secret in sorted(_texts_in(self.options), key=len, reverse=True):
-            text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "***")
         return with_safe_urls(text)
 
     def _check(self) -> None:
@@ -64,21 +82,13 @@ class Address:
             )
 
 
-def _known_here(ticket: str, location: str) -> Address:
-    if ticket not in _by_ticket:
-        raise PackError(
-            f"{quoted(location)} was opened with storage_options or credentials, which a pickle does not carry. "
-            f"Open it in this process ({os.getpid()}), or give the client its settings through the environment."
-        )
-    return _by_ticket[ticket]
-
-
 def _texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping):
         for name, inner in value.items():
-            yield from () if _PUBLIC_OPTION.search(str(name)) else _texts_in(inner)
+            if not _PUBLIC_OPTION.search(str(name)):
+                yield from _texts_in(inner)
     elif isinstance(value, list | tuple):
         for inner in value:
             yield from _texts_in(inner)

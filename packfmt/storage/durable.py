@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import portalocker
+
 from packfmt.base.text import MIB
 from packfmt.storage.access import PRIVATE_FILE
 
-if sys.platform == "win32":
-    import msvcrt
-else:
+if sys.platform == "darwin":
     import fcntl
 
 if sys.platform == "linux":
@@ -42,8 +42,8 @@ class NewFile:
         if sys.platform == "linux" and self.size - self._sent >= _WRITE_BEHIND:
             self._file.flush()
             end = self.size - self.size % MIB
-            span = ctypes.c_int64(self._sent), ctypes.c_int64(end - self._sent)
-            _libc.sync_file_range(self._file.fileno(), *span, _START_WRITING)
+            offset, size = ctypes.c_int64(self._sent), ctypes.c_int64(end - self._sent)
+            _libc.sync_file_range(self._file.fileno(), offset, size, _START_WRITING)
             self._sent = end
 
     def seal(self, path: str, *, keep_equal: bool = False) -> None:
@@ -127,12 +127,9 @@ def replace_file(path: str, data: bytes, prepare: Callable[[str], None] | None =
 def try_lock(fd: int, *, shared: bool = False) -> bool:
     """Lock an open file unless another holds it. A file system without locks grants every request."""
     try:
-        if sys.platform != "win32":
-            fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        elif not shared:
-            msvcrt.locking(fd, msvcrt.LK_NBLCK, 1)
-    except OSError as error:
-        return error.errno not in (errno.EAGAIN, errno.EACCES)
+        portalocker.lock(fd, (portalocker.LOCK_SH if shared else portalocker.LOCK_EX) | portalocker.LOCK_NB)
+    except portalocker.LockException as error:
+        return not isinstance(error, portalocker.AlreadyLocked)
     return True
 
 
@@ -151,6 +148,5 @@ def locked(fd: int, seconds: float) -> Iterator[None]:
 
 
 def unlock(fd: int) -> None:
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):
-            fcntl.flock(fd, fcntl.LOCK_UN)
+    with contextlib.suppress(portalocker.LockException):
+        portalocker.unlock(fd)

@@ -14,9 +14,9 @@ from packfmt.format.damage import damaged_file
 from packfmt.format.manifest import MANIFEST, Manifest, Shard
 from packfmt.format.table import INDEX_MAGIC
 from packfmt.reading.manifests import StorageOptions
-from packfmt.reading.stored import StoredPack, read_table
+from packfmt.reading.stored import StoredPack, changed_since_opened, read_table
 from packfmt.reading.survey import check_shard
-from packfmt.reading.whole import PackOrPath, changed_since_opened, one_whole_pack
+from packfmt.reading.whole import PackOrPath, one_whole_pack
 from packfmt.storage.address import Address
 from packfmt.storage.paths import is_remote
 from packfmt.storage.protocol import Storage
@@ -91,7 +91,7 @@ def _manifest_text(source: StoredPack) -> bytes:
     with contextlib.suppress(ValueError):
         if Manifest.from_bytes(text, source.location).index_digest == source.digest:
             return text
-    raise changed_since_opened(source)
+    raise changed_since_opened(source.location)
 
 
 def _copy_file(

@@ -316,5 +316,5 @@ def test_a_file_system_without_locks(photos, tmp_path, monkeypatch):
     def refuse(*arguments):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr("fcntl.flock", refuse)
+    monkeypatch.setattr("portalocker.portalocker.LOCKER", refuse)
     assert len(built(photos, tmp_path / "p")) == 60

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 import shutil
 import stat
 import struct
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -87,6 +89,34 @@ def test_copies_are_as_private_as_their_source(top, private_by):
     assert {stat.S_IMODE((out / name).stat().st_mode) for name in ("copy", "files")} == {
         0o755 if private_by == "nothing" else 0o700
     }
+
+
+def test_a_build_from_a_torch_dataset_is_as_private_as_its_packs(top):
+    data = pytest.importorskip("torch.utils.data")
+    from packfmt.torch import Dataset, ImageFolder, TensorDataset
+
+    for name in ("private", "public"):
+        with packfmt.Writer(top / name, {"image": packfmt.Image(), "label": int}) as writer:
+            writer.write({"image": jpeg(0), "label": 0})
+    (top / "private").chmod(0o700)
+    for name, mode in (("private", 0o600), ("public", 0o644)):
+        datasets = [Dataset(top / name), ImageFolder(top / name), TensorDataset(top / name, ["label"])]
+        subset = data.Subset(datasets[0], [0])
+        datasets += [subset, data.ConcatDataset([Dataset(top / "public"), subset]), data.StackDataset(a=subset)]
+        for number, dataset in enumerate(datasets):
+            built = top / f"{name}-{number}"
+            packfmt.build(dataset, built, schema={"n": int}, convert=lambda item: {"n": 1}, workers=1)
+            assert modes(built) == {mode}
+
+
+@pytest.mark.parametrize("page", ["docs/storage.md", "CHANGELOG.md"])
+def test_the_manuals_command_shares_a_spread_copy_and_nothing_else(top, page):
+    for first, name in enumerate(("shared", "secret")):
+        source = change_mode(write(top / f"{name}-source", 3 * first), 0o600, 0o700)
+        packfmt.copy(source, top / name, spread=top / "far")
+    advice = re.search("`(chmod .*?)`", (Path(__file__).parents[2] / page).read_text())[1]
+    subprocess.run(advice.replace("COPY", "shared"), shell=True, cwd=top, check=True)
+    assert (modes(top / "shared"), modes(top / "secret")) == ({0o644}, {0o600})
 
 
 def test_a_copy_behind_the_same_private_folder_is_an_ordinary_one(top):

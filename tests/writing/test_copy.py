@@ -213,7 +213,18 @@ def test_shards_that_another_pack_links_to_stay(source, tmp_path, how):
     number_pack(dst, 1, overwrite=True)
     assert files_in(other) == files_in(source)
     number_pack(other, 1, overwrite=True)
-    assert len(shards_in(far)) == (0 if how == "copy" else 2)
+    assert len(shards_in(far)) == (0 if how in ("copy", "move") else 2)
+
+
+def test_a_renamed_pack_takes_its_shards_with_it_and_a_copy_of_its_links_does_not(source, tmp_path):
+    far, renamed, links = tmp_path / "shards", tmp_path / "afar/renamed", tmp_path / "backups/p"
+    packfmt.copy(source, tmp_path / "p", spread=far)
+    shutil.copytree(tmp_path / "p", links, symlinks=True)
+    os.renames(tmp_path / "p", renamed)
+    number_pack(links, 1, overwrite=True)
+    assert files_in(renamed) == files_in(source)
+    number_pack(renamed, 1, overwrite=True)
+    assert shards_in(far) == set()
 
 
 def test_a_merge_over_its_own_source_leaves_no_old_file(source, tmp_path):
