@@ -33,14 +33,14 @@ def expand_ranges(starts: NDArray, lengths: NDArray) -> NDArray:
 
 
 def stretch_offsets(values: NDArray) -> NDArray:
-    """The edges of the stretches of equal neighbours."""
+    """The offsets of the stretches of equal neighbours."""
     if not len(values):
         return np.zeros(1, np.int64)
     return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
 
 
 def pieces(sequence: Any, offsets: NDArray) -> Iterator[Any]:
-    """The slices of a sequence between edges, with no Python code run per slice."""
+    """The slices of a sequence between offsets, with no Python code run per slice."""
     bounds = offsets.tolist()
     return map(sequence.__getitem__, map(slice, bounds, bounds[1:]))
 

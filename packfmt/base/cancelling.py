@@ -9,7 +9,8 @@ class Cancellation:
     """A flag without a lock, so that a finalizer or a signal handler may set it on any thread."""
 
     def __init__(self, outer: "Cancellation | None" = None) -> None:
-        self.is_set, self._outer = False, outer
+        self.is_set = False
+        self._outer = outer
 
     def check(self) -> None:
         if self.is_set:
@@ -19,5 +20,5 @@ class Cancellation:
 
 
 def to_pass_on(error: BaseException) -> BaseException:
-    """For a queue. Nobody takes a CancelledError out, and its traceback would keep the whole window in a cycle."""
+    """For a queue. Nobody takes a CancelledError out, and its traceback would keep the shuffle buffer in a cycle."""
     return error.with_traceback(None) if isinstance(error, CancelledError) else error

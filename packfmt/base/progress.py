@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, nullcontext
 
 from packfmt.base.errors import warn
 from packfmt.base.text import printable
@@ -40,15 +39,12 @@ class Bar(Progress):
         self.live = progress.Progress(
             *columns, console=self._console, transient=True, disable=not self._console.is_interactive
         )
-        self._task: Any = None
-        self._name, self._total, self._first = "", 0, 0
-        self._steps = self._size = 0
-        self._started = self._logged = 0.0
+        self.stage("")
 
     def stage(self, name: str, total: int | None = None, done: int = 0) -> None:
-        if self._task is not None:
-            self.live.remove_task(self._task)
-        self._task = self.live.add_task(name, total=total, completed=done, pace="")
+        for task in self.live.task_ids:
+            self.live.remove_task(task)
+        self._task = self.live.add_task(name, total=total, completed=done, visible=bool(name), pace="")
         self._name, self._total, self._first = name, total or 0, done
         self._steps = self._size = 0
         self._started = self._logged = time.monotonic()
@@ -57,7 +53,8 @@ class Bar(Progress):
         self._steps += steps
         self._size += size
         now = time.monotonic()
-        seconds, done = max(now - self._started, 1e-3), self._first + self._steps
+        seconds = max(now - self._started, 1e-3)
+        done = self._first + self._steps
         pace = f"{self._steps / seconds:,.0f}/s" + (f", {self._size / seconds / 1e6:.1f} MB/s" if self._size else "")
         if self._total and self._steps:
             left = round((self._total - done) * seconds / self._steps)
@@ -73,12 +70,9 @@ class Bar(Progress):
 
 @contextmanager
 def progress_display(progress: bool) -> Iterator[Progress]:
-    if not progress:
-        yield Progress()
-        return
-    bar = Bar()
-    if bar.live.disable:
-        yield bar
-    else:
-        with bar.live:
+    if progress:
+        bar = Bar()
+        with nullcontext() if bar.live.disable else bar.live:
             yield bar
+    else:
+        yield Progress()

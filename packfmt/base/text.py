@@ -10,17 +10,17 @@ from packfmt.base.urls import without_credentials
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
-_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(ib|b|i)?|b)?\s*", re.IGNORECASE)
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(ib|b|i)?|b)?\s*")
 
 
 def parse_size(name: str, value: int | str, least: int = 1) -> int:
     """Bytes from an integer or a text such as "512MiB". MB is 10**6; MiB and a bare M are 2**20."""
-    match = _SIZE.fullmatch(str(value))
+    match = _SIZE.fullmatch(str(value).lower())
     if not match:
         raise UsageError(f'{name} must be a number of bytes or a size such as "512MiB", not {value!r}.')
     number, prefix, unit = match.groups()
-    scale = (1000 if (unit or "").lower() == "b" else 1024) ** (" kmgt".index(prefix.lower()) if prefix else 0)
-    size = int(float(number) * scale)
+    base = 1000 if unit == "b" else 1024
+    size = int(float(number) * base ** " kmgt".index(prefix or " "))
     if size < least:
         raise UsageError(f"{name} must be at least {size_text(least)}, not {value!r}.")
     return size

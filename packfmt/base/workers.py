@@ -45,8 +45,9 @@ class Workers:
         """The threads end once all jobs are done."""
         for _ in self._threads:
             self._jobs.put(None)
-        for thread in self._threads if wait else ():
-            thread.join()
+        if wait:
+            for thread in self._threads:
+                thread.join()
 
     def _work(self) -> None:
         if self._prepare:

@@ -25,7 +25,7 @@ from packfmt.storage.address import Address
 from packfmt.storage.paths import is_remote, local_path
 from packfmt.writing.shards import writable
 from packfmt.writing.staging import SUFFIX, Staging
-from packfmt.writing.uploading import local_stand_in, staged
+from packfmt.writing.uploading import staged, upload_folder
 
 _AGAIN = "run the same command again; it goes on where it stopped"
 _FEWEST_PARTS, _MOST_PARTS = 8, 1024
@@ -60,7 +60,7 @@ def build(
         raise UsageError("`parts` needs an `executor`, and an executor cannot be combined with `part` or `append`.")
     _check_used(storage_options, [dst])
     if dry_run:
-        return _dry_run(src, local_path(local_stand_in(dst) if is_remote(dst) else dst), checked, progress)
+        return _dry_run(src, local_path(upload_folder(dst) if is_remote(dst) else dst), checked, progress)
     with _staging(dst, packs_behind(src), checked, storage_options, progress) as (staging, display):
         source = _listed(SourceProbe(src, checked, [staging.destination, staging.work], staging.base, False), display)
         job = Job(source, checked, staging, display, started)

@@ -1,4 +1,4 @@
-"""From facts and measurements to a forecast, the bottleneck, and what to do."""
+"""From the machine's limits and measurements to a forecast, the bottleneck, and what to do."""
 
 import math
 import os
@@ -16,6 +16,9 @@ from packfmt.loading.buffer.budget import cached_share
 from packfmt.reading.manifests import StorageOptions, is_pack, open_storage
 from packfmt.reading.pack import open_pack
 from packfmt.storage.paths import is_remote, local_path
+
+Advice = tuple[str, str | None]
+"""A reason, and a command to copy."""
 
 
 def diagnose(
@@ -36,23 +39,22 @@ def diagnose(
         if pack is not None and cache_dir is not None:
             facts["cache_dir"] = cache_dir_facts(local_path(os.path.expanduser(cache_dir)), pack.selection.packs[0])
         threads = facts["cpus"]["usable"]
-        return conclude(
-            location, facts, measure_folder(location, threads) if pack is None else measure_pack(pack, threads)
-        )
+        measured = measure_folder(location, threads) if pack is None else measure_pack(pack, threads)
+    return conclude(location, facts, measured)
 
 
 def conclude(path: str, facts: dict[str, Any], measured: Measured) -> dict[str, Any]:
     decode_now, decode_packed = measured.decode_now or math.inf, measured.decode_packed or math.inf
-    bottleneck = (
-        "cpu"
-        if decode_now <= measured.disk_now
-        else "seeks"
-        if measured.disk_packed > 2 * measured.disk_now
-        else "bandwidth"
-    )
+    if decode_now <= measured.disk_now:
+        bottleneck = "cpu"
+    elif measured.disk_packed > 2 * measured.disk_now:
+        bottleneck = "seeks"
+    else:
+        bottleneck = "bandwidth"
     cached = 0 if is_remote(path) else min(cached_share("auto", measured.size, GIB), 1)
     cached = max(cached, facts.get("cache_dir", {}).get("share_that_fits", 0))
     later = min(decode_packed, measured.disk_packed / (1 - cached) if cached < 1 else math.inf)
+    advice = [*_data_advice(path, facts, measured, bottleneck), *_machine_advice(facts, measured.size)]
     return {
         "path": path,
         "kind": measured.kind,
@@ -74,65 +76,56 @@ def conclude(path: str, facts: dict[str, Any], measured: Measured) -> dict[str, 
         },
         "cached_share": cached,
         "bottleneck": bottleneck,
-        "advice": [{"why": why, "command": command} for why, command in _advice(path, facts, measured, bottleneck)],
+        "advice": [{"why": why, "command": command} for why, command in advice],
     }
 
 
-def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: str) -> Iterator[tuple[str, str | None]]:
-    is_folder, details = measured.kind == "folder", measured.details
-    source, target = (quoted(path), quoted(path + ".pack")) if is_folder else ("SRC", quoted(path + ".small"))
-    if is_folder:
-        yield (
-            "Pack the folder, so that it is read in large blocks and decoded faster.",
-            f"packfmt build {source} {target}",
-        )
+def _data_advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: str) -> Iterator[Advice]:
+    details = measured.details
+    merge = f"packfmt merge {quoted(path)}"
+    build = f"packfmt build SRC {quoted(path + '.small')}"
+    if measured.kind == "folder":
+        build = f"packfmt build {quoted(path)} {quoted(path + '.pack')}"
+        yield "Pack the folder, so that it is read in large blocks and decoded faster.", build
     if details["media"] and facts["core"]["turned_off"]:
         yield "PACKFMT_CORE turns the compiled core off, which makes images load slowly.", "unset PACKFMT_CORE"
     elif details["media"] and not facts["core"]["kernels"]:
         yield f"The compiled core is missing, which makes images load slowly. {core.remedy()}", None
-    if details.get("lacks_seek_tables") and not details["scattered"]:
-        yield (
-            "The pack's JPEGs have no seek tables, with which crops decode faster. Merging adds them.",
-            f"packfmt merge {quoted(path)} {quoted(path + '.new')}",
-        )
     if details.get("scattered"):
-        cause = f"has {details['runs']:,} appended parts" if details.get("mixed") else "is not mixed"
-        yield (
-            f"The pack {cause}, so it is read in small blocks. Mix it once.",
-            f"packfmt merge {quoted(path)} {quoted(path + '.mixed')}",
-        )
-    if codec := details.get("video_codec"):
-        if codec == "jpeg" and bottleneck != "cpu":
-            command = f"packfmt merge {quoted(path)} {quoted(path + '.h264')} --codec h264"
-            yield "As H.264, the videos take several times less room, and clips come faster from a disk.", command
-    elif details["media"] and not details.get("small_files") and measured.size > 60_000 * measured.samples:
-        command = f"packfmt build {source} {target} --max-side 512 --quality 90"
-        yield "If you train on small crops, store smaller images: less to read and less to decode.", command
+        cause = f"has {details['runs']:,} appended parts" if details.get("mixed") else "is not shuffled"
+        why = f"The pack {cause}, so it is read in small blocks. Shuffle it once."
+        yield why, f"{merge} {quoted(path + '.mixed')}"
+    elif details.get("lacks_seek_tables"):
+        why = "The pack's JPEGs have no seek tables, with which crops decode faster. Merging adds them."
+        yield why, f"{merge} {quoted(path + '.new')}"
+    codec = details.get("video_codec")
+    if codec == "jpeg" and bottleneck != "cpu":
+        why = "As H.264, the videos take several times less room, and clips come faster from a disk."
+        yield why, f"{merge} {quoted(path + '.h264')} --codec h264"
+    if not codec and details["media"] and not details.get("small_files") and measured.size > 60_000 * measured.samples:
+        why = "If you train on small crops, store smaller images: less to read and less to decode."
+        yield why, f"{build} --max-side 512 --quality 90"
     if bottleneck == "cpu" and codec == "h264":
         yield "With an NVIDIA GPU, let it decode: use packfmt.dali.Source with streams=True.", None
     elif bottleneck == "cpu" and details["media"]:
         yield "With an NVIDIA GPU, let it decode: use packfmt.dali.Loader.", "pip install nvidia-dali-cuda120"
+
+
+def _machine_advice(facts: dict[str, Any], size: int) -> Iterator[Advice]:
     cpus, memory, family = facts["cpus"], facts["memory"], facts["filesystem"]["family"]
     if cpus["usable"] < cpus["installed"]:
         why = f"This process may use {cpus['usable']} of {cpus['installed']} CPUs. In Docker or Slurm, ask for more."
         yield why, f"docker run --cpus {cpus['installed']} ..."
-    if family != "store" and memory["usable"] < min(memory["installed"], 2 * measured.size):
-        why = (
-            f"The memory limit of {size_text(memory['usable'])} counts the page "
-            "cache too, so less of the data stays cached."
-        )
+    if family != "store" and memory["usable"] < min(memory["installed"], 2 * size):
+        limit = size_text(memory["usable"])
+        why = f"The memory limit of {limit} counts the page cache too, so less of the data stays cached."
         yield why, f"docker run --memory {max(memory['installed'] // GIB, 1)}g ..."
     if family == "overlay":
-        yield (
-            "The data lies in the container's own layers. Keep it on the host and mount it.",
-            "docker run -v /host/data:/data:ro ...",
-        )
+        why = "The data lies in the container's own layers. Keep it on the host and mount it."
+        yield why, "docker run -v /host/data:/data:ro ..."
     if family in ("network", "fuse"):
-        yield (
-            f"Each file opened on this {family} file system costs a round trip. A pack needs few; "
-            "a local copy needs none.",
-            None,
-        )
+        why = f"Each file opened on this {family} file system costs a round trip."
+        yield f"{why} A pack needs few; a local copy needs none.", None
     if family == "store" and "cache_dir" not in facts:
         yield "Each epoch fetches the pack again. Give the loader a `cache_dir` on a local SSD.", None
     if facts.get("cache_dir", {}).get("is_on_the_packs_drive"):
@@ -140,10 +133,7 @@ def _advice(path: str, facts: dict[str, Any], measured: Measured, bottleneck: st
     if family == "tmpfs":
         yield "The data lies in memory, and counts against the memory limit.", None
     if facts["shm_bytes"] is not None and facts["shm_bytes"] < 512 * MIB:
-        why = (
-            f"/dev/shm has {size_text(facts['shm_bytes'])}, too little for a DataLoader's workers. "
-            "packfmt's loaders need none."
-        )
-        yield why, "docker run --shm-size 8g ..."
+        why = f"/dev/shm has {size_text(facts['shm_bytes'])}, too little for a DataLoader's workers."
+        yield f"{why} packfmt's loaders need none.", "docker run --shm-size 8g ..."
     if 0 < (facts["descriptor_limit"] or 0) < 1024:
         yield "The descriptor limit is low for a DataLoader's workers. packfmt's loaders need few.", "ulimit -n 4096"

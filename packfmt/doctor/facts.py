@@ -8,16 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from packfmt import core
-from packfmt.base.machine import (
-    Mount,
-    cpu_quota,
-    drive_of,
-    installed_memory,
-    mount_of,
-    read_text,
-    usable_cpus,
-    usable_memory,
-)
+from packfmt.base import machine
 from packfmt.reading.stored import StoredPack
 from packfmt.storage.cache_dir import sizes_in, usual_limit
 from packfmt.storage.paths import is_remote
@@ -25,26 +16,22 @@ from packfmt.storage.paths import is_remote
 if sys.platform != "win32":
     import resource
 
-_FAMILIES = ("network", "fuse", "overlay", "tmpfs")
 _NO_DRIVE = dict.fromkeys(("name", "model", "rotational", "read_ahead_kib"))
 
 
 def machine_facts(path: str, root: Path = Path("/")) -> dict[str, Any]:
     """`root` is where /proc and /sys lie."""
-    mount = Mount("", path.partition(":")[0], "") if is_remote(path) else mount_of(path, root)
-    family = "network" if mount.is_network else "fuse" if mount.kind.startswith("fuse") else mount.kind
+    mount = machine.Mount("", path.partition(":")[0], "") if is_remote(path) else machine.mount_of(path, root)
+    family = "store" if is_remote(path) else _family(mount)
+    cpus = {"usable": machine.usable_cpus(root), "installed": os.cpu_count() or 1, "quota": machine.cpu_quota(root)}
     shared_memory = None
     with contextlib.suppress(OSError):
         shared_memory = shutil.disk_usage(root / "dev/shm").total
     return {
-        "filesystem": {
-            "type": mount.kind,
-            "family": "store" if is_remote(path) else family if family in _FAMILIES else "local",
-            "mount_point": mount.point,
-        },
+        "filesystem": {"type": mount.kind, "family": family, "mount_point": mount.point},
         "drive": dict(_NO_DRIVE) if is_remote(path) else _drive(path, mount.source, root),
-        "cpus": {"usable": usable_cpus(root), "installed": os.cpu_count() or 1, "quota": cpu_quota(root)},
-        "memory": {"usable": usable_memory(root), "installed": installed_memory()},
+        "cpus": cpus,
+        "memory": {"usable": machine.usable_memory(root), "installed": machine.installed_memory()},
         "core": {"path": core.path(), "kernels": core.kernels, "turned_off": core.is_turned_off},
         "shm_bytes": shared_memory,
         "descriptor_limit": resource.getrlimit(resource.RLIMIT_NOFILE)[0] if sys.platform != "win32" else None,
@@ -53,17 +40,27 @@ def machine_facts(path: str, root: Path = Path("/")) -> dict[str, Any]:
 
 def cache_dir_facts(path: str, pack: StoredPack) -> dict[str, Any]:
     """For a loader that gives no cache_dir_size."""
-    sizes, size = sizes_in(path), max(pack.contents.size, 1)
+    sizes = sizes_in(path)
+    size = max(pack.contents.size, 1)
     existing = next(folder for folder in (Path(path), *Path(path).parents) if folder.exists())
     limit = usual_limit(str(existing), sum(sizes.values()))
+    drive = machine.drive_of(machine.mount_of(path))
     return {
         "path": path,
         "bytes": sum(sizes.values()),
         "limit": limit,
         "share_held": sizes.get(pack.digest, 0) / size,
         "share_that_fits": min(limit / size, 1),
-        "is_on_the_packs_drive": drive_of(mount_of(path)) in {device.drive for device in pack.storage.devices()},
+        "is_on_the_packs_drive": drive in {device.drive for device in pack.storage.devices()},
     }
+
+
+def _family(mount: machine.Mount) -> str:
+    if mount.is_network:
+        return "network"
+    if mount.kind.startswith("fuse"):
+        return "fuse"
+    return mount.kind if mount.kind in ("overlay", "tmpfs") else "local"
 
 
 def _drive(path: str, source: str, root: Path) -> dict[str, Any]:
@@ -71,19 +68,14 @@ def _drive(path: str, source: str, root: Path) -> dict[str, Any]:
     number = f"{os.major(device)}:{os.minor(device)}" if sys.platform != "win32" else "unknown"
     # A partition's queue is its parent's. Btrfs has a device number of its own, so try the mount's source too.
     starts = (root / "sys/dev/block" / number, root / "sys/class/block" / (os.path.basename(source) or "unknown"))
-    found = [
-        folder
-        for start in starts
-        if start.exists()
-        for folder in (start.resolve(), start.resolve().parent)
-        if (folder / "queue").is_dir()
-    ]
+    devices = [start.resolve() for start in starts if start.exists()]
+    found = [folder for device in devices for folder in (device, device.parent) if (folder / "queue").is_dir()]
     if not found:
         return dict(_NO_DRIVE)
-    read_ahead = read_text(found[0] / "queue/read_ahead_kb")
+    read_ahead = machine.read_text(found[0] / "queue/read_ahead_kb")
     return {
         "name": found[0].name,
-        "model": read_text(found[0] / "device/model") or None,
-        "rotational": read_text(found[0] / "queue/rotational") == "1",
+        "model": machine.read_text(found[0] / "device/model") or None,
+        "rotational": machine.read_text(found[0] / "queue/rotational") == "1",
         "read_ahead_kib": int(read_ahead) if read_ahead.isdigit() else None,
     }

@@ -5,9 +5,10 @@ import io
 import itertools
 import os
 import random
-import stat
 import time
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import PIL.Image
@@ -19,10 +20,11 @@ from packfmt.base.text import MIB, quoted
 from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.image.decode import opened, rgb_of
 from packfmt.codecs.render.renderer import Renderer
-from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, in_requests, read_cold, timed
+from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, read_cold, timed
 from packfmt.format.records import Media
 from packfmt.format.schema import Image
 from packfmt.sources.files.kinds import IMAGE, is_leftover, kind_by_name
+from packfmt.storage.local import LIMITS
 from packfmt.storage.physical import disk_address
 from packfmt.transforms.crops import RandomResizedCrop
 from packfmt.transforms.views import TransformParams
@@ -36,12 +38,14 @@ _LEFT_BY_READING = 0.75  # reading, checksums and shuffling take the rest
 _LEFT_BY_A_DATALOADER = 0.9  # collating and passing batches between processes take the rest
 
 File = tuple[str, int]
+Item = TypeVar("Item")
 
 
 def measure_folder(path: str, threads: int) -> Measured:
     files, share = _some_files(path)
     media = [file for file in files if kind_by_name(file[0]) not in (None, "other")]
-    if not (files := media or files):
+    files = media or files
+    if not files:
         raise PackError(f"{quoted(path)} holds no files to measure. Give a pack, or the folder with your data.")
     size = sum(size for _, size in files)
     shuffled = random.Random(0).sample(files, len(files))
@@ -55,33 +59,38 @@ def measure_folder(path: str, threads: int) -> Measured:
         alone, _ = timed(read_cold, ((name, 0, min(size, 16 * MIB)) for name, size in shuffled[-100:]), 1)
         waiting = 1 / (alone * threads) if alone * threads > now else 0  # on a slower disk, the disk's rate binds
         now = 1 / (1 / (now * _LEFT_BY_A_DATALOADER) + waiting)
-    details: dict[str, Any] = {"estimated_count": share < 1, "media": bool(media), "small_files": mean < 8 * _PAGE}
-    details["assumes"] = (
-        f"RandomResizedCrop({side}) under a DataLoader with a worker for each CPU" if images else "whole files"
+    crop = f"RandomResizedCrop({side}) under a DataLoader with a worker for each CPU"
+    details = {"estimated_count": share < 1, "media": bool(media), "small_files": mean < 8 * _PAGE}
+    return Measured(
+        kind="folder",
+        samples=round(len(files) / share),
+        size=round(size / share),
+        sequential_mb_s=sequential / 1e6,
+        random_mb_s=random_bytes / 1e6,
+        random_reads_s=reads,
+        disk_now=random_bytes / mean,
+        disk_packed=max(sequential, random_bytes) / mean,
+        decode_now=now,
+        decode_packed=packed,
+        details={**details, "assumes": crop if images else "whole files"},
     )
-    rates = (
-        sequential / 1e6,
-        random_bytes / 1e6,
-        reads,
-        random_bytes / mean,
-        max(sequential, random_bytes) / mean,
-        now,
-        packed,
-    )
-    return Measured("folder", round(len(files) / share), round(size / share), *rates, details)
 
 
 def _some_files(root: str) -> tuple[list[File], float]:
     """The files found in the time allowed, and about what share of all they are."""
-    deadline, rng = time.monotonic() + _LISTING_SECONDS, random.Random(0)
+    deadline = time.monotonic() + _LISTING_SECONDS
+    rng = random.Random(0)
     files: list[File] = []
-    waiting, seen, covered = [(root, 1.0)], set(), 0.0
+    waiting = [(root, 1.0)]  # folders, each with its share of the tree
+    seen = set()
+    covered = 0.0
     while waiting and (not files or len(files) < _MOST_FILES) and time.monotonic() < deadline:
         folder, weight = waiting.pop()
         found: list[os.DirEntry[str]] = []
         folders: list[os.DirEntry[str]] = []
         with contextlib.suppress(OSError), os.scandir(folder) as scan:
-            if (real := os.path.realpath(folder)) not in seen:
+            real = os.path.realpath(folder)
+            if real not in seen:
                 seen.add(real)
                 for item in scan:
                     if found and time.monotonic() > deadline - 1:
@@ -96,33 +105,34 @@ def _some_files(root: str) -> tuple[list[File], float]:
                 break
             done += 1
             with contextlib.suppress(OSError):
-                if stat.S_ISREG((status := item.stat()).st_mode) and status.st_size:
-                    files.append((item.path, status.st_size))
-        covered += 0 if folders else weight * (done / len(found) if found else 1)
+                if item.is_file() and item.stat().st_size:
+                    files.append((item.path, item.stat().st_size))
+        if not folders:
+            covered += weight * done / len(found) if found else weight
     return files, 1.0 if not waiting and covered > 0.999 else max(covered, 1e-6)
+
+
+def _for_at_most(seconds: float, items: list[Item]) -> Iterator[Item]:
+    deadline = time.monotonic() + seconds
+    return itertools.takewhile(lambda _: time.monotonic() < deadline, items)
 
 
 def _sweep_rate(files: list[File]) -> float:
     """Bytes a second over the files that lie closest together: the nearest thing to one large file."""
-    deadline = time.monotonic() + TRIAL_SECONDS
-    placed = [
-        (disk_address(name), name, size)
-        for name, size in itertools.takewhile(lambda _: time.monotonic() < deadline, files)
-    ]
-    placed.sort(key=lambda file: file[0])
-    spans = (span for _, name, size in placed for span in in_requests(name, 0, size))
+    addresses = {file: disk_address(file[0]) for file in _for_at_most(TRIAL_SECONDS, files)}
+    placed = sorted(addresses, key=lambda file: addresses[file])
+    step = LIMITS.request_bytes
+    spans = ((name, at, min(step, size - at)) for name, size in placed for at in range(0, size, step))
     return timed(lambda span: -(-read_cold(span) // _PAGE) * _PAGE, spans, 16)[1]
 
 
 def _images(names: list[str]) -> list[tuple[bytes, tuple[int, int]]]:
-    images, deadline = [], time.monotonic() + 2 * TRIAL_SECONDS
-    for name in itertools.takewhile(lambda _: time.monotonic() < deadline, names[:_DECODED_SAMPLE]):
-        with (
-            contextlib.suppress(OSError, BadMediaError),
-            open(name, "rb") as file,
-            opened(data := file.read()) as image,
-        ):
-            images.append((data, rgb_of(image).shape[:2]))
+    images = []
+    for name in _for_at_most(2 * TRIAL_SECONDS, names[:_DECODED_SAMPLE]):
+        with contextlib.suppress(OSError, BadMediaError):
+            data = Path(name).read_bytes()
+            with opened(data) as image:
+                images.append((data, rgb_of(image).shape[:2]))
     return images
 
 
@@ -131,7 +141,8 @@ def _decode_rates(images: list[tuple[bytes, tuple[int, int]]], side: int, thread
     boxes = RandomResizedCrop(side, flip=True).draw(sizes, np.arange(len(sizes), dtype=np.uint64))
     media = Media(objects((data,) for data, _ in images), {"height": sizes[:, 0], "width": sizes[:, 1]})
     media.seek_tables = objects((core.seek_table(data) or b"",) for data, _ in images)
-    rendering, numbers = Renderer(ImageCodec(Image()), media, {"image": TransformParams(boxes)}), range(len(images))
+    renderer = Renderer(ImageCodec(Image()), media, {"image": TransformParams(boxes)})
+    numbers = range(len(images))
 
     def with_pillow(at: int) -> int:
         top, left, height, width = boxes.regions[at].tolist()
@@ -142,7 +153,7 @@ def _decode_rates(images: list[tuple[bytes, tuple[int, int]]], side: int, thread
 
     def with_packfmt(start: int) -> int:
         stop = min(start + _IMAGES_AT_ONCE, len(images))
-        rendering.fill(start, stop)
+        renderer.fill(start, stop)
         return stop - start
 
     now = timed(with_pillow, itertools.cycle(numbers), 1)[0] * threads  # workers are processes, which share no GIL

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from packfmt.storage.files import read_range
-from packfmt.storage.local import LIMITS
 
 TRIAL_SECONDS = 2.0
 CROP_SIDE = 224
@@ -40,7 +39,9 @@ class Measured:
 
 def timed(work: Callable[[Task], int], tasks: Iterable[Task], threads: int) -> tuple[float, float]:
     """Work on tasks until they or the time run out. Gives tasks a second, and what `work` counts a second."""
-    lock, waiting, started = threading.Lock(), iter(tasks), time.perf_counter()
+    lock = threading.Lock()
+    waiting = iter(tasks)
+    started = time.perf_counter()
 
     def worker(_: int) -> list[int]:
         counts: list[int] = []
@@ -63,8 +64,3 @@ def read_cold(span: Span) -> int:
     with contextlib.suppress(OSError):
         return len(read_range(path, offset, size, cache=False))
     return 0
-
-
-def in_requests(path: str, start: int, stop: int) -> Iterable[Span]:
-    step = LIMITS.request_bytes
-    return ((path, offset, min(step, stop - offset)) for offset in range(start, stop, step))

@@ -1,6 +1,7 @@
 """Measuring a pack, with the loader's own reads and decoding."""
 
 import contextlib
+import itertools
 import random
 import tempfile
 import time
@@ -46,35 +47,46 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     if not len(pack):
         raise PackError(f"{quoted(pack.path)} has no records, so there is nothing to measure. Give another path.")
     contents, storage = pack.selection.packs[0].contents, pack.selection.packs[0].storage
+    shards = contents.shards
     clip = _CLIP if pack.selection.videos(pack.schema) else None
     crop = _usual_crop(pack)
-    read, step = partial(_read_cold, storage), storage.limits.request_bytes
-    spans = (
-        (shard.name, at, min(step, shard.size - at)) for shard in contents.shards for at in range(0, shard.size, step)
-    )
+    read = partial(_read_cold, storage)
+    step = storage.limits.request_bytes
+    spans = ((shard.name, at, min(step, shard.size - at)) for shard in shards for at in range(0, shard.size, step))
     _, sequential = timed(read, spans, STORE_BYTES_IN_FLIGHT // step if storage.is_remote else 3)
-    rng, record = random.Random(0), min(max(contents.size // len(pack), 4096), MIB, *(s.size for s in contents.shards))
-    picks = rng.choices(contents.shards, [shard.size for shard in contents.shards], k=20_000)
-    spans = ((shard.name, rng.randrange(shard.size - record + 1), record) for shard in picks)
+    sizes = [shard.size for shard in shards]
+    record = min(max(contents.size // len(pack), 4096), MIB, *sizes)
+    rng = random.Random(0)
+    spans = ((one.name, rng.randrange(one.size - record + 1), record) for one in rng.choices(shards, sizes, k=20_000))
     reads, random_bytes = timed(read, spans, RANDOM_READERS)
     order = Order(pack.selection.placement(clip), shuffle=True, seed=0, window="1GiB", weights=None)
-    disk_now, decode = _read_rate(pack, order, clip), _decode_rate(pack, crop, clip, threads) * _LEFT_BY_THE_DEVICE
+    disk_now = _read_rate(pack, order, clip)
+    with tempfile.TemporaryDirectory() as folder:
+        decode = _decode_rate(pack, crop, clip, threads, folder if storage.is_remote else None) * _LEFT_BY_THE_DEVICE
     scattered = order.is_scattered or has_too_many_runs(order)
-    disk_packed = max(disk_now, 0.95 * sequential * len(pack) / contents.size) if scattered else disk_now
     details: dict[str, Any] = {"mixed": bool(contents.mixed_runs), "scattered": scattered, "media": crop is not None}
     batch_size = _CLIPS_IN_A_BATCH if clip else USUAL_BATCH
-    details |= {
-        "runs": contents.mixed_runs,
-        "mixing": {"batch_size": batch_size, **ShuffleQuality(order, batch_size, 1).figures},
-    }
+    details["runs"] = contents.mixed_runs
+    details["mixing"] = {"batch_size": batch_size, **ShuffleQuality(order, batch_size, 1).figures}
     details["lacks_seek_tables"] = _lacks_seek_tables(pack)
     details["video_codec"] = next((field.codec for field in pack.schema.values() if isinstance(field, Video)), None)
     details["assumes"] = ", ".join(repr(choice) for choice in (crop, clip) if choice) or "all fields"
     details["disks"] = 0 if storage.is_remote else len({device.drive for device in storage.devices()})
     if storage.is_remote:
-        details["first_byte_seconds"] = 1 / timed(read, [(contents.shards[0].name, 0, 1)] * _TRIED_RECORDS, 1)[0]
-    rates = (sequential / 1e6, random_bytes / 1e6, reads, disk_now, disk_packed, decode, decode)
-    return Measured("pack", len(pack), contents.size, *rates, details)
+        details["first_byte_seconds"] = 1 / timed(read, [(shards[0].name, 0, 1)] * _TRIED_RECORDS, 1)[0]
+    return Measured(
+        kind="pack",
+        samples=len(pack),
+        size=contents.size,
+        sequential_mb_s=sequential / 1e6,
+        random_mb_s=random_bytes / 1e6,
+        random_reads_s=reads,
+        disk_now=disk_now,
+        disk_packed=max(disk_now, 0.95 * sequential * len(pack) / contents.size) if scattered else disk_now,
+        decode_now=decode,
+        decode_packed=decode,
+        details=details,
+    )
 
 
 def _read_cold(storage: Storage, span: tuple[str, int, int]) -> int:
@@ -86,7 +98,8 @@ def _read_cold(storage: Storage, span: tuple[str, int, int]) -> int:
 def _lacks_seek_tables(pack: Pack) -> bool:
     """Whether one of the first images has no table, though it could have one."""
     stored = pack.selection.packs[0]
-    names, numbers = list(stored.layout.seekable), np.arange(min(_TRIED_RECORDS, len(pack)))
+    names = list(stored.layout.seekable)
+    numbers = np.arange(min(_TRIED_RECORDS, len(pack)))
     first_frames = objects(np.zeros((len(numbers), 1), np.int64))
     records = stored.read(numbers, names, dict.fromkeys(pack.selection.videos(names), first_frames))
     for media in records.media.values():
@@ -121,34 +134,23 @@ def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
         queues.close()
 
 
-def _decode_rate(pack: Pack, crop: Crop | None, clip: Clip | None, threads: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        return _rate_when_warm(pack, crop, clip, threads, folder if pack.selection.packs[0].storage.is_remote else None)
-
-
-def _rate_when_warm(pack: Pack, crop: Crop | None, clip: Clip | None, threads: int, cache_dir: str | None) -> float:
+def _decode_rate(pack: Pack, crop: Crop | None, clip: Clip | None, threads: int, cache_dir: str | None) -> float:
     """From a stretch of the pack that is in memory, repeated."""
     count = min(max(len(pack) * _WARM_BYTES // pack.selection.packs[0].contents.size, 1), len(pack))
-    repeated = pack.subset(np.tile(np.arange(count), -(-20_000 // count)))
+    sample = pack.subset(np.tile(np.arange(count), -(-20_000 // count)))
+    batch_size = 64 if crop else 256
+    if clip:
+        batch_size = 4
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PackWarning)
         loader = Loader(
-            repeated,
-            4 if clip else 64 if crop else 256,
-            crop=crop,
-            clip=clip,
-            threads=threads,
-            shuffle=False,
-            world_size=1,
-            cache_dir=cache_dir,
+            sample, batch_size, crop=crop, clip=clip, threads=threads, shuffle=False, world_size=1, cache_dir=cache_dir
         )
-    samples, started = -1, 0.0
     with loader:
-        while True:
-            for batch in loader:
-                if samples < 0:
-                    samples, started = 0, time.perf_counter()
-                    continue
-                samples += len(batch["index"])
-                if (seconds := time.perf_counter() - started) > TRIAL_SECONDS:
-                    return samples / seconds
+        batches = itertools.chain.from_iterable(itertools.repeat(loader))
+        next(batches)
+        started = time.perf_counter()
+        samples = 0
+        while not samples or time.perf_counter() - started < TRIAL_SECONDS:
+            samples += len(next(batches)["index"])
+        return samples / (time.perf_counter() - started)

@@ -14,9 +14,12 @@ def report_text(report: dict[str, Any]) -> str:
         lines.append(f"With the default window and batches of {mixing['batch_size']}, {mixing_text(mixing)}.")
     if report.get("small_files"):
         lines.append("The files are too small to show the disk's streaming speed, so a pack may be read faster.")
-    lines += ["", "What to do:"] if report["advice"] else []
+    if report["advice"]:
+        lines += ["", "What to do:"]
     for advice in report["advice"]:
-        lines += [f"- {advice['why']}", *([f"    {advice['command']}"] if advice["command"] else [])]
+        lines.append(f"- {advice['why']}")
+        if advice["command"]:
+            lines.append(f"    {advice['command']}")
     return "\n".join(map(printable, lines))
 
 
@@ -31,6 +34,7 @@ def _rows(report: dict[str, Any]) -> dict[str, str]:
     filesystem, forecast = report["filesystem"], report["forecast"]
     about = "about " if report.get("estimated_count") else ""
     parts = [drive["name"], drive["model"], "flagged " + ("rotational" if drive["rotational"] else "solid-state")]
+    later = _rate(forecast["packed_later_epochs"])
     rows = {
         "Path": report["path"],
         "Data": f"a {report['kind']} of {about}{counted(report['samples'], 'sample')}, {size_text(report['bytes'])}",
@@ -42,17 +46,13 @@ def _rows(report: dict[str, Any]) -> dict[str, str]:
         "/dev/shm": "none" if report["shm_bytes"] is None else size_text(report["shm_bytes"]),
         "Descriptor limit": str(report["descriptor_limit"]),
         "Sequential reads": f"{measured['sequential_mb_per_second']:,.0f} MB/s",
-        "Random reads": (
-            f"{measured['random_mb_per_second']:,.1f} MB/s, {measured['random_reads_per_second']:,.0f} a second"
-        ),
+        "Random reads": "{random_mb_per_second:,.1f} MB/s, {random_reads_per_second:,.0f} a second".format(**measured),
         "Decoding": _rate(measured["decode_samples_per_second"]),
-        "Packs decode on": _path(report.get("core")),
+        "Packs decode on": _path(report["core"]),
         "Bottleneck": report["bottleneck"],
         "Expect now": _rate(forecast["now"]),
         "After packing": _rate(forecast["packed"]),
-        "Later epochs": (
-            f"{_rate(forecast['packed_later_epochs'])}, with {report['cached_share']:.0%} of the pack cached"
-        ),
+        "Later epochs": f"{later}, with {report['cached_share']:.0%} of the pack cached",
     }
     if filesystem["family"] == "store":
         del rows["Drive"], rows["Read-ahead"]
@@ -66,30 +66,30 @@ def _rows(report: dict[str, Any]) -> dict[str, str]:
         )
     if report["kind"] == "pack":
         packed = rows.pop("After packing")
-        rows |= {"After mixing": packed} if report["scattered"] else {}
+        if report["scattered"]:
+            rows["After shuffling"] = packed
     return rows
 
 
-def _path(core: dict[str, Any] | None) -> str:
-    if core is None:  # a report of version 1.0
-        return "the plain path"
+def _path(core: dict[str, Any]) -> str:
     if core["kernels"]:
         return f"the compiled core ({core['kernels']})"
-    return f"the plain path (the core is {'turned off' if core['turned_off'] else 'missing'})"
+    return f"the reference path (the core is {'turned off' if core['turned_off'] else 'missing'})"
 
 
 def _rate(rate: float | None) -> str:
-    return "not measured" if rate is None else f"{rate:,.0f} samples/s" if rate >= 10 else f"{rate:.1f} samples/s"
+    if rate is None:
+        return "not measured"
+    return f"{rate:,.0f} samples/s" if rate >= 10 else f"{rate:.1f} samples/s"
 
 
 def _verdict(report: dict[str, Any]) -> str:
-    measured, place = report["measured"], "store" if report["filesystem"]["family"] == "store" else "disk"
+    measured = report["measured"]
+    place = "store" if report["filesystem"]["family"] == "store" else "disk"
     disk, decode = _rate(measured["disk_samples_per_second"]), _rate(measured["decode_samples_per_second"])
     if report["bottleneck"] == "cpu":
-        return (
-            "The CPU limits loading: "
-            f"{counted(report['cpus']['usable'], 'CPU')} can prepare {decode}, and the {place} could give {disk}."
-        )
+        cpus = counted(report["cpus"]["usable"], "CPU")
+        return f"The CPU limits loading: {cpus} can prepare {decode}, and the {place} could give {disk}."
     if report["bottleneck"] == "seeks":
         streams = f"{measured['sequential_mb_per_second']:,.0f} MB/s"
         return f"Seeks limit loading: the {place} streams {streams}, but shuffled reads get only {disk} from it."

@@ -49,7 +49,7 @@ class Contents:
     classes: tuple[str, ...] | None = None
     nullable: tuple[str, ...] = ()
     mixed_runs: int = 0
-    """How many separately mixed stretches the records form; 0 if any stretch is not mixed."""
+    """How many separately shuffled stretches the records form; 0 if any stretch is not shuffled."""
     compress: str = "none"
     report: dict[str, Any] = field(default_factory=dict)
     required_features: tuple[str, ...] = ()
@@ -83,26 +83,22 @@ class Contents:
         required = tuple(expect_list(document.get("required_features"), str, "a feature"))
         if lacking := unknown_features(required):
             raise PackError(f"{quoted(path)} needs {some_of(lacking)}, which this packfmt lacks. Upgrade packfmt.")
-        shards = tuple(
-            Shard(
-                number,
-                _digest(entry.get("digest")),
-                expect(entry.get("size"), int, "a shard's size"),
-                expect(entry.get("records"), int, "a shard's count"),
-            )
-            for number, entry in enumerate(expect_list(document.get("shards"), dict, "a shard"))
-        )
+        shards = []
+        for number, entry in enumerate(expect_list(document.get("shards"), dict, "a shard")):
+            size = expect(entry.get("size"), int, "a shard's size")
+            records = expect(entry.get("records"), int, "a shard's count")
+            shards.append(Shard(number, _digest(entry.get("digest")), size, records))
         classes = document.get("classes")
         contents = cls(
-            Layout.from_json(document.get("fields")),
-            shards,
-            None if classes is None else tuple(expect_list(classes, str, "a class")),
-            tuple(expect_list(document.get("nullable"), str, "a nullable field")),
-            expect(document.get("mixed_runs"), int, "mixed_runs"),
-            expect(document.get("compress"), str, "compress"),
-            checked_report(document.get("report")),
-            required,
-            tuple(expect_list(document.get("ignorable_features", []), str, "a feature")),
+            layout=Layout.from_json(document.get("fields")),
+            shards=tuple(shards),
+            classes=None if classes is None else tuple(expect_list(classes, str, "a class")),
+            nullable=tuple(expect_list(document.get("nullable"), str, "a nullable field")),
+            mixed_runs=expect(document.get("mixed_runs"), int, "mixed_runs"),
+            compress=expect(document.get("compress"), str, "compress"),
+            report=checked_report(document.get("report")),
+            required_features=required,
+            ignorable_features=tuple(expect_list(document.get("ignorable_features", []), str, "a feature")),
         )
         if contents.records != document.get("records") or contents.records > MAX_RECORDS or contents.size >= 1 << 62:
             raise ValueError("its count of records is wrong or past the limit")

@@ -9,8 +9,6 @@ from packfmt.base.limits import expect, expect_list
 
 @dataclass
 class Report:
-    """What a build converted and left out. It becomes the manifest's report."""
-
     converted: Counter[str] = field(default_factory=Counter)
     ignored: Counter[str] = field(default_factory=Counter)
     skipped: list[dict[str, Any]] = field(default_factory=list)
@@ -35,13 +33,10 @@ class Report:
         self.keep_as_is = sorted({*self.keep_as_is, *other.keep_as_is})
 
     def to_json(self) -> dict[str, Any]:
-        report = {
+        report = vars(self) | {
             "converted": dict(sorted(self.converted.items())),
             "ignored": dict(sorted(self.ignored.items())),
             "skipped": sorted(self.skipped, key=lambda entry: entry["position"]),
-            "notes": self.notes,
-            "class_ids": self.class_ids,
-            "keep_as_is": self.keep_as_is,
         }
         return {name: value for name, value in report.items() if value}
 

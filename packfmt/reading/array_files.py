@@ -80,9 +80,8 @@ def bare_array(path: str | os.PathLike[str], dtype: Any, shape: tuple[int, ...] 
     stride = math.prod(item) * dtype.itemsize
     if size % stride:
         raise PackError(
-            f"{quoted(path)} has {size:,} bytes. "
-            f"A record of {dtype} {item} takes {math.prod(item):,} x {dtype.itemsize} = "
-            f"{stride:,} bytes, which gives {size // stride:,} records and {size % stride:,} bytes over. "
-            "Check the dtype and the shape."
+            f"{quoted(path)} has {size:,} bytes. A record of {dtype} {item} takes {math.prod(item):,} x "
+            f"{dtype.itemsize} = {stride:,} bytes, which gives {size // stride:,} records and {size % stride:,} bytes "
+            "over. Check the dtype and the shape."
         )
     return BareArray(dtype, (size // stride, *item))

@@ -44,9 +44,8 @@ def many_numbers(indices: Any, count: int, what: str = "record") -> NDArray:
     if not numbers.size:
         return np.zeros(numbers.shape, np.int64)
     if numbers.dtype.kind not in "iu":
-        raise UsageError(
-            f"Give whole {what} numbers, or {count:,} booleans, not {numbers.dtype} {list(numbers.shape)}."
-        )
+        given = f"{numbers.dtype} {list(numbers.shape)}"
+        raise UsageError(f"Give whole {what} numbers, or {count:,} booleans, not {given}.")
     low = numbers.min()
     one_number(low, count, what)
     one_number(numbers.max(), count, what)
@@ -55,7 +54,9 @@ def many_numbers(indices: Any, count: int, what: str = "record") -> NDArray:
 
 
 def field_names(schema: Schema, fields: Sequence[str] | str | None) -> list[str]:
-    names = list(schema if fields is None else [fields] if isinstance(fields, str) else dict.fromkeys(fields))
+    if isinstance(fields, str):
+        fields = [fields]
+    names = list(dict.fromkeys(schema if fields is None else fields))
     for name in names:
         if name not in schema:
             raise NoFieldError(f"The pack has no field {name!r}. Its fields are {some_of(list(schema), 20)}.")

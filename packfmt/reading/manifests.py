@@ -46,7 +46,7 @@ def files_of(manifest: Manifest) -> set[str]:
     return {manifest.index_name, *(shard.name for shard in manifest.contents.shards)}
 
 
-def is_pack(path: str) -> bool:
+def is_pack(path: str | Address) -> bool:
     """Whether a folder is a pack, sound or not."""
     try:
         return _has_our_manifest(open_storage(path))
@@ -85,7 +85,8 @@ def _manifest_bytes(storage: Storage) -> bytes:
 def _no_pack(storage: Storage) -> PackError:
     folder, name = storage.location, quoted(storage.location)
     if storage.is_remote:
-        if COPY_JOURNAL in (names := storage.names()):
+        names = storage.names()
+        if COPY_JOURNAL in names:
             return PackError(f"{name} is not a pack yet: its copy has not finished. Wait, or run the command again.")
         if any(map(is_pack_file, names)):
             return damaged_file(folder, MANIFEST, "it is missing")

@@ -14,7 +14,8 @@ from packfmt.storage.remote import RemoteStorage
 
 def readers_of_packs(packs: Iterable[Storage], places: Sequence[str | os.PathLike[str]]) -> Readers:
     """Those who may read all of the packs, for a copy in `places`."""
-    readers, folders = EVERYONE, [local_path(place) for place in places]
+    folders = [local_path(place) for place in places]
+    readers = EVERYONE
     for storage in packs:
         if isinstance(storage, RemoteStorage):
             readers &= EVERYONE if storage.is_anonymous else ONLY_THE_OWNER

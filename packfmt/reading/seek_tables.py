@@ -36,16 +36,18 @@ class WithNewTables(StoredPack):
 def make_new_tables(records: Records, layout: Layout) -> Records:
     """In place of the stored ones, which would cost as much to check. A long video gets them as it is written."""
     for name in records.media.keys() & layout.seekable:
-        held = [() if isinstance(own, StreamedFrames) else own for own in records.media[name].images]
-        tables = _each(lambda file: core.seek_table(file) or b"", [file for own in held for file in own])
-        offsets = offsets_of(np.fromiter(map(len, held), np.int64))
+        in_memory = [() if isinstance(own, StreamedFrames) else own for own in records.media[name].images]
+        tables = _each(lambda file: core.seek_table(file) or b"", [file for own in in_memory for file in own])
+        offsets = offsets_of(np.fromiter(map(len, in_memory), np.int64))
         records.media[name].seek_tables = objects(pieces(tuple(tables), offsets), len(records))
     return records
 
 
 def has_a_wrong_table(stored: StoredPack, numbers: NDArray, records: Records) -> bool:
     """Of sound records from `read_for_copy`. Only the core can tell, and only it uses tables."""
-    for name in filter(stored.has_seek_tables, stored.layout.media) if core.kernels else ():
+    if not core.kernels:
+        return False
+    for name in filter(stored.has_seek_tables, stored.layout.media):
         for media in _in_memory(stored, name, numbers, records.media[name]):
             assert media.seek_tables is not None
             by_record = zip(media.images, media.seek_tables, strict=True)
@@ -87,6 +89,7 @@ def _decoded(file: bytes, table: bytes) -> NDArray | None:
             width, height = image.size
     except BadMediaError:
         return None
-    pixels, first = np.empty((1, height, width, 3), np.uint8), np.arange(1)
+    pixels = np.empty((1, height, width, 3), np.uint8)
+    first = np.arange(1)
     plan = RenderPlan([file], np.array([(height, width)]), first, [Output(pixels, first)], seek_tables=[table])
     return None if render_with_core(plan, slice(0, 1), Form.FILE) else pixels

@@ -58,18 +58,22 @@ class StoredPack(Index):
         """The very pack that was pickled. Its index describes it, even if the manifest has been replaced since."""
         storage = open_storage(address if isinstance(address, str) else Address.from_pickle(address))
         key = (repr(address), digest)
-        if (stored := _reopened.get(key)) is None:
-            stored = _reopened[key] = _from_index(storage, digest)
+        stored = _reopened.get(key)
+        if stored is None:
+            try:
+                table = read_index(storage, digest, hold=True)
+            except CorruptError:
+                if read_manifest(storage).index_digest != digest:
+                    raise changed_since_opened(storage.location) from None
+                raise
+            contents = Contents.from_json(table.metadata, storage.location)
+            stored = _reopened[key] = StoredPack(storage, contents, table, index_name(digest))
         return stored
 
     @classmethod
     def of(cls, storage: Storage, manifest: Manifest, *, hold: bool = True) -> "StoredPack":
-        name = manifest.index_name
-        with file_errors(storage.location):
-            table = read_table(storage, name, INDEX_MAGIC, hold=hold)
-        if table.digest != manifest.index_digest:
-            raise damaged_file(storage.location, name, "it belongs to another pack")
-        return cls(storage, manifest.contents, table, name)
+        table = read_index(storage, manifest.index_digest, hold=hold)
+        return cls(storage, manifest.contents, table, manifest.index_name)
 
     @classmethod
     def of_footer(cls, storage: Storage, footer: Table, name: str) -> "StoredPack":
@@ -159,18 +163,12 @@ class Reading:
         return cut(self.storage.read(read.name, read.offset, read.size, keep=keep), offsets - read.offset, sizes)
 
 
-def _from_index(storage: Storage, digest: str) -> StoredPack:
-    name = index_name(digest)
-    try:
-        with file_errors(storage.location):
-            table = read_table(storage, name, INDEX_MAGIC, hold=True)
-    except CorruptError:
-        if read_manifest(storage).index_digest != digest:
-            raise changed_since_opened(storage.location) from None
-        raise
+def read_index(storage: Storage, digest: str, *, hold: bool) -> Table:
+    with file_errors(storage.location):
+        table = read_table(storage, index_name(digest), INDEX_MAGIC, hold=hold)
     if table.digest != digest:
-        raise damaged_file(storage.location, name, "it belongs to another pack")
-    return StoredPack(storage, Contents.from_json(table.metadata, storage.location), table, name)
+        raise damaged_file(storage.location, index_name(digest), "it belongs to another pack")
+    return table
 
 
 def changed_since_opened(location: str) -> PackError:

@@ -59,25 +59,18 @@ def check_framing(stored: StoredPack) -> None:
         raise damaged_file(stored.location, stored.table_name, error) from error
 
 
-def has_all_seek_tables(stored: StoredPack, numbers: NDArray, records: Records) -> bool:
-    """If so they have passed their checksums, and need not be read again."""
-    for name in filter(stored.has_seek_tables, stored.layout.media):
-        tables = records.media[name].seek_tables
-        expected = stored.seek_extents(name, stored.images_of(name, numbers)[0])[1].sum()
-        if tables is None or sum(map(stored_size, tables)) != expected:
-            return False
-    return True
-
-
-def check_seek_tables(stored: StoredPack, shard: Shard, records: NDArray) -> None:
+def check_seek_tables(stored: StoredPack, shard: Shard, numbers: NDArray, records: Records) -> None:
     """Reading does without a damaged table in silence, so they are checked apart. The records lie in `shard`."""
     for name in filter(stored.has_seek_tables, stored.layout.media):
-        offsets, sizes, checksums = stored.seek_extents(name, stored.images_of(name, records)[0])
-        offsets, checksums = np.minimum(offsets[sizes > 0], shard.size).astype(np.int64), checksums[sizes > 0]
-        sizes = sizes[sizes > 0].astype(np.int64)
-        if sizes.sum() > shard.size or failing(
-            stored.storage.read_each(shard.name, offsets, sizes), offsets, checksums
-        ):
+        offsets, sizes, checksums = stored.seek_extents(name, stored.images_of(name, numbers)[0])
+        tables = records.media[name].seek_tables
+        if tables is not None and sum(map(stored_size, tables)) == sizes.sum():
+            continue  # all were read, and so have passed their checksums
+        exists = sizes > 0
+        offsets = np.minimum(offsets[exists], shard.size).astype(np.int64)
+        sizes = sizes[exists].astype(np.int64)
+        is_too_long = sizes.sum() > shard.size
+        if is_too_long or failing(stored.storage.read_each(shard.name, offsets, sizes), offsets, checksums[exists]):
             raise damaged_file(stored.location, shard.name, "a seek table fails its checksum, which costs no record")
 
 
@@ -85,7 +78,8 @@ def checked_stretches(stored: StoredPack, start: int = 0, stop: int | None = Non
     """Record numbers, and their records with every fault noted as damage."""
     for numbers in stretches(stored, _STRETCH_BYTES, start, stop):
         records = read_for_copy(stored, numbers)
-        damage = records.damage = np.empty(len(records), object) if records.damage is None else records.damage
+        if records.damage is None:
+            records.damage = np.empty(len(records), object)
         unchecked = [records.media[name].images for name in stored.layout.videos]
         unchecked += [records.column(n).values for n, kind in stored.layout.schema.items() if isinstance(kind, Json)]
         for values in unchecked:
@@ -97,7 +91,7 @@ def checked_stretches(stored: StoredPack, start: int = 0, stop: int | None = Non
                         parse_json(value)
                 except (RecordDamage, ValueError) as error:
                     cause = error.__cause__ or error.cause if isinstance(error, RecordDamage) else error
-                    damage[at] = Damage(stored.record_error, int(numbers[at]), cause)
+                    records.damage[at] = Damage(stored.record_error, int(numbers[at]), cause)
         yield numbers, records
 
 
@@ -106,8 +100,7 @@ def check_shard(storage: Storage, shard: Shard) -> None:
     stored = open_shard(storage, shard)
     check_framing(stored)
     for numbers, records in checked_stretches(stored):
-        if not has_all_seek_tables(stored, numbers, records.raise_damage()):
-            check_seek_tables(stored, shard, numbers)
+        check_seek_tables(stored, shard, numbers, records.raise_damage())
 
 
 class Survey:
@@ -155,8 +148,7 @@ class Survey:
         if self.problems and self.problems[-1][0] == shard.name:
             return
         try:
-            if not has_all_seek_tables(stored, numbers, records):
-                check_seek_tables(stored, shard, numbers)
+            check_seek_tables(stored, shard, numbers, records)
             if has_a_wrong_table(stored, numbers, records):
                 cause = "a seek table does not describe its image, so crops may be wrong; a repair keeps every record"
                 self.problems.append((shard.name, cause))
@@ -201,12 +193,12 @@ class Survey:
         self.complete = False
         found: dict[int, Contents] = {}
         extremes: dict[int, tuple[int, int]] = {}
-        mixed = False
+        is_shuffled = False
         for name in filter(SHARD_NAME.fullmatch, pack_files(self.storage)):
             try:
                 footer = read_table(self.storage, name, SHARD_MAGIC)
                 alone = StoredPack.of_footer(self.storage, footer, name)
-                contents, first = alone.contents, alone.first_record
+                contents = alone.contents
                 if contents.shards[0].name != name:
                     raise ValueError("it holds another shard than its name says")
             except (CorruptError, ValueError, OSError) as error:
@@ -215,11 +207,12 @@ class Survey:
             number = contents.shards[0].number
             if number in found:
                 raise self._ambiguous([found[number].shards[0].name, name])
-            found[number], self._first_records[number] = contents, first
+            found[number] = contents
+            self._first_records[number] = alone.first_record
             with contextlib.suppress(ValueError, CorruptError):
                 positions = alone.positions(np.arange(alone.count))
                 extremes[number] = positions.min(), positions.max()
-                mixed = mixed or bool((np.diff(positions) < 0).any())
+                is_shuffled |= bool((np.diff(positions) < 0).any())
         if not found:
             raise CorruptError(
                 f"{quoted(self.storage.location)} has no sound manifest, index or shard. Restore it from a copy."
@@ -227,7 +220,10 @@ class Survey:
         last = found[max(found)]
         nullable = tuple(name for name in last.layout.schema if any(name in c.nullable for c in found.values()))
         shards = tuple(found[number].shards[0] for number in sorted(found))
-        runs = starts_a_run(*np.transpose([extremes[number] for number in sorted(extremes)])).sum() if mixed else 0
+        runs = 0
+        if is_shuffled:
+            lowest, highest = np.transpose([extremes[number] for number in sorted(extremes)])
+            runs = starts_a_run(lowest, highest).sum()
         return replace(last, shards=shards, nullable=nullable, mixed_runs=int(runs))
 
     def _ambiguous(self, names: list[str]) -> CorruptError:

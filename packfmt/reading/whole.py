@@ -20,10 +20,8 @@ def packs_behind(dataset: Any) -> list[StoredPack]:
     attributes = getattr(dataset, "__dict__", {})
     several = attributes.get("datasets", ())
     wrapped = [attributes[name] for name in ("pack", "dataset") if name in attributes]
-    if isinstance(several, dict):
-        wrapped += several.values()
-    elif isinstance(several, list | tuple):
-        wrapped += several
+    if isinstance(several, dict | list | tuple):
+        wrapped += several.values() if isinstance(several, dict) else several
     return [stored for one in wrapped for stored in packs_behind(one)]
 
 

@@ -111,7 +111,8 @@ def _acl_of(path: str | os.PathLike[str]) -> list[_Entry]:
         stored = os.getxattr(path, _ACL)[_ACL_HEADER_SIZE:]
     except OSError:
         return []
-    found, entries = os.stat(path), []
+    found = os.stat(path)
+    entries = []
     for kind, rights, number in struct.iter_unpack(_ACL_ENTRY, stored):
         may_read = bool(rights & _reading_bit(found))
         entries.append(_Entry(_GROUP, found.st_gid, may_read) if kind == _OWN_GROUP else _Entry(kind, number, may_read))

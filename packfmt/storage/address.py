@@ -49,8 +49,7 @@ class Address:
         if values["ticket"] not in _by_ticket:
             raise PackError(
                 f"{quoted(values['location'])} was opened with storage_options or credentials, which a pickle does not "
-                f"carry. Open it in this process ({os.getpid()}), or give the client its settings through the "
-                "environment."
+                "carry. Open it in this process, or give the client its settings through the environment."
             )
         return _by_ticket[values["ticket"]]
 

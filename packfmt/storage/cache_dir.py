@@ -6,8 +6,8 @@ Only packs that nobody uses give up entries, so each pack in use keeps a fixed s
 """
 
 import contextlib
+import glob
 import os
-import re
 import secrets
 import shutil
 import stat
@@ -25,7 +25,7 @@ from packfmt.storage.access import ONLY_THE_OWNER, PRIVATE_FOLDER
 from packfmt.storage.durable import TEMPORARY, locked, open_private, try_lock, unlock
 
 _USED, _LOCK = "used", "lock"
-_OF_A_PACK = re.compile("[0-9a-f]{16}")
+_OF_A_PACK = "[0-9a-f]" * 16  # the pattern of its folder's name
 _SECONDS_TO_LOCK, _SECONDS_WHEN_FULL = 5, 2
 _SHARE_FREED_AT_ONCE = 1 / 64  # each time, a whole folder is listed
 
@@ -39,24 +39,26 @@ class CacheDir:
     """In use for the packs with these digests for as long as it lives. Making one can raise OSError."""
 
     def __init__(self, path: str, limit: int | None, digests: Sequence[str]) -> None:
-        self._root, self._full_until = own_folder(path), 0.0
+        self._root = own_folder(path)
+        self._full_until = 0.0
         self.failure: str | None = None
         """Why an entry could not be written, if that has happened."""
-        locks: list[int] = []
-        weakref.finalize(self, lambda: list(map(os.close, locks)))
         _make_like_parent(path)
         _make_private(self._root)
         with self._ledger() as ledger:
             if not any(map(_is_in_use, _pack_folders(self._root))):  # a kill leaves the count too high
-                ledger.used = sum(map(_tidied_size, _pack_folders(self._root)))
+                for temporary in glob.glob(os.path.join(glob.escape(self._root), _OF_A_PACK, f"shard-*{TEMPORARY}")):
+                    os.unlink(temporary)
+                ledger.used = sum(sizes_in(path).values())
             self.limit = usual_limit(path, ledger.used) if limit is None else limit
             for folder in map(self.folder_of, digests):
                 os.makedirs(folder, exist_ok=True)
                 os.utime(folder)
             self._make_room(ledger, self.limit)  # the limit may have been higher
             for folder in map(self.folder_of, digests):
-                locks.append(_open_lock(folder))
-                try_lock(locks[-1], shared=True)
+                lock = _open_lock(folder)
+                weakref.finalize(self, os.close, lock)
+                try_lock(lock, shared=True)
 
     def folder_of(self, digest: str) -> str:
         return os.path.join(self._root, digest)
@@ -87,7 +89,8 @@ class CacheDir:
             is_new = not os.path.exists(path)
             os.replace(temporary, path)
         except OSError as error:
-            self.failure, self._full_until = error.strerror, time.monotonic() + _SECONDS_WHEN_FULL
+            self.failure = error.strerror
+            self._full_until = time.monotonic() + _SECONDS_WHEN_FULL
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
             return False
@@ -133,11 +136,9 @@ def usual_limit(path: str, used: int) -> int:
 
 def sizes_in(path: str) -> dict[str, int]:
     """The bytes that a cache folder has of each pack for this user, by its digest."""
-    root = own_folder(path)
-    folders = _pack_folders(root) if os.path.isdir(root) else []
     return {
         os.path.basename(folder): sum(e.stat().st_size for e in _entries(folder) if not e.name.endswith(TEMPORARY))
-        for folder in folders
+        for folder in _pack_folders(own_folder(path))
     }
 
 
@@ -162,29 +163,19 @@ def _make_private(folder: str) -> None:
         is_ours = os.lstat(folder).st_uid == os.fstat(probe.fileno()).st_uid
     if not is_ours:
         raise PackError(
-            f"{quoted(folder)} belongs to another user, who could read what is kept there. "
+            f"{quoted(folder)} belongs to another user, who could read what is cached there. "
             "Have it removed, or choose another cache_dir."
         )
     ONLY_THE_OWNER.limit(folder)
 
 
 def _pack_folders(root: str) -> list[str]:
-    return [os.path.join(root, name) for name in os.listdir(root) if _OF_A_PACK.fullmatch(name)]
+    return glob.glob(os.path.join(glob.escape(root), _OF_A_PACK))
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as scan:
         return [entry for entry in scan if entry.name.startswith("shard-")]
-
-
-def _tidied_size(folder: str) -> int:
-    size = 0
-    for entry in _entries(folder):
-        if entry.name.endswith(TEMPORARY):
-            os.unlink(entry.path)
-        else:
-            size += entry.stat().st_size
-    return size
 
 
 def _open_lock(folder: str) -> int:

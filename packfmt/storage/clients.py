@@ -32,11 +32,13 @@ class Client:
     def file(self, name: str) -> tuple[Any, str]:
         """An fsspec file system, and the path there of one of the pack's files."""
         key = os.getpid(), *self._key
-        if (connected := _clients.get(key)) is None:
+        connected = _clients.get(key)
+        if connected is None:
             with _locks.setdefault(os.getpid(), threading.Lock()):
                 connected = _clients[key] = _clients.get(key) or self._connect()
         files, folder = connected
-        folder = folder if "::" in self._address.folder else files._strip_protocol(self._address.folder)
+        if "::" not in self._address.folder:
+            folder = files._strip_protocol(self._address.folder)
         return files, f"{folder}/{name}".rstrip("/") + self._address.query
 
     def is_anonymous(self) -> bool:
@@ -78,7 +80,8 @@ class Client:
         """The user's own settings win."""
         if self.protocol in ("s3", "s3a"):
             ours: dict[str, Any] = {"max_pool_connections": REQUESTS_IN_FLIGHT, "read_timeout": _SECONDS_OF_SILENCE}
-            ours |= {} if self._retries else {"retries": {"total_max_attempts": 1}, "parameter_validation": False}
+            if not self._retries:
+                ours |= {"retries": {"total_max_attempts": 1}, "parameter_validation": False}
             return options | {"config_kwargs": ours | options.get("config_kwargs", {})}
         if self.protocol in ("http", "https"):
             import aiohttp

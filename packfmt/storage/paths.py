@@ -25,6 +25,7 @@ def local_path(path: str | os.PathLike[str]) -> str:
         raise UsageError(
             f"{quoted(text)} is a URL, and this needs a mounted file system. `packfmt copy` moves packs to or from one."
         )
-    if (scheme := _SCHEME.match(text)) and not os.path.isdir(scheme[1]):
+    scheme = _SCHEME.match(text)
+    if scheme and not os.path.isdir(scheme[1]):
         raise UsageError(f"This is a URL that lacks a slash after {scheme[1]!r}. Add it. In Python, a Path drops it.")
     return os.path.abspath(text)

@@ -4,7 +4,7 @@ import errno
 import os
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from packfmt.base.cancelling import CancelledError
@@ -18,8 +18,8 @@ _SECONDS, _SECONDS_IF_NEVER_REACHED = 120, 20  # a store that has never answered
 _FIRST_PAUSE, _LONGEST_PAUSE, _NAP = 0.05, 2, 0.05
 _LONGEST_CAUSE = 300
 _RANGE_NOT_SATISFIABLE = 416
-_NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "DefaultCredentialsError")
-_BAD_SETTINGS = ("ParamValidationError", "SSLError", "ClientConnectorCertificateError")
+_NO_CREDENTIALS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "DefaultCredentialsError"}
+_BAD_SETTINGS = {"ParamValidationError", "SSLError", "ClientConnectorCertificateError"}
 
 Result = TypeVar("Result")
 
@@ -35,14 +35,17 @@ class RefusedError(PackError):
 
 
 class Retrying:
-    """No error of a client gets past this, since its text may hold credentials."""
+    """No error of a client gets past this, since its text may hold credentials. The deadline counts from a failure."""
 
     def __init__(self, address: Address) -> None:
-        self._address, self._has_answered = address, False
+        self._address = address
+        self._has_answered = False
 
     def __call__(self, name: str, request: Callable[[], Result]) -> Result:
         """Raises FileNotFoundError or PastTheEndError for what the store lacks, and a PackError for all else."""
-        where, pause, first_failure = f"{self._address.location}/{name}".rstrip("/"), _FIRST_PAUSE, None
+        where = f"{self._address.location}/{name}".rstrip("/")
+        pause = _FIRST_PAUSE
+        first_failure = None
         while True:
             watcher().cancellation.check()
             watcher().count(requests=1)
@@ -58,7 +61,8 @@ class Retrying:
             if lasting:
                 raise lasting
             first_failure = first_failure or time.monotonic()
-            if (waited := time.monotonic() - first_failure) >= self._deadline():
+            waited = time.monotonic() - first_failure
+            if waited >= self._deadline():
                 raise UnavailableError(
                     f"{quoted(where)} has been unavailable for {waited:.0f} s ({cause}). Nothing is damaged. Check the "
                     f"address, the network and the store, then try again. {DEADLINE_VARIABLE} sets how long to wait."
@@ -75,8 +79,8 @@ class Retrying:
             raise UsageError(f"{DEADLINE_VARIABLE} must be a number of seconds, not {text!r}.") from None
 
     def _cause(self, error: Exception) -> str:
-        *_, root = _chain(error)
-        kind = f"status {status}" if (status := _status(error)) else type(root).__name__
+        root, status = _chain(error)[-1], _status(error)
+        kind = f"status {status}" if status else type(root).__name__
         text = getattr(root, "message", None) if status else None
         text = self._address.censored(str(text or root))[:_LONGEST_CAUSE]
         return printable(f"{kind}: {text}".strip(": ."))
@@ -84,11 +88,11 @@ class Retrying:
 
 def _lasting_error(error: Exception, where: str, cause: str) -> Exception | None:
     """None if the failure may pass."""
-    status, (*_, root) = _status(error), _chain(error)
-    kinds = [type(one).__name__ for one in _chain(error)]
+    root, status = _chain(error)[-1], _status(error)
+    kinds = {type(one).__name__ for one in _chain(error)}
     if "NoSuchBucket" in cause or "bucket does not exist" in cause:
         return RefusedError(f"{quoted(where)}: the bucket does not exist. Check its name and the endpoint, or make it.")
-    if set(kinds) & set(_NO_CREDENTIALS):
+    if kinds & _NO_CREDENTIALS:
         return RefusedError(
             f"{quoted(where)}: there are no credentials ({cause}). Set them in the environment, such as "
             "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in storage_options. For a public bucket, that is "
@@ -102,17 +106,15 @@ def _lasting_error(error: Exception, where: str, cause: str) -> Exception | None
         return PastTheEndError()
     if status == 404 or (isinstance(error, FileNotFoundError) and isinstance(root, FileNotFoundError | KeyError)):
         return FileNotFoundError(errno.ENOENT, "No such file", where)
-    is_misused = isinstance(root, TypeError | ValueError | NotImplementedError) or set(kinds) & set(_BAD_SETTINGS)
+    is_misused = isinstance(root, TypeError | ValueError | NotImplementedError) or kinds & _BAD_SETTINGS
     if status >= 300 or is_misused:
         return RefusedError(f"{quoted(where)} cannot be used ({cause}). Check the URL, the keys and the settings.")
     return None
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        inner = getattr(error, "kwargs", {}).get("error")  # where botocore keeps it
-        error = error.__cause__ or (inner if isinstance(inner, BaseException) else None)
+def _chain(error: BaseException) -> list[BaseException]:
+    cause = error.__cause__ or getattr(error, "kwargs", {}).get("error")  # where botocore keeps it
+    return [error, *_chain(cause)] if isinstance(cause, BaseException) else [error]
 
 
 def _status(error: Exception) -> int:

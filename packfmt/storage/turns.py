@@ -58,8 +58,9 @@ class Turns:
                 self._post(state)
                 own = _Note(state, -((_now() - self._since) % _CLOCK), self._reader)
                 ahead = sum(note < own for note in self._notes())
-                last_busy = time.monotonic() if ahead else last_busy
-                if not ahead and (state != NEXT_EPOCH or time.monotonic() - last_busy > _QUIET_SECONDS):
+                if ahead:
+                    last_busy = time.monotonic()
+                elif state != NEXT_EPOCH or time.monotonic() - last_busy > _QUIET_SECONDS:
                     self._post(_HOLDING)
                     if not any(note.state == _HOLDING for note in self._notes()):
                         break
@@ -78,7 +79,8 @@ class Turns:
 
     def release(self) -> None:
         with self._lock:
-            fd, self._fd, self._posted, self._posted_state = self._fd, -1, -1, -1
+            fd = self._fd
+            self._fd = self._posted = self._posted_state = -1
         if fd >= 0:
             with contextlib.suppress(OSError):  # a forked child would keep it alive past the close
                 _lock(fd, _F_OFD_SETLK, fcntl.F_UNLCK, _FIRST_NOTE, 0)
@@ -114,7 +116,6 @@ def _now() -> int:
 
 
 def _lock(fd: int, command: int, kind: int, start: int, length: int) -> tuple[int, int, int]:
-    kind, _, start, length, _ = _FLOCK.unpack(
-        fcntl.fcntl(fd, command, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
-    )
+    answer = fcntl.fcntl(fd, command, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
+    kind, _, start, length, _ = _FLOCK.unpack(answer)
     return kind, start, length

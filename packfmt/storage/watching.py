@@ -46,7 +46,8 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], threa
 
     is_interrupted = False
     try:
-        return [future.result() for future in [pool.call(partial(unless_cancelled, item)) for item in items]]
+        futures = [pool.call(partial(unless_cancelled, item)) for item in items]
+        return [future.result() for future in futures]
     except KeyboardInterrupt:
         is_interrupted = True
         raise

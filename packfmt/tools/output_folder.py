@@ -51,7 +51,9 @@ def _write_afresh(files: str, count_file: str, write: Callable[[str], int]) -> N
 
 
 def _move_all(files: str, folder: str, readers: Readers) -> None:
-    for name in os.listdir(files) if os.path.isdir(files) else ():
+    if not os.path.isdir(files):
+        return
+    for name in os.listdir(files):
         source, target = os.path.join(files, name), os.path.join(folder, name)
         if os.path.lexists(target):
             raise FileExistsError(errno.EEXIST, "It is in the way of an extracted file", target)

@@ -51,6 +51,7 @@ def _with_losses(stored_report: dict[str, Any], findings: Findings) -> dict[str,
     report = Report.from_json(stored_report)
     report.notes.append(f"A repair left out {counted(len(findings.damaged_records), 'damaged record')}.")
     for loss in findings.damaged_records[:_LOSSES_IN_MANIFEST]:
-        name, position = loss["key"] or f"record {loss['record']}", max(loss["position"] or 0, 0)
+        name = loss["key"] or f"record {loss['record']}"
+        position = max(loss["position"] or 0, 0)
         report.skipped.append({"name": name, "reason": f"lost to damage: {loss['cause']}", "position": position})
     return stored_report | report.to_json()

@@ -49,9 +49,8 @@ def sound_records(survey: Survey, findings: Findings, progress: Progress) -> Ite
     """The sound records in order, with None after each shard. The rest goes into `findings`."""
 
     def lose(record: int, file: str, cause: str, key: str | None = None, position: int | None = None) -> None:
-        findings.damaged_records.append(
-            {"record": record, "key": key, "position": position, "file": file, "cause": cause}
-        )
+        loss = {"record": record, "key": key, "position": position, "file": file, "cause": cause}
+        findings.damaged_records.append(loss)
 
     progress.stage("Checking", survey.contents.records)
     for shard, first, stored in survey.shards():
@@ -70,8 +69,8 @@ def sound_records(survey: Survey, findings: Findings, progress: Progress) -> Ite
             survey.check_seek_tables(stored, shard, np.delete(numbers, damaged), sound)
             positions = stored.positions(numbers[damaged]).tolist()
             for loss, position in zip(records.losses(), positions, strict=True):
-                record, key = stored.first_record + loss.record, stored.key_of(loss.record)
-                lose(record, shard.name, loss.error().cause, key, position)
+                key = stored.key_of(loss.record)
+                lose(stored.first_record + loss.record, shard.name, loss.error().cause, key, position)
             progress.advance(len(numbers), shard.size * len(numbers) // shard.records)
             yield sound
         yield None

@@ -3,24 +3,24 @@
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from packfmt.base.errors import CorruptError, PackError, UsageError, file_errors
 from packfmt.base.limits import MAX_DOCUMENT_BYTES
 from packfmt.base.progress import Progress, progress_display
 from packfmt.base.text import quoted
 from packfmt.format.damage import damaged_file
-from packfmt.format.manifest import MANIFEST, Manifest, Shard
-from packfmt.format.table import INDEX_MAGIC
+from packfmt.format.manifest import MANIFEST, Manifest
 from packfmt.reading.manifests import StorageOptions
-from packfmt.reading.stored import StoredPack, changed_since_opened, read_table
+from packfmt.reading.stored import StoredPack, changed_since_opened, read_index
 from packfmt.reading.survey import check_shard
 from packfmt.reading.whole import PackOrPath, one_whole_pack
 from packfmt.storage.address import Address
 from packfmt.storage.paths import is_remote
 from packfmt.storage.protocol import Storage
-from packfmt.writing.destinations import Destination, LocalDestination, RemoteDestination
+from packfmt.writing.destinations import Advance, Destination, LocalDestination, RemoteDestination
 
 Path = str | os.PathLike[str]
 
@@ -65,23 +65,31 @@ def copy(
     with file_errors(dst, _AGAIN), progress_display(progress) as display:
         if is_remote(dst):
             return copy_pack(source, RemoteDestination(Address(dst, storage_options), overwrite), display)
-        with LocalDestination(dst, folders, overwrite, source.storage) as destination:
+        with contextlib.closing(LocalDestination(dst, folders, overwrite, source.storage)) as destination:
             return copy_pack(source, destination, display)
 
 
 def copy_pack(source: StoredPack, destination: Destination, progress: Progress) -> Copied:
-    started, manifest, shards = time.monotonic(), Manifest(source.contents, source.digest), source.contents.shards
+    started = time.monotonic()
+    contents = source.contents
+    manifest = Manifest(contents, source.digest)
     text = _manifest_text(source)
     is_resumed = destination.begin(manifest, progress)
-    sizes = [*(shard.size for shard in shards), len(source.table.data)]
-    progress.stage("Copying, in MB", sum(sizes) // 10**6)
-    files: list[Shard | Manifest] = [*shards, manifest]
-    advance = _Megabytes(progress)
-    for file, size in zip(files, sizes, strict=True):
-        _copy_file(source.storage, destination, file, size, advance)
+    progress.stage("Copying, in MB", (contents.size + len(source.table.data)) // 10**6)
+    copied = 0
+
+    def advance(size: int) -> None:
+        nonlocal copied
+        progress.advance((copied + size) // 10**6 - copied // 10**6, size)
+        copied += size
+
+    for shard in contents.shards:
+        _copy_file(source.storage, destination, shard.name, shard.size, partial(check_shard, shard=shard), advance)
+    check = partial(_check_index, manifest=manifest)
+    _copy_file(source.storage, destination, manifest.index_name, len(source.table.data), check, advance)
     destination.publish(manifest, text)
-    contents, seconds = source.contents, time.monotonic() - started
-    return Copied(destination.location, contents.records, contents.size, len(shards), seconds, is_resumed)
+    seconds = time.monotonic() - started
+    return Copied(destination.location, contents.records, contents.size, len(contents.shards), seconds, is_resumed)
 
 
 def _manifest_text(source: StoredPack) -> bytes:
@@ -95,20 +103,21 @@ def _manifest_text(source: StoredPack) -> bytes:
 
 
 def _copy_file(
-    source: Storage, destination: Destination, file: Shard | Manifest, size: int, advance: "_Megabytes"
+    source: Storage, destination: Destination, name: str, size: int, check: Callable[[Storage], None], advance: Advance
 ) -> None:
     """A file that is there already is checked too: it may have been damaged since an earlier run wrote it."""
-    name = file.name if isinstance(file, Shard) else file.index_name
     if name in destination.names:
-        if destination.is_in_its_place(name) and _is_sound(destination.storage, file):
-            advance(size)
-            return
-        _check(source, file)  # since the file that it replaces may be sound
+        if destination.is_in_its_place(name):
+            with contextlib.suppress(CorruptError):
+                check(destination.storage)
+                advance(size)
+                return
+        check(source)  # since the file that it replaces may be sound
     try:
         destination.write(source, name, size, advance)
-        _check(destination.storage, file)
+        check(destination.storage)
     except (CorruptError, FileNotFoundError) as error:
-        _check(source, file)  # if the damage is the source's, this says so
+        check(source)  # if the damage is the source's, this says so
         if isinstance(error, FileNotFoundError):
             raise
         raise PackError(
@@ -117,33 +126,8 @@ def _copy_file(
         ) from error
 
 
-def _is_sound(storage: Storage, file: Shard | Manifest) -> bool:
+def _check_index(storage: Storage, manifest: Manifest) -> None:
     try:
-        _check(storage, file)
-    except CorruptError:
-        return False
-    return True
-
-
-def _check(storage: Storage, file: Shard | Manifest) -> None:
-    if isinstance(file, Shard):
-        check_shard(storage, file)
-        return
-    table = read_table(storage, file.index_name, INDEX_MAGIC)
-    try:
-        table.check_every_byte()
-        if table.digest != file.index_digest:
-            raise ValueError("it belongs to another pack")
+        read_index(storage, manifest.index_digest, hold=False).check_every_byte()
     except ValueError as error:
-        raise damaged_file(storage.location, file.index_name, error) from error
-
-
-class _Megabytes:
-    """Counts bytes, and shows them."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._size = progress, 0
-
-    def __call__(self, size: int) -> None:
-        before, self._size = self._size, self._size + size
-        self._progress.advance(self._size // 10**6 - before // 10**6, size)
+        raise damaged_file(storage.location, manifest.index_name, error) from error

@@ -6,7 +6,6 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import TracebackType
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,8 +14,8 @@ from xxhash import xxh32_hexdigest
 from packfmt.base.errors import PackError, UnavailableError, UsageError, file_errors
 from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, MIB, counted, quoted
-from packfmt.format.manifest import MANIFEST, MANIFEST_START, Manifest, is_pack_file
-from packfmt.reading.manifests import COPY_JOURNAL, files_of, read_manifest
+from packfmt.format.manifest import MANIFEST, Manifest, is_pack_file
+from packfmt.reading.manifests import COPY_JOURNAL, files_of, is_pack, read_manifest
 from packfmt.storage.address import Address
 from packfmt.storage.durable import TEMPORARY, NewFile
 from packfmt.storage.files import with_retries
@@ -26,7 +25,7 @@ from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT, Storage
 from packfmt.storage.remote import RemoteStorage, read_into
 from packfmt.storage.retrying import RefusedError
 from packfmt.writing.spreading import make_spread_folder, place_shard
-from packfmt.writing.staging import Staging
+from packfmt.writing.staging import Staging, already_exists
 
 Advance = Callable[[int], None]
 
@@ -58,37 +57,34 @@ class LocalDestination:
     def __init__(
         self, path: str | os.PathLike[str], further: Sequence[str | os.PathLike[str]], overwrite: bool, source: Storage
     ) -> None:
-        self.location, self._further = local_path(path), list(map(local_path, further))
+        self.location = local_path(path)
+        self._further = [local_path(folder) for folder in further]
         real = [os.path.realpath(folder) + os.sep for folder in (self.location, *self._further)]
         if len(set(real)) < len(real) or any(folder.startswith(real[0]) for folder in real[1:]):
             raise UsageError("Each --spread folder must differ from the others, and lie outside DST.")
-        if packs := [folder for folder in self._further if os.path.exists(os.path.join(folder, MANIFEST))]:
-            raise UsageError(
-                f"{quoted(packs[0])} is a pack, and could lose these shards. Give --spread another folder."
-            )
+        for one in self._further:
+            if os.path.exists(os.path.join(one, MANIFEST)):
+                raise UsageError(f"{quoted(one)} is a pack, and could lose these shards. Give --spread another folder.")
         self._staging = Staging(path, overwrite=overwrite, may_append=False, sources=[source], further=self._further)
         self.storage = LocalStorage(self._staging.folder)
-        self._elsewhere: dict[str, str] = {}
+        self._folder_of: dict[str, str] = {}
         self.names: set[str] = set()
 
-    def __enter__(self) -> "LocalDestination":
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def close(self) -> None:
         self._staging.close()
 
     def begin(self, manifest: Manifest, progress: Progress) -> bool:
-        fingerprint, shards = ascii(["copy", manifest.index_digest, self._further]), manifest.contents.shards
+        shards = manifest.contents.shards
         if self._further and len(shards) <= len(self._further):
             raise UsageError(
                 f"The pack has {counted(len(shards), 'shard')}, too few for {len(self._further) + 1} folders. "
                 "Cut it smaller first, with `packfmt merge --no-shuffle --shard-size`."
             )
-        loads = dict.fromkeys(["", *self._further], 0)
+        loads = dict.fromkeys([self._staging.folder, *self._further], 0)
         for shard in sorted(shards, key=lambda shard: -shard.size):
-            self._elsewhere[shard.name] = folder = min(loads, key=loads.__getitem__)
+            self._folder_of[shard.name] = folder = min(loads, key=loads.__getitem__)
             loads[folder] += shard.size
-        if self._staging.start(fingerprint):
+        if self._staging.start(ascii(["copy", manifest.index_digest, self._further])):
             progress.note("The earlier work here was for another pack or other folders, so the copy starts afresh.")
         for folder in self._further:
             make_spread_folder(folder)
@@ -96,16 +92,16 @@ class LocalDestination:
         return bool(self._staging.journal)
 
     def is_in_its_place(self, name: str) -> bool:
-        folder = os.path.realpath(self._elsewhere.get(name) or self._staging.folder)
+        folder = os.path.realpath(self._folder_of.get(name, self._staging.folder))
         return os.path.dirname(os.path.realpath(os.path.join(self._staging.folder, name))) == folder
 
     def write(self, source: Storage, name: str, size: int, advance: Advance) -> None:
-        folder, own = self._elsewhere.get(name) or self._staging.folder, os.path.join(self._staging.folder, name)
+        folder = self._folder_of.get(name, self._staging.folder)
         # Other packs may be copied to this folder too, and our next copy replaces what a kill leaves.
         file = NewFile(os.path.join(folder, f"copy-{xxh32_hexdigest(os.fsencode(self.location))}{TEMPORARY}"))
         try:
             _transfer(source, name, size, file.write, advance)
-            place_shard(file, os.path.join(folder, name), own, self.location)
+            place_shard(file, os.path.join(folder, name), os.path.join(self._staging.folder, name), self.location)
         finally:
             file.discard()
         if not self._staging.journal:
@@ -126,16 +122,17 @@ class RemoteDestination:
         self.location, self._overwrite = address.location, overwrite
         if self.storage.is_plain_http:
             raise UsageError(f"{quoted(self.location)} cannot be written. Copy to the folder that the server shows.")
-        self.names, self._journal = set(self.storage.names()), dict[str, Any]()
+        self.names = set(self.storage.names())
+        self._journal: dict[str, Any] = {}
         if COPY_JOURNAL in self.names:
             with contextlib.suppress(ValueError, TypeError):
                 self._journal = dict(json.loads(self.storage.start_of(COPY_JOURNAL, KIB).tobytes()))
-        elif self.names and not any(map(is_pack_file, self.names)) and not self._has_our_manifest():
+        elif self.names and not any(map(is_pack_file, self.names)) and not is_pack(address):
             raise PackError(
                 f"{quoted(self.location)} already exists and is not a pack, so it is left alone. Choose a new name."
             )
         elif self.names and not overwrite:
-            raise self._exists()
+            raise already_exists(self.location)
 
     def begin(self, manifest: Manifest, progress: Progress) -> bool:
         digest = manifest.index_digest
@@ -143,7 +140,7 @@ class RemoteDestination:
         if MANIFEST in self.names and not self._overwrite:
             published = self._published()
             if not (is_resumed and published and published.index_digest == digest):
-                raise self._exists()
+                raise already_exists(self.location)
         self._writer.request("", _make_folder)
         self._put(COPY_JOURNAL, json.dumps({"index": digest}).encode())
         return is_resumed
@@ -154,7 +151,8 @@ class RemoteDestination:
     def write(self, source: Storage, name: str, size: int, advance: Advance) -> None:
         """From a local file, which clients send in parts side by side."""
         if not source.is_remote:
-            os.stat(path := os.path.join(source.location, name))  # or the store would be blamed
+            path = os.path.join(source.location, name)
+            os.stat(path)  # or the store would be blamed
             self._writer.request(name, lambda files, target: files.put_file(path, target))
             advance(size)
             return
@@ -188,20 +186,12 @@ class RemoteDestination:
         for name in sorted(set(filter(is_pack_file, self.names)) - used):
             self._remove(name)
 
-    def _has_our_manifest(self) -> bool:
-        return MANIFEST in self.names and self.storage.read(MANIFEST, 0, len(MANIFEST_START)) == MANIFEST_START
-
     def _put(self, name: str, data: bytes) -> None:
         self._writer.request(name, lambda files, path: files.pipe_file(path, data))
 
     def _remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._writer.request(name, lambda files, path: files.rm_file(path))
-
-    def _exists(self) -> PackError:
-        return PackError(
-            f"{quoted(self.location)} already exists. Use --overwrite to replace it, or choose another name."
-        )
 
 
 def _make_folder(files: Any, path: str) -> None:

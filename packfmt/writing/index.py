@@ -19,7 +19,8 @@ def write_index(folder: str, contents: Contents) -> Manifest:
     footers = [read_footer(LocalStorage(folder), shard) for shard in contents.shards]
 
     def joined(name: str) -> Iterator[NDArray]:
-        first, (field, _, part) = 0, name.partition(".")
+        field, _, part = name.partition(".")
+        first = 0
         for shard, footer in zip(contents.shards, footers, strict=True):
             if name == "position" and name not in footer:
                 yield np.arange(first, first + shard.records, dtype="<i8")

@@ -37,7 +37,8 @@ class Signatures:
 
     def locate(self, runs: Iterable[str]) -> list[NDArray] | None:
         """Where each run's records lie in the source now. None if any of them has changed or gone."""
-        order, found = np.argsort(self.values), []
+        order = np.argsort(self.values)
+        found = []
         for run in runs:
             stored = np.fromfile(os.path.join(run, _SIGNATURES), self.values.dtype)
             if len(stored) > len(order):
@@ -52,7 +53,8 @@ class Signatures:
 def write_run(work: str, taken: Iterable[str], empty: Contents, slabs: Iterable[Records]) -> str:
     """Write sorted records into a new folder of `work`. Returns its name, which is none of those `taken`."""
     taken = set(taken)
-    name = next(name for number in itertools.count(len(taken)) if (name := f"run-{number}") not in taken)
+    names = (f"run-{number}" for number in itertools.count(len(taken)))
+    name = next(name for name in names if name not in taken)
     folder = os.path.join(work, name)
     shutil.rmtree(folder, ignore_errors=True)
     make_folder(folder)

@@ -129,7 +129,7 @@ class ShardWriter:
         self._count += stop - start
 
     def _write_images(self, file: NewFile, name: str, media: Media, record: int) -> None:
-        """An image that comes without a seek table gets one here, as when a pack of version 1.0 is merged."""
+        """An image that comes without a seek table gets one here."""
         number, is_seekable = self._layout.numbers[name], name in self._layout.seekable
         tables = iter(media.seek_tables[record] if is_seekable and media.seek_tables is not None else ())
         for data in media.images[record]:
@@ -203,7 +203,7 @@ class ShardWriter:
             self._on_seal(self.contents)
 
     def _name_seek_tables(self) -> None:
-        """A shard with no table has neither the arrays nor the feature, and is as version 1.0 wrote it."""
+        """A shard with no table has neither the arrays nor the feature."""
         for name in self._layout.seekable:
             if not any(self._numbers[self._layout.array_name(name, "seek_size")]):
                 for part in SEEK_ARRAYS:

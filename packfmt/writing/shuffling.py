@@ -1,4 +1,4 @@
-"""Mixing as an external sort: runs sorted by a hash of each record's position, then a merge."""
+"""Shuffling as an external sort: runs sorted by a hash of each record's position, then a merge."""
 
 import bisect
 import contextlib
@@ -32,7 +32,7 @@ class Merge:
     def __init__(self, runs: Sequence[StoredPack], seed: int | None, memory: int) -> None:
         self._runs, self._seed = runs, seed
         weights = [int(run.group_memory().sum()) for run in runs]
-        # Mixed runs drain in proportion to their sizes.
+        # Shuffled runs drain in proportion to their sizes.
         self._quotas = [max(1, memory // 6 * weight // max(sum(weights), 1)) for weight in weights]
 
     def records(self, after: int | None) -> Iterator[Records]:
@@ -43,7 +43,8 @@ class Merge:
         ]
         while runs := [run for run in runs if run.refill()]:
             bound = min((run.keys[-1] for run in runs if run.has_more), default=None)
-            yield from in_order([part for run in runs if len(part := run.take(bound))], self._seed)
+            parts = [run.take(bound) for run in runs]
+            yield from in_order([part for part in parts if len(part)], self._seed)
 
     def free(self, through: int) -> None:
         """Remove the shards whose records have all been written, up to the one whose position is `through`."""
@@ -56,16 +57,15 @@ class Merge:
         if position is None:
             return 0
         last = sort_keys(np.array([position]), self._seed)[0]
-        return bisect.bisect(
-            range(run.count), last, key=lambda n: sort_keys(run.positions(np.array([n])), self._seed)[0]
-        )
+        numbers = range(run.count)
+        return bisect.bisect(numbers, last, key=lambda n: sort_keys(run.positions(np.array([n])), self._seed)[0])
 
 
 class _Run:
     def __init__(self, stored: StoredPack, seed: int | None, quota: int, start: int) -> None:
         self._stored, self._seed = stored, seed
         self._stretches = stretches(stored, quota, start)
-        self._held: list[Records] = []
+        self._buffer: list[Records] = []
         self._low_water = 0
         self.keys = np.zeros(0, np.uint64)
         self.has_more = start < stored.count
@@ -74,14 +74,17 @@ class _Run:
         """Says whether any record is left."""
         if self.has_more and len(self.keys) <= self._low_water:
             numbers = next(self._stretches)
-            records = Records.concat([*self._held, read_for_copy(self._stored, numbers).raise_damage()])
-            self._held, self.keys = [records], sort_keys(records.placed(), self._seed)
-            self._low_water, self.has_more = len(numbers) // 2, numbers[-1] + 1 < self._stored.count
+            records = Records.concat([*self._buffer, read_for_copy(self._stored, numbers).raise_damage()])
+            self._buffer = [records]
+            self.keys = sort_keys(records.placed(), self._seed)
+            self._low_water = len(numbers) // 2
+            self.has_more = numbers[-1] + 1 < self._stored.count
         return bool(len(self.keys))
 
     def take(self, bound: np.uint64 | None) -> Records:
-        records = self._held[0]
+        records = self._buffer[0]
         count = len(records) if bound is None else int(self.keys.searchsorted(bound, "right"))
         if count:
-            self._held, self.keys = [records.take(np.arange(count, len(records)))], self.keys[count:]
+            self._buffer = [records.take(np.arange(count, len(records)))]
+            self.keys = self.keys[count:]
         return records.slice(0, count)

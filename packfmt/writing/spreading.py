@@ -22,17 +22,14 @@ _SECONDS_TO_LOCK = 600  # another copy holds the lock while it syncs a shard
 
 def make_spread_folder(folder: str) -> None:
     make_folder(folder)
-    with open(os.path.join(folder, SPREAD_NOTE), "ab"):
-        pass
+    open(os.path.join(folder, SPREAD_NOTE), "ab").close()
 
 
 def place_shard(file: NewFile, path: str, link: str, pack: str) -> None:
     """Seal a file as `path`, and put `link` in its place in a pack. `path` may be the link's own."""
     earlier = _spread_shard_at(link)
     owner = _owner_of(link, pack)
-    if path == link:
-        file.seal(path, keep_equal=True)
-    elif earlier == os.path.realpath(path):
+    if path == link or earlier == os.path.realpath(path):
         file.seal(path, keep_equal=True)
         sync_folder(os.path.dirname(path))
     else:

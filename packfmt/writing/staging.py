@@ -7,7 +7,6 @@ import shutil
 import stat
 import sys
 from collections.abc import Sequence
-from types import TracebackType
 from typing import Any
 
 from packfmt.base.errors import PackError, UsageError
@@ -52,7 +51,8 @@ class Staging:
         if not os.fspath(destination):
             raise UsageError("The destination is empty. Give a path, such as train.pack.")
         self.destination = local_path(destination)
-        self._may_replace, self._may_append = append or overwrite, may_append
+        self._may_replace = append or overwrite
+        self._may_append = may_append
         self.work = self._choose_work_folder()
         self.journal: dict[str, Any] = {}
         self._job: dict[str, Any] = {}
@@ -78,7 +78,7 @@ class Staging:
     def __enter__(self) -> "Staging":
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
     def load_journal(self) -> None:
@@ -97,13 +97,13 @@ class Staging:
     def start(self, fingerprint: str | None, **metadata: Any) -> bool:
         """Keep the journal if it is this job's, else clear the work folder. Says whether work was thrown away.
 
-        `metadata` go into a new journal.
+        `metadata` goes into a new journal.
         """
         job = {"fingerprint": fingerprint, "base": self.base.digest if self.base else None}
         if fingerprint and job.items() <= self.journal.items():
             return False
         if self._holds_a_pack() and not self._may_replace:
-            raise self._exists()
+            raise already_exists(self.destination, self._may_append)
         had_work = bool(self.journal) and not self.published_earlier()
         self.forget()
         self._clear_work()
@@ -140,7 +140,8 @@ class Staging:
     def finish(self, manifest: Manifest) -> None:
         """Make a publication durable, and remove what it replaced."""
         sync_folder(self.destination if self._in_place else os.path.dirname(self.destination))
-        self.base, self._files_before, self.journal = None, None, {}
+        self.base = self._files_before = None
+        self.journal = {}
         with contextlib.suppress(OSError):
             _remove_unused(self.destination, manifest)
 
@@ -192,8 +193,9 @@ class Staging:
 
     def _clear_work(self) -> None:
         unpublished = self._path("pack")
-        for name in pack_files(LocalStorage(unpublished)) if os.path.isdir(unpublished) else ():
-            remove_from_pack(os.path.join(unpublished, name), self.destination)
+        if os.path.isdir(unpublished):
+            for name in pack_files(LocalStorage(unpublished)):
+                remove_from_pack(os.path.join(unpublished, name), self.destination)
         for name in set(os.listdir(self.work)) - {_LOCK, _JOURNAL, _WAS_EMPTY}:
             remove = shutil.rmtree if os.path.isdir(self._path(name)) else os.unlink
             remove(self._path(name))
@@ -222,16 +224,15 @@ class Staging:
     def _holds_a_pack(self) -> bool:
         if not self._in_place:
             return False
-        return is_pack(self.folder) or (
-            bool(pack_files(LocalStorage(self.folder))) and not os.path.exists(self._path(_WAS_EMPTY))
-        )
+        was_empty = os.path.exists(self._path(_WAS_EMPTY))
+        return is_pack(self.folder) or (not was_empty and bool(pack_files(LocalStorage(self.folder))))
 
     def _check_destination(self) -> None:
         if os.path.exists(os.path.join(self.destination, SPREAD_NOTE)):
             raise PackError(f"{quoted(self.destination)} holds shards of another pack. Choose a new name.")
         if self._holds_a_pack():
             if not self._may_replace and not self.published_earlier():
-                raise self._exists()
+                raise already_exists(self.destination, self._may_append)
         elif self._in_place and not os.path.exists(self._path(_WAS_EMPTY)):
             if set(os.listdir(self.destination)) - {SUFFIX, "lost+found", ".DS_Store"}:
                 raise PackError(
@@ -240,11 +241,12 @@ class Staging:
                 )
             replace_file(self._path(_WAS_EMPTY), b"")
 
-    def _exists(self) -> PackError:
-        append = " --append to add to it," * self._may_append
-        return PackError(
-            f"{quoted(self.destination)} already exists. Use --overwrite to replace it,{append} or choose another name."
-        )
+
+def already_exists(location: str, may_append: bool = False) -> PackError:
+    append = " --append to add to it," if may_append else ""
+    return PackError(
+        f"{quoted(location)} already exists. Use --overwrite to replace it,{append} or choose another name."
+    )
 
 
 def _is_work_folder(path: str) -> bool:

@@ -39,7 +39,7 @@ def staged(
         raise UsageError("A pack in a store cannot be appended to. Append to a local copy, then `copy --overwrite`.")
     address = Address(dst, storage_options)
     RemoteDestination(address, overwrite)
-    with Staging(local_stand_in(dst), overwrite=True, readers=ONLY_THE_OWNER) as staging:
+    with Staging(upload_folder(dst), overwrite=True, readers=ONLY_THE_OWNER) as staging:
         yield staging
         staging.load_journal()
         copy_pack(StoredPack.open(staging.destination), RemoteDestination(address, overwrite), progress)
@@ -47,7 +47,7 @@ def staged(
     shutil.rmtree(staging.destination)
 
 
-def local_stand_in(url: Path) -> str:
+def upload_folder(url: Path) -> str:
     """The same for each run, so that the work can be resumed."""
     location = Address(url).location
     name = re.sub(r"[^\w.-]", "_", location.rpartition("/")[2])[:64]
