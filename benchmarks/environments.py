@@ -10,7 +10,6 @@ ROOT = Path(__file__).parent.parent
 
 # Each list is one `pip install`. Readers that are not named here need only what the tests need.
 INSTALLS = {
-    "released": [["cykooz.resizer<5"], ["--no-deps", "--ignore-installed", f"git+{ROOT.as_uri()}@405764c"]],
     "webdataset": [["webdataset"]],
     "litdata": [["litdata==0.2.76"]],  # 0.2.78 reads several times slower
     "mosaic": [["mosaicml-streaming"]],

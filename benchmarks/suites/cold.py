@@ -12,7 +12,7 @@ def run(bench):
                 bench.disk.cold(read_ahead)
                 before = bench.disk.bytes_read()
                 result = bench.trial(f"readers.{reader}:read", path, decode=False, workers=workers)
-                at = " at 4 MiB" * (read_ahead == 4096)
+                at = " at 4 MiB" if read_ahead == 4096 else ""
                 row[f"MB/s{at}"] = result["rate"] * bench.photo_mb
                 if before is not None:
                     row[f"Disk MB/s{at}"] = (bench.disk.bytes_read() - before) / 1e6 / result["seconds"]

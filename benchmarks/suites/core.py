@@ -1,6 +1,7 @@
 """The compiled core from the page cache: clips, packs without seek tables, floats, and a busy neighbour."""
 
 import atexit
+import os
 import subprocess
 import sys
 import threading
@@ -9,38 +10,28 @@ from benchmarks.bench import in_turns
 from benchmarks.readers.packfmt import read
 from benchmarks.suites.peers import photos_for
 
-OURS, RELEASED = "readers.packfmt:read", "readers.released:read"
+READ = "readers.packfmt:read"
 
 
 def run(bench):
-    photos, old_photos = photos_for(bench, "packfmt"), photos_for(bench, "released")
-    bursts, old_bursts = (
-        bench.pack(bench.bursts, kind="frames"),
-        bench.written_by("released", bench.bursts, kind="frames"),
-    )
-    clips = {"decode": True, "batch_size": 8, "clip": {"frames": 32}}
-    cases = {
-        ("Clips of 32 frames", "packfmt 1.0"): (
-            bench.warm_trial(OURS, bursts, **clips),
-            bench.warm_trial(RELEASED, old_bursts, **clips),
-        ),
-        ("Photos in a pack of 1.0, without seek tables", "packfmt 1.0"): (
-            bench.warm_trial(OURS, old_photos, decode=True),
-            bench.warm_trial(RELEASED, old_photos, decode=True),
-        ),
-        ("Photos, normalised to float32", "The plain path"): (
-            bench.warm_trial("suites.core:floats", photos, has_core=True),
-            bench.warm_trial("suites.core:floats", photos, has_core=False),
-        ),
-        ("Photos beside a busy Python thread", "Beside a busy process"): (
-            bench.warm_trial("suites.core:beside_a_thread", photos),
-            bench.warm_trial("suites.core:beside_a_process", photos),
-        ),
+    def build_without_the_core(folder):
+        script = "import packfmt, sys; packfmt.build(sys.argv[1], sys.argv[2], kind='images')"
+        command = [sys.executable, "-c", script, bench.photos, folder]
+        subprocess.run(command, env=os.environ | {"PACKFMT_CORE": "off"}, check=True)
+
+    photos = photos_for(bench, "packfmt")
+    without_tables = bench.made("without-seek-tables", build_without_the_core, bench.photos)
+    bursts = bench.pack(bench.bursts, kind="frames")
+    trials = {
+        "Clips of 32 frames": bench.warm_trial(READ, bursts, decode=True, batch_size=8, clip={"frames": 32}),
+        "Photos without seek tables": bench.warm_trial(READ, without_tables, decode=True),
+        "Photos, normalised to float32": bench.warm_trial("suites.core:floats", photos, has_core=True),
+        "The same on the reference path": bench.warm_trial("suites.core:floats", photos, has_core=False),
+        "Photos beside a busy Python thread": bench.warm_trial("suites.core:beside_a_thread", photos),
+        "Photos beside a busy process": bench.warm_trial("suites.core:beside_a_process", photos),
     }
-    results = in_turns({(case, side): trial for case, pair in cases.items() for side, trial in enumerate(pair)})
-    for case in cases:
-        ours, theirs = (results[case, side]["rate"] for side in (0, 1))
-        yield {"Work": case[0], "Samples/s": ours, "Against": case[1], "Its samples/s": theirs, "Ratio": ours / theirs}
+    for work, result in in_turns(trials).items():
+        yield {"Work": work, "Samples/s": result["rate"]}
 
 
 def floats(path, has_core):

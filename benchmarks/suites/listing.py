@@ -23,16 +23,12 @@ def run(bench):
             "Memory, MiB": result["memory"] >> 20,
         }
     options = {"destination": str(bench.work / "table.pack"), "overwrite": True, "seconds": 0}
-    trials = {
-        name: lambda reader=reader: bench.trial(f"readers.{reader}:build", folder / "rows.csv", **options)
-        for name, reader in (("packfmt", "packfmt"), ("packfmt 1.0", "released"))
+    result = in_turns({"csv": lambda: bench.trial("readers.packfmt:build", folder / "rows.csv", **options)})["csv"]
+    yield {
+        "Work": "A CSV table of 500,000 rows and 10 columns",
+        "Seconds": result["seconds"],
+        "Memory, MiB": result["memory"] >> 20,
     }
-    for name, result in in_turns(trials).items():
-        yield {
-            "Work": f"A CSV table of 500,000 rows and 10 columns: {name}",
-            "Seconds": result["seconds"],
-            "Memory, MiB": result["memory"] >> 20,
-        }
 
 
 def dry_run(path, destination, labels):

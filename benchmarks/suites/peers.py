@@ -1,6 +1,5 @@
 NAMES = {
     "packfmt": "packfmt",
-    "released": "packfmt 1.0",
     "imagefolder": "torchvision ImageFolder",
     "dali_files": "DALI file reader",
     "dali_tars": "DALI tar reader",

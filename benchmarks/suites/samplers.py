@@ -27,7 +27,7 @@ def run(bench):
             row[f"MB/s, {workers} workers"] = (
                 bench.trial("suites.samplers:read", path, sampler=name, workers=workers)["rate"] * bench.photo_mb
             )
-        yield row | {"Classes, mixed pack": _variety(mixed, make), "Classes, sorted pack": _variety(in_order, make)}
+        yield row | {"Classes, shuffled pack": _variety(mixed, make), "Classes, sorted pack": _variety(in_order, make)}
 
 
 def read(path, sampler, workers):

@@ -29,7 +29,7 @@ def run(bench):
             began = time.perf_counter()
             skip_order(count * shuffle, 0, 1, 1)
             yield {
-                "Records": f"{count:,}, {'mixed' if shuffle else 'not mixed'}",
+                "Records": f"{count:,}, {'shuffled' if shuffle else 'not shuffled'}",
                 "Open, s": cold["opening"],
                 "First batch, cold, s": cold["first"] - cold["opening"],
                 "First batch, warm, s": warm["first"] - warm["opening"],

@@ -12,8 +12,6 @@ def run(bench):
         paths = dict.fromkeys(["bytes"] if reader == "ffcv" else ["bytes", "originals"], photos_for(bench, reader))
         if reader == "packfmt":
             paths["small"] = bench.small_photos
-        elif reader == "released":
-            paths["small"] = bench.written_by(reader, bench.photos, max_side=512, quality=90)
         elif reader == "ffcv":
             paths["small"] = bench.written_by(reader, bench.photos, max_side=512)
         for work, path in paths.items():
