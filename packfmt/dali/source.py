@@ -58,7 +58,7 @@ class Source(Resumable):
         stored = [name for name in self.fields if not (streams and name == "picks")]
         self._loader = loader = Loader(pack, batch_size, fields=stored, decode=False, **keywords)
         if compressed and not streams:
-            loader._use(replace(loader._spec, whole=compressed))
+            loader._set_spec(replace(loader._spec, whole=compressed))
         self._cursor, self.pack, self.batch_size = loader._cursor, loader.pack, loader.batch_size
         if videos and keywords.get("clip") is None:
             raise UsageError("A DALI batch has a fixed size, so a video needs `clip`, such as packfmt.Clip(16).")

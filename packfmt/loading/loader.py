@@ -30,11 +30,11 @@ from packfmt.loading.buffer.record_cache import Keeping
 from packfmt.loading.buffer.samples import SampleReader
 from packfmt.loading.buffer.shuffle_buffer import HeadStart, ShuffleBuffer
 from packfmt.loading.epoch import Epoch
+from packfmt.loading.ranks.consumers import find_consumers
 from packfmt.loading.ranks.launcher import local_ranks
 from packfmt.loading.scattering import warn_if_scattered
-from packfmt.loading.settings import FixedArguments
 from packfmt.loading.shuffle_quality import ShuffleQuality
-from packfmt.loading.state import Cursor, Resumable
+from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters, LoopTimes, Stats
 from packfmt.order.plan import Order
 from packfmt.reading.indices import field_names
@@ -51,8 +51,19 @@ _MOST_BATCHES_TOGETHER = 256
 _DECODERS_FOR_A_READER = 6
 _SKIPS_WARNED_OF = 20
 _OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_keeping", "_caching", "_adapter", "_after_skipping")
-_SETTABLE: dict[str, Callable[[Any], Any]] = {"crop": checked_crop, "augment": checked_augment, "views": checked_views}
-_READ_ONLY = ("pack", "batch_size", "drop_last", "pad_last", "rank", "world_size")
+_REMEDY_FOR_REPEATS = "Give pad_last=True, which marks the repeats, or drop_last=True, which leaves that step out."
+
+
+def _settable(name: str) -> Any:
+    """A property for crop, augment or views, which is checked when it is set."""
+
+    def set_value(loader: "Loader", value: Any) -> None:
+        checked = _checked_framing(loader._framing | {name: value})
+        if not (checked["views"] and (checked["crop"] or checked["augment"])):  # the other may be set next
+            loader._set_spec(replace(loader._spec, **checked))
+        loader._framing = loader._framing | {name: value}
+
+    return property(lambda loader: loader._framing[name], set_value)
 
 
 class Loader(Resumable):
@@ -79,7 +90,7 @@ class Loader(Resumable):
         window: the bytes that this process holds for shuffling, and for the records that `weights` draws often.
         prefetch: the batches held ready.
         cache: the bytes of the pack that stay in the page cache between epochs.
-        cache_dir: a folder on a fast disk that keeps a share of a remote or slow pack, for all ranks and jobs.
+        cache_dir: a folder on a fast disk that keeps a part of a remote or slow pack, for all ranks and jobs.
         cache_dir_size: the most that this folder holds; by default half of the free space.
         threads: decode threads; by default this rank's share of the usable CPUs.
         rank, world_size: by default from torch.distributed, torchrun or Slurm.
@@ -90,6 +101,15 @@ class Loader(Resumable):
     _head_start: HeadStart | None
     _adapter: Adapter | None
     _spec: BatchSpec
+
+    crop: Crop | None = _settable("crop")
+    augment: Sequence[Augmentation] | None = _settable("augment")
+    views: Mapping[str, View] | None = _settable("views")
+    pack: Pack = read_only(lambda self: self._pack)
+    batch_size: int = read_only(lambda self: self._cursor.sizes.batch_size)
+    pad_last: bool = read_only(lambda self: self._spec.pad_last)
+    shuffle = seed = fields = decode = clip = transform = weights = repeats = keep_as_is = FIXED
+    window = prefetch = cache = cache_dir = cache_dir_size = on_error = FIXED
 
     def __init__(
         self,
@@ -121,61 +141,45 @@ class Loader(Resumable):
         keep_as_is: Sequence[str] = (),
     ) -> None:
         selection = open_pack(pack).selection
-        self.pack, self.pad_last = Pack(selection), bool(pad_last)
-        self.crop, self.augment, self.views = crop, augment, views
-        names, metadata = _fields_and_metadata(selection, fields, self.pad_last)
+        self._pack = Pack(selection)
+        self._framing = {"crop": crop, "augment": augment, "views": views}
+        names, metadata = _fields_and_metadata(selection, fields, pad_last)
         if pad_last and drop_last:
             raise UsageError("Choose one of pad_last and drop_last.")
         _check_choices(self.pack, clip, transform)
         one_of("on_error", on_error, ("raise", "skip"))
-        self.batch_size, self.drop_last = whole_number("batch_size", batch_size), bool(drop_last)
         self._threads_given = None if threads is None else whole_number("threads", threads)
         repeats = whole_number("repeats", repeats)
         self._order = order = Order(
             selection.placement(clip, repeats), shuffle=shuffle, seed=seed, window=window, weights=weights
         )
         self._cursor = Cursor.over(order, batch_size, drop_last, rank, world_size, clip, repeats)
-        has_draws = weights is not None or order.placement.draws > 1
-        kept = tuple(checked_keep_as_is(keep_as_is, selection.schema))
-        how = (order.seed, bool(decode), clip, transform, has_draws, self.pad_last, repeats)
-        self._use(BatchSpec(selection, names, metadata, *how, keep_as_is=kept, **self._framing()))
-        self._prefetch, self._cache = max(1, whole_number("prefetch", prefetch, 0)), cache
+        spec = BatchSpec(
+            selection=selection,
+            fields=names,
+            metadata=metadata,
+            seed=order.seed,
+            decode=bool(decode),
+            clip=clip,
+            transform=transform,
+            has_draws=weights is not None or order.placement.draws > 1,
+            pad_last=bool(pad_last),
+            repeats=repeats,
+            keep_as_is=tuple(checked_keep_as_is(keep_as_is, selection.schema)),
+            **_checked_framing(self._framing),
+        )
+        self._set_spec(spec)
+        self._prefetch = max(1, whole_number("prefetch", prefetch, 0))
+        self._cache = cache
         self._skips_damage = on_error == "skip"
         self._cache_choice, self._held = cache_choice(cache_dir, cache_dir_size), -1
         self._share_the_machine()
         if self._spec.decode and self._spec.media:
             core.warn_if_missing()
         warn_if_scattered(order, selection)
-        self._mixing = ShuffleQuality(order, self.batch_size, self.world_size)
-        self._mixing.warn_if_poor()
+        self._quality = ShuffleQuality(order, self.batch_size, self.world_size)
+        self._quality.warn_if_poor()
         self._start_afresh()
-        fixed = FixedArguments()
-        fixed.add(
-            {
-                "pack": self.pack if isinstance(pack, Pack) else pack,
-                "batch_size": batch_size,
-                "drop_last": drop_last,
-                "pad_last": pad_last,
-            }
-        )
-        fixed.add({"rank": rank, "world_size": world_size})
-        fixed.add({"shuffle": shuffle, "seed": seed, "fields": fields, "decode": decode, "clip": clip})
-        fixed.add({"transform": transform, "weights": order.weights, "window": window, "prefetch": prefetch})
-        fixed.add({"cache": cache, "on_error": on_error, "repeats": repeats, "keep_as_is": keep_as_is})
-        fixed.add({"cache_dir": cache_dir, "cache_dir_size": cache_dir_size})
-        self._fixed = fixed
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        is_made = "_fixed" in vars(self)
-        if is_made and name in _SETTABLE:
-            framing = self._framing() | {name: _SETTABLE[name](value)}
-            if not (framing["views"] and (framing["crop"] or framing["augment"])):  # the other may be set next
-                self._use(replace(self._spec, **framing))
-        elif is_made and name in self._fixed:
-            self._fixed.refuse_a_change(self, name, value)
-            if name in _READ_ONLY:
-                return
-        super().__setattr__(name, value)
 
     @property
     def threads(self) -> int:
@@ -199,14 +203,16 @@ class Loader(Resumable):
         if self._process != os.getpid():
             self._start_afresh()
         self._end_loop()
-        if any(getattr(self._spec, name) != value for name, value in self._framing().items()):
-            self._use(replace(self._spec, **self._framing()))  # a list or a dict was changed in place
+        framing = _checked_framing(self._framing)
+        if any(getattr(self._spec, name) != value for name, value in framing.items()):
+            self._set_spec(replace(self._spec, **framing))  # a list or a dict was changed in place
         self._share_the_machine()
         cursor, times = self._cursor, self._times
-        start = cursor.begin(allows_repeats=self.pad_last)
-        if not (left := start.batches_left):
+        start = cursor.begin(find_consumers(), None if self.pad_last else _REMEDY_FOR_REPEATS)
+        if not start.batches_left:
             return
-        loop, adapter, is_first = cursor.loop, self._adapter_for_a_loop(), True
+        loop, left = cursor.loop, start.batches_left
+        adapter = self._adapter_for_a_loop()
         reader = SampleReader(
             self._spec.selection,
             self._spec.stored_fields,
@@ -231,12 +237,13 @@ class Loader(Resumable):
                     self._report(skipped, window.has_overflowed)
                 batch = adapter.complete(batch)
                 cursor.count_batch(loop)
-                if not (left := left - 1):  # the caller may never ask for more
+                left -= 1
+                if not left:  # the caller may never ask for more
                     end()
                     self._caching.warn_of_a_failure()
                 given = time.perf_counter()
-                times.count_batch(size, given - asked, epoch.disk_wait, is_first=is_first)
-                epoch.disk_wait, is_first = 0.0, False
+                times.count_batch(size, given - asked, epoch.disk_wait, is_first=left + 1 == start.batches_left)
+                epoch.disk_wait = 0.0
                 yield batch
                 asked = time.perf_counter()
                 times.step += asked - given
@@ -252,9 +259,9 @@ class Loader(Resumable):
 
     def stats(self, *, reset: bool = False) -> Stats:
         """Where the time has gone since the loader was made, or since the last reset. Print it for a verdict."""
-        if self._mixing.world_size != self.world_size:
-            self._mixing = ShuffleQuality(self._order, self.batch_size, self.world_size)
-        stats = Stats.of(self._counters.read(reset=reset) | vars(self._times), self.threads, self._mixing.figures)
+        if self._quality.world_size != self.world_size:
+            self._quality = ShuffleQuality(self._order, self.batch_size, self.world_size)
+        stats = Stats.of(self._counters.read(reset=reset) | vars(self._times), self.threads, self._quality.figures)
         if reset:
             vars(self._times).update(vars(LoopTimes()))
         return stats
@@ -272,16 +279,15 @@ class Loader(Resumable):
 
     def _start_afresh(self) -> None:
         """Make what belongs to one process, and so is neither pickled nor used after a fork."""
-        self._counters, self._times, self._process = Counters(), LoopTimes(), os.getpid()
-        self._end_loop, self._head_start = lambda: None, None
+        self._process = os.getpid()
+        self._counters, self._times = Counters(), LoopTimes()
+        self._end_loop = lambda: None
+        self._head_start = None
         self._adapter, self._keeping = None, Keeping()
         self._skips, self._has_overflowed = 0, False
         self._caching = Caching(self._spec.selection, self._cache_choice)
 
-    def _framing(self) -> dict[str, Any]:
-        return {name: checked(getattr(self, name)) for name, checked in _SETTABLE.items()}
-
-    def _use(self, spec: BatchSpec) -> None:
+    def _set_spec(self, spec: BatchSpec) -> None:
         """From the next loop on."""
         self._check(spec)
         check_alignment(spec)
@@ -338,13 +344,23 @@ class Loader(Resumable):
                 warn(f"Skipped a record. {damage.error()}{more}")
 
 
+def _checked_framing(framing: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "crop": checked_crop(framing["crop"]),
+        "augment": checked_augment(framing["augment"]),
+        "views": checked_views(framing["views"]),
+    }
+
+
 def _fields_and_metadata(
     selection: Selection, fields: Sequence[str] | None, pad_last: bool
 ) -> tuple[list[str], list[str]]:
-    """`fields` may also name facts, and what a batch holds anyway."""
+    """`fields` may also name metadata, and what a batch holds anyway."""
     schema = selection.schema
     beside = (*RESERVED_NAMES, "valid") if pad_last and "valid" not in schema else RESERVED_NAMES
-    wanted = list(schema if fields is None else [fields] if isinstance(fields, str) else fields)
+    if isinstance(fields, str):
+        fields = [fields]
+    wanted = list(schema if fields is None else fields)
     metadata = list(metadata_of(selection, map(str, wanted), np.arange(0)))
     names = field_names(schema, [name for name in wanted if name not in (*beside, *metadata)])
     if pad_last and "valid" in names:

@@ -1,19 +1,21 @@
 """The place in training: the epoch, and the batches delivered in it. Loaders and samplers share this."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from packfmt.base.errors import UsageError, warn, whole_number
 from packfmt.base.text import counted
 from packfmt.loading.ranks.agreement import MEANINGS, Agreement
+from packfmt.loading.ranks.consumers import Consumers
 from packfmt.loading.ranks.launcher import check_rank, find_rank, find_world_size
 from packfmt.order.plan import Order
 from packfmt.order.stages import Stage, Start
 from packfmt.transforms.clips import Clip, Segments
 
-# A state that names its order's version has the second form, which version 1.0 refuses.
-_STATE_FORMS = (1, 2)
+_STATE_FORMS = (1, 2)  # the second names its order's version
+
+Value = TypeVar("Value")
 
 
 class Cursor:
@@ -29,7 +31,7 @@ class Cursor:
         version: int = 1,
     ) -> None:
         self._newest_version = self._version = version
-        self._identity, self._samples, self._sizes = identity, samples, sizes
+        self._identity, self._samples, self.sizes = identity, samples, sizes
         self._given_rank = rank, world_size
         check_rank(rank, world_size)
         self.epoch = 0
@@ -40,7 +42,7 @@ class Cursor:
         """Delivered by the loop under way."""
         self.loop = 0
         """Changes whenever a loop loses its right to go on."""
-        self._watched_batches: tuple[int, ...] = ()
+        self._total_batches = 0
         self._is_shuffled = identity.get("shuffle", True)
         self._agreement = Agreement(self._shared_arguments(), f"world_size={world_size}")
         self.refuse_an_empty_epoch()
@@ -56,9 +58,13 @@ class Cursor:
         clip: Any = None,
         repeats: int = 1,
     ) -> "Cursor":
-        clip_name = repr(clip) if isinstance(clip, Clip | Segments) else clip and "a function"
+        clip_name = None
+        if clip is not None:
+            clip_name = repr(clip) if isinstance(clip, Clip | Segments) else "a function"
         sizes = Stage(1, whole_number("batch_size", batch_size), order.window, bool(drop_last))
-        identity = order.identity(clip=clip_name) | ({"repeats": repeats} if repeats > 1 else {})
+        identity = order.identity(clip=clip_name)
+        if repeats > 1:
+            identity["repeats"] = repeats
         return cls(identity, order.samples, sizes, rank, world_size, order.version)
 
     def ranks(self) -> tuple[int, int]:
@@ -70,6 +76,7 @@ class Cursor:
 
     def set_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, 0)
+        self._agreement.note_set_epoch(epoch)
         if self._is_restored_between_epochs() and epoch == self.epoch - 1:
             self._go_to_the_end_of(epoch)  # the checkpoint was saved at its last batch
             return
@@ -87,7 +94,7 @@ class Cursor:
             )
 
     def refuse_an_empty_epoch(self) -> None:
-        stage = replace(self._sizes, world_size=self.world_size())
+        stage = self._new_stage()
         if self._samples and not stage.total_batches(self._samples):
             raise UsageError(
                 f"With drop_last an epoch would be empty: it has {counted(self._samples, 'sample')}, and a step takes "
@@ -114,7 +121,7 @@ class Cursor:
 
     def samples_per_epoch(self) -> int:
         """This rank's."""
-        stage = replace(self._sizes, world_size=self.world_size())
+        stage = self._new_stage()
         try:
             rank = self.ranks()[0]
         except UsageError:  # it is not known yet, and ranks differ by one sample at most
@@ -123,27 +130,33 @@ class Cursor:
 
     def count_batch(self, loop: int) -> None:
         """Before it is handed over. `set_epoch` may have chosen the next epoch while this loop goes on."""
-        if loop == self.loop:
-            self.batches += 1
-            if self.batches in self._watched_batches:
-                self._agreement.note_the_caller()
+        if loop != self.loop or not self._running:
+            return
+        self.batches += 1
+        if self.batches in (self._running.batches + 2, self._total_batches):
+            self._agreement.note_the_caller()
+        if self.batches == self._total_batches:
+            self._agreement.check_end()
 
-    def begin(self, *, allows_repeats: bool = False, share: tuple[int, int] | None = None) -> Start:
-        """Start a loop, whose number is then `loop`.
-
-        With `allows_repeats` the caller marks or leaves out a record that comes twice. `share` is the rank and world
-        size by which something else divides this loop.
-        """
+    def begin(self, consumers: Consumers, remedy_for_repeats: str | None) -> Start:
+        """Start a loop, whose number is then `loop`. A caller that marks or leaves out repeats needs no remedy."""
+        self._refuse_a_second_division(consumers)
+        self.refuse_an_empty_epoch()
         start = self.peek()
         stage = start.stages[-1]
-        self.refuse_an_empty_epoch()
-        self._agreement.check(self._shared_place(start), *(share or (start.rank, stage.world_size)))
-        if not allows_repeats:
-            self._report_repeats(start)
+        rank, world_size = consumers.partition or (start.rank, stage.world_size)
+        self._agreement.check_start(self._shared_place(start), rank, world_size)
+        if remedy_for_repeats:
+            self._report_repeats(start, remedy_for_repeats)
         self.go_to(start.epoch, start.stages[:-1], start.version)
         self._running, self.batches = stage, stage.batches
-        self._watched_batches = (stage.batches + 2, start.total_batches)
+        self._total_batches = start.total_batches
         return start
+
+    def rewind(self) -> None:
+        """Take back the loop under way, so that the next starts where it did."""
+        if self._running:
+            self.go_to(*self._saved(self._running.batches), self._version)
 
     def __len__(self) -> int:
         """The batches of this epoch, delivered and to come; once it is finished, those of the next."""
@@ -159,7 +172,7 @@ class Cursor:
         epoch, stages = self._saved(batches)
         version = self._version if stages else self._newest_version
         form = {"packfmt_state": 1} if version == 1 else {"packfmt_state": 2, "order_version": version}
-        return {**form, **self._identity, "epoch": epoch, "legs": list(map(asdict, stages))}
+        return {**form, **self._identity, "epoch": epoch, "legs": [asdict(stage) for stage in stages]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or state.get("packfmt_state") not in _STATE_FORMS:
@@ -167,28 +180,32 @@ class Cursor:
         saved, present = {"repeats": 1, **state}, {"repeats": 1, **self._identity}
         if saved["repeats"] != present["repeats"]:
             present.pop("bytes", None)  # they count the repeats
-        if differences := [
+        differences = [
             f"{MEANINGS.get(name, name)} (saved {saved.get(name)!r}, now {value!r})"
             for name, value in present.items()
             if saved.get(name) != value
-        ]:
+        ]
+        if differences:
             raise UsageError(
                 f"The saved state does not fit. It differs in {' and in '.join(differences)}. "
                 "Resume with the same pack and settings, or start an epoch afresh with set_epoch."
             )
-        if (version := state.get("order_version", 1)) not in (1, self._newest_version):
+        version = state.get("order_version", 1)
+        if version not in (1, self._newest_version):
             raise UsageError(
                 f"The saved state has version {version!r} of the order, so a newer packfmt saved it. "
                 "Upgrade packfmt, or start an epoch afresh with set_epoch."
             )
         try:
-            epoch, stages, samples = whole_number("epoch", state["epoch"], 0), [], self._samples
+            epoch = whole_number("epoch", state["epoch"], 0)
+            stages, samples = [], self._samples
             for entry in state["legs"]:
                 sizes = {
                     name: whole_number(name, entry[name]) for name in ("world_size", "batch_size", "window", "batches")
                 }
                 stages.append(Stage(drop_last=bool(entry["drop_last"]), **sizes))
-                if not (samples := stages[-1].left(samples)):
+                samples = stages[-1].left(samples)
+                if not samples:
                     raise ValueError("it lies past the end of the epoch")
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"The saved state is damaged ({error}). Use another checkpoint, or set_epoch.") from error
@@ -196,8 +213,10 @@ class Cursor:
         self._restored = True
 
     def go_to(self, epoch: int, earlier: tuple[Stage, ...], version: int) -> None:
-        self.epoch, self._earlier, self._running, self.batches = epoch, earlier, None, 0
-        self._version, self._restored = version, False
+        self.epoch, self._earlier, self._version = epoch, earlier, version
+        self._running = None
+        self._restored = False
+        self.batches = 0
         self.loop += 1
 
     def _is_restored_between_epochs(self) -> bool:
@@ -205,18 +224,31 @@ class Cursor:
 
     def _go_to_the_end_of(self, epoch: int) -> None:
         """The next loop is empty, and the one after it is the next epoch."""
-        stage = replace(self._sizes, world_size=self.world_size())
+        stage = self._new_stage()
         self.go_to(epoch, (replace(stage, batches=stage.total_batches(self._samples)),), self._newest_version)
 
-    def _report_repeats(self, start: Start) -> None:
+    def _refuse_a_second_division(self, consumers: Consumers) -> None:
+        world_size = self.world_size()
+        if consumers.copies > 1:
+            if self._given_rank[0] is None or 1 < world_size == find_world_size(None):
+                raise UsageError(
+                    f"Each of this DataLoader's {consumers.copies} workers runs the same loop, so every record would "
+                    f"come {consumers.copies} times. Give the DataLoader num_workers=0: packfmt has threads of its "
+                    "own. If your dataset divides the work, give a `rank` and a `world_size` that count the workers."
+                )
+        elif (consumers.partition or consumers.is_dispatched) and world_size > 1:
+            raise UsageError(
+                "Accelerate's prepare divides this DataLoader among the ranks, and so does packfmt, which would "
+                "leave most records out. Give packfmt's sampler or loader world_size=1."
+            )
+
+    def _report_repeats(self, start: Start, remedy: str) -> None:
         """Every rank needs a last batch. In a pass in order, as for validation, a repeat would falsify the figures."""
         repeats = start.total_batches * start.stages[-1].world_size - start.samples
         if repeats <= 0 or not start.batches_left:
             return
         message = (
-            f"The last step has more ranks than records, so {counted(repeats, 'record')} would come twice. "
-            "Give a Loader pad_last=True, which marks the repeats, or a sampler the batch_size. "
-            "drop_last=True leaves that step out."
+            f"The last step has more ranks than records, so {counted(repeats, 'record')} would come twice. {remedy}"
         )
         if not self._is_shuffled:
             raise UsageError(message)
@@ -226,9 +258,9 @@ class Cursor:
         """A shuffle depends on the window, and one rank's state must describe the shuffles of all."""
         arguments = {"repeats": 1, **self._identity}
         arguments.pop("bytes", None)  # they follow from the others
-        arguments |= {"batch_size": self._sizes.batch_size, "drop_last": self._sizes.drop_last}
+        arguments |= {"batch_size": self.sizes.batch_size, "drop_last": self.sizes.drop_last}
         if self._is_shuffled:
-            arguments["window"] = self._sizes.window
+            arguments["window"] = self.sizes.window
         if not self._has_random_order():
             del arguments["seed"]
         return arguments
@@ -250,7 +282,9 @@ class Cursor:
             return (self.epoch + 1, ()) if is_finished else (self.epoch, self._earlier)
         if batches >= self._running.total_batches(self._left(self._earlier)):
             return self.epoch + 1, ()
-        return self.epoch, (*self._earlier, replace(self._running, batches=batches)) if batches else self._earlier
+        if not batches:
+            return self.epoch, self._earlier
+        return self.epoch, (*self._earlier, replace(self._running, batches=batches))
 
     def _left(self, stages: tuple[Stage, ...]) -> int:
         samples = self._samples
@@ -263,8 +297,28 @@ class Cursor:
         return Start(epoch, stages, self.ranks()[0], self._left(stages[:-1]), version)
 
     def _with_present_sizes(self, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
-        fresh = replace(self._sizes, world_size=self.world_size())
+        fresh = self._new_stage()
         return stages if stages and replace(stages[-1], batches=0) == fresh else (*stages, fresh)
+
+    def _new_stage(self) -> Stage:
+        return replace(self.sizes, world_size=self.world_size())
+
+
+def read_only(get: Callable[[Any], Value]) -> Value:
+    """A property for an argument that cannot change."""
+    return property(get, _refuse_to_set)  # type: ignore[return-value]
+
+
+def _refuse_to_set(owner: object, value: object) -> None:
+    kind = type(owner).__name__
+    raise UsageError(
+        f"This argument cannot be set: a {kind} takes it only when it is made. "
+        f"Make a new {kind}, and move the place with state_dict() if you need it."
+    )
+
+
+FIXED = property(fset=_refuse_to_set)
+"""For an argument that is no attribute, and so would be set in vain."""
 
 
 class Resumable:
@@ -277,13 +331,17 @@ class Resumable:
         """The epoch under way, or the one that has been chosen."""
         return self._cursor.epoch
 
-    @property
+    @read_only
     def rank(self) -> int:
         return self._cursor.ranks()[0]
 
-    @property
+    @read_only
     def world_size(self) -> int:
         return self._cursor.world_size()
+
+    @read_only
+    def drop_last(self) -> bool:
+        return self._cursor.sizes.drop_last
 
     def __len__(self) -> int:
         return len(self._cursor)

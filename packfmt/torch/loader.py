@@ -10,7 +10,7 @@ from packfmt.base.errors import UsageError
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.spec import Batch, BatchSpec
 from packfmt.loading.loader import Loader as NumpyLoader
-from packfmt.loading.state import Cursor
+from packfmt.loading.state import FIXED, Cursor
 from packfmt.reading.pack import Pack
 from packfmt.torch.convert import TorchAdapter
 from packfmt.torch.normalising import ByField, Normaliser
@@ -29,6 +29,7 @@ class Loader(NumpyLoader):
 
     # Frameworks read these as a DataLoader's. There are no worker processes.
     num_workers, prefetch_factor = 0, None
+    dtype = mean = std = pin_memory = FIXED
 
     def __init__(
         self,
@@ -46,7 +47,6 @@ class Loader(NumpyLoader):
         self.device = device
         self._normaliser = Normaliser(dtype, mean, std)
         super().__init__(pack, batch_size, **keywords)
-        self._fixed.add({"dtype": dtype, "mean": mean, "std": std, "pin_memory": pin_memory})
 
     @property
     def device(self) -> torch.device:
@@ -132,7 +132,8 @@ class EpochBatchSampler:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[list[int]]:
-        loader, total, passed_over = self._loader, len(self), 0
+        loader = self._loader
+        total, passed_over = len(self), 0
 
         def rest() -> Generator[Batch, None, None]:
             loader._cursor.skip_to(passed_over)

@@ -3,7 +3,7 @@
 import math
 import os
 import weakref
-from collections.abc import Iterator, Sized
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import torch.utils.data
 
-from packfmt.base.arrays import NDArray, pieces
+from packfmt.base.arrays import NDArray
 from packfmt.base.cancelling import Cancellation, CancelledError
 from packfmt.base.errors import PackError, UsageError, one_of, whole_number
 from packfmt.base.rng import key_of
@@ -21,17 +21,16 @@ from packfmt.loading.buffer.samples import Samples
 from packfmt.loading.buffer.shuffle_buffer import HeadStart, ShuffleBuffer
 from packfmt.loading.buffer.warming import FileRows, PackRows, Warmer
 from packfmt.loading.epoch import Epoch
+from packfmt.loading.ranks.consumers import Consumers, find_consumers, is_called_by_torchdata
 from packfmt.loading.scattering import warn_if_scattered, warn_of_unmixed
-from packfmt.loading.settings import FixedArguments
 from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality
-from packfmt.loading.state import Cursor, Resumable
+from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order, Plan
 from packfmt.order.skipping import skip_order
 from packfmt.order.stages import Stage, Start
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.pack import Pack, concat, open_pack
-from packfmt.torch.consumers import Consumers, find_consumers, is_called_by_torchdata
 from packfmt.torch.tensors import TensorDataset
 
 _STEP = 4096
@@ -40,16 +39,12 @@ _STEP = 4096
 # A DistributedSampler, so that Lightning does not put one of its own around it.
 class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ignore[override]
     _batched: bool
-    _fixed: FixedArguments
     _consumed: tuple[int, Consumers] | None = None
     """The number of the last loop, and what takes its indices."""
     _chosen_again_at: tuple[int, int] | None = None
     """The loop and its count when set_epoch chose the epoch that it runs."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if "_fixed" in vars(self) and name in self._fixed:
-            self._fixed.refuse_a_change(self, name, value)
-        super().__setattr__(name, value)
+    batch_size = FIXED
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_consumed": None}
@@ -75,48 +70,49 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
         if find_consumers().prepared:  # it would not move on from an epoch that the state has finished
             self._cursor.refuse_to_go_back(epoch)
         # Lightning sets the epoch when the workers have begun it. Only if that loop stops here is it begun again.
-        if epoch == self.epoch and self._is_ahead():
-            self._chosen_again_at = self._cursor.loop, self._cursor.batches
-        else:
+        consumers = self._consumers()
+        if epoch != self.epoch or not consumers.are_ahead():
             super().set_epoch(epoch)
+        elif not consumers.have_delivered_nothing():
+            self._chosen_again_at = self._cursor.loop, self._cursor.batches
 
     def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
         """Under a DataLoader that reads ahead, give `delivered`: how many indices or batches this loop has used."""
-        if delivered is None and self._is_ahead() and not is_called_by_torchdata():
-            raise UsageError(
-                "The DataLoader has read ahead, so this state would skip records that you have not had. "
-                f"Give state_dict(delivered=n), where n counts the {'batches' if self._batched else 'records'} that "
-                "this loop has used; under Accelerate's prepare, those of all ranks."
-            )
+        if delivered is None and not is_called_by_torchdata():
+            self._begin_again_if_chosen()
+            if self._consumers().have_delivered_nothing():
+                delivered = 0
+            elif self._consumers().are_ahead():
+                raise UsageError(
+                    "The DataLoader has read ahead, so this state would skip records that you have not had. "
+                    f"Give state_dict(delivered=n), where n counts the {'batches' if self._batched else 'records'} "
+                    "that this loop has used; under Accelerate's prepare, those of all ranks."
+                )
         return super().state_dict(delivered)
 
     def __iter__(self) -> Iterator[Any]:
-        # A generator, so that nothing happens before the first index is asked for: DataLoader calls iter() twice.
+        self._begin_again_if_chosen()
+        if self._consumers().have_delivered_nothing():  # torchdata starts workers and discards them when it resumes
+            self._cursor.rewind()
+        return self._loop()
+
+    def _loop(self) -> Iterator[Any]:
+        """A generator, so that no loop begins before the first index is asked for: DataLoader calls iter() twice."""
         cursor, consumers = self._cursor, find_consumers()
-        if (consumers.share or consumers.is_dispatched) and self.world_size > 1:
-            raise UsageError(
-                "Accelerate's prepare divides this DataLoader among the ranks, and so does its sampler, which would "
-                f"leave most records out. Give the {type(self).__name__} world_size=1."
-            )
-        if self._chosen_again_at == (cursor.loop, cursor.batches):
-            cursor.set_epoch(cursor.epoch)
-        needs_no_repeat = not self._batched and _has_equal_batches_anyway(cursor.peek(), consumers)
-        start = cursor.begin(allows_repeats=needs_no_repeat, share=consumers.share)
-        loop, count = cursor.loop, start.batches_left
+        if consumers.epoch > cursor.epoch:
+            cursor.set_epoch(consumers.epoch)
+        start = cursor.peek()
+        needs_no_repeat = not self._batched and _has_equal_batches_anyway(start, consumers)
+        cursor.begin(consumers, None if needs_no_repeat else _remedy_for_repeats(start))
+        loop = cursor.loop
         self._consumed = loop, consumers
         leaves_out_a_repeat = needs_no_repeat and start.ends_with_a_repeat
-        if leaves_out_a_repeat:
-            count -= 1
+        count = start.batches_left - 1 if leaves_out_a_repeat else start.batches_left
         if count <= 0:
             return
         arrays = self._indices(start)
         try:
-            indices = (
-                index
-                for array in arrays
-                for part in pieces(array, np.arange(0, len(array) + _STEP, _STEP))
-                for index in part.tolist()
-            )
+            indices = _one_by_one(arrays)
             batches = (list(islice(indices, size)) for size in start.batch_sizes()) if self._batched else indices
             for left, batch in zip(reversed(range(count)), batches, strict=False):
                 cursor.count_batch(loop)
@@ -128,19 +124,34 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
         finally:
             arrays.close()
 
-    def _is_ahead(self) -> bool:
-        if self._consumed is None:
-            return False
-        loop, consumers = self._consumed
-        return loop == self._cursor.loop and consumers.are_ahead()
+    def _consumers(self) -> Consumers:
+        """Those of the loop under way."""
+        if self._consumed and self._consumed[0] == self._cursor.loop:
+            return self._consumed[1]
+        return Consumers()
 
-    def _fix(self, **arguments: Any) -> None:
-        self._fixed = FixedArguments()
-        self._fixed.add(arguments)
+    def _begin_again_if_chosen(self) -> None:
+        if self._chosen_again_at == (self._cursor.loop, self._cursor.batches):
+            self._cursor.set_epoch(self.epoch)
 
     def _indices(self, start: Start) -> Any:
         """A generator of arrays: this rank's indices from `start` on."""
         raise NotImplementedError
+
+
+def _one_by_one(arrays: Iterable[NDArray]) -> Iterator[int]:
+    for array in arrays:
+        for first in range(0, len(array), _STEP):
+            yield from array[first : first + _STEP].tolist()
+
+
+def _remedy_for_repeats(start: Start) -> str:
+    if start.samples < start.stages[-1].world_size:
+        return "Give the sampler world_size=1, so that each rank reads all."
+    return (
+        "Give the sampler a batch_size above 1, and make it the DataLoader's batch_sampler. "
+        "Or give it drop_last=True, which leaves that step out, or world_size=1, so that each rank reads all."
+    )
 
 
 def _has_equal_batches_anyway(start: Start, consumers: Consumers) -> bool:
@@ -148,7 +159,8 @@ def _has_equal_batches_anyway(start: Start, consumers: Consumers) -> bool:
     if not consumers.batches:
         return False
     batch_size, drop_last = consumers.batches
-    loader, longer = Stage(1, batch_size, 1, drop_last), start.batches_left
+    loader = Stage(1, batch_size, 1, drop_last)
+    longer = start.batches_left
     return longer > 1 and loader.total_batches(longer - 1) == loader.total_batches(longer)
 
 
@@ -159,6 +171,10 @@ class WindowSampler(_Sampler):
     lists, for DataLoader's `batch_sampler`; ranks then even out their last batches and repeat no record.
     The other keywords are those of `packfmt.Loader`.
     """
+
+    seed: int = read_only(lambda self: self._order.seed)
+    shuffle: bool = read_only(lambda self: self._order.shuffle)
+    window = weights = FIXED
 
     def __init__(
         self,
@@ -173,7 +189,7 @@ class WindowSampler(_Sampler):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        self.dataset, self.seed, self.shuffle, self.drop_last = dataset, seed, shuffle, drop_last
+        self.dataset = dataset
         self._rows = rows = _rows_of(dataset)
         self._order = Order(rows.placement(), shuffle=shuffle, seed=seed, window=window, weights=weights)
         self._batched = batch_size is not None
@@ -184,14 +200,6 @@ class WindowSampler(_Sampler):
             warn_of_unmixed(self._order, [rows.path], "packfmt build {} {} --shuffle")
         ShuffleQuality(self._order, batch_size or USUAL_BATCH, self.world_size).warn_if_poor()
         self._head_start: HeadStart | None = None
-        self._fix(
-            shuffle=shuffle,
-            seed=seed,
-            window=window,
-            weights=self._order.weights,
-            batch_size=batch_size,
-            drop_last=drop_last,
-        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_head_start": None}
@@ -235,6 +243,9 @@ class SkipSampler(_Sampler):
     `distribution="t"` from Student's t with `df` degrees of freedom. It works on any sized dataset.
     """
 
+    seed: int = read_only(lambda self: self._seed)
+    distribution = scale = df = FIXED
+
     def __init__(
         self,
         dataset: Sized,
@@ -254,8 +265,9 @@ class SkipSampler(_Sampler):
                 raise UsageError(f"{name} must be a number above 0, not {value!r}.")
         if distribution == "cauchy" and df not in (1, 2):
             raise UsageError(f'The Cauchy distribution has no df. For df={df}, give distribution="t".')
-        self.dataset, self.seed, self.drop_last = dataset, whole_number("seed", seed, 0), drop_last  # type: ignore[assignment]
-        self._count, self._scale, self._df = len(dataset), float(scale), float(df if distribution == "t" else 1)
+        self.dataset, self._count = dataset, len(dataset)  # type: ignore[assignment]
+        self._seed = whole_number("seed", seed, 0)
+        self._scale, self._df = float(scale), float(df if distribution == "t" else 1)
         try:
             contents = _rows_of(dataset).identity
         except UsageError:
@@ -271,7 +283,6 @@ class SkipSampler(_Sampler):
         self._batched = batch_size is not None
         sizes = Stage(1, whole_number("batch_size", 1 if batch_size is None else batch_size), 1, bool(drop_last))
         self._cursor = Cursor(identity, self._count, sizes, rank, world_size)
-        self._fix(distribution=distribution, scale=scale, df=df, seed=seed, batch_size=batch_size, drop_last=drop_last)
 
     def _indices(self, start: Start) -> Iterator[NDArray]:
         order = skip_order(self._count, key_of("skip", self.seed, start.epoch), self._scale, self._df)
@@ -292,7 +303,8 @@ def _rows_of(dataset: Any) -> PackRows | FileRows:
         rows = _rows_of(dataset.dataset)
         return rows.subset(many_numbers(dataset.indices, len(dataset.dataset)))  # type: ignore[arg-type]
     if isinstance(dataset, torch.utils.data.ConcatDataset):
-        parts = [rows for part in dataset.datasets if isinstance(rows := _rows_of(part), PackRows)]
+        found = [_rows_of(part) for part in dataset.datasets]
+        parts = [rows for rows in found if isinstance(rows, PackRows)]
         if len(parts) == len(dataset.datasets):
             joined = concat(Pack(rows.selection) for rows in parts).selection
             agree = all((rows.fields, rows.clip) == (parts[0].fields, parts[0].clip) for rows in parts)

@@ -112,6 +112,76 @@ def test_a_dataloader_that_accelerate_prepared_keeps_a_restored_place_or_refuses
         list(resumed()[1])
 
 
+class Wrapper(torch.utils.data.IterableDataset):
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        return (batch["n"] for batch in self.make())
+
+
+@pytest.mark.parametrize("dispatches", [False, True])
+def test_accelerate_and_a_wrapped_loader_never_both_divide_the_records(tmp_path, dispatches):
+    accelerate.PartialState(cpu=True)
+    pack = number_pack(tmp_path / "p", 48)
+
+    def numbers(process, **ranks):
+        wrapper = Wrapper(lambda: packfmt.torch.Loader(pack, 8, fields=["n"], **ranks))
+        how = {"dispatch_batches": dispatches, "put_on_device": dispatches, "process_index": process}
+        loader = prepare_data_loader(torch.utils.data.DataLoader(wrapper), num_processes=2, **how)
+        return torch.cat(list(loader)).ravel().tolist()
+
+    with pytest.raises(packfmt.UsageError, match="world_size=1"):
+        numbers(0, rank=0, world_size=2)
+    if not dispatches:
+        assert sorted(numbers(0, world_size=1) + numbers(1, world_size=1)) == list(range(48))
+
+
+def test_workers_never_repeat_a_wrapped_loader(tmp_path, monkeypatch):
+    pack = number_pack(tmp_path / "p", 48)
+
+    def numbers(workers, ranks):
+        wrapper = Wrapper(lambda: packfmt.torch.Loader(pack, 8, fields=["n"], **ranks()))
+        return sorted(torch.cat(list(torch.utils.data.DataLoader(wrapper, None, num_workers=workers))).tolist())
+
+    assert numbers(1, dict) == list(range(48))
+    assert numbers(2, lambda: {"rank": torch.utils.data.get_worker_info().id, "world_size": 2}) == list(range(48))
+    with pytest.raises(packfmt.UsageError, match="num_workers=0"):
+        numbers(2, dict)
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    with pytest.raises(packfmt.UsageError, match="num_workers=0"):
+        numbers(2, lambda: {"rank": 1, "world_size": 4})
+
+
+def test_a_sampler_that_must_repeat_names_remedies_that_work(tmp_path):
+    pack = number_pack(tmp_path / "p", 9)
+
+    def indices(rank, **options):
+        sampler = packfmt.torch.WindowSampler(pack, shuffle=False, rank=rank, **options)
+        return [index for batch in sampler for index in batch]
+
+    with pytest.raises(packfmt.UsageError, match=r"a batch_size above 1.*world_size=1") as refusal:
+        indices(0, world_size=2, batch_size=1)
+    assert "pad_last" not in str(refusal.value)
+    assert indices(0, world_size=2, batch_size=2) + indices(1, world_size=2, batch_size=2) == list(range(9))
+    with pytest.raises(packfmt.UsageError, match="world_size=1") as refusal:
+        indices(0, world_size=10, batch_size=2)
+    assert "batch_size" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_sampler_has_a_state_while_no_loop_runs(tmp_path, persistent):
+    sampler = packfmt.torch.WindowSampler(number_pack(tmp_path / "p", 48))
+    loader = torch.utils.data.DataLoader(range(48), 8, sampler=sampler, num_workers=1, persistent_workers=persistent)
+    at_first = sampler.state_dict()
+    batches = iter(loader)
+    assert sampler.state_dict() == at_first
+    first = next(batches)
+    sampler.set_epoch(0)
+    assert sampler.state_dict() == at_first
+    assert torch.equal(next(iter(loader)), first)
+
+
 class Recorder(lightning.LightningModule):
     def __init__(self):
         super().__init__()
@@ -125,8 +195,10 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-@pytest.mark.parametrize(("with_workers", "steps"), [(False, range(1, 9)), (True, [3, 4])])
-def test_lightning_resumes_from_a_checkpoint_at_any_step(tmp_path, with_workers, steps):
+@pytest.mark.parametrize(
+    ("kind", "steps"), [(None, range(1, 9)), (StatefulDataLoader, [3, 4]), (torch.utils.data.DataLoader, [4, 8])]
+)
+def test_lightning_resumes_from_a_checkpoint_at_any_step(tmp_path, kind, steps):
     pack = number_pack(tmp_path / "p", 30)
     dataset = packfmt.torch.Dataset(pack, fields=["n"])
 
@@ -141,8 +213,8 @@ def test_lightning_resumes_from_a_checkpoint_at_any_step(tmp_path, with_workers,
             Recorder(),
             lightning.Trainer(max_epochs=3, accelerator="cpu", callbacks=list(callbacks), **quiet),
         )
-        if with_workers:
-            loader = StatefulDataLoader(dataset, 8, sampler=packfmt.torch.SkipSampler(dataset), num_workers=1)
+        if kind:
+            loader = kind(dataset, 8, sampler=packfmt.torch.SkipSampler(dataset), num_workers=1)
             trainer.fit(model, loader, ckpt_path=checkpoint)
         else:
             with packfmt.torch.Loader(pack, 8) as loader:
@@ -151,12 +223,14 @@ def test_lightning_resumes_from_a_checkpoint_at_any_step(tmp_path, with_workers,
 
     whole = fit(
         callbacks=[
-            lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+            lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1),
+            lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1),
         ]
     )
     assert (len(whole), whole[0] != whole[4]) == (12, True)
     for step in steps:
         assert fit(tmp_path / f"step={step}.ckpt") == whole[step:], step
+    assert fit(tmp_path / "epoch=1.ckpt") == whole[8:]
 
 
 @pytest.mark.parametrize("kind", [packfmt.torch.WindowSampler, packfmt.torch.SkipSampler])
@@ -182,6 +256,24 @@ def test_stateful_dataloader_resumes_at_any_step(tmp_path, kind, workers, batche
         while len(found) < 12 - step:
             found += [batch["n"].tolist() for batch in resumed]
         assert found == batches[step:], step
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_stateful_dataloader_resumes_after_a_whole_loop(tmp_path, persistent, sets_epoch):
+    pack = number_pack(tmp_path / "p", 30)
+
+    def loader():
+        sampler = packfmt.torch.WindowSampler(pack, batch_size=8)
+        return StatefulDataLoader(range(30), batch_sampler=sampler, num_workers=1, persistent_workers=persistent)
+
+    running, resumed = loader(), loader()
+    list(running)
+    resumed.load_state_dict(running.state_dict())
+    for epoch in (1, 2):
+        if sets_epoch:
+            resumed.batch_sampler.set_epoch(epoch)
+        assert torch.cat(list(resumed)).tolist() == torch.cat(list(running)).tolist()
 
 
 def test_a_source_gives_no_state_that_counts_what_dali_still_holds(tmp_path):

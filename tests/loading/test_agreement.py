@@ -31,6 +31,11 @@ def test_the_later_of_two_ranks_that_differ_names_the_difference(results):
         assert f" in {case.partition(':')[0]} (" in found[0]
 
 
+def test_two_processes_cannot_be_one_rank(results):
+    (error,) = errors(rank["one_rank"] for rank in results["pair"])
+    assert "both have rank=0" in error
+
+
 def test_ranks_may_differ_in_all_else(results):
     for rank in results["pair"]:
         assert rank["allowed"] == {
@@ -40,6 +45,9 @@ def test_ranks_may_differ_in_all_else(results):
             "more_loaders_on_one_rank": 4,
             "peeks_and_validation": 24,
             "peek_into_a_loop_that_goes_on": 12,
+            "more_loops_on_one_rank": 4,
+            "seeds_that_follow_each_other": 12,
+            "ranks_in_another_order": 4,
             "own_data": 4,
             "forked_worker": [0, 4],
         }

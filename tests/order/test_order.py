@@ -11,6 +11,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import packfmt
+from packfmt.loading.ranks.consumers import Consumers
 from packfmt.loading.state import Cursor
 from packfmt.order.costs import Costs, Placement, Strata
 from packfmt.order.plan import Order
@@ -70,7 +71,7 @@ def test_any_chain_of_resumes_delivers_each_sample_once(count, mixed_runs, draws
             cursor = Cursor.over(order, batch_size, False, rank, world_size)
             if state:
                 cursor.load_state_dict(state)
-            length, start = len(cursor), cursor.begin(allows_repeats=True)
+            length, start = len(cursor), cursor.begin(Consumers(), None)
             sizes, (samples, _) = list(start.batch_sizes()), planned(order, start)
             assert (sum(sizes), length) == (len(samples), steps + len(sizes))
             assert all(0 < size <= batch_size for size in sizes)

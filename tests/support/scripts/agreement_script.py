@@ -21,7 +21,7 @@ PACK, VIDEOS, FOLDER = packfmt.open(sys.argv[1]), packfmt.open(sys.argv[2]), sys
 FORK = multiprocessing.get_context("fork")
 
 DIFFERENCES = {
-    "seed": {"seed": 1},
+    "seed": {"seed": 7},
     "the pack's contents": {"pack": PACK[::-1]},
     "weights": {"weights": np.arange(len(PACK))},
     "repeats": {"repeats": 2},
@@ -64,6 +64,24 @@ def other_epoch(rank):
     return count(tqdm(train, disable=True) if rank == 0 else train)
 
 
+def epoch_set_on_one_rank(rank):
+    train = loader()
+    if rank == 0:
+        train.set_epoch(3)
+    return count(train)
+
+
+def seed_plus_rank_on_other_lines(rank):
+    if rank == 0:
+        return count(loader(seed=42))
+    return count(loader(seed=42 + rank))
+
+
+def seed_plus_rank_with_more_loaders(rank):
+    loaders = [loader(PACK[:size], seed=52 + rank) for size in [64, 32][: 2 - rank]]
+    return count(loaders[0])
+
+
 def other_place(rank):
     saved, train = loader(), loader()
     next(iter(saved))
@@ -81,17 +99,19 @@ def peek_that_moves_one_rank_on(rank):
 
 def other_seed(rank, reader):
     if reader == "torch":
-        return count(packfmt.torch.Loader(PACK, 8, seed=rank, rank=rank, world_size=2))
+        return count(packfmt.torch.Loader(PACK, 8, seed=7 * rank, rank=rank, world_size=2))
     if reader == "dali":
-        return count(packfmt.dali.Loader(PACK, 8, seed=rank, device="cpu"))
+        return count(packfmt.dali.Loader(PACK, 8, seed=7 * rank, device="cpu"))
     if reader == "source":
-        source = packfmt.dali.Source(PACK, 8, fields=["n"], seed=rank)
+        source = packfmt.dali.Source(PACK, 8, fields=["n"], seed=7 * rank)
         with importlib.import_module("nvidia.dali").Pipeline(8, 1, None) as pipeline:
             pipeline.set_outputs(*source.outputs())
         return count(source.iterate(pipeline))
     if reader == "accelerate":
-        return count(BatchSamplerShard(packfmt.torch.SkipSampler(PACK, seed=rank, batch_size=8, world_size=1), 2, rank))
-    return count(DataLoader(range(len(PACK)), 8, sampler=getattr(packfmt.torch, reader)(PACK, seed=rank)))
+        return count(
+            BatchSamplerShard(packfmt.torch.SkipSampler(PACK, seed=7 * rank, batch_size=8, world_size=1), 2, rank)
+        )
+    return count(DataLoader(range(len(PACK)), 8, sampler=getattr(packfmt.torch, reader)(PACK, seed=7 * rank)))
 
 
 def loaders_of_one_rank(rank):
@@ -141,6 +161,25 @@ def peek_into_a_loop_that_goes_on(rank):
     return total
 
 
+def more_loops_on_one_rank(rank):
+    validation = loader(seed=1)
+    for epoch in range(3) if rank else [0, 0, 1, 2]:
+        validation.set_epoch(epoch)
+        if rank == 0 or epoch == 2:
+            batches = count(validation)
+    return batches
+
+
+def seeds_that_follow_each_other(rank):
+    if rank == 0:
+        next(iter(loader(seed=19)))
+    return sum(count(loader(seed=seed)) for seed in (20, 21, 22))
+
+
+def ranks_in_another_order(rank):
+    return count(loader(rank=1 - rank, world_size=2))
+
+
 def own_data(rank):
     return count(loader(PACK[rank : 32 + rank], seed=rank, world_size=1))
 
@@ -156,7 +195,7 @@ def forked_worker(rank):
 
 
 def pair(rank):
-    early = loader(seed=rank)
+    early = loader(seed=7 * rank)
     join(rank, 2, dist.FileStore(f"{FOLDER}/pair"))
     readers = ["torch", "WindowSampler", "SkipSampler", "accelerate"]
     readers += (
@@ -168,6 +207,9 @@ def pair(rank):
     refused["clip"] = outcome(other_clip, rank)
     refused["the epoch"] = outcome(other_epoch, rank)
     refused["the epoch: after a peek"] = outcome(peek_that_moves_one_rank_on, rank)
+    refused["the epoch: set on one rank"] = outcome(epoch_set_on_one_rank, rank)
+    refused["seed: on other lines"] = outcome(seed_plus_rank_on_other_lines, rank)
+    refused["seed: with more loaders"] = outcome(seed_plus_rank_with_more_loaders, rank)
     refused["the batches already delivered"] = outcome(other_place, rank)
     cases = [
         loaders_of_one_rank,
@@ -176,10 +218,14 @@ def pair(rank):
         more_loaders_on_one_rank,
         peeks_and_validation,
         peek_into_a_loop_that_goes_on,
+        more_loops_on_one_rank,
+        seeds_that_follow_each_other,
+        ranks_in_another_order,
         own_data,
         forked_worker,
     ]
-    return {"refused": refused, "allowed": {case.__name__: outcome(case, rank) for case in cases}}
+    allowed = {case.__name__: outcome(case, rank) for case in cases}
+    return {"refused": refused, "allowed": allowed, "one_rank": outcome(count, loader(rank=0, world_size=2))}
 
 
 def sub_groups(rank):
