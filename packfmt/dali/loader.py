@@ -70,8 +70,8 @@ class DaliAdapter(TorchAdapter):
         super().__init__(spec, device, normaliser, overlap=True)
         selection = spec.selection
         on_stream = self._stream.current if self._stream else nullcontext
-        # Masks and deep images must keep their values, raw pixels need no decoder, and on a CPU DALI has
-        # none for H.264.
+        # Masks and images of high bit depth must keep their values, raw pixels need no decoder, and on a CPU DALI
+        # has none for H.264.
         for name, field in spec.media.items():
             if spec.decode and is_rgb(field) and not raw_size(field) and not has_key_frames(field):
                 frames = frames_per_sample(selection, name, spec.clip).mean() if selection.videos([name]) else 1

@@ -14,7 +14,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.codecs.video.h264_streams import as_mp4
 from packfmt.dali.images import for_pipeline
-from packfmt.format.schema import RESERVED_NAMES, Json, has_key_frames, is_media
+from packfmt.format.schema import Json, has_key_frames, is_media
 from packfmt.loading.batch.spec import Batch
 from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.loading.loader import Loader
@@ -47,10 +47,12 @@ class Source(Resumable):
         streams: bool = False,
         **keywords: Any,
     ) -> None:
-        if refused := sorted({"decode", "transform", "augment", "views"} & set(keywords)):
-            raise UsageError(f"Source takes no {refused[0]}: the pipeline does that work.")
+        for name in ("augment", "decode", "transform", "views"):
+            if name in keywords:
+                raise UsageError(f"Source takes no {name}: the pipeline does that work.")
         self.fields = [fields] if isinstance(fields, str) else list(fields)
-        pack, self._streams = open_pack(pack), bool(streams)
+        self._streams = bool(streams)
+        pack = open_pack(pack)
         videos = pack.selection.videos(self.fields)
         compressed = tuple(name for name in videos if has_key_frames(pack.schema[name]))
         if streams and (len(videos) != 1 or not compressed or "picks" in pack.schema):
@@ -62,16 +64,9 @@ class Source(Resumable):
         self._cursor, self.pack, self.batch_size = loader._cursor, loader.pack, loader.batch_size
         if videos and keywords.get("clip") is None:
             raise UsageError("A DALI batch has a fixed size, so a video needs `clip`, such as packfmt.Clip(16).")
-        given = {
-            "index": True,
-            "crop_box": loader._spec.crop,
-            "frame_index": videos,
-            "draw": loader._spec.has_draws,
-        }
-        if missing := [name for name in self.fields if name in RESERVED_NAMES and not given[name]]:
-            raise UsageError(
-                f"There is no {missing[0]!r}: crop_box needs `crop`, frame_index a video, and draw repeats."
-            )
+        for name, is_given in (("crop_box", loader.crop), ("frame_index", videos), ("draw", loader._spec.has_draws)):
+            if name in self.fields and not is_given:
+                raise UsageError(f"There is no {name!r}: crop_box needs `crop`, frame_index a video, and draw repeats.")
         self._videos, self._frames = videos, 1
         if videos and not streams:
             self._frames = int(frames_per_sample(self.pack.selection, videos[0], keywords["clip"]).max(initial=1))
@@ -100,17 +95,14 @@ class Source(Resumable):
         self._expected = None
         batch = next(self._batches)
         self._expected = (info.epoch_idx, info.iteration + 1)
-        self._held.append([self._output(name, batch) for name in self.fields])
-        outputs: list[Any] = self._held[-1]
+        outputs = [self._output(name, batch) for name in self.fields]
+        self._held.append(outputs)
         return outputs
 
     def outputs(self, **keywords: Any) -> list[Any]:
         """Inside a pipeline's definition: one node for each field. The keywords go to `fn.external_source`."""
-        return list(
-            fn.external_source(
-                self, num_outputs=len(self.fields), batch=True, batch_info=True, **{"no_copy": True, **keywords}
-            )
-        )
+        keywords.setdefault("no_copy", True)
+        return list(fn.external_source(self, num_outputs=len(self.fields), batch=True, batch_info=True, **keywords))
 
     def iterate(self, pipeline: Any) -> Iterator[Any]:
         """The next epoch, as `pipeline.run()` gives it. Here `break`, `set_epoch` and `state_dict` are exact."""
@@ -130,7 +122,8 @@ class Source(Resumable):
                 outputs = pipeline.run()
             except StopIteration:
                 return
-            self._delivered = None if self._delivered is None else self._delivered + 1
+            if self._delivered is not None:
+                self._delivered += 1
             yield outputs
 
     def set_epoch(self, epoch: int) -> None:
@@ -174,11 +167,10 @@ class Source(Resumable):
 
     def _seek(self, dali_epoch: int, iteration: int) -> None:
         """A new epoch, or a pipeline that was restored from a checkpoint of DALI's own."""
-        if self._origin is None or (self._chosen and not iteration):
-            self._origin, self._chosen = (
-                (dali_epoch if self._chosen and not iteration else 0, self._cursor.peek()),
-                False,
-            )
+        begins_the_chosen = self._chosen and not iteration
+        if begins_the_chosen or self._origin is None:
+            self._origin = (dali_epoch if begins_the_chosen else 0), self._cursor.peek()
+            self._chosen = False
         first, start = self._origin
         if dali_epoch != first:
             start = self._cursor.fresh(max(start.epoch + dali_epoch - first, 0))

@@ -1,4 +1,4 @@
-"""How well an order mixes its batches, estimated from its sizes, and the warning of a window that is too small."""
+"""How well an order shuffles its batches, estimated from its sizes, and the warning of a window that is too small."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -36,11 +36,10 @@ class ShuffleQuality:
         """Each is a share from 0 to 1, and `*_at_best` is what a full shuffle gives."""
         order = self.order
         at_best = (self._batch - 1) / max(order.samples - 1, 1)
-        distinct = 1 - self._repeated(order.window)
         return {
             "batch_mates_again": min(at_best + self._more_mates(order.window), 1) if order.shuffle else 1.0,
             "batch_mates_again_at_best": at_best,
-            "distinct_records": distinct,
+            "distinct_records": 1 - self._repeated(order.window),
             "distinct_records_at_best": 1 - self._repeated(None),
         }
 
@@ -48,7 +47,8 @@ class ShuffleQuality:
         order = self.order
         if not order.shuffle or not order.samples:
             return
-        figures, small = self.figures, f"The window of {size_text(order.window)} is too small"
+        figures = self.figures
+        small = f"The window of {size_text(order.window)} is too small"
         least_repeated = 1 - figures["distinct_records_at_best"]
         more_repeated = figures["distinct_records_at_best"] - figures["distinct_records"]
         crowding = self._window_needed(lambda size: self._repeated(size) - least_repeated, _MOST_REPEATED)
@@ -60,7 +60,7 @@ class ShuffleQuality:
         )
         if crowding > order.window:
             warn(
-                f"{small} to keep the records that `weights` draws often, so their repeats crowd some batches: "
+                f"{small} to cache the records that `weights` draws often, so their repeats crowd some batches: "
                 f"{distinct}. {remedy}"
             )
         elif self.world_size > 1 and more_repeated > 2 * _MOST_REPEATED:
@@ -82,24 +82,24 @@ class ShuffleQuality:
 
     @cached_property
     def _blocks(self) -> NDArray:
-        """The size of the blocks in each strand that is read. An order without strands has one size."""
+        """The size of the blocks in each stratum that is read. An order without strata has one size."""
         order = self.order
         are_shuffled = order.strata.is_shuffled[:-1] if order.strata else [order.is_shuffled]
         return np.array([block_bytes(order.total_cost, is_shuffled) for is_shuffled in are_shuffled])
 
     @property
-    def _share(self) -> int:
+    def _partition_bytes(self) -> int:
         return max(self.order.total_cost // self.world_size, 1)
 
     def _samples_in(self, size: float) -> float:
         return max(size * self.order.samples / max(self.order.total_cost, 1), 1)
 
     def _shuffled_together(self, size: int) -> float:
-        """The bytes that a typical batch draws on. The window of a mixed pack starts small."""
-        size = min(size, self._share)
+        """The bytes that a typical batch draws on. The window of a shuffled pack starts small."""
+        size = min(size, self._partition_bytes)
         if not self.order.is_shuffled:
             return size
-        sizes = np.minimum(_FIRST_WINDOW + _WINDOW_GROWTH * np.linspace(0, self._share, _POINTS), size)
+        sizes = np.minimum(_FIRST_WINDOW + _WINDOW_GROWTH * np.linspace(0, self._partition_bytes, _POINTS), size)
         return float(1 / np.mean(1 / sizes))
 
     def _more_mates(self, window: int) -> float:
@@ -165,5 +165,7 @@ def mixing_text(figures: Mapping[str, Any]) -> str:
 
 def _size_argument(size: int) -> str:
     """Rounded up to whole units."""
-    unit, name = (GIB, "GiB") if size >= GIB else (MIB, "MiB") if size >= MIB else (KIB, "KiB")
-    return f"{-(-size // unit)}{name}"
+    for unit, name in ((GIB, "GiB"), (MIB, "MiB")):
+        if size >= unit:
+            return f"{-(-size // unit)}{name}"
+    return f"{-(-size // KIB)}KiB"

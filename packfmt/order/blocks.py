@@ -12,7 +12,7 @@ from packfmt.order.costs import Costs, Population
 
 # At 200 MB/s and 13 ms a seek, this keeps a drive streaming for 96% of the time.
 _LARGEST_BLOCK = 64 * MIB
-_SHUFFLED_BLOCKS, _UNMIXED_BLOCKS = 32, 1024
+_SHUFFLED_BLOCKS, _UNSHUFFLED_BLOCKS = 32, 1024
 
 
 class Ranges:
@@ -22,9 +22,9 @@ class Ranges:
         self.starts, self.lengths = starts[lengths > 0], lengths[lengths > 0]
         self.offsets = offsets_of(self.lengths)
         self.count = int(self.offsets[-1])
-        self.cuts = (
-            self.offsets if cuts is None else np.unique(np.concatenate([[0], cuts, [self.count]]).astype(np.int64))
-        )
+        self.cuts = self.offsets
+        if cuts is not None:
+            self.cuts = np.unique(np.concatenate([[0], cuts, [self.count]]).astype(np.int64))
 
     @classmethod
     def of(cls, samples: NDArray) -> "Ranges":
@@ -39,7 +39,8 @@ class Ranges:
         return cls(np.concatenate([p.starts for p in parts]), np.concatenate([p.lengths for p in parts]), cuts)
 
     def between(self, start: int, stop: int) -> "Ranges":
-        first, last = max(self.offsets.searchsorted(start, "right") - 1, 0), self.offsets.searchsorted(stop)
+        first = max(self.offsets.searchsorted(start, "right") - 1, 0)
+        last = self.offsets.searchsorted(stop)
         offsets = self.offsets[first : last + 1].clip(start, stop)
         cuts = self.cuts[self.cuts.searchsorted(start) : self.cuts.searchsorted(stop)]
         return Ranges(self.starts[first:last] + offsets[:-1] - self.offsets[first:last], np.diff(offsets), cuts - start)
@@ -99,36 +100,34 @@ class RangeCosts:
         ranges = self._ranges
         owner = self._offsets[:-1].searchsorted(costs, "right") - 1
         samples = self._costs.reaching(costs - self._offsets[owner] + self._at_starts[owner])
-        positions: NDArray = np.minimum(
-            ranges.offsets[owner] + samples - ranges.starts[owner], ranges.offsets[owner + 1]
-        )
-        return positions
+        positions: NDArray = ranges.offsets[owner] + samples - ranges.starts[owner]
+        return positions.clip(max=ranges.offsets[owner + 1])
 
 
-def block_bytes(total: int, mixed: bool) -> int:
+def block_bytes(total: int, is_shuffled: bool) -> int:
     """From the data alone: ranks that disagreed on it would lose records."""
-    if mixed:
+    if is_shuffled:
         return max(1, min(total // _SHUFFLED_BLOCKS, _LARGEST_BLOCK))
     # Large blocks of sorted data would fill whole batches with one class.
-    return min(max(total // _UNMIXED_BLOCKS, min(32 * KIB, total // 256 + 1)), MIB)
+    return min(max(total // _UNSHUFFLED_BLOCKS, min(32 * KIB, total // 256 + 1)), MIB)
 
 
 def shuffled_again(ranges: Ranges, costs: Costs, key: int) -> Ranges:
-    """What ranks left of an unmixed pack lies sorted within each of their windows. Cut it small, and permute it."""
+    """What ranks left of an unshuffled pack lies sorted within each of their windows. Cut it small, and permute it."""
     along = RangeCosts(ranges, costs)
     total = int(along.before(np.array([ranges.count]))[0])
-    blocks = np.unique(along.reaching(np.arange(0, total, max(block_bytes(total, False), total // ranges.count))))
+    size = max(block_bytes(total, is_shuffled=False), total // ranges.count)
+    blocks = np.unique(along.reaching(np.arange(0, total, size)))
     firsts = np.union1d(ranges.offsets[:-1], blocks[blocks < ranges.count])
     owner = ranges.offsets.searchsorted(firsts, "right") - 1
     order = np.argsort(permutation(key, len(blocks))[blocks.searchsorted(firsts, "right") - 1], kind="stable")
-    return Ranges(
-        (ranges.starts[owner] + firsts - ranges.offsets[owner])[order], np.diff(firsts, append=ranges.count)[order]
-    )
+    starts = ranges.starts[owner] + firsts - ranges.offsets[owner]
+    return Ranges(starts[order], np.diff(firsts, append=ranges.count)[order])
 
 
-def shuffled_blocks(population: Population, mixed: bool, key: int) -> Ranges:
+def shuffled_blocks(population: Population, is_shuffled: bool, key: int) -> Ranges:
     costs = population.costs
-    size = block_bytes(costs.total, mixed)
+    size = block_bytes(costs.total, is_shuffled)
     offsets = costs.reaching(np.arange(key_of("phase", key) % size, costs.total, size))
     offsets = np.unique(np.concatenate([[0], offsets - offsets % population.draws, [costs.count]]))
     order = permutation(key_of("blocks", key), len(offsets) - 1)

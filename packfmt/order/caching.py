@@ -33,7 +33,8 @@ def expected_draws(weights: NDArray) -> NDArray:
 
 def choose_kept(draws: NDArray, costs: NDArray, window: int) -> Kept:
     """Those with which the fewest repeats share a batch, in at most half of the window. Both arrays are by record."""
-    pairs, often = draws * draws, np.flatnonzero(draws >= _OFTEN)
+    pairs = draws * draws
+    often = np.flatnonzero(draws >= _OFTEN)
     # Ties go by a hash, so that the records which are not kept still lie evenly along the pack.
     often = often[np.lexsort((hashed(key_of("kept"), often), -pairs[often] / costs[often]))]
     held = np.append(0, np.cumsum(costs[often]))

@@ -14,7 +14,7 @@ from packfmt.format.schema import fixed_array
 from packfmt.order.caching import NONE_KEPT, Kept
 from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
 
-# In version 1, a pack with more runs than this counts as not mixed, since a window of large blocks misses some.
+# In version 1, a pack with more runs than this counts as unshuffled, since a window of large blocks misses some.
 _MOST_SHUFFLED_RUNS = 8
 _PACKET_OVERHEAD = 64  # a frame of a still scene may be smaller than its Python object
 
@@ -23,7 +23,8 @@ class Costs:
     """The cost of each of a row of things, constant between `offsets`. Integers, so every machine agrees."""
 
     def __init__(self, offsets: NDArray, each: NDArray) -> None:
-        self.offsets, self.each = offsets, np.append(np.maximum(each, 1), 1)
+        self.offsets = offsets
+        self.each = np.append(np.maximum(each, 1), 1)
         self._before = offsets_of(np.diff(offsets) * self.each[:-1])
         self.count, self.total = int(offsets[-1]), int(self._before[-1])
 
@@ -85,10 +86,11 @@ class Placement:
         counts = [pack.contents.mixed_runs for pack in packs if pack.count]
         mixed_runs = sum(counts) if all(counts) and sum(counts) <= _MOST_SHUFFLED_RUNS else 0
         lengths = [np.diff(pack.run_offsets()) for pack in packs]
-        is_shuffled = np.repeat([pack.contents.mixed_runs > 0 for pack in packs], list(map(len, lengths)))
+        is_shuffled = np.repeat([pack.contents.mixed_runs > 0 for pack in packs], [len(one) for one in lengths])
         runs = Strata(offsets_of(np.concatenate(lengths)), is_shuffled)
-        costs, whole_costs = _costs(packs, clip, repeats), _costs(packs, None, 1) if clip else None
-        return cls(costs, places, mixed_runs, identity, runs, per_video(clip) * repeats, pack_offsets, whole_costs)
+        whole_costs = _costs(packs, None, 1) if clip else None
+        draws = per_video(clip) * repeats
+        return cls(_costs(packs, clip, repeats), places, mixed_runs, identity, runs, draws, pack_offsets, whole_costs)
 
     @property
     def records(self) -> int:
@@ -116,7 +118,7 @@ class Population:
     repeats: NDArray | None = None
     """How often each record has come before."""
     strata: Strata | None = None
-    """By sample, in version 2. The samples of the kept records are the last strand, and are in random order."""
+    """By sample, in version 2. The samples of the kept records are the last stratum, in random order."""
     kept: Kept = NONE_KEPT
 
     @classmethod
@@ -178,8 +180,9 @@ def _side_by_side(places: NDArray, pack_offsets: NDArray) -> NDArray:
 
 
 def _costs(packs: Sequence[Index], clip: ClipChoice | None, repeats: int) -> Costs:
-    offsets, each = zip(*(_record_costs(pack, clip, repeats) for pack in packs), strict=True)
-    return Costs(offsets_of(np.concatenate(list(map(np.diff, offsets)))), np.concatenate(each))
+    parts = [_record_costs(pack, clip, repeats) for pack in packs]
+    counts = np.concatenate([np.diff(offsets) for offsets, _ in parts])
+    return Costs(offsets_of(counts), np.concatenate([each for _, each in parts]))
 
 
 def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[NDArray, NDArray]:
@@ -195,11 +198,13 @@ def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[
         sizes = sums_between(index.extent_array(name, "size"), index.frame_offsets(name))
         frames = index.media_array(name, "frames").astype(np.int64)
         weights = weights - np.add.reduceat(sizes, index.group_offsets[:-1])
-        each, read = sizes // frames, _frames_read(clip, frames)
+        each = sizes // frames
+        read = _frames_read(clip, frames)
         if name in index.layout.with_key_frames:  # whole groups count, since their first frames are the largest
             gops = index.media_array(name, "gop").astype(np.int64)
             groups = _groups_read(clip, frames, gops, index.media_array(name, "fps"))
-            each, read = each + _PACKET_OVERHEAD, np.minimum(groups, read) * gops
+            each = each + _PACKET_OVERHEAD
+            read = np.minimum(groups, read) * gops
         fetched += each * np.minimum(read * per_video(clip) * repeats, frames)
     return np.arange(index.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)
 
@@ -214,7 +219,7 @@ def _frames_read(clip: ClipChoice, counts: NDArray) -> NDArray:
 
 
 def _groups_read(clip: ClipChoice, counts: NDArray, gops: NDArray, rates: NDArray) -> NDArray:
-    """About how many groups of pictures one draw touches in each video."""
+    """About how many GOPs one draw touches in each video."""
     if isinstance(clip, Segments):
         return np.minimum(counts, clip.n)
     if isinstance(clip, Clip):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,8 @@ class Order:
     """Version 2 serves weights, and packs of several runs. Version 1 serves all else, and ends epochs that it began."""
 
     def __init__(self, placement: Placement, *, shuffle: bool, seed: int, window: int | str, weights: Any) -> None:
-        self.placement, self.shuffle, self.seed = placement, bool(shuffle), whole_number("seed", seed, 0)
+        self.placement, self.shuffle = placement, bool(shuffle)
+        self.seed = whole_number("seed", seed, 0)
         self.window = parse_size("window", window)
         self.weights = None if weights is None else _checked_weights(weights, placement.records)
         self.samples = placement.records * placement.draws
@@ -44,7 +44,7 @@ class Order:
         self._constant = first if weights is None else None
         self.total_cost, self.strata = first.costs.total, first.strata
 
-    def identity(self, **more: Any) -> dict[str, Any]:
+    def identity(self, clip: str | None) -> dict[str, Any]:
         """All that must be the same for a saved state to mean the same."""
         return {
             "order": "window",
@@ -53,7 +53,7 @@ class Order:
             "seed": self.seed,
             "shuffle": self.shuffle,
             "weights": None if self.weights is None else xxh3_64_hexdigest(self.weights.data),
-            **more,
+            "clip": clip,
             "bytes": self.placement.costs.total,
         }
 
@@ -64,7 +64,7 @@ class Order:
 
     @property
     def is_scattered(self) -> bool:
-        """Whether it reads small blocks from all over a pack that is not mixed."""
+        """Whether it reads small blocks from all over an unshuffled pack."""
         return self.shuffle and not self.is_shuffled and self.total_cost > self.window
 
     def kept_with(self, window: int) -> Kept:
@@ -79,29 +79,29 @@ class Order:
         if self.shuffle and self.samples and not population.strata:
             ranges = shuffled_blocks(population, bool(self.placement.mixed_runs), key_of(self.seed, start.epoch))
         for number, stage in enumerate(start.stages[:-1]):
-            window, ranks = self._windows(population, ranges, start, number), range(stage.world_size)
-            ranges = Ranges.join(
-                [window(rank).left(stage.delivered(ranges.count, rank, stage.batches)) for rank in ranks]
-            )
+            window_of = self._windows(population, ranges, start, number)
+            delivered = [stage.delivered(ranges.count, rank, stage.batches) for rank in range(stage.world_size)]
+            ranges = Ranges.join([window_of(rank).left(count) for rank, count in enumerate(delivered)])
             if self.shuffle and not self.placement.mixed_runs and not population.strata:
                 ranges = shuffled_again(ranges, population.costs, key_of("again", self.seed, start.epoch, number))
-        return Plan(start, population, self._windows(population, ranges, start, len(start.stages) - 1)(start.rank))
+        window_of = self._windows(population, ranges, start, len(start.stages) - 1)
+        return Plan(start, population, window_of(start.rank))
 
     def _windows(self, population: Population, ranges: Ranges, start: Start, number: int) -> Callable[[int], Window]:
-        """A function that gives each rank's window in one stage, which shares out `ranges`."""
-        stage, strata, costs = start.stages[number], population.strata, population.costs
+        """A function that gives each rank's window in one stage, which divides `ranges`."""
+        stage = start.stages[number]
+        strata, costs = population.strata, population.costs
         size = population.kept.rest_of(stage.window)
         if strata:
             weave = Weave(ranges, strata, costs, stage.world_size, key_of("weave", self.seed, start.epoch, number))
-            share_of, mixed_runs = partial(weave.share, window=size), int(strata.are_all_shuffled)
-        else:
-            share_of, mixed_runs = partial(ranges.share, world_size=stage.world_size), self.placement.mixed_runs
+        mixed_runs = int(strata.are_all_shuffled) if strata else self.placement.mixed_runs
 
         def window(rank: int) -> Window:
             key = key_of(self.seed, start.epoch, number, rank) if self.shuffle else None
             spare = rank % max(ranges.count, 1)
             repeat = int(ranges.between(spare, spare + 1).starts[0]) if stage.needs_repeat(ranges.count, rank) else None
-            return Window(share_of(rank), costs, size, mixed_runs, key, repeat, is_cut=bool(strata))
+            share = weave.share(rank, size) if strata else ranges.share(rank, stage.world_size)
+            return Window(share, costs, size, mixed_runs, key, repeat, is_cut=bool(strata))
 
         return window
 

@@ -16,17 +16,21 @@ def skip_order(count: int, key: int, scale: float, df: float) -> NDArray:
     """
     left = np.arange(count)
     order = np.empty(count, np.int64)
-    at, round_number = key_of("start", key) % max(count, 1), 0
+    at = key_of("start", key) % max(count, 1)
+    round_number = 0
     while len(left):
         draws = np.arange(max(len(left) // 4, _FEWEST_STEPS))
         skips = np.floor(scale * _student(key_of("steps", key, round_number), draws, df))
-        landings = (at + np.cumsum(1 + np.fmod(np.minimum(skips, 2.0**52), len(left)).astype(np.int64)) - 1) % len(left)
+        steps = 1 + np.fmod(np.minimum(skips, 2.0**52), len(left)).astype(np.int64)
+        landings = (at + np.cumsum(steps) - 1) % len(left)
         first_visit = np.full(len(left), len(draws))
         np.minimum.at(first_visit, landings, draws)
         taken = landings[first_visit[landings] == draws]
         order[count - len(left) :][: len(taken)] = left[taken]
-        last, left = left[taken[-1]], left[first_visit == len(draws)]
-        at, round_number = int(left.searchsorted(last)), round_number + 1
+        last = left[taken[-1]]
+        left = left[first_visit == len(draws)]
+        at = int(left.searchsorted(last))
+        round_number += 1
     return order
 
 

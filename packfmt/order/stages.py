@@ -7,7 +7,7 @@ from itertools import chain, repeat
 
 @dataclass(frozen=True)
 class Stage:
-    """A stretch of an epoch that was run with one set of sizes. Each stage shares out what earlier ones left."""
+    """A stretch of an epoch that was run with one set of sizes. Each stage divides what earlier ones left."""
 
     world_size: int
     batch_size: int
@@ -28,9 +28,9 @@ class Stage:
         return self.own_samples(samples, rank) < self.total_batches(samples)
 
     def delivered(self, samples: int, rank: int, batches: int) -> int:
-        """How many samples a rank's first batches hold. A last batch that would be empty shares the one before."""
+        """How many samples a rank's first batches hold. A last batch that would be empty splits the one before."""
         total, size = self.total_batches(samples), self.batch_size
-        own = self.own_samples(samples, rank) + int(self.needs_repeat(samples, rank))
+        own = max(self.own_samples(samples, rank), total)  # with a repeat, if it needs one
         if batches == total - 1 > 0 and own == batches * size:
             return own - size // 2
         return min(batches * size, own)
@@ -51,7 +51,7 @@ class Start:
     stages: tuple[Stage, ...]
     rank: int
     samples: int
-    """What the last stage shares out."""
+    """What the last stage divides among the ranks."""
     version: int = 1
     """Of the order."""
 

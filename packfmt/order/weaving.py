@@ -1,6 +1,6 @@
-"""The coarse order of version 2: strands read side by side, so that every stretch holds them in proportion.
+"""The coarse order of version 2: strata read side by side, so that every stretch holds them in proportion.
 
-An epoch is cut into stripes of about one block each. A stripe has a piece of every strand, and belongs to one rank.
+An epoch is cut into stripes of about one block each. A stripe has a piece of every stratum, and belongs to one rank.
 """
 
 from itertools import pairwise
@@ -15,17 +15,17 @@ from packfmt.order.window import parts_of_blocks
 
 
 class Weave:
-    """Shares out `samples`, of which there is at least one. Which rank gets which does not depend on the window."""
+    """Divides `samples`, of which there is at least one. Which rank gets which does not depend on the window."""
 
     def __init__(self, samples: Ranges, strata: Strata, costs: Costs, world_size: int, key: int) -> None:
         sequences = _sequences(samples.in_disk_order(), strata, costs, key)
         self._sequence = Ranges.join(sequences)
         self._costs = RangeCosts(self._sequence, costs)
         total = int(self._costs.before(np.array([samples.count]))[0])
-        stripes = -(-total // (block_bytes(total, mixed=True) * world_size))
+        stripes = -(-total // (block_bytes(total, is_shuffled=True) * world_size))
         self._stripes_of_a_rank = max(min(stripes, samples.count // world_size), 1)
         lengths = np.array([sequence.count for sequence in sequences])
-        # Both are [stripe, strand], and say which part of `_sequence` each piece is.
+        # Both are [stripe, stratum], and say which part of `_sequence` each piece is.
         self._counts = _in_proportion(lengths, self._stripe_offsets(world_size), key)
         self._starts = np.empty_like(self._counts)
         for stratum, first in enumerate(offsets_of(lengths)[:-1]):
@@ -33,15 +33,16 @@ class Weave:
             self._starts[order, stratum] = first + offsets_of(self._counts[order, stratum])[:-1]
 
     def share(self, rank: int, window: int) -> Ranges:
-        """A rank's samples, cut into units that each hold the strands in proportion."""
+        """A rank's samples, cut into units that each hold the strata in proportion."""
         own = slice(rank * self._stripes_of_a_rank, (rank + 1) * self._stripes_of_a_rank)
         starts, counts = self._starts[own], self._counts[own]
         costs = (self._costs.before(starts + counts) - self._costs.before(starts)).sum(axis=1)
         parts = parts_of_blocks(costs, counts.sum(axis=1), window)
         stripe = np.repeat(np.arange(len(parts)), parts)
-        part, of = (np.arange(len(stripe)) - offsets_of(parts)[stripe])[:, None], parts[stripe][:, None]
-        lead = np.arange(counts.shape[1]) % of  # or every piece of one sample would go to the last part
-        low, high = ((counts[stripe] * edge + lead) // of for edge in (part, part + 1))
+        part = (np.arange(len(stripe)) - offsets_of(parts)[stripe])[:, None]
+        of = parts[stripe][:, None]
+        phase = np.arange(counts.shape[1]) % of  # or every piece of one sample would go to the last part
+        low, high = ((counts[stripe] * end + phase) // of for end in (part, part + 1))
         cuts = offsets_of((high - low).sum(axis=1))
         return self._sequence.picked((starts[stripe] + low).ravel(), (high - low).ravel(), cuts)
 
@@ -53,7 +54,7 @@ class Weave:
 
 
 def _sequences(samples: Ranges, strata: Strata, costs: Costs, key: int) -> list[Ranges]:
-    """What there is of each strand, in an order of which any stretch is a fair sample."""
+    """What there is of each stratum, in an order of which any stretch is a fair sample."""
     sequences = []
     for number, (start, stop) in enumerate(pairwise(samples.count_below(strata.offsets).tolist())):
         if stop > start:
@@ -65,9 +66,10 @@ def _sequences(samples: Ranges, strata: Strata, costs: Costs, key: int) -> list[
 
 
 def _in_proportion(lengths: NDArray, offsets: NDArray, key: int) -> NDArray:
-    """How many samples of each strand lie between each two edges. Both the rows and the columns add up exactly."""
+    """How many samples of each stratum lie between each two offsets. Both the rows and the columns add up exactly."""
     # Python's integers, since the product of two counts can pass 64 bits.
-    wanted, left, columns = offsets.astype(object), int(lengths.sum()), []
+    wanted, left = offsets.astype(object), int(lengths.sum())
+    columns = []
     for stratum, length in enumerate(lengths.tolist()):
         before = (wanted * length + key_of("rounding", key, stratum) % left) // left
         wanted, left = wanted - before, left - length

@@ -17,7 +17,7 @@ from packfmt.base.text import MIB
 from packfmt.order.blocks import RangeCosts, Ranges
 from packfmt.order.costs import Costs
 
-# Up to this many samples, waiting for all of an unmixed share to be read takes about as long as a disk needs.
+# Up to this many samples, waiting for all of an unshuffled share to be read takes about as long as a disk needs.
 _MOST_SHUFFLED_WHOLE = 2_000_000
 _IN_ORDER_UNIT = 8 * MIB
 _UNIT_BYTES = 32 * MIB
@@ -87,9 +87,8 @@ class Window:
             offsets = share.cuts
         elif self._key is None or not mixed_runs:
             unit = min(_IN_ORDER_UNIT if self._key is None else _UNIT_BYTES, size // 8 + 1)
-            offsets = np.append(
-                costs.reaching(np.arange(0, self.total, max(unit, self.total // share.count))), share.count
-            )
+            starts = np.arange(0, self.total, max(unit, self.total // share.count))
+            offsets = np.append(costs.reaching(starts), share.count)
         else:
             bounds = costs.before(share.cuts)
             parts = parts_of_blocks(np.diff(bounds), np.diff(share.cuts), size)
@@ -103,7 +102,7 @@ class Window:
         units = len(self._counts)
         fitting = bisect.bisect(range(1, units + 1), size, key=lambda n: (cost_offsets[n:] - cost_offsets[:-n]).max())
         held = max(fitting, 1)
-        # The first slot waits for the head. One block is a fair sample only of a pack that was mixed as one.
+        # The first slot waits for the head. One block is a fair sample only of a pack that was shuffled as one.
         head_bytes = _UNIT_BYTES if mixed_runs <= 1 else 8 * _UNIT_BYTES
         head = int(cost_offsets.searchsorted(head_bytes, "right")) - 1
         head = units if whole or (head >= units and held == units) else max(1, min(head, held // 2))
@@ -134,8 +133,8 @@ class Window:
     def _delivered_before(self, slot: int, units: slice) -> NDArray:
         span, counts = self._span[units], self._counts[units]
         # Units of fewer samples than slots would otherwise all wait for their last slot.
-        lead = (np.arange(len(self._counts))[units] * _SCATTER) % span
-        delivered: NDArray = (counts * (slot - self._first[units]).clip(0, span) + lead) // span
+        phase = (np.arange(len(self._counts))[units] * _SCATTER) % span
+        delivered: NDArray = (counts * (slot - self._first[units]).clip(0, span) + phase) // span
         return delivered
 
     def _slot(self, slot: int) -> Slot:
@@ -147,9 +146,8 @@ class Window:
     def _locate(self, delivered: int) -> tuple[int, dict[int, NDArray], NDArray | None]:
         """The slot under way, what each unit has delivered in it, and the order of the rest of it."""
         everything = slice(None)
-        slot = bisect.bisect(
-            range(1, self._slots + 1), delivered, key=lambda t: self._delivered_before(t, everything).sum()
-        )
+        later_slots = range(1, self._slots + 1)
+        slot = bisect.bisect(later_slots, delivered, key=lambda t: self._delivered_before(t, everything).sum())
         offset = delivered - int(self._delivered_before(slot, everything).sum())
         if not offset or slot == self._slots:
             return slot, {}, None
@@ -160,7 +158,8 @@ class Window:
         return slot, done, None if order is None else (np.cumsum(~gone) - 1)[order[offset:]]
 
     def _unit(self, number: int, slot: int, done: dict[int, NDArray]) -> Unit:
-        samples = self._share.between(*self._offsets[number : number + 2].tolist()).in_disk_order().samples()
+        start, stop = self._offsets[number : number + 2].tolist()
+        samples = self._share.between(start, stop).in_disk_order().samples()
         count = len(samples)
         delivery = np.arange(count) if self._key is None else permutation(key_of("unit", self._key, number), count)
         delivered = int(self._delivered_before(slot, slice(number, number + 1))[0])
@@ -173,7 +172,8 @@ class Window:
 
     def _units(self, slot: int, done: dict[int, NDArray]) -> Iterator[Unit]:
         for number in range(self._live(slot)[0], len(self._counts)):
-            if len((unit := self._unit(number, slot, done)).samples):
+            unit = self._unit(number, slot, done)
+            if len(unit.samples):
                 yield unit
         if self._repeat is not None:
             yield Unit(len(self._counts), np.array([self._repeat]), np.zeros(1, np.int64), 1)
@@ -181,6 +181,7 @@ class Window:
     def _slots_from(self, start: int, done: dict[int, NDArray], order: NDArray | None) -> Iterator[Slot]:
         if done:
             yield Slot(list(done), [int((~gone).sum()) for gone in done.values()], order)
-        yield from map(self._slot, range(start + 1 if done else start, self._slots))
+        for slot in range(start + 1 if done else start, self._slots):
+            yield self._slot(slot)
         if self._repeat is not None:
             yield Slot([len(self._counts)], [1], None)

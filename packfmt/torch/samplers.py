@@ -22,7 +22,7 @@ from packfmt.loading.buffer.shuffle_buffer import HeadStart, ShuffleBuffer
 from packfmt.loading.buffer.warming import FileRows, PackRows, Warmer
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.ranks.consumers import Consumers, find_consumers, is_called_by_torchdata
-from packfmt.loading.scattering import warn_if_scattered, warn_of_unmixed
+from packfmt.loading.scattering import warn_if_scattered, warn_of_unshuffled
 from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality
 from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters
@@ -197,7 +197,7 @@ class WindowSampler(_Sampler):
         if isinstance(rows, PackRows):
             warn_if_scattered(self._order, rows.selection)
         elif self._order.is_scattered:
-            warn_of_unmixed(self._order, [rows.path], "packfmt build {} {} --shuffle")
+            warn_of_unshuffled(self._order, [rows.path], "packfmt build {} {} --shuffle")
         ShuffleQuality(self._order, batch_size or USUAL_BATCH, self.world_size).warn_if_poor()
         self._head_start: HeadStart | None = None
 

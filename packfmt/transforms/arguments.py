@@ -59,7 +59,8 @@ def flip_flag(flip: Any) -> bool:
 def interpolations_by_field(given: Any, images: Sequence[str]) -> dict[str, str]:
     if not isinstance(given, Mapping):
         raise UsageError(f'interpolation must be a dict by field, such as {{"depth": "bilinear"}}, not {given!r}.')
-    if unknown := [name for name in given if name not in images]:
+    unknown = [name for name in given if name not in images]
+    if unknown:
         raise UsageError(
             f"interpolation names {some_of(unknown)}, and the images are {some_of(images)}. "
             "Masks are always resized by nearest neighbour."

@@ -61,7 +61,8 @@ class Clip:
         assert self.fps
         chosen = []
         for at, (own, rate) in enumerate(zip(times, rates.tolist(), strict=True)):
-            places, ticks = _places(own, rate), np.arange(self.frames) * rate / self.fps - _TIE
+            places = _places(own, rate)
+            ticks = np.arange(self.frames) * rate / self.fps - _TIE
             room = places.searchsorted([places[-1] + 0.5 - ticks[-1]]) - 1
             first_step = places.searchsorted([max(rate / self.fps - _TIE, _TIE)])
             ticks += places[self._starts(room, first_step, keys[at : at + 1], draws[at : at + 1])[0]]
@@ -72,7 +73,8 @@ class Clip:
 
     def _starts(self, room: NDArray, first_step: NDArray, keys: NDArray, draws: NDArray) -> NDArray:
         """`room` is the last start from which the clip fits, if any. `first_step` counts the frames of one step."""
-        choices, room = np.where(room < 0, first_step, room + 1), np.maximum(room, 0)
+        choices = np.where(room < 0, first_step, room + 1)
+        room = np.maximum(room, 0)
         starts: NDArray
         if self.start == "random":
             starts = (uniform_rows(keys, 1)[:, 0] * choices).astype(np.int64)
@@ -149,7 +151,7 @@ def choose_frames(clip: ClipChoice | None, counts: NDArray, keys: NDArray, draws
     """For each sample an array of frame numbers, given how many frames its video has. It ignores a Clip's `fps`."""
     counts = counts.astype(np.int64)
     if clip is None:
-        return objects(map(np.arange, counts))
+        return objects(np.arange(count) for count in counts)
     if isinstance(clip, Clip | Segments):
         return objects(clip.choose(counts, keys, draws))
     pairs = zip(counts.tolist(), keys.tolist(), strict=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +29,10 @@ class ColorJitter(Augmentation):
         hue: Spread = None,
         p: float = 1.0,
     ) -> None:
-        self.brightness, self.contrast = _factors("brightness", brightness), _factors("contrast", contrast)
-        self.saturation, self.hue = _factors("saturation", saturation), _turns(hue)
+        self.brightness = _factors("brightness", brightness)
+        self.contrast = _factors("contrast", contrast)
+        self.saturation = _factors("saturation", saturation)
+        self.hue = _turns(hue)
         super().__init__(p)
 
     @property
@@ -41,7 +44,8 @@ class ColorJitter(Augmentation):
 
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
         ranges = self.ranges
-        count, (low, high) = len(ranges), np.reshape(list(ranges.values()), (-1, 2)).T
+        count = len(ranges)
+        low, high = np.reshape(list(ranges.values()), (-1, 2)).T
         random = uniform_rows(keys, 2 * count)
         order = random[:, :count].argsort(axis=1)
         values = low[order] + random[:, count:] * (high - low)[order]
@@ -86,10 +90,10 @@ class RandomSolarize(Augmentation):
         return new_steps((len(keys), 1), Op.SOLARIZE, self.threshold)
 
 
-def _factors(name: str, spread: Spread) -> tuple[float, float] | None:
+def _factors(name: str, spread: Any) -> tuple[float, float] | None:
     if spread is None:
         return None
-    limits = spread if isinstance(spread, Sequence) else (max(1 - spread, 0), 1 + spread) if is_number(spread) else ()
+    limits = (max(1 - spread, 0), 1 + spread) if is_number(spread) else spread
     if not is_range(limits) or limits[0] < 0:
         raise UsageError(
             f"{name} must be a number of at least 0, or (low, high) with 0 <= low <= high, not {spread!r}."
@@ -97,10 +101,10 @@ def _factors(name: str, spread: Spread) -> tuple[float, float] | None:
     return None if limits[0] == limits[1] == 1 else (float(limits[0]), float(limits[1]))
 
 
-def _turns(spread: Spread) -> tuple[float, float] | None:
+def _turns(spread: Any) -> tuple[float, float] | None:
     if spread is None:
         return None
-    limits = spread if isinstance(spread, Sequence) else (-spread, spread) if is_number(spread) else ()
+    limits = (-spread, spread) if is_number(spread) else spread
     if not is_range(limits) or limits[0] < -0.5 or limits[1] > 0.5:
         raise UsageError(f"hue must be a number from 0 to 0.5, or (low, high) within -0.5 to 0.5, not {spread!r}.")
     return None if limits[0] == limits[1] == 0 else (float(limits[0]), float(limits[1]))

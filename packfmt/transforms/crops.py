@@ -45,7 +45,8 @@ class Crop(ABC):
         return False
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+        arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({arguments})"
 
     def _choose(self, **options: Any) -> None:
         """A default stays with the class, and so out of the repr."""
@@ -80,7 +81,8 @@ class RandomResizedCrop(Crop):
         interpolation: Interpolation = "bilinear",
     ) -> None:
         self.size = pair("size", size)
-        self.scale, self.ratio, self.flip = bounds("scale", scale), bounds("ratio", ratio), flip_flag(flip)
+        self.scale, self.ratio = bounds("scale", scale), bounds("ratio", ratio)
+        self.flip = flip_flag(flip)
         self._resize_with(interpolation)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
@@ -94,9 +96,8 @@ class RandomResizedCrop(Crop):
         corner = np.floor(random[:, -3:-1] * (sizes - extent + 1))
         # Where no attempt fits, torchvision takes the largest central box of an allowed ratio.
         central = np.minimum(sizes, np.rint(np.hstack([width / self.ratio[0], height * self.ratio[1]]))).clip(1)
-        regions = np.where(
-            fits.any(axis=1)[:, None], np.hstack([corner, extent]), np.hstack([(sizes - central) // 2, central])
-        )
+        fallback = np.hstack([(sizes - central) // 2, central])
+        regions = np.where(fits.any(axis=1)[:, None], np.hstack([corner, extent]), fallback)
         return Geometry(regions, (random[:, -1] < 0.5) & self.flip, self.size, interpolation=self.interpolation)
 
 
@@ -136,19 +137,22 @@ class RandomCrop(Crop):
             raise UsageError("RandomCrop resizes nothing without `zoom`. Give that, or leave out `interpolation`.")
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        random, zoomed = uniform_rows(keys, 4), sizes
+        random = uniform_rows(keys, 4)
+        zoomed = sizes
         if self.zoom:
             zoomed = np.rint(sizes * (self.zoom[0] + random[:, 3:] * (self.zoom[1] - self.zoom[0]))).clip(1)
         left, top, right, bottom = self.padding
         room = zoomed + np.array([top + bottom, left + right]) - self.size
-        if not self.pad_if_needed and len(too_small := zoomed[(room < 0).any(axis=1)]):
-            height, width = map(int, too_small[0])
+        too_small = zoomed[(room < 0).any(axis=1)]
+        if len(too_small) and not self.pad_if_needed:
+            height, width = too_small[0].astype(int)
             raise UsageError(
                 f"{self!r} does not fit an image {height} high and {width} wide. "
                 "Use pad_if_needed=True, a smaller size, more padding, or RandomResizedCrop."
             )
         corner = np.floor(random[:, :2] * (abs(room) + 1)) + room.clip(max=0) - (top, left)
-        regions, flips = _regions(corner, self.size, sizes, zoomed), (random[:, 2] < 0.5) & self.flip
+        regions = _regions(corner, self.size, sizes, zoomed)
+        flips = (random[:, 2] < 0.5) & self.flip
         return Geometry(regions, flips, self.size, self.zoom is not None, self.interpolation)
 
     def can_pad(self, sizes: NDArray) -> bool:
@@ -181,8 +185,8 @@ class CenterCrop(Crop):
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         resized = self._resized(sizes)
-        corner, scale = self._corners(resized - self.size), sizes / resized
-        regions = np.hstack([corner * scale, scale * self.size])
+        scale = sizes / resized
+        regions = np.hstack([self._corners(resized - self.size) * scale, scale * self.size])
         return Geometry(regions, np.zeros(len(sizes), bool), self.size, self.resize is not None, self.interpolation)
 
     def can_pad(self, sizes: NDArray) -> bool:
@@ -204,7 +208,8 @@ class ThreeCrop(CenterCrop):
     boxes_per_image = 3
 
     def _corners(self, room: NDArray) -> NDArray:
-        corners, along = super()._corners(room), (room[:, 1] >= room[:, 0]).astype(int)
+        corners = super()._corners(room)
+        along = (room[:, 1] >= room[:, 0]).astype(int)
         starts = np.arange(0, len(room), 3)
         corners[starts, along[starts]] = 0
         corners[starts + 2, along[starts]] = room[starts, along[starts]]

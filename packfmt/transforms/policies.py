@@ -41,7 +41,8 @@ class Policy(Augmentation):
 
     def __init__(self, num_magnitude_bins: int, interpolation: str, fill: Colour | None, p: float) -> None:
         self.num_magnitude_bins = whole_number("num_magnitude_bins", num_magnitude_bins, 2)
-        self.interpolation, self.fill = interpolation_name(interpolation), rgb("fill", 0 if fill is None else fill)
+        self.interpolation = interpolation_name(interpolation)
+        self.fill = rgb("fill", 0 if fill is None else fill)
         super().__init__(p)
 
     @abstractmethod
@@ -52,10 +53,13 @@ class Policy(Augmentation):
     def limits(self, sizes: NDArray) -> Limits: ...
 
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
-        return self.steps_for(*self.choose(keys), sizes)
+        choices, magnitudes = self.choose(keys)
+        return self.steps_for(choices, magnitudes, sizes)
 
     def steps_for(self, choices: NDArray, magnitudes: NDArray, sizes: NDArray) -> NDArray:
-        limits, ops, strengths = self.limits(sizes), _OPS[choices], magnitudes / (self.num_magnitude_bins - 1)
+        limits = self.limits(sizes)
+        ops = _OPS[choices]
+        strengths = magnitudes / (self.num_magnitude_bins - 1)
         values = np.select(
             [ops == Op.POSTERIZE, ops == Op.SOLARIZE],
             [np.rint(8 - abs(strengths) * limits.bits_dropped), 255 * (1 - abs(strengths))],
@@ -130,7 +134,8 @@ def _matrices(choices: NDArray, strengths: NDArray, limits: Limits, sizes: NDArr
         return np.where(choices == choice, strengths, 0)
 
     angle = -np.radians(strength_of(Choice.ROTATE) * limits.degrees)
-    cos, sin, (y, x) = np.cos(angle), np.sin(angle), sizes.T[..., None] / 2
+    cos, sin = np.cos(angle), np.sin(angle)
+    y, x = sizes.T[..., None] / 2
     right = np.trunc(strength_of(Choice.TRANSLATE_X) * limits.shifts[:, 1:])
     down = np.trunc(strength_of(Choice.TRANSLATE_Y) * limits.shifts[:, :1])
     across = [cos, sin + strength_of(Choice.SHEAR_X) * limits.shear, x - cos * x - sin * y - right]

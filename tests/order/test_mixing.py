@@ -271,7 +271,7 @@ def test_so_does_one_that_cannot_keep_the_records_that_are_drawn_often(rare):
 
     weights = np.where(np.arange(len(rare)) % 25, 0, 1.0)
     advice = advice_of(lambda: loader("32KiB"))
-    assert "too small to keep the records" in advice
+    assert "too small to cache the records" in advice
     batches = loader(re.search(r'window="(\w+)"', advice)[1])
     assert np.mean([len(set(batch["index"])) / len(batch["index"]) for batch in batches]) > 0.88
 
@@ -295,7 +295,7 @@ def test_the_doctor_says_so_too(rare):
 def test_advice_names_the_packs_that_are_not_mixed(tmp_path):
     packs = [number_pack(tmp_path / name, 500, 200 + n, shuffle=n == 0) for n, name in enumerate(("mixed", "b", "c"))]
     advice = advice_of(lambda: packfmt.Loader(packfmt.concat(packs), 4, window="100KiB"))
-    assert [f"merge {pack.path} {pack.path}.mixed" in advice for pack in packs] == [False, True, True]
+    assert [f"merge {pack.path} {pack.path}.shuffled" in advice for pack in packs] == [False, True, True]
     advice = advice_of(lambda: packfmt.Loader(packfmt.concat(packs)[:1000], 4, window="100KiB"))
     assert [pack.path in advice for pack in packs] == [False, True, False]
     assert not advice_of(lambda: packfmt.Loader(packfmt.concat(packs)[:500], 4, window="100KiB"))

@@ -1,4 +1,4 @@
-"""Views, repeats, facts among the fields, and setting a loader's attributes."""
+"""Views, repeats, metadata among the fields, and setting a loader's attributes."""
 
 import pickle
 from collections import Counter

@@ -21,7 +21,9 @@ class LocalRanks(NamedTuple):
 
 
 def find_world_size(world_size: int | None) -> int:
-    return whole_number("world_size", (_from_launcher()[1] or 1) if world_size is None else world_size)
+    if world_size is None:
+        return _from_launcher()[1] or 1
+    return whole_number("world_size", world_size)
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -58,13 +60,15 @@ def local_ranks(world_size: int) -> LocalRanks:
         # Such as "4(x2),3": the first is the largest.
         count = int(re.split(r"\D", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))[0] or 1)
         return LocalRanks(count, 1 if "SLURM_CPUS_PER_TASK" in os.environ else count)
-    return LocalRanks(*(min(count, world_size) for count in _among_related_processes()))
+    related = _among_related_processes()
+    return LocalRanks(min(related.memory, world_size), min(related.cpus, world_size))
 
 
 def _among_related_processes() -> LocalRanks:
     """Some launchers do not tell. mp.spawn and mpirun start ranks side by side; Lightning's first starts the rest."""
     own = psutil.Process()
-    parent, command, cpus = own.parent(), _command_of(own), _cpus_of(own)
+    parent = own.parent()
+    command, cpus = _command_of(own), _cpus_of(own)
     siblings = [process for process in parent.children() if process != own] if parent else []
     alike = with_our_cpus = 1
     for process in siblings:
@@ -73,11 +77,11 @@ def _among_related_processes() -> LocalRanks:
                 alike += 1
                 if _cpus_of(process) & cpus:
                     with_our_cpus += 1
-    numbered = 0
-    if (local_rank := _number("LOCAL_RANK")) is not None:
-        numbered = 1 + max([local_rank, *map(_local_rank_of, [*siblings, *own.children()])])
-    if numbered > alike:
-        return LocalRanks(numbered, numbered)
+    local_rank = _number("LOCAL_RANK")
+    if local_rank is not None:
+        numbered = 1 + max([local_rank] + [_local_rank_of(process) for process in siblings + own.children()])
+        if numbered > alike:
+            return LocalRanks(numbered, numbered)
     return LocalRanks(alike, with_our_cpus)
 
 
@@ -103,13 +107,14 @@ def _from_launcher() -> tuple[int | None, int | None]:
     distributed = sys.modules.get("torch.distributed")  # never imported here
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    if not (world_size := _number("WORLD_SIZE")):
+    world_size = _number("WORLD_SIZE")
+    if not world_size:
         return _from_slurm()
     if "RANK" in os.environ or _number("NODE_RANK"):
         return _number("RANK"), world_size
     # Lightning sets no RANK. On the first node the local rank is the same, and the first process has none yet.
     local_rank = _number("LOCAL_RANK")
-    return _number("NODE_RANK") if local_rank is None else local_rank, world_size
+    return (_number("NODE_RANK") if local_rank is None else local_rank), world_size
 
 
 def _from_slurm() -> tuple[int | None, int | None]:
