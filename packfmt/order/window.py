@@ -70,7 +70,8 @@ class Window:
         self.total = int(RangeCosts(share, costs).before(np.array([share.count]))[0]) if share.count else 0
         whole = key is not None and not mixed_runs and self.total <= size and share.count <= _MOST_SHUFFLED_WHOLE
         self._share = share.in_disk_order() if whole else share
-        self._offsets, cost_offsets = self._cut(RangeCosts(self._share, costs), size, mixed_runs, is_cut and not whole)
+        along = RangeCosts(self._share, costs)
+        self._offsets, cost_offsets = self._cut(along, size, mixed_runs, is_cut and not whole)
         self._counts, self._costs = np.diff(self._offsets), np.diff(cost_offsets)
         units = len(self._counts)
         self._first, self._span = np.arange(units), np.ones(units, np.int64)
