@@ -25,7 +25,7 @@ from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality
 from packfmt.loading.state import Cursor
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order
-from packfmt.order.window import Unit
+from packfmt.order.window import Chunk
 from packfmt.reading.pack import Pack
 from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT, Storage
 from packfmt.transforms.clips import Clip
@@ -112,7 +112,7 @@ def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
     side_by_side = are_side_by_side([pack.selection.packs[0].storage])
     queues = _ColdQueues(Counters(), Cancellation(), side_by_side=side_by_side)
 
-    def read(unit: Unit) -> int:
+    def read(unit: Chunk) -> int:
         return len(reader.start(plan, reader.wanted(plan, unit.samples), queues).result().records.raise_damage())
 
     try:

@@ -308,7 +308,7 @@ class Loader(Resumable):
         batch = self.batch_size if self.pad_last else min(self.batch_size, order.samples)
         batches = self._memory.total(batch * (self._prefetch + 1), self.threads)
         held = check_memory(
-            order.window, order.total_cost // world_size + order.kept.cost, batches, self._local_ranks.memory
+            order.window, order.total_cost // world_size + order.cached.cost, batches, self._local_ranks.memory
         )
         if self._held != held:
             self._kept_below, self._held = kept_below(self._spec.selection, self._cache, held), held

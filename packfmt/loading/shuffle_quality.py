@@ -11,7 +11,7 @@ from packfmt.base.errors import warn
 from packfmt.base.properties import cached_property
 from packfmt.base.text import GIB, KIB, MIB, size_text
 from packfmt.order.blocks import block_bytes
-from packfmt.order.caching import Kept, expected_draws
+from packfmt.order.caching import Cached, expected_draws
 from packfmt.order.plan import Order
 
 USUAL_BATCH = 256
@@ -104,10 +104,10 @@ class ShuffleQuality:
 
     def _more_mates(self, window: int) -> float:
         """The share of batch-mates that meet again because they lie in one block."""
-        together = self._shuffled_together(self._kept(window).rest_of(window))
+        together = self._shuffled_together(self._cached(window).rest_of(window))
         if together >= self.order.total_cost:
             return 0
-        # The pieces of a stripe part ways, and kept records have no neighbours.
+        # The pieces of a stripe part ways, and cached records have no neighbours.
         strata = self.order.strata
         shares = np.diff(strata.offsets[:-1]) / self.order.samples if strata else 1
         in_one_block = float((np.minimum(self._blocks / together, 1) * shares**2).sum())
@@ -121,10 +121,10 @@ class ShuffleQuality:
         records, draws = self._typical_draws
         spread_over = np.full(len(records), float(order.placement.records))
         if window is not None:
-            kept = self._kept(window)
-            shuffled = self._samples_in(self._shuffled_together(kept.rest_of(window)))
+            cached = self._cached(window)
+            shuffled = self._samples_in(self._shuffled_together(cached.rest_of(window)))
             together = shuffled if order.shuffle else self._batch
-            spread_over[~np.isin(records, kept.records)] = together / order.placement.draws
+            spread_over[~np.isin(records, cached.records)] = together / order.placement.draws
         copies = draws * (self._batch - 1) / np.maximum(spread_over, draws)
         return float(np.mean(1 + np.expm1(-copies) / copies)) if self._batch > 1 else 0
 
@@ -136,8 +136,8 @@ class ShuffleQuality:
         records = np.cumsum(draws).searchsorted((np.arange(_POINTS) + 0.5) / _POINTS * len(draws))
         return records, draws[records]
 
-    def _kept(self, window: int) -> Kept:
-        return self.order.kept if window == self.order.window else self.order.kept_with(window)
+    def _cached(self, window: int) -> Cached:
+        return self.order.cached if window == self.order.window else self.order.cached_with(window)
 
     def _window_needed(self, excess: Callable[[int], float], bearable: float) -> int:
         """The present window if that will do. Some excess stays with any window, as where a rank has few blocks."""

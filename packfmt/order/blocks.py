@@ -1,4 +1,4 @@
-"""The coarse order: the samples cut into blocks, the blocks shuffled, and that sequence cut into shares."""
+"""The coarse order: the samples cut into blocks, the blocks shuffled, and that sequence cut into partitions."""
 
 from collections.abc import Sequence
 
@@ -71,7 +71,7 @@ class Ranges:
     def samples(self) -> NDArray:
         return expand_ranges(self.starts, self.lengths)
 
-    def share(self, rank: int, world_size: int) -> "Ranges":
+    def partition(self, rank: int, world_size: int) -> "Ranges":
         """One of equal parts. The first ranks get the samples left over."""
         each, extra = divmod(self.count, world_size)
         start = rank * each + min(rank, extra)

@@ -7,12 +7,12 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.rng import hashed, key_of
 
-# Fewer repeats than this seldom meet in a batch, and each kept record costs a seek. It lies just below 8, so that
+# Fewer repeats than this seldom meet in a batch, and each cached record costs a seek. It lies just below 8, so that
 # rounding does not decide for weights that give exactly 8.
 _OFTEN = 7.99
 
 
-class Kept(NamedTuple):
+class Cached(NamedTuple):
     records: NDArray
     """Sorted."""
     cost: int
@@ -22,7 +22,7 @@ class Kept(NamedTuple):
         return window - min(self.cost, window // 2)
 
 
-NONE_KEPT = Kept(np.zeros(0, np.int64), 0)
+NONE_CACHED = Cached(np.zeros(0, np.int64), 0)
 
 
 def expected_draws(weights: NDArray) -> NDArray:
@@ -31,15 +31,15 @@ def expected_draws(weights: NDArray) -> NDArray:
     return draws
 
 
-def choose_kept(draws: NDArray, costs: NDArray, window: int) -> Kept:
+def choose_cached(draws: NDArray, costs: NDArray, window: int) -> Cached:
     """Those with which the fewest repeats share a batch, in at most half of the window. Both arrays are by record."""
     pairs = draws * draws
     often = np.flatnonzero(draws >= _OFTEN)
-    # Ties go by a hash, so that the records which are not kept still lie evenly along the pack.
+    # Ties go by a hash, so that the records which are not cached still lie evenly along the pack.
     often = often[np.lexsort((hashed(key_of("kept"), often), -pairs[often] / costs[often]))]
     held = np.append(0, np.cumsum(costs[often]))
     held = held[held <= window // 2]
-    # The pairs of repeats that are not kept meet more often as the rest of the window shrinks.
+    # The pairs of repeats that are not cached meet more often as the rest of the window shrinks.
     pairs_left = np.cumsum(pairs)[-1] - np.append(0, np.cumsum(pairs[often]))[: len(held)]
     count = int(np.argmin(pairs_left / (window - held)))
-    return Kept(np.sort(often[:count]), int(held[count]))
+    return Cached(np.sort(often[:count]), int(held[count]))

@@ -11,7 +11,7 @@ from packfmt.base.properties import cached_property
 from packfmt.base.rng import key_of, permutation, uniform
 from packfmt.format.index import Index
 from packfmt.format.schema import fixed_array
-from packfmt.order.caching import NONE_KEPT, Kept
+from packfmt.order.caching import NONE_CACHED, Cached
 from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
 
 # In version 1, a pack with more runs than this counts as unshuffled, since a window of large blocks misses some.
@@ -51,7 +51,7 @@ class Costs:
 
 
 class Strata(NamedTuple):
-    """Stretches that may differ in their contents: packs, the runs of an appended pack, and the kept records."""
+    """Stretches that may differ in their contents: packs, the runs of an appended pack, and the cached records."""
 
     offsets: NDArray
     is_shuffled: NDArray
@@ -99,7 +99,7 @@ class Placement:
     def places_of(self, records: NDArray) -> NDArray:
         return records if self.places is None else self.places[records]
 
-    def costs_of_keeping(self) -> NDArray:
+    def costs_of_caching(self) -> NDArray:
         """For each record."""
         return (self.whole_costs or self.costs).each_of(self.places_of(np.arange(self.records)))
 
@@ -118,8 +118,8 @@ class Population:
     repeats: NDArray | None = None
     """How often each record has come before."""
     strata: Strata | None = None
-    """By sample, in version 2. The samples of the kept records are the last stratum, in random order."""
-    kept: Kept = NONE_KEPT
+    """By sample, in version 2. The samples of the cached records are the last stratum, in random order."""
+    cached: Cached = NONE_CACHED
 
     @classmethod
     def in_one_row(cls, placement: Placement, weights: NDArray | None, key: int, *, shuffle: bool) -> "Population":
@@ -132,20 +132,20 @@ class Population:
         return cls(_sample_costs(placement, records), placement.draws, records, repeats)
 
     @classmethod
-    def in_strata(cls, placement: Placement, weights: NDArray | None, key: int, kept: Kept) -> "Population":
+    def in_strata(cls, placement: Placement, weights: NDArray | None, key: int, cached: Cached) -> "Population":
         """For version 2."""
         records, repeats = _drawn(placement.disk_order, weights, key)
         offsets = placement.runs.offsets
         if records is not None:
-            is_kept = np.isin(records, kept.records)
-            offsets = placement.places_of(records[~is_kept]).searchsorted(offsets)
+            is_cached = np.isin(records, cached.records)
+            offsets = placement.places_of(records[~is_cached]).searchsorted(offsets)
             if repeats is not None:
-                spread = np.flatnonzero(is_kept)[permutation(key_of("kept", key), int(is_kept.sum()))]
-                order = np.concatenate([np.flatnonzero(~is_kept), spread])
+                spread = np.flatnonzero(is_cached)[permutation(key_of("kept", key), int(is_cached.sum()))]
+                order = np.concatenate([np.flatnonzero(~is_cached), spread])
                 records, repeats = records[order], repeats[order]
         offsets = np.append(offsets, placement.records) * placement.draws
         strata = Strata(offsets, np.append(placement.runs.is_shuffled, True))
-        return cls(_sample_costs(placement, records), placement.draws, records, repeats, strata, kept)
+        return cls(_sample_costs(placement, records), placement.draws, records, repeats, strata, cached)
 
     def identify(self, samples: NDArray) -> tuple[NDArray, NDArray]:
         """Each sample's record number, and which draw from that record it is."""

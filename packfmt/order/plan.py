@@ -12,7 +12,7 @@ from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import key_of
 from packfmt.base.text import parse_size
 from packfmt.order.blocks import Ranges, shuffled_again, shuffled_blocks
-from packfmt.order.caching import NONE_KEPT, Kept, choose_kept, expected_draws
+from packfmt.order.caching import NONE_CACHED, Cached, choose_cached, expected_draws
 from packfmt.order.costs import Placement, Population
 from packfmt.order.stages import Start
 from packfmt.order.weaving import Weave
@@ -39,7 +39,7 @@ class Order:
         self.samples = placement.records * placement.draws
         has_strata = weights is not None or np.count_nonzero(np.diff(placement.runs.offsets)) > 1
         self.version = 2 if self.shuffle and has_strata and self.samples else 1
-        self.kept = self.kept_with(self.window)
+        self.cached = self.cached_with(self.window)
         first = self._population(0, self.version, self.window)
         self._constant = first if weights is None else None
         self.total_cost, self.strata = first.costs.total, first.strata
@@ -67,10 +67,10 @@ class Order:
         """Whether it reads small blocks from all over an unshuffled pack."""
         return self.shuffle and not self.is_shuffled and self.total_cost > self.window
 
-    def kept_with(self, window: int) -> Kept:
+    def cached_with(self, window: int) -> Cached:
         if self.weights is None or not self.shuffle:
-            return NONE_KEPT
-        return choose_kept(expected_draws(self.weights), self.placement.costs_of_keeping(), window)
+            return NONE_CACHED
+        return choose_cached(expected_draws(self.weights), self.placement.costs_of_caching(), window)
 
     def plan(self, start: Start) -> Plan:
         population = self._constant if start.version == self.version else None
@@ -91,7 +91,7 @@ class Order:
         """A function that gives each rank's window in one stage, which divides `ranges`."""
         stage = start.stages[number]
         strata, costs = population.strata, population.costs
-        size = population.kept.rest_of(stage.window)
+        size = population.cached.rest_of(stage.window)
         if strata:
             weave = Weave(ranges, strata, costs, stage.world_size, key_of("weave", self.seed, start.epoch, number))
         mixed_runs = int(strata.are_all_shuffled) if strata else self.placement.mixed_runs
@@ -100,8 +100,8 @@ class Order:
             key = key_of(self.seed, start.epoch, number, rank) if self.shuffle else None
             spare = rank % max(ranges.count, 1)
             repeat = int(ranges.between(spare, spare + 1).starts[0]) if stage.needs_repeat(ranges.count, rank) else None
-            share = weave.share(rank, size) if strata else ranges.share(rank, stage.world_size)
-            return Window(share, costs, size, mixed_runs, key, repeat, is_cut=bool(strata))
+            partition = weave.partition(rank, size) if strata else ranges.partition(rank, stage.world_size)
+            return Window(partition, costs, size, mixed_runs, key, repeat, is_cut=bool(strata))
 
         return window
 
@@ -110,8 +110,8 @@ class Order:
         key = key_of("weights", self.seed, epoch)
         if version == 1:
             return Population.in_one_row(self.placement, self.weights, key, shuffle=self.shuffle)
-        kept = self.kept if window == self.window else self.kept_with(window)
-        return Population.in_strata(self.placement, self.weights, key, kept)
+        cached = self.cached if window == self.window else self.cached_with(window)
+        return Population.in_strata(self.placement, self.weights, key, cached)
 
 
 def _checked_weights(weights: Any, count: int) -> NDArray:

@@ -32,8 +32,8 @@ class Weave:
             order = permutation(key_of("pieces", key, stratum), len(self._counts))
             self._starts[order, stratum] = first + offsets_of(self._counts[order, stratum])[:-1]
 
-    def share(self, rank: int, window: int) -> Ranges:
-        """A rank's samples, cut into units that each hold the strata in proportion."""
+    def partition(self, rank: int, window: int) -> Ranges:
+        """A rank's samples, cut into chunks that each hold the strata in proportion."""
         own = slice(rank * self._stripes_of_a_rank, (rank + 1) * self._stripes_of_a_rank)
         starts, counts = self._starts[own], self._counts[own]
         costs = (self._costs.before(starts + counts) - self._costs.before(starts)).sum(axis=1)
@@ -48,9 +48,9 @@ class Weave:
 
     def _stripe_offsets(self, world_size: int) -> NDArray:
         each, extra = divmod(self._sequence.count, world_size)
-        shares = each + (np.arange(world_size) < extra)
-        within = shares[:, None] * np.arange(self._stripes_of_a_rank) // self._stripes_of_a_rank
-        return np.append(offsets_of(shares)[:-1, None] + within, self._sequence.count)
+        partitions = each + (np.arange(world_size) < extra)
+        within = partitions[:, None] * np.arange(self._stripes_of_a_rank) // self._stripes_of_a_rank
+        return np.append(offsets_of(partitions)[:-1, None] + within, self._sequence.count)
 
 
 def _sequences(samples: Ranges, strata: Strata, costs: Costs, key: int) -> list[Ranges]:

@@ -1,7 +1,7 @@
-"""The fine order: one rank's share, read unit by unit and delivered through a sliding window.
+"""The fine order: one rank's partition, read chunk by chunk and delivered through a sliding window.
 
-Time is counted in slots. A unit is read for the slot `first`, and its samples, shuffled, are spread
-evenly over `span` slots from there. Each slot is shuffled in turn. So new units are needed at a
+Time is counted in slots. A chunk is read for the slot `first`, and its samples, shuffled, are spread
+evenly over `span` slots from there. Each slot is shuffled in turn. So new chunks are needed at a
 steady pace, and how much of each has been delivered is arithmetic: resuming replays nothing.
 """
 
@@ -17,15 +17,15 @@ from packfmt.base.text import MIB
 from packfmt.order.blocks import RangeCosts, Ranges
 from packfmt.order.costs import Costs
 
-# Up to this many samples, waiting for all of an unshuffled share to be read takes about as long as a disk needs.
+# Up to this many samples, waiting for all of an unshuffled partition to be read takes about as long as a disk needs.
 _MOST_SHUFFLED_WHOLE = 2_000_000
-_IN_ORDER_UNIT = 8 * MIB
-_UNIT_BYTES = 32 * MIB
-_SLOTS_PER_UNIT = 4  # a slot is copied whole, so it should be small beside the window
-_SCATTER = 7919  # a prime, so that neighbouring units start at unrelated points
+_IN_ORDER_CHUNK = 8 * MIB
+_CHUNK_BYTES = 32 * MIB
+_SLOTS_PER_CHUNK = 4  # a slot is copied whole, so it should be small beside the window
+_SCATTER = 7919  # a prime, so that neighbouring chunks start at unrelated points
 
 
-class Unit(NamedTuple):
+class Chunk(NamedTuple):
     number: int
     samples: NDArray
     """Sorted."""
@@ -35,16 +35,16 @@ class Unit(NamedTuple):
 
 
 class Slot(NamedTuple):
-    units: list[int]
+    chunks: list[int]
     counts: list[int]
     order: NDArray | None
-    """How to shuffle what those units give, end to end."""
+    """How to shuffle what those chunks give, end to end."""
 
 
 def parts_of_blocks(costs: NDArray, counts: NDArray, size: int) -> NDArray:
-    """Into how many units each block is cut, so that the window holds at least four."""
+    """Into how many chunks each block is cut, so that the window holds at least four."""
     most = np.full(len(costs), size // 4 + 1)
-    most[0] = min(most[0], _UNIT_BYTES)  # the first batch waits for it
+    most[0] = min(most[0], _CHUNK_BYTES)  # the first batch waits for it
     parts: NDArray = np.minimum(-(-costs // most), counts)
     return parts
 
@@ -52,12 +52,12 @@ def parts_of_blocks(costs: NDArray, counts: NDArray, size: int) -> NDArray:
 class Window:
     """`key` is None for no shuffling. `repeat` is a sample to deliver once more, at the very end.
 
-    With `is_cut`, the share's cuts are those between its units already.
+    With `is_cut`, the partition's cuts are those between its chunks already.
     """
 
     def __init__(
         self,
-        share: Ranges,
+        partition: Ranges,
         costs: Costs,
         size: int,
         mixed_runs: int,
@@ -67,75 +67,75 @@ class Window:
         is_cut: bool = False,
     ) -> None:
         self._key, self._repeat = key, repeat
-        self.total = int(RangeCosts(share, costs).before(np.array([share.count]))[0]) if share.count else 0
-        whole = key is not None and not mixed_runs and self.total <= size and share.count <= _MOST_SHUFFLED_WHOLE
-        self._share = share.in_disk_order() if whole else share
-        along = RangeCosts(self._share, costs)
+        self.total = int(RangeCosts(partition, costs).before(np.array([partition.count]))[0]) if partition.count else 0
+        whole = key is not None and not mixed_runs and self.total <= size and partition.count <= _MOST_SHUFFLED_WHOLE
+        self._partition = partition.in_disk_order() if whole else partition
+        along = RangeCosts(self._partition, costs)
         self._offsets, cost_offsets = self._cut(along, size, mixed_runs, is_cut and not whole)
         self._counts, self._costs = np.diff(self._offsets), np.diff(cost_offsets)
-        units = len(self._counts)
-        self._first, self._span = np.arange(units), np.ones(units, np.int64)
-        if key is not None and units:
+        chunks = len(self._counts)
+        self._first, self._span = np.arange(chunks), np.ones(chunks, np.int64)
+        if key is not None and chunks:
             self._spread(cost_offsets, size, mixed_runs, whole)
         self._end = self._first + self._span
         self._slots = int(self._end.max(initial=0))
 
     def _cut(self, costs: RangeCosts, size: int, mixed_runs: int, is_cut: bool) -> tuple[NDArray, NDArray]:
-        share = self._share
-        if not share.count:
+        partition = self._partition
+        if not partition.count:
             return np.zeros(1, np.int64), np.zeros(1, np.int64)
         if is_cut:
-            offsets = share.cuts
+            offsets = partition.cuts
         elif self._key is None or not mixed_runs:
-            unit = min(_IN_ORDER_UNIT if self._key is None else _UNIT_BYTES, size // 8 + 1)
-            starts = np.arange(0, self.total, max(unit, self.total // share.count))
-            offsets = np.append(costs.reaching(starts), share.count)
+            chunk = min(_IN_ORDER_CHUNK if self._key is None else _CHUNK_BYTES, size // 8 + 1)
+            starts = np.arange(0, self.total, max(chunk, self.total // partition.count))
+            offsets = np.append(costs.reaching(starts), partition.count)
         else:
-            bounds = costs.before(share.cuts)
-            parts = parts_of_blocks(np.diff(bounds), np.diff(share.cuts), size)
+            bounds = costs.before(partition.cuts)
+            parts = parts_of_blocks(np.diff(bounds), np.diff(partition.cuts), size)
             part = np.arange(parts.sum()) - np.repeat(offsets_of(parts)[:-1], parts)
             inner = np.repeat(bounds[:-1], parts) + part * np.repeat(np.diff(bounds) // parts, parts)
-            offsets = np.append(costs.reaching(inner), share.count)
+            offsets = np.append(costs.reaching(inner), partition.count)
         offsets = np.unique(offsets)
         return offsets, costs.before(offsets)
 
     def _spread(self, cost_offsets: NDArray, size: int, mixed_runs: int, whole: bool) -> None:
-        units = len(self._counts)
-        fitting = bisect.bisect(range(1, units + 1), size, key=lambda n: (cost_offsets[n:] - cost_offsets[:-n]).max())
+        chunks = len(self._counts)
+        fitting = bisect.bisect(range(1, chunks + 1), size, key=lambda n: (cost_offsets[n:] - cost_offsets[:-n]).max())
         held = max(fitting, 1)
         # The first slot waits for the head. One block is a fair sample only of a pack that was shuffled as one.
-        head_bytes = _UNIT_BYTES if mixed_runs <= 1 else 8 * _UNIT_BYTES
+        head_bytes = _CHUNK_BYTES if mixed_runs <= 1 else 8 * _CHUNK_BYTES
         head = int(cost_offsets.searchsorted(head_bytes, "right")) - 1
-        head = units if whole or (head >= units and held == units) else max(1, min(head, held // 2))
+        head = chunks if whole or (head >= chunks and held == chunks) else max(1, min(head, held // 2))
         self._first = np.maximum(self._first - head + 1, 0)
-        widest = held if head == units else held - head + 1
+        widest = held if head == chunks else held - head + 1
         # While the window grows, more is read than is delivered.
-        span = np.minimum(head + self._first * 2 // 5, widest) if mixed_runs == 1 else np.full(units, widest)
-        # The last units are delivered faster, so that the last slots still draw on many.
-        end = self._first[-1] + (span[-1] if head == units else (span[-1] + 1) // 2)
-        self._first, self._span = self._first * _SLOTS_PER_UNIT, np.minimum(span, end - self._first) * _SLOTS_PER_UNIT
+        span = np.minimum(head + self._first * 2 // 5, widest) if mixed_runs == 1 else np.full(chunks, widest)
+        # The last chunks are delivered faster, so that the last slots still draw on many.
+        end = self._first[-1] + (span[-1] if head == chunks else (span[-1] + 1) // 2)
+        self._first, self._span = self._first * _SLOTS_PER_CHUNK, np.minimum(span, end - self._first) * _SLOTS_PER_CHUNK
 
-    def rest(self, delivered: int) -> tuple[Iterator[Unit], Iterator[Slot]]:
+    def rest(self, delivered: int) -> tuple[Iterator[Chunk], Iterator[Slot]]:
         """What is still to be read and handed out after `delivered` samples. The two may run on different threads."""
         slot, done, order = self._locate(delivered)
-        return self._units(slot, done), self._slots_from(slot, done, order)
+        return self._chunks(slot, done), self._slots_from(slot, done, order)
 
     def left(self, delivered: int) -> Ranges:
         """The samples not yet delivered, as blocks."""
         slot, done, _ = self._locate(delivered)
         low, high = self._live(slot)
-        units = (self._unit(number, slot, done) for number in range(low, high))
-        untouched = self._share.between(int(self._offsets[high]), self._share.count)
-        return Ranges.join([*(Ranges.of(unit.samples) for unit in units), untouched])
+        chunks = (self._chunk(number, slot, done) for number in range(low, high))
+        untouched = self._partition.between(int(self._offsets[high]), self._partition.count)
+        return Ranges.join([*(Ranges.of(chunk.samples) for chunk in chunks), untouched])
 
     def _live(self, slot: int) -> tuple[int, int]:
         return int(self._end.searchsorted(slot, "right")), int(self._first.searchsorted(slot, "right"))
 
-    def _delivered_before(self, slot: int, units: slice) -> NDArray:
-        span, counts = self._span[units], self._counts[units]
-        # Units of fewer samples than slots would otherwise all wait for their last slot.
-        phase = (np.arange(len(self._counts))[units] * _SCATTER) % span
-        delivered: NDArray = (counts * (slot - self._first[units]).clip(0, span) + phase) // span
+    def _delivered_before(self, slot: int, chunks: slice) -> NDArray:
+        span, counts = self._span[chunks], self._counts[chunks]
+        # Chunks of fewer samples than slots would otherwise all wait for their last slot.
+        phase = (np.arange(len(self._counts))[chunks] * _SCATTER) % span
+        delivered: NDArray = (counts * (slot - self._first[chunks]).clip(0, span) + phase) // span
         return delivered
 
     def _slot(self, slot: int) -> Slot:
@@ -145,22 +145,22 @@ class Window:
         return Slot(list(range(low, high)), counts.tolist(), order)
 
     def _locate(self, delivered: int) -> tuple[int, dict[int, NDArray], NDArray | None]:
-        """The slot under way, what each unit has delivered in it, and the order of the rest of it."""
+        """The slot under way, what each chunk has delivered in it, and the order of the rest of it."""
         everything = slice(None)
         later_slots = range(1, self._slots + 1)
         slot = bisect.bisect(later_slots, delivered, key=lambda t: self._delivered_before(t, everything).sum())
         offset = delivered - int(self._delivered_before(slot, everything).sum())
         if not offset or slot == self._slots:
             return slot, {}, None
-        units, counts, order = self._slot(slot)
+        chunks, counts, order = self._slot(slot)
         gone = np.zeros(sum(counts), bool)
         gone[slice(offset) if order is None else order[:offset]] = True
-        done = dict(zip(units, np.split(gone, np.cumsum(counts)[:-1]), strict=True))
+        done = dict(zip(chunks, np.split(gone, np.cumsum(counts)[:-1]), strict=True))
         return slot, done, None if order is None else (np.cumsum(~gone) - 1)[order[offset:]]
 
-    def _unit(self, number: int, slot: int, done: dict[int, NDArray]) -> Unit:
+    def _chunk(self, number: int, slot: int, done: dict[int, NDArray]) -> Chunk:
         start, stop = self._offsets[number : number + 2].tolist()
-        samples = self._share.between(start, stop).in_disk_order().samples()
+        samples = self._partition.between(start, stop).in_disk_order().samples()
         count = len(samples)
         delivery = np.arange(count) if self._key is None else permutation(key_of("unit", self._key, number), count)
         delivered = int(self._delivered_before(slot, slice(number, number + 1))[0])
@@ -169,15 +169,15 @@ class Window:
             wanted = np.zeros(count, bool)
             wanted[delivery] = True
             samples, delivery = samples[wanted], (np.cumsum(wanted) - 1)[delivery]
-        return Unit(number, samples, delivery, int(self._costs[number]) * len(samples) // count)
+        return Chunk(number, samples, delivery, int(self._costs[number]) * len(samples) // count)
 
-    def _units(self, slot: int, done: dict[int, NDArray]) -> Iterator[Unit]:
+    def _chunks(self, slot: int, done: dict[int, NDArray]) -> Iterator[Chunk]:
         for number in range(self._live(slot)[0], len(self._counts)):
-            unit = self._unit(number, slot, done)
-            if len(unit.samples):
-                yield unit
+            chunk = self._chunk(number, slot, done)
+            if len(chunk.samples):
+                yield chunk
         if self._repeat is not None:
-            yield Unit(len(self._counts), np.array([self._repeat]), np.zeros(1, np.int64), 1)
+            yield Chunk(len(self._counts), np.array([self._repeat]), np.zeros(1, np.int64), 1)
 
     def _slots_from(self, start: int, done: dict[int, NDArray], order: NDArray | None) -> Iterator[Slot]:
         if done:

@@ -37,7 +37,7 @@ def planned(order, start):
     held, costs, samples, most = {}, {}, [], 0
     for slot in slots:
         dealt = []
-        for number, count in zip(slot.units, slot.counts, strict=True):
+        for number, count in zip(slot.chunks, slot.counts, strict=True):
             while count and number not in held:
                 unit = next(units)
                 held[unit.number], costs[unit.number] = unit.samples[unit.delivery].tolist(), unit.cost

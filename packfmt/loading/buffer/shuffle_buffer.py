@@ -24,7 +24,7 @@ from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted
 from packfmt.loading.buffer.trimming import trim_if_grown
 from packfmt.order.plan import Order, Plan
 from packfmt.order.stages import Start
-from packfmt.order.window import Slot, Unit
+from packfmt.order.window import Chunk, Slot
 from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 
 # 256 MiB of read-ahead are promised. The slot being delivered, the threads' buffers, and the memory that malloc keeps
@@ -82,7 +82,7 @@ class BufferedChunk:
 
 
 class _Started(NamedTuple):
-    unit: Unit
+    unit: Chunk
     size: int
     """The memory that is set aside for it."""
     samples: UnderWay
@@ -143,7 +143,7 @@ class ShuffleBuffer:
         try:
             # The order gives kept records half of the window at most, but their real sizes may be above their costs.
             size, all_fit = self._reader.keep(
-                self.plan.population.kept.records, self._order.window * 3 // 4, self.queues
+                self.plan.population.cached.records, self._order.window * 3 // 4, self.queues
             )
             self._bytes_read += size
             self.has_overflowed |= not all_fit
@@ -165,7 +165,7 @@ class ShuffleBuffer:
         waiting: list[Slot] = []
         cost = 0.0
         for slot in self._slots:
-            due = {number: count for number, count in zip(slot.units, slot.counts, strict=True) if count}
+            due = {number: count for number, count in zip(slot.chunks, slot.counts, strict=True) if count}
             if waiting and not due.keys() <= held.keys():  # no sample waits for a later one's unit
                 yield self._gather_slots(held, waiting)
                 waiting, cost = [], 0
@@ -183,7 +183,7 @@ class ShuffleBuffer:
             yield self._gather_slots(held, waiting)
 
     def _gather_slots(self, held: dict[int, BufferedChunk], slots: list[Slot]) -> Samples:
-        numbers = sorted({number for slot in slots for number in slot.units})
+        numbers = sorted({number for slot in slots for number in slot.chunks})
         owner_of, owners, places = {number: at for at, number in enumerate(numbers)}, [], []
         for units, counts, order in slots:
             chosen = [held[number].next_due(count) for number, count in zip(units, counts, strict=True)]
@@ -225,7 +225,7 @@ class ShuffleBuffer:
         is_awaited = self._waited[1] is not None and self._cost_entered == self._cost_read
         return URGENT if is_awaited else READING_AHEAD
 
-    def _pieces(self, plan: Plan, unit: Unit) -> list[Wanted]:
+    def _pieces(self, plan: Plan, unit: Chunk) -> list[Wanted]:
         return list(self._reader.pieces(self._reader.wanted(plan, unit.samples)))
 
     def _read_all(self) -> Iterator[BufferedChunk]:
@@ -267,7 +267,7 @@ class ShuffleBuffer:
             yield self._hold(self.plan, unit, samples)
             del samples
 
-    def _read_alone(self, plan: Plan, unit: Unit, pieces: list[Wanted], need: Need) -> BufferedChunk:
+    def _read_alone(self, plan: Plan, unit: Chunk, pieces: list[Wanted], need: Need) -> BufferedChunk:
         def has_room_ahead() -> bool:
             ahead = self._cost_read - self._cost_entered
             return not ahead or ahead + unit.cost <= _READ_AHEAD_COST
@@ -276,7 +276,7 @@ class ShuffleBuffer:
         self._wait_for_room(0, need)
         return self._hold(plan, unit, Samples.concat([self._read_piece(plan, piece, need) for piece in pieces]))
 
-    def _hold(self, plan: Plan, unit: Unit, samples: Samples) -> BufferedChunk:
+    def _hold(self, plan: Plan, unit: Chunk, samples: Samples) -> BufferedChunk:
         held = BufferedChunk(unit.number, max(unit.cost, 1), samples, unit.delivery.astype(np.int32))
         if held.samples.sizes is not None:
             held.charge_last_repeats(self._order.placement.places_of(plan.population.identify(unit.samples)[0]))

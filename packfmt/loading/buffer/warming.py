@@ -48,7 +48,7 @@ class Warmer:
         return None
 
     def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> UnderWay:
-        streamed = wanted.indices[~np.isin(wanted.indices, plan.population.kept.records)]
+        streamed = wanted.indices[~np.isin(wanted.indices, plan.population.cached.records)]
         return UnderWay(
             self._warm(streamed, queues, need) if len(streamed) else [], lambda: self.unread(wanted, queues)
         )
