@@ -59,7 +59,7 @@ static Image *new_images(Loan *loan, PyObject *size_array, PyObject *orientation
     return images;
 }
 
-// `stored` is a sequence of bytes, or one array of all pixels.
+// `stored` is a sequence of bytes and views, or one array of all pixels.
 static void borrow_stored(Loan *loan, PyObject *stored, PyObject *tables, Py_ssize_t count, Image *images) {
     bool is_array = PyObject_CheckBuffer(stored);
     const Py_buffer *pixels = is_array ? borrow_buffer(loan, stored, PyBUF_SIMPLE) : NULL;
@@ -96,17 +96,24 @@ static PixelFormat borrow_format(Loan *loan, PyObject *lookup_table, int channel
     if (item_size == 2 || item_size == 4 || item_size == 8)
         return (PixelFormat){channels, view->buf, item_size};
     if (view)
-        refuse("the lookup_table have the wrong size");
+        refuse("the lookup table has the wrong size");
     return (PixelFormat){channels, NULL, 1};
 }
 
-static void *borrow_output(Loan *loan, PyObject *tuple, PyObject *lookup_table, Py_ssize_t count, Output *output) {
-    PyObject *out, *places, *regions, *flips, *steps;
+// `fields` is a dict, the Output of _native.pyi.
+static void *borrow_output(Loan *loan, PyObject *fields, PyObject *lookup_table, Py_ssize_t count, Output *output) {
+    static char *names[] = {"pixels",        "shape", "places", "regions",  "flips", "resized_first",
+                            "interpolation", "fill",  "ops",    "op_count", NULL};
+    PyObject *out, *places, *regions, *flips, *steps, *no_arguments = PyTuple_New(0);
     int place_count, height, width, channels, resized_first, interpolation, step_count;
     Target *target = &output->target;
-    if (!PyArg_Parse(tuple, "(O(iiii)OOOpi(bbb)Oi)", &out, &place_count, &height, &width, &channels, &places, &regions,
-                     &flips, &resized_first, &interpolation, &target->fill[0], &target->fill[1], &target->fill[2],
-                     &steps, &step_count))
+    bool is_parsed =
+        no_arguments &&
+        PyArg_ParseTupleAndKeywords(no_arguments, fields, "O(iiii)OOOpi(bbb)Oi", names, &out, &place_count, &height,
+                                    &width, &channels, &places, &regions, &flips, &resized_first, &interpolation,
+                                    &target->fill[0], &target->fill[1], &target->fill[2], &steps, &step_count);
+    Py_XDECREF(no_arguments);
+    if (!is_parsed)
         return NULL;
     if (height < 1 || width < 1 || height > MOST_PIXELS / width || (channels != 1 && channels != 3) ||
         interpolation < NEAREST || interpolation > BICUBIC || step_count < 0)
@@ -127,15 +134,15 @@ static void *borrow_output(Loan *loan, PyObject *tuple, PyObject *lookup_table, 
 
 static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Kernels *kernels;
-    PyObject *stored, *tables, *sizes, *orientations, *originals, *lookup_table, *tuples;
+    PyObject *stored, *tables, *sizes, *orientations, *originals, *lookup_table, *dicts;
     int form;
     if (!PyArg_ParseTuple(arguments, "O&OOOOOiOO!", to_kernels, &kernels, &stored, &tables, &sizes, &orientations,
-                          &originals, &form, &lookup_table, &PyTuple_Type, &tuples))
+                          &originals, &form, &lookup_table, &PyTuple_Type, &dicts))
         return NULL;
     if (form < JPEG_FILE || form > RGB_ROWS)
         return refuse("there is no such form of image");
     Loan loan = {0};
-    Batch batch = {.count = PyObject_Length(stored), .output_count = PyTuple_GET_SIZE(tuples)};
+    Batch batch = {.count = PyObject_Length(stored), .output_count = PyTuple_GET_SIZE(dicts)};
     Image *images = new_images(&loan, sizes, orientations, form, batch.count);
     if (form == VIDEO_FRAME)
         borrow_frames(&loan, stored, batch.count, images);
@@ -145,7 +152,7 @@ static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     bool *is_done = borrow_zeros(&loan, batch.count, sizeof(bool));
     Output *outputs = borrow_zeros(&loan, batch.output_count, sizeof(Output));
     for (size_t at = 0; at < batch.output_count && !PyErr_Occurred(); at++)
-        borrow_output(&loan, PyTuple_GET_ITEM(tuples, at), lookup_table, batch.count, &outputs[at]);
+        borrow_output(&loan, PyTuple_GET_ITEM(dicts, at), lookup_table, batch.count, &outputs[at]);
     if (PyErr_Occurred())
         return give_back(&loan, NULL);
     batch.images = images;
@@ -195,35 +202,67 @@ static PyObject *failing(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return give_back(&loan, failed_places(is_sound, count));
 }
 
-// A list of bytes that are yet to be filled. `made` gets a Piece for each. None reaches past `end`.
-static PyObject *new_pieces(Loan *loan, PyObject *offset_array, PyObject *size_array, int64_t end, Piece **made) {
+static PyObject *views(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *memory, *offset_array, *size_array;
+    if (!PyArg_ParseTuple(arguments, "OOO", &memory, &offset_array, &size_array))
+        return NULL;
+    Loan loan = {0};
+    Py_ssize_t count = PyObject_Length(offset_array);
+    const int64_t *offsets = borrow_numbers(&loan, offset_array, count, 1);
+    const int64_t *sizes = borrow_numbers(&loan, size_array, count, 1);
+    const Py_buffer *whole = borrow_buffer(&loan, memory, PyBUF_WRITABLE);
+    PyObject *owner = whole ? PyMemoryView_FromObject(memory) : NULL; // so that the memory stays where it is
+    PyObject *list = owner ? PyList_New(count) : NULL;
+    for (Py_ssize_t at = 0; list && at < count; at++) {
+        bool is_inside = offsets[at] >= 0 && sizes[at] >= 0 && offsets[at] <= whole->len - sizes[at];
+        PyObject *view = is_inside ? new_view(owner, (uint8_t *)whole->buf + offsets[at], sizes[at])
+                                   : refuse("a view lies outside the array");
+        if (!view || PyList_SetItem(list, at, view))
+            Py_CLEAR(list);
+    }
+    Py_XDECREF(owner);
+    return give_back(&loan, list);
+}
+
+// What is to hold a piece of `size` bytes, of which `present` exist.
+static PyObject *destination(PyObject *given, int64_t size, int64_t present) {
+    if (given != Py_None && (!as_view(given) || as_view(given)->size != size))
+        return refuse("a destination has the wrong size or type");
+    return given != Py_None && present == size ? Py_NewRef(given) : PyBytes_FromStringAndSize(NULL, present);
+}
+
+// A list of views and bytes that are yet to be filled. `made` gets a Piece for each. None reaches past `end`.
+static PyObject *new_pieces(Loan *loan, PyObject *offset_array, PyObject *size_array, PyObject *into, int64_t end,
+                            Piece **made) {
     Py_ssize_t count = PyErr_Occurred() ? 0 : PyObject_Length(offset_array);
     const int64_t *offsets = borrow_numbers(loan, offset_array, count, 1);
     const int64_t *sizes = borrow_numbers(loan, size_array, count, 1);
+    PyObject *given = into == Py_None ? NULL : borrow_tuple(loan, into, count);
     Piece *pieces = *made = borrow_zeros(loan, count, sizeof(Piece));
     PyObject *list = PyErr_Occurred() ? NULL : PyList_New(count);
     for (Py_ssize_t at = 0; list && at < count; at++) {
         int64_t offset = offsets[at] < end ? offsets[at] : end, size = sizes[at];
         if (offset >= 0 && size > end - offset)
             size = end - offset;
-        PyObject *bytes =
-            offset < 0 || size < 0 ? refuse("a piece is negative") : PyBytes_FromStringAndSize(NULL, size);
-        if (!bytes || PyList_SetItem(list, at, bytes))
+        PyObject *item = offset < 0 || size < 0
+                             ? refuse("a piece is negative")
+                             : destination(given ? PyTuple_GET_ITEM(given, at) : Py_None, sizes[at], size);
+        if (!item || PyList_SetItem(list, at, item))
             Py_CLEAR(list);
         else
-            pieces[at] = (Piece){(uint8_t *)PyBytes_AS_STRING(bytes), size, offset};
+            pieces[at] = (Piece){(uint8_t *)bytes_of(item).data, size, offset};
     }
     return list;
 }
 
 static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *data, *offsets, *sizes;
-    if (!PyArg_ParseTuple(arguments, "OOO", &data, &offsets, &sizes))
+    PyObject *data, *offsets, *sizes, *into;
+    if (!PyArg_ParseTuple(arguments, "OOOO", &data, &offsets, &sizes, &into))
         return NULL;
     Loan loan = {0};
     const Py_buffer *view = borrow_buffer(&loan, data, PyBUF_SIMPLE);
     Piece *pieces;
-    PyObject *list = view ? new_pieces(&loan, offsets, sizes, view->len, &pieces) : NULL;
+    PyObject *list = view ? new_pieces(&loan, offsets, sizes, into, view->len, &pieces) : NULL;
     if (!list)
         return give_back(&loan, NULL);
     const Piece *stop = pieces + PyList_GET_SIZE(list);
@@ -234,30 +273,6 @@ static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
     }
     PyEval_RestoreThread(thread);
     return give_back(&loan, list);
-}
-
-static PyObject *paste(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *sequence, *offset_array, *out;
-    if (!PyArg_ParseTuple(arguments, "OOO", &sequence, &offset_array, &out))
-        return NULL;
-    Loan loan = {0};
-    Py_ssize_t count = PyObject_Length(sequence);
-    PyObject *pieces = borrow_bytes(&loan, sequence, count);
-    const int64_t *offsets = borrow_numbers(&loan, offset_array, count, 1);
-    const Py_buffer *view = borrow_buffer(&loan, out, PyBUF_WRITABLE);
-    if (!view)
-        return give_back(&loan, NULL);
-    Py_ssize_t done = 0;
-    PyThreadState *thread = PyEval_SaveThread();
-    for (; done < count; done++) {
-        Bytes piece = bytes_at(pieces, done);
-        int64_t offset = offsets[done];
-        if (offset < 0 || offset > view->len - (Py_ssize_t)piece.size)
-            break;
-        memcpy((uint8_t *)view->buf + offset, piece.data, piece.size);
-    }
-    PyEval_RestoreThread(thread);
-    return give_back(&loan, done == count ? Py_NewRef(Py_None) : refuse("a piece lies outside the array"));
 }
 
 // Each must hold the same kind of item as `like`.
@@ -328,12 +343,12 @@ static PyObject *split(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int file;
-    PyObject *offsets, *sizes;
-    if (!PyArg_ParseTuple(arguments, "iOO", &file, &offsets, &sizes))
+    PyObject *offsets, *sizes, *into;
+    if (!PyArg_ParseTuple(arguments, "iOOO", &file, &offsets, &sizes, &into))
         return NULL;
     Loan loan = {0};
     Piece *pieces;
-    PyObject *list = new_pieces(&loan, offsets, sizes, INT64_MAX, &pieces);
+    PyObject *list = new_pieces(&loan, offsets, sizes, into, INT64_MAX, &pieces);
     if (!list)
         return give_back(&loan, NULL);
     Py_ssize_t count = PyList_GET_SIZE(list);
@@ -346,7 +361,7 @@ static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return give_back(&loan, PyErr_SetFromErrno(PyExc_OSError));
     }
     for (Py_ssize_t at = 0; list && at < count; at++) {
-        if ((Py_ssize_t)pieces[at].size == PyBytes_GET_SIZE(PyList_GET_ITEM(list, at)))
+        if (pieces[at].size == bytes_of(PyList_GET_ITEM(list, at)).size)
             continue;
         PyObject *shorter = PyBytes_FromStringAndSize((const char *)pieces[at].data, pieces[at].size);
         if (!shorter || PyList_SetItem(list, at, shorter))
@@ -361,7 +376,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"seek_table", seek_table, METH_O, NULL},
     {"failing", failing, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
-    {"paste", paste, METH_VARARGS, NULL},
+    {"views", views, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},
     {"read", read_file, METH_VARARGS, NULL},
@@ -370,4 +385,4 @@ static PyMethodDef FUNCTIONS[] = {
 
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = FUNCTIONS};
 
-PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&MODULE); }
+PyMODINIT_FUNC PyInit__native(void) { return PyType_Ready(&VIEW_TYPE) ? NULL : PyModuleDef_Init(&MODULE); }

@@ -5,6 +5,7 @@
 #include <Python.h>
 
 #include "common.h"
+#include "view.h"
 
 // A buffer must stay where it is until it is released, so they form a list. An entry has a view or memory.
 typedef struct Borrowed {
@@ -72,25 +73,33 @@ static const void *borrow_numbers(Loan *loan, PyObject *object, size_t count, si
 }
 
 // A tuple keeps its items alive while other threads run.
-static PyObject *borrow_bytes(Loan *loan, PyObject *sequence, Py_ssize_t count) {
+static PyObject *borrow_tuple(Loan *loan, PyObject *sequence, Py_ssize_t count) {
     PyObject *tuple = PyErr_Occurred() ? NULL : PySequence_Tuple(sequence);
     if (!tuple)
         return NULL;
     loan->tuples[loan->tuple_count++] = tuple;
-    if (PyTuple_GET_SIZE(tuple) != count)
-        return refuse("a sequence has the wrong length");
-    for (Py_ssize_t at = 0; at < count; at++) {
-        if (!PyBytes_Check(PyTuple_GET_ITEM(tuple, at)))
-            return refuse("a sequence holds something other than bytes");
+    return PyTuple_GET_SIZE(tuple) == count ? tuple : refuse("a sequence has the wrong length");
+}
+
+static PyObject *borrow_bytes(Loan *loan, PyObject *sequence, Py_ssize_t count) {
+    PyObject *tuple = borrow_tuple(loan, sequence, count);
+    for (Py_ssize_t at = 0; tuple && at < count; at++) {
+        PyObject *item = PyTuple_GET_ITEM(tuple, at);
+        if (!PyBytes_Check(item) && !as_view(item))
+            return refuse("a sequence holds something other than bytes and views");
     }
     return tuple;
 }
 
-// This needs no GIL, since neither a tuple nor bytes can change.
-static Bytes bytes_at(PyObject *tuple, Py_ssize_t at) {
-    PyObject *item = PyTuple_GET_ITEM(tuple, at);
+// This needs no GIL, since neither bytes nor a view can move.
+static Bytes bytes_of(PyObject *item) {
+    const View *view = as_view(item);
+    if (view)
+        return (Bytes){view->data, view->size};
     return (Bytes){(const uint8_t *)PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)};
 }
+
+static Bytes bytes_at(PyObject *tuple, Py_ssize_t at) { return bytes_of(PyTuple_GET_ITEM(tuple, at)); }
 
 static void *borrow_zeros(Loan *loan, size_t count, size_t size) {
     Borrowed *entry = new_entry(loan);

@@ -78,7 +78,7 @@ class DaliDecoder:
             self._idle.put(pipeline)
 
     def _run(self, pipeline: Any, plan: RenderPlan, rows: slice) -> None:
-        files = map(portable_bytes, plan.images[rows], plan.backgrounds[rows].tolist())
+        files = map(portable_bytes, map(bytes, plan.images[rows]), plan.backgrounds[rows].tolist())
         inputs: dict[str, Any] = {"encoded": [np.frombuffer(file, np.uint8) for file in files]}
         orientations = plan.orientations[rows]
         if self._may_be_turned:

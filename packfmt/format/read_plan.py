@@ -1,7 +1,7 @@
 """The reads that some records need, and the only path by which stored bytes become values. It checks them all."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,14 @@ import numpy as np
 from packfmt.base.arrays import NDArray, distinct, objects, pieces
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import MIB
-from packfmt.core.extents import failing, paste
+from packfmt.core.extents import Buffer, Destinations, failing, views
 from packfmt.format.damage import Damage
 from packfmt.format.index import Index
 from packfmt.format.layout import EXTENT_ARRAYS, slot_view
 from packfmt.format.records import Column, Media, Records
 from packfmt.format.rows import Group
 from packfmt.format.schema import fixed_bytes, raw_array
+from packfmt.storage.arena import Arenas
 from packfmt.storage.protocol import Read, ReadLimits
 
 ChosenFrames = Mapping[str, NDArray]
@@ -39,7 +40,8 @@ class ReadPlan:
     """Give each of `reads` to `accept` or `reject`, on any threads, then take `result`.
 
     Records may repeat and come in any order: each extent is read and checked once. The raw images of the fields in
-    `as_pixels` come as one array, and not as bytes.
+    `as_pixels` come as one array. Other images come as bytes, or with `arenas` as buffers that lie in those. `due`
+    then ranks the records by when they will be freed.
     """
 
     def __init__(
@@ -50,58 +52,70 @@ class ReadPlan:
         frames: ChosenFrames,
         limits: ReadLimits,
         as_pixels: PixelShapes | None = None,
+        arenas: Arenas | None = None,
+        due: NDArray | None = None,
     ) -> None:
         self._index, self._records, self._fields, self._frames = index, records, fields, frames
+        self._arenas = arenas
         self._extents_by_field: list[tuple[NDArray, ...]] = []
         self.extent_count = 0
         self._media = {name: self._plan_media(name) for name in fields if name in index.layout.media}
         self._seek_tables = {name: self._plan_seek_tables(name) for name in self._media if index.has_seek_tables(name)}
-        self._pixels = {
-            name: np.empty((len(self._media[name].images), *shape), np.uint8)
-            for name, shape in (as_pixels or {}).items()
-        }
-        self.kept_count = self.extent_count  # those of images and seek tables, which the extents of groups follow
+        self._first_group = self.extent_count  # the extents of groups follow those of images and seek tables
         self._row_fields = [name for name in fields if name in index.layout.slots]
         if self._row_fields:
             self._plan_rows()
-        self._kept = np.empty(self.extent_count + 1, object)
-        self._kept[-1] = b""  # for an image that has no seek table
-        self._problems: dict[int, object] = {}
+        self._errors: dict[int, object] = {}
+        self._all_sizes = np.zeros(0, np.int64)
         self.reads = self._plan_reads(limits) if self.extent_count else []
+        self._contents = np.empty(self.extent_count + 1, object)
+        self._contents[-1] = b""  # for an image that has no seek table
+        self._destinations = np.empty(self.extent_count, object)
+        self._pixels = {name: self._place_pixels(name, shape) for name, shape in (as_pixels or {}).items()}
+        if self._row_fields and self._is_bare.any():
+            self._place_bare_groups()
+        if arenas and self._first_group:
+            self._place_images(arenas, np.arange(len(records)) if due is None else due)
 
     @property
     def is_mostly_copying(self) -> bool:
         """Whether it reads images or bare groups, neither of which needs Python for each extent."""
-        return self.kept_count > 0 or bool(self._row_fields and self._is_bare.any())
+        return self._first_group > 0 or bool(self._row_fields and self._is_bare.any())
 
     def extents_of(self, read: Read) -> tuple[NDArray, NDArray]:
         """Their offsets and sizes."""
         return self._offsets[read.first : read.stop], self._sizes[read.first : read.stop]
 
+    def destinations_of(self, read: Read) -> Destinations:
+        destinations: Destinations = self._destinations[self._numbers[read.first : read.stop]].tolist()
+        return destinations
+
     def split(self, read: Read) -> list[Read]:
         """One read for each extent."""
-        extents = enumerate(zip(*(array.tolist() for array in self.extents_of(read)), strict=True), read.first)
-        return [Read(read.name, offset, size, read.address, at, at + 1) for at, (offset, size) in extents]
+        return [
+            read._replace(offset=int(self._offsets[at]), size=int(self._sizes[at]), first=at, stop=at + 1)
+            for at in range(read.first, read.stop)
+        ]
 
-    def accept(self, read: Read, extents: Sequence[bytes]) -> bool:
-        """Check and keep the bytes of each extent of a read. Says whether all are sound. It may be given again."""
-        numbers, (offsets, sizes) = self._numbers[read.first : read.stop], self.extents_of(read)
-        for number in numbers.tolist() if self._problems else ():
-            self._problems.pop(number, None)
-        for at in (failed := failing(extents, offsets, self._checksums[read.first : read.stop])):
+    def accept(self, read: Read, extents: Sequence[Buffer]) -> bool:
+        """Check and keep a read's extents, which were read to `destinations_of` it. Says whether all are sound."""
+        numbers = self._numbers[read.first : read.stop]
+        offsets, sizes = self.extents_of(read)
+        if self._errors:  # this read is perhaps a retry
+            for number in numbers.tolist():
+                self._errors.pop(number, None)
+        failed = failing(extents, offsets, self._checksums[read.first : read.stop])
+        for at in failed:
             is_whole = len(extents[at]) == sizes[at]
-            self._problems[int(numbers[at])] = "it fails its checksum" if is_whole else "the file is cut short"
+            self._errors[int(numbers[at])] = "it fails its checksum" if is_whole else "the file is cut short"
         if len(self._pixels) < len(self._media):
-            self._kept[numbers] = objects(extents, len(extents))
-        for name in self._pixels:
-            self._keep_pixels(name, numbers, sizes, extents)
-        if self._row_fields and len(places := (numbers >= self.kept_count).nonzero()[0]):
-            self._kept[numbers[places]] = None
-            self._keep_groups(numbers[places] - self.kept_count, list(map(extents.__getitem__, places.tolist())))
+            self._contents[numbers] = objects(extents, len(extents))
+        if self._row_fields:
+            self._parse_groups(numbers, extents)
         return not failed
 
     def reject(self, read: Read, error: OSError) -> None:
-        self._problems.update(dict.fromkeys(self._numbers[read.first : read.stop].tolist(), error.with_traceback(None)))
+        self._errors.update(dict.fromkeys(self._numbers[read.first : read.stop].tolist(), error.with_traceback(None)))
 
     def result(self) -> Records:
         records = self._row_result() if self._row_fields else Records(len(self._records))
@@ -109,7 +123,7 @@ class ReadPlan:
         for name in self._fields:
             if name not in self._media and name not in self._index.layout.slots:
                 records.columns[name] = self._index.column(name, self._records)
-        if self._problems:
+        if self._errors:
             records.damage = self._damage()
         return records
 
@@ -154,8 +168,8 @@ class ReadPlan:
         count, wanted = len(self._row_records), set(self._row_fields)
         self._heaps = {name: np.empty(count, object) for name in layout.heap_fields if name in wanted}
         self._nulls = {name: np.zeros(count, bool) for name in index.contents.nullable if name in wanted}
-        self._rows = np.empty((count, layout.stride if len(self._heaps) < len(wanted) else 0), np.uint8)
-        # A bare group is wanted whole and holds nothing but its rows, so it is copied as it is.
+        self._rows = self._empty((count, layout.stride if len(self._heaps) < len(wanted) else 0))
+        # A bare group is wanted whole and holds nothing but its rows, so it is read straight into place.
         self._is_bare = np.zeros(len(self._groups), bool)
         if self._rows.size and not layout.heap_fields and count > len(self._groups):
             counts, sizes = index.group_offsets[self._groups + 1] - starts, index.group_array("size")[self._groups]
@@ -166,9 +180,11 @@ class ReadPlan:
         """Sort the extents by their place. A read ends at a shard's end, at a wide gap, or when it is large enough."""
         index = self._index
         shards, offsets, sizes, checksums = map(np.concatenate, zip(*self._extents_by_field, strict=True))
-        offsets, self._all_sizes = np.minimum(offsets, 1 << 62).astype(np.int64), sizes.astype(np.int64)
+        offsets = np.minimum(offsets, 1 << 62).astype(np.int64)
+        self._all_sizes = sizes.astype(np.int64)
         possible = (offsets + self._all_sizes <= index.shard_sizes[shards]) & (sizes <= MAX_VALUE_BYTES + MIB)
-        self._problems = dict.fromkeys(np.flatnonzero(~possible).tolist(), "it lies outside its shard")
+        self._errors = dict.fromkeys(np.flatnonzero(~possible).tolist(), "it lies outside its shard")
+        self._all_sizes[~possible] = 0
         order = np.lexsort((offsets, shards))
         order = order[possible[order]]
         if not len(order):
@@ -182,28 +198,54 @@ class ReadPlan:
         firsts = np.flatnonzero(apart)
         starts, shards = offsets[firsts], shards[firsts]
         names = {shard: index.contents.shards[shard].name for shard in set(shards.tolist())}
-        columns = (starts, np.maximum.reduceat(ends, firsts) - starts, index.shard_addresses[shards] + starts, firsts)
-        stops = [*firsts[1:].tolist(), len(order)]
-        return list(map(Read, map(names.__getitem__, shards.tolist()), *(c.tolist() for c in columns), stops))
+        lengths = np.maximum.reduceat(ends, firsts) - starts
+        addresses = index.shard_addresses[shards] + starts
+        rows = np.stack([shards, starts, lengths, addresses, firsts, np.append(firsts[1:], len(order))], 1).tolist()
+        return [Read(names[shard], *numbers) for shard, *numbers in rows]
 
-    def _keep_pixels(self, name: str, numbers: NDArray, sizes: NDArray, extents: Sequence[bytes]) -> None:
-        pixels, rows = self._pixels[name], numbers - self._media[name].first
-        size = pixels.strides[0]
-        is_wanted = (rows >= 0) & (rows < len(pixels)) & (sizes == size)
-        paste(list(compress(extents, is_wanted.tolist())), rows[is_wanted] * size, pixels.reshape(-1))
-        self._kept[numbers[is_wanted]] = None
+    def _empty(self, shape: tuple[int, ...]) -> NDArray:
+        size = math.prod(shape)
+        return self._arenas.take(size).reshape(shape) if self._arenas and size else np.empty(shape, np.uint8)
 
-    def _keep_groups(self, numbers: NDArray, extents: list[bytes]) -> None:
-        is_bare = self._is_bare[numbers]
-        if is_bare.any():
-            offsets = self._row_offsets[numbers[is_bare]] * self._rows.shape[1]
-            paste(list(compress(extents, is_bare.tolist())), offsets, self._rows.reshape(-1))
-        for number, data in compress(zip(numbers.tolist(), extents, strict=True), (~is_bare).tolist()):
+    def _place(self, numbers: NDArray, memory: NDArray, offsets: NDArray) -> None:
+        """Have these extents read straight into `memory`."""
+        self._destinations[numbers] = objects(views(memory.reshape(-1), offsets, self._all_sizes[numbers]))
+
+    def _place_pixels(self, name: str, shape: tuple[int, int, int]) -> NDArray:
+        plan, size = self._media[name], math.prod(shape)
+        pixels = self._empty((len(plan.images), *shape))
+        rows = np.flatnonzero(self._all_sizes[plan.first : plan.first + len(pixels)] == size)
+        self._place(plan.first + rows, pixels, rows * size)
+        return pixels
+
+    def _place_bare_groups(self) -> None:
+        groups = np.flatnonzero(self._is_bare)
+        self._place(self._first_group + groups, self._rows, self._row_offsets[groups] * self._rows.shape[1])
+
+    def _place_images(self, arenas: Arenas, due: NDArray) -> None:
+        """In the order in which they are last needed, so that the arenas become free one after another."""
+        last_due = np.full(self._first_group + 1, -1)  # the extra one stands for the seek tables that are absent
+        for name, plan in self._media.items():
+            due_of_images = np.repeat(due, np.diff(plan.offsets))
+            if name not in self._pixels:
+                np.maximum.at(last_due, plan.extents, due_of_images)
+            if name in self._seek_tables:
+                np.maximum.at(last_due, self._seek_tables[name], due_of_images)
+        numbers = np.flatnonzero(last_due[:-1] >= 0)
+        numbers = numbers[np.argsort(last_due[numbers])]
+        self._destinations[numbers] = objects(arenas.take_each(self._all_sizes[numbers]))
+
+    def _parse_groups(self, numbers: NDArray, extents: Sequence[Buffer]) -> None:
+        places = np.flatnonzero(numbers >= self._first_group)
+        self._contents[numbers[places]] = None
+        places = places[~self._is_bare[numbers[places] - self._first_group]]
+        for at, number in zip(places.tolist(), numbers[places].tolist(), strict=True):
+            if number in self._errors:
+                continue
             try:
-                if self.kept_count + number not in self._problems:
-                    self._keep_rows(number, memoryview(data))
+                self._keep_rows(number - self._first_group, memoryview(extents[at]))
             except ValueError as error:
-                self._problems[self.kept_count + number] = str(error)
+                self._errors[number] = str(error)
 
     def _keep_rows(self, number: int, data: memoryview) -> None:
         index, group_number = self._index, self._groups[number]
@@ -232,44 +274,45 @@ class ReadPlan:
         return records if self._row_back is None else records.take(self._row_back)
 
     def _media_result(self, name: str) -> Media:
-        index, records, (*_, extents, offsets) = self._index, self._records, self._media[name]
+        index, records = self._index, self._records
+        extents, offsets = self._media[name].extents, self._media[name].offsets
         if (raw := raw_array(index.layout.schema[name])) and len(extents):
             for extent in extents[self._all_sizes[extents] != fixed_bytes(raw)].tolist():
-                self._problems.setdefault(extent, "its size is not that of its pixels")
+                self._errors.setdefault(extent, "its size is not that of its pixels")
         parts = ("height", "width", "gop") if name in index.layout.with_key_frames else ("height", "width")
         metadata = {part: index.media_array(name, part)[records] for part in (*parts, *index.display_parts(name))}
         if name in self._pixels:
             rows, pixels = extents - self._media[name].first, self._pixels[name]
             return Media(pixels if np.array_equal(rows, np.arange(len(pixels))) else pixels[rows], metadata)
-        media = Media(self._by_record(name, self._kept[extents].tolist()), metadata)
+        media = Media(self._by_record(name, self._contents[extents].tolist()), metadata)
         if name in index.layout.videos:
             media.frames = self._frames[name] if name in self._frames else objects(map(np.arange, np.diff(offsets)))
         if name in self._seek_tables:
-            if self._problems:  # an image decodes without its table
-                self._kept[np.intersect1d(self._seek_tables[name], list(self._problems))] = b""
-            media.seek_tables = self._by_record(name, self._kept[self._seek_tables[name]].tolist())
+            if self._errors:  # an image decodes without its table
+                self._contents[np.intersect1d(self._seek_tables[name], list(self._errors))] = b""
+            media.seek_tables = self._by_record(name, self._contents[self._seek_tables[name]].tolist())
         elif name in index.layout.seekable:
             media.seek_tables = self._by_record(name, [b""] * len(extents))
         return media
 
-    def _by_record(self, name: str, values: list[bytes]) -> NDArray:
-        is_video = name in self._index.layout.videos
-        return objects(
-            pieces(tuple(values), self._media[name].offsets) if is_video else zip(values), len(self._records)
-        )
+    def _by_record(self, name: str, images: list[Buffer]) -> NDArray:
+        """A tuple for each record."""
+        if name in self._index.layout.videos:
+            return objects(pieces(tuple(images), self._media[name].offsets), len(self._records))
+        return objects(zip(images), len(self._records))
 
     def _damage(self) -> NDArray:
         failed = np.zeros(self.extent_count, bool)
-        failed[list(self._problems)] = True
+        failed[list(self._errors)] = True
         culprits = np.full(len(self._records), -1)
         owned = [(plan.extents, plan.offsets) for plan in self._media.values()]
         if self._row_fields:
             groups = self._groups.searchsorted(self._index.groups_of(self._records))
-            owned.append((self.kept_count + groups, np.arange(len(groups) + 1)))
+            owned.append((self._first_group + groups, np.arange(len(groups) + 1)))
         for extents, offsets in owned:
             hits = np.flatnonzero(failed[extents])
             culprits[offsets.searchsorted(hits, "right") - 1] = extents[hits]
-        damage, hits = np.empty(len(self._records), object), np.flatnonzero(culprits >= 0)
-        causes = map(self._problems.__getitem__, culprits[hits].tolist())
-        damage[hits] = objects(map(Damage, repeat(self._index.record_error), self._records[hits].tolist(), causes))
+        damage = np.empty(len(self._records), object)
+        for at in np.flatnonzero(culprits >= 0).tolist():
+            damage[at] = Damage(self._index.record_error, int(self._records[at]), self._errors[int(culprits[at])])
         return damage

@@ -11,11 +11,11 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, UsageError, file_errors
 from packfmt.base.limits import expect
 from packfmt.base.text import KIB, quoted
-from packfmt.core.extents import cut
+from packfmt.core.extents import Buffer, cut
 from packfmt.format.damage import damaged_file
 from packfmt.format.index import Index
 from packfmt.format.manifest import Contents, Manifest, Shard
-from packfmt.format.read_plan import ChosenFrames, PixelShapes, ReadPlan
+from packfmt.format.read_plan import ChosenFrames, ReadPlan
 from packfmt.format.records import Records
 from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC, Table, directory_start
 from packfmt.reading.manifests import StorageOptions, open_storage, read_manifest
@@ -90,7 +90,7 @@ class StoredPack(Index):
 
     def read(self, records: NDArray, fields: Sequence[str], frames: ChosenFrames | None = None) -> Records:
         """Damaged records are marked in the result."""
-        reading = Reading(self, records, fields, frames or {})
+        reading = Reading(ReadPlan(self, records, fields, frames or {}, self.storage.limits), self.storage)
         in_parallel(reading.carry_out, reading.plan.reads, REQUESTS_IN_FLIGHT if self.storage.is_remote else 1)
         return reading.plan.result()
 
@@ -98,17 +98,8 @@ class StoredPack(Index):
 class Reading:
     """A plan of reads, and the storage that serves it. Any threads may carry its reads out."""
 
-    def __init__(
-        self,
-        pack: StoredPack,
-        records: NDArray,
-        fields: Sequence[str],
-        frames: ChosenFrames,
-        as_pixels: PixelShapes | None = None,
-        through: Readable | None = None,
-    ) -> None:
-        self.storage = through or pack.storage
-        self.plan = ReadPlan(pack, records, fields, frames, self.storage.limits, as_pixels)
+    def __init__(self, plan: ReadPlan, storage: Readable) -> None:
+        self.plan, self.storage = plan, storage
         self._has_failed = False
 
     @property
@@ -138,11 +129,13 @@ class Reading:
         if not self.plan.accept(read, self._extents(read, keep, is_cached)) and self.storage.forget(read):
             self.plan.accept(read, self._extents(read, keep, is_cached))
 
-    def _extents(self, read: Read, keep: bool, is_cached: bool) -> list[bytes]:
+    def _extents(self, read: Read, keep: bool, is_cached: bool) -> list[Buffer]:
         offsets, sizes = self.plan.extents_of(read)
+        into = self.plan.destinations_of(read)
         if keep and (is_cached or len(sizes) <= 2):  # two are an image and its seek table
-            return self.storage.read_each(read.name, offsets, sizes)
-        return cut(self.storage.read(read.name, read.offset, read.size, keep=keep), offsets - read.offset, sizes)
+            return self.storage.read_each(read.name, offsets, sizes, into)
+        data = self.storage.read(read.name, read.offset, read.size, keep=keep)
+        return cut(data, offsets - read.offset, sizes, into)
 
 
 def read_table(storage: Storage, name: str, magic: bytes, **how: bool) -> Table:
@@ -152,7 +145,8 @@ def read_table(storage: Storage, name: str, magic: bytes, **how: bool) -> Table:
             return _fetched_footer(storage, name)
         return Table(with_retries(lambda: storage.map(name, **how)), magic)
     except FileNotFoundError:
-        if os.path.islink(path := os.path.join(storage.location, name)):
+        path = os.path.join(storage.location, name)
+        if os.path.islink(path):
             cause = f"it is a link to {quoted(os.readlink(path))}, which is missing or on a disk that is not mounted"
             raise damaged_file(storage.location, name, cause) from None
         raise damaged_file(storage.location, name, "it is missing") from None
@@ -164,7 +158,8 @@ def read_table(storage: Storage, name: str, magic: bytes, **how: bool) -> Table:
 
 def _fetched_footer(storage: RemoteStorage, name: str) -> Table:
     """A shard of which only the header and the footer are there. The zeros between them take no memory."""
-    data = blank_pages(size := storage.size(name))
+    size = storage.size(name)
+    data = blank_pages(size)
     fetched = max(size - _USUAL_FOOTER, 0)
     read_into(storage, name, 0, data[:HEADER_SIZE])
     read_into(storage, name, fetched, data[fetched:])

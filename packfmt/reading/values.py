@@ -1,7 +1,7 @@
 """Stored columns as the values that users get."""
 
 from itertools import repeat
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,9 @@ def stored_values(media: Media) -> list[Any]:
     """For each record its image's bytes, a list of its frames', or its Stream."""
     if "gop" in media.metadata:
         return streams_of(media)
-    return list(map(itemgetter(0) if media.frames is None else list, media.images))
+    if media.frames is None:
+        return [bytes(image) for (image,) in media.images]
+    return [list(map(bytes, frames)) for frames in media.images]
 
 
 def each_value(field: Field, column: NDArray) -> list[Any]:

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from packfmt.base.arrays import NDArray
 from packfmt.base.properties import cached_property
 from packfmt.base.text import KIB, MIB
 from packfmt.storage.cache_dir import CacheDir
@@ -65,8 +64,7 @@ class CachedStorage:
             out.put(start, data)
         return out.data
 
-    def read_each(self, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
-        return each_from_one_read(self, name, offsets, sizes)
+    read_each = each_from_one_read
 
     def forget(self, read: Read) -> bool:
         for chunk in self._chunks(read.name, read.offset, read.size):

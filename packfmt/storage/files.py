@@ -14,6 +14,7 @@ from typing import TypeVar
 from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import KIB, MIB
+from packfmt.core.extents import Buffer, Destinations
 
 if sys.platform == "linux":
     import resource
@@ -98,13 +99,16 @@ def read_to(out: memoryview, path: str, offset: int, *, cache: bool = True) -> m
         return view
 
 
-def read_pieces(path: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
-    """Each piece is read straight into bytes of its own."""
+def read_pieces(path: str, offsets: NDArray, sizes: NDArray, into: Destinations = None) -> list[Buffer]:
+    """Each piece is read straight into memory of its own."""
     with opened(path) as fd:
         advise(fd, 0, 0, "RANDOM")
         if core.kernels:
-            return core.native.read(fd, offsets, sizes)
-        return [_read_piece(fd, *span) for span in zip(offsets.tolist(), sizes.tolist(), strict=True)]
+            return core.native.read(fd, offsets, sizes, into)
+        pieces = zip(offsets.tolist(), sizes.tolist(), into or [None] * len(sizes), strict=True)
+        return [
+            _read_piece(fd, offset, size) if out is None else _fill(fd, out, offset) for offset, size, out in pieces
+        ]
 
 
 def bytes_from_devices() -> int:

@@ -13,6 +13,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.machine import drive_of, mount_of
 from packfmt.base.properties import cached_property
 from packfmt.base.text import KIB, MIB
+from packfmt.core.extents import Buffer, Destinations
 from packfmt.storage.durable import try_lock
 from packfmt.storage.files import opened, read_pieces, read_range
 from packfmt.storage.mapping import CachedPages, map_file
@@ -53,8 +54,8 @@ class LocalStorage:
     def read(self, name: str, offset: int, size: int, *, keep: bool = True) -> memoryview:
         return read_range(self._path(name), offset, size, cache=keep)
 
-    def read_each(self, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
-        return read_pieces(self._path(name), offsets, sizes)
+    def read_each(self, name: str, offsets: NDArray, sizes: NDArray, into: Destinations = None) -> list[Buffer]:
+        return read_pieces(self._path(name), offsets, sizes, into)
 
     def cached(self, reads: Sequence[Read]) -> list[bool]:
         found = []

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
-from packfmt.core.extents import cut
+from packfmt.core.extents import Buffer, Destinations, cut
 
 # A store takes 100 ms or more to the first byte, so its speed comes from requests that overlap.
 REQUESTS_IN_FLIGHT, STORE_BYTES_IN_FLIGHT = 64, 128 * MIB
@@ -58,8 +58,8 @@ class Readable(Protocol):
     def read(self, name: str, offset: int, size: int, *, keep: bool = True) -> memoryview:
         """A range, or what the file has of it, valid until this thread's next call. `keep` lets a cache hold it."""
 
-    def read_each(self, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
-        """Ranges that are cached or near each other, each in bytes of its own."""
+    def read_each(self, name: str, offsets: NDArray, sizes: NDArray, into: Destinations = None) -> list[Buffer]:
+        """Ranges that are cached or near each other, each in memory of its own."""
 
     def cached(self, reads: Sequence[Read]) -> list[bool]:
         """Which of these reads, in ascending order, the page cache holds."""
@@ -86,10 +86,12 @@ class Storage(Readable, Protocol):
         """A whole file. With `hold`, a build leaves the pack's files in place for as long as the result lives."""
 
 
-def each_from_one_read(storage: Readable, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
+def each_from_one_read(
+    storage: Readable, name: str, offsets: NDArray, sizes: NDArray, into: Destinations = None
+) -> list[Buffer]:
     """`read_each` for a storage where the number of requests matters more than a copy."""
     if not len(offsets):
         return []
     start = int(offsets.min())
     data = storage.read(name, start, int((offsets + sizes).max()) - start)
-    return cut(data, offsets - start, sizes)
+    return cut(data, offsets - start, sizes, into)

@@ -71,8 +71,7 @@ class RemoteStorage:
 
         return memoryview(self._ranged(name, whole_range) if size else b"")
 
-    def read_each(self, name: str, offsets: NDArray, sizes: NDArray) -> list[bytes]:
-        return each_from_one_read(self, name, offsets, sizes)
+    read_each = each_from_one_read
 
     def cached(self, reads: Sequence[Read]) -> list[bool]:
         return [False] * len(reads)

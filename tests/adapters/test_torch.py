@@ -47,7 +47,9 @@ def test_batches_are_the_numpy_ones_as_tensors(photo_pack, device, options):
 def test_the_core_normalises_exactly_as_torch_does(photo_pack, monkeypatch, dtype):
     options = {"crop": packfmt.RandomCrop(40, 9, flip=True), "dtype": dtype, "mean": MEAN, "std": STD}
     render, written = core.native.render, set()
-    monkeypatch.setattr(core.native, "render", lambda *given: written.add(given[-1][0][0].itemsize) or render(*given))
+    monkeypatch.setattr(
+        core.native, "render", lambda *given: written.add(given[-1][0]["pixels"].itemsize) or render(*given)
+    )
     (fast,) = packfmt.torch.Loader(photo_pack, 60, **options)
     monkeypatch.setattr(core, "kernels", None)
     (plain,) = packfmt.torch.Loader(photo_pack, 60, **options)

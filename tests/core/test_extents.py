@@ -1,4 +1,4 @@
-"""The core's checksums, copies, reads and dealing against their plain twins."""
+"""The core's checksums, copies, reads and gathering against their twins on the reference path."""
 
 import errno
 import os
@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 import packfmt
 from packfmt import core
-from packfmt.core.extents import cut, failing, paste
+from packfmt.core.extents import cut, failing, views
 from packfmt.core.gathering import Gathering
 from packfmt.storage.files import read_pieces
 
@@ -55,7 +55,7 @@ def test_more_pieces_than_one_system_call_takes(file):
 def test_a_failed_read_raises_its_error(tmp_path):
     folder = os.open(tmp_path, os.O_RDONLY)
     with pytest.raises(OSError, match=os.strerror(errno.EISDIR)):
-        core.native.read(folder, np.array([0]), np.array([4]))
+        core.native.read(folder, np.array([0]), np.array([4]), None)
     os.close(folder)
 
 
@@ -73,20 +73,32 @@ def either_path(request, monkeypatch):
         monkeypatch.setattr(core, "kernels", None)
 
 
-def test_pasting(either_path):
-    out = np.zeros(8, np.uint8)
-    paste([b"ab", b"", b"cde"], np.array([6, 8, 1]), out)
-    assert out.tobytes() == b"\0cde\0\0ab"
+@pytest.mark.parametrize("from_the_file", [False, True])
+def test_extents_go_to_their_destinations_unless_they_have_none_or_are_cut_short(either_path, file, from_the_file):
+    out = np.zeros(12, np.uint8)
+    first, empty, short = views(out, np.array([5, 12, 8]), np.array([2, 0, 4]))
+    arguments = np.array([10, 20, 30, len(DATA) - 1]), np.array([2, 0, 3, 4]), [first, empty, None, short]
+    found = read_pieces(file, *arguments) if from_the_file else cut(memoryview(DATA), *arguments)
+    assert list(map(bytes, found)) == [DATA[10:12], b"", DATA[30:33], DATA[-1:]]
+    assert out[:8].tobytes() == bytes(5) + DATA[10:12] + bytes(1)
 
 
-@pytest.mark.parametrize("offset", [-1, 7, 1 << 62])
-def test_a_piece_is_not_pasted_outside_the_array(offset):
+@pytest.mark.parametrize(("offset", "size"), [(-1, 2), (7, 2), (1 << 62, 2), (1, -1), (1 << 62, 1 << 62)])
+def test_no_view_lies_outside_its_array(offset, size):
     with pytest.raises(ValueError, match="outside"):
-        paste([b"ab"], np.array([offset]), np.zeros(8, np.uint8))
+        views(np.zeros(8, np.uint8), np.array([offset]), np.array([size]))
+
+
+def test_only_views_of_the_right_size_are_filled_and_only_by_the_core():
+    (view,) = views(np.zeros(8, np.uint8), np.array([0]), np.array([3]))
+    assert memoryview(view).readonly
+    for into in ([view], [b"ab"], []):
+        with pytest.raises(ValueError, match="wrong"):
+            cut(memoryview(DATA), np.array([0]), np.array([2]), into)
 
 
 @given(st.sampled_from(["u1", "f2", "i4", "f8", "c16", "O"]), st.sampled_from([(), (0,), (3,), (900,)]), st.randoms())
-def test_dealing_rows_of_any_type(dtype, shape, random):
+def test_gathering_rows_of_any_type(dtype, shape, random):
     rng = np.random.default_rng(random.getrandbits(32))
     counts = rng.integers(1, 60, rng.integers(1, 12))
     arrays = [rng.integers(1, 99, (count, *shape)).astype(dtype) for count in counts]
@@ -100,15 +112,15 @@ def test_dealing_rows_of_any_type(dtype, shape, random):
         assert (found.dtype, found.shape, found.tolist()) == (expected.dtype, expected.shape, expected.tolist())
 
 
-def test_dealt_objects_are_moved_and_a_part_without_the_array_gives_blanks(either_path):
+def test_gathered_objects_are_moved_and_a_part_without_the_array_gives_blanks(either_path):
     item = object()
     before = sys.getrefcount(item)
     arrays = [np.array([item, "stays"]), np.array(["other"], object)]
-    dealing = Gathering(np.array([1, 0]), np.array([0, 0]))
-    dealt = dealing.join(arrays)
-    assert (dealt.tolist(), [array.tolist() for array in arrays]) == (["other", item], [[None, "stays"], [None]])
+    gathering = Gathering(np.array([1, 0]), np.array([0, 0]))
+    gathered = gathering.join(arrays)
+    assert (gathered.tolist(), [array.tolist() for array in arrays]) == (["other", item], [[None, "stays"], [None]])
     assert sys.getrefcount(item) == before + 1
-    assert (dealing.join([np.array([5]), None]).tolist(), dealing.join_if_any([None, None])) == ([0, 5], None)
+    assert (gathering.join([np.array([5]), None]).tolist(), gathering.join_if_any([None, None])) == ([0, 5], None)
 
 
 @pytest.mark.parametrize(
@@ -120,17 +132,17 @@ def test_no_row_is_gathered_that_does_not_exist(source, owner, place):
         core.native.gather((source,), np.array([owner]), np.array([place]), np.zeros(1))
 
 
-def test_a_loader_has_the_core_copy_and_deal_its_rows(tmp_path, monkeypatch):
-    x, copied = np.random.default_rng(0).random((30_000, 3)), {"paste": 0, "gather": 0, "split": 0}
+def test_a_loader_has_the_core_read_and_gather_its_rows(tmp_path, monkeypatch):
+    x, copied = np.random.default_rng(0).random((30_000, 3)), {"views": 0, "gather": 0, "split": 0}
     with packfmt.Writer(tmp_path / "p", {"x": packfmt.Array("float64", (3,))}, compress="none") as writer:
         writer.write_batch({"x": x})
-    paste, gather, split = core.native.paste, core.native.gather, core.native.split
+    views, gather, split = core.native.views, core.native.gather, core.native.split
 
     def counted(name, size, call, *arguments):
         copied[name] += size
-        call(*arguments)
+        return call(*arguments)
 
-    monkeypatch.setattr(core.native, "paste", lambda *a: counted("paste", sum(map(len, a[0])), paste, *a))
+    monkeypatch.setattr(core.native, "views", lambda *a: counted("views", a[2].sum(), views, *a))
     monkeypatch.setattr(core.native, "gather", lambda *a: counted("gather", a[3].nbytes * (a[3].ndim == 2), gather, *a))
     monkeypatch.setattr(core.native, "split", lambda *a: counted("split", a[0].nbytes, split, *a))
     for batch in packfmt.Loader(tmp_path / "p", 700):

@@ -10,7 +10,7 @@ from packfmt.codecs.image.encode import EncodedImage
 from packfmt.codecs.render.reference import ReferenceCodec
 from packfmt.format import features
 from packfmt.reading import stored
-from packfmt.storage.protocol import Device, ReadLimits
+from packfmt.storage.protocol import Device, ReadLimits, each_from_one_read
 
 
 class Inverted(ReferenceCodec):
@@ -64,8 +64,7 @@ class InMemory:
     def read(self, name, offset, size, keep=True):
         return memoryview(self.files[name])[offset : offset + size]
 
-    def read_each(self, name, offsets, sizes):
-        return [bytes(self.read(name, offset, size)) for offset, size in zip(offsets, sizes, strict=True)]
+    read_each = each_from_one_read
 
     def cached(self, reads):
         return [False] * len(reads)

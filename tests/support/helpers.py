@@ -196,7 +196,7 @@ def before_reads(monkeypatch, call):
     precede(os, "pread", lambda size, offset: (offset, size))
     precede(os, "preadv", lambda buffers, offset, *_: (offset, len(buffers[0])))
     if core.kernels:
-        precede(core.native, "read", lambda offsets, sizes: (offsets[0], offsets[-1] + sizes[-1] - offsets[0]))
+        precede(core.native, "read", lambda offsets, sizes, _: (offsets[0], offsets[-1] + sizes[-1] - offsets[0]))
 
 
 def flip_bit(path, offset, bit=0):

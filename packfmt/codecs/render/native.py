@@ -1,7 +1,7 @@
 """Handing rows of a RenderPlan to the core."""
 
+import math
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Form(IntEnum):
 
 
 def render_with_core(plan: RenderPlan, rows: slice, form: Form) -> list[int]:
-    """Gives the rows that are left for the plain path."""
+    """Gives the rows that are left for the reference path."""
     if not any(isinstance(output.pixels, list) for output in plan.outputs):
         return _render(plan, rows, form)
     # Each result has memory of its own.
@@ -39,7 +39,8 @@ def render_pixels(
     """The same for one image of RGB that has been decoded. Says whether the core did it."""
     if not core.kernels:
         return False
-    result, first = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype), np.arange(1)
+    result = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+    first = np.arange(1)
     output = Output(result[None], first, boxes, None if steps is None else steps[None])
     plan = RenderPlan(pixels[None], np.array([pixels.shape[:2]]), first, [output], None, lookup_table)
     if _render(plan, slice(0, 1), Form.RGB_ROWS):
@@ -50,8 +51,9 @@ def render_pixels(
 
 
 def _render(plan: RenderPlan, rows: slice, form: Form) -> list[int]:
-    outputs, images = tuple(_arguments(output, rows) for output in plan.outputs), plan.images[rows]
-    if not core.kernels or any(height * width > MAX_PIXELS for _, (_, height, width, _), *_ in outputs):
+    outputs = tuple(_core_output(output, rows) for output in plan.outputs)
+    images = plan.images[rows]
+    if not core.kernels or any(math.prod(output["shape"][1:3]) > MAX_PIXELS for output in outputs):
         return list(range(rows.start, rows.stop))
     failed = core.native.render(
         core.kernels,
@@ -67,7 +69,7 @@ def _render(plan: RenderPlan, rows: slice, form: Form) -> list[int]:
     return [rows.start + at for at in failed]
 
 
-def _arguments(output: Output, rows: slice) -> tuple[Any, ...]:
+def _core_output(output: Output, rows: slice) -> "core.native.Output":
     out, places = output.pixels, output.places[rows]
     if isinstance(out, list):
         out, places = out[places[0]][None], np.zeros(1, np.int64)
@@ -76,16 +78,16 @@ def _arguments(output: Output, rows: slice) -> tuple[Any, ...]:
         boxes = output.boxes.of_rows(rows)
     else:
         boxes = Geometry(np.array([(0, 0, *size)], float).repeat(count, 0), np.zeros(count, bool), size)
-    steps = None if output.steps is None else np.ascontiguousarray(output.steps[rows])
-    return (
-        out,
-        out.shape,
-        places,
-        np.ascontiguousarray(boxes.regions, np.float64),
-        np.ascontiguousarray(boxes.flips, bool),
-        boxes.resized_first,
-        INTERPOLATIONS.index(boxes.interpolation),
-        output.fill if isinstance(output.fill, tuple) else (output.fill,) * 3,
-        steps,
-        0 if steps is None else steps.shape[1],
-    )
+    ops = None if output.steps is None else np.ascontiguousarray(output.steps[rows])
+    return {
+        "pixels": out,
+        "shape": out.shape,
+        "places": places,
+        "regions": np.ascontiguousarray(boxes.regions, np.float64),
+        "flips": np.ascontiguousarray(boxes.flips, bool),
+        "resized_first": boxes.resized_first,
+        "interpolation": INTERPOLATIONS.index(boxes.interpolation),
+        "fill": output.fill if isinstance(output.fill, tuple) else (output.fill,) * 3,
+        "ops": ops,
+        "op_count": 0 if ops is None else ops.shape[1],
+    }

@@ -121,7 +121,8 @@ class ReferenceCodec(ABC):
 
 def stored_image(plan: RenderPlan, row: int) -> Stored:
     height, width = plan.sizes[row].tolist()
-    return Stored(plan.images[row], turned_size((height, width), plan.orientations[row]), int(plan.backgrounds[row]))
+    data = plan.images[row] if isinstance(plan.images[row], tuple | np.ndarray) else bytes(plan.images[row])
+    return Stored(data, turned_size((height, width), plan.orientations[row]), int(plan.backgrounds[row]))
 
 
 def _padded(out: NDArray, patch: Patch, fill: Any) -> NDArray:

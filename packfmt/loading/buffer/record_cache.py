@@ -7,6 +7,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray, objects, pieces
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Records
+from packfmt.storage.arena import Arenas
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Keeping:
 
     asked_for: NDArray | None = None
     held: RecordCache = field(default_factory=RecordCache)
+    arenas: Arenas = field(default_factory=Arenas)
 
 
 def _frames_of(videos: NDArray, chosen: NDArray) -> NDArray:

@@ -17,7 +17,7 @@ import numpy as np
 
 from packfmt.base.arrays import Joining, NDArray, blank, offsets_of, stretch_offsets, sums_between, taken
 from packfmt.base.text import MIB
-from packfmt.format.read_plan import ChosenFrames, PixelShapes
+from packfmt.format.read_plan import ChosenFrames, PixelShapes, ReadPlan
 from packfmt.format.records import Change, Records
 from packfmt.loading.buffer.read_queues import Need, ReadJob, ReadQueues
 from packfmt.loading.buffer.record_cache import Keeping, RecordCache
@@ -100,11 +100,14 @@ class Wanted:
     frames: ChosenFrames
     image_bytes: NDArray | None = None
     """The memory that each one's images will take. An image that several share counts for the first."""
+    due: NDArray | None = None
+    """Each one's rank in the order of delivery, if that is not their own order."""
 
     def __getitem__(self, which: slice | NDArray) -> "Wanted":
         frames = {name: chosen[which] for name, chosen in self.frames.items()}
         sizes = None if self.image_bytes is None else self.image_bytes[which]
-        return Wanted(self.numbers[which], self.indices[which], frames, sizes)
+        due = None if self.due is None else self.due[which]
+        return Wanted(self.numbers[which], self.indices[which], frames, sizes, due)
 
 
 class UnderWay(NamedTuple):
@@ -257,8 +260,18 @@ class SampleReader:
 
     def _start_stored(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
         parts, back = self.selection.by_pack(wanted.indices, wanted.frames)
-        readings, jobs = zip(*map(self._plan_part, parts), strict=True)
-        futures = [future for job in jobs for future in queues.start(job, need)]
+        due = wanted.due
+        if due is not None and back is not None:
+            due = due[np.argsort(back)]
+        readings: list[Reading] = []
+        futures: list[Future[None]] = []
+        start = 0
+        for part in parts:
+            stop = start + len(part.records)
+            reading, job = self._plan_part(part, None if due is None else due[start:stop])
+            readings.append(reading)
+            futures += queues.start(job, need)
+            start = stop
         return UnderWay(futures, lambda: self._assemble(wanted, list(map(self._result, parts, readings)), back))
 
     def _assemble(self, wanted: Wanted, parts: list[Records], back: NDArray | None) -> Samples:
@@ -271,10 +284,13 @@ class SampleReader:
                 sizes = own if sizes is None else sizes + own
         return Samples(records, wanted.numbers, sizes)
 
-    def _plan_part(self, part: Part) -> tuple[Reading, ReadJob]:
+    def _plan_part(self, part: Part, due: NDArray | None) -> tuple[Reading, ReadJob]:
         number = self.selection.packs.index(part.pack)
-        through = self.through[number] if self.through else None
-        reading = Reading(part.pack, part.records, self.fields, part.frames, self.as_pixels, through)
+        storage = self.through[number] if self.through else part.pack.storage
+        plan = ReadPlan(
+            part.pack, part.records, self.fields, part.frames, storage.limits, self.as_pixels, self.keeping.arenas, due
+        )
+        reading = Reading(plan, storage)
         return reading, ReadJob(
             reading.storage,
             reading.plan.reads,

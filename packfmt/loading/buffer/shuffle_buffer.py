@@ -21,19 +21,17 @@ from packfmt.base.text import MIB
 from packfmt.core.gathering import Gathering
 from packfmt.loading.buffer.read_queues import Need, ReadQueues
 from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted
-from packfmt.loading.buffer.trimming import trim_if_grown
 from packfmt.order.plan import Order, Plan
 from packfmt.order.stages import Start
 from packfmt.order.window import Slot, Unit
 from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 
-# 256 MiB of read-ahead are promised. The slot being delivered, the threads' buffers, and the memory that malloc keeps
+# 256 MiB of read-ahead are promised. The slot being delivered, the threads' buffers, and spare or half-empty arenas
 # take part of that. Costs limit how far ahead units are read, and real bytes limit all that is held.
 _READ_AHEAD_COST = 196 * MIB
 _BYTES_BEYOND_THE_WINDOW = 128 * MIB
 _BUFFERS_SIDE_BY_SIDE = 128 * MIB
 _COST_GATHERED_TOGETHER = 4 * MIB
-_BYTES_BETWEEN_TRIMS = 16 * MIB
 
 
 class UnitReader(Protocol):
@@ -121,7 +119,7 @@ class ShuffleBuffer:
         self.head_start = HeadStart(following)
         self._ready: queue.SimpleQueue[BufferedChunk | BaseException] = queue.SimpleQueue()
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = self._next_trim = 0
+        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = 0
         self._waited: tuple[float, float | None] = (0.0, None)
         self._is_full = self.has_overflowed = False
         for unit in already_read:
@@ -226,7 +224,11 @@ class ShuffleBuffer:
         return URGENT if is_awaited else READING_AHEAD
 
     def _pieces(self, plan: Plan, unit: Unit) -> list[Wanted]:
-        return list(self._reader.pieces(self._reader.wanted(plan, unit.samples)))
+        wanted = self._reader.wanted(plan, unit.samples)
+        if wanted.image_bytes is not None:
+            wanted.due = np.empty_like(unit.delivery)
+            wanted.due[unit.delivery] = np.arange(len(unit.delivery))
+        return list(self._reader.pieces(wanted))
 
     def _read_all(self) -> Iterator[BufferedChunk]:
         """In order. Where devices work side by side, as many units as there is room for are under way."""
@@ -261,7 +263,6 @@ class ShuffleBuffer:
             self._is_full = False
             if not started[0].samples.is_done():
                 return
-            self._trim()
             unit, samples = started[0].unit, started.popleft().samples.result()
             self._bytes_read += samples.object_bytes
             yield self._hold(self.plan, unit, samples)
@@ -284,13 +285,7 @@ class ShuffleBuffer:
         self._cost_read += held.cost
         return held
 
-    def _trim(self) -> None:
-        if self._bytes_read >= self._next_trim:
-            trim_if_grown(side_by_side=self.queues.side_by_side)
-            self._next_trim = self._bytes_read + _BYTES_BETWEEN_TRIMS
-
     def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
-        self._trim()
         if self._wait_for_room(0 if piece.image_bytes is None else int(piece.image_bytes.sum()), need):
             samples = self._reader.start(plan, piece, self.queues, need).result()
             if self._wait_for_room(samples.object_bytes, need):
