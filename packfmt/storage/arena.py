@@ -17,7 +17,8 @@ from packfmt.base.text import MIB
 from packfmt.core.extents import Buffer, views
 
 _ARENA_BYTES = MIB  # small, since one extent that is still needed keeps its whole arena
-_MOST_SPARE_BYTES = 32 * MIB
+_SPARE_BYTES = 32 * MIB  # beyond the most that has been in use
+_WORTH_HUGE_PAGES = 4 * MIB  # as in NumPy; for small arenas, one read would stall the disk by touching many
 
 
 class Arenas:
@@ -59,7 +60,8 @@ class Arenas:
             self._spare.remove(arena)
             return arena
         spare_bytes = sum(map(len, self._spare))
-        while spare_bytes > _MOST_SPARE_BYTES:
+        allowed = max(spare_bytes - size, _SPARE_BYTES)
+        while spare_bytes > allowed:
             spare_bytes -= len(self._spare.pop(0))
         return None
 
@@ -68,7 +70,7 @@ def _new_arena(size: int) -> mmap.mmap:
     """Its size is rounded up, so that it serves similar requests too."""
     step = max((1 << size.bit_length()) // 32, mmap.PAGESIZE)
     arena = mmap.mmap(-1, max(size + -size % step, step), access=mmap.ACCESS_COPY)
-    if sys.platform == "linux":
+    if sys.platform == "linux" and size >= _WORTH_HUGE_PAGES:
         with contextlib.suppress(OSError):  # a kernel without huge pages
             arena.madvise(mmap.MADV_HUGEPAGE)
     return arena

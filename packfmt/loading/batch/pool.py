@@ -15,6 +15,14 @@ from packfmt.base.text import MIB
 _SMALLEST_RECYCLED = MIB  # malloc keeps smaller blocks by itself
 
 
+def keep_freed_pages() -> None:
+    """For the parts of batches that come from malloc, such as the bytes of images that are not decoded.
+
+    glibc gives freed pages back at once, until it has seen a large block freed. It then keeps twice that much.
+    """
+    np.empty(16 * MIB, np.uint8)
+
+
 class Recycler:
     """For one field. It asks for new memory only when it has none to spare, so it never raises a loader's peak."""
 

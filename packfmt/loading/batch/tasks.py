@@ -14,6 +14,7 @@ from packfmt.codecs.protocol import Failures
 from packfmt.format.damage import Damage
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.collate import BatchBuilder
+from packfmt.loading.batch.pool import keep_freed_pages
 from packfmt.loading.batch.spec import Batch
 from packfmt.loading.buffer.samples import MOST_SUBSTITUTES_TRIED, SampleReader, Samples
 from packfmt.loading.buffer.shuffle_buffer import ShuffleBuffer
@@ -35,7 +36,9 @@ class Batching:
     batches_together: int
 
     def tasks(self) -> Iterator["BatchTask"]:
-        window, left = self.window, self.window.plan.start.batches_left
+        keep_freed_pages()
+        window = self.window
+        left = window.plan.start.batches_left
         for samples, sizes in self._chunks():
             window.free(samples.object_bytes)
             if samples.is_deferred is not None:

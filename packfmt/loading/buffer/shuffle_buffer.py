@@ -21,6 +21,7 @@ from packfmt.base.text import MIB
 from packfmt.core.gathering import Gathering
 from packfmt.loading.buffer.read_queues import Need, ReadQueues
 from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted
+from packfmt.loading.buffer.trimming import trim_if_grown
 from packfmt.order.plan import Order, Plan
 from packfmt.order.stages import Start
 from packfmt.order.window import Slot, Unit
@@ -32,6 +33,7 @@ _READ_AHEAD_COST = 196 * MIB
 _BYTES_BEYOND_THE_WINDOW = 128 * MIB
 _BUFFERS_SIDE_BY_SIDE = 128 * MIB
 _COST_GATHERED_TOGETHER = 4 * MIB
+_BYTES_BETWEEN_TRIMS = 16 * MIB
 
 
 class UnitReader(Protocol):
@@ -119,7 +121,7 @@ class ShuffleBuffer:
         self.head_start = HeadStart(following)
         self._ready: queue.SimpleQueue[BufferedChunk | BaseException] = queue.SimpleQueue()
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = 0
+        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = self._untrimmed = 0
         self._waited: tuple[float, float | None] = (0.0, None)
         self._is_full = self.has_overflowed = False
         for unit in already_read:
@@ -265,6 +267,7 @@ class ShuffleBuffer:
                 return
             unit, samples = started[0].unit, started.popleft().samples.result()
             self._bytes_read += samples.object_bytes
+            self._trim(_BYTES_BETWEEN_TRIMS)
             yield self._hold(self.plan, unit, samples)
             del samples
 
@@ -285,9 +288,17 @@ class ShuffleBuffer:
         self._cost_read += held.cost
         return held
 
+    def _trim(self, from_malloc: int) -> None:
+        self._untrimmed += from_malloc
+        if self._untrimmed >= _BYTES_BETWEEN_TRIMS:
+            trim_if_grown(side_by_side=self.queues.side_by_side)
+            self._untrimmed = 0
+
     def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
-        if self._wait_for_room(0 if piece.image_bytes is None else int(piece.image_bytes.sum()), need):
+        image_bytes = 0 if piece.image_bytes is None else int(piece.image_bytes.sum())
+        if self._wait_for_room(image_bytes, need):
             samples = self._reader.start(plan, piece, self.queues, need).result()
+            self._trim(samples.object_bytes - image_bytes)
             if self._wait_for_room(samples.object_bytes, need):
                 self._bytes_read += samples.object_bytes
                 return samples
