@@ -30,7 +30,7 @@ class MaskCodec(ReferenceCodec):
         return replace(_encode_mask(as_array(value), encoding.orientation_for(exif)), exif=exif)
 
     def dtype(self, plan: RenderPlan, fill: Any) -> Any:
-        stored = np.uint16 if any(memoryview(png)[_BIT_DEPTH] == b"\x10" for png in plan.images) else np.uint8
+        stored = np.uint16 if any(bytes(memoryview(png)[_BIT_DEPTH]) == b"\x10" for png in plan.images) else np.uint8
         return np.promote_types(stored, np.min_scalar_type(fill))
 
     def decode(self, image: Stored, out: NDArray) -> None:

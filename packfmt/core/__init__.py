@@ -1,6 +1,6 @@
 """The compiled core, which does a batch's work in one call and without the GIL. docs/architecture.md describes it.
 
-`kernels` names the set of inner loops in use. It is None where the plain path serves: Pillow, simplejpeg and NumPy.
+`kernels` names the set of inner loops in use. It is None where the reference path serves: Pillow, simplejpeg and NumPy.
 """
 
 import functools
@@ -42,7 +42,7 @@ def remedy() -> str:
 
 @functools.cache
 def warn_if_missing() -> None:
-    """Once in a process, and not if the plain path was asked for."""
+    """Once in a process, and not if the reference path was asked for."""
     if _import_error:
         warn(
             f"packfmt's compiled core is missing ({_import_error}), so images load several times more slowly. "

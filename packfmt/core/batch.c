@@ -21,9 +21,9 @@ static bool make_patch(const Output *output, size_t row, Patch *patch) {
     uint64_t place = output->places[row];
     if (place >= output->place_count)
         return false;
-    *patch = (Patch){.target = &output->target, .flip = output->flips[row], .step_count = output->step_count};
+    *patch = (Patch){.target = &output->target, .flip = output->flips[row], .op_count = output->op_count};
     memcpy(patch->region, output->regions + 4 * row, sizeof patch->region);
-    patch->steps = output->step_count ? output->steps + row * output->step_count : NULL;
+    patch->ops = output->op_count ? output->ops + row * output->op_count : NULL;
     patch->out = output->out + place * result_size(&output->target);
     return true;
 }

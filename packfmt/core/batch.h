@@ -8,8 +8,8 @@ typedef struct {
     Target target;
     const double *regions;
     const uint8_t *flips;
-    const Step *steps;
-    size_t step_count;
+    const Op *ops;
+    size_t op_count;
     const int64_t *places; // among the `place_count` results in `out`; not trusted
     size_t place_count;
     uint8_t *out;

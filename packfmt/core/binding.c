@@ -104,19 +104,19 @@ static PixelFormat borrow_format(Loan *loan, PyObject *lookup_table, int channel
 static void *borrow_output(Loan *loan, PyObject *fields, PyObject *lookup_table, Py_ssize_t count, Output *output) {
     static char *names[] = {"pixels",        "shape", "places", "regions",  "flips", "resized_first",
                             "interpolation", "fill",  "ops",    "op_count", NULL};
-    PyObject *out, *places, *regions, *flips, *steps, *no_arguments = PyTuple_New(0);
-    int place_count, height, width, channels, resized_first, interpolation, step_count;
+    PyObject *out, *places, *regions, *flips, *ops, *no_arguments = PyTuple_New(0);
+    int place_count, height, width, channels, resized_first, interpolation, op_count;
     Target *target = &output->target;
     bool is_parsed =
         no_arguments &&
         PyArg_ParseTupleAndKeywords(no_arguments, fields, "O(iiii)OOOpi(bbb)Oi", names, &out, &place_count, &height,
                                     &width, &channels, &places, &regions, &flips, &resized_first, &interpolation,
-                                    &target->fill[0], &target->fill[1], &target->fill[2], &steps, &step_count);
+                                    &target->fill[0], &target->fill[1], &target->fill[2], &ops, &op_count);
     Py_XDECREF(no_arguments);
     if (!is_parsed)
         return NULL;
     if (height < 1 || width < 1 || height > MOST_PIXELS / width || (channels != 1 && channels != 3) ||
-        interpolation < NEAREST || interpolation > BICUBIC || step_count < 0)
+        interpolation < NEAREST || interpolation > BICUBIC || op_count < 0)
         return refuse("the size or the interpolation is not valid");
     target->height = height;
     target->width = width;
@@ -124,11 +124,11 @@ static void *borrow_output(Loan *loan, PyObject *fields, PyObject *lookup_table,
     target->interpolation = interpolation;
     target->format = borrow_format(loan, lookup_table, channels);
     output->place_count = place_count;
-    output->step_count = step_count;
+    output->op_count = op_count;
     output->places = borrow_numbers(loan, places, count, 1);
     output->regions = borrow_numbers(loan, regions, count, 4);
     output->flips = borrow_array(loan, flips, count, 1, 1, PyBUF_SIMPLE);
-    output->steps = step_count ? borrow_array(loan, steps, count, step_count * sizeof(Step), 8, PyBUF_SIMPLE) : NULL;
+    output->ops = op_count ? borrow_array(loan, ops, count, op_count * sizeof(Op), 8, PyBUF_SIMPLE) : NULL;
     return output->out = borrow_array(loan, out, place_count, result_size(target), 1, PyBUF_WRITABLE);
 }
 

@@ -1,4 +1,4 @@
-// What all parts of the core share. None of them but binding.c knows of Python.
+// What all parts of the core share. Only binding.c, loan.h and view.h know of Python.
 #pragma once
 
 #include <stdbool.h>
@@ -15,7 +15,7 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 
-// With any status but DONE, the caller turns to the plain path, which decodes the image or words the error.
+// With any status but DONE, the caller turns to the reference path, which decodes the image or words the error.
 typedef enum { DONE, UNSUPPORTED, DAMAGED, NO_MEMORY } Status;
 
 enum {

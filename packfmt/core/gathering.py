@@ -1,4 +1,4 @@
-"""Dealing rows from several arrays into one, with the core or by its plain twin."""
+"""Gathering rows from several arrays into one, with the core or with NumPy."""
 
 from collections.abc import Sequence
 

@@ -9,7 +9,7 @@ enum { SHRINK_LEFT = 3, SMALLEST_REDUCED_RESULT = 48 };
 // The rows of a sideways image become columns this many at a time, which the CPU's cache holds.
 enum { STRIP_ROWS = 64 };
 
-// One axis of a crop. The plain path has the same arithmetic in transforms/geometry.py.
+// One axis of a crop. The reference path has the same arithmetic in transforms/geometry.py.
 typedef struct {
     double start, length;          // the part of the region that lies in the image
     int low, high;                 // the pixels that resizing may use
@@ -254,24 +254,24 @@ static Status crop(Renderer *renderer, const Job *job) {
     return across && down ? resize_view(renderer, job, across, down) : NO_MEMORY;
 }
 
-// A patch without steps goes straight to its place.
+// A patch without ops goes straight to its place.
 static Status render_patch(Renderer *renderer, Job job) {
     static const PixelFormat RGB = {.channels = 3, .item_size = 1};
     const Patch *patch = job.patch;
     Canvas *canvas = &renderer->canvas;
-    if (patch->step_count && !prepare_canvas(canvas, job.kernels, patch->target->height, patch->target->width))
+    if (patch->op_count && !prepare_canvas(canvas, job.kernels, patch->target->height, patch->target->width))
         return NO_MEMORY;
     if (is_sideways(job.image)) {
         job.strip = reserve(&renderer->strip, STRIP_ROWS * strip_stride(&job));
         if (!job.strip)
             return NO_MEMORY;
     }
-    job.format = patch->step_count ? &RGB : &patch->target->format;
-    job.out = patch->step_count ? canvas->pixels : patch->out;
+    job.format = patch->op_count ? &RGB : &patch->target->format;
+    job.out = patch->op_count ? canvas->pixels : patch->out;
     Status status = crop(renderer, &job);
-    for (size_t at = 0; status == DONE && at < patch->step_count; at++)
-        status = augment(canvas, &patch->steps[at]);
-    if (status == DONE && patch->step_count)
+    for (size_t at = 0; status == DONE && at < patch->op_count; at++)
+        status = augment(canvas, &patch->ops[at]);
+    if (status == DONE && patch->op_count)
         write_pixels(&patch->target->format, canvas->pixels, canvas->size / 3, patch->out);
     return status;
 }

@@ -28,13 +28,13 @@ typedef struct {
     FramePlane frame[3]; // in the place of `stored`
 } Image;
 
-// One result. Its region and its steps are not trusted.
+// One result. Its region and its ops are not trusted.
 typedef struct {
     const Target *target;
     double region[4]; // top, left, height and width of what fills the result; padding where it leaves the image
     bool flip;
-    const Step *steps;
-    size_t step_count;
+    const Op *ops;
+    size_t op_count;
     uint8_t *out; // gets result_size(target) bytes, and nothing beyond them
 } Patch;
 

@@ -165,14 +165,16 @@ class ReadPlan:
         starts = index.group_offsets[self._groups]
         self._row_offsets = np.append(self._row_records.searchsorted(starts), len(self._row_records))
         self._add_extents(index.shards_of(starts), (index.group_array(part)[self._groups] for part in EXTENT_ARRAYS))
-        count, wanted = len(self._row_records), set(self._row_fields)
+        count = len(self._row_records)
+        wanted = set(self._row_fields)
         self._heaps = {name: np.empty(count, object) for name in layout.heap_fields if name in wanted}
         self._nulls = {name: np.zeros(count, bool) for name in index.contents.nullable if name in wanted}
         self._rows = self._empty((count, layout.stride if len(self._heaps) < len(wanted) else 0))
         # A bare group is wanted whole and holds nothing but its rows, so it is read straight into place.
         self._is_bare = np.zeros(len(self._groups), bool)
         if self._rows.size and not layout.heap_fields and count > len(self._groups):
-            counts, sizes = index.group_offsets[self._groups + 1] - starts, index.group_array("size")[self._groups]
+            counts = index.group_offsets[self._groups + 1] - starts
+            sizes = index.group_array("size")[self._groups]
             is_plain = (sizes == index.group_array("raw_size")[self._groups]) & (sizes == counts * layout.stride)
             self._is_bare = is_plain & (np.diff(self._row_offsets) == counts)
 
@@ -248,7 +250,8 @@ class ReadPlan:
                 self._errors[number] = str(error)
 
     def _keep_rows(self, number: int, data: memoryview) -> None:
-        index, group_number = self._index, self._groups[number]
+        index = self._index
+        group_number = self._groups[number]
         first, stop = index.group_offsets[group_number : group_number + 2].tolist()
         group = Group(index.layout, data, int(index.group_array("raw_size")[group_number]), stop - first)
         place = slice(*self._row_offsets[number : number + 2].tolist())

@@ -38,7 +38,7 @@ class Column:
 class Media:
     """A media field. `images` has a sequence of stored bytes for each record: one for an image, or a video's.
 
-    Raw images that are about to be decoded may instead be one array of pixels. Video with key frames has the fact
+    Raw images that are about to be decoded may instead be one array of pixels. Video with key frames has the metadata
     "gop", and its images are those that its `frames` need.
     """
 
@@ -59,16 +59,13 @@ class Media:
 
     def needed(self) -> Needed | None:
         """None unless this is video with key frames."""
-        return (
-            Needed.of(self.frames, self.metadata["gop"]) if self.frames is not None and "gop" in self.metadata else None
-        )
+        if self.frames is None or "gop" not in self.metadata:
+            return None
+        return Needed.of(self.frames, self.metadata["gop"])
 
     def map(self, change: Change) -> "Media":
         metadata = {name: change(values) for name, values in self.metadata.items()}
-        frames = None if self.frames is None else change(self.frames)
-        return Media(
-            change(self.images), metadata, frames, None if self.seek_tables is None else change(self.seek_tables)
-        )
+        return Media(change(self.images), metadata, changed(change, self.frames), changed(change, self.seek_tables))
 
     @staticmethod
     def join(parts: Sequence["Media"], how: Joining) -> "Media":
@@ -124,8 +121,8 @@ class Records:
         """Records of `count`, with each array changed in the same way."""
         columns = {name: column.map(change) for name, column in self.columns.items()}
         media = {name: one.map(change) for name, one in self.media.items()}
-        positions, damage, rows = [None if a is None else change(a) for a in (self.positions, self.damage, self.rows)]
-        return Records(count, columns, media, positions, damage, rows, self.slots)
+        positions, damage = changed(change, self.positions), changed(change, self.damage)
+        return Records(count, columns, media, positions, damage, changed(change, self.rows), self.slots)
 
     def take(self, indices: NDArray) -> "Records":
         return self.map(partial(taken, indices), len(indices))
@@ -178,6 +175,10 @@ class Records:
             how.join_if_any([part.rows for part in parts]) if same_rows else None,
             first.slots if same_rows else {},
         )
+
+
+def changed(change: Change, array: NDArray | None) -> NDArray | None:
+    return None if array is None else change(array)
 
 
 def memory_of(value: Any) -> int:

@@ -42,18 +42,18 @@ class Epoch(Generic[Result]):
 
     def __init__(
         self,
-        window: ShuffleBuffer,
+        buffer: ShuffleBuffer,
         tasks: Iterator[Task[Result]],
         threads: int = 1,
         prefetch: int = 1,
         prepare_thread: Callable[[], None] | None = None,
     ) -> None:
-        self._window, self._cancellation = window, window.queues.cancellation
+        self._buffer, self._cancellation = buffer, buffer.queues.cancellation
         self._outcomes: queue.SimpleQueue[queue.SimpleQueue[Any] | None] = queue.SimpleQueue()
         self._free_places: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(prefetch):
             self._free_places.put(None)
-        self._owner = os.getpid(), threading.get_ident()
+        self._process, self._thread = os.getpid(), threading.get_ident()
         arguments = (tasks, threads, prepare_thread)
         self._batching = threading.Thread(target=self._run, args=arguments, name="packfmt-batch", daemon=True)
         self.disk_wait = 0.0
@@ -62,10 +62,10 @@ class Epoch(Generic[Result]):
     def __iter__(self) -> Iterator[Result]:
         """Take no more than the tasks give. Raises CancelledError after `cancel`, and in a forked child."""
         _thread.start_new_thread(self._start_batching, ())
-        while os.getpid() == self._owner[0]:
-            waited = self._window.seconds_waited()
+        while os.getpid() == self._process:
+            waited = self._buffer.seconds_waited()
             outcome = self._outcomes.get()
-            self.disk_wait += self._window.seconds_waited() - waited
+            self.disk_wait += self._buffer.seconds_waited() - waited
             results = outcome.get() if outcome else CancelledError()
             if isinstance(results, BaseException):
                 raise results
@@ -79,7 +79,7 @@ class Epoch(Generic[Result]):
     def cancel(self) -> None:
         """Never blocks."""
         self._cancellation.is_set = True
-        self._window.wake()
+        self._buffer.wake()
         self._free_places.put(None)
         self._outcomes.put(None)
 
@@ -89,12 +89,12 @@ class Epoch(Generic[Result]):
         The garbage collector may call this on any other thread, even on one of these, and in the middle of anything.
         """
         self.cancel()
-        if threading.get_ident() == self._owner[1]:
+        if threading.get_ident() == self._thread:
             self.wait(_SECONDS_TO_END)
 
     def wait(self, seconds: float) -> None:
         """For the threads to end. A forked child has none of them."""
-        if os.getpid() == self._owner[0] and self._batching.is_alive():
+        if os.getpid() == self._process and self._batching.is_alive():
             self._batching.join(seconds)
 
     def _start_batching(self) -> None:
@@ -111,11 +111,14 @@ class Epoch(Generic[Result]):
 
     def _run(self, tasks: Iterator[Task[Result]], threads: int, prepare_thread: Callable[[], None] | None) -> None:
         _running.add(self)
-        reading = threading.Thread(target=self._window.read_ahead, name="packfmt-read-ahead", daemon=True)
+        reading = threading.Thread(target=self._buffer.read_ahead, name="packfmt-read-ahead", daemon=True)
         pool = Workers(threads, "packfmt-decode", prepare_thread)
         try:
             reading.start()
-            while self._has_a_free_place() and (task := next(tasks, None)):
+            while self._has_a_free_place():
+                task = next(tasks, None)
+                if task is None:
+                    break
                 self._outcomes.put(_start(task, pool))
                 del task
         except BaseException as error:
@@ -125,7 +128,7 @@ class Epoch(Generic[Result]):
         pool.close()
         if reading.is_alive():
             reading.join()
-        self._window.queues.close()
+        self._buffer.queues.close()
         _running.discard(self)
 
     def _has_a_free_place(self) -> bool:
@@ -137,7 +140,8 @@ class Epoch(Generic[Result]):
 @atexit.register
 def _end_all() -> None:
     """Python kills the threads that are left at its exit, and one that is inside C++ code then aborts the process."""
-    epochs, deadline = list(_running), time.monotonic() + _SECONDS_TO_END
+    epochs = list(_running)
+    deadline = time.monotonic() + _SECONDS_TO_END
     for epoch in epochs:
         epoch.cancel()
     for epoch in epochs:

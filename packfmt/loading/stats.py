@@ -11,8 +11,8 @@ from packfmt.loading.shuffle_quality import mixing_text
 
 _STALL_SECONDS = 0.1
 _NEGLIGIBLE_SHARE = 0.05
-_PATHS = ("core_pictures", "plain_pictures")
 _OF_STORES = ("requests", "retries", "bytes_from_store", "bytes_from_cache_dir")
+_COUNTS = ("batches", "samples", "skipped", "stalls", "core_pictures", "plain_pictures", *_OF_STORES)
 
 
 class Counters:
@@ -77,14 +77,12 @@ class Stats(dict[str, Any]):
             "transform": sums["work_wait"] * transform_share,
             "step": sums["step"],
         }
-        seconds, size = sum(times.values()), sums["bytes_from_devices"] + sums["bytes_from_cache"]
+        seconds = sum(times.values())
+        size = sums["bytes_from_devices"] + sums["bytes_from_cache"]
         waits = {name: time for name, time in times.items() if name != "step"}
         keeps_up = sum(waits.values()) - sums["first_wait"] <= _NEGLIGIBLE_SHARE * seconds < times["step"]
         return cls(
-            {
-                name: max(int(sums[name]), 0)
-                for name in ("batches", "samples", "skipped", "stalls", *_PATHS, *_OF_STORES)
-            },
+            {name: max(int(sums[name]), 0) for name in _COUNTS},
             seconds=seconds,
             **{f"{name}_seconds": time for name, time in times.items()},
             first_batch_seconds=sums["first_wait"] / max(sums["loops"], 1),
@@ -122,21 +120,24 @@ class Stats(dict[str, Any]):
         if self.requests:
             text += f"\nThe store gave {size_text(self.bytes_from_store)} in {counted(self.requests, 'request')}"
             text += f", of which {self.retries:,} failed and were made again." if self.retries else "."
-        return text + (f"\nThe cache_dir gave {self.cache_dir_hit_rate:.0%}." if self.bytes_from_cache_dir else "")
+        if self.bytes_from_cache_dir:
+            text += f"\nThe cache_dir gave {self.cache_dir_hit_rate:.0%}."
+        return text
 
     def _mixing(self) -> str:
         return f"\nMixing: {mixing_text(self)}." if self.batch_mates_again < 1 else ""
 
     def _paths(self) -> str:
-        if not (images := self.core_pictures + self.plain_pictures):
+        images = self.core_pictures + self.plain_pictures
+        if not images:
             return ""
         if not core.kernels:
-            return "\nThe plain path made all images, since the compiled core is missing or turned off."
+            return "\nThe reference path made all images, since the compiled core is missing or turned off."
         if not self.plain_pictures:
             return "\nThe compiled core made all images."
         return (
             f"\nThe compiled core made {self.core_pictures:,} of {counted(images, 'image')}. "
-            "The plain path decoded the rest, such as PNGs and progressive JPEGs."
+            "The reference path decoded the rest, such as PNGs and progressive JPEGs."
         )
 
     def _verdict(self) -> str:

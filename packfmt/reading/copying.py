@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise, starmap
+from itertools import pairwise
 
 import numpy as np
 
@@ -51,4 +51,4 @@ def frames_in_pieces(stored: StoredPack, field: str, record: NDArray, sizes: NDA
 def stretches(stored: StoredPack, size: int, start: int = 0, stop: int | None = None) -> Iterator[NDArray]:
     """The record numbers from `start` to `stop`, in whole groups of about `size` bytes together."""
     offsets = stored.group_offsets[stretch_offsets(offsets_of(stored.group_memory())[:-1] // size)]
-    return starmap(np.arange, pairwise(np.unique(offsets.clip(start, stop)).tolist()))
+    return (np.arange(first, end) for first, end in pairwise(np.unique(offsets.clip(start, stop)).tolist()))

@@ -17,24 +17,55 @@ from packfmt.base.text import MIB
 from packfmt.core.extents import Buffer, views
 
 _ARENA_BYTES = MIB  # small, since one extent that is still needed keeps its whole arena
-_SPARE_BYTES = 32 * MIB  # beyond the most that has been in use
-_WORTH_HUGE_PAGES = 4 * MIB  # as in NumPy; for small arenas, one read would stall the disk by touching many
+_SPARE_BYTES = 32 * MIB
+_WORTH_HUGE_PAGES = 8 * MIB  # a read that touched many small arenas of huge pages would stall the disk
+_CAN_SHRINK = sys.platform == "linux"
+
+
+class _Arena:
+    """Only its first `size` bytes take memory. It has room to grow, so that it serves requests of other sizes."""
+
+    def __init__(self, size: int) -> None:
+        self.memory = mmap.mmap(-1, 1 << (max(size, mmap.PAGESIZE) - 1).bit_length(), access=mmap.ACCESS_COPY)
+        self.size = size
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):  # a kernel without huge pages
+                self.memory.madvise(mmap.MADV_NOHUGEPAGE)
+                if size >= _WORTH_HUGE_PAGES:
+                    self.memory.madvise(mmap.MADV_HUGEPAGE, 0, size)
+
+    def resize(self, size: int) -> None:
+        """It keeps a few pages too many, since the next request may want them back."""
+        size += -size % mmap.PAGESIZE
+        if _CAN_SHRINK and self.size > size + size // 16:
+            self.memory.madvise(mmap.MADV_DONTNEED, size)
+            self.size = size
+        self.size = max(self.size, size)
 
 
 class Arenas:
-    """Any thread may use it. It holds little more than the most that has been in use at one time."""
+    """Any thread may use it. It holds at most `_SPARE_BYTES` more than has ever been in use at one time."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._spare: list[mmap.mmap] = []
-        self._returned: deque[mmap.mmap] = deque()  # a finalizer must not wait for the lock
+        self._spare: list[_Arena] = []
+        self._returned: deque[_Arena] = deque()  # a finalizer must not wait for the lock
+        self._in_use = self._most_in_use = 0
 
     def take(self, size: int) -> NDArray:
         """Bytes with any contents."""
         with self._lock:
-            arena = self._spare_for(size) or _new_arena(size)
+            while self._returned:
+                self._spare.append(self._returned.popleft())
+                self._in_use -= self._spare[-1].size
+            arena = self._spare_for(size) or _Arena(size)
+            self._in_use += arena.size
+            self._most_in_use = max(self._most_in_use, self._in_use)
+            held = self._in_use + sum(spare.size for spare in self._spare)
+            while held > self._most_in_use + _SPARE_BYTES:
+                held -= self._spare.pop(0).size
         # Every view refers to `lent`, since NumPy looks for an array's base no further than a buffer.
-        lent = np.frombuffer(arena, np.uint8, size)
+        lent = np.frombuffer(arena.memory, np.uint8, size)
         weakref.finalize(lent, self._returned.append, arena).atexit = False
         return lent
 
@@ -49,28 +80,12 @@ class Arenas:
             buffers += views(arena, offsets[first:stop] - offsets[first], sizes[first:stop])
         return buffers
 
-    def _spare_for(self, size: int) -> mmap.mmap | None:
-        """If none fits closely, the oldest are given up to make room for a new one."""
-        while self._returned:
-            self._spare.append(self._returned.popleft())
-        largest = size + size // 16 + mmap.PAGESIZE
-        fitting = [arena for arena in self._spare if size <= len(arena) <= largest]
-        if fitting:
-            arena = min(fitting, key=len)
-            self._spare.remove(arena)
-            return arena
-        spare_bytes = sum(map(len, self._spare))
-        allowed = max(spare_bytes - size, _SPARE_BYTES)
-        while spare_bytes > allowed:
-            spare_bytes -= len(self._spare.pop(0))
-        return None
-
-
-def _new_arena(size: int) -> mmap.mmap:
-    """Its size is rounded up, so that it serves similar requests too."""
-    step = max((1 << size.bit_length()) // 32, mmap.PAGESIZE)
-    arena = mmap.mmap(-1, max(size + -size % step, step), access=mmap.ACCESS_COPY)
-    if sys.platform == "linux" and size >= _WORTH_HUGE_PAGES:
-        with contextlib.suppress(OSError):  # a kernel without huge pages
-            arena.madvise(mmap.MADV_HUGEPAGE)
-    return arena
+    def _spare_for(self, size: int) -> _Arena | None:
+        largest = 2 * size if _CAN_SHRINK else size + size // 16
+        fitting = [one for one in self._spare if len(one.memory) >= size and one.size <= largest + mmap.PAGESIZE]
+        if not fitting:
+            return None
+        arena = min(fitting, key=lambda one: abs(one.size - size))
+        self._spare.remove(arena)
+        arena.resize(size)
+        return arena

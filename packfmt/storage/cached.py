@@ -31,7 +31,8 @@ class CachedStorage:
 
     def __init__(self, source: Readable, cache: CacheDir, digest: str, shard_sizes: Mapping[str, int]) -> None:
         self.location, self.limits, self.is_remote = source.location, source.limits, source.is_remote
-        self._source, self._cache, self._sizes, self._folder = source, cache, shard_sizes, cache.folder_of(digest)
+        self._source, self._cache, self._sizes = source, cache, shard_sizes
+        self._folder = cache.folder_of(digest)
         self._device = Device(os.path.dirname(self._folder), may_spin=False)
         self._lock = threading.Lock()
         self._being_fetched: dict[str, threading.Event] = {}
@@ -47,7 +48,8 @@ class CachedStorage:
         return [False] * len(reads)  # each goes to a device's queue, so that those that fill the cache take turns
 
     def read(self, name: str, offset: int, size: int, *, keep: bool = True) -> memoryview:
-        chunks, out = self._chunks(name, offset, size), _Range(offset, size)
+        chunks = self._chunks(name, offset, size)
+        out = _Range(offset, size)
         watcher().count(bytes_from_cache_dir=size)
         own, awaited = self._claim(chunks)
         missing = self._fill_entries(name, own, out) if own else []
@@ -94,7 +96,8 @@ class CachedStorage:
 
     def _fill_entries(self, name: str, chunks: list[_Chunk], out: "_Range") -> list[_Chunk]:
         """Gives those that the source does not have whole."""
-        unused, missing = sum(chunk.size for chunk in chunks), []
+        unused = sum(chunk.size for chunk in chunks)
+        missing = []
         try:
             for run in _runs(chunks):
                 data = self._fetch(name, run[0].start, run[-1].stop, keep=False)

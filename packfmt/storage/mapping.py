@@ -95,7 +95,8 @@ class CachedPages:
 
 
 def _comes_from_the_cache(fd: int, offset: int) -> bool:
-    byte, fetched = ctypes.c_char(), bytes_from_devices()
+    byte = ctypes.c_char()
+    fetched = bytes_from_devices()
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
     count: int = _libc.preadv2(fd, vector, 1, ctypes.c_int64(offset), _RWF_NOWAIT)
     # A miss succeeds too if the device answers before the kernel looks at the page again.

@@ -27,7 +27,8 @@ class RemoteStorage:
 
     def __init__(self, address: Address, *, for_writing: bool = False) -> None:
         self.address, self.location, self.limits = address, address.location, LIMITS
-        self._client, self._retrying = Client(address, retries=for_writing), Retrying(address)
+        self._client = Client(address, retries=for_writing)
+        self._retrying = Retrying(address)
         self._device = Device("/".join(self.location.split("/")[:3]), may_spin=False, is_store=True)
         self._mapped: weakref.WeakValueDictionary[str, NDArray] = weakref.WeakValueDictionary()
 
@@ -89,7 +90,8 @@ class RemoteStorage:
         return data[: len(head) + read_into(self, name, len(head), data[len(head) :])]
 
     def map(self, name: str, *, hold: bool = False, editable: bool = False) -> NDArray:
-        if (data := self._mapped.get(name)) is None:
+        data = self._mapped.get(name)
+        if data is None:
             data = self._mapped[name] = self.start_of(name, 1 << 62)
             data.flags.writeable = False
         return data.copy() if editable else data

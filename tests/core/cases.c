@@ -8,15 +8,15 @@ enum { LARGEST_IMAGE = 1 << 20 }; // in pixels; a larger one only makes the fuzz
 
 typedef enum { NO_TABLE, OWN_TABLE, CHANGED_TABLE, GIVEN_TABLE, TABLE_CHOICES } TableChoice;
 
-enum { MOST_PATCHES = 2, MOST_STEPS = 3 };
+enum { MOST_PATCHES = 2, MOST_OPS = 3 };
 
 typedef struct {
     int16_t region[4]; // in eighths of a pixel
-    uint8_t height, width, interpolation, flip, resized_first, item_shift, is_grey, step_count;
+    uint8_t height, width, interpolation, flip, resized_first, item_shift, is_grey, op_count;
     struct {
         uint8_t op, interpolation;
         int16_t values[6]; // in 256ths
-    } steps[MOST_STEPS];
+    } ops[MOST_OPS];
 } PatchSettings;
 
 // The start of a case, as seeds.py writes it. The table's bytes follow, and then the image's.
@@ -32,7 +32,7 @@ typedef struct {
     int count;
     Patch patches[MOST_PATCHES];
     Target targets[MOST_PATCHES];
-    Step steps[MOST_PATCHES][MOST_STEPS];
+    Op ops[MOST_PATCHES][MOST_OPS];
     uint8_t lookup_table[3 * 256 * 8];
 } Patches;
 
@@ -77,7 +77,7 @@ static uint64_t render_with_all(Patches *patches, const Image *image) {
 
 static bool may_be_refused(const Patches *all) {
     for (const Patch *patch = all->patches; patch < all->patches + all->count; patch++) {
-        if (patch->region[2] <= 0 || patch->region[3] <= 0 || patch->step_count)
+        if (patch->region[2] <= 0 || patch->region[3] <= 0 || patch->op_count)
             return true;
     }
     return false;
@@ -140,15 +140,15 @@ static void add_patch(Patches *all, const PatchSettings *settings) {
         .format = {settings->is_grey % 2 ? 1 : 3, shift ? all->lookup_table : NULL, 1 << shift},
     };
     Patch *patch = &all->patches[number];
-    *patch = (Patch){.target = &all->targets[number], .flip = settings->flip % 2, .steps = all->steps[number]};
+    *patch = (Patch){.target = &all->targets[number], .flip = settings->flip % 2, .ops = all->ops[number]};
     for (int at = 0; at < 4; at++)
         patch->region[at] = settings->region[at] / 8.0;
-    patch->step_count = settings->step_count % (MOST_STEPS + 1);
-    for (int place = 0; place < MOST_STEPS; place++) {
-        Step *step = &all->steps[number][place];
-        *step = (Step){settings->steps[place].op % OP_COUNT, {0}, settings->steps[place].interpolation % 3, 0x1080f0};
+    patch->op_count = settings->op_count % (MOST_OPS + 1);
+    for (int place = 0; place < MOST_OPS; place++) {
+        Op *op = &all->ops[number][place];
+        *op = (Op){settings->ops[place].op % OP_COUNT, {0}, settings->ops[place].interpolation % 3, 0x1080f0};
         for (int at = 0; at < 6; at++)
-            step->values[at] = settings->steps[place].values[at] / 256.0;
+            op->values[at] = settings->ops[place].values[at] / 256.0;
     }
 }
 

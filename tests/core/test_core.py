@@ -47,16 +47,20 @@ def region_in(data, height, width):
     return data.draw(st.integers(0, height - rows)), data.draw(st.integers(0, width - columns)), rows, columns
 
 
-def plan_of(stored, sides, region, size, flip=False, table=None, levels=None, fill=0, **how):
+def plan_of(stored, sides, region, size, flip=False, table=None, lookup_table=None, fill=0, **how):
     boxes = Geometry(np.array([region], float), np.array([flip]), size, **how)
     output = Output(
-        np.empty((1, *size, 3), np.uint8 if levels is None else levels.dtype), np.arange(1), boxes, None, fill
+        np.empty((1, *size, 3), np.uint8 if lookup_table is None else lookup_table.dtype),
+        np.arange(1),
+        boxes,
+        None,
+        fill,
     )
-    return RenderPlan([stored], np.array([sides]), np.arange(1), [output], [table] if table else None, levels)
+    return RenderPlan([stored], np.array([sides]), np.arange(1), [output], [table] if table else None, lookup_table)
 
 
 def by_the_core(plan, is_raw=False):
-    """None if the core left the image to the plain path."""
+    """None if the core left the image to the reference path."""
     out = plan.outputs[0].pixels
     out[...] = 77
     return None if render_with_core(plan, slice(0, 1), Form.RGB_ROWS if is_raw else Form.FILE) else out[0].copy()
@@ -143,10 +147,10 @@ def test_fractions_and_padding_are_as_on_the_plain_path(region, size, flip, resi
 @pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
 @pytest.mark.parametrize("size", [(50, 70), (31, 17)])
 def test_levels_apply_to_each_channel_and_to_the_padding(dtype, size):
-    levels = np.random.default_rng(0).integers(1, np.iinfo(dtype).max, (3, 256), dtype)
+    lookup_table = np.random.default_rng(0).integers(1, np.iinfo(dtype).max, (3, 256), dtype)
     arguments = (jpeg_of(synthetic_image(0)), (40, 56), (-5, -7, 50, 70), size, True)
-    expected = levels[np.arange(3), by_the_core(plan_of(*arguments))]
-    assert np.array_equal(by_the_core(plan_of(*arguments, levels=levels)), expected)
+    expected = lookup_table[np.arange(3), by_the_core(plan_of(*arguments))]
+    assert np.array_equal(by_the_core(plan_of(*arguments, lookup_table=lookup_table)), expected)
 
 
 def test_a_image_is_decoded_once_for_all_its_rows_and_outputs():
@@ -278,7 +282,7 @@ def frame_by_the_core(frame, sides, region, flip=False):
 
 @for_each_set
 @given(st.tuples(*[st.integers(1, 70)] * 2), st.integers(0, 9), st.booleans(), st.data())
-def test_any_part_of_a_video_frame_is_the_plain_paths_but_for_rounding(kernels, sides, padding, flip, data):
+def test_any_part_of_a_video_frame_is_the_reference_paths_but_for_rounding(kernels, sides, padding, flip, data):
     halved = noise(1, -(-sides[0] // 2), -(-sides[1] // 2))
     frame = video_frame([noise(0, *sides)[..., 0], halved[..., 0], halved[..., 1]], padding)
     H264Codec(Video(codec="h264")).decode(Stored(frame, sides), plain := np.empty((*sides, 3), np.uint8))

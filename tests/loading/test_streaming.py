@@ -201,7 +201,7 @@ def read():
 def resident():
     return psutil.Process().memory_info().rss >> 20
 
-kept, loader = [], packfmt.Loader(sys.argv[1], 8, decode=False)
+kept, loader = [], packfmt.Loader(sys.argv[1], 8)
 (thread := threading.Thread(target=read)).start()
 thread.join()
 before = resident()
@@ -211,8 +211,10 @@ print(before - resident())
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators do this by themselves")
-def test_a_loop_gives_back_what_malloc_keeps_for_threads_that_have_ended(photo_pack):
-    assert int(run_python("-c", KEPT_BY_A_THREAD, photo_pack.path)) > 150
+def test_a_loop_gives_back_what_malloc_keeps_for_threads_that_have_ended(tmp_path):
+    with packfmt.Writer(tmp_path / "p", {"x": bytes}) as writer:
+        writer.write_batch({"x": [bytes(20_000)] * 1000})
+    assert int(run_python("-c", KEPT_BY_A_THREAD, tmp_path / "p")) > 100
 
 
 @pytest.mark.parametrize("layout", ["concatenated", "spread", "one drive"])

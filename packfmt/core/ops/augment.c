@@ -5,7 +5,7 @@
 #include "ops/blur.h"
 #include "ops/warp.h"
 
-enum { LARGEST_VALUE = 100000 }; // no arithmetic on a step's values overflows below this
+enum { LARGEST_VALUE = 100000 }; // no arithmetic on an op's values overflows below this
 
 typedef uint8_t Tables[3][256];
 
@@ -57,18 +57,18 @@ static void smooth_to_spare(Canvas *canvas) {
 }
 
 // A factor of 0 gives an image without the quality, and one above 1 leads away from that.
-static void enhance(Canvas *canvas, Op op, float factor) {
-    if (op == SATURATION)
+static void enhance(Canvas *canvas, OpCode code, float factor) {
+    if (code == SATURATION)
         grey_to_spare(canvas);
-    else if (op == SHARPNESS)
+    else if (code == SHARPNESS)
         smooth_to_spare(canvas);
     else
-        memset(canvas->spare, op == CONTRAST ? mean_grey(canvas) : 0, canvas->size);
+        memset(canvas->spare, code == CONTRAST ? mean_grey(canvas) : 0, canvas->size);
     canvas->kernels->blend(canvas->spare, canvas->pixels, factor, canvas->size, canvas->pixels);
 }
 
-static void stretch_table(const uint32_t counts[256], int low, int high, Op op, uint8_t table[256]) {
-    if (op == AUTOCONTRAST) {
+static void stretch_table(const uint32_t counts[256], int low, int high, OpCode code, uint8_t table[256]) {
+    if (code == AUTOCONTRAST) {
         double scale = 255.0 / (high - low), offset = -low * scale;
         for (int value = low; value <= high; value++)
             table[value] = min(max(value * scale + offset, 0), 255);
@@ -82,7 +82,7 @@ static void stretch_table(const uint32_t counts[256], int low, int high, Op op, 
         table[value] = min(sum / step, 255);
 }
 
-static void stretch_tables(const Canvas *canvas, Op op, Tables tables) {
+static void stretch_tables(const Canvas *canvas, OpCode code, Tables tables) {
     uint32_t counts[3][256] = {{0}};
     for (const uint8_t *pixel = canvas->pixels, *end = pixel + canvas->size; pixel < end; pixel += 3) {
         UNROLLED for (int channel = 0; channel < 3; channel++) counts[channel][pixel[channel]]++;
@@ -94,51 +94,51 @@ static void stretch_tables(const Canvas *canvas, Op op, Tables tables) {
         while (!counts[channel][high])
             high--;
         if (low < high)
-            stretch_table(counts[channel], low, high, op, tables[channel]);
+            stretch_table(counts[channel], low, high, code, tables[channel]);
     }
 }
 
-// For the steps in which a channel's new value follows from its old one alone.
-static void remap(Canvas *canvas, Op op, double number) {
+// For the ops in which a channel's new value follows from its old one alone.
+static void remap(Canvas *canvas, OpCode code, double number) {
     Tables tables;
-    int kept_bits = op == POSTERIZE ? 0xff00 >> min(max(number, 0), 8) : 0xff;
+    int kept_bits = code == POSTERIZE ? 0xff00 >> min(max(number, 0), 8) : 0xff;
     for (int value = 0; value < 256; value++) {
-        uint8_t result = op == SOLARIZE && value >= number ? 255 - value : value & kept_bits;
+        uint8_t result = code == SOLARIZE && value >= number ? 255 - value : value & kept_bits;
         tables[0][value] = tables[1][value] = tables[2][value] = result;
     }
-    if (op == AUTOCONTRAST || op == EQUALIZE)
-        stretch_tables(canvas, op, tables);
+    if (code == AUTOCONTRAST || code == EQUALIZE)
+        stretch_tables(canvas, code, tables);
     for (uint8_t *pixel = canvas->pixels, *end = pixel + canvas->size; pixel < end; pixel += 3) {
         UNROLLED for (int channel = 0; channel < 3; channel++) pixel[channel] = tables[channel][pixel[channel]];
     }
 }
 
-static bool is_sensible(const Step *step) {
+static bool is_sensible(const Op *op) {
     for (int at = 0; at < 6; at++) {
-        if (!(fabs(step->values[at]) < LARGEST_VALUE)) // also NaN
+        if (!(fabs(op->values[at]) < LARGEST_VALUE)) // also NaN
             return false;
     }
-    return step->op >= 0 && step->op < OP_COUNT && step->interpolation >= NEAREST && step->interpolation <= BICUBIC &&
-           step->colour >= 0 && step->colour <= 0xffffff;
+    return op->code >= 0 && op->code < OP_COUNT && op->interpolation >= NEAREST && op->interpolation <= BICUBIC &&
+           op->colour >= 0 && op->colour <= 0xffffff;
 }
 
-Status augment(Canvas *canvas, const Step *step) {
-    if (!is_sensible(step))
+Status augment(Canvas *canvas, const Op *op) {
+    if (!is_sensible(op))
         return UNSUPPORTED;
-    Op op = (int)step->op;
-    double number = step->values[0];
-    switch (op) {
+    OpCode code = (int)op->code;
+    double number = op->values[0];
+    switch (code) {
     case BRIGHTNESS:
     case CONTRAST:
     case SATURATION:
     case SHARPNESS:
-        enhance(canvas, op, number);
+        enhance(canvas, code, number);
         break;
     case SOLARIZE:
     case POSTERIZE:
     case AUTOCONTRAST:
     case EQUALIZE:
-        remap(canvas, op, number);
+        remap(canvas, code, number);
         break;
     case HUE:
         canvas->kernels->shift_hue(canvas->pixels, canvas->size / 3, (int)(number * 255), canvas->spare);
@@ -149,11 +149,11 @@ Status augment(Canvas *canvas, const Step *step) {
         take_spare(canvas);
         break;
     case AFFINE:
-        warp_to_spare(canvas, step->values, (int)step->interpolation, step->colour);
+        warp_to_spare(canvas, op->values, (int)op->interpolation, op->colour);
         take_spare(canvas);
         break;
     case BLUR:
-        return blur(canvas, number, step->values[1], step->values[2]);
+        return blur(canvas, number, op->values[1], op->values[2]);
     default:
         break;
     }

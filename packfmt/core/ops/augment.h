@@ -19,12 +19,12 @@ typedef enum {
     BLUR,
     AFFINE,
     OP_COUNT
-} Op;
+} OpCode;
 
 // None of this is trusted.
 typedef struct {
-    double op, values[6], interpolation, colour;
-} Step;
+    double code, values[6], interpolation, colour;
+} Op;
 
 // Starts as zeros, and serves one image after another.
 typedef struct {
@@ -32,12 +32,12 @@ typedef struct {
     const Kernels *kernels;
     int height, width;
     size_t size;             // of the image, in bytes
-    uint8_t *pixels, *spare; // each has slack; a step may exchange them
+    uint8_t *pixels, *spare; // each has slack; an op may exchange them
 } Canvas;
 
 // Makes room for an image, which the caller then puts in `pixels`.
 bool prepare_canvas(Canvas *canvas, const Kernels *kernels, int height, int width);
 
-Status augment(Canvas *canvas, const Step *step);
+Status augment(Canvas *canvas, const Op *op);
 
 void free_canvas(Canvas *canvas);

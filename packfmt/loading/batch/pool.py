@@ -41,8 +41,9 @@ class Recycler:
 
     def _block_of(self, size: int) -> NDArray:
         try:
-            while len(block := self._spare.pop()) != size:
-                pass
+            block = self._spare.pop()
+            while len(block) != size:
+                block = self._spare.pop()
         except IndexError:  # asking first would not do: other threads take blocks too
             return np.empty(size, np.uint8)
         return block

@@ -1,4 +1,4 @@
-"""Cutting an epoch into tasks for the decode threads, with padding, and stand-ins for what does not decode."""
+"""Cutting an epoch into tasks for the decode threads, with padding, and substitutes for what does not decode."""
 
 import time
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ TASK_BYTES_OF_ROWS = 2 * MIB  # these stay in the CPU's cache, and malloc uses t
 class Batching:
     """Cuts an epoch's slots into tasks. One task makes many small batches, which keeps their cost to microseconds."""
 
-    window: ShuffleBuffer
+    buffer: ShuffleBuffer
     reader: SampleReader
     adapter: Adapter
     counters: Counters
@@ -37,22 +37,24 @@ class Batching:
 
     def tasks(self) -> Iterator["BatchTask"]:
         keep_freed_pages()
-        window = self.window
-        left = window.plan.start.batches_left
-        for samples, sizes in self._chunks():
-            window.free(samples.object_bytes)
+        buffer = self.buffer
+        left = buffer.plan.start.batches_left
+        for samples, sizes in self._whole_batches():
+            buffer.free(samples.object_bytes)
             if samples.is_deferred is not None:
-                samples = window.waiting_for(partial(self.reader.with_deferred, window.plan, samples, window.queues))
-            if len(damaged := samples.records.damaged()):  # the batches before the damage are still delivered
-                if sound := int(np.cumsum(sizes).searchsorted(damaged[0], "right")):
+                samples = buffer.waiting_for(partial(self.reader.with_deferred, buffer.plan, samples, buffer.queues))
+            damaged = samples.records.damaged()
+            if len(damaged):
+                sound = int(np.cumsum(sizes).searchsorted(damaged[0], "right"))
+                if sound:  # the batches before the damage are still delivered
                     yield BatchTask(self, samples.take(np.arange(sum(sizes[:sound]))), sizes[:sound], is_last=False)
                 samples.records.raise_damage()
             left -= len(sizes)
             yield BatchTask(self, samples, sizes, is_last=not left)
 
-    def _chunks(self) -> Iterator[tuple[Samples, list[int]]]:
+    def _whole_batches(self) -> Iterator[tuple[Samples, list[int]]]:
         """The samples of whole batches, and the sizes of those."""
-        slots, all_sizes = self.window.slots(), self.window.plan.start.batch_sizes()
+        slots, all_sizes = self.buffer.slots(), self.buffer.plan.start.batch_sizes()
         slot, used = None, 0
         while sizes := list(islice(all_sizes, self.batches_together)):
             parts, wanted = [], sum(sizes)
@@ -61,7 +63,8 @@ class Batching:
                     del slot
                     slot, used = next(slots), 0
                 parts.append(slot.cut_out(used, used + wanted))
-                used, wanted = used + len(parts[-1]), wanted - len(parts[-1])
+                used += len(parts[-1])
+                wanted -= len(parts[-1])
             samples = Samples.concat(parts)
             del parts
             if len(sizes) == 1 or (samples.is_deferred is None and samples.object_bytes <= 2 * TASK_BYTES):
@@ -72,12 +75,12 @@ class Batching:
 
 
 class BatchTask:
-    """Gives each batch with the damage that its stand-ins cover."""
+    """Gives each batch with the damage that its substitutes cover."""
 
     def __init__(self, batching: Batching, samples: Samples, sizes: list[int], *, is_last: bool) -> None:
         started = time.perf_counter()
         self._batching, self._samples, self._sizes = batching, samples, sizes
-        self._plan, self._spec = batching.window.plan, batching.adapter.spec
+        self._plan, self._spec = batching.buffer.plan, batching.adapter.spec
         self._ends_with_a_repeat = is_last and self._plan.start.ends_with_a_repeat
         self._begin()
         self.parts = 0
@@ -95,7 +98,8 @@ class BatchTask:
             attempt += 1
         self._batching.counters.add(**self._builder.paths())
         skipped: Iterator[list[Damage]] = repeat([])
-        if (replaced := self._samples.replaced) is not None:
+        replaced = self._samples.replaced
+        if replaced is not None:
             skipped = (list(filter(None, losses)) for losses in pieces(replaced, offsets_of(np.array(self._sizes))))
         sizes = [len(self._rows) // len(self._sizes)] * len(self._sizes) if self._spec.pad_last else self._sizes
         return zip(map(self._batching.adapter.start, self._builder.batches(sizes)), skipped, strict=False)
@@ -109,28 +113,32 @@ class BatchTask:
             valid[-1] &= not self._ends_with_a_repeat
             sizes, within = np.array(self._sizes)[:, None], np.arange(self._plan.start.stages[-1].batch_size)
             self._rows = (offsets_of(sizes[:, 0])[:-1, None] + within % sizes).ravel()
-            samples, extras = samples.take(self._rows), {"valid": valid[self._rows] & (within < sizes).ravel()}
+            samples = samples.take(self._rows)
+            extras["valid"] = valid[self._rows] & (within < sizes).ravel()
         self._builder = BatchBuilder(self._batching.adapter, self._plan, samples, extras)
         self._failures: Failures = {}
 
     def _fill(self, start: int, stop: int) -> None:
-        cancellation, started = self._batching.window.queues.cancellation, time.perf_counter()
+        started = time.perf_counter()
+        cancellation = self._batching.buffer.queues.cancellation
         cancellation.check()
-        self._failures.update(failures := self._builder.render(start, stop))
+        failures = self._builder.render(start, stop)
+        self._failures.update(failures)
         rendered = time.perf_counter()
         if not failures:
             self._builder.transform(start, stop, cancellation)
         self._batching.counters.add(decode_work=rendered - started, transform_work=time.perf_counter() - rendered)
 
     def _replace_undecodable(self, attempt: int) -> None:
-        """Make the batch again, with stand-ins. That is rare enough to be done on one thread."""
+        """Make the batch again, with substitutes. That is rare enough to be done on one thread."""
         reader, samples = self._batching.reader, self._samples
-        indices, damage = self._plan.population.identify(samples.numbers)[0], np.empty(len(samples), object)
+        indices, _ = self._plan.population.identify(samples.numbers)
+        damage = np.empty(len(samples), object)
         for row, error in self._failures.items():
             damage[self._rows[row]] = self._spec.selection.damage(indices[self._rows[row]], error)
         samples = replace(samples, records=replace(samples.records, damage=damage))
         if not reader.skips or attempt == MOST_SUBSTITUTES_TRIED - 1:
             samples.records.raise_damage()
-        self._samples = reader.with_substitutes(self._plan, samples, self._batching.window.queues, attempt)
+        self._samples = reader.with_substitutes(self._plan, samples, self._batching.buffer.queues, attempt)
         self._begin()
         self._fill(0, len(self._rows))

@@ -28,7 +28,8 @@ class BatchMemory:
     """What batches take beside the window, judged from the index."""
 
     def __init__(self, spec: BatchSpec, mean_cost: int) -> None:
-        selection, self.mean_sample, self.largest_sample = spec.selection, mean_cost, 0
+        selection = spec.selection
+        self.mean_sample, self.largest_sample = mean_cost, 0
         self._images = np.zeros(0, np.int64)
         decoded = np.zeros(len(selection) if spec.decoded else 0, np.int64)
         if not len(decoded):
@@ -60,9 +61,9 @@ def frames_per_sample(selection: Selection, name: str, clip: ClipChoice | None) 
     return np.array([frames.size for frames in chosen], np.int64)[back]
 
 
-def check_memory(window: int, share: int, batches: int, ranks: int = 1) -> int:
+def check_memory(window: int, partition: int, batches: int, ranks: int = 1) -> int:
     """The most that the loaders of all local ranks hold. Raises if that cannot fit."""
-    held, ahead = min(window, share), min(READ_AHEAD_BYTES, share)
+    held, ahead = min(window, partition), min(READ_AHEAD_BYTES, partition)
     needed, memory = (held + ahead + batches) * ranks, usable_memory()
     if needed > memory:
         raise UsageError(
@@ -94,14 +95,11 @@ def kept_below(selection: Selection, cache: int | str, held: int) -> list[float]
 
 def _bytes_used(selection: Selection, number: int) -> tuple[NDArray, NDArray]:
     """The addresses between one pack's groups, and how many bytes before each the selection reads."""
-    pack, counts = selection.packs[number], np.diff(selection.packs[number].group_offsets)
+    pack = selection.packs[number]
+    counts = np.diff(pack.group_offsets)
     rows = pack.group_array("size").astype(np.int64)
-    ends = (
-        pack.shard_addresses[pack.shards_of(pack.group_offsets[:-1])]
-        + pack.group_array("offset").astype(np.int64)
-        + rows
-    )
-    addresses = np.append(0, ends)
+    shard_addresses = pack.shard_addresses[pack.shards_of(pack.group_offsets[:-1])]
+    addresses = np.append(0, shard_addresses + pack.group_array("offset").astype(np.int64) + rows)
     whole = np.diff(addresses)
     if selection.chosen is None:
         return addresses, addresses

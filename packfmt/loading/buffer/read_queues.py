@@ -58,11 +58,11 @@ class ReadQueues:
         side_by_side: bool = False,
     ) -> None:
         self._counters, self.cancellation, self.side_by_side = counters, cancellation, side_by_side
-        self._cache_threads, self._watcher = min(cache_threads, _CACHE_THREADS), Watcher(cancellation, counters.add)
+        self._cache_threads = min(cache_threads, _CACHE_THREADS)
+        self._watcher = Watcher(cancellation, counters.add)
         self._disks: dict[Device, _DiskQueue] = {}
         self._stores: dict[Device, _StoreQueue] = {}
         self._drives: dict[str, Workers] = {}
-        # Few threads, since malloc keeps the images' memory for the thread that read them.
         self._cache_pool = _read_threads(self._cache_threads, self._watcher)
 
     def start(self, job: ReadJob, need: Need = lambda: URGENT) -> list[Future[None]]:
@@ -70,16 +70,19 @@ class ReadQueues:
         warm: list[Read] = []
         cold: dict[Device, list[Read]] = defaultdict(list)
         for read, is_cached in zip(job.reads, self.cached(job), strict=True):
-            (warm if is_cached else cold[job.storage.device(read)]).append(read)
+            if is_cached:
+                warm.append(read)
+            else:
+                cold[job.storage.device(read)].append(read)
         job = job._replace(from_device=partial(self._counted, job.from_device))
-        futures = [future for device, reads in cold.items() if (future := self._start_on(device, job, reads, need))]
+        started = [self._start_on(device, job, reads, need) for device, reads in cold.items()]
         if job.from_cache:
             requests = _joined(warm)
             threads = min(self._cache_threads, len(requests)) if job.gains_from_threads else 1
             stretches = [requests[first::threads] for first in range(threads)]
             _read_together(self._cache_pool, job.from_cache, stretches, math.inf, self.cancellation)
         self._counters.add(bytes_from_cache=_size_of(warm))
-        return futures
+        return [future for future in started if future]
 
     def cached(self, job: ReadJob) -> list[bool]:
         return job.storage.cached(job.reads)
@@ -105,7 +108,7 @@ class ReadQueues:
 
 
 def are_side_by_side(storages: Iterable[Readable]) -> bool:
-    """Whether there is anything to gain from reading one unit while another is under way."""
+    """Whether there is anything to gain from reading one chunk while another is under way."""
     devices = {device for storage in storages for device in storage.devices()}
     return len({device.drive or device.name for device in devices}) > 1 or any(device.is_store for device in devices)
 
@@ -114,8 +117,10 @@ class _StoreQueue:
     """Requests go out in the order in which they were asked for."""
 
     def __init__(self, watcher: Watcher) -> None:
-        self._cancellation, self.pool = watcher.cancellation, _read_threads(REQUESTS_IN_FLIGHT, watcher)
-        self._at_the_front, self._room, self._bytes_in_flight = threading.Lock(), threading.Condition(), 0
+        self._cancellation = watcher.cancellation
+        self.pool = _read_threads(REQUESTS_IN_FLIGHT, watcher)
+        self._at_the_front, self._room = threading.Lock(), threading.Condition()
+        self._bytes_in_flight = 0
 
     def start(self, job: ReadJob, reads: Sequence[Read]) -> Future[None]:
         return self.pool.call_all([partial(self._read, job.from_device, read) for read in reads])

@@ -38,7 +38,7 @@ class RecordCache:
 
 @dataclass
 class Keeping:
-    """Belongs to a loader, and is filled by the thread that reads ahead for it."""
+    """What a loader keeps from one epoch to the next. The thread that reads ahead fills it."""
 
     asked_for: NDArray | None = None
     held: RecordCache = field(default_factory=RecordCache)
@@ -47,4 +47,4 @@ class Keeping:
 
 def _frames_of(videos: NDArray, chosen: NDArray) -> NDArray:
     pairs = zip(videos, chosen, strict=True)
-    return objects((tuple(map(video.__getitem__, numbers.ravel().tolist())) for video, numbers in pairs), len(videos))
+    return objects(tuple(video[at] for at in numbers.ravel().tolist()) for video, numbers in pairs)

@@ -1,11 +1,11 @@
-"""Reading samples: their records, their chosen frames, and stand-ins for damaged ones.
+"""Reading samples: their records, their chosen frames, and substitutes for damaged ones.
 
 Each pack's records get a ReadPlan (format/read_plan.py), whose reads go through the device's queue.
 """
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,7 +18,7 @@ import numpy as np
 from packfmt.base.arrays import Joining, NDArray, blank, offsets_of, stretch_offsets, sums_between, taken
 from packfmt.base.text import MIB
 from packfmt.format.read_plan import ChosenFrames, PixelShapes, ReadPlan
-from packfmt.format.records import Change, Records
+from packfmt.format.records import Change, Records, changed
 from packfmt.loading.buffer.read_queues import Need, ReadJob, ReadQueues
 from packfmt.loading.buffer.record_cache import Keeping, RecordCache
 from packfmt.order.keys import sample_keys
@@ -31,8 +31,8 @@ from packfmt.transforms.clips import ClipChoice
 
 MOST_SUBSTITUTES_TRIED = 256
 _SECONDS_TO_FIND_A_SUBSTITUTE = 5
-_PIECE_BYTES = 96 * MIB  # more than a block, so that an ordinary unit is one piece
-_OBJECT_BYTES = 64  # what Python takes for a bytes object or a tuple, beside its contents
+_PIECE_BYTES = 96 * MIB  # more than a block, so that an ordinary chunk is one piece
+_OBJECT_BYTES = 64  # what Python takes for a view or a tuple, beside its contents
 _size_of = methodcaller("__sizeof__")  # several times as fast as sys.getsizeof
 
 
@@ -46,7 +46,7 @@ class Samples:
     is_deferred: NDArray | None = None
     """Those that did not fit in memory. They are blanks until their batch is due."""
     replaced: NDArray | None = None
-    """For a stand-in, the Damage of the record whose place it takes."""
+    """For a substitute, the Damage of the record whose place it takes."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -57,8 +57,9 @@ class Samples:
 
     def map(self, change: Change) -> "Samples":
         numbers = change(self.numbers)
-        others = [None if array is None else change(array) for array in (self.sizes, self.is_deferred, self.replaced)]
-        return Samples(self.records.map(change, len(numbers)), numbers, *others)
+        records = self.records.map(change, len(numbers))
+        is_deferred = changed(change, self.is_deferred)
+        return Samples(records, numbers, changed(change, self.sizes), is_deferred, changed(change, self.replaced))
 
     def take(self, indices: NDArray) -> "Samples":
         return self.map(partial(taken, indices))
@@ -86,9 +87,13 @@ class Samples:
 
     @staticmethod
     def join(parts: Sequence["Samples"], how: Joining) -> "Samples":
-        others = zip(*((part.sizes, part.is_deferred, part.replaced) for part in parts), strict=True)
-        records, numbers = [part.records for part in parts], [part.numbers for part in parts]
-        return Samples(Records.join(records, how), how.join(numbers), *map(how.join_if_any, others))
+        return Samples(
+            Records.join([part.records for part in parts], how),
+            how.join([part.numbers for part in parts]),
+            how.join_if_any([part.sizes for part in parts]),
+            how.join_if_any([part.is_deferred for part in parts]),
+            how.join_if_any([part.replaced for part in parts]),
+        )
 
 
 @dataclass
@@ -169,15 +174,13 @@ class SampleReader:
             sizes[self.keeping.held.has(indices)] = _OBJECT_BYTES
         return Wanted(numbers, indices, frames, sizes)
 
-    def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
+    def pieces(self, wanted: Wanted) -> list[Wanted]:
         """Stretches that are safe to read at once. A subset's records can be far larger than their costs say."""
         sizes = self.sizes_of(wanted)
-        offsets = (
-            [0, len(wanted.numbers)]
-            if sizes is None
-            else stretch_offsets(offsets_of(sizes)[:-1] // _PIECE_BYTES).tolist()
-        )
-        return (wanted[start:stop] for start, stop in pairwise(offsets))
+        if sizes is None:
+            return [wanted]
+        offsets = stretch_offsets(offsets_of(sizes)[:-1] // _PIECE_BYTES).tolist()
+        return [wanted[start:stop] for start, stop in pairwise(offsets)]
 
     def sizes_of(self, wanted: Wanted) -> NDArray | None:
         """About the memory of each one's images and values of varying size."""
@@ -192,13 +195,15 @@ class SampleReader:
 
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
         """Blanks, for `with_deferred` to fill."""
-        blanks = self._read(wanted[:0], queues).map(lambda array: blank(array, len(wanted.numbers)))
+        blanks = self._start(wanted[:0], queues).result().map(lambda array: blank(array, len(wanted.numbers)))
         return replace(blanks, numbers=wanted.numbers, is_deferred=np.ones(len(blanks), bool))
 
     def with_deferred(self, plan: Plan, samples: Samples, queues: ReadQueues) -> Samples:
-        if samples.is_deferred is None or not len(late := np.flatnonzero(samples.is_deferred)):
+        if samples.is_deferred is None or not samples.is_deferred.any():
             return samples
-        return samples.with_others_at(late, self.start(plan, self.wanted(plan, samples.numbers[late]), queues).result())
+        places = np.flatnonzero(samples.is_deferred)
+        wanted = self.wanted(plan, samples.numbers[places])
+        return samples.with_others_at(places, self.start(plan, wanted, queues).result())
 
     def with_substitutes(self, plan: Plan, samples: Samples, queues: ReadQueues, first_try: int = 0) -> Samples:
         """Try the next record, then ones far away. Neighbours get neighbours, so a lost shard costs few seeks."""
@@ -207,13 +212,14 @@ class SampleReader:
         stride = next(n for n in range(int(entries * 0.618) + 1, 2 * entries + 2) if math.gcd(n, entries) == 1)
         deadline = time.monotonic() + _SECONDS_TO_FIND_A_SUBSTITUTE
         for attempt in range(first_try, first_try + min(entries, MOST_SUBSTITUTES_TRIED)):
-            if not len(damaged := samples.records.damaged()) or time.monotonic() > deadline:
+            damaged = samples.records.damaged()
+            if not len(damaged) or time.monotonic() > deadline:
                 break
             numbers = (samples.numbers[damaged] + (1 + attempt * stride) * draws) % (entries * draws)
             # One record shows whether the rest are worth trying, so a pack that has gone is soon given up.
-            if self._read(self.wanted(plan, numbers[:1]), queues).records.losses():
+            if self._start(self.wanted(plan, numbers[:1]), queues).result().records.losses():
                 continue
-            tried = self._read(self.wanted(plan, numbers), queues)
+            tried = self._start(self.wanted(plan, numbers), queues).result()
             tried.replaced = _first_losses(samples)[damaged]
             sound = np.delete(np.arange(len(tried)), tried.records.damaged())
             samples = samples.with_others_at(damaged[sound], tried.take(sound))
@@ -234,44 +240,38 @@ class SampleReader:
             chosen = np.setdiff1d(np.flatnonzero(fits), read.records.damaged())
             parts.append(read.take(chosen))
             size += int(sizes[chosen].sum())
-            if not (all_fit := bool(fits[-1])):
+            all_fit = bool(fits[-1])
+            if not all_fit:
                 break
         held = Samples.concat(parts)
         del parts, read
         held = held.take(np.argsort(held.numbers))
         return RecordCache(held.numbers, replace(held.records, damage=None), size, all_fit)
 
-    def _read(self, wanted: Wanted, queues: ReadQueues) -> Samples:
-        return self._start(wanted, queues).result()
-
     def _start(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
-        held = self.keeping.held
-        if not held.size or not (is_kept := held.has(wanted.indices)).any():
+        cache = self.keeping.held
+        is_cached = cache.has(wanted.indices) if cache.size else None
+        if is_cached is None or not is_cached.any():
             return self._start_stored(wanted, queues, need)
-        return self._start_stored(wanted[~is_kept], queues, need).then(partial(self._with_kept, wanted, is_kept))
+        return self._start_stored(wanted[~is_cached], queues, need).then(partial(self._with_cached, wanted, is_cached))
 
-    def _with_kept(self, wanted: Wanted, is_kept: NDArray, stored: Samples) -> Samples:
-        kept = wanted[is_kept]
-        from_memory = Samples(self.keeping.held.take(kept.indices, kept.frames), kept.numbers, kept.image_bytes)
-        both = Samples.concat([stored, from_memory])
-        if not is_kept[-len(kept.numbers) :].all():  # in a unit they come last already
-            both = both.take(np.argsort(np.argsort(is_kept, kind="stable")))
+    def _with_cached(self, wanted: Wanted, is_cached: NDArray, stored: Samples) -> Samples:
+        cached = wanted[is_cached]
+        records = self.keeping.held.take(cached.indices, cached.frames)
+        both = Samples.concat([stored, Samples(records, cached.numbers, cached.image_bytes)])
+        if not is_cached[-len(records) :].all():  # in a chunk they come last already
+            both = both.take(np.argsort(np.argsort(is_cached, kind="stable")))
         return both
 
     def _start_stored(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
         parts, back = self.selection.by_pack(wanted.indices, wanted.frames)
-        due = wanted.due
-        if due is not None and back is not None:
-            due = due[np.argsort(back)]
-        readings: list[Reading] = []
+        dues: Iterable[NDArray | None] = [wanted.due] * len(parts)
+        if wanted.due is not None and back is not None:
+            dues = np.split(wanted.due[np.argsort(back)], np.cumsum([len(part.records) for part in parts[:-1]]))
+        readings = [self._reading(part, due) for part, due in zip(parts, dues, strict=True)]
         futures: list[Future[None]] = []
-        start = 0
-        for part in parts:
-            stop = start + len(part.records)
-            reading, job = self._plan_part(part, None if due is None else due[start:stop])
-            readings.append(reading)
-            futures += queues.start(job, need)
-            start = stop
+        for part, reading in zip(parts, readings, strict=True):
+            futures += queues.start(self._job(part, reading), need)
         return UnderWay(futures, lambda: self._assemble(wanted, list(map(self._result, parts, readings)), back))
 
     def _assemble(self, wanted: Wanted, parts: list[Records], back: NDArray | None) -> Samples:
@@ -284,19 +284,20 @@ class SampleReader:
                 sizes = own if sizes is None else sizes + own
         return Samples(records, wanted.numbers, sizes)
 
-    def _plan_part(self, part: Part, due: NDArray | None) -> tuple[Reading, ReadJob]:
-        number = self.selection.packs.index(part.pack)
-        storage = self.through[number] if self.through else part.pack.storage
-        plan = ReadPlan(
-            part.pack, part.records, self.fields, part.frames, storage.limits, self.as_pixels, self.keeping.arenas, due
-        )
-        reading = Reading(plan, storage)
-        return reading, ReadJob(
+    def _reading(self, part: Part, due: NDArray | None) -> Reading:
+        storage = self.through[self.selection.packs.index(part.pack)] if self.through else part.pack.storage
+        arenas = self.keeping.arenas
+        plan = ReadPlan(part.pack, part.records, self.fields, part.frames, storage.limits, self.as_pixels, arenas, due)
+        return Reading(plan, storage)
+
+    def _job(self, part: Part, reading: Reading) -> ReadJob:
+        cached_below = self.kept_below[self.selection.packs.index(part.pack)]
+        return ReadJob(
             reading.storage,
             reading.plan.reads,
-            lambda read: reading.carry_out(read, keep=read.address < self.kept_below[number]),
-            partial(reading.carry_out, is_cached=True),
-            reading.gains_from_threads,
+            from_device=lambda read: reading.carry_out(read, keep=read.address < cached_below),
+            from_cache=partial(reading.carry_out, is_cached=True),
+            gains_from_threads=reading.gains_from_threads,
         )
 
     def _result(self, part: Part, reading: Reading) -> Records:
@@ -338,7 +339,7 @@ def _is_first(numbers: NDArray) -> NDArray:
 
 
 def _first_losses(samples: Samples) -> NDArray:
-    """A stand-in that fails in its turn still stands for the record that failed first."""
+    """A substitute that fails in its turn still stands for the record that failed first."""
     damage = samples.records.damage
     assert damage is not None
     return damage if samples.replaced is None else np.where(samples.replaced.astype(bool), samples.replaced, damage)

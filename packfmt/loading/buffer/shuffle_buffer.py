@@ -1,6 +1,6 @@
-"""What an epoch holds in memory: the units in its window, and those read ahead of it.
+"""What an epoch holds in memory: the chunks in its window, and those read ahead of it.
 
-A Loader's units are read by a SampleReader, through format/read_plan.py. tasks.py takes their samples.
+A Loader's chunks are read by a SampleReader, through format/read_plan.py. tasks.py takes their samples.
 """
 
 import queue
@@ -28,7 +28,7 @@ from packfmt.order.window import Slot, Unit
 from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 
 # 256 MiB of read-ahead are promised. The slot being delivered, the threads' buffers, and spare or half-empty arenas
-# take part of that. Costs limit how far ahead units are read, and real bytes limit all that is held.
+# take part of that. Costs limit how far ahead chunks are read, and real bytes limit all that is held.
 _READ_AHEAD_COST = 196 * MIB
 _BYTES_BEYOND_THE_WINDOW = 128 * MIB
 _BUFFERS_SIDE_BY_SIDE = 128 * MIB
@@ -36,12 +36,12 @@ _COST_GATHERED_TOGETHER = 4 * MIB
 _BYTES_BETWEEN_TRIMS = 16 * MIB
 
 
-class UnitReader(Protocol):
+class ChunkReader(Protocol):
     """A Loader's reads samples. A WindowSampler's only brings them into the page cache."""
 
     def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]: ...
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted: ...
-    def pieces(self, wanted: Wanted) -> Iterator[Wanted]: ...
+    def pieces(self, wanted: Wanted) -> list[Wanted]: ...
     def sizes_of(self, wanted: Wanted) -> NDArray | None: ...
     def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> UnderWay: ...
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples: ...
@@ -82,7 +82,7 @@ class BufferedChunk:
 
 
 class _Started(NamedTuple):
-    unit: Unit
+    chunk: Unit
     size: int
     """The memory that is set aside for it."""
     samples: UnderWay
@@ -90,11 +90,11 @@ class _Started(NamedTuple):
 
 @dataclass
 class HeadStart:
-    """The first units of the next epoch, read while this one's window empties."""
+    """The first chunks of the next epoch, read while this one's window empties."""
 
     start: Start
     plan: Plan | None = None
-    units: list[BufferedChunk] = field(default_factory=list)
+    chunks: list[BufferedChunk] = field(default_factory=list)
 
 
 class ShuffleBuffer:
@@ -108,26 +108,27 @@ class ShuffleBuffer:
         order: Order,
         start: Start,
         following: Start,
-        reader: UnitReader,
+        reader: ChunkReader,
         queues: ReadQueues,
         read: HeadStart | None,
     ) -> None:
         self._order, self._reader, self.queues = order, reader, queues
         if not read or read.start != start or not read.plan:
             read = HeadStart(start)
-        self.plan, already_read = read.plan or order.plan(start), list(read.units)
-        units, self._slots = self.plan.window.rest(start.delivered(start.stages[-1].batches))
-        self._units = islice(units, len(already_read), None)
+        self.plan = read.plan or order.plan(start)
+        already_read = list(read.chunks)
+        chunks, self._slots = self.plan.window.rest(start.delivered(start.stages[-1].batches))
+        self._chunks = islice(chunks, len(already_read), None)
         self.head_start = HeadStart(following)
         self._ready: queue.SimpleQueue[BufferedChunk | BaseException] = queue.SimpleQueue()
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = self._untrimmed = 0
         self._waited: tuple[float, float | None] = (0.0, None)
         self._is_full = self.has_overflowed = False
-        for unit in already_read:
-            self._bytes_read += unit.array_bytes + unit.samples.object_bytes
-            self._cost_read += unit.cost
-            self._ready.put(unit)
+        for chunk in already_read:
+            self._bytes_read += chunk.array_bytes + chunk.samples.object_bytes
+            self._cost_read += chunk.cost
+            self._ready.put(chunk)
 
     def wake(self) -> None:
         """After the cancellation has been set."""
@@ -141,21 +142,19 @@ class ShuffleBuffer:
 
     def read_ahead(self) -> None:
         try:
-            # The order gives kept records half of the window at most, but their real sizes may be above their costs.
-            size, all_fit = self._reader.keep(
-                self.plan.population.kept.records, self._order.window * 3 // 4, self.queues
-            )
+            # The order gives cached records half of the window at most, but their real sizes may be above their costs.
+            room = self._order.window * 3 // 4
+            size, all_fit = self._reader.keep(self.plan.population.kept.records, room, self.queues)
             self._bytes_read += size
             self.has_overflowed |= not all_fit
-            for unit in self._read_all():
-                self._ready.put(unit)
-                del unit
+            for chunk in self._read_all():
+                self._ready.put(chunk)
+                del chunk
             self._wait_until(lambda: self._cost_entered == self._cost_read)
             plan = self.head_start.plan = self._order.plan(self.head_start.start)
             for first in plan.window.rest(0)[0]:  # one at a time, since the end of the loop drops what is under way
-                self.head_start.units.append(
-                    self._read_alone(plan, first, self._pieces(plan, first), lambda: NEXT_EPOCH)
-                )
+                chunk = self._read_alone(plan, first, self._pieces(plan, first), lambda: NEXT_EPOCH)
+                self.head_start.chunks.append(chunk)
         except BaseException as error:  # once this epoch is read nobody takes it, and the next epoch meets it again
             self._ready.put(to_pass_on(error))
 
@@ -166,13 +165,13 @@ class ShuffleBuffer:
         cost = 0.0
         for slot in self._slots:
             due = {number: count for number, count in zip(slot.units, slot.counts, strict=True) if count}
-            if waiting and not due.keys() <= held.keys():  # no sample waits for a later one's unit
+            if waiting and not due.keys() <= held.keys():  # no sample waits for a later one's chunk
                 yield self._gather_slots(held, waiting)
                 waiting, cost = [], 0
             while not due.keys() <= held.keys():
-                unit = self._next_unit()
-                held[unit.number] = unit
-                del unit
+                chunk = self._next_chunk()
+                held[chunk.number] = chunk
+                del chunk
             if due:
                 waiting.append(Slot(list(due), list(due.values()), slot.order))
                 cost += sum(count * held[number].cost_of_each for number, count in due.items())
@@ -184,14 +183,15 @@ class ShuffleBuffer:
 
     def _gather_slots(self, held: dict[int, BufferedChunk], slots: list[Slot]) -> Samples:
         numbers = sorted({number for slot in slots for number in slot.units})
-        owner_of, owners, places = {number: at for at, number in enumerate(numbers)}, [], []
-        for units, counts, order in slots:
-            chosen = [held[number].next_due(count) for number, count in zip(units, counts, strict=True)]
+        owner_of = {number: at for at, number in enumerate(numbers)}
+        owners, places = [], []
+        for chunks, counts, order in slots:
+            chosen = [held[number].next_due(count) for number, count in zip(chunks, counts, strict=True)]
             shuffle = slice(None) if order is None else order
-            owners.append(np.repeat([owner_of[number] for number in units], counts)[shuffle])
+            owners.append(np.repeat([owner_of[number] for number in chunks], counts)[shuffle])
             places.append(np.concatenate(chosen)[shuffle])
-        dealing = Gathering(np.concatenate(owners, dtype=np.int64), np.concatenate(places, dtype=np.int64))
-        samples = Samples.join([held[number].samples for number in numbers], dealing)
+        gathering = Gathering(np.concatenate(owners, dtype=np.int64), np.concatenate(places, dtype=np.int64))
+        samples = Samples.join([held[number].samples for number in numbers], gathering)
         for number in numbers:
             if not len(held[number].delivery):
                 self.free(held.pop(number).array_bytes)
@@ -210,80 +210,81 @@ class ShuffleBuffer:
         self._waited = (self.seconds_waited(), None)
         return samples
 
-    def _next_unit(self) -> BufferedChunk:
+    def _next_chunk(self) -> BufferedChunk:
         self._waited = (self.seconds_waited(), time.perf_counter())
-        self.free(0)  # a full window must now let the awaited unit in
-        unit = self._ready.get()
+        self.free(0)  # a full window must now let the awaited chunk in
+        chunk = self._ready.get()
         self._waited = (self.seconds_waited(), None)
-        if isinstance(unit, BaseException):
-            raise unit
-        self._cost_entered += unit.cost
+        if isinstance(chunk, BaseException):
+            raise chunk
+        self._cost_entered += chunk.cost
         self._wake_ups.put(None)
-        return unit
+        return chunk
 
     def _need(self) -> int:
         is_awaited = self._waited[1] is not None and self._cost_entered == self._cost_read
         return URGENT if is_awaited else READING_AHEAD
 
-    def _pieces(self, plan: Plan, unit: Unit) -> list[Wanted]:
-        wanted = self._reader.wanted(plan, unit.samples)
+    def _pieces(self, plan: Plan, chunk: Unit) -> list[Wanted]:
+        wanted = self._reader.wanted(plan, chunk.samples)
         if wanted.image_bytes is not None:
-            wanted.due = np.empty_like(unit.delivery)
-            wanted.due[unit.delivery] = np.arange(len(unit.delivery))
-        return list(self._reader.pieces(wanted))
+            wanted.due = np.empty_like(chunk.delivery)
+            wanted.due[chunk.delivery] = np.arange(len(chunk.delivery))
+        return self._reader.pieces(wanted)
 
     def _read_all(self) -> Iterator[BufferedChunk]:
-        """In order. Where devices work side by side, as many units as there is room for are under way."""
+        """In order. Where devices work side by side, as many chunks as there is room for are under way."""
         started: deque[_Started] = deque()
-        for unit in self._units:
-            pieces = self._pieces(self.plan, unit)
-            # The first batch waits for the first unit, which therefore has the devices to itself.
+        for chunk in self._chunks:
+            pieces = self._pieces(self.plan, chunk)
+            # The first batch waits for the first chunk, which therefore has the devices to itself.
             may_overlap = self.queues.side_by_side and self._cost_read > 0 and len(pieces) == 1
             sizes = self._reader.sizes_of(pieces[0]) if may_overlap else None
-            size = max(unit.cost, 0 if sizes is None else int(sizes.sum()))
-            has_room = partial(self._has_room, started, unit.cost, size)
+            size = max(chunk.cost, 0 if sizes is None else int(sizes.sum()))
+            has_room = partial(self._has_room, started, chunk.cost, size)
             yield from self._finish(started, until=has_room if may_overlap else None)
             if may_overlap and has_room():
-                started.append(_Started(unit, size, self._reader.start(self.plan, pieces[0], self.queues, self._need)))
+                started.append(_Started(chunk, size, self._reader.start(self.plan, pieces[0], self.queues, self._need)))
                 for future in started[-1].samples.futures:
                     future.add_done_callback(partial(_wake, self._wake_ups))
             else:
-                yield self._read_alone(self.plan, unit, pieces, self._need)
+                yield self._read_alone(self.plan, chunk, pieces, self._need)
         yield from self._finish(started, until=None)
 
     def _has_room(self, started: deque[_Started], cost: int, size: int) -> bool:
         """Random blocks keep two disks busy only if many are under way. A window of images is half empty."""
-        ahead = self._cost_read - self._cost_entered + sum(one.unit.cost for one in started)
+        ahead = self._cost_read - self._cost_entered + sum(one.chunk.cost for one in started)
         is_near = ahead + cost <= _READ_AHEAD_COST + self._order.window // 2
         return is_near and self._fits(size + sum(one.size for one in started) + _BUFFERS_SIDE_BY_SIDE)
 
     def _finish(self, started: deque[_Started], until: Callable[[], bool] | None) -> Iterator[BufferedChunk]:
-        """The units that have been read. It waits for more `until` something holds, or else for all."""
+        """The chunks that have been read. It waits for more `until` something holds, or else for all."""
         while started:
             self._is_full = True
             self._wait_until(lambda: started[0].samples.is_done() or bool(until and until()))
             self._is_full = False
             if not started[0].samples.is_done():
                 return
-            unit, samples = started[0].unit, started.popleft().samples.result()
+            chunk = started[0].chunk
+            samples = started.popleft().samples.result()
             self._bytes_read += samples.object_bytes
             self._trim(_BYTES_BETWEEN_TRIMS)
-            yield self._hold(self.plan, unit, samples)
+            yield self._hold(self.plan, chunk, samples)
             del samples
 
-    def _read_alone(self, plan: Plan, unit: Unit, pieces: list[Wanted], need: Need) -> BufferedChunk:
+    def _read_alone(self, plan: Plan, chunk: Unit, pieces: list[Wanted], need: Need) -> BufferedChunk:
         def has_room_ahead() -> bool:
             ahead = self._cost_read - self._cost_entered
-            return not ahead or ahead + unit.cost <= _READ_AHEAD_COST
+            return not ahead or ahead + chunk.cost <= _READ_AHEAD_COST
 
         self._wait_until(has_room_ahead)
         self._wait_for_room(0, need)
-        return self._hold(plan, unit, Samples.concat([self._read_piece(plan, piece, need) for piece in pieces]))
+        return self._hold(plan, chunk, Samples.concat([self._read_piece(plan, piece, need) for piece in pieces]))
 
-    def _hold(self, plan: Plan, unit: Unit, samples: Samples) -> BufferedChunk:
-        held = BufferedChunk(unit.number, max(unit.cost, 1), samples, unit.delivery.astype(np.int32))
+    def _hold(self, plan: Plan, chunk: Unit, samples: Samples) -> BufferedChunk:
+        held = BufferedChunk(chunk.number, max(chunk.cost, 1), samples, chunk.delivery.astype(np.int32))
         if held.samples.sizes is not None:
-            held.charge_last_repeats(self._order.placement.places_of(plan.population.identify(unit.samples)[0]))
+            held.charge_last_repeats(self._order.placement.places_of(plan.population.identify(chunk.samples)[0]))
         self._bytes_read += held.array_bytes
         self._cost_read += held.cost
         return held

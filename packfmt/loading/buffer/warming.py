@@ -41,25 +41,27 @@ class Warmer:
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
         return Wanted(numbers, plan.population.identify(numbers)[0], {})
 
-    def pieces(self, wanted: Wanted) -> Iterator[Wanted]:
-        yield wanted
+    def pieces(self, wanted: Wanted) -> list[Wanted]:
+        return [wanted]
 
     def sizes_of(self, wanted: Wanted) -> None:
         return None
 
     def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> UnderWay:
         streamed = wanted.indices[~np.isin(wanted.indices, plan.population.kept.records)]
-        return UnderWay(
-            self._warm(streamed, queues, need) if len(streamed) else [], lambda: self.unread(wanted, queues)
-        )
+        futures = self._warm(streamed, queues, need) if len(streamed) else []
+        return UnderWay(futures, lambda: self.unread(wanted, queues))
 
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
         return Samples(Records(len(wanted.numbers)), wanted.numbers)
 
     def _warm(self, indices: NDArray, queues: ReadQueues, need: Need) -> list[Future[None]]:
         """What comes from a store would stay nowhere."""
-        jobs = [ReadJob(s, reads, partial(_warm, s), None) for s, reads in self.rows.reads(indices) if not s.is_remote]
-        return [future for job in jobs for future in queues.start(job, need)]
+        futures = []
+        for storage, reads in self.rows.reads(indices):
+            if not storage.is_remote:
+                futures += queues.start(ReadJob(storage, reads, partial(_warm, storage), None), need)
+        return futures
 
 
 def _warm(storage: Storage, read: Read) -> None:
@@ -85,8 +87,10 @@ class PackRows:
 
     def reads(self, indices: NDArray) -> Iterator[tuple[Storage, list[Read]]]:
         """Of a clip that the workers draw at random, any frame may be needed."""
-        fields, frames, zeros = self.fields or list(self.selection.schema), {}, np.zeros_like(indices)
+        fields = self.fields or list(self.selection.schema)
+        frames = {}
         if is_fixed(self.clip):
+            zeros = np.zeros_like(indices)
             frames = self.selection.chosen_frames(self.selection.videos(fields), self.clip, indices, zeros, zeros)
         for pack, records, own_frames in self.selection.by_pack(indices, frames)[0]:
             yield pack.storage, ReadPlan(pack, records, fields, own_frames, pack.storage.limits).reads
@@ -121,7 +125,5 @@ class FileRows:
         starts = self.array.offset + np.unique(indices if self.chosen is None else self.chosen[indices]) * stride
         offsets = stretch_offsets(np.cumsum(np.diff(starts, prepend=0) > stride + gap))
         spans = zip(starts[offsets[:-1]].tolist(), (starts[offsets[1:] - 1] + stride).tolist(), strict=True)
-        yield (
-            storage,
-            [Read(name, at, min(step, stop - at), at) for start, stop in spans for at in range(start, stop, step)],
-        )
+        reads = [Read(name, at, min(step, stop - at), at) for start, stop in spans for at in range(start, stop, step)]
+        yield storage, reads
