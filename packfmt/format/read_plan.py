@@ -16,8 +16,7 @@ from packfmt.format.layout import EXTENT_ARRAYS, slot_view
 from packfmt.format.records import Column, Media, Records
 from packfmt.format.rows import Group
 from packfmt.format.schema import fixed_bytes, raw_array
-from packfmt.storage.arena import Arenas
-from packfmt.storage.protocol import Read, ReadLimits
+from packfmt.storage.protocol import Allocator, Read, ReadLimits
 
 ChosenFrames = Mapping[str, NDArray]
 """For a video field, an object array with each record's array of frame numbers."""
@@ -52,7 +51,7 @@ class ReadPlan:
         frames: ChosenFrames,
         limits: ReadLimits,
         as_pixels: PixelShapes | None = None,
-        arenas: Arenas | None = None,
+        arenas: Allocator | None = None,
         due: NDArray | None = None,
     ) -> None:
         self._index, self._records, self._fields, self._frames = index, records, fields, frames
@@ -224,7 +223,7 @@ class ReadPlan:
         groups = np.flatnonzero(self._is_bare)
         self._place(self._first_group + groups, self._rows, self._row_offsets[groups] * self._rows.shape[1])
 
-    def _place_images(self, arenas: Arenas, due: NDArray) -> None:
+    def _place_images(self, arenas: Allocator, due: NDArray) -> None:
         """In the order in which they are last needed, so that the arenas become free one after another."""
         last_due = np.full(self._first_group + 1, -1)  # the extra one stands for the seek tables that are absent
         for name, plan in self._media.items():

@@ -41,6 +41,13 @@ class Device(NamedTuple):
     """Devices on one drive are not read side by side."""
 
 
+class Allocator(Protocol):
+    """Gives the memory that extents are read into. arena.py has the loader's."""
+
+    def take(self, size: int) -> NDArray: ...
+    def take_each(self, sizes: NDArray) -> list[Buffer]: ...
+
+
 class Readable(Protocol):
     """The shards of one pack. Any thread may call it, and it holds nothing open.
 

@@ -65,7 +65,7 @@ static void test_to_rgb(const Kernels *kernels) {
 }
 
 static const Filter *random_filter(FilterCache *cache, int pixels) {
-    Scaling scaling = {0, pixels, 0, pixels, 0, NEAREST, false};
+    Scaling scaling = {0, pixels, 0, pixels, 0, NEAREST, false, false};
     scaling.count = 1 + below(60);
     scaling.interpolation = below(3);
     scaling.is_reversed = below(2);

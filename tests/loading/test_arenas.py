@@ -1,6 +1,7 @@
 """A loader reads into memory that it uses again, and nothing that a user holds lies in that."""
 
 import sys
+import time
 import weakref
 from itertools import islice
 
@@ -12,6 +13,7 @@ import packfmt
 from packfmt.base.text import MIB
 from packfmt.storage import arena
 from packfmt.storage.arena import Arenas
+from packfmt.storage.local import LocalStorage
 
 
 @pytest.fixture
@@ -73,6 +75,14 @@ def test_batches_that_are_kept_never_change_and_later_epochs_map_little(pack, fi
     assert sorted(expected) == sorted(files)
     assert all(batch["image"] == [expected[index] for index in batch["index"]] for batch in batches)
     assert 0 < sum(mapped) < sum(len(image) for batch in batches for image in batch["image"]) / 2
+
+
+def test_one_pass_over_cached_data_reads_nothing_for_a_second(pack, monkeypatch):
+    monkeypatch.setattr(LocalStorage, "cached", lambda self, reads: [True] * len(reads))
+    with packfmt.Loader(pack, 50, decode=False) as loader:
+        for _ in loader:
+            time.sleep(0.01)  # a training step, during which the loader is free to read
+        assert loader.stats().bytes_read < 1.05 * sum(shard.size for shard in pack.selection.packs[0].contents.shards)
 
 
 def test_arenas_become_free_as_their_samples_are_delivered(pack, monkeypatch):

@@ -75,7 +75,7 @@ class RenderPlan:
     """One row for each image of some samples. A clip has a row for each of its frames."""
 
     images: list[Any] | NDArray
-    """Stored bytes, or pixels [P, H, W, C] for an array field that is cropped."""
+    """Stored bytes as Buffers (core/extents.py), or pixels [P, H, W, C] for an array field that is cropped."""
     sizes: NDArray
     """[P, 2]: the height and width that the index gives."""
     originals: NDArray

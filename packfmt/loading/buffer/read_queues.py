@@ -60,6 +60,7 @@ class ReadQueues:
         self._counters, self.cancellation, self.side_by_side = counters, cancellation, side_by_side
         self._cache_threads = min(cache_threads, _CACHE_THREADS)
         self._watcher = Watcher(cancellation, counters.add)
+        self.has_read_a_device = False
         self._disks: dict[Device, _DiskQueue] = {}
         self._stores: dict[Device, _StoreQueue] = {}
         self._drives: dict[str, Workers] = {}
@@ -94,6 +95,7 @@ class ReadQueues:
 
     def _counted(self, carry_out: Callable[[Read], None], read: Read) -> None:
         carry_out(read)
+        self.has_read_a_device = True
         self._counters.add(bytes_from_devices=read.size)
 
     def _start_on(self, device: Device, job: ReadJob, reads: Sequence[Read], need: Need) -> Future[None] | None:

@@ -113,6 +113,7 @@ class ShuffleBuffer:
         read: HeadStart | None,
     ) -> None:
         self._order, self._reader, self.queues = order, reader, queues
+        self._is_first_loop = read is None
         if not read or read.start != start or not read.plan:
             read = HeadStart(start)
         self.plan = read.plan or order.plan(start)
@@ -150,6 +151,8 @@ class ShuffleBuffer:
             for chunk in self._read_all():
                 self._ready.put(chunk)
                 del chunk
+            if self._is_first_loop and not self.queues.has_read_a_device:
+                return  # there may be no second loop, and new memory takes longer to get than cached data to read
             self._wait_until(lambda: self._cost_entered == self._cost_read)
             plan = self.head_start.plan = self._order.plan(self.head_start.start)
             for first in plan.window.rest(0)[0]:  # one at a time, since the end of the loop drops what is under way
