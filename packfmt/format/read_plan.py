@@ -65,8 +65,7 @@ class ReadPlan:
         if self._row_fields:
             self._plan_rows()
         self._errors: dict[int, object] = {}
-        self._all_sizes = np.zeros(0, np.int64)
-        self.reads = self._plan_reads(limits) if self.extent_count else []
+        self.reads = self._plan_reads(limits) if self._extents_by_field else []
         self._contents = np.empty(self.extent_count + 1, object)
         self._contents[-1] = b""  # for an image that has no seek table
         self._destinations = np.empty(self.extent_count, object)
@@ -185,7 +184,8 @@ class ReadPlan:
         self._all_sizes = sizes.astype(np.int64)
         possible = (offsets + self._all_sizes <= index.shard_sizes[shards]) & (sizes <= MAX_VALUE_BYTES + MIB)
         self._errors = dict.fromkeys(np.flatnonzero(~possible).tolist(), "it lies outside its shard")
-        self._all_sizes[~possible] = 0
+        if self._errors:
+            self._all_sizes[~possible] = 0
         order = np.lexsort((offsets, shards))
         order = order[possible[order]]
         if not len(order):
@@ -201,8 +201,9 @@ class ReadPlan:
         names = {shard: index.contents.shards[shard].name for shard in set(shards.tolist())}
         lengths = np.maximum.reduceat(ends, firsts) - starts
         addresses = index.shard_addresses[shards] + starts
-        rows = np.stack([shards, starts, lengths, addresses, firsts, np.append(firsts[1:], len(order))], 1).tolist()
-        return [Read(names[shard], *numbers) for shard, *numbers in rows]
+        stops = [*firsts[1:].tolist(), len(order)]
+        columns = (starts.tolist(), lengths.tolist(), addresses.tolist(), firsts.tolist(), stops)
+        return list(map(Read, [names[shard] for shard in shards.tolist()], *columns))
 
     def _empty(self, shape: tuple[int, ...]) -> NDArray:
         size = math.prod(shape)
@@ -238,7 +239,8 @@ class ReadPlan:
 
     def _parse_groups(self, numbers: NDArray, extents: Sequence[Buffer]) -> None:
         places = np.flatnonzero(numbers >= self._first_group)
-        self._contents[numbers[places]] = None
+        if self._media:
+            self._contents[numbers[places]] = None
         places = places[~self._is_bare[numbers[places] - self._first_group]]
         for at, number in zip(places.tolist(), numbers[places].tolist(), strict=True):
             if number in self._errors:
