@@ -61,7 +61,9 @@ class ReferenceCodec(ABC):
 
     def undecoded(self, media: Media) -> list[Any]:
         """An image's bytes, or a list of a video's."""
-        return [images[0] for images in media.images] if media.frames is None else list(map(list, media.images))
+        if media.frames is None:
+            return [bytes(image) for (image,) in media.images]  # copies, since a loader uses its buffers again
+        return [list(map(bytes, frames)) for frames in media.images]
 
     def as_file(self, data: bytes) -> bytes:
         return data
@@ -127,7 +129,8 @@ class ReferenceCodec(ABC):
 
 def stored_image(plan: RenderPlan, row: int) -> Stored:
     height, width = plan.sizes[row].tolist()
-    return Stored(plan.images[row], turned_size((height, width), plan.orientations[row]), int(plan.backgrounds[row]))
+    data = plan.images[row] if isinstance(plan.images[row], tuple | np.ndarray) else bytes(plan.images[row])
+    return Stored(data, turned_size((height, width), plan.orientations[row]), int(plan.backgrounds[row]))
 
 
 def _padded(out: NDArray, patch: Patch, fill: Any) -> NDArray:
