@@ -26,7 +26,7 @@ class LosslessCodec(ReferenceCodec):
 
     def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
         if isinstance(value, bytes):
-            return prepare_deep(value, encoding)
+            return prepare_lossless(value, encoding)
         if isinstance(value, PIL.Image.Image) and value.mode not in ("L", "RGB", "I", "I;16", "I;16B", "F"):
             raise BadMediaError(f"a PIL image of the mode {value.mode} has no plain values; give its file or an array")
         exif = 1
@@ -61,7 +61,7 @@ class LosslessCodec(ReferenceCodec):
         return _as_type(values_of(data, size), field)
 
 
-def prepare_deep(data: bytes, encoding: Encoding) -> EncodedImage:
+def prepare_lossless(data: bytes, encoding: Encoding) -> EncodedImage:
     """Check all of a file, which keeps its bytes unless it is resized. Raises BadMediaError."""
     check_file(data)
     exif = 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.image.checks import SAMPLE_FORMAT, is_deep
+from packfmt.codecs.image.checks import SAMPLE_FORMAT, is_high_bit_depth
 from packfmt.codecs.image.decode import BITS_PER_SAMPLE, check_pixel_count, opened, rgb_of
 from packfmt.codecs.image.portable import PLANAR
 
@@ -29,7 +29,7 @@ def values_of(data: bytes, size: tuple[int, int] | None = None) -> NDArray:
             raise BadMediaError(_UNREADABLE)
         if image.mode in ("L", "I", "F") or image.mode.startswith("I;16"):
             return _grey_values(image)[..., None]
-        if is_deep(image, data):
+        if is_high_bit_depth(image, data):
             return np.asarray(256 * rgb_of(image).astype(np.uint16) + _low_bytes(data))
         return rgb_of(image)
 
@@ -46,7 +46,7 @@ def _is_read_as_saved(image: Any, data: bytes) -> bool:
         return image.mode not in ("I", "F") or data.startswith(b"II") or image.info.get("compression") == "raw"
     if image.format == "PPM":
         return bool(image.tile[0].codec_name == "raw")  # the others stretch the values
-    return image.format == "PNG" or (image.format != "JPEG2000" and not is_deep(image, data))
+    return image.format == "PNG" or (image.format != "JPEG2000" and not is_high_bit_depth(image, data))
 
 
 def _grey_values(image: Any) -> NDArray:

@@ -1,4 +1,4 @@
-"""The augmentations in DALI's operators. The steps are packfmt's, so the draws are those of the other loaders."""
+"""The augmentations in DALI's operators. The ops are packfmt's, so the draws are those of the other loaders."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from packfmt.transforms.ops import Augmentation, Op
 
 
 def possible_ops(augmentation: Augmentation) -> list[list[Op]]:
-    """For each of its steps, what that may be. Refuses what DALI's operators cannot do."""
+    """For each of its ops, what that may be. Refuses what DALI's operators cannot do."""
     if isinstance(augmentation, ColorJitter):
         return [list(augmentation.ranges)] * len(augmentation.ranges)
     for kind, op in ((RandomGrayscale, Op.GREY), (GaussianBlur, Op.BLUR), (RandomSolarize, Op.SOLARIZE)):
@@ -23,13 +23,13 @@ def possible_ops(augmentation: Augmentation) -> list[list[Op]]:
     )
 
 
-def augmented(images: Any, augment: Sequence[Augmentation], steps: Any) -> Any:
+def augmented(images: Any, augment: Sequence[Augmentation], ops: Any) -> Any:
     """For a pipeline with conditionals, in which an `if` divides the batch between its branches."""
     place = 0
     for augmentation in augment:
-        for ops in possible_ops(augmentation):
-            chosen, number = fn.cast(steps[place, 0], dtype=types.INT32), steps[place, 1]
-            for op in ops:
+        for kinds in possible_ops(augmentation):
+            chosen, number = fn.cast(ops[place, 0], dtype=types.INT32), ops[place, 1]
+            for op in kinds:
                 if chosen == int(op):
                     images = _step(images, op, number, augmentation)
             place += 1

@@ -20,7 +20,7 @@ from packfmt.codecs.render.plan import Output, Patches, RenderPlan
 from packfmt.codecs.render.reference import stored_image
 from packfmt.dali.augmenting import augmented, possible_ops
 from packfmt.fields import Image
-from packfmt.loading.batch.spec import Framing
+from packfmt.loading.batch.spec import ViewSpec
 from packfmt.transforms.crops import Crop
 
 # Asked for a region of a JPEG with subsampled chroma on a GPU, nvImageCodec 0.9 falls back to the CPU.
@@ -38,7 +38,7 @@ class DaliDecoder:
     def __init__(
         self,
         name: str,
-        framings: Sequence[Framing],
+        view_specs: Sequence[ViewSpec],
         most_images: int,
         threads: int,
         device: torch.device,
@@ -48,7 +48,9 @@ class DaliDecoder:
     ) -> None:
         self._may_be_turned = may_be_turned
         self._name, self._most, self._device, self._on_stream = name, most_images, device, on_stream
-        self._framings = [one for one in framings for _ in range(one.count_of_each)]  # one for each output of a plan
+        self._view_specs = [
+            one for one in view_specs for _ in range(one.count_of_each)
+        ]  # one for each output of a plan
         self._threads = -(-threads // _PIPELINES)
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
         for _ in range(_PIPELINES):
@@ -85,8 +87,8 @@ class DaliDecoder:
         for number, output in enumerate(plan.outputs):
             patches = plan.patches(output, rows)
             given = _geometry(patches, plan.sizes[rows], orientations) if patches else {}
-            if output.steps is not None and output.steps.size:
-                given["steps"] = output.steps[rows].astype(np.float32)
+            if output.ops is not None and output.ops.size:
+                given["ops"] = output.ops[rows].astype(np.float32)
             inputs |= {f"{name}{number}": values for name, values in given.items()}
         stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
         results = pipeline.run(**inputs)
@@ -96,9 +98,9 @@ class DaliDecoder:
             stream.synchronize()
 
     def _build(self) -> Any:
-        has_steps = any(framing.augment for framing in self._framings)
+        has_ops = any(view_spec.augment for view_spec in self._view_specs)
         device_id = self._device.index if self._device.type == "cuda" else None
-        define = pipeline_def(enable_conditionals=has_steps or self._may_be_turned)(lambda: self._results())
+        define = pipeline_def(enable_conditionals=has_ops or self._may_be_turned)(lambda: self._results())
         pipeline = define(batch_size=self._most, num_threads=self._threads, device_id=device_id, prefetch_queue_depth=1)
         pipeline.build()
         return pipeline
@@ -113,12 +115,14 @@ class DaliDecoder:
         }
         decoding |= {"jpeg_fancy_upsampling": True} if on_gpu else {}
         encoded = fn.external_source(name="encoded", dtype=types.UINT8, ndim=1)
-        decodes_region = self._device.type in DECODES_REGIONS and len(self._framings) == 1 and self._framings[0].crop
+        decodes_region = (
+            self._device.type in DECODES_REGIONS and len(self._view_specs) == 1 and self._view_specs[0].crop
+        )
         whole = None if decodes_region else fn.decoders.image(encoded, **decoding)
         turns = fn.external_source(name="turns") if self._may_be_turned else None
         results = []
-        for number, framing in enumerate(self._framings):
-            if framing.crop:
+        for number, view_spec in enumerate(self._view_specs):
+            if view_spec.crop:
                 given = {name: fn.external_source(name=f"{name}{number}") for name in _GEOMETRY}
                 region = {"start": given["corner"], "shape": given["extent"], "axis_names": "HW"}
                 view = (
@@ -126,14 +130,14 @@ class DaliDecoder:
                     if decodes_region
                     else fn.slice(whole, **region)
                 )
-                images = _transposed(self._resized(view, framing.crop, given), turns)
-                images = self._padded(images, framing.crop, given)
+                images = _transposed(self._resized(view, view_spec.crop, given), turns)
+                images = self._padded(images, view_spec.crop, given)
             elif turns is None:
                 images = whole
             else:
                 images = fn.flip(_transposed(whole, turns), vertical=turns[1], horizontal=turns[2])
-            if any(map(possible_ops, framing.augment)):
-                images = augmented(images, framing.augment, fn.external_source(name=f"steps{number}"))
+            if any(map(possible_ops, view_spec.augment)):
+                images = augmented(images, view_spec.augment, fn.external_source(name=f"ops{number}"))
             results.append(images)
         return tuple(results)
 

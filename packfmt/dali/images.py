@@ -46,8 +46,8 @@ def for_pipeline(
 def _decoded(selection: Selection, field: MediaField, numbers: NDArray, media: Media, threads: int) -> list[NDArray]:
     if not len(numbers):
         return []
-    rendering = Renderer(codec_for(field), media)
-    for failures in in_parallel(lambda row: rendering.fill(row, row + 1), range(len(numbers)), threads):
+    renderer = Renderer(codec_for(field), media)
+    for failures in in_parallel(lambda row: renderer.fill(row, row + 1), range(len(numbers)), threads):
         for row, error in failures.items():
             raise selection.damage(numbers[row], error).error()
-    return list(rendering.values["whole"])
+    return list(renderer.values["whole"])

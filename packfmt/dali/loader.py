@@ -54,8 +54,8 @@ class Loader(TorchLoader):
 
     def _check(self, spec: BatchSpec) -> None:
         super()._check(spec)
-        for framing in spec.framings:
-            for augmentation in framing.augment:
+        for view_spec in spec.view_specs:
+            for augmentation in view_spec.augment:
                 possible_ops(augmentation)
 
     def _new_adapter(self, device: torch.device) -> TorchAdapter:
@@ -77,7 +77,7 @@ class DaliAdapter(TorchAdapter):
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
                 may_be_turned = any(ORIENTATION in pack.display_parts(name) for pack in selection.packs)
                 self.decoders[name] = DaliDecoder(
-                    name, spec.framings, most, threads, device, on_stream, may_be_turned=may_be_turned
+                    name, spec.view_specs, most, threads, device, on_stream, may_be_turned=may_be_turned
                 )
 
     def lookup_table(self, name: str) -> NDArray | None:

@@ -94,7 +94,7 @@ def _data_advice(path: str, facts: dict[str, Any], measured: Measured, bottlenec
     if details.get("scattered"):
         cause = f"has {details['runs']:,} appended parts" if details.get("mixed") else "is not shuffled"
         why = f"The pack {cause}, so it is read in small blocks. Shuffle it once."
-        yield why, f"{merge} {quoted(path + '.mixed')}"
+        yield why, f"{merge} {quoted(path + '.shuffled')}"
     elif details.get("lacks_seek_tables"):
         why = "The pack's JPEGs have no seek tables, with which crops decode faster. Merging adds them."
         yield why, f"{merge} {quoted(path + '.new')}"

@@ -58,12 +58,12 @@ def _settable(name: str) -> Any:
     """A property for crop, augment or views, which is checked when it is set."""
 
     def set_value(loader: "Loader", value: Any) -> None:
-        checked = _checked_framing(loader._framing | {name: value})
+        checked = _checked_transforms(loader._transforms | {name: value})
         if not (checked["views"] and (checked["crop"] or checked["augment"])):  # the other may be set next
             loader._set_spec(replace(loader._spec, **checked))
-        loader._framing = loader._framing | {name: value}
+        loader._transforms = loader._transforms | {name: value}
 
-    return property(lambda loader: loader._framing[name], set_value)
+    return property(lambda loader: loader._transforms[name], set_value)
 
 
 class Loader(Resumable):
@@ -142,7 +142,7 @@ class Loader(Resumable):
     ) -> None:
         selection = open_pack(pack).selection
         self._pack = Pack(selection)
-        self._framing = {"crop": crop, "augment": augment, "views": views}
+        self._transforms = {"crop": crop, "augment": augment, "views": views}
         names, metadata = _fields_and_metadata(selection, fields, pad_last)
         if pad_last and drop_last:
             raise UsageError("Choose one of pad_last and drop_last.")
@@ -166,7 +166,7 @@ class Loader(Resumable):
             pad_last=bool(pad_last),
             repeats=repeats,
             keep_as_is=tuple(checked_keep_as_is(keep_as_is, selection.schema)),
-            **_checked_framing(self._framing),
+            **_checked_transforms(self._transforms),
         )
         self._set_spec(spec)
         self._prefetch = max(1, whole_number("prefetch", prefetch, 0))
@@ -203,9 +203,9 @@ class Loader(Resumable):
         if self._process != os.getpid():
             self._start_afresh()
         self._end_loop()
-        framing = _checked_framing(self._framing)
-        if any(getattr(self._spec, name) != value for name, value in framing.items()):
-            self._set_spec(replace(self._spec, **framing))  # a list or a dict was changed in place
+        transforms = _checked_transforms(self._transforms)
+        if any(getattr(self._spec, name) != value for name, value in transforms.items()):
+            self._set_spec(replace(self._spec, **transforms))  # a list or a dict was changed in place
         self._share_the_machine()
         cursor, times = self._cursor, self._times
         start = cursor.begin(find_consumers(), None if self.pad_last else _REMEDY_FOR_REPEATS)
@@ -344,11 +344,11 @@ class Loader(Resumable):
                 warn(f"Skipped a record. {damage.error()}{more}")
 
 
-def _checked_framing(framing: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_transforms(transforms: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        "crop": checked_crop(framing["crop"]),
-        "augment": checked_augment(framing["augment"]),
-        "views": checked_views(framing["views"]),
+        "crop": checked_crop(transforms["crop"]),
+        "augment": checked_augment(transforms["augment"]),
+        "views": checked_views(transforms["views"]),
     }
 
 

@@ -10,7 +10,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.rng import uniform_rows
 from packfmt.transforms.arguments import Size, bounds, is_number, is_range, number, pair
-from packfmt.transforms.ops import Augmentation, Op, new_steps
+from packfmt.transforms.ops import Augmentation, Op, new_ops
 
 Spread = float | Sequence[float] | None
 
@@ -49,7 +49,7 @@ class ColorJitter(Augmentation):
         random = uniform_rows(keys, 2 * count)
         order = random[:, :count].argsort(axis=1)
         values = low[order] + random[:, count:] * (high - low)[order]
-        return new_steps(order.shape, np.array(list(ranges))[order], values)
+        return new_ops(order.shape, np.array(list(ranges))[order], values)
 
 
 class RandomGrayscale(Augmentation):
@@ -59,7 +59,7 @@ class RandomGrayscale(Augmentation):
         super().__init__(p)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
-        return new_steps((len(keys), 1), Op.GREY)
+        return new_ops((len(keys), 1), Op.GREY)
 
 
 class GaussianBlur(Augmentation):
@@ -74,7 +74,7 @@ class GaussianBlur(Augmentation):
 
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
         low, high = self.sigma
-        return new_steps((len(keys), 1), Op.BLUR, low + uniform_rows(keys, 1) * (high - low), *self.kernel_size)
+        return new_ops((len(keys), 1), Op.BLUR, low + uniform_rows(keys, 1) * (high - low), *self.kernel_size)
 
 
 class RandomSolarize(Augmentation):
@@ -87,7 +87,7 @@ class RandomSolarize(Augmentation):
         super().__init__(p)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
-        return new_steps((len(keys), 1), Op.SOLARIZE, self.threshold)
+        return new_ops((len(keys), 1), Op.SOLARIZE, self.threshold)
 
 
 def _factors(name: str, spread: Any) -> tuple[float, float] | None:

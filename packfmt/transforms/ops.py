@@ -1,6 +1,6 @@
 """Augmentations as plain numbers, which the core, the reference path and DALI all carry out.
 
-An op is a row of STEP_SIZE floats: its Op, six values, an interpolation and a colour. core/ops/augment.h has the same.
+An op is a row of OP_SIZE floats: its Op, six values, an interpolation and a colour. core/ops/augment.h has the same.
 """
 
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ from packfmt.base.errors import UsageError
 from packfmt.base.rng import hashed, uniform
 from packfmt.transforms.arguments import number
 
-STEP_SIZE, INTERPOLATION_AT, COLOUR_AT = 9, 7, 8
+OP_SIZE, INTERPOLATION_AT, COLOUR_AT = 9, 7, 8
 
 
 class Op(IntEnum):
@@ -48,7 +48,7 @@ class Augmentation(ABC):
 
     @abstractmethod
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
-        """Ops [N, S, STEP_SIZE] for images of `sizes`, each a function of its key alone."""
+        """Ops [N, S, OP_SIZE] for images of `sizes`, each a function of its key alone."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
@@ -66,19 +66,19 @@ def checked_augment(augment: Any) -> tuple[Augmentation, ...]:
     return chosen
 
 
-def draw_steps(augment: Sequence[Augmentation], sizes: NDArray, keys: NDArray) -> NDArray:
+def draw_ops(augment: Sequence[Augmentation], sizes: NDArray, keys: NDArray) -> NDArray:
     """Each augmentation draws from keys of its own, so changing one leaves the others as they were."""
     parts = []
     for place, augmentation in enumerate(augment, 1):
         own = hashed(keys, np.array([place]))
-        steps = augmentation.draw(sizes, own)
-        steps[uniform(own, np.array([0])) >= augmentation.p] = Op.NOTHING
-        parts.append(steps)
+        ops = augmentation.draw(sizes, own)
+        ops[uniform(own, np.array([0])) >= augmentation.p] = Op.NOTHING
+        parts.append(ops)
     return np.concatenate(parts, axis=1)
 
 
-def new_steps(shape: tuple[int, ...], ops: Any, *values: Any) -> NDArray:
-    steps = np.zeros((*shape, STEP_SIZE))
-    for at, column in enumerate((ops, *values)):
-        steps[..., at] = column
-    return steps
+def new_ops(shape: tuple[int, ...], kinds: Any, *values: Any) -> NDArray:
+    ops = np.zeros((*shape, OP_SIZE))
+    for at, column in enumerate((kinds, *values)):
+        ops[..., at] = column
+    return ops

@@ -11,7 +11,7 @@ from packfmt.base.errors import whole_number
 from packfmt.base.rng import uniform_rows
 from packfmt.transforms.arguments import Colour, interpolation_name, number, rgb
 from packfmt.transforms.geometry import INTERPOLATIONS
-from packfmt.transforms.ops import COLOUR_AT, INTERPOLATION_AT, Augmentation, Op, new_steps
+from packfmt.transforms.ops import COLOUR_AT, INTERPOLATION_AT, Augmentation, Op, new_ops
 
 
 class Choice(IntEnum):
@@ -54,23 +54,23 @@ class Policy(Augmentation):
 
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
         choices, magnitudes = self.choose(keys)
-        return self.steps_for(choices, magnitudes, sizes)
+        return self.ops_for(choices, magnitudes, sizes)
 
-    def steps_for(self, choices: NDArray, magnitudes: NDArray, sizes: NDArray) -> NDArray:
+    def ops_for(self, choices: NDArray, magnitudes: NDArray, sizes: NDArray) -> NDArray:
         limits = self.limits(sizes)
-        ops = _OPS[choices]
+        kinds = _OPS[choices]
         strengths = magnitudes / (self.num_magnitude_bins - 1)
         values = np.select(
-            [ops == Op.POSTERIZE, ops == Op.SOLARIZE],
+            [kinds == Op.POSTERIZE, kinds == Op.SOLARIZE],
             [np.rint(8 - abs(strengths) * limits.bits_dropped), 255 * (1 - abs(strengths))],
             1 + strengths * limits.enhancement,
         )
-        steps = new_steps(choices.shape, ops, values)
-        is_affine = ops == Op.AFFINE
-        steps[is_affine, 1:7] = _matrices(choices, strengths, limits, sizes)[is_affine]
-        steps[..., INTERPOLATION_AT] = INTERPOLATIONS.index(self.interpolation)
-        steps[..., COLOUR_AT] = int.from_bytes(bytes(self.fill), "big")
-        return steps
+        ops = new_ops(choices.shape, kinds, values)
+        is_affine = kinds == Op.AFFINE
+        ops[is_affine, 1:7] = _matrices(choices, strengths, limits, sizes)[is_affine]
+        ops[..., INTERPOLATION_AT] = INTERPOLATIONS.index(self.interpolation)
+        ops[..., COLOUR_AT] = int.from_bytes(bytes(self.fill), "big")
+        return ops
 
 
 class RandAugment(Policy):

@@ -32,8 +32,8 @@ class View:
 class TransformParams:
     """How one field of some samples is to be cut. The arrays have a row for each item of `shape`, sample by sample."""
 
-    boxes: Geometry | None = None
-    steps: NDArray | None = None
+    geometry: Geometry | None = None
+    ops: NDArray | None = None
     fill: Any = 0
     shape: tuple[int, ...] = ()
     """The axes that a sample gains in a View: those of its clips, if it has several, and then V."""

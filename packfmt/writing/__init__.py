@@ -1,1 +1,1 @@
-"""Turning records into a published pack: Writer, mixing, merge and repair."""
+"""Turning records into a published pack: the Writer, shuffling, shards and copies."""

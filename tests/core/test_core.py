@@ -178,9 +178,9 @@ def test_a_place_outside_the_output_gives_a_status(place):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1e9, 1e30])
 def test_a_step_that_makes_no_sense_gives_a_status(at, value):
     plan = plan_of(jpeg_of(synthetic_image(0)), (40, 56), (0, 0, 9, 9), (8, 8))
-    plan.outputs[0].steps = np.array([[[12.0, 1, 0, 0, 0, 1, 0, 0, 0]]])
+    plan.outputs[0].ops = np.array([[[12.0, 1, 0, 0, 0, 1, 0, 0, 0]]])
     assert by_the_core(plan) is not None
-    plan.outputs[0].steps[0, 0, at] = value
+    plan.outputs[0].ops[0, 0, at] = value
     assert by_the_core(plan) is None
 
 

@@ -100,9 +100,9 @@ def test_small_raw_images_are_held_as_one_array(tmp_path, monkeypatch, has_core)
             writer.write(
                 {"a": synthetic_image(n, 8, 9), "photo": jpeg(n), "b": synthetic_image(n, 5, 4), "text": str(n)}
             )
-    pack, held, rendering = packfmt.open(tmp_path / "p").subset([*range(39, 0, -2), 7, 7]), set(), batches.Renderer
+    pack, held, renderer = packfmt.open(tmp_path / "p").subset([*range(39, 0, -2), 7, 7]), set(), batches.Renderer
     monkeypatch.setattr(core, "kernels", core.kernels if has_core else None)
-    monkeypatch.setattr(batches, "Renderer", lambda *a: held.add(a[1].images.shape[1:]) or rendering(*a))
+    monkeypatch.setattr(batches, "Renderer", lambda *a: held.add(a[1].images.shape[1:]) or renderer(*a))
     for fields in (["a"], list(schema)):
         for batch in packfmt.Loader(pack, 6, fields=fields):
             for name in fields:

@@ -15,7 +15,7 @@ from packfmt import augment as A
 from packfmt import core
 from packfmt.codecs.render import finishing
 from packfmt.codecs.render.native import render_pixels
-from packfmt.transforms.ops import Op, draw_steps, new_steps
+from packfmt.transforms.ops import Op, draw_ops, new_ops
 from packfmt.transforms.policies import Choice
 
 for_each_path = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -46,7 +46,7 @@ def after(steps, pixels):
     """By the core if it is on, which must then not leave the work to Pillow."""
     out, steps = np.empty_like(pixels), steps.reshape(-1, steps.shape[-1])
     if core.kernels:
-        assert render_pixels(pixels, out, steps=steps)
+        assert render_pixels(pixels, out, ops=steps)
     else:
         finishing.finish(pixels, steps, None, out)
     return out
@@ -58,14 +58,14 @@ def after(steps, pixels):
 def test_these_steps_are_exactly_torchvisions(each_path, op, pixels, data):
     function, numbers = FUNCTIONS[op]
     number = data.draw(numbers)
-    assert np.array_equal(after(new_steps((1,), op, number), pixels), function(PIL.Image.fromarray(pixels), number))
+    assert np.array_equal(after(new_ops((1,), op, number), pixels), function(PIL.Image.fromarray(pixels), number))
 
 
 @pytest.mark.parametrize("turns", [-0.5, -0.1, 0, 0.03, 0.5])
 def test_hue_is_torchvisions_but_for_ties(each_path, turns):
     pixels = np.stack(np.meshgrid(*[np.arange(0, 256, 3, np.uint8)] * 3), axis=-1).reshape(86, -1, 3)
     found, expected = (
-        after(new_steps((1,), Op.HUE, turns), pixels),
+        after(new_ops((1,), Op.HUE, turns), pixels),
         functional.adjust_hue(PIL.Image.fromarray(pixels), turns),
     )
     assert distance(found, expected) < 0.02
@@ -84,7 +84,7 @@ def test_blur_is_torchvisions_but_for_rounding(each_path, pixels, sigma, kernel)
 @needs_core
 @pytest.mark.parametrize("size", [(1, 1), (2, 5), (7, 1)])
 def test_a_blur_wider_than_its_image_is_the_same_on_both_paths(monkeypatch, size):
-    steps, pixels = new_steps((1,), Op.BLUR, 3, 23, 23), synthetic_image(0, *size)
+    steps, pixels = new_ops((1,), Op.BLUR, 3, 23, 23), synthetic_image(0, *size)
     fast = after(steps, pixels)
     monkeypatch.setattr(core, "kernels", None)
     assert np.abs(after(steps, pixels).astype(int) - fast).max() <= 1
@@ -117,13 +117,13 @@ def assert_alike(ours, theirs):
 def test_jitter_is_drawn_as_torchvision_draws_it():
     torch.manual_seed(0)
     arguments = (0.4, (0.2, 0.9), 1.5, 0.1)
-    steps = draw_steps([A.ColorJitter(*arguments)], SIZES, KEYS)
+    steps = draw_ops([A.ColorJitter(*arguments)], SIZES, KEYS)
     theirs = [v2.ColorJitter(*arguments).make_params([]) for _ in KEYS]
     assert_alike((steps[..., 0] - 1) @ 4 ** np.arange(4), [one["fn_idx"].numpy() @ 4 ** np.arange(4) for one in theirs])
     for op in (Op.BRIGHTNESS, Op.CONTRAST, Op.SATURATION, Op.HUE):
         assert_alike(steps[steps[..., 0] == op, 1], [one[f"{op.name.lower()}_factor"] for one in theirs])
     sigmas = [v2.GaussianBlur(23).make_params([])["sigma"][0] for _ in KEYS]
-    assert_alike(draw_steps([A.GaussianBlur(23)], SIZES, KEYS)[:, 0, 1], sigmas)
+    assert_alike(draw_ops([A.GaussianBlur(23)], SIZES, KEYS)[:, 0, 1], sigmas)
 
 
 @pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
@@ -147,10 +147,10 @@ def test_magnitude_std_spreads_the_magnitudes_within_their_bounds():
 
 def test_each_has_its_own_chance():
     augment = [A.RandomGrayscale(), A.RandomSolarize(128), A.GaussianBlur(3, p=0.7), A.ColorJitter(0.4, p=0.8)]
-    applies = draw_steps(augment, SIZES, KEYS)[..., 0] != Op.NOTHING
+    applies = draw_ops(augment, SIZES, KEYS)[..., 0] != Op.NOTHING
     assert applies.mean(axis=0) == pytest.approx([0.1, 0.5, 0.7, 0.8], abs=0.025)
     assert abs(np.corrcoef(applies.T) - np.eye(4)).max() < 0.06
-    assert not draw_steps([A.RandAugment(p=0), A.TrivialAugmentWide(p=0)], SIZES, KEYS).any()
+    assert not draw_ops([A.RandAugment(p=0), A.TrivialAugmentWide(p=0)], SIZES, KEYS).any()
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "raw"])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.image.decode import BITS_PER_SAMPLE, deep_grey_of, is_deep_grey, opened, rgb_of, rgba_of
+from packfmt.codecs.image.decode import BITS_PER_SAMPLE, grey_16_of, is_16_bit_grey, opened, rgb_of, rgba_of
 from packfmt.codecs.image.transparency import is_opaque
 
 SAMPLES_PER_PIXEL, SAMPLE_FORMAT = 277, 339
@@ -16,7 +16,7 @@ def check_pixel_type(image: Any) -> None:
     """Refuse values that have no agreed place between black and white."""
     tags = getattr(image, "tag_v2", {})
     is_signed = 2 in tags.get(SAMPLE_FORMAT, ())
-    if image.mode == "F" or is_signed or (image.mode == "I" and not is_deep_grey(image)):
+    if image.mode == "F" or is_signed or (image.mode == "I" and not is_16_bit_grey(image)):
         bits = tags.get(BITS_PER_SAMPLE, (32,))[0]
         integers = "signed integers" if is_signed else "integers"
         kind = f"{bits}-bit {'floats' if image.mode == 'F' else integers}"
@@ -26,7 +26,7 @@ def check_pixel_type(image: Any) -> None:
         )
 
 
-def is_deep(image: Any, data: bytes) -> bool:
+def is_high_bit_depth(image: Any, data: bytes) -> bool:
     """Whether a file has more than 8 bits a sample. Pillow opens 16-bit colour as 8 bits, so its mode does not tell."""
     if image.format == "TIFF":
         return bool(max(image.tag_v2.get(BITS_PER_SAMPLE, (1,))) > 8)
@@ -36,19 +36,19 @@ def is_deep(image: Any, data: bytes) -> bool:
         return bool(image.tile[0].args[-1] > 255)
     if image.format == "AVIF":
         return bool(data[data.find(b"av1C") + 6] & 0x40)
-    return is_deep_grey(image)
+    return is_16_bit_grey(image)
 
 
 def has_16_bits(image: Any, data: bytes) -> bool:
     """Whether its values may be measurements. The 10 or 12 bits of an AVIF only make a photo's colours smoother."""
-    return is_deep(image, data) and image.format != "AVIF"
+    return is_high_bit_depth(image, data) and image.format != "AVIF"
 
 
 def is_cut_to_8_bits(image: Any) -> bool:
     """For a PIL image in colour. It shows its file's depth only until it is loaded, unless that is a TIFF."""
-    has_deep_tiles = any(";16" in str(tile.args) for tile in getattr(image, "tile", ())) and image.format != "BMP"
-    has_deep_tags = max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (8,))) > 8
-    return image.mode in ("RGB", "RGBA") and (has_deep_tiles or has_deep_tags)
+    tiles_tell = any(";16" in str(tile.args) for tile in getattr(image, "tile", ())) and image.format != "BMP"
+    tags_tell = max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (8,))) > 8
+    return image.mode in ("RGB", "RGBA") and (tiles_tell or tags_tell)
 
 
 def check_all_bits_kept(image: Any) -> None:
@@ -58,8 +58,8 @@ def check_all_bits_kept(image: Any) -> None:
 
 def check_brightness(image: Any) -> None:
     """For an image of 16 bits that is to load with 8. Zeros and the brightest tenth may be holes or hot pixels."""
-    if is_deep_grey(image):
-        samples = deep_grey_of(image)
+    if is_16_bit_grey(image):
+        samples = grey_16_of(image)
         if not samples.any():  # it is black in any case
             return
         lookup_table = samples[samples > 0] >> 8

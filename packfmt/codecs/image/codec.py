@@ -13,8 +13,8 @@ from packfmt.codecs.image.accelerators import simplejpeg
 from packfmt.codecs.image.checks import check_brightness, check_pixel_type, is_cut_to_8_bits
 from packfmt.codecs.image.decode import (
     check_pixel_count,
-    deep_grey_of,
-    is_deep_grey,
+    grey_16_of,
+    is_16_bit_grey,
     is_plain_jpeg,
     opened,
     rgb_of,
@@ -45,12 +45,12 @@ class ImageCodec(ReferenceCodec):
         """Files keep their bytes, and pixels are stored losslessly, unless the encoding changes them."""
         if isinstance(value, bytes):
             return prepare_image(value, replace(encoding, quality=None) if encoding.keeps_files else encoding)
-        if isinstance(value, PIL.Image.Image) and is_deep_grey(value):
+        if isinstance(value, PIL.Image.Image) and is_16_bit_grey(value):
             check_pixel_count(value.height, value.width)
             check_pixel_type(value)
             exif = exif_orientation(value)
             turning = replace(encoding, assumed_orientation=encoding.orientation_for(exif))
-            return replace(prepare_image(encode_png(deep_grey_of(value)), turning), exif=exif)
+            return replace(prepare_image(encode_png(grey_16_of(value)), turning), exif=exif)
         pixels, exif = _given_pixels(value, encoding)
         size = (pixels.shape[0], pixels.shape[1])
         if encoding.changes(size):
@@ -97,7 +97,7 @@ def _pixels_of_image(image: PIL.Image.Image, encoding: Encoding) -> NDArray:
     check_pixel_count(image.height, image.width)
     check_pixel_type(image)
     check_tiff(image, encoding)
-    if (is_deep_grey(image) or is_cut_to_8_bits(image)) and not encoding.scales_to_8_bits:
+    if (is_16_bit_grey(image) or is_cut_to_8_bits(image)) and not encoding.scales_to_8_bits:
         check_brightness(image)
     return np.asarray(rgba_of(image)) if image.has_transparency_data and image.format != "TIFF" else rgb_of(image)
 

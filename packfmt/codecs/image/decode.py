@@ -67,11 +67,11 @@ def check_pixel_count(height: int, width: int) -> None:
         raise BadMediaError(f"it is {width}x{height}, and an image must have 1 to {MAX_PIXELS:,} pixels")
 
 
-def is_deep_grey(image: PIL.Image.Image) -> bool:
+def is_16_bit_grey(image: PIL.Image.Image) -> bool:
     return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG"))
 
 
-def deep_grey_of(image: PIL.Image.Image) -> NDArray:
+def grey_16_of(image: PIL.Image.Image) -> NDArray:
     """As uint16, with white at 65535 also where the file has 12 bits."""
     scaled: NDArray = np.rint(np.asarray(image) * (65535 / _white_of(image)))
     return scaled.clip(0, 65535).astype(np.uint16)
@@ -87,7 +87,7 @@ def rgb_of(image: PIL.Image.Image, box: tuple[int, int, int, int] | None = None,
     if image.has_transparency_data:
         return flattened(rgba_of(image, box), background)
     part = _part(image, box)
-    if is_deep_grey(image):
+    if is_16_bit_grey(image):
         return np.repeat(_scaled_grey(part, _white_of(image))[..., None], 3, axis=2)
     return np.asarray(part if part.mode == "RGB" else part.convert("RGB"))
 
@@ -95,7 +95,7 @@ def rgb_of(image: PIL.Image.Image, box: tuple[int, int, int, int] | None = None,
 def rgba_of(image: PIL.Image.Image, box: tuple[int, int, int, int] | None = None) -> PIL.Image.Image:
     """Of an image that has transparency data."""
     part = _part(image, box)
-    if not is_deep_grey(image):
+    if not is_16_bit_grey(image):
         return part if part.mode == "RGBA" else part.convert("RGBA")
     grey = _scaled_grey(part, _white_of(image))
     alpha = np.where(np.asarray(part) == image.info["transparency"], 0, 255).astype(np.uint8)

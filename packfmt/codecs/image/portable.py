@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.image.checks import SAMPLES_PER_PIXEL, is_deep
+from packfmt.codecs.image.checks import SAMPLES_PER_PIXEL, is_high_bit_depth
 from packfmt.codecs.image.decode import BITS_PER_SAMPLE, opened, rgb_of
 from packfmt.codecs.image.jpeg import JPEG_START
 from packfmt.codecs.image.jpeg_check import header_segments
@@ -50,7 +50,7 @@ def fits_in_rgb(image: Any, data: bytes) -> bool:
     """Whether one image of 8-bit RGB holds all that a file does: no further bit, alpha, band or frame."""
     return (
         image.mode in _MODES_WITHIN_RGB
-        and not is_deep(image, data)
+        and not is_high_bit_depth(image, data)
         and not image.has_transparency_data
         and getattr(image, "tag_v2", {}).get(SAMPLES_PER_PIXEL, 1) <= len(image.getbands())
         and not getattr(image, "is_animated", False)

@@ -19,24 +19,20 @@ _ENHANCERS = {
 }
 
 
-def finish(pixels: NDArray, steps: NDArray | None, lookup_table: NDArray | None, out: NDArray) -> None:
-    if render_pixels(pixels, out, steps=steps, lookup_table=lookup_table):
+def finish(pixels: NDArray, ops: NDArray | None, lookup_table: NDArray | None, out: NDArray) -> None:
+    if render_pixels(pixels, out, ops=ops, lookup_table=lookup_table):
         return
-    if steps is not None:
+    if ops is not None:
         image = PIL.Image.fromarray(pixels)
-        for step in steps.tolist():
-            image = _augmented(image, step)
+        for op in ops.tolist():
+            image = _augmented(image, op)
         pixels = np.asarray(image)
     pixels = luma_of(pixels) if out.shape[-1] == 1 else pixels
     if lookup_table is None:
         out[...] = pixels
     else:
-        look_up(lookup_table, pixels, out)
-
-
-def look_up(lookup_table: NDArray, pixels: NDArray, out: NDArray) -> None:
-    for channel, table in enumerate(lookup_table):
-        out[..., channel] = table.take(pixels[..., channel])
+        for channel, table in enumerate(lookup_table):
+            out[..., channel] = table.take(pixels[..., channel])
 
 
 def luma_of(pixels: NDArray) -> NDArray:
@@ -44,9 +40,9 @@ def luma_of(pixels: NDArray) -> NDArray:
     return np.asarray(PIL.Image.fromarray(pixels).convert("L"))[..., None]
 
 
-def _augmented(image: PIL.Image.Image, step: Sequence[float]) -> PIL.Image.Image:
-    op, number = Op(int(step[0])), step[1]
-    match op:
+def _augmented(image: PIL.Image.Image, op: Sequence[float]) -> PIL.Image.Image:
+    kind, number = Op(int(op[0])), op[1]
+    match kind:
         case Op.NOTHING:
             return image
         case Op.HUE:
@@ -64,13 +60,13 @@ def _augmented(image: PIL.Image.Image, step: Sequence[float]) -> PIL.Image.Image
         case Op.EQUALIZE:
             return ImageOps.equalize(image)
         case Op.BLUR:
-            across = _blurred_down(np.asarray(image, np.float32).swapaxes(0, 1), number, int(step[2])).swapaxes(0, 1)
-            return PIL.Image.fromarray(np.rint(_blurred_down(across, number, int(step[3]))).astype(np.uint8))
+            across = _blurred_down(np.asarray(image, np.float32).swapaxes(0, 1), number, int(op[2])).swapaxes(0, 1)
+            return PIL.Image.fromarray(np.rint(_blurred_down(across, number, int(op[3]))).astype(np.uint8))
         case Op.AFFINE:
-            resampling = PIL.Image.Resampling[INTERPOLATIONS[int(step[INTERPOLATION_AT])].upper()]
-            colour = tuple(int(step[COLOUR_AT]).to_bytes(3, "big"))
-            return image.transform(image.size, PIL.Image.Transform.AFFINE, step[1:7], resampling, fillcolor=colour)
-    return _ENHANCERS[op](image).enhance(number)
+            resampling = PIL.Image.Resampling[INTERPOLATIONS[int(op[INTERPOLATION_AT])].upper()]
+            colour = tuple(int(op[COLOUR_AT]).to_bytes(3, "big"))
+            return image.transform(image.size, PIL.Image.Transform.AFFINE, op[1:7], resampling, fillcolor=colour)
+    return _ENHANCERS[kind](image).enhance(number)
 
 
 def _blurred_down(pixels: NDArray, sigma: float, taps: int) -> NDArray:

@@ -32,8 +32,8 @@ def render_with_core(plan: RenderPlan, rows: slice, form: Form) -> list[int]:
 def render_pixels(
     pixels: NDArray,
     out: NDArray,
-    boxes: Geometry | None = None,
-    steps: NDArray | None = None,
+    geometry: Geometry | None = None,
+    ops: NDArray | None = None,
     lookup_table: NDArray | None = None,
 ) -> bool:
     """The same for one image of RGB that has been decoded. Says whether the core did it."""
@@ -41,7 +41,7 @@ def render_pixels(
         return False
     result = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
     first = np.arange(1)
-    output = Output(result[None], first, boxes, None if steps is None else steps[None])
+    output = Output(result[None], first, geometry, None if ops is None else ops[None])
     plan = RenderPlan(pixels[None], np.array([pixels.shape[:2]]), first, [output], None, lookup_table)
     if _render(plan, slice(0, 1), Form.RGB_ROWS):
         return False
@@ -74,19 +74,19 @@ def _core_output(output: Output, rows: slice) -> "core.native.Output":
     if isinstance(out, list):
         out, places = out[places[0]][None], np.zeros(1, np.int64)
     count, size = len(places), out.shape[1:3]
-    if output.boxes:
-        boxes = output.boxes.of_rows(rows)
+    if output.geometry:
+        geometry = output.geometry.of_rows(rows)
     else:
-        boxes = Geometry(np.array([(0, 0, *size)], float).repeat(count, 0), np.zeros(count, bool), size)
-    ops = None if output.steps is None else np.ascontiguousarray(output.steps[rows])
+        geometry = Geometry(np.array([(0, 0, *size)], float).repeat(count, 0), np.zeros(count, bool), size)
+    ops = None if output.ops is None else np.ascontiguousarray(output.ops[rows])
     return {
         "pixels": out,
         "shape": out.shape,
         "places": places,
-        "regions": np.ascontiguousarray(boxes.regions, np.float64),
-        "flips": np.ascontiguousarray(boxes.flips, bool),
-        "resized_first": boxes.resized_first,
-        "interpolation": INTERPOLATIONS.index(boxes.interpolation),
+        "regions": np.ascontiguousarray(geometry.regions, np.float64),
+        "flips": np.ascontiguousarray(geometry.flips, bool),
+        "resized_first": geometry.resized_first,
+        "interpolation": INTERPOLATIONS.index(geometry.interpolation),
         "fill": output.fill if isinstance(output.fill, tuple) else (output.fill,) * 3,
         "ops": ops,
         "op_count": 0 if ops is None else ops.shape[1],

@@ -42,9 +42,9 @@ class Patches:
     interpolation: str
 
     @classmethod
-    def of(cls, boxes: Geometry, sizes: NDArray) -> "Patches":
-        regions, targets = boxes.visible(sizes)
-        return cls(regions, boxes.views(regions, sizes), targets, boxes.flips, boxes.interpolation)
+    def of(cls, geometry: Geometry, sizes: NDArray) -> "Patches":
+        regions, targets = geometry.visible(sizes)
+        return cls(regions, geometry.views(regions, sizes), targets, geometry.flips, geometry.interpolation)
 
     def __iter__(self) -> Iterator[Patch]:
         rectangles = (map(tuple, array.tolist()) for array in (self.regions, self.views, self.targets))
@@ -59,15 +59,15 @@ class Output:
     """An array [R, H, W, ...], or a list where the sizes differ. Other outputs may have places in it too."""
     places: NDArray
     """Where each row's result goes in `pixels`."""
-    boxes: Geometry | None = None
-    steps: NDArray | None = None
-    """[P, S, STEP_SIZE]: the augmentations."""
+    geometry: Geometry | None = None
+    ops: NDArray | None = None
+    """[P, S, OP_SIZE]: the augmentations."""
     fill: Any = 0
     """For padding: a number, or one for each channel."""
 
     def of_rows(self, rows: NDArray) -> "Output":
-        steps = None if self.steps is None else self.steps[rows]
-        return Output(self.pixels, self.places[rows], self.boxes and self.boxes.of_rows(rows), steps, self.fill)
+        ops = None if self.ops is None else self.ops[rows]
+        return Output(self.pixels, self.places[rows], self.geometry and self.geometry.of_rows(rows), ops, self.fill)
 
 
 @dataclass
@@ -101,4 +101,4 @@ class RenderPlan:
         return RenderPlan(images, self.sizes[rows], originals, outputs, lookup_table=self.lookup_table)
 
     def patches(self, output: Output, rows: slice | NDArray) -> Patches | None:
-        return Patches.of(output.boxes.of_rows(rows), self.sizes[rows]) if output.boxes else None
+        return Patches.of(output.geometry.of_rows(rows), self.sizes[rows]) if output.geometry else None

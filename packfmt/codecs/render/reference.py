@@ -92,10 +92,8 @@ class ReferenceCodec(ABC):
         """An image with one use is decoded only as far as that needs, and one with several is decoded once."""
         image, orientation, whole = stored_image(plan, original), int(plan.orientations[original]), None
         for output, row, patch in uses:
-            out, steps = output.pixels[output.places[row]], None if output.steps is None else output.steps[row]
-            is_direct = not self.decodes_to_rgb or (
-                steps is None and plan.lookup_table is None and self.channels == (3,)
-            )
+            out, ops = output.pixels[output.places[row]], None if output.ops is None else output.ops[row]
+            is_direct = not self.decodes_to_rgb or (ops is None and plan.lookup_table is None and self.channels == (3,))
             pixels = out if is_direct else np.empty((*out.shape[:2], 3), np.uint8)
             target = _padded(pixels, patch, output.fill) if patch else pixels
             # Only the upright image gives the nearest pixels that its mask gets, since ties have a direction.
@@ -105,7 +103,7 @@ class ReferenceCodec(ABC):
             if target.size:
                 self._fill(image, orientation, whole, patch, target)
             if not is_direct:
-                finish(pixels, steps, plan.lookup_table, out)
+                finish(pixels, ops, plan.lookup_table, out)
 
     def _fill(self, image: Stored, orientation: int, whole: NDArray | None, patch: Patch | None, out: NDArray) -> None:
         if whole is None and patch is None:

@@ -16,8 +16,8 @@ def resize_into(pixels: NDArray, region: Region, interpolation: str, flip: bool,
     (height, width, _), size = pixels.shape, (out.shape[0], out.shape[1])
     top, left = max(region[0], 0), max(region[1], 0)
     rows, columns = min(region[2], height - top), min(region[3], width - left)
-    boxes = Geometry(np.array([[top, left, rows, columns]], float), np.array([flip]), size, True, interpolation)
-    if render_pixels(pixels, out, boxes):
+    geometry = Geometry(np.array([[top, left, rows, columns]], float), np.array([flip]), size, True, interpolation)
+    if render_pixels(pixels, out, geometry):
         return
     box, resampling = (left, top, left + columns, top + rows), PIL.Image.Resampling[interpolation.upper()]
     image = PIL.Image.fromarray(pixels).resize(size[::-1], resampling, box)

@@ -9,7 +9,7 @@ from packfmt.base.errors import MisalignedError, PackError, UsageError
 from packfmt.base.rng import hashed
 from packfmt.base.text import MIB
 from packfmt.fields import unaligned
-from packfmt.loading.batch.spec import BatchSpec, Framing
+from packfmt.loading.batch.spec import BatchSpec, ViewSpec
 from packfmt.reading.selection import Selection
 
 Record = dict[str, Any]
@@ -19,7 +19,7 @@ _DRAWS_TRIED = 32  # for each image; enough to meet a flip
 
 
 class _Effect(NamedTuple):
-    """What a framing does to some images."""
+    """What a view does to some images."""
 
     resizes: bool
     moves: bool
@@ -34,14 +34,14 @@ def check_alignment(spec: BatchSpec) -> None:
         {name: field for name, field in unaligned.plain_fields(schema).items() if name in judged}
     )
     boxes = unaligned.boxes_among(schema, spec.fields)
-    framings = [one for one in spec.framings if spec.decode and spec.primary and (one.crop or one.augment)]
-    if not (suspects and (framings or boxes) and len(selection)):
+    view_specs = [one for one in spec.view_specs if spec.decode and spec.primary and (one.crop or one.augment)]
+    if not (suspects and (view_specs or boxes) and len(selection)):
         return
     try:
         numbers, records = _first_records(selection, [*suspects, *boxes])
         spec.rows_by_box = _rows_by_box(spec, suspects, boxes, records)
-        for framing in framings:
-            _check_framing(spec, framing, suspects, numbers, records)
+        for view_spec in view_specs:
+            _check_view(spec, view_spec, suspects, numbers, records)
     except MisalignedError as error:
         raise UsageError(f"{error} A loader can also leave that out of `fields`.") from None
     except (PackError, ValueError):  # damage, bad JSON and a crop that does not fit are reported when the batch is due
@@ -72,12 +72,12 @@ def _rows_by_box(
     return found
 
 
-def _check_framing(
-    spec: BatchSpec, framing: Framing, suspects: unaligned.Fields, numbers: NDArray, records: list[Record]
+def _check_view(
+    spec: BatchSpec, view_spec: ViewSpec, suspects: unaligned.Fields, numbers: NDArray, records: list[Record]
 ) -> None:
     sizes, original_sizes = _sizes(spec, numbers)
-    effect = _effect_of(framing, sizes)
-    change = repr(framing.crop) if framing.crop else "the augmentations"
+    effect = _effect_of(view_spec, sizes)
+    change = repr(view_spec.crop) if view_spec.crop else "the augmentations"
     if not (effect.resizes or effect.moves):
         return
     maps = [name for name in suspects if _is_map(name, records, sizes) or _is_map(name, records, original_sizes)]
@@ -100,12 +100,12 @@ def _sizes(spec: BatchSpec, numbers: NDArray) -> tuple[NDArray, NDArray]:
     return sizes, sizes
 
 
-def _effect_of(framing: Framing, sizes: NDArray) -> _Effect:
-    is_warped = any(augmentation.moves_pixels for augmentation in framing.augment)
-    if not framing.crop:
+def _effect_of(view_spec: ViewSpec, sizes: NDArray) -> _Effect:
+    is_warped = any(augmentation.moves_pixels for augmentation in view_spec.augment)
+    if not view_spec.crop:
         return _Effect(resizes=False, moves=is_warped, cuts=False)
-    sizes = sizes.repeat(_DRAWS_TRIED * framing.crop.boxes_per_image, axis=0)
-    boxes = framing.crop.draw(sizes, hashed(0, np.arange(len(sizes))))
+    sizes = sizes.repeat(_DRAWS_TRIED * view_spec.crop.boxes_per_image, axis=0)
+    boxes = view_spec.crop.draw(sizes, hashed(0, np.arange(len(sizes))))
     start, stop = boxes.regions[:, :2], boxes.regions[:, :2] + boxes.regions[:, 2:]
     is_whole = np.allclose(start, 0) and np.allclose(stop, sizes)
     return _Effect(

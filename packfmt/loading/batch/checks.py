@@ -8,7 +8,7 @@ import numpy as np
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 from packfmt.fields.schema import RESERVED_NAMES
-from packfmt.loading.batch.spec import BatchSpec, Framing
+from packfmt.loading.batch.spec import BatchSpec, ViewSpec
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.transforms.crops import Crop
 
@@ -19,11 +19,11 @@ def check_spec(spec: BatchSpec) -> None:
     if not spec.decode and (spec.views or spec.augment):
         raise UsageError("views and augment need decoded images. Leave them out, or leave out decode=False.")
     _check_keys(spec)
-    for framing in spec.framings:
-        _check_augment(spec, framing)
-        if framing.crop:
-            _check_by_field(spec, framing.crop)
-            _check_mask_fill(spec, framing.crop)
+    for view_spec in spec.view_specs:
+        _check_augment(spec, view_spec)
+        if view_spec.crop:
+            _check_by_field(spec, view_spec.crop)
+            _check_mask_fill(spec, view_spec.crop)
 
 
 def _check_keys(spec: BatchSpec) -> None:
@@ -31,23 +31,23 @@ def _check_keys(spec: BatchSpec) -> None:
         return
     framed = [*spec.media, *spec.coordinates, "crop_box"]
     keys = Counter([*spec.fields, *spec.metadata, *RESERVED_NAMES, *(["valid"] if spec.pad_last else [])])
-    for framing in spec.framings:
-        own = [spec.key_in(framing, name) for name in framed]
+    for view_spec in spec.view_specs:
+        own = [spec.key_in(view_spec, name) for name in framed]
         keys.update(own)
         if taken := [key for key in own if keys[key] > 1]:
             raise UsageError(
-                f"The view {framing.name!r} gives a batch the key {taken[0]!r}, which is that of a field or of "
+                f"The view {view_spec.name!r} gives a batch the key {taken[0]!r}, which is that of a field or of "
                 "something else in it. Give the view another name."
             )
 
 
-def _check_augment(spec: BatchSpec, framing: Framing) -> None:
+def _check_augment(spec: BatchSpec, view_spec: ViewSpec) -> None:
     others = [name for name, field in spec.media.items() if not field.is_rgb]
-    if framing.augment and len(others) == len(spec.media):
+    if view_spec.augment and len(others) == len(spec.media):
         raise UsageError(
             f"augment acts only on images of uint8 RGB, and not on {some_of(others)}. Use a `transform` for those."
         )
-    for augmentation in framing.augment:
+    for augmentation in view_spec.augment:
         if augmentation.moves_pixels and (others or spec.coordinates):
             raise UsageError(
                 f"{type(augmentation).__name__} moves pixels, and {some_of(others + spec.coordinates)} would not "

@@ -16,7 +16,7 @@ from packfmt.codecs.render.renderer import Renderer
 from packfmt.fields import Schema
 from packfmt.format.records import Media, Records
 from packfmt.loading.batch.adapter import Adapter
-from packfmt.loading.batch.params import Drawing, clip_axes_of
+from packfmt.loading.batch.params import ViewParams, clip_axes_of
 from packfmt.loading.batch.spec import Batch
 from packfmt.loading.batch.warping import warp_annotations
 from packfmt.loading.buffer.samples import Samples
@@ -38,10 +38,10 @@ class BatchBuilder:
         self._keys = partial(sample_keys, seed=spec.seed, epoch=plan.start.epoch, indices=indices, draws=draws)
         self._extras: dict[str, NDArray] = {"index": indices}
         media = {name: _media_of(records, name) for name in spec.media}
-        drawings = self._draw(media)
-        self._renderings = {name: self._rendering(adapter, name, media[name], drawings) for name in adapter.decoders}
-        from_rows = {} if records.slots.keys() <= self._renderings.keys() else records.split_rows()
-        coordinates = self._coordinates(records, indices, drawings)
+        view_params = self._draw(media)
+        self._renderers = {name: self._renderer(adapter, name, media[name], view_params) for name in adapter.decoders}
+        from_rows = {} if records.slots.keys() <= self._renderers.keys() else records.split_rows()
+        coordinates = self._coordinates(records, indices, view_params)
         self._columns = {
             key: coordinates[key] if key in coordinates else self._column(records, from_rows, key, name)
             for key, name in spec.field_of.items()
@@ -58,15 +58,15 @@ class BatchBuilder:
 
     @property
     def is_one_step(self) -> bool:
-        return not self._spec.transform and all(rendering.is_one_step for rendering in self._renderings.values())
+        return not self._spec.transform and all(renderer.is_one_step for renderer in self._renderers.values())
 
     def paths(self) -> dict[str, int]:
         """How many images each path has rendered."""
-        counts = [count for rendering in self._renderings.values() for count in rendering.paths]
+        counts = [count for renderer in self._renderers.values() for count in renderer.paths]
         return {"core_pictures": sum(core for core, _ in counts), "plain_pictures": sum(plain for _, plain in counts)}
 
     def render(self, start: int, stop: int) -> Failures:
-        return {at: error for one in self._renderings.values() for at, error in one.fill(start, stop).items()}
+        return {at: error for one in self._renderers.values() for at, error in one.fill(start, stop).items()}
 
     def transform(self, start: int, stop: int, cancellation: Cancellation) -> None:
         if transform := self._spec.transform:
@@ -86,28 +86,28 @@ class BatchBuilder:
             for values in zip(*parts, strict=True):
                 yield dict(zip(columns, values))  # noqa: B905
 
-    def _draw(self, media: Mapping[str, Media]) -> list[Drawing]:
+    def _draw(self, media: Mapping[str, Media]) -> list[ViewParams]:
         spec = self._spec
         if spec.primary is None:
             return []
         sizes, clip_axes = media[spec.primary].sizes, clip_axes_of(media) if spec.views else ()
-        drawings = [Drawing(framing, sizes, clip_axes, self._keys) for framing in spec.framings]
-        for drawing in drawings:
-            crop_box = drawing.crop_box()
+        view_params = [ViewParams(view_spec, sizes, clip_axes, self._keys) for view_spec in spec.view_specs]
+        for params in view_params:
+            crop_box = params.crop_box()
             if crop_box is not None:
-                self._extras[spec.key_in(drawing.framing, "crop_box")] = crop_box
-        return drawings
+                self._extras[spec.key_in(params.view_spec, "crop_box")] = crop_box
+        return view_params
 
-    def _rendering(self, adapter: Adapter, name: str, media: Media, drawings: list[Drawing]) -> Renderer:
+    def _renderer(self, adapter: Adapter, name: str, media: Media, view_params: list[ViewParams]) -> Renderer:
         spec, sizes = self._spec, media.sizes
         if name in spec.whole:
             return Renderer(adapter.decoders[name], media, {name: TransformParams()}, adapter.allocate)
         field, schema = spec.media[name], spec.selection.schema
         primary = schema.media.get(schema.primary or "", field)
-        params = {spec.key_in(one.framing, name): one.params_for(name, field, sizes, primary) for one in drawings}
+        params = {spec.key_in(one.view_spec, name): one.params_for(name, field, sizes, primary) for one in view_params}
         return Renderer(adapter.decoders[name], media, params, adapter.allocate, adapter.lookup_table(name))
 
-    def _coordinates(self, records: Records, indices: NDArray, drawings: list[Drawing]) -> dict[str, list[Any]]:
+    def _coordinates(self, records: Records, indices: NDArray, view_params: list[ViewParams]) -> dict[str, list[Any]]:
         """They are for the delivered image, so a crop that is only drawn, with decode=False, does not move them."""
         spec, selection = self._spec, self._spec.selection
         if not spec.coordinates:
@@ -116,16 +116,16 @@ class BatchBuilder:
         columns = {name: loaded_values(selection, records, name) for name in names}
         sizes = selection.image_sizes(indices, selection.schema.primary or "")
         results: dict[str, list[Any]] = {}
-        for at, framing in enumerate(spec.framings):
-            drawing = drawings[at] if drawings and spec.decode else None
-            moved = warp_annotations(selection.schema, columns, sizes, drawing, spec.rows_by_box)
-            results |= {spec.key_in(framing, name): moved[name] for name in spec.coordinates}
+        for at, view_spec in enumerate(spec.view_specs):
+            params = view_params[at] if view_params and spec.decode else None
+            moved = warp_annotations(selection.schema, columns, sizes, params, spec.rows_by_box)
+            results |= {spec.key_in(view_spec, name): moved[name] for name in spec.coordinates}
         return results
 
     def _column(self, records: Records, from_rows: Mapping[str, NDArray], key: str, name: str) -> Any:
         selection = self._spec.selection
-        if name in self._renderings:
-            value = self._renderings[name].values[key]
+        if name in self._renderers:
+            value = self._renderers[name].values[key]
         elif name in records.media:
             return stored_values(selection, records, name)
         elif name in from_rows and not selection.schema.value_fields[name].per_frame:

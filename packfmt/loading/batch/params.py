@@ -11,52 +11,52 @@ from packfmt.base.errors import UsageError
 from packfmt.base.rng import hashed
 from packfmt.fields import MediaField
 from packfmt.format.records import Media
-from packfmt.loading.batch.spec import Framing
+from packfmt.loading.batch.spec import ViewSpec
 from packfmt.transforms.geometry import Geometry
-from packfmt.transforms.ops import draw_steps
+from packfmt.transforms.ops import draw_ops
 from packfmt.transforms.views import TransformParams
 
 
-class Drawing:
-    """What one framing drew. Each sample has a row for each item of `shape`.
+class ViewParams:
+    """What was drawn for one view. Each sample has a row for each item of `shape`.
 
     `keys` gives each sample's key for a use of randomness. `sizes` are those of the primary images.
     """
 
     def __init__(
-        self, framing: Framing, sizes: NDArray, clip_axes: tuple[int, ...], keys: Callable[[str], NDArray]
+        self, view_spec: ViewSpec, sizes: NDArray, clip_axes: tuple[int, ...], keys: Callable[[str], NDArray]
     ) -> None:
-        self.framing, self._primary_sizes, self._sample_keys = framing, sizes, keys
-        self.shape = () if framing.name is None else (*clip_axes, framing.count_of_each)
-        self.boxes = framing.crop.draw(self.for_each_row(sizes), self._keys("crop")) if framing.crop else None
+        self.view_spec, self._primary_sizes, self._sample_keys = view_spec, sizes, keys
+        self.shape = () if view_spec.name is None else (*clip_axes, view_spec.count_of_each)
+        self.geometry = view_spec.crop.draw(self.for_each_row(sizes), self._keys("crop")) if view_spec.crop else None
 
     def for_each_row(self, by_sample: NDArray) -> NDArray:
         return by_sample.repeat(math.prod(self.shape), axis=0) if self.shape else by_sample
 
     def crop_box(self) -> NDArray | None:
-        return self.boxes.as_array().reshape(-1, *self.shape, 5) if self.boxes else None
+        return self.geometry.as_array().reshape(-1, *self.shape, 5) if self.geometry else None
 
-    def boxes_for(self, sizes: NDArray) -> Geometry | None:
+    def geometry_for(self, sizes: NDArray) -> Geometry | None:
         """The boxes on another image of each sample, scaled where its size differs from the primary one's."""
-        if not self.boxes or (sizes == self._primary_sizes).all():
-            return self.boxes
-        return self.boxes.scaled(self.for_each_row(sizes / self._primary_sizes))
+        if not self.geometry or (sizes == self._primary_sizes).all():
+            return self.geometry
+        return self.geometry.scaled(self.for_each_row(sizes / self._primary_sizes))
 
     def params_for(self, name: str, field: MediaField, sizes: NDArray, primary: MediaField) -> TransformParams:
-        crop, boxes, steps = self.framing.crop, self.boxes_for(sizes), None
-        if crop and boxes:
+        crop, geometry, ops = self.view_spec.crop, self.geometry_for(sizes), None
+        if crop and geometry:
             interpolation = crop.interpolations.get(name) or field.default_interpolation(primary) or crop.interpolation
-            boxes = replace(boxes, interpolation=interpolation)
-        if self.framing.augment and field.is_rgb:
+            geometry = replace(geometry, interpolation=interpolation)
+        if self.view_spec.augment and field.is_rgb:
             results = np.broadcast_to(crop.size, sizes.shape) if crop else sizes
-            steps = draw_steps(self.framing.augment, self.for_each_row(results), self._keys("augment"))
-        return TransformParams(boxes, steps, field.fill(name, crop) if crop else 0, self.shape)
+            ops = draw_ops(self.view_spec.augment, self.for_each_row(results), self._keys("augment"))
+        return TransformParams(geometry, ops, field.fill(name, crop) if crop else 0, self.shape)
 
     def _keys(self, use: str) -> NDArray:
         """A view's depend on its name, and not on the other views."""
-        if self.framing.name is None:
+        if self.view_spec.name is None:
             return self._sample_keys(use)
-        keys = self._sample_keys(f"{use} of {self.framing.name!a}")
+        keys = self._sample_keys(f"{use} of {self.view_spec.name!a}")
         return hashed(keys[:, None], np.arange(1, math.prod(self.shape) + 1)).ravel()
 
 

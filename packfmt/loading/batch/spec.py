@@ -40,7 +40,7 @@ class Kind(Enum):
     """What a transform returned."""
 
 
-class Framing(NamedTuple):
+class ViewSpec(NamedTuple):
     """A view, or the loader's own crop and augment, which have no name."""
 
     name: str | None
@@ -72,10 +72,10 @@ class BatchSpec:
 
     def __post_init__(self) -> None:
         schema = self.selection.schema
-        self.framings = [
-            Framing(name, view.crop, tuple(view.augment), view.count * view.crop.boxes_per_image)
+        self.view_specs = [
+            ViewSpec(name, view.crop, tuple(view.augment), view.count * view.crop.boxes_per_image)
             for name, view in self.views.items()
-        ] or [Framing(None, self.crop, self.augment)]
+        ] or [ViewSpec(None, self.crop, self.augment)]
         self.media = {name: schema.media[name] for name in self.fields if name in schema.media}
         if not self.media and (self.crop or self.augment or self.views):
             self._take_arrays_as_images()
@@ -92,13 +92,13 @@ class BatchSpec:
     def keys_of(self, name: str) -> list[str]:
         """The keys under which a batch holds a field."""
         is_framed = name in self.media or name in self.coordinates
-        return [self.key_in(framing, name) for framing in self.framings] if is_framed else [name]
+        return [self.key_in(view_spec, name) for view_spec in self.view_specs] if is_framed else [name]
 
-    def key_in(self, framing: Framing, name: str) -> str:
-        if framing.name is None:
+    def key_in(self, view_spec: ViewSpec, name: str) -> str:
+        if view_spec.name is None:
             return name
         is_first_image = name == self.primary and not self.media[name].holds_ids
-        return framing.name if is_first_image else f"{framing.name}_{name}"
+        return view_spec.name if is_first_image else f"{view_spec.name}_{name}"
 
     @property
     def decoded(self) -> dict[str, MediaField]:

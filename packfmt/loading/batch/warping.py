@@ -10,7 +10,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, UsageError
 from packfmt.fields import Schema
 from packfmt.fields.unaligned import companion_refusal
-from packfmt.loading.batch.params import Drawing
+from packfmt.loading.batch.params import ViewParams
 from packfmt.transforms.points import PointMap
 
 
@@ -18,16 +18,16 @@ def warp_annotations(
     schema: Schema,
     columns: Mapping[str, NDArray],
     sizes: NDArray,
-    drawing: Drawing | None,
+    params: ViewParams | None,
     rows_by_box: Mapping[str, str],
 ) -> dict[str, list[Any]]:
     """`columns` has a value or None for each sample, and `sizes` the image that they refer to.
 
     Each result is a list by sample. For a view, a sample's entry is a list for each of the view's axes.
     """
-    if drawing:
-        point_map = PointMap.of_crop(drawing.for_each_row(sizes), drawing.boxes_for(sizes))
-        results = {name: drawing.for_each_row(column) for name, column in columns.items()}
+    if params:
+        point_map = PointMap.of_crop(params.for_each_row(sizes), params.geometry_for(sizes))
+        results = {name: params.for_each_row(column) for name, column in columns.items()}
     else:
         point_map, results = PointMap.of_crop(sizes, None), dict(columns)
     kept = {}
@@ -43,7 +43,7 @@ def warp_annotations(
             raise UsageError(
                 str(companion_refusal(other, name, "the loss of a box that is empty or outside its image"))
             )
-    shape = drawing.shape if drawing else ()
+    shape = params.shape if params else ()
     return {name: column.reshape(len(column) // math.prod(shape), *shape).tolist() for name, column in results.items()}
 
 

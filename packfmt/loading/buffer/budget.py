@@ -38,7 +38,7 @@ class BatchMemory:
             height, width = field.raw or (selection.media_metadata(numbers, name, n) for n in ("height", "width"))
             pixels = np.multiply(height, width, dtype=np.int64)
             frames = frames_per_sample(selection, name, spec.clip) if selection.videos([name]) else 1
-            results = sum(one.count_of_each * math.prod(one.crop.size) for one in spec.framings if one.crop)
+            results = sum(one.count_of_each * math.prod(one.crop.size) for one in spec.view_specs if one.crop)
             each = 3 if field.holds_ids else field.channels * np.dtype(field.dtype).itemsize
             decoded += each * (results if results and spec.decode else pixels) * frames
             images = np.maximum(images, (each + 1) * pixels)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.codecs.image.checks import has_16_bits
-from packfmt.codecs.image.decode import is_deep_grey, opened
+from packfmt.codecs.image.decode import is_16_bit_grey, opened
 from packfmt.fields import DeclaredSchema, Image, Mask, MediaField, Schema
 from packfmt.sources.options import Options, flag
 from packfmt.sources.probe import SourceProbe
@@ -29,15 +29,15 @@ def image_field(name: str, example: bytes) -> MediaField:
     """For a further image of a record. Class ids and depths must keep their values."""
     try:
         with opened(example) as image:
-            mode, is_grey, is_lossy = image.mode, is_deep_grey(image), image.format == "JPEG"
-            is_deep = has_16_bits(image, example)
+            mode, is_grey, is_lossy = image.mode, is_16_bit_grey(image), image.format == "JPEG"
+            is_high_bit_depth = has_16_bits(image, example)
     except BadMediaError:  # the build will name it
-        mode, is_grey, is_deep, is_lossy = "RGB", False, False, False
+        mode, is_grey, is_high_bit_depth, is_lossy = "RGB", False, False, False
     if names_a_mask(name) or (_MAYBE_A_MASK.search(name) and not is_lossy and (is_grey or mode in ("L", "P", "1"))):
         return Mask()
     if mode in ("F", "I") and not is_grey:
         return Image(channels=1, dtype="float32")
-    return Image(channels=1 if is_grey else 3, dtype="uint16") if is_deep else Image()
+    return Image(channels=1 if is_grey else 3, dtype="uint16") if is_high_bit_depth else Image()
 
 
 def with_options(declared: DeclaredSchema, options: Options) -> DeclaredSchema:

@@ -23,7 +23,7 @@ def first_field(listing: Listing, probe: SourceProbe) -> Image | Video:
     usual = options.image if listing.kind == "images" else options.video
     if options.dtype is not None or listing.kind == "videos":
         return usual
-    deep = base if isinstance(base, Image) else _deep_field(listing)
+    deep = base if isinstance(base, Image) else _16_bit_field(listing)
     if deep is None or deep.dtype != "uint16":
         return usual
     if listing.kind == "frames":
@@ -34,7 +34,7 @@ def first_field(listing: Listing, probe: SourceProbe) -> Image | Video:
     return Image(options.raw, channels=options.channels or deep.channels, dtype="uint16")
 
 
-def _deep_field(listing: Listing) -> Image | None:
+def _16_bit_field(listing: Listing) -> Image | None:
     tried = listing.tree.sample([item.files[0] for item in listing.items if item.files], _FILES_TRIED)
     deep = [field for field in (_field_of(listing.tree, entry) for entry in tried) if field.dtype == "uint16"]
     return max(deep, key=lambda field: field.channels) if 2 * len(deep) > len(tried) else None

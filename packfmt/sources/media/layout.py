@@ -62,8 +62,8 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
             for suffix, count in counts.most_common(_SUFFIXES_SHOWN)
         )
         listing.understood["unused"] = ", ".join(shown) + (" and others" if len(counts) > _SUFFIXES_SHOWN else "")
-    is_found_deep = first.dtype == "uint16" and options.dtype is None
-    encoder = record_encoder(schema, probe, needs_16_bits=is_found_deep)
+    found_16_bits = first.dtype == "uint16" and options.dtype is None
+    encoder = record_encoder(schema, probe, needs_16_bits=found_16_bits)
     listing.report.keep_as_is = encoder.keep_as_is
     return MediaSource(listing, probe.masks, encoder, options)
 
