@@ -17,7 +17,7 @@ from packfmt.base.text import MIB
 from packfmt.core.extents import Buffer, views
 
 _ARENA_BYTES = MIB  # small, since one extent that is still needed keeps its whole arena
-_SPARE_BYTES = 32 * MIB
+_SPARE_BYTES = 16 * MIB
 _WORTH_HUGE_PAGES = 8 * MIB  # a read that touched many small arenas of huge pages would stall the disk
 _CAN_SHRINK = sys.platform == "linux"
 
@@ -37,7 +37,7 @@ class _Arena:
     def resize(self, size: int) -> None:
         """It keeps a few pages too many, since the next request may want them back."""
         size += -size % mmap.PAGESIZE
-        if _CAN_SHRINK and self.size > size + size // 16:
+        if _CAN_SHRINK and self.size > size + size // 32:
             self.memory.madvise(mmap.MADV_DONTNEED, size)
             self.size = size
         self.size = max(self.size, size)
