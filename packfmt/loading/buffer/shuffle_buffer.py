@@ -123,7 +123,7 @@ class ShuffleBuffer:
         self.head_start = HeadStart(following)
         self._ready: queue.SimpleQueue[BufferedChunk | BaseException] = queue.SimpleQueue()
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = self._untrimmed = 0
+        self._cost_read = self._cost_entered = self._bytes_read = self._bytes_freed = self._next_trim = 0
         self._waited: tuple[float, float | None] = (0.0, None)
         self._is_full = self.has_overflowed = False
         for chunk in already_read:
@@ -271,7 +271,7 @@ class ShuffleBuffer:
             chunk = started[0].chunk
             samples = started.popleft().samples.result()
             self._bytes_read += samples.object_bytes
-            self._trim(_BYTES_BETWEEN_TRIMS)
+            self._trim()
             yield self._hold(self.plan, chunk, samples)
             del samples
 
@@ -292,17 +292,16 @@ class ShuffleBuffer:
         self._cost_read += held.cost
         return held
 
-    def _trim(self, from_malloc: int) -> None:
-        self._untrimmed += from_malloc
-        if self._untrimmed >= _BYTES_BETWEEN_TRIMS:
+    def _trim(self) -> None:
+        if self._bytes_read >= self._next_trim:
             trim_if_grown(side_by_side=self.queues.side_by_side)
-            self._untrimmed = 0
+            self._next_trim = self._bytes_read + _BYTES_BETWEEN_TRIMS
 
     def _read_piece(self, plan: Plan, piece: Wanted, need: Need) -> Samples:
         image_bytes = 0 if piece.image_bytes is None else int(piece.image_bytes.sum())
         if self._wait_for_room(image_bytes, need):
             samples = self._reader.start(plan, piece, self.queues, need).result()
-            self._trim(samples.object_bytes - image_bytes)
+            self._trim()
             if self._wait_for_room(samples.object_bytes, need):
                 self._bytes_read += samples.object_bytes
                 return samples

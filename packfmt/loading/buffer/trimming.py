@@ -1,4 +1,4 @@
-"""Giving freed memory back to the system, for what lies in no arena: values of varying size, and a store's answers.
+"""Giving freed memory back to the system, for what lies in no arena: values of varying size, batches and downloads.
 
 glibc keeps what is freed for the thread that allocated it. Other threads read the cache than the disk, and each epoch
 has new ones, so several threads could each come to keep a whole window.
