@@ -11,11 +11,11 @@ demo: $(DEMO_VENV)/ready
 	$(DEMO_VENV)/bin/python examples/demo.py $${SRC:+"$$SRC"}
 
 test: $(VENV)/ready
-	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 -m "not sweep and not stores"
+	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 -m "not slow and not stores"
 
 # The tests of stores need MinIO, which .ci/run installs.
 test-slow: $(VENV)/ready
-	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 -m "sweep or stores"
+	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 -m "slow or stores"
 
 gpu-check: $(VENV)/ready
 	@$(VENV)/bin/python -m benchmarks.gpu_check

@@ -1,7 +1,8 @@
 """Small array operations that replace loops over records."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter
+from itertools import repeat
+from operator import attrgetter, is_not
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,20 @@ def lengths_of(values: NDArray) -> NDArray:
     return np.fromiter(map(len, values), np.int64, len(values))
 
 
+def shapes_of(arrays: Iterable[NDArray]) -> list[tuple[int, ...]]:
+    return list(map(attrgetter("shape"), arrays))
+
+
+def are_given(values: NDArray) -> NDArray:
+    """Which items of an object array are not None."""
+    return np.fromiter(map(is_not, values, repeat(None)), bool, len(values))
+
+
 def stacked(values: list[Any]) -> Any:
     """Numbers, or arrays of one shape, as one array. Anything else stays a list."""
     types = set(map(type, values))
     if all(issubclass(kind, np.ndarray) for kind in types):
-        return np.array(values) if len({value.shape for value in values}) == 1 else values
+        return np.array(values) if len(set(shapes_of(values))) == 1 else values
     return np.array(values) if all(issubclass(kind, int | float | np.number | np.bool_) for kind in types) else values
 
 

@@ -1,11 +1,10 @@
 """Arrays of coordinates, which follow their record's primary image through resizing, turns, crops and flips."""
 
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, as_array, lengths_of, objects, offsets_of, pieces
+from packfmt.base.arrays import NDArray, are_given, as_array, objects, offsets_of, pieces, shapes_of
 from packfmt.fields.array import Array
 from packfmt.transforms.points import PointMap
 
@@ -45,13 +44,12 @@ class Annotation(Array):
 
         The first is None for a null, and the second wherever no object can go.
         """
-        records_by_shape = defaultdict(list)
-        for record, value in enumerate(values):
-            if value is not None:
-                records_by_shape[value.shape[1:]].append(record)
         moved, kept = values.copy(), np.empty(len(values), object)
-        for records in records_by_shape.values():
-            counts = lengths_of(values[records])
+        given = np.flatnonzero(are_given(values))
+        shapes = np.array(shapes_of(values[given]), np.int64).reshape(len(given), len(self.shape))
+        for row_shape in np.unique(shapes[:, 1:], axis=0):  # objects of one shape are moved together
+            is_alike = (shapes[:, 1:] == row_shape).all(axis=1)
+            records, counts = given[is_alike], shapes[is_alike, 0]
             rows, is_kept = self.warp_objects(
                 np.concatenate(values[records].tolist()), point_map.of_rows(np.repeat(records, counts))
             )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from packfmt.base.errors import UsageError, one_of, whole_number
+from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.limits import MAX_PIXELS
 from packfmt.fields.protocol import ArrayType, Field
 from packfmt.fields.registry import CODECS
@@ -38,9 +38,10 @@ class MediaField(Field):
             if math.prod(self.raw) > MAX_PIXELS:
                 raise UsageError(f"raw={self.raw} is more than the limit of {MAX_PIXELS:,} pixels.")
         if self._names_its_codec:
-            choices: list[Any] = [type(self).codec]
-            choices += [name for name, codec in CODECS.items() if isinstance(self, codec.field_types)]
-            one_of("codec", self.codec, choices)
+            others = [name for name, codec in CODECS.items() if isinstance(self, codec.field_types)]
+            if self.codec not in others:
+                known = " or ".join(map(repr, [type(self).codec, *others]))
+                raise UsageError(f"codec must be {known}, not {self.codec!r}. Any other must be registered first.")
             if self.raw:
                 raise UsageError(f"Raw pixels have no codec. Choose one of raw and {self.codec}.")
 

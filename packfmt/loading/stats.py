@@ -125,7 +125,7 @@ class Stats(dict[str, Any]):
         return text
 
     def _mixing(self) -> str:
-        return f"\nMixing: {mixing_text(self)}." if self.batch_mates_again < 1 else ""
+        return f"\nShuffling: {mixing_text(self)}." if self.batch_mates_again < 1 else ""
 
     def _paths(self) -> str:
         images = self.core_pictures + self.plain_pictures

@@ -30,6 +30,7 @@ def test_every_reader_under_ddp(photo_pack):
 @pytest.mark.parametrize(
     ("launcher", "framework"), [([], "lightning"), (torchrun(2), "accelerate"), (torchrun(2), "trainer")]
 )
+@pytest.mark.slow
 def test_two_ranks_train_validate_exactly_and_resume_in_mid_epoch(photo_pack, tmp_path, launcher, framework):
     script = REPOSITORY / f"tests/support/frameworks/with_{framework}.py"
     run_python(*launcher, script, photo_pack.path, tmp_path, cwd=tmp_path)

@@ -195,7 +195,7 @@ def test_any_frame_size_works(tmp_path, size):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda _: packfmt.Video(codec="av1"), "codec must be one of"),
+        (lambda _: packfmt.Video(codec="av1"), "codec must be .jpeg. or .h264."),
         (lambda _: packfmt.Video((8, 8), codec="h264"), "Choose one"),
         (lambda path: packfmt.Writer(path, {"v": packfmt.Video()}, gop=4), "are for H.264"),
         (lambda path: packfmt.Writer(path, {"v": H264}, quality=80), "give crf"),

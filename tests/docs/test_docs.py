@@ -147,6 +147,7 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_p
         ([], "dali_pipeline.py", "train"),
     ],
 )
+@pytest.mark.slow
 def test_examples(datasets, launcher, script, pack):
     if "packfmt.dali" in (EXAMPLES / script).read_text():
         pytest.importorskip("nvidia.dali")
@@ -166,6 +167,7 @@ def test_examples(datasets, launcher, script, pack):
         ("train_segmenter.py", ["masks.pack"], r"epoch 1: loss [\d.]+"),
     ],
 )
+@pytest.mark.slow
 def test_examples_of_recipes(datasets, monkeypatch, capsys, script, arguments, last_line):
     """In this process, since importing torchvision takes longer than they do."""
     monkeypatch.syspath_prepend(EXAMPLES)
@@ -174,6 +176,7 @@ def test_examples_of_recipes(datasets, monkeypatch, capsys, script, arguments, l
     assert re.fullmatch(last_line, capsys.readouterr().out.splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_the_distributed_example_starts_from_a_cell(datasets):
     pytest.importorskip("nvidia.dali")
     cell = f"from train_ddp import launch; launch({str(datasets / 'train.pack')!r}, processes=2)"

@@ -127,7 +127,7 @@ def test_a_reader_without_them_refuses_the_pack(tmp_path):
 
 def test_a_field_names_only_a_codec_that_serves_it():
     for make in (lambda: packfmt.Mask(codec="deflated"), lambda: packfmt.Image(codec="h264")):
-        with pytest.raises(packfmt.UsageError, match="codec must be one of"):
+        with pytest.raises(packfmt.UsageError, match="must be registered first"):
             make()
 
 

@@ -61,7 +61,7 @@ def raw_records(path):
     return [pack.raw(number) for number in range(len(pack))]
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_a_flipped_bit_in_every_byte(small):
     expected = raw_records(small)
     for path in sorted(small.iterdir())[:3]:
@@ -72,7 +72,7 @@ def test_a_flipped_bit_in_every_byte(small):
     assert packfmt.verify(small).ok
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_files_cut_at_every_length_or_extended(small):
     expected = raw_records(small)
     for path in sorted(small.iterdir())[:3]:
@@ -272,7 +272,7 @@ def forge(path, chance):
     (path / "manifest.json").write_bytes(f'{{"packfmt": 1, "checksum": "{xxh3(rest, 1)}",\n'.encode() + rest)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", ["zstd", "none"])
 def test_forged_packs_raise_only_pack_errors(tmp_path, compress):
     with packfmt.Writer(

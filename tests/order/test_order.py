@@ -52,7 +52,7 @@ def planned(order, start):
     return samples, most
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     st.integers(0, 400),

@@ -102,7 +102,7 @@ def test_each_choice_of_a_policy_is_torchvisions(each_path, name, interpolation)
             expected = theirs._apply_image_or_video_transform(
                 PIL.Image.fromarray(pixels), operation, float(magnitude), theirs.interpolation, theirs._fill
             )
-            found = after(ours.steps_for(np.array([[choice]]), np.array([[level]]), np.array([(45, 61)])), pixels)
+            found = after(ours.ops_for(np.array([[choice]]), np.array([[level]]), np.array([(45, 61)])), pixels)
             assert distance(found, expected) < 0.15, (operation, level)  # torchvision's magnitudes are float32
 
 

@@ -82,7 +82,7 @@ def only_at_first(failing_write, real_write):
     return write
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("lasting", [False, True])
 def test_each_write_sync_and_rename_fails_in_turn(tmp_path, monkeypatch, name, lasting):

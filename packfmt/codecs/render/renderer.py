@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, flattened, offsets_of
+from packfmt.base.arrays import NDArray, flattened, offsets_of, shapes_of
 from packfmt.codecs.protocol import Decoder, Failures
 from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.format.features import BACKGROUND, ORIENTATION
@@ -43,7 +43,10 @@ class Renderer:
             self._frame_axes: list[tuple[int, ...]] = [()]
         else:
             frame_numbers, images_in_record = flattened(media.frames)
-            self._frame_axes = [frames.shape[len(clip_axes) :] for frames in media.frames]
+            shapes = shapes_of(media.frames)
+            if len(set(shapes)) == 1:
+                shapes = shapes[:1]
+            self._frame_axes = [shape[len(clip_axes) :] for shape in shapes]
         self._offsets = offsets_of(images_in_record)
         self._owners = np.arange(len(self._sizes)).repeat(images_in_record)
         self._plan = _plan_for(media, self._owners, frame_numbers)

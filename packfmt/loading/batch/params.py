@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray
+from packfmt.base.arrays import NDArray, shapes_of
 from packfmt.base.errors import UsageError
 from packfmt.base.rng import hashed
 from packfmt.fields import MediaField
@@ -62,10 +62,10 @@ class ViewParams:
 
 def clip_axes_of(media: Mapping[str, Media]) -> tuple[int, ...]:
     """(C,) if a clip function chose C clips of each video, and () for one clip or no video."""
-    clip_axes = set()
+    clip_axes: set[tuple[int, ...]] = set()
     for video in media.values():
         if video.frames is not None:
-            clip_axes.update({frames.shape[:-1] for frames in video.frames})
+            clip_axes.update(shape[:-1] for shape in set(shapes_of(video.frames)))
     if len(clip_axes) > 1:
         raise UsageError("With views, the clip function must choose the same number of clips from every video.")
     return clip_axes.pop() if clip_axes else ()

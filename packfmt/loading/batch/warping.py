@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray
+from packfmt.base.arrays import NDArray, are_given
 from packfmt.base.errors import CorruptError, UsageError
 from packfmt.fields import Schema
 from packfmt.fields.unaligned import companion_refusal
@@ -48,7 +48,7 @@ def warp_annotations(
 
 
 def _with_kept_rows(schema: Schema, name: str, values: NDArray, kept: NDArray) -> NDArray:
-    samples = np.flatnonzero([value is not None and rows is not None for value, rows in zip(values, kept, strict=True)])
+    samples = np.flatnonzero(are_given(values) & are_given(kept))
     results = values.copy()
     results[samples] = schema.value_fields[name].keep_rows(values[samples], kept[samples])
     return results
