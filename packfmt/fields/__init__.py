@@ -1,44 +1,26 @@
 """The field types. Each is one file, and knows how its values are checked, stored, warped and collated."""
 
-from packfmt.fields.annotation import Annotation
-from packfmt.fields.array import Array
-from packfmt.fields.boxes import Boxes
-from packfmt.fields.image import Image
-from packfmt.fields.json import Json
-from packfmt.fields.keypoints import Keypoints
-from packfmt.fields.mask import Mask
-from packfmt.fields.media import MediaField
-from packfmt.fields.protocol import ArrayType, Declared, Field
-from packfmt.fields.registry import as_field, register_field, value_field
-from packfmt.fields.scalar import BOOL, FLOAT, INT
-from packfmt.fields.schema import DeclaredSchema, Schema
-from packfmt.fields.text import BYTES, STR
-from packfmt.fields.value import Column, ValueField
-from packfmt.fields.video import Video
-
-__all__ = [
-    "BOOL",
-    "BYTES",
-    "FLOAT",
-    "INT",
-    "STR",
-    "Annotation",
-    "Array",
-    "ArrayType",
-    "Boxes",
-    "Column",
-    "Declared",
-    "DeclaredSchema",
-    "Field",
-    "Image",
-    "Json",
-    "Keypoints",
-    "Mask",
-    "MediaField",
-    "Schema",
-    "ValueField",
-    "Video",
-    "as_field",
-    "register_field",
-    "value_field",
-]
+from packfmt.fields.annotation import Annotation as Annotation
+from packfmt.fields.array import Array as Array
+from packfmt.fields.boxes import Boxes as Boxes
+from packfmt.fields.image import Image as Image
+from packfmt.fields.json import Json as Json
+from packfmt.fields.keypoints import Keypoints as Keypoints
+from packfmt.fields.mask import Mask as Mask
+from packfmt.fields.media import MediaField as MediaField
+from packfmt.fields.protocol import ArrayType as ArrayType
+from packfmt.fields.protocol import Declared as Declared
+from packfmt.fields.protocol import Field as Field
+from packfmt.fields.registry import as_field as as_field
+from packfmt.fields.registry import register_field as register_field
+from packfmt.fields.registry import value_field as value_field
+from packfmt.fields.scalar import BOOL as BOOL
+from packfmt.fields.scalar import FLOAT as FLOAT
+from packfmt.fields.scalar import INT as INT
+from packfmt.fields.schema import DeclaredSchema as DeclaredSchema
+from packfmt.fields.schema import Schema as Schema
+from packfmt.fields.text import BYTES as BYTES
+from packfmt.fields.text import STR as STR
+from packfmt.fields.value import Column as Column
+from packfmt.fields.value import ValueField as ValueField
+from packfmt.fields.video import Video as Video

@@ -1,10 +1,14 @@
 """Arrays of coordinates, which follow their record's primary image through resizing, turns, crops and flips."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, are_given, as_array, objects, offsets_of, pieces, shapes_of
+from packfmt.base.errors import UsageError
+from packfmt.base.limits import expect_list
 from packfmt.fields.array import Array
 from packfmt.transforms.points import PointMap
 
@@ -12,14 +16,41 @@ from packfmt.transforms.points import PointMap
 class Warped(NamedTuple):
     values: NDArray
     kept: NDArray | None = None
-    """Which objects are still in the image, or None for a type whose objects always stay."""
+    """For each object, whether it is still in the image. None for a type that drops none."""
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class Annotation(Array):
-    """A value has a row for each object, so its first axis varies. A new type needs only `warp_objects`."""
+    """float32 [K, *row_shape], with a row for each object. A new type needs only `row_shape` and `warp_objects`.
 
-    companions: tuple[str, ...] = ()
-    """The fields that have a row for each object, and lose it with the object."""
+    `companions` names the fields that have a row for each object, and lose it with the object.
+    """
+
+    companions: tuple[str, ...]
+    row_shape: ClassVar[tuple[int | None, ...]]
+    drops_objects: ClassVar[bool] = True
+    """Whether `warp_objects` may leave out those outside the image."""
+
+    def __init__(self, companions: Sequence[str] = ()) -> None:
+        super().__init__("float32", (None, *self.row_shape))
+        names = (companions,) if isinstance(companions, str) else companions
+        if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+            raise UsageError(f"companions must be a list of the names of fields, not {companions!r:.80}.")
+        vars(self).update(companions=tuple(names))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({f'companions={self.companions}' if self.companions else ''})"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": self.type_name, "companions": list(self.companions)}
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> "Annotation":
+        return cls(expect_list(entry.get("companions"), str, "a companion"))
+
+    @property
+    def may_be_companion(self) -> bool:
+        return not self.drops_objects
 
     def warp_objects(self, rows: NDArray, point_map: PointMap) -> Warped:
         """The objects of many records, end to end. The map has a row for each object."""

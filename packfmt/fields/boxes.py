@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import UsageError, one_of
+from packfmt.base.errors import one_of
 from packfmt.base.limits import expect, expect_list
 from packfmt.fields.annotation import Annotation, Warped, are_fractions
 from packfmt.fields.protocol import Sketch
@@ -31,16 +31,12 @@ class Boxes(Annotation):
 
     format: str
     relative: bool
-    companions: tuple[str, ...]
-    may_be_companion = False
+    row_shape = (4,)
 
     def __init__(self, format: str = "xyxy", relative: bool = False, companions: Sequence[str] = ()) -> None:
-        super().__init__("float32", (None, 4))
+        super().__init__(companions)
         one_of("format", format, BOX_FORMATS)
-        names = (companions,) if isinstance(companions, str) else companions
-        if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
-            raise UsageError(f"companions must be a list of the names of fields, not {companions!r:.80}.")
-        vars(self).update(format=format, relative=bool(relative), companions=tuple(names))
+        vars(self).update(format=format, relative=bool(relative))
 
     def __repr__(self) -> str:
         relative = ", relative=True" if self.relative else ""

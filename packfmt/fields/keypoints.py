@@ -24,9 +24,11 @@ class Keypoints(Annotation):
     """
 
     flip_pairs: tuple[tuple[int, ...], ...]
+    row_shape = (None, 3)
+    drops_objects = False
 
     def __init__(self, flip_pairs: Sequence[Sequence[int]] = ()) -> None:
-        super().__init__("float32", (None, None, 3))
+        super().__init__()
         try:
             pairs = tuple(tuple(whole_number("A point", point, 0) for point in pair) for pair in flip_pairs)
         except TypeError:

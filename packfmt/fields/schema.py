@@ -7,8 +7,8 @@ from packfmt.base.limits import MAX_FIELDS
 from packfmt.fields.annotation import Annotation
 from packfmt.fields.media import MediaField
 from packfmt.fields.protocol import ArrayType, Declared, Field
-from packfmt.fields.registry import as_field, field_from_json
-from packfmt.fields.value import ValueField
+from packfmt.fields.registry import FIELDS, as_field, field_from_json
+from packfmt.fields.value import BuiltinField, ValueField
 
 RESERVED_NAMES = ("index", "crop_box", "frame_index", "draw")
 
@@ -86,8 +86,9 @@ def _checked_name(name: str) -> str:
 def _checked_field(name: str, declared: Declared) -> Field:
     """As a reader will get it: a subclass that is not registered is stored as the type that it derives from."""
     if not isinstance(declared, Field) and declared not in (int, float, bool, str, bytes):
+        known = [f"{one.__name__}(...)" for one in FIELDS.values() if not issubclass(one, BuiltinField)]
         raise UsageError(
-            f"Field {name!r} has the unknown type {declared!r}. Use Image(), Mask(), Video(), "
-            "Boxes(), Keypoints(), Array(dtype, shape), Json(), int, float, bool, str or bytes."
+            f"Field {name!r} has the unknown type {declared!r}. Use int, float, bool, str, bytes, "
+            f"or one of these with its parentheses: {', '.join(known)}."
         )
     return field_from_json(as_field(declared).to_json())

@@ -13,7 +13,6 @@ import numpy as np
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import MisalignedError, UsageError
 from packfmt.base.text import quoted, some_of
-from packfmt.fields.boxes import Boxes
 from packfmt.fields.json import Json
 from packfmt.fields.schema import Schema
 from packfmt.fields.text import STR
@@ -80,7 +79,7 @@ def suspects(fields: Fields) -> dict[str, ValueField]:
 
 
 def boxes_among(schema: Schema, names: Iterable[str]) -> list[str]:
-    return [name for name in names if isinstance(schema[name], Boxes)]
+    return [name for name in names if name in schema.annotations and schema.annotations[name].drops_objects]
 
 
 def has_a_row_for_each(field: ValueField, name: str, boxes: str, records: Sequence[Record]) -> bool:
@@ -101,8 +100,9 @@ def refusal(names: Sequence[str], contents: tuple[str, str], change: str, other_
     )
 
 
-def companion_refusal(name: str, boxes: str, change: str) -> MisalignedError:
-    contents = (f"a row for each box of {boxes!r}", f"Write the pack with Boxes(companions=[{name!r}])")
+def companion_refusal(schema: Schema, name: str, boxes: str, change: str) -> MisalignedError:
+    remedy = f"Write the pack with {type(schema[boxes]).__name__}(companions=[{name!r}])"
+    contents = (f"a row for each box of {boxes!r}", remedy)
     return refusal([name], contents, change)
 
 

@@ -93,7 +93,7 @@ class ValueField(Field):
     # Reading.
 
     def load(self, values: NDArray) -> NDArray:
-        """From the stored form to what users get. Raises ValueError."""
+        """From the stored form to what users get. Raises ValueError. Only a `fixed` type gets its nulls' blanks."""
         return values
 
     def each_value(self, values: NDArray) -> list[Any]:

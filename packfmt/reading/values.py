@@ -15,9 +15,12 @@ from packfmt.reading.selection import Selection
 
 def loaded_column(selection: Selection, column: Column, name: str) -> NDArray:
     """A new array of a field that is not media. Nulls are masked, or None among objects."""
-    field = selection.schema.value_fields[name]
+    field, values = selection.schema.value_fields[name], np.array(column.values, order="C")
     try:
-        values = field.load(np.array(column.values, order="C"))
+        if values.dtype == object and column.nulls is not None:
+            values[~column.nulls] = field.load(values[~column.nulls])
+        else:
+            values = field.load(values)
     except ValueError as error:
         raise CorruptError(f"The field {name!r} holds no valid {field!r} ({error}). Run `packfmt verify`.") from error
     return with_nulls(values, column.nulls) if name in selection.nullable else values

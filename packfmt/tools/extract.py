@@ -218,4 +218,6 @@ def _npy_header(item: ArrayType, count: int) -> bytes:
 def _jsonable(value: Any) -> Any:
     if isinstance(value, complex):
         return [value.real, value.imag]
-    return value.hex() if isinstance(value, bytes) else value.tolist()
+    if isinstance(value, bytes):
+        return value.hex()
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

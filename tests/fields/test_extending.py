@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 import pytest
@@ -21,19 +22,9 @@ from packfmt.storage.protocol import Device, ReadLimits, each_from_one_read
 
 @register_field("centres", feature="centres")
 class Centres(Annotation):
-    """[K, 2]: the x and y of each object. One that leaves the image takes its name along."""
+    """The x and y of each object."""
 
-    companions = ("names",)
-
-    def __init__(self):
-        super().__init__("float32", (None, 2))
-
-    def to_json(self):
-        return {"type": self.type_name}
-
-    @classmethod
-    def from_json(cls, entry):
-        return cls()
+    row_shape = (2,)
 
     def warp_objects(self, rows, point_map):
         moved = point_map.apply(rows[:, None])[:, 0]
@@ -62,6 +53,16 @@ class Subtitles(ValueField):
         return np.stack(values)
 
 
+@register_field("date", feature="date")
+@dataclass(frozen=True)
+class Date(ValueField):
+    def to_stored(self, value):
+        return value.isoformat().encode()
+
+    def load(self, values):
+        return objects(date.fromisoformat(text.decode()) for text in values)
+
+
 class Deflated(ReferenceCodec):
     field_types = (packfmt.Image, packfmt.Video)
 
@@ -83,7 +84,7 @@ def dotted(x, y):
 
 
 def test_an_annotation_follows_resizing_and_crops(tmp_path):
-    schema = {"image": packfmt.Image(), "centres": Centres(), "names": packfmt.Json()}
+    schema = {"image": packfmt.Image(), "centres": Centres(companions=["names"]), "names": packfmt.Json()}
     rows = [(dotted(x, 20), [(x, 20), (55, 39)], ["dot", "corner"]) for x in range(20, 36)]
     pack = packfmt.open(packfmt.build(rows, tmp_path / "p", schema=schema, max_side=28, quality=100, shuffle=False))
     assert (pack.schema, pack[0]["centres"].tolist()) == (schema, [[10, 10], [27.5, 19.5]])
@@ -92,6 +93,24 @@ def test_an_annotation_follows_resizing_and_crops(tmp_path):
         x, y = centres[0].astype(int)
         assert (image[y, x, 0] > 150, len(names)) == (True, len(centres))
     assert ["dot"] in batch["names"]
+
+
+def test_it_gets_the_check_for_a_forgotten_companion(tmp_path):
+    with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(), "at": Centres(), "names": packfmt.Json()}) as writer:
+        writer.write({"image": jpeg(0), "at": [(3, 3), (50, 30)], "names": ["a", "b"]})
+    with pytest.raises(packfmt.UsageError, match=r"Centres\(companions=\['names'\]\)"):
+        packfmt.Loader(tmp_path / "p", 1, crop=packfmt.CenterCrop(20))
+
+
+def test_a_value_of_any_class_comes_back_from_every_reader_beside_nulls(tmp_path):
+    days = [date(2001, 2, 3), None]
+    with packfmt.Writer(tmp_path / "p", {"day": Date()}) as writer:
+        writer.write_batch({"day": days})
+    pack = packfmt.open(tmp_path / "p")
+    (batch,) = packfmt.Loader(pack, 2, shuffle=False)
+    assert [record["day"] for record in pack] == pack.column("day").tolist() == batch["day"] == days
+    packfmt.extract(pack, tmp_path / "files")
+    assert (b"2001-02-03" in files_in(tmp_path / "files")["records.jsonl"], packfmt.verify(pack).ok) == (True, True)
 
 
 def test_a_field_follows_the_clip_and_collates_itself(tmp_path):

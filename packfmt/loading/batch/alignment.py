@@ -88,7 +88,7 @@ def _check_view(
             raise unaligned.refusal(names, unaligned.COORDINATES, change)
     if effect.cuts and spec.rows_by_box:
         boxes, name = next(iter(spec.rows_by_box.items()))
-        raise unaligned.companion_refusal(name, boxes, f"the loss of the boxes outside {change}")
+        raise unaligned.companion_refusal(spec.selection.schema, name, boxes, f"the loss of the boxes outside {change}")
 
 
 def _sizes(spec: BatchSpec, numbers: NDArray) -> tuple[NDArray, NDArray]:

@@ -129,7 +129,7 @@ class BatchBuilder:
         elif name in records.media:
             return stored_values(selection, records, name)
         elif name in from_rows and not selection.schema.value_fields[name].per_frame:
-            value = from_rows[name]
+            value = selection.schema.value_fields[name].load(from_rows[name])
         else:
             return loaded_values(selection, records, name)
         return with_nulls(value, records.column(name).nulls) if name in selection.nullable else value

@@ -41,7 +41,7 @@ def warp_annotations(
     for name, other in rows_by_box.items():
         if not all(rows.all() for rows in kept[name] if rows is not None):
             raise UsageError(
-                str(companion_refusal(other, name, "the loss of a box that is empty or outside its image"))
+                str(companion_refusal(schema, other, name, "the loss of a box that is empty or outside its image"))
             )
     shape = params.shape if params else ()
     return {name: column.reshape(len(column) // math.prod(shape), *shape).tolist() for name, column in results.items()}
