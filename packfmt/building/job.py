@@ -61,7 +61,9 @@ class Job:
         self.settings = pack_settings(source, options)
         self._choices = (options.fingerprint(), self.settings.seed, source.schema, source.classes)
         number, parts = options.part or (0, 1)
-        self._steps = range(source.count * number // parts, source.count * (number + 1) // parts)
+        start, stop = source.count * number // parts, source.count * (number + 1) // parts
+        self._steps = range(start, stop)
+        self._signatures = None if source.signatures is None else Signatures(source.signatures[start:stop], start)
         self._started, self._resumed = started, False
 
     def begin(self, manner: object = None) -> Summary | None:
@@ -100,8 +102,11 @@ class Job:
                     assembler.report.add(piece.report)
                     assembler.add(piece.records, piece.steps)
                     progress.advance(piece.steps, piece.size)
-            if assembler.report.skipped and not self._may_skip(assembler.report):
+            bad = len(assembler.report.skipped)
+            are_all_bad = bad >= len(self._steps)
+            if bad and (not self.options.skip_bad or (are_all_bad and not self.options.part)):
                 assembler.save()
+                raise bad_files(assembler.report, _NOTHING_LEFT if are_all_bad else _MEND_OR_SKIP)
             return self._finish(assembler, ())
         finally:
             assembler.discard()
@@ -122,12 +127,8 @@ class Job:
             self.settings,
             self.progress,
             arrive_sorted=arrive_sorted,
-            signatures=self._signatures(),
+            signatures=self._signatures,
         )
-
-    def _signatures(self) -> Signatures | None:
-        values = self.source.signatures
-        return None if values is None else Signatures(values[self._steps.start : self._steps.stop], self._steps.start)
 
     def _read(self, steps: Sequence[int]) -> Generator[Piece, None, None]:
         workspace = Workspace(self.staging.work, self.options.workers or usable_cpus(), self.settings.memory // 4)
@@ -147,7 +148,7 @@ class Job:
 
     def _runs_still_hold(self) -> bool:
         """Whether every file that has been stored is unchanged. Those that were bad or unread may have changed."""
-        journal, signatures = self.staging.journal, self._signatures()
+        journal, signatures = self.staging.journal, self._signatures
         if not signatures or not journal.get("runs") or "output" in journal or "publishing" in journal:
             return False
         try:
@@ -164,13 +165,7 @@ class Job:
         with closing(self._read([entry["position"] for entry in skipped])) as pieces:
             return any(len(piece.records) for piece in pieces)
 
-    def _may_skip(self, report: Report) -> bool:
-        return self.options.skip_bad and (len(report.skipped) < len(self._steps) or bool(self.options.part))
-
     def _finish(self, assembler: Assembler, parts: Sequence[StoredPack]) -> Summary:
-        if assembler.report.skipped and not self._may_skip(assembler.report):
-            is_all = len(assembler.report.skipped) == len(self._steps)
-            raise bad_files(assembler.report, _NOTHING_LEFT if is_all else _MEND_OR_SKIP)
         extra = {}
         if self.options.part:
             number, of = self.options.part

@@ -13,8 +13,7 @@ from packfmt.base.text import MIB, some_of
 from packfmt.fields import INT
 from packfmt.format.report import Report
 from packfmt.reading.pack import Pack
-from packfmt.sources.inference.class_files import read_classes
-from packfmt.sources.inference.classes import Classes
+from packfmt.sources.inference.classes import Classes, read_classes
 from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.source import Piece, Source, Workspace, digest_of

@@ -7,22 +7,29 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.codecs.image.encode import Encoding
+from packfmt.codecs.registry import codec_for
+from packfmt.codecs.video.frames import Collector, EncodedVideo
 from packfmt.fields import Schema
+from packfmt.format.layout import FRAME_ARRAYS
 from packfmt.format.manifest import Contents, common_classes
 from packfmt.format.report import Report
 from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.reading.pack import Pack
 from packfmt.reading.seek_tables import WithNewTables
+from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
 from packfmt.sources.media.videos import H264_ADVICE
 from packfmt.sources.options import Options
 from packfmt.sources.source import Piece, Source, Workspace, digest_of
-from packfmt.sources.transcoding import fields_to_transcode, transcoded
 from packfmt.writing.columns import media_of
 
 _GROWTH_AS_JPEGS = 16
+_PIXELS_AT_ONCE = 4 * MIB
 
 
 class PacksSource(Source):
@@ -39,11 +46,12 @@ class PacksSource(Source):
         self.size = sum(stored.contents.size for stored in packs)
         self.fingerprint = digest_of(stored.digest for stored in packs)
         self.understood = {}
-        self._offsets = self._position_offsets()
+        are_parts = "part" in packs[0].contents.report  # whose positions are those in the whole build
+        self._offsets = [0, *accumulate(0 if are_parts else stored.next_position() for stored in self.packs)]
         self.report = Report()
         for stored, offset in zip(packs, self._offsets, strict=False):
             self.report.add(Report.from_json(stored.contents.report), offset)
-        self.transcoded = sum(stored.count * len(fields_to_transcode(stored, encoding)) for stored in packs)
+        self.transcoded = sum(stored.count * len(_fields_to_transcode(stored, encoding)) for stored in packs)
         self.stored_size = 0 if self.transcoded else self.size
         if encoding and self.transcoded:
             self.report.converted[f"video encoded anew, with --codec {encoding.field.codec}"] += self.transcoded
@@ -55,12 +63,8 @@ class PacksSource(Source):
         if not stored.layout.videos:
             raise UsageError(f"--codec is for video, and {quoted(stored.location)} has none. Leave it out.")
         videos = dict.fromkeys(stored.layout.videos, self._encoding.field)
-        return replace(
-            stored.contents, layout=replace(stored.layout, schema=Schema({**stored.layout.schema, **videos}))
-        )
-
-    def _position_offsets(self) -> list[int]:
-        return [0, *accumulate(stored.next_position() for stored in self.packs)]
+        layout = replace(stored.layout, schema=Schema({**stored.layout.schema, **videos}))
+        return replace(stored.contents, layout=layout)
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         done = steps[0]
@@ -71,9 +75,9 @@ class PacksSource(Source):
                 for numbers in stretches(stored, min(32 * MIB, workspace.memory) // growth, min(done, stored.count)):
                     records = read_for_copy(stored, numbers).raise_damage()
                     records.positions = records.placed() + offset
-                    for name in fields_to_transcode(stored, self._encoding):
+                    for name in _fields_to_transcode(stored, self._encoding):
                         assert self._encoding
-                        transcode = partial(transcoded, stored, name, self._encoding, workspace.folder)
+                        transcode = partial(_transcoded, stored, name, self._encoding, workspace.folder)
                         records.media[name] = media_of(list(pool.map(transcode, numbers.tolist())))
                     yield Piece(records, len(numbers), stored.contents.size * len(numbers) // stored.count)
                 done = max(done - stored.count, 0)
@@ -90,9 +94,6 @@ class PartsSource(PacksSource):
         self.seed: int | None = self._part["seed"] if self._part.get("mixed") else None
         # Every part listed the whole source.
         self.report.ignored = Report.from_json(packs[0].contents.report).ignored
-
-    def _position_offsets(self) -> list[int]:
-        return [0] * len(self.packs)
 
     def with_their_settings(self, options: Options, keep_seed: bool) -> Options:
         return replace(
@@ -121,3 +122,26 @@ def _complete_set(packs: Sequence[StoredPack]) -> list[StoredPack]:
         missing = [f"{n}/{expected['of']}" for n in range(min(expected["of"], 1 << 20)) if n not in by_number]
         raise PackError(f"Parts are missing: {some_of(missing)}. Build them with --part, and give all parts to merge.")
     return [by_number[number] for number in sorted(by_number)]
+
+
+def _fields_to_transcode(stored: StoredPack, encoding: Encoding | None) -> list[str]:
+    """Each encoding loses something, so video that has the codec already is copied, unless gop or crf is given."""
+    if encoding is None:
+        return []
+    has_settings = encoding.gop is not None or encoding.crf is not None
+    return [name for name in stored.layout.videos if has_settings or stored.layout.schema[name] != encoding.field]
+
+
+def _transcoded(stored: StoredPack, field: str, encoding: Encoding, spool_folder: str, record: int) -> EncodedVideo:
+    def attribute(part: str) -> int:
+        return int(stored.media_array(field, part)[record])
+
+    numbers, times = (stored.frame_metadata(field, part, np.array([record]))[0].tolist() for part in FRAME_ARRAYS)
+    pack = Pack(Selection((stored,), None))
+    step = max(_PIXELS_AT_ONCE // (attribute("height") * attribute("width")), 1)
+    codec, collector = codec_for(encoding.field), Collector(spool_folder)
+    for start in range(0, len(numbers), step):
+        for at, pixels in enumerate(pack.read(record, [field], frames=slice(start, start + step))[field], start):
+            collector.add(codec.encode(pixels, encoding.for_decoded_frames()), numbers[at], times[at])
+    original_size = attribute("original_height"), attribute("original_width")
+    return replace(collector.finish(), original_size=original_size, fps=stored.media_array(field, "fps")[record])

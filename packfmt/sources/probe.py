@@ -12,11 +12,9 @@ from packfmt.fields import DeclaredSchema
 from packfmt.reading.array_files import NPY_MAGIC
 from packfmt.reading.manifests import is_pack
 from packfmt.reading.stored import StoredPack
-from packfmt.sources.files.archive import Archives
-from packfmt.sources.files.compression import DAMAGE, decompressed
-from packfmt.sources.files.containers import ZIP_MAGICS
+from packfmt.sources.files.archive import ZIP_MAGICS, Archives
 from packfmt.sources.files.folder import Folder
-from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, HEAD_BYTES
+from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, DAMAGE, HEAD_BYTES, decompressed
 from packfmt.sources.files.patterns import files_named
 from packfmt.sources.files.tree import Entry, Tree
 from packfmt.sources.options import Options, Path

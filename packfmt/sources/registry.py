@@ -2,11 +2,9 @@
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
-from packfmt.sources import dataset
-from packfmt.sources.arrays import source as arrays
-from packfmt.sources.files.kinds import OTHER, kind_by_content, kind_by_name
-from packfmt.sources.files.unread import unread_format
-from packfmt.sources.labels import array, coco, folders, lists, metadata, yolo
+from packfmt.sources import arrays, dataset
+from packfmt.sources.files.kinds import OTHER, kind_by_content, kind_by_name, unread_format
+from packfmt.sources.labels import array, coco, folders, lists, yolo
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import Source, bad_files
 from packfmt.sources.tables import csv_rows, json_rows, parquet_files
@@ -21,35 +19,31 @@ LAYOUTS = (
     array.LAYOUT,
     coco.LAYOUT,
     lists.LAYOUT,
-    metadata.LAYOUT,
+    lists.METADATA_LAYOUT,
     folders.LAYOUT,
 )
 """The first that finds its evidence applies. The last always does."""
 
 
 def open_source(probe: SourceProbe) -> Source:
+    options = probe.options
     _refuse_what_is_no_source(probe)
     for layout in LAYOUTS:
         if evidence := layout.evidence(probe):
             break
-    probe.options.refuse_all_but(layout.options, layout.name)
+    options.refuse_all_but(layout.options, layout.name)
     source = layout.open(probe)
     source.understood = {"layout": f"{layout.name}, since {evidence}", **source.understood}
     if guesses := [f"{quoted(file.path)} as {file.guess}" for file in probe.texts.values() if file.guess]:
         source.understood["text"] = f"read {', '.join(guesses)}; if that is wrong, give --encoding"
-    if probe.options.encoding and not (probe.texts or probe.has_read_text):
+    if options.encoding and not (probe.texts or probe.has_read_text):
         raise UsageError("--encoding is for text files, and this build reads none. Leave it out.")
-    _settle_bad_files(source, probe)
-    return source
-
-
-def _settle_bad_files(source: Source, probe: SourceProbe) -> None:
-    """Those that the listing shows stop a build before its work. A dry run reports them."""
-    options = probe.options
+    # The bad files that the listing shows stop a build before its work. A dry run reports them.
     if source.report.skipped and not options.skip_bad and not probe.is_dry_run:
         raise bad_files(source.report, "Add or move the files below, or give --skip-bad to build without them.")
     if options.skip_bad and options.part and options.part[0] > 0:
         source.report.skipped.clear()  # every part lists them, and a merge joins the parts' reports
+    return source
 
 
 def _refuse_what_is_no_source(probe: SourceProbe) -> None:

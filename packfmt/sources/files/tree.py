@@ -1,14 +1,18 @@
 """A tree of files, in a folder or an archive."""
 
+import errno
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 from packfmt.base.arrays import NDArray
+from packfmt.base.errors import BadMediaError
+from packfmt.storage.files import with_retries
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+Result = TypeVar("Result")
 
 
 class Entry(NamedTuple):
@@ -50,3 +54,19 @@ class Tree(ABC):
         """One file on its own."""
         with closing(self), self.stage([entry], None)[0]() as file:
             return file.read()
+
+    def look_into(self, entry: Entry, look: Callable[[IO[bytes]], Result]) -> Result | None:
+        """None for a bad file, which the build will name."""
+
+        def attempt() -> Result:
+            with self.stage([entry], None)[0]() as file:
+                return look(file)
+
+        try:
+            return with_retries(attempt)
+        except BadMediaError:
+            return None
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EACCES, errno.EIO):
+                raise
+            return None

@@ -1,7 +1,7 @@
 """Files with an array that has one label for each, in the order in which torchvision lists them."""
 
-from packfmt.sources.arrays.labels import read_label_array
-from packfmt.sources.inference.class_files import read_classes
+from packfmt.sources.arrays import read_label_array
+from packfmt.sources.inference.classes import read_classes
 from packfmt.sources.labels.folders import settle_labels
 from packfmt.sources.media.items import Listing
 from packfmt.sources.media.layout import media_layout

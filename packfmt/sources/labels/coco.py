@@ -9,13 +9,11 @@ import numpy as np
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.base.text import quoted, some_of
 from packfmt.fields import Array, DeclaredSchema, Json, Keypoints
-from packfmt.sources.inference.class_files import read_classes
-from packfmt.sources.inference.classes import Classes
+from packfmt.sources.inference.classes import Classes, read_classes
 from packfmt.sources.labels.lists import select_rows
 from packfmt.sources.labels.matching import Matcher
-from packfmt.sources.labels.objects import BOX_LABEL, BOXES, object_fields
 from packfmt.sources.labels.sheet import Sheet
-from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.media.items import BOX_LABEL, BOXES, Item, Listing, object_fields
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile

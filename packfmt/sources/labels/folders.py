@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
-from packfmt.sources.inference.class_files import read_classes
-from packfmt.sources.inference.classes import Classes, number_labels
+from packfmt.sources.inference.classes import Classes, number_labels, read_classes
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe

@@ -1,28 +1,31 @@
-"""A label list selects the records, and its columns become their fields."""
+"""A label list, such as Hugging Face's metadata.csv, selects the records, and its columns become their fields."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted, some_of
-from packfmt.sources.files.unread import unread_format
-from packfmt.sources.inference.class_files import read_classes
-from packfmt.sources.inference.classes import each_label
-from packfmt.sources.labels.folders import settle_labels
+from packfmt.sources.files.kinds import OTHER, unread_format
+from packfmt.sources.files.patterns import glob_matcher
+from packfmt.sources.files.tree import Entry
+from packfmt.sources.inference.classes import each_label, read_classes
+from packfmt.sources.labels.folders import refuse_splits, settle_labels
 from packfmt.sources.labels.matching import Matcher
-from packfmt.sources.labels.missing import count_other_rows
-from packfmt.sources.labels.paths import match_rows, path_column, paths_from_key
+from packfmt.sources.labels.paths import count_other_rows, match_rows, path_column, paths_from_key
 from packfmt.sources.labels.ranges import cut_to_ranges
 from packfmt.sources.labels.sheet import Sheet, read_sheet
-from packfmt.sources.labels.stacked_boxes import make_box_fields
-from packfmt.sources.labels.values import field_values, label_column
+from packfmt.sources.labels.values import field_values, label_column, make_box_fields
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe, head_of
 
-COLUMN_OPTIONS = ("label", "label_separator", "group", "stack", "types", "decimal", "delimiter")
+_COLUMN_OPTIONS = ("label", "label_separator", "group", "stack", "types", "decimal", "delimiter")
+_METADATA = re.compile(r"(.*/)?metadata\.(jsonl|csv)", re.I | re.S)
+_FILE_NAME = re.compile(r"\bfile[_ ]name\b", re.I)
 
 
 def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Matcher) -> Sheet:
@@ -45,7 +48,7 @@ def _count_as_used(listing: Listing, path: str) -> None:
     listing.unused = others
 
 
-def give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:
+def _give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:
     """The sheet has a row for each item. `label` is its column of classes."""
     options, classes, items = probe.options, read_classes(probe), listing.items
     listing.understood["labels"] = f"the column {label!r} of {quoted(sheet.file.path)}"
@@ -118,7 +121,7 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
         paths = ["" if cell is None else str(cell) for cell in sheet.columns.pop(path_column(sheet, matcher, options))]
     sheet = select_rows(listing, sheet, paths, matcher)
     label, is_set_aside = label_column(sheet, options, listing, may_be_none=False)
-    give_values(listing, probe, sheet, label, from_folders=len(sheet.columns) == is_set_aside)
+    _give_values(listing, probe, sheet, label, from_folders=len(sheet.columns) == is_set_aside)
 
 
 def _evidence(probe: SourceProbe) -> str | None:
@@ -129,4 +132,43 @@ def _evidence(probe: SourceProbe) -> str | None:
     return "--labels is a text file"
 
 
-LAYOUT = media_layout("files with a label list", _evidence, ("labels", "columns", "key", *COLUMN_OPTIONS), _label)
+def _metadata_files(probe: SourceProbe) -> list[Entry]:
+    matches = glob_matcher(probe.options.pattern or "*")
+    found = (entry for entry in probe.tree.entries if entry.kind == OTHER and _METADATA.fullmatch(entry.name))
+    return sorted((entry for entry in found if matches(entry.name)), key=lambda entry: entry.name)
+
+
+def _has_metadata(probe: SourceProbe) -> str | None:
+    entry = next(iter(_metadata_files(probe)), None)
+    if not entry:
+        return None
+    lines = [text for _, text in islice(probe.text_in(probe.tree, entry).lines(), 10)]
+    if not lines:
+        raise probe.text_in(probe.tree, entry).error(None, "it is empty. Export it again, or remove it.")
+    return f"{entry.name!r} has the column file_name" if any(map(_FILE_NAME.search, lines)) else None
+
+
+def _label_by_metadata(listing: Listing, probe: SourceProbe) -> None:
+    """Each file's paths start at its own folder."""
+    entries = _metadata_files(probe)
+    matcher = Matcher([item.key for item in listing.items], listing.tree.name)
+    tops = sorted({entry.name.partition("/")[0] for entry in entries if "/" in entry.name})
+    if len(tops) > 1:
+        refuse_splits(listing, tops)
+    sheets, paths = [], []
+    for entry in entries:
+        sheet = read_sheet(probe.text_in(probe.tree, entry), probe.options, matcher.names_a_file)
+        column = next(filter(_FILE_NAME.fullmatch, sheet.columns), "file_name")
+        sheet.require([column])
+        folder = entry.name.removesuffix(entry.name.rpartition("/")[2])
+        paths += [f"{folder}{cell}" for cell in sheet.columns.pop(column)]
+        sheets.append(sheet)
+    listing.unused = [entry for entry in listing.unused if entry not in entries]
+    listing.report.ignored["not videos" if listing.kind == "videos" else "not images"] -= len(entries)
+    sheet = select_rows(listing, Sheet.joined(sheets), paths, matcher)
+    label, _ = label_column(sheet, probe.options, listing, may_be_none=True)
+    _give_values(listing, probe, sheet, label, from_folders=True)
+
+
+LAYOUT = media_layout("files with a label list", _evidence, ("labels", "columns", "key", *_COLUMN_OPTIONS), _label)
+METADATA_LAYOUT = media_layout("files with Hugging Face's metadata", _has_metadata, _COLUMN_OPTIONS, _label_by_metadata)

@@ -2,13 +2,17 @@
 
 import re
 import string
+from collections.abc import Callable
 from typing import Any
 
 from packfmt.base.errors import UsageError
 from packfmt.base.text import quoted, some_of
-from packfmt.sources.labels.matching import Matcher
+from packfmt.sources.files.kinds import OTHER
+from packfmt.sources.labels.matching import Matcher, parts_of
 from packfmt.sources.labels.sheet import Sheet
+from packfmt.sources.media.items import Listing
 from packfmt.sources.options import Options
+from packfmt.sources.source import add_bad_file
 from packfmt.sources.text.header import PATH
 
 _PATH_COLUMN = re.compile(r"path|key|id|.*(file|path|dir).*|(image|img|video)([ _]?(id|name))?", re.I)
@@ -87,3 +91,33 @@ def _formatted(cell: Any, form: str | None) -> str:
     if not form or form[-1] == "s":
         return format(str(cell), form or "")
     return format(float(cell) if form[-1] in "fge" else int(str(cell).removesuffix(".0")), form)
+
+
+def count_other_rows(listing: Listing, sheet: Sheet, paths: list[str], found: dict[int, int], matcher: Matcher) -> None:
+    """Each missing file is one bad file, however many rows name it."""
+    if len(found) == len(paths):
+        return
+    is_left_out = _left_out_by_pattern(listing)
+    starts_above = all(matcher.root_name in parts_of(paths[row])[:-1] for row in found)
+    missing: dict[str, int] = {}
+    for row, path in enumerate(paths):
+        if row in found:
+            continue
+        if is_left_out(path):
+            listing.report.ignored["rows for files that --pattern leaves out"] += 1
+        elif matcher.lies_elsewhere(path, starts_above):
+            listing.report.ignored["rows for other folders"] += 1
+        else:
+            missing.setdefault(path or "(no path)", row)
+    for path, row in missing.items():
+        add_bad_file(listing.report, path, f"it is missing, and listed in {sheet.place_of(row, path)}")
+
+
+def _left_out_by_pattern(listing: Listing) -> Callable[[str], bool]:
+    """The tree has all files, whatever the pattern."""
+    names = [entry.name for entry in listing.tree.entries if entry.kind != OTHER]
+    if not names or not listing.report.ignored["not matching --pattern"]:
+        return lambda path: False
+    if listing.kind == "frames":
+        names = sorted({name.rpartition("/")[0] or "." for name in names})
+    return Matcher(names, listing.tree.name).names_a_file

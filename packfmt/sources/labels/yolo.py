@@ -10,13 +10,10 @@ import numpy as np
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
-from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, suffix_of, without_suffix
+from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, suffix_of, unread_format, without_suffix
 from packfmt.sources.files.tree import Entry, Tree
-from packfmt.sources.files.unread import unread_format
-from packfmt.sources.inference.class_files import classes_in, read_classes, yaml_in
-from packfmt.sources.inference.classes import Classes
-from packfmt.sources.labels.objects import BOX_LABEL, BOXES, object_fields
-from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.inference.classes import Classes, classes_in, read_classes, yaml_in
+from packfmt.sources.media.items import BOX_LABEL, BOXES, Item, Listing, object_fields
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile

@@ -6,9 +6,11 @@ from typing import Any
 
 from packfmt.base.text import quoted
 from packfmt.codecs.video.ranges import WHOLE, Range
-from packfmt.fields import DeclaredSchema
+from packfmt.fields import Array, Boxes, DeclaredSchema
 from packfmt.format.report import Report
 from packfmt.sources.files.tree import Entry, Tree
+
+BOXES, BOX_LABEL = "boxes", "box_label"
 
 
 @dataclass(slots=True)
@@ -59,3 +61,8 @@ class Listing:
 
     def where(self, at: int) -> str:
         return quoted(f"{self.tree.name}/{self.items[at].key}")
+
+
+def object_fields(**companions: Array) -> DeclaredSchema:
+    fields: DeclaredSchema = {BOX_LABEL: Array("int64", (None,)), **companions}
+    return {BOXES: Boxes("xyxy", companions=list(fields)), **fields}

@@ -1,16 +1,19 @@
 """What all layouts of images and videos share: from the listing and its labels to a source."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 from packfmt.base.errors import UsageError
-from packfmt.fields import Array, Declared, DeclaredSchema, Mask, value_field
+from packfmt.base.limits import MAX_VALUE_BYTES
+from packfmt.base.text import quoted
+from packfmt.fields import Array, Declared, DeclaredSchema, Image, Mask, Video, value_field
+from packfmt.format.report import Report
 from packfmt.sources.files.kinds import suffix_of
-from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder
+from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, image_field, record_encoder
 from packfmt.sources.inference.values import field_for
-from packfmt.sources.media.bursts import note_irregular_numbers, refuse_mixed_series
-from packfmt.sources.media.depth import first_field
 from packfmt.sources.media.items import Listing
 from packfmt.sources.media.listing import list_media
 from packfmt.sources.media.masks import pair_masks
@@ -18,9 +21,11 @@ from packfmt.sources.media.source import MediaSource
 from packfmt.sources.media.videos import jpeg_size_notes
 from packfmt.sources.options import Options
 from packfmt.sources.probe import Layout, SourceProbe
+from packfmt.sources.source import add_bad_file, bad_files
 
 _OPTIONS = ("pattern", "masks", "mask_key", "side_files", *IMAGE_OPTIONS, *VIDEO_OPTIONS)
-_SUFFIXES_SHOWN = 8
+_FILES_TRIED = 15
+_ALWAYS_8_BITS = ("jpg", "jpeg", "jpe", "jfif", "mpo", "webp", "gif", "bmp", "avif")
 
 
 def media_layout(
@@ -30,21 +35,24 @@ def media_layout(
     label: Callable[[Listing, SourceProbe], None],
 ) -> Layout:
     """`label` selects the listing's items, gives them their values, and says where those came from."""
-    return Layout(name, evidence, (*_OPTIONS, *options), lambda given: _source(given, label))
+    return Layout(name, evidence, (*_OPTIONS, *options), lambda probe: _source(probe, label))
 
 
 def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -> MediaSource:
-    options, (listing, masks) = probe.options, list_media(probe)
+    options = probe.options
+    listing, masks = list_media(probe)
     frame_counts = {item.key: len(item.files) for item in listing.items if listing.kind == "frames"}
     label(listing, probe)
-    first = first_field(listing, probe)
-    schema: DeclaredSchema = {listing.primary: first}
+    primary = _primary_field(listing, probe)
+    schema: DeclaredSchema = {listing.primary: primary}
     if listing.kind == "frames":
+        mixed = Report()  # the listing shows these, so there is no need to build first
         for item in listing.items:
             item.source_frames = frame_counts.get(item.key, 0)
-        note_irregular_numbers(listing.items, listing.report)
-        if not options.skip_bad:
-            refuse_mixed_series(listing.items)
+            if item.problem and not item.numbers:
+                add_bad_file(mixed, item.key, item.problem)
+        if mixed.skipped and not options.skip_bad:
+            raise bad_files(mixed, "Folders of frames must hold one series each. Use --pattern, or --skip-bad.")
     if listing.kind == "videos" and options.codec != "h264" and not options.raw:
         listing.report.notes += jpeg_size_notes(listing.tree, [item.files[0] for item in listing.items], options)
     if options.masks is not None or options.mask_key:
@@ -57,12 +65,9 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
     probe.has_read_text |= str in listing.side_fields.values()
     listing.report.ignored = +listing.report.ignored
     if counts := Counter(suffix_of(entry.name) for entry in listing.unused):
-        shown = (
-            f"{count:,} {'.' + suffix if suffix else 'without a suffix'}"
-            for suffix, count in counts.most_common(_SUFFIXES_SHOWN)
-        )
-        listing.understood["unused"] = ", ".join(shown) + (" and others" if len(counts) > _SUFFIXES_SHOWN else "")
-    found_16_bits = first.dtype == "uint16" and options.dtype is None
+        shown = [f"{n:,} {'.' + suffix if suffix else 'without a suffix'}" for suffix, n in counts.most_common()]
+        listing.understood["unused"] = textwrap.shorten(", ".join(shown), 100, placeholder=" and others")
+    found_16_bits = primary.dtype == "uint16" and options.dtype is None
     encoder = record_encoder(schema, probe, needs_16_bits=found_16_bits)
     listing.report.keep_as_is = encoder.keep_as_is
     return MediaSource(listing, probe.masks, encoder, options)
@@ -72,9 +77,9 @@ def _value_fields(listing: Listing, options: Options) -> DeclaredSchema:
     """The fields for the items' values, which are put in their stored form."""
     schema: DeclaredSchema = {}
     for name in listing.items[0].values:
-        values: list[Any] = [item.values[name] for item in listing.items]
-        schema[name] = field = listing.value_fields.get(name) or _inferred(name, values, options)
-        validate = value_field(field).validate
+        values = [item.values[name] for item in listing.items]
+        schema[name] = listing.value_fields.get(name) or _inferred(name, values, options)
+        validate = value_field(schema[name]).validate
         for item in listing.items:
             item.values[name] = validate(item.values[name])
     return schema
@@ -85,3 +90,29 @@ def _inferred(name: str, values: list[Any], options: Options) -> Declared:
     if isinstance(field, Array) and name in options.stack and values[0]:
         return Array(field.dtype, (*field.shape[:-1], len(values[0][0] if options.group else values[0])))
     return field
+
+
+def _primary_field(listing: Listing, probe: SourceProbe) -> Image | Video:
+    """For the items' own files. Unless --dtype says otherwise, most of them decide, or the pack that they join."""
+    options, base = probe.options, probe.base.get(listing.primary)
+    usual = options.image if listing.kind == "images" else options.video
+    if options.dtype is not None or listing.kind == "videos":
+        return usual
+    found = base if isinstance(base, Image) else _16_bit_field(listing)
+    if found is None or found.dtype != "uint16":
+        return usual
+    if listing.kind == "frames":
+        raise UsageError(
+            f"The frames in {quoted(listing.tree.name)} have 16 bits, and video holds only 8. To keep their values, "
+            "pack them as images, with --kind images. To have them scaled, give --dtype uint8."
+        )
+    return Image(options.raw, channels=options.channels or found.channels, dtype="uint16")
+
+
+def _16_bit_field(listing: Listing) -> Image | None:
+    tried = listing.tree.sample([item.files[0] for item in listing.items if item.files], _FILES_TRIED)
+    unclear = [e for e in tried if suffix_of(e.name) not in _ALWAYS_8_BITS and e.size <= MAX_VALUE_BYTES]
+    with closing(listing.tree) as tree:
+        fields = [tree.look_into(entry, lambda file: image_field("", file.read())) for entry in unclear]
+    found = [field for field in fields if isinstance(field, Image) and field.dtype == "uint16"]
+    return max(found, key=lambda field: field.channels) if 2 * len(found) > len(tried) else None

@@ -2,20 +2,19 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.codecs.video.pyav import import_av
 from packfmt.format.report import Report
 from packfmt.sources.files.archive import Archives
-from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of
+from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of, unread_format, without_suffix
 from packfmt.sources.files.patterns import glob_matcher
 from packfmt.sources.files.tree import Entry, Tree
-from packfmt.sources.files.unread import unread_format
-from packfmt.sources.inference.class_files import read_classes
-from packfmt.sources.media.bursts import burst_items, looks_like_bursts
+from packfmt.sources.inference.classes import read_classes
 from packfmt.sources.media.groups import add_side_files, group_files, side_file_notes
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.masks import images_and_masks
@@ -26,9 +25,11 @@ from packfmt.sources.probe import SourceProbe
 _ONE_RECORD = {"images": "each image file", "videos": "each video file", "frames": "each folder of frames"}
 _SHARD_NAME = re.compile(r"(^|[._-])(shard|part|chunk|batch)[._-][a-z]{2}$", re.I)  # as `split` counts
 _SPARSEST_SHARDS = 10  # numbers that lie further apart are ids, as in ImageNet's n01440764.tar
+_DIGITS = re.compile(r"([0-9]+)")
+_NUMBERED_PART = re.compile(r"(.*[^/])\.[0-9]+\.\w+", re.S)
 
 
-def media_tree(probe: SourceProbe) -> tuple[Tree, str | None]:
+def _media_tree(probe: SourceProbe) -> tuple[Tree, str | None]:
     """A folder of archives stands for their contents. Also gives --pattern, unless that has chosen the archives."""
     tree, pattern = probe.tree, probe.options.pattern
     if tree.is_archive or any(entry.kind != OTHER for entry in tree.entries):
@@ -47,7 +48,7 @@ def media_tree(probe: SourceProbe) -> tuple[Tree, str | None]:
 def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
     """Also gives the masks that lie among the images."""
     options = probe.options
-    tree, pattern = media_tree(probe)
+    tree, pattern = _media_tree(probe)
     report = Report(ignored=tree.ignored.copy())
     masks: list[Entry] = []
     are_shards = isinstance(tree, Archives) and _count_archives_as_folders(tree, probe)
@@ -58,7 +59,11 @@ def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
     counts = Counter(entry.kind for entry in entries)
     if options.kind == "videos" or (not options.kind and counts[IMAGE] <= counts[VIDEO]):
         entries = with_videos_found(tree, entries)
-    kind = options.kind or _guess_kind(entries, report)
+        counts = Counter(entry.kind for entry in entries)
+    kind = options.kind or ("videos" if counts[VIDEO] >= max(counts[IMAGE], 1) else "images")
+    if counts[VIDEO] and counts[IMAGE] and not options.kind:
+        found = f"{counted(counts[IMAGE], 'image')} and {counted(counts[VIDEO], 'video')}"
+        report.notes.append(f"The source holds {found}; the {kind} are packed. Choose with --kind.")
     options.check_against(kind)
     listing = Listing(tree, kind, [], report, {"record": _ONE_RECORD[kind]}, IMAGE if kind == "images" else VIDEO)
     _fill(listing, entries, options)
@@ -72,7 +77,7 @@ def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
 
 
 def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
-    tree, kind, report = listing.tree, listing.kind, listing.report
+    tree, kind = listing.tree, listing.kind
     wanted = VIDEO if kind == "videos" else IMAGE
     has_masks = options.masks is not None or options.mask_key
     may_group = options.side_files or (tree.is_archive and not has_masks)
@@ -91,11 +96,9 @@ def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
         listing.items = [Item(entry.name, [entry]) for entry in media]
     if options.side_files and media and not listing.side_fields and kind != "frames":
         raise UsageError(f"No file in {quoted(tree.name)} shares its name with another. Leave out --side-files.")
-    report.ignored[f"not {wanted}s"] += len(listing.unused)
+    listing.report.ignored[f"not {wanted}s"] += len(listing.unused)
     if kind != "frames" and not has_masks and options.labels is None and not options.pattern:
-        report.notes += side_file_notes(media, listing.unused)
-        if kind == "images" and not options.kind and looks_like_bursts(tree, media):
-            report.notes.append("These images look like the frames of videos. To pack them as such, add --kind frames.")
+        listing.report.notes += side_file_notes(media, listing.unused)
 
 
 def _count_archives_as_folders(tree: Archives, probe: SourceProbe) -> bool:
@@ -128,15 +131,6 @@ def _are_shards(names: Sequence[str]) -> bool:
     return True
 
 
-def _guess_kind(entries: Sequence[Entry], report: Report) -> str:
-    counts = Counter(entry.kind for entry in entries)
-    kind = "videos" if counts[VIDEO] >= max(counts[IMAGE], 1) else "images"
-    if counts[VIDEO] and counts[IMAGE]:
-        found = f"{counted(counts[IMAGE], 'image')} and {counted(counts[VIDEO], 'video')}"
-        report.notes.append(f"The source holds {found}; the {kind} are packed. Choose with --kind.")
-    return kind
-
-
 def _matching(tree: Tree, entries: list[Entry], pattern: str | None, report: Report) -> list[Entry]:
     if pattern is None:
         return entries
@@ -157,3 +151,42 @@ def _nothing_found(tree: Tree, options: Options) -> PackError:
     found = f"only {some_of(sorted(entry.name for entry in tree.entries), 3)}" if tree.entries else "it is empty"
     wanted = options.kind or "images or videos"
     return PackError(f"{quoted(tree.name)} holds no {wanted}: {found}. Check the path and --kind.")
+
+
+def burst_items(entries: Sequence[Entry], listing: Listing, *, by_key: bool, chosen_by_pattern: bool) -> list[Item]:
+    """With `by_key`, a folder may hold several videos, as in a.0.jpg, a.1.jpg and b.0.jpg."""
+    videos: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        videos[entry.name.rpartition("/")[0]].append(entry)
+    parts = [_NUMBERED_PART.fullmatch(entry.name) for entry in entries] if by_key else []
+    if parts and all(parts):
+        keyed: dict[str, list[Entry]] = defaultdict(list)
+        for part, entry in zip(filter(None, parts), entries, strict=True):
+            keyed[part[1]].append(entry)
+        has_side_files = any(without_suffix(entry.name) in keyed for entry in listing.unused)
+        if len(entries) > len(keyed) and (len(keyed) > len(videos) or has_side_files):
+            videos = keyed
+            listing.understood["record"] = "the numbered images that share a name"
+    return [_burst(key or ".", frames, chosen_by_pattern) for key, frames in videos.items()]
+
+
+def _burst(key: str, frames: list[Entry], chosen_by_pattern: bool) -> Item:
+    parts = [_DIGITS.split(without_suffix(entry.name.rpartition("/")[2])) for entry in frames]
+    series = sorted({"*".join(part[::2]) for part in parts})
+    if len(series) > 1:
+        problem = f"it mixes the series {some_of(series)}; choose one, as with --pattern '{series[0]}.*'"
+        return Item(key, frames, problem=problem)
+    ordered = sorted(zip(([int(d) for d in part[1::2]] for part in parts), frames, strict=True))
+    frames = [entry for _, entry in ordered]
+    fields = list(zip(*(digits for digits, _ in ordered), strict=True))
+    varying = [values for values in fields if len(set(values)) > 1] or fields[-1:]
+    # With several numbers in a name, the frame's is one that rises all the way.
+    rising = [values for values in varying if len(varying) == 1 or all(a < b for a, b in pairwise(values))]
+    best = min(rising, key=lambda values: values[-1] - values[0], default=None)
+    if best and max(best) < 2**63:
+        return Item(key, frames, best)
+    if varying and len(set(varying[-1])) < len(frames) and not chosen_by_pattern:
+        names = some_of([frames[0].name.rpartition("/")[2], frames[-1].name.rpartition("/")[2]])
+        problem = f"it seems to mix series, as in {names}; choose one with --pattern, or give --pattern '*' for all"
+        return Item(key, frames, problem=problem)
+    return Item(key, frames, range(len(frames)))

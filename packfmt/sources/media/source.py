@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
@@ -36,7 +36,6 @@ _TRIED = {"images": 256, "frames": 16, "videos": 8}
 _FRAMES_TRIED = 32
 _MORE_IN_AN_ARCHIVE = 64  # so that the time to reach the first counts for little
 
-Result = TypeVar("Result")
 Staged = tuple[int, Item, list[Opener]]
 
 
@@ -58,11 +57,10 @@ class MediaSource(Source):
         self.count, self.size = len(items), sum(item.size for item in items)
         raw_type = self._encoding.field.raw_type
         self._raw_bytes = raw_type.nbytes if raw_type else 0
+        is_encoded_anew = options.max_side or options.short_side or options.quality or options.codec == "h264"
         if kind != "videos" and options.raw:
             self.stored_size = self._raw_bytes * sum(len(item.files) for item in items)
-        elif kind != "videos" and not (
-            options.max_side or options.short_side or options.quality or options.codec == "h264"
-        ):
+        elif kind != "videos" and not is_encoded_anew:
             self.stored_size = self.size
         files = [entry for item in items for entry in (*item.files, *item.beside.values())]
         values = ((item.key, len(item.files), [_exact(value) for value in item.values.values()]) for item in items)
@@ -137,36 +135,38 @@ class MediaSource(Source):
         return self._tree.stage(files[:-1], folder) + self._masks.stage(files[-1:], folder)
 
     def _prepare_all(self, staged: list[Staged], folder: str) -> Piece:
-        videos = cache(partial(self._videos, staged, folder))
+        @cache
+        def videos() -> list[EncodedVideo | BadMediaError]:
+            _, _, openers = staged[0]  # the items of a task are ranges of one file
+            with openers[0]() as file:
+                return prepare_ranges(file, [item.range for _, item, _ in staged], self._encoding, self._fps, folder)
+
+        def encode(at: int, item: Item, openers: list[Opener]) -> Encoded:
+            if self._kind == "images":
+                return self._encoder.encode(self._primary, _contents(openers[0]), folder, {})
+            if self._kind == "frames":
+                burst = encode_frames(_frames(item, openers), self._encoding, self._fps, folder)
+                return replace(burst, source_frames=item.source_frames)
+            video = videos()[at]
+            if isinstance(video, BadMediaError):
+                raise video
+            return video
 
         def prepare(at: int, item: Item, openers: list[Opener]) -> dict[str, Any]:
             if item.problem:
                 raise BadMediaError(item.problem)
-            return self._row(item, openers, folder, self._media(item, openers, folder, videos, at))
+            try:
+                return with_retries(lambda: self._row(item, openers, folder, encode(at, item, openers)))
+            except OSError as error:
+                if error.errno != errno.EIO:  # only a bad sector says something about the file
+                    raise
+                raise BadMediaError(f"it cannot be read ({error.strerror})") from error
 
         steps = [
-            Step(position, item.key, partial(_unless_unreadable, partial(prepare, at, item, openers)))
+            Step(position, item.key, partial(prepare, at, item, openers))
             for at, (position, item, openers) in enumerate(staged)
         ]
         return piece_of(self._fields, steps, sum(item.size for _, item, _ in staged))
-
-    def _videos(self, staged: list[Staged], folder: str) -> list[EncodedVideo | BadMediaError]:
-        """The items of a task are ranges of one file."""
-        with staged[0][2][0]() as file:
-            return prepare_ranges(file, [item.range for _, item, _ in staged], self._encoding, self._fps, folder)
-
-    def _media(
-        self, item: Item, openers: list[Opener], folder: str, videos: Callable[[], list[Any]], at: int
-    ) -> Encoded:
-        if self._kind == "images":
-            return self._encoder.encode(self._primary, _contents(openers[0]), folder, {})
-        if self._kind == "frames":
-            burst = encode_frames(_frames(item, openers), self._encoding, self._fps, folder)
-            return replace(burst, source_frames=item.source_frames)
-        video: EncodedVideo | BadMediaError = videos()[at]
-        if isinstance(video, BadMediaError):
-            raise video
-        return video
 
     def _row(self, item: Item, openers: list[Opener], folder: str, media: Encoded) -> dict[str, Any]:
         values, lie_on = item.values, None
@@ -210,15 +210,8 @@ def _signatures(kind: str, items: list[Item]) -> NDArray:
     for item in items:
         files = [(entry.name, entry.size, entry.stamp) for entry in (*item.files, *item.beside.values())]
         seen[item.key] += 1  # a label list may name a file twice, in equal rows
-        metadata = (
-            kind,
-            item.key,
-            seen[item.key],
-            item.problem,
-            item.stated_size,
-            files,
-            list(map(_exact, item.values.values())),
-        )
+        values = [_exact(value) for value in item.values.values()]
+        metadata = (kind, item.key, seen[item.key], item.problem, item.stated_size, files, values)
         signatures.append(xxh3_128_digest(ascii(metadata).encode()))
     return np.array(signatures, "S16")
 
@@ -228,19 +221,15 @@ def _tasks(items: list[tuple[int, Item]], most_bytes: int, are_videos: bool) -> 
     task: list[tuple[int, Item]] = []
     size = 0
     for position, item in items:
-        if task and (
-            (size >= most_bytes and not _are_ranges_of_one_file(task[-1][1], item)) or len(task) == _TASK_ITEMS
-        ):
+        last = task[-1][1] if task else None
+        is_same_file = last and last.files == item.files and WHOLE not in (last.range, item.range)
+        if task and ((size >= most_bytes and not is_same_file) or len(task) == _TASK_ITEMS):
             yield task
             task, size = [], 0
         task.append((position, item))
         size += most_bytes if are_videos else item.size
     if task:
         yield task
-
-
-def _are_ranges_of_one_file(first: Item, second: Item) -> bool:
-    return first.files == second.files and WHOLE not in (first.range, second.range)
 
 
 def _guarded(opener: Opener, stopped: Event) -> Opener:
@@ -258,16 +247,6 @@ def _guarded(opener: Opener, stopped: Event) -> Opener:
 def _contents(opener: Opener) -> bytes:
     with opener() as file:
         return file.read()
-
-
-def _unless_unreadable(prepare: Callable[[], Result]) -> Result:
-    """A bad sector makes a bad file. Any other failure says nothing about the file, and stops the build."""
-    try:
-        return with_retries(prepare)
-    except OSError as error:
-        if error.errno != errno.EIO:
-            raise
-        raise BadMediaError(f"it cannot be read ({error.strerror})") from error
 
 
 def _exact(value: Any) -> Any:

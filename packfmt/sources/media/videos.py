@@ -1,23 +1,20 @@
 """Looking into files before a build: which are videos, and how large their JPEG frames would be."""
 
-import errno
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from typing import TypeVar
+from typing import IO
 
-from packfmt.base.errors import BadMediaError
 from packfmt.base.text import KIB
 from packfmt.codecs.image.encode import encode_pixels
 from packfmt.codecs.video.files import VideoFile, opened_video
 from packfmt.codecs.video.ranges import Range
 from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, OTHER, VIDEO, kind_by_name, suffix_of
-from packfmt.sources.files.tree import Entry, Tree
+from packfmt.sources.files.tree import Entry, Result, Tree
 from packfmt.sources.media.items import Item
 from packfmt.sources.options import Options
-from packfmt.storage.files import with_retries
 
 H264_ADVICE = "For a pack near the size of the files, add --codec h264."
 
@@ -26,8 +23,6 @@ _FILES_TRIED = 6
 _LARGE_GROWTH = 3
 _BYTES_THAT_MATTER = 100 * KIB
 _SECONDS_TRIED = 2
-
-Result = TypeVar("Result")
 
 
 def with_videos_found(tree: Tree, entries: Sequence[Entry]) -> list[Entry]:
@@ -94,16 +89,8 @@ def _size_as_jpegs(options: Options, video: VideoFile) -> float:
 
 
 def _looked_into(tree: Tree, entry: Entry, look: Callable[[VideoFile], Result]) -> Result | None:
-    def attempt() -> Result:
-        (opener,) = tree.stage([entry], None)
-        with opener() as file, opened_video(file) as video:
+    def as_video(file: IO[bytes]) -> Result:
+        with opened_video(file) as video:
             return look(video)
 
-    try:
-        return with_retries(attempt)
-    except BadMediaError:
-        return None
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.EACCES, errno.EIO):  # the build names such files
-            raise
-        return None
+    return tree.look_into(entry, as_video)

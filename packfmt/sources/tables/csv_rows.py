@@ -16,8 +16,7 @@ from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSourc
 from packfmt.sources.text.cells import Evidence, cell_values, choose_readings, field_of, refuse_stray_words
 from packfmt.sources.text.delimited import SPACES, Delimited, filled_width, is_blank, ways_to_cut
 from packfmt.sources.text.file import TextFile
-from packfmt.sources.text.header import find_header
-from packfmt.sources.text.stray_rows import TOTALS, repeats, total_problem
+from packfmt.sources.text.header import TOTALS, find_header, repeats, total_problem
 
 _NO_DELIMITER = "\x1f"
 _BYTES_AT_A_TIME = MIB // 8  # the cells then stay in the CPU's cache

@@ -12,9 +12,8 @@ from packfmt.format.records import Records
 from packfmt.sources.inference.values import FieldFinder
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
-from packfmt.sources.text.cells import Evidence, field_of
-from packfmt.sources.text.json_cells import as_cells, json_reading, json_values, needs_reading
-from packfmt.sources.text.stray_rows import TOTALS, repeats, total_problem
+from packfmt.sources.text.cells import Evidence, as_cells, field_of, json_reading, json_values, needs_reading
+from packfmt.sources.text.header import TOTALS, repeats, total_problem
 
 _ROWS_AT_A_TIME = 4096
 

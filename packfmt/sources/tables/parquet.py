@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.errors import PackError
+from packfmt.base.arrays import NDArray, objects, offsets_of, pieces
+from packfmt.base.errors import PackError, needs_extra
 from packfmt.base.text import MIB, quoted
-from packfmt.fields import Array, Declared, Image, Json, Mask, Video, value_field
+from packfmt.fields import Array, Column, Declared, Image, Json, Mask, Video, value_field
 from packfmt.format.records import Records
 from packfmt.sources.files.kinds import HEAD_BYTES, IMAGE, VIDEO, kind_by_content
 from packfmt.sources.inference.media import image_field
-from packfmt.sources.tables.arrow import arrow_column, pa, pq
 from packfmt.sources.tables.source import TableReader
+
+with needs_extra("tables", "pyarrow"):
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
 
 _TYPES = pa.types
 
@@ -64,11 +69,9 @@ class ParquetReader(TableReader):
                 field, column = self.schema[name], _plain(table[name])
                 if isinstance(field, Json):
                     text = json.dumps(column.to_pylist(), default=lambda v: v.hex() if isinstance(v, bytes) else str(v))
-                    columns[name] = value_field(field).column_of(
-                        [value_field(field).validate(value) for value in json.loads(text)]
-                    )
+                    columns[name] = field.column_of([field.validate(value) for value in json.loads(text)])
                 else:
-                    columns[name] = arrow_column(field, column.cast(pa.large_string()) if field is str else column)
+                    columns[name] = _column(field, column.cast(pa.large_string()) if field is str else column)
             yield first, Records(len(table), columns)
 
     def _find_media(self, first: Any, features: dict[str, Any]) -> None:
@@ -197,3 +200,30 @@ def _field(array: Any) -> Declared:
     if shape or field.dtype.name in ("uint64", "float16", "float32"):
         return field
     return {"b": bool, "f": float}.get(field.dtype.kind, int)
+
+
+def _column(field: Declared, array: Any) -> Column:
+    """For numbers, texts, bytes, and lists of numbers."""
+    nulls = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+    fixed = value_field(field).fixed
+    if isinstance(field, Array) and field.shape:
+        values = _lists(field, array, nulls)
+    elif fixed:
+        filled = array if nulls is None or fixed.dtype.kind == "f" else array.fill_null(pa.scalar(0).cast(array.type))
+        values = filled.to_numpy(zero_copy_only=False).astype(fixed.dtype)
+    else:
+        values = objects(array.fill_null(value_field(field).blank()).to_pylist(), len(array))
+    return Column(values, nulls)
+
+
+def _lists(field: Array, array: Any, nulls: NDArray | None) -> NDArray:
+    flat = array
+    for _ in field.shape:
+        flat = flat.flatten()
+    items = flat.to_numpy(zero_copy_only=False).astype(field.dtype).reshape(-1, *field.shape[1:])
+    if field.shape[0] is None:
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        return objects(pieces(items, offsets_of(lengths)), len(array))
+    values = np.repeat(field.blank()[None], len(array), axis=0)
+    values[slice(None) if nulls is None else ~nulls] = items.reshape(-1, *values.shape[1:])
+    return values

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import offsets_of, pieces, stretch_offsets
+from packfmt.base.arrays import lengths_of, offsets_of, pieces, stretch_offsets
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.fields import MediaField, Schema
@@ -48,7 +48,7 @@ class ImageTableSource(TableSource):
             positions = piece.records.placed()
             start, stop = wanted.searchsorted([positions[0], positions[-1] + 1])
             rows = piece.records.take(wanted[start:stop] - positions[0])
-            sizes = sum(np.fromiter(map(len, rows.column(name).values), np.int64, len(rows)) for name in self._media)
+            sizes = sum(lengths_of(rows.column(name).values) for name in self._media)
             for some in pieces(np.arange(len(rows)), stretch_offsets(offsets_of(np.asarray(sizes))[:-1] // (MIB // 2))):
                 task = rows.take(some)
                 yield partial(self._prepare, task, workspace.folder), task.memory()

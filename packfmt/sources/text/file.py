@@ -16,8 +16,7 @@ from packfmt.base.errors import PackError
 from packfmt.base.limits import check_nesting
 from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB, quoted
-from packfmt.sources.files.compression import DAMAGE, decompressed
-from packfmt.sources.files.unread import unknown_format
+from packfmt.sources.files.kinds import DAMAGE, decompressed, unknown_format
 
 _BETWEEN_WORDS = re.compile(rb'[\0- ,;"]')
 _HEAD_BYTES = 4096

@@ -1,13 +1,14 @@
-"""Where the records of a table or a label list begin, and what its columns are called."""
+"""The rows of a table or a label list that are no records: titles, headers and totals."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from packfmt.base.text import quoted
 from packfmt.sources.options import Options
-from packfmt.sources.text.cells import NULLS
+from packfmt.sources.text.cells import NULLS, parse_number
 from packfmt.sources.text.delimited import Row, filled_width, usual_width
 from packfmt.sources.text.file import TextFile
 
@@ -23,6 +24,15 @@ _HEADING = re.compile(
 )
 _LIKE_DATA = re.compile(r"^[-+.,\d]+$|[/\\]|\.\w{2,4}$")
 _is_number = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*").fullmatch
+_WORDS = ("Total", "Totals", "Grand Total", "Grand total", "Subtotal", "Sum", "Summe", "Gesamt", "Gesamtergebnis")
+TOTALS = frozenset(word + end for word in (*_WORDS, *map(str.upper, _WORDS)) for end in ("", ":"))
+LAST_TOTALS = TOTALS | {"Average", "Mean", *map(str.lower, _WORDS)}
+"""Above the last row, the further ones are more likely words or ratings."""
+_is_figure = re.compile(r"\W*\d[\d\W]*([eE][-+]?\d+)?").fullmatch
+_FEWEST_TERMS = 5  # fewer add up by chance
+_ROWS_BETWEEN_CHECKS = 1000
+
+Cells = Mapping[str, str]
 
 
 class Header(NamedTuple):
@@ -171,3 +181,64 @@ def _starts_with_more_headings(rows: list[Row]) -> bool:
     columns = zip(*(row.cells for row in rows), strict=False) if len(rows) > 2 else ()
     firsts = [first.strip() for first, *rest in columns if all(map(_is_number, rest))]
     return len(firsts) > 1 and not any(map(_is_number, firsts)) and any(first not in NULLS for first in firsts)
+
+
+def is_total(cells: Iterable[str], words: frozenset[str] = LAST_TOTALS) -> bool:
+    """A word for it, and then only figures."""
+    word, *figures = [cell.strip() for cell in cells if cell.strip() not in NULLS] or [""]
+    return word in words and bool(figures) and all(map(_is_figure, figures))
+
+
+def total_problem(
+    row: Cells, types: Mapping[str, str], rows_above: Callable[[], Iterable[Cells]] | None = None
+) -> str | None:
+    """The message, if a table's row is a total. `rows_above` comes with the last row, whose sums may show it."""
+    filled = [name for name, cell in row.items() if cell.strip()]
+    if is_total(row.values(), LAST_TOTALS if rows_above else TOTALS):
+        column, kind = filled[0], "str"
+    elif rows_above and any(_adds_up(row, rows_above(), mark) for mark in ".,"):
+        column = next(iter(row))
+        kind = "float" if _is_figure(row[column]) else "str"
+    else:
+        return None
+    if types.get(column) == kind:
+        return None
+    return (
+        f"the row {row[filled[0]].strip()!r} looks like a total, not a record. Add --skip-bad to leave such rows out, "
+        f"or --types {quoted(f'{column}={kind}')} to keep them."
+    )
+
+
+def _adds_up(last: Cells, rows_above: Iterable[Cells], mark: str) -> bool:
+    totals = {name: _number(cell, mark) for name, cell in last.items() if _number(cell, mark)}
+    sums, largest, terms = dict.fromkeys(totals, 0.0), dict.fromkeys(totals, 0.0), dict.fromkeys(totals, 0)
+    for count, row in enumerate(rows_above, 1):
+        for name in totals:
+            if value := _number(row.get(name, ""), mark):
+                sums[name] += value
+                largest[name] = max(largest[name], abs(value))
+                terms[name] += 1
+        # An ordinary row is soon outgrown, which saves reading a large file again.
+        if not totals or (count % _ROWS_BETWEEN_CHECKS == 0 and any(abs(sums[n]) > 2 * abs(totals[n]) for n in totals)):
+            return False
+    evidence = sum(terms[name] for name in totals if abs(totals[name]) > largest[name])
+    return evidence >= _FEWEST_TERMS and all(math.isclose(sums[name], totals[name], rel_tol=1e-4) for name in totals)
+
+
+def _number(cell: str, mark: str) -> float:
+    try:
+        number = parse_number(cell, mark)
+    except ValueError:
+        return 0
+    return number if math.isfinite(number) else 0
+
+
+def repeats(cells: Sequence[str], header: Sequence[str]) -> bool:
+    """In a lone column, a value may well be the column's name."""
+    names = _bare_names(header)
+    return len(names) > 1 and _bare_names(cells) == names
+
+
+def _bare_names(cells: Sequence[str]) -> list[str]:
+    stripped = (cell.strip('\ufeff" \t') for cell in cells)  # a byte-order mark hides the quotes from the reader
+    return [name for name in stripped if name]

@@ -1,1 +1,0 @@
-"""Arrays: .npy, .npz and bare binary files."""
