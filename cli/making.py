@@ -112,9 +112,9 @@ def build(src: str, dst: str, dry_run: bool, **options: Any) -> None:
     """
     given = {name: value for name, value in options.items() if value is not None}
     if dry_run:
-        say_forecast(dst, packfmt.build(src, dst, progress=True, dry_run=True, **given), options["skip_bad"])
+        _say_forecast(dst, packfmt.build(src, dst, progress=True, dry_run=True, **given), options["skip_bad"])
     else:
-        say_summary(dst, packfmt.build(src, dst, progress=True, **given))
+        _say_summary(dst, packfmt.build(src, dst, progress=True, **given))
 
 
 @click.command()
@@ -136,7 +136,7 @@ def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
       packfmt merge sorted.pack shuffled.pack
       packfmt merge frames.pack small.pack --codec h264
     """
-    say_summary(dst, packfmt.merge(packs, dst, progress=True, **options))
+    _say_summary(dst, packfmt.merge(packs, dst, progress=True, **options))
 
 
 @click.command()
@@ -195,7 +195,7 @@ def extract(pack: str, folder: str) -> None:
     say(f"Wrote {counted(packfmt.extract(pack, folder, progress=True), 'file')} to {quoted(folder)}.")
 
 
-def say_summary(dst: str, summary: Summary) -> None:
+def _say_summary(dst: str, summary: Summary) -> None:
     say(
         f"{'Resumed and built' if summary.resumed else 'Built'} {quoted(dst)}: {_contents(summary)}, "
         f"{size_text(summary.size)} in {counted(summary.shards, 'shard')}, in {summary.seconds:.1f} s."
@@ -203,7 +203,7 @@ def say_summary(dst: str, summary: Summary) -> None:
     _say_details(summary)
 
 
-def say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
+def _say_forecast(dst: str, forecast: Forecast, skip_bad: bool) -> None:
     time = _duration(forecast.seconds)
     say(f"Would build {quoted(dst)}: {_contents(forecast)}, about {size_text(forecast.size)}, in about {time}.")
     rows = [("Fields", repr(Schema(forecast.schema)))]

@@ -82,7 +82,7 @@ def _opened(path: str, member: str | None) -> Iterator[IO[bytes]]:
         raise PackError(f"{quoted(path)} is damaged: {error}. Copy or save it again.") from error
 
 
-def npz_members(path: str) -> dict[str, int]:
+def _npz_members(path: str) -> dict[str, int]:
     """The arrays in a .npz file, with their sizes. Empty for any other file."""
     with contextlib.suppress(*DAMAGE), zipfile.ZipFile(path) as archive:
         sizes = {info.filename: info.file_size for info in archive.infolist()}
@@ -90,9 +90,9 @@ def npz_members(path: str) -> dict[str, int]:
     return {}
 
 
-def columns_in(path: str, options: Options) -> dict[str, ArrayColumn]:
+def _columns_in(path: str, options: Options) -> dict[str, ArrayColumn]:
     columns = {}
-    for member, size in npz_members(path).items():
+    for member, size in _npz_members(path).items():
         with _opened(path, member) as file:
             columns[member[:-4]] = ArrayColumn(os.path.abspath(path), npy_array(file, size, f"{path}/{member}"), member)
     if columns and (options.dtype is not None or options.shape is not None):
@@ -105,7 +105,7 @@ def columns_in(path: str, options: Options) -> dict[str, ArrayColumn]:
     return parts or {"x": only}
 
 
-def as_text(values: NDArray) -> NDArray:
+def _as_text(values: NDArray) -> NDArray:
     return np.char.decode(values, "utf-8", "surrogateescape") if values.dtype.kind == "S" else values
 
 
@@ -116,19 +116,19 @@ def read_label_array(probe: SourceProbe, count: int) -> NDArray:
     if not isinstance(labels, str | os.PathLike):
         values = as_array(labels)
     elif not probe.label_text:
-        (column,) = columns_in(os.fspath(labels), Options()).values()
+        (column,) = _columns_in(os.fspath(labels), Options()).values()
         values = column.read()
     else:
         values = _label_lines(probe.label_text, count, probe.options)
     if values.shape[:1] != (count,):
         found = len(np.atleast_1d(values))
         raise PackError(f"{name} has {found:,} labels, and the source has {count:,} records. Give one for each.")
-    values = as_text(values[:, 0] if values.shape[1:] == (1,) else values)
-    refuse_missing_labels(values, read_classes(probe), name)
+    values = _as_text(values[:, 0] if values.shape[1:] == (1,) else values)
+    _refuse_missing_labels(values, read_classes(probe), name)
     return values
 
 
-def refuse_missing_labels(labels: NDArray, classes: Classes | None, source: str) -> None:
+def _refuse_missing_labels(labels: NDArray, classes: Classes | None, source: str) -> None:
     """An array of labels holds no nulls."""
     names = labels.tolist() if labels.ndim == 1 and labels.dtype.kind in "OU" else []
 
@@ -166,14 +166,14 @@ class ArraySource(Source):
         if options.kind not in (None, "array") or (options.label and options.labels is not None):
             raise UsageError(f"{quoted(path)} is an array. Leave out --kind, and choose one of --label and --labels.")
         self.understood = {"record": "each entry of the first axis", "labels": "no classes; see --labels and --label"}
-        columns = _chosen(path, columns_in(path, options), options)
+        columns = _chosen(path, _columns_in(path, options), options)
         self.count = next(iter(columns.values())).array.shape[0]
         labels = None
         if options.label or (options.classes is not None and options.labels is None):
             name = options.label or "label"
             _require(path, columns, name)
             labels = columns.pop(name).read()
-            refuse_missing_labels(as_text(labels), read_classes(probe), quoted(path))
+            _refuse_missing_labels(_as_text(labels), read_classes(probe), quoted(path))
             self.understood["labels"] = f"the array {name!r}"
         elif options.labels is not None:
             labels = read_label_array(probe, self.count)
@@ -191,7 +191,9 @@ class ArraySource(Source):
 
     def _numbered(self, labels: NDArray, path: str, given: Classes | None) -> NDArray:
         if labels.ndim == 1 and (given or labels.dtype.kind in "OSU"):
-            numbers, classes = number_labels(as_text(labels).tolist(), given, lambda at: f"{quoted(path)}, record {at}")
+            numbers, classes = number_labels(
+                _as_text(labels).tolist(), given, lambda at: f"{quoted(path)}, record {at}"
+            )
             labels, given = np.array(numbers, np.int64), classes
         self.classes = given.names if given else None
         self.schema["label"] = _field(path, labels.dtype, labels.shape[1:], is_only=False)
@@ -248,7 +250,7 @@ def _field(path: str, dtype: np.dtype[Any], shape: tuple[int, ...], is_only: boo
 
 def _stored(field: Declared, values: NDArray) -> NDArray:
     if field is str:
-        return objects(as_text(values).tolist())
+        return objects(_as_text(values).tolist())
     return values.astype(field.dtype if isinstance(field, Array) else np.int64 if field is int else field, copy=False)  # type: ignore[arg-type]
 
 
@@ -256,7 +258,7 @@ def _evidence(probe: SourceProbe) -> str | None:
     options, first = probe.options, probe.files[0] if probe.files else ""
     if options.kind in ("table", "array"):
         return "--kind says so" if options.kind == "array" else None
-    if probe.head.startswith(NPY_MAGIC) or (first and npz_members(first)) or first.lower().endswith(".npz"):
+    if probe.head.startswith(NPY_MAGIC) or (first and _npz_members(first)) or first.lower().endswith(".npz"):
         return "the source is a NumPy file"
     is_bare = first and (options.shape is not None or first.lower().endswith(".bin"))
     return "the source is a bare binary file" if is_bare else None

@@ -14,10 +14,9 @@ from packfmt.fields import INT
 from packfmt.format.report import Report
 from packfmt.reading.pack import Pack
 from packfmt.sources.inference.classes import Classes, read_classes
-from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
+from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
 from packfmt.sources.probe import Layout, SourceProbe
-from packfmt.sources.source import Piece, Source, Workspace, digest_of
-from packfmt.sources.workers import Step, in_order, piece_of
+from packfmt.sources.source import Piece, Source, Step, Workspace, digest_of, in_order, piece_of
 
 _ITEMS_TRIED, _MOST_ITEMS_IN_A_TASK = 5, 1024
 _GROWTH_WHEN_DECODED = 10  # an item may hold the pixels of what is stored as a JPEG

@@ -131,7 +131,8 @@ class Options:
         if self.background is not None:
             self.background = rgb("background", whole_numbers("background", self.background, "R,G,B, such as 0,0,0"))
         self.columns = _names(self.columns)
-        self.keep_as_is = _listed_names(self.keep_as_is)
+        kept = [self.keep_as_is] if isinstance(self.keep_as_is, str) else self.keep_as_is or ()
+        self.keep_as_is = [name.strip() for names in kept for name in str(names).split(",")] or None
         self.interpolation = _pairs("interpolation", self.interpolation)
         self.stack = {name: _names(columns) for name, columns in _pairs("stack", self.stack).items()}
         pairs = _pairs("types", _names(self.types) if isinstance(self.types, str) else self.types)
@@ -263,12 +264,6 @@ def _names(value: Any) -> list[str] | None:
     if isinstance(value, str):
         return [name.strip() for name in value.split("," if "," in value else None) if name.strip()]
     return None if value is None else list(map(str, value))
-
-
-def _listed_names(value: Any) -> list[str] | None:
-    """From texts that may each hold several, with commas between them."""
-    texts = [value] if isinstance(value, str) else value or ()
-    return [name.strip() for text in texts for name in str(text).split(",")] or None
 
 
 def _pairs(name: str, value: Any) -> dict[str, Any]:

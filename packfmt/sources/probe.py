@@ -15,8 +15,7 @@ from packfmt.reading.stored import StoredPack
 from packfmt.sources.files.archive import ZIP_MAGICS, Archives
 from packfmt.sources.files.folder import Folder
 from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, DAMAGE, HEAD_BYTES, decompressed
-from packfmt.sources.files.patterns import files_named
-from packfmt.sources.files.tree import Entry, Tree
+from packfmt.sources.files.tree import Entry, Tree, files_named
 from packfmt.sources.options import Options, Path
 from packfmt.sources.source import Source
 from packfmt.sources.text.file import TextFile
@@ -56,8 +55,7 @@ class SourceProbe:
 
     @cached_property
     def is_archive(self) -> bool:
-        if not self.files:
-            return False
+        """Of the first of `files`."""
         with contextlib.suppress(OSError, *DAMAGE), open(open_regular(self.files[0]), "rb") as file:
             if self.head.startswith(ZIP_MAGICS) or decompressed(file).read(HEAD_BYTES)[257:262] == b"ustar":
                 return True

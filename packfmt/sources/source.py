@@ -1,24 +1,33 @@
-"""What a build needs from a source of any kind."""
+"""What all sources share: what a build needs from them, and preparing their pieces on threads."""
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from threading import Event
+from typing import Any, NamedTuple
 
+import numpy as np
 from xxhash import xxh3_128
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import BadFilesError
-from packfmt.base.text import counted, printable
-from packfmt.fields import DeclaredSchema
+from packfmt.base.errors import BadFilesError, BadMediaError, MisalignedError, UsageError
+from packfmt.base.text import MIB, counted, printable
+from packfmt.codecs.image.encode import EncodedImage
+from packfmt.codecs.video.frames import EncodedVideo
+from packfmt.fields import DeclaredSchema, Schema
 from packfmt.fields.schema import RESERVED_NAMES
 from packfmt.format.records import Records
 from packfmt.format.report import Report
 from packfmt.reading.stored import StoredPack
+from packfmt.writing.columns import records_of
 
 _BAD_FILES_IN_MESSAGE = 20
 _MOST_NAMED = 100_000  # bad files in the report, since a manifest's size is limited
+_MOST_READ_AHEAD = 128 * MIB
+_MOST_TASKS_AHEAD = 256
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,10 @@ class Workspace:
     memory: int
     stopped: Event = field(default_factory=Event)
     """Set once no more results are wanted."""
+
+    @property
+    def read_ahead_bytes(self) -> int:
+        return min(self.memory, _MOST_READ_AHEAD)
 
 
 @dataclass
@@ -130,3 +143,57 @@ def field_names_for(columns: Iterable[str], taken: Iterable[str], report: Report
         names[column] = name
         blocked.add(name)
     return names
+
+
+class Step(NamedTuple):
+    position: int
+    name: str
+    """For the report, if it is bad."""
+    prepare: Callable[[], dict[str, Any]]
+    """Gives the record's values, ready to store. Raises BadMediaError."""
+
+
+def in_order(tasks: Iterable[tuple[Callable[[], Piece], int]], workspace: Workspace) -> Generator[Piece, None, None]:
+    """In bounded memory: each task comes with the memory that it may hold until its result is taken."""
+    pool = ThreadPoolExecutor(workspace.workers, "packfmt-build")
+    room = workspace.read_ahead_bytes
+    running: deque[tuple[Future[Piece], int]] = deque()
+    try:
+        for task, weight in tasks:
+            running.append((pool.submit(task), weight))
+            room -= weight
+            while running:
+                is_full = len(running) > workspace.workers and (room < 0 or len(running) > _MOST_TASKS_AHEAD)
+                if not is_full and not running[0][0].done():
+                    break
+                room += running[0][1]
+                yield running.popleft()[0].result()
+        while running:
+            yield running.popleft()[0].result()
+    finally:
+        workspace.stopped.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def piece_of(schema: Schema, steps: list[Step], size: int) -> Piece:
+    """Bad steps go into the report. A field that a record lacks is null."""
+    rows, positions, report = [], [], Report()
+    for step in steps:
+        try:
+            rows.append(step.prepare())
+        except BadMediaError as error:
+            report.skipped.append({"name": step.name, "reason": str(error), "position": step.position})
+            continue
+        except MisalignedError as error:
+            raise UsageError(f"{printable(step.name)}: {error}") from error
+        positions.append(step.position)
+        for value in rows[-1].values():
+            if isinstance(value, EncodedVideo):
+                report.converted += value.conversions
+            elif isinstance(value, EncodedImage) and value.conversion:
+                report.converted[value.conversion] += 1
+    values = {
+        name: [row[name] if name in row else schema.value_fields[name].validate(None) for row in rows]
+        for name in schema
+    }
+    return Piece(records_of(schema, values, np.array(positions, np.int64)), len(steps), size, report)

@@ -56,7 +56,7 @@ class Archives(Tree):
         folders: set[str] = set()
         for number, path in enumerate(self._paths):
             stamp = hash(file_stamp(path))
-            with _damage_of(path), contextlib.closing(open_archive(path)) as archive:
+            with _damage_of(path), contextlib.closing(_open_archive(path)) as archive:
                 for raw_name, size, offset, info, head in archive.members(self.ignored):
                     parts = [part for part in raw_name.split("/") if part not in ("", ".")]
                     is_folder = raw_name.endswith("/")
@@ -104,9 +104,6 @@ class Archives(Tree):
             f"Choose one of {some_of(sorted(wrapper + top for top in below), 10) or 'none: give the archive itself'}."
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_open": None}
-
     def reading_order(self, entries: Sequence[Entry]) -> NDArray:
         return np.array(sorted(range(len(entries)), key=lambda at: entries[at].where[:2]), np.int64)
 
@@ -120,7 +117,7 @@ class Archives(Tree):
             with _damage_of(self._paths[number]):
                 if not self._open or self._open[0] != number:
                     self.close()
-                    self._open = number, open_archive(self._paths[number])
+                    self._open = number, _open_archive(self._paths[number])
                 openers[at] = spool.add(partial(self._open[1].copy, info, spool_folder), is_alone=spool is not shared)
         return [openers[at] for at in range(len(entries))]
 
@@ -186,9 +183,6 @@ class _Stream:
     def read(self, size: int) -> bytes:
         self.last_read = self.file.read(size)
         return self.last_read
-
-    def seekable(self) -> bool:
-        return True
 
 
 class Tar:
@@ -282,6 +276,6 @@ class Zip:
         self._zip.close()
 
 
-def open_archive(path: str) -> Tar | Zip:
+def _open_archive(path: str) -> Tar | Zip:
     with open(open_regular(path), "rb") as file:
         return Zip(path) if file.read(4) in ZIP_MAGICS else Tar(path)

@@ -16,8 +16,7 @@ from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted, some_of
 from packfmt.reading.manifests import open_storage, read_manifest
 from packfmt.sources.probe import SourceProbe
-from packfmt.sources.text.delimited import SPACES, Delimited, filled_width, ways_to_cut
-from packfmt.sources.text.file import TextFile
+from packfmt.sources.text.file import SPACES, Delimited, TextFile, filled_width, ways_to_cut
 from packfmt.storage.paths import is_remote
 
 NUMBER = re.compile(r"[0-9]{1,18}")

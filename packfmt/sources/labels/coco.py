@@ -11,7 +11,7 @@ from packfmt.base.text import quoted, some_of
 from packfmt.fields import Array, DeclaredSchema, Json, Keypoints
 from packfmt.sources.inference.classes import Classes, read_classes
 from packfmt.sources.labels.lists import select_rows
-from packfmt.sources.labels.matching import Matcher
+from packfmt.sources.labels.paths import Matcher
 from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import BOX_LABEL, BOXES, Item, Listing, object_fields
 from packfmt.sources.media.layout import media_layout

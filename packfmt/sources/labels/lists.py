@@ -10,12 +10,10 @@ from typing import Any
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted, some_of
 from packfmt.sources.files.kinds import OTHER, unread_format
-from packfmt.sources.files.patterns import glob_matcher
-from packfmt.sources.files.tree import Entry
+from packfmt.sources.files.tree import Entry, glob_matcher
 from packfmt.sources.inference.classes import each_label, read_classes
 from packfmt.sources.labels.folders import refuse_splits, settle_labels
-from packfmt.sources.labels.matching import Matcher
-from packfmt.sources.labels.paths import count_other_rows, match_rows, path_column, paths_from_key
+from packfmt.sources.labels.paths import Matcher, count_other_rows, match_rows, path_column, paths_from_key
 from packfmt.sources.labels.ranges import cut_to_ranges
 from packfmt.sources.labels.sheet import Sheet, read_sheet
 from packfmt.sources.labels.values import field_values, label_column, make_box_fields
@@ -34,18 +32,14 @@ def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Match
     count_other_rows(listing, sheet, paths, found, matcher)
     listing.report.ignored["titles, headings and comments in the label list"] += sheet.passed_over
     listing.report.ignored["not named by the label list"] += len(files) - len(set(found.values()))
-    _count_as_used(listing, sheet.file.path)
+    # A list may lie in the folder that it describes.
+    own_name = os.path.relpath(sheet.file.path, listing.tree.name).replace(os.sep, "/")
+    others = [entry for entry in listing.unused if entry.name != own_name]
+    listing.report.ignored[f"not {listing.primary}s"] -= len(listing.unused) - len(others)
+    listing.unused = others
     named = [files[number] for number in found.values()]
     listing.items = [Item(one.key, one.files, one.numbers, dict(one.beside), problem=one.problem) for one in named]
     return sheet.only(list(found))
-
-
-def _count_as_used(listing: Listing, path: str) -> None:
-    """A list may lie in the folder that it describes."""
-    name = os.path.relpath(path, listing.tree.name).replace(os.sep, "/")
-    others = [entry for entry in listing.unused if entry.name != name]
-    listing.report.ignored[f"not {listing.primary}s"] -= len(listing.unused) - len(others)
-    listing.unused = others
 
 
 def _give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:

@@ -9,8 +9,7 @@ from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
 from packfmt.sources.options import Options
 from packfmt.sources.text.cells import NULLS, PATTERNS
-from packfmt.sources.text.delimited import SPACES, Delimited, Row, filled_width, ways_to_cut
-from packfmt.sources.text.file import TextFile
+from packfmt.sources.text.file import SPACES, Delimited, Row, TextFile, filled_width, ways_to_cut
 from packfmt.sources.text.header import PATH, NamesAFile, find_header, is_total, repeats
 
 _ROWS_SEARCHED = 200

@@ -18,7 +18,7 @@ from packfmt.format.report import Report
 from packfmt.sources.files.kinds import kind_by_name
 from packfmt.sources.inference.classes import Classes, each_label
 from packfmt.sources.inference.dirty_labels import find_separator, missing_labels, split_labels, without_missing
-from packfmt.sources.inference.values import stacked_columns
+from packfmt.sources.inference.fields import stacked_columns
 from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.options import Options

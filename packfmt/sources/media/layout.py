@@ -12,11 +12,10 @@ from packfmt.base.text import quoted
 from packfmt.fields import Array, Declared, DeclaredSchema, Image, Mask, Video, value_field
 from packfmt.format.report import Report
 from packfmt.sources.files.kinds import suffix_of
-from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, image_field, record_encoder
-from packfmt.sources.inference.values import field_for
+from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, field_for, image_field, record_encoder
+from packfmt.sources.media.groups import pair_masks
 from packfmt.sources.media.items import Listing
 from packfmt.sources.media.listing import list_media
-from packfmt.sources.media.masks import pair_masks
 from packfmt.sources.media.source import MediaSource
 from packfmt.sources.media.videos import jpeg_size_notes
 from packfmt.sources.options import Options

@@ -12,12 +12,10 @@ from packfmt.codecs.video.pyav import import_av
 from packfmt.format.report import Report
 from packfmt.sources.files.archive import Archives
 from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of, unread_format, without_suffix
-from packfmt.sources.files.patterns import glob_matcher
-from packfmt.sources.files.tree import Entry, Tree
+from packfmt.sources.files.tree import Entry, Tree, glob_matcher
 from packfmt.sources.inference.classes import read_classes
-from packfmt.sources.media.groups import add_side_files, group_files, side_file_notes
+from packfmt.sources.media.groups import add_side_files, group_files, images_and_masks, side_file_notes
 from packfmt.sources.media.items import Item, Listing
-from packfmt.sources.media.masks import images_and_masks
 from packfmt.sources.media.videos import with_videos_found
 from packfmt.sources.options import Options
 from packfmt.sources.probe import SourceProbe

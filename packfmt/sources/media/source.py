@@ -26,8 +26,7 @@ from packfmt.sources.media.groups import side_value
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.videos import abridged
 from packfmt.sources.options import Options
-from packfmt.sources.source import Piece, Source, Workspace, digest_of
-from packfmt.sources.workers import Step, in_order, piece_of, read_ahead_bytes
+from packfmt.sources.source import Piece, Source, Step, Workspace, digest_of, in_order, piece_of
 from packfmt.storage.files import with_retries
 from packfmt.writing.record_encoder import RecordEncoder
 
@@ -104,7 +103,7 @@ class MediaSource(Source):
 
     def _read(self, items: list[tuple[int, Item]], workspace: Workspace) -> Generator[Piece, None, None]:
         items = [items[at] for at in self._tree.reading_order([item.files[0] for _, item in items]).tolist()]
-        tasks = _tasks(items, min(_TASK_BYTES, read_ahead_bytes(workspace) // 4), self._kind == "videos")
+        tasks = _tasks(items, min(_TASK_BYTES, workspace.read_ahead_bytes // 4), self._kind == "videos")
         try:
             yield from in_order(((self._staged(task, workspace), self._weight(task)) for task in tasks), workspace)
         finally:

@@ -14,8 +14,7 @@ from packfmt.format.records import Records
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
 from packfmt.sources.text.cells import Evidence, cell_values, choose_readings, field_of, refuse_stray_words
-from packfmt.sources.text.delimited import SPACES, Delimited, filled_width, is_blank, ways_to_cut
-from packfmt.sources.text.file import TextFile
+from packfmt.sources.text.file import SPACES, Delimited, TextFile, filled_width, is_blank, ways_to_cut
 from packfmt.sources.text.header import TOTALS, find_header, repeats, total_problem
 
 _NO_DELIMITER = "\x1f"
@@ -171,8 +170,5 @@ def _evidence(probe: SourceProbe) -> str | None:
     return "the source is a text file" if is_table else None
 
 
-def _open(probe: SourceProbe) -> TableSource:
-    return TableSource(probe, probe.files, CsvReader(probe))
-
-
-LAYOUT = Layout("a CSV table", _evidence, (*TABLE_OPTIONS, "columns", "types", "decimal", "delimiter"), _open)
+_OPTIONS = (*TABLE_OPTIONS, "columns", "types", "decimal", "delimiter")
+LAYOUT = Layout("a CSV table", _evidence, _OPTIONS, lambda probe: TableSource(probe, probe.files, CsvReader(probe)))

@@ -9,7 +9,7 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import MIB
 from packfmt.fields import value_field
 from packfmt.format.records import Records
-from packfmt.sources.inference.values import FieldFinder
+from packfmt.sources.inference.fields import FieldFinder
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
 from packfmt.sources.text.cells import Evidence, as_cells, field_of, json_reading, json_values, needs_reading
@@ -131,8 +131,5 @@ def _evidence(probe: SourceProbe) -> str | None:
     return "the source starts as JSON does" if is_json else None
 
 
-def _open(probe: SourceProbe) -> TableSource:
-    return TableSource(probe, probe.files, JsonReader(probe))
-
-
-LAYOUT = Layout("a JSON table", _evidence, (*TABLE_OPTIONS, "types", "decimal"), _open)
+_OPTIONS = (*TABLE_OPTIONS, "types", "decimal")
+LAYOUT = Layout("a JSON table", _evidence, _OPTIONS, lambda probe: TableSource(probe, probe.files, JsonReader(probe)))

@@ -14,7 +14,7 @@ from packfmt.base.text import MIB, quoted
 from packfmt.fields import Array, Column, Declared, Image, Json, Mask, Video, value_field
 from packfmt.format.records import Records
 from packfmt.sources.files.kinds import HEAD_BYTES, IMAGE, VIDEO, kind_by_content
-from packfmt.sources.inference.media import image_field
+from packfmt.sources.inference.fields import image_field
 from packfmt.sources.tables.source import TableReader
 
 with needs_extra("tables", "pyarrow"):

@@ -14,12 +14,11 @@ from packfmt.base.text import MIB, quoted, some_of
 from packfmt.fields import MediaField, Schema
 from packfmt.format.records import Records
 from packfmt.sources.files.kinds import OTHER
-from packfmt.sources.files.patterns import glob_matcher
-from packfmt.sources.inference.media import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
+from packfmt.sources.files.tree import glob_matcher
+from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
 from packfmt.sources.probe import Layout, SourceProbe
-from packfmt.sources.source import Piece, Source, Workspace
+from packfmt.sources.source import Piece, Source, Step, Workspace, in_order, piece_of
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
-from packfmt.sources.workers import Step, in_order, piece_of
 
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|validation|dev)(?![a-z])")
 

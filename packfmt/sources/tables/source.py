@@ -19,7 +19,7 @@ from packfmt.format.records import Records
 from packfmt.format.report import Report
 from packfmt.sources.inference.classes import Classes, each_label, number_labels, read_classes
 from packfmt.sources.inference.dirty_labels import find_separator, missing_labels, split_labels, without_missing
-from packfmt.sources.inference.values import stacked_columns
+from packfmt.sources.inference.fields import stacked_columns
 from packfmt.sources.options import Options
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import Piece, Source, Workspace, digest_of, field_names_for, file_stamp

@@ -142,9 +142,6 @@ class Evidence:
     def numeric_readings(self) -> list[str]:
         return [reading for reading in _NUMERIC if reading in self.possible]
 
-    def decimal_marks(self) -> set[str]:
-        return set(map(_mark_of, self.numeric_readings()))
-
     def mark_may_be_a_slip(self) -> bool:
         """Whether a few cells alone decide what many such as 1,234 mean."""
         if self.numeric_readings()[0].endswith("thousands"):
@@ -156,8 +153,9 @@ def choose_readings(columns: Sequence[Evidence], delimiter: str, options: Option
     """The reading of each column, or "str"."""
     shown = set()
     for column in columns:
-        if len(column.decimal_marks()) == 1 and not column.mark_may_be_a_slip():
-            shown |= column.decimal_marks()
+        marks = set(map(_mark_of, column.numeric_readings()))
+        if len(marks) == 1 and not column.mark_may_be_a_slip():
+            shown |= marks
     usual = "," if delimiter == ";" else "."
     mark = options.decimal or (shown.pop() if len(shown) == 1 else usual)
     return [_reading(column, mark, options.decimal is not None, fail) for column in columns]

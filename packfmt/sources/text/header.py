@@ -9,8 +9,7 @@ from typing import NamedTuple
 from packfmt.base.text import quoted
 from packfmt.sources.options import Options
 from packfmt.sources.text.cells import NULLS, parse_number
-from packfmt.sources.text.delimited import Row, filled_width, usual_width
-from packfmt.sources.text.file import TextFile
+from packfmt.sources.text.file import Row, TextFile, filled_width, usual_width
 
 PATH = "path"
 NamesAFile = Callable[[str], bool]

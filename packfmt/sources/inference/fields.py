@@ -1,0 +1,191 @@
+"""Choosing fields: for a column of values, for the columns that `--stack` joins, and for images."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from packfmt.base.errors import BadMediaError, UsageError
+from packfmt.base.text import quoted, some_of
+from packfmt.codecs.image.checks import has_16_bits
+from packfmt.codecs.image.decode import is_16_bit_grey, opened
+from packfmt.fields import Array, Declared, DeclaredSchema, Image, Json, Mask, MediaField, Schema
+from packfmt.sources.options import Options, flag
+from packfmt.sources.probe import SourceProbe
+from packfmt.writing.record_encoder import RecordEncoder
+
+_LARGEST_EXACT_FLOAT = 2**53
+# What pandas calls the row numbers that it saves. As a feature they would give away a sorted label.
+_ROW_NUMBERS = ("column_1", "Unnamed: 0", "index", "__index_level_0__")
+IMAGE_OPTIONS = (
+    *("max_side", "short_side", "quality", "raw", "interpolation", "channels", "dtype"),
+    *("apply_exif", "annotations", "background", "keep_as_is"),
+)
+VIDEO_OPTIONS = ("fps", "codec", "gop", "crf")
+
+_MASK = re.compile("mask|seg", re.I)
+_MAYBE_A_MASK = re.compile("label|annot", re.I)
+
+
+class FieldFinder:
+    """Show it every value, and it chooses a type that changes none. None is a null."""
+
+    def __init__(self) -> None:
+        self._kinds: set[type] = set()
+        self._axes: set[int] = set()
+        self._largest = 0
+
+    @property
+    def scalar_kinds(self) -> set[type]:
+        """The types that it has seen, or none if it has seen a list."""
+        return self._kinds if self._axes == {0} else set()
+
+    def see(self, value: Any) -> None:
+        if isinstance(value, list):
+            self._see_list(value)
+        elif value is not None:
+            self._axes.add(0)
+            self._kinds.add(type(value))
+            if type(value) is int:
+                self._largest = max(self._largest, value, ~value)
+
+    def _see_list(self, values: list[Any]) -> None:
+        is_matrix = all(isinstance(row, list) and len(row) == len(values[0]) for row in values) and values and values[0]
+        self._axes.add(2 if is_matrix else 1)
+        for row in values if is_matrix else [values]:
+            kinds = set(map(type, row))
+            self._kinds |= kinds
+            if int in kinds:
+                self._largest = max(self._largest, *(max(v, ~v) for v in row if type(v) is int))
+
+    @property
+    def field(self) -> Declared:
+        kinds, axes = self._kinds, max(self._axes, default=0)
+        if not self._axes:
+            return str
+        if len(self._axes) > 1 or self._largest >= 2**63 or (float in kinds and self._largest > _LARGEST_EXACT_FLOAT):
+            return Json()
+        if kinds == {int, float}:
+            kinds = {float}
+        kind = next(iter(kinds), int)
+        if len(kinds) > 1 or kind not in (int, float, bool, str) or (axes and kind is str):
+            return Json()
+        return Array({int: "int64", float: "float64", bool: "bool"}[kind], (None,) * axes) if axes else kind
+
+
+def field_for(values: list[Any]) -> Declared:
+    finder = FieldFinder()
+    for value in values:
+        finder.see(value)
+    return finder.field
+
+
+def stacked_columns(
+    path: str,
+    stacks: Mapping[str, list[str] | None],
+    columns: Sequence[str],
+    numeric: Sequence[str],
+    labels: Sequence[str | None],
+) -> dict[str, list[str]]:
+    """Members are names, globs or ranges such as a..f. With none, all `numeric` columns not yet taken."""
+    chosen: dict[str, list[str]] = {}
+    free = [column for column in numeric if column not in labels]
+    for name, members in stacks.items():
+        if members is None:
+            chosen[name] = [column for column in free if column not in _ROW_NUMBERS]
+        else:
+            chosen[name] = [column for member in members for column in _expanded(member, columns)]
+        for column in chosen[name]:
+            refusal = f"{quoted(path)}: --stack {name} cannot take {column!r}."
+            if column in labels:
+                raise UsageError(f"{refusal} It is the label. Leave it out of --stack.")
+            if column not in numeric:
+                raise UsageError(
+                    f"{refusal} Not all of its cells are numbers. Correct them, or leave it out. "
+                    f"In a CSV file, --types {quoted(column + '=float')} finds one."
+                )
+            if column not in free:
+                raise UsageError(f"{refusal} It is stacked already. Name each column once.")
+            free.remove(column)
+        if not chosen[name]:
+            raise UsageError(f"--stack {name} has no numeric column to take.")
+    taken = {column for members in chosen.values() for column in members}
+    for name in chosen:
+        if name in columns and name not in taken:
+            raise UsageError(f"--stack {name} has the name of another column. Choose another name.")
+    return chosen
+
+
+def _expanded(member: str, columns: Sequence[str]) -> Sequence[str]:
+    first, _, last = member.partition("..")
+    if member in columns:
+        return [member]
+    if first in columns and last in columns:
+        found = columns[columns.index(first) : columns.index(last) + 1]
+    else:
+        found = [column for column in columns if fnmatchcase(column, member)]
+    if not found:
+        raise UsageError(f"--stack names {member!r}, which matches none of the columns {some_of(columns, 20)}.")
+    return found
+
+
+def names_a_mask(name: str) -> bool:
+    return bool(_MASK.search(name))
+
+
+def image_field(name: str, example: bytes) -> MediaField:
+    """For a further image of a record. Class ids and depths must keep their values."""
+    try:
+        with opened(example) as image:
+            mode, is_grey, is_lossy = image.mode, is_16_bit_grey(image), image.format == "JPEG"
+            is_high_bit_depth = has_16_bits(image, example)
+    except BadMediaError:  # the build will name it
+        mode, is_grey, is_high_bit_depth, is_lossy = "RGB", False, False, False
+    if names_a_mask(name) or (_MAYBE_A_MASK.search(name) and not is_lossy and (is_grey or mode in ("L", "P", "1"))):
+        return Mask()
+    if mode in ("F", "I") and not is_grey:
+        return Image(channels=1, dtype="float32")
+    return Image(channels=1 if is_grey else 3, dtype="uint16") if is_high_bit_depth else Image()
+
+
+def with_options(declared: DeclaredSchema, options: Options) -> DeclaredSchema:
+    """--raw, --channels and --dtype are for the primary image, and --codec is for every video."""
+    schema = Schema(declared)
+    changed, primary = schema.declared(), schema.media.get(schema.primary or "")
+    unused = [] if schema.videos else list(VIDEO_OPTIONS)
+    if primary is None or primary.holds_ids:
+        unused += IMAGE_OPTIONS
+    if given := [name for name in unused if options.is_given(name)]:
+        raise UsageError(
+            f"{flag(given[0])} does not apply, since the records have no field that it bears on. Leave it out."
+        )
+    if schema.primary and isinstance(primary, Image):
+        chosen = {"raw": options.raw, "channels": options.channels, "dtype": options.dtype}
+        changed[schema.primary] = replace(primary, **{name: value for name, value in chosen.items() if value})
+    if schema.primary in schema.videos:
+        options.check_for_video()
+    if options.codec or options.raw:
+        changed |= dict.fromkeys(schema.videos, options.video)
+    return changed
+
+
+def record_encoder(declared: DeclaredSchema, probe: SourceProbe, *, needs_16_bits: bool = False) -> RecordEncoder:
+    options, schema = probe.options, Schema(declared)
+    primary = schema.media.get(schema.primary or "")
+    if options.quality and primary and primary.dtype != "uint8":
+        raise UsageError(
+            f"--quality stores JPEGs, which cannot hold {primary.dtype}. Leave it out, or give --dtype uint8."
+        )
+    encoder = RecordEncoder(
+        schema,
+        replace(options.image_encoding, needs_16_bits=needs_16_bits),
+        fps=options.fps,
+        annotations=options.annotations,
+        interpolation=options.interpolation,
+        keep_as_is=options.keep_as_is,
+        resizes_masks=True,
+        columns={name: columns or () for name, columns in options.stacks.items()},
+    )
+    encoder.also_keep(probe.base_keeps_as_is)
+    return encoder
