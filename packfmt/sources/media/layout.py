@@ -15,7 +15,7 @@ from packfmt.sources.files.kinds import suffix_of
 from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, field_for, image_field, record_encoder
 from packfmt.sources.media.groups import pair_masks
 from packfmt.sources.media.items import Listing
-from packfmt.sources.media.listing import list_media
+from packfmt.sources.media.listing import list_media, note_irregular_numbers
 from packfmt.sources.media.source import MediaSource
 from packfmt.sources.media.videos import jpeg_size_notes
 from packfmt.sources.options import Options
@@ -45,6 +45,7 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
     primary = _primary_field(listing, probe)
     schema: DeclaredSchema = {listing.primary: primary}
     if listing.kind == "frames":
+        note_irregular_numbers(listing.items, listing.report)
         mixed = Report()  # the listing shows these, so there is no need to build first
         for item in listing.items:
             item.source_frames = frame_counts.get(item.key, 0)

@@ -6,8 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from packfmt.base.errors import PackError, UsageError
+import numpy as np
+
+from packfmt.base.errors import BadMediaError, PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
+from packfmt.codecs.image.decode import opened, rgb_of
 from packfmt.codecs.video.pyav import import_av
 from packfmt.format.report import Report
 from packfmt.sources.files.archive import Archives
@@ -25,6 +28,8 @@ _SHARD_NAME = re.compile(r"(^|[._-])(shard|part|chunk|batch)[._-][a-z]{2}$", re.
 _SPARSEST_SHARDS = 10  # numbers that lie further apart are ids, as in ImageNet's n01440764.tar
 _DIGITS = re.compile(r"([0-9]+)")
 _NUMBERED_PART = re.compile(r"(.*[^/])\.[0-9]+\.\w+", re.S)
+_SHORTEST_BURST = 4
+_ALIKE_GREY_LEVELS = 16
 
 
 def _media_tree(probe: SourceProbe) -> tuple[Tree, str | None]:
@@ -75,7 +80,7 @@ def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
 
 
 def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
-    tree, kind = listing.tree, listing.kind
+    tree, kind, report = listing.tree, listing.kind, listing.report
     wanted = VIDEO if kind == "videos" else IMAGE
     has_masks = options.masks is not None or options.mask_key
     may_group = options.side_files or (tree.is_archive and not has_masks)
@@ -87,16 +92,18 @@ def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
         (media if is_wanted else listing.unused).append(entry)
     media.sort(key=lambda entry: (entry.name.partition("/")[0], *entry.name.rpartition("/")[::2]))  # as torchvision
     if kind == "frames":
-        listing.items = burst_items(media, listing, by_key=may_group, chosen_by_pattern=bool(options.pattern))
+        listing.items = _burst_items(media, listing, by_key=may_group, chosen_by_pattern=bool(options.pattern))
         if options.side_files or listing.understood["record"] != _ONE_RECORD[kind]:
             add_side_files(listing)
     else:
         listing.items = [Item(entry.name, [entry]) for entry in media]
     if options.side_files and media and not listing.side_fields and kind != "frames":
         raise UsageError(f"No file in {quoted(tree.name)} shares its name with another. Leave out --side-files.")
-    listing.report.ignored[f"not {wanted}s"] += len(listing.unused)
+    report.ignored[f"not {wanted}s"] += len(listing.unused)
     if kind != "frames" and not has_masks and options.labels is None and not options.pattern:
-        listing.report.notes += side_file_notes(media, listing.unused)
+        report.notes += side_file_notes(media, listing.unused)
+        if kind == "images" and not options.kind and _looks_like_bursts(tree, media):
+            report.notes.append("These images look like the frames of videos. To pack them as such, add --kind frames.")
 
 
 def _count_archives_as_folders(tree: Archives, probe: SourceProbe) -> bool:
@@ -151,11 +158,16 @@ def _nothing_found(tree: Tree, options: Options) -> PackError:
     return PackError(f"{quoted(tree.name)} holds no {wanted}: {found}. Check the path and --kind.")
 
 
-def burst_items(entries: Sequence[Entry], listing: Listing, *, by_key: bool, chosen_by_pattern: bool) -> list[Item]:
-    """With `by_key`, a folder may hold several videos, as in a.0.jpg, a.1.jpg and b.0.jpg."""
-    videos: dict[str, list[Entry]] = defaultdict(list)
+def _by_folder(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    folders: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
-        videos[entry.name.rpartition("/")[0]].append(entry)
+        folders[entry.name.rpartition("/")[0]].append(entry)
+    return folders
+
+
+def _burst_items(entries: Sequence[Entry], listing: Listing, *, by_key: bool, chosen_by_pattern: bool) -> list[Item]:
+    """With `by_key`, a folder may hold several videos, as in a.0.jpg, a.1.jpg and b.0.jpg."""
+    videos = _by_folder(entries)
     parts = [_NUMBERED_PART.fullmatch(entry.name) for entry in entries] if by_key else []
     if parts and all(parts):
         keyed: dict[str, list[Entry]] = defaultdict(list)
@@ -188,3 +200,49 @@ def _burst(key: str, frames: list[Entry], chosen_by_pattern: bool) -> Item:
         problem = f"it seems to mix series, as in {names}; choose one with --pattern, or give --pattern '*' for all"
         return Item(key, frames, problem=problem)
     return Item(key, frames, range(len(frames)))
+
+
+def note_irregular_numbers(items: Sequence[Item], report: Report) -> None:
+    gaps, repeats = [], []
+    for item in items:
+        steps = np.diff(item.numbers)
+        if (steps == 0).any():
+            repeats.append(f"{item.key}: {item.numbers[int(np.argmax(steps == 0))]}")
+        if (steps > 1).any():
+            at = int(np.argmax(steps))
+            gaps.append(f"{item.key}: {item.numbers[at]} to {item.numbers[at + 1]}")
+    if gaps:
+        report.notes.append(f"Frame numbers have gaps in {counted(len(gaps), 'folder')}: {some_of(gaps)}.")
+    if repeats:
+        folders = counted(len(repeats), "folder")
+        report.notes.append(f"Frame numbers are repeated in {folders}, and all are kept: {some_of(repeats)}.")
+
+
+def _looks_like_bursts(tree: Tree, entries: Sequence[Entry]) -> bool:
+    """Numbered files are common in class folders too, so the names must say more, or the images be alike."""
+    folders = list(_by_folder(entries).values())
+    sample = folders[:: max(1, len(folders) // 8)]
+    items = [_burst("", frames, chosen_by_pattern=False) for frames in sample]
+    bursts = [item for item in items if _is_numbered(item)]
+    if 2 * len(bursts) <= len(sample):
+        return False
+    if all("frame" in item.files[0].name.lower() for item in bursts):
+        return True
+    return all(_alike(tree, item.files[1:3]) for item in bursts[: 1 if tree.is_archive else 3])
+
+
+def _is_numbered(item: Item) -> bool:
+    return len(item.numbers) >= _SHORTEST_BURST and item.numbers[-1] - item.numbers[0] == len(item.numbers) - 1
+
+
+def _alike(tree: Tree, pair: Sequence[Entry]) -> bool:
+    images = []
+    try:
+        for entry in pair:
+            with opened(tree.read(entry)) as image:
+                images.append(rgb_of(image).astype(np.int16))
+    except (BadMediaError, OSError):
+        return False
+    first, second = images
+    limit = min(_ALIKE_GREY_LEVELS, first.std() / 2)
+    return first.shape == second.shape and bool(np.abs(first - second).mean() < limit)
