@@ -9,12 +9,11 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import MIB
 from packfmt.fields import value_field
 from packfmt.format.records import Records
-from packfmt.sources.inference.values import FieldFinder
+from packfmt.sources.inference.fields import FieldFinder
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
-from packfmt.sources.text.cells import Evidence, field_of
-from packfmt.sources.text.json_cells import as_cells, json_reading, json_values, needs_reading
-from packfmt.sources.text.stray_rows import TOTALS, repeats, total_problem
+from packfmt.sources.text.cells import Evidence, as_cells, field_of, json_reading, json_values, needs_reading
+from packfmt.sources.text.header import TOTALS, repeats, total_problem
 
 _ROWS_AT_A_TIME = 4096
 
@@ -132,8 +131,5 @@ def _evidence(probe: SourceProbe) -> str | None:
     return "the source starts as JSON does" if is_json else None
 
 
-def _open(probe: SourceProbe) -> TableSource:
-    return TableSource(probe, probe.files, JsonReader(probe))
-
-
-LAYOUT = Layout("a JSON table", _evidence, (*TABLE_OPTIONS, "types", "decimal"), _open)
+_OPTIONS = (*TABLE_OPTIONS, "types", "decimal")
+LAYOUT = Layout("a JSON table", _evidence, _OPTIONS, lambda probe: TableSource(probe, probe.files, JsonReader(probe)))

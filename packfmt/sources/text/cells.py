@@ -142,9 +142,6 @@ class Evidence:
     def numeric_readings(self) -> list[str]:
         return [reading for reading in _NUMERIC if reading in self.possible]
 
-    def decimal_marks(self) -> set[str]:
-        return set(map(_mark_of, self.numeric_readings()))
-
     def mark_may_be_a_slip(self) -> bool:
         """Whether a few cells alone decide what many such as 1,234 mean."""
         if self.numeric_readings()[0].endswith("thousands"):
@@ -156,8 +153,9 @@ def choose_readings(columns: Sequence[Evidence], delimiter: str, options: Option
     """The reading of each column, or "str"."""
     shown = set()
     for column in columns:
-        if len(column.decimal_marks()) == 1 and not column.mark_may_be_a_slip():
-            shown |= column.decimal_marks()
+        marks = set(map(_mark_of, column.numeric_readings()))
+        if len(marks) == 1 and not column.mark_may_be_a_slip():
+            shown |= marks
     usual = "," if delimiter == ";" else "."
     mark = options.decimal or (shown.pop() if len(shown) == 1 else usual)
     return [_reading(column, mark, options.decimal is not None, fail) for column in columns]
@@ -269,3 +267,26 @@ def _shapes(cells: Sequence[str]) -> Counter[str]:
 def _plain_text(cell: str) -> str:
     text = cell.strip()
     return "".join(text.replace("\u2212", "-").split()) if _is_typeset(text) else text
+
+
+def needs_reading(kinds: set[type]) -> bool:
+    """By the types of a column's values."""
+    others = kinds - {str, type(None)}
+    return str in kinds and bool(others) and others <= {int, float, bool}
+
+
+def as_cells(values: Sequence[Any]) -> list[str]:
+    filled = ("" if value is None else value for value in values)
+    return [value if isinstance(value, str) else json.dumps(value) for value in filled]
+
+
+def json_reading(column: Evidence, is_label: bool, options: Options, fail: Fail) -> str | None:
+    """None for a column that truly mixes words and numbers, and keeps each as it is. Classes are of one kind."""
+    (reading,) = choose_readings([column], ",", options, fail)
+    refuse_stray_words(column, is_label, options, fail)
+    return None if reading == "str" and not column.declared and not is_label else reading
+
+
+def json_values(values: Sequence[Any], reading: str) -> list[Any]:
+    read = cell_values(as_cells(values), reading)
+    return [None if value is None else new for value, new in zip(values, read, strict=True)]
