@@ -10,7 +10,7 @@ from packfmt.base.text import counted, quoted, size_text
 from packfmt.codecs.video.h264_encoder import DEFAULT_CRF, DEFAULT_GOP
 from packfmt.fields.video import VIDEO_CODECS
 from packfmt.sources.options import KINDS
-from packfmt.writing.alignment import ANNOTATIONS
+from packfmt.writing.record_encoder import ANNOTATIONS
 
 from .inspecting import say_findings
 from .output import say

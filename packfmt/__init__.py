@@ -24,8 +24,7 @@ from packfmt.reading.pack import Pack, concat
 from packfmt.reading.pack import open_pack as open
 from packfmt.tools.extract import extract
 from packfmt.tools.preview import preview
-from packfmt.tools.repair import repair
-from packfmt.tools.verify import verify
+from packfmt.tools.verify import repair, verify
 from packfmt.transforms.clips import Clip, Segments
 from packfmt.transforms.crops import CenterCrop, Letterbox, RandomCrop, RandomResizedCrop, Resize, ThreeCrop
 from packfmt.transforms.views import View

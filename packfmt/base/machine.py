@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 _NETWORK = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "glusterfs", "9p", "afs", "wekafs", "virtiofs")
-_UNKNOWN_MEMORY = 1 << 62
 
 
 def read_text(path: Path) -> str:
@@ -46,20 +47,13 @@ def usable_cpus(root: Path = Path("/")) -> int:
     return max(1, min(allowed, math.ceil(cpu_quota(root) or allowed)))
 
 
-def installed_memory() -> int:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return _UNKNOWN_MEMORY
-
-
 def usable_memory(root: Path = Path("/")) -> int:
     limits = [
         read_text(folder / name)
         for folder in _cgroup_folders("memory", root)
         for name in ("memory.max", "memory.limit_in_bytes")
     ]
-    return min([installed_memory(), *(int(limit) for limit in limits if limit.isdigit())])
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,9 @@ from packfmt.sources.registry import open_source
 from packfmt.sources.source import Source
 from packfmt.storage.address import Address
 from packfmt.storage.paths import is_remote, local_path
+from packfmt.writing.copy import staged, upload_folder
 from packfmt.writing.shards import writable
 from packfmt.writing.staging import SUFFIX, Staging
-from packfmt.writing.uploading import staged, upload_folder
 
 _AGAIN = "run the same command again; it goes on where it stopped"
 _FEWEST_PARTS, _MOST_PARTS = 8, 1024

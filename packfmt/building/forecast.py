@@ -13,9 +13,8 @@ from packfmt.base.limits import parse_json
 from packfmt.base.machine import usable_cpus
 from packfmt.building.job import pack_settings, whole_report
 from packfmt.fields import DeclaredSchema, Json, Schema
-from packfmt.format.frames import stored_size
 from packfmt.format.layout import Layout
-from packfmt.format.records import Records
+from packfmt.format.records import Records, stored_size
 from packfmt.format.report import Report
 from packfmt.format.rows import EncodedRows, compress_group
 from packfmt.sources.options import Options

@@ -32,7 +32,7 @@ class Codec(Decoder, Protocol):
     field_types: ClassVar[tuple[type, ...]]
     """The field types that can name it as their `codec`. Empty for one that they choose by default."""
     has_key_frames: ClassVar[bool]
-    """Whether a video's frames depend on each other, as format/gops.py says."""
+    """Whether a video's frames depend on each other, as `Needed` in format/records.py says."""
 
     def __init__(self, field: Any) -> None: ...
 

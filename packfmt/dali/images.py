@@ -6,14 +6,14 @@ from operator import itemgetter
 import numpy as np
 
 from packfmt.base.arrays import NDArray, objects
+from packfmt.base.workers import in_parallel
 from packfmt.codecs.image.portable import portable_bytes, ppm_of, without_orientation
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.render.renderer import Renderer
 from packfmt.fields import MediaField
-from packfmt.format.features import BACKGROUND, ORIENTATION
+from packfmt.format.layout import BACKGROUND, ORIENTATION
 from packfmt.format.records import Media
 from packfmt.reading.selection import Selection
-from packfmt.storage.watching import in_parallel
 
 
 def for_pipeline(

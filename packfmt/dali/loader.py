@@ -10,7 +10,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.dali.augmenting import possible_ops
 from packfmt.dali.decoder import DaliDecoder
-from packfmt.format.features import ORIENTATION
+from packfmt.format.layout import ORIENTATION
 from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.reading.pack import Pack

@@ -1,24 +1,36 @@
 """From the machine's limits and measurements to a forecast, the bottleneck, and what to do."""
 
+import contextlib
 import math
 import os
+import shutil
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import psutil
+
 from packfmt import core
+from packfmt.base import machine
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.text import GIB, MIB, quoted, size_text
-from packfmt.doctor.facts import cache_dir_facts, machine_facts
 from packfmt.doctor.folder_trials import measure_folder
 from packfmt.doctor.measuring import Measured
 from packfmt.doctor.pack_trials import measure_pack
 from packfmt.loading.buffer.budget import cached_share
 from packfmt.reading.manifests import StorageOptions, is_pack, open_storage
 from packfmt.reading.pack import open_pack
+from packfmt.reading.stored import StoredPack
+from packfmt.storage.cache_dir import sizes_in, usual_limit
 from packfmt.storage.paths import is_remote, local_path
 
 Advice = tuple[str, str | None]
 """A reason, and a command to copy."""
+if sys.platform != "win32":
+    import resource
+
+_NO_DRIVE = dict.fromkeys(("name", "model", "rotational", "read_ahead_kib"))
 
 
 def diagnose(
@@ -137,3 +149,65 @@ def _machine_advice(facts: dict[str, Any], size: int) -> Iterator[Advice]:
         yield f"{why} packfmt's loaders need none.", "docker run --shm-size 8g ..."
     if 0 < (facts["descriptor_limit"] or 0) < 1024:
         yield "The descriptor limit is low for a DataLoader's workers. packfmt's loaders need few.", "ulimit -n 4096"
+
+
+def machine_facts(path: str, root: Path = Path("/")) -> dict[str, Any]:
+    """`root` is where /proc and /sys lie."""
+    mount = machine.Mount("", path.partition(":")[0], "") if is_remote(path) else machine.mount_of(path, root)
+    family = "store" if is_remote(path) else _family(mount)
+    cpus = {"usable": machine.usable_cpus(root), "installed": os.cpu_count() or 1, "quota": machine.cpu_quota(root)}
+    shared_memory = None
+    with contextlib.suppress(OSError):
+        shared_memory = shutil.disk_usage(root / "dev/shm").total
+    return {
+        "filesystem": {"type": mount.kind, "family": family, "mount_point": mount.point},
+        "drive": dict(_NO_DRIVE) if is_remote(path) else _drive(path, mount.source, root),
+        "cpus": cpus,
+        "memory": {"usable": machine.usable_memory(root), "installed": psutil.virtual_memory().total},
+        "core": {"path": core.path(), "kernels": core.kernels, "turned_off": core.is_turned_off},
+        "shm_bytes": shared_memory,
+        "descriptor_limit": resource.getrlimit(resource.RLIMIT_NOFILE)[0] if sys.platform != "win32" else None,
+    }
+
+
+def cache_dir_facts(path: str, pack: StoredPack) -> dict[str, Any]:
+    """For a loader that gives no cache_dir_size."""
+    sizes = sizes_in(path)
+    size = max(pack.contents.size, 1)
+    existing = next(folder for folder in (Path(path), *Path(path).parents) if folder.exists())
+    limit = usual_limit(str(existing), sum(sizes.values()))
+    drive = machine.drive_of(machine.mount_of(path))
+    return {
+        "path": path,
+        "bytes": sum(sizes.values()),
+        "limit": limit,
+        "share_held": sizes.get(pack.digest, 0) / size,
+        "share_that_fits": min(limit / size, 1),
+        "is_on_the_packs_drive": drive in {device.drive for device in pack.storage.devices()},
+    }
+
+
+def _family(mount: machine.Mount) -> str:
+    if mount.is_network:
+        return "network"
+    if mount.kind.startswith("fuse"):
+        return "fuse"
+    return mount.kind if mount.kind in ("overlay", "tmpfs") else "local"
+
+
+def _drive(path: str, source: str, root: Path) -> dict[str, Any]:
+    device = os.stat(path).st_dev
+    number = f"{os.major(device)}:{os.minor(device)}" if sys.platform != "win32" else "unknown"
+    # A partition's queue is its parent's. Btrfs has a device number of its own, so try the mount's source too.
+    starts = (root / "sys/dev/block" / number, root / "sys/class/block" / (os.path.basename(source) or "unknown"))
+    devices = [start.resolve() for start in starts if start.exists()]
+    found = [folder for device in devices for folder in (device, device.parent) if (folder / "queue").is_dir()]
+    if not found:
+        return dict(_NO_DRIVE)
+    read_ahead = machine.read_text(found[0] / "queue/read_ahead_kb")
+    return {
+        "name": found[0].name,
+        "model": machine.read_text(found[0] / "device/model") or None,
+        "rotational": machine.read_text(found[0] / "queue/rotational") == "1",
+        "read_ahead_kib": int(read_ahead) if read_ahead.isdigit() else None,
+    }

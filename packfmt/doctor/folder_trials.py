@@ -7,6 +7,7 @@ import os
 import random
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,8 +25,8 @@ from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, M
 from packfmt.fields import Image
 from packfmt.format.records import Media
 from packfmt.sources.files.kinds import IMAGE, is_leftover, kind_by_name
-from packfmt.storage.local import LIMITS
-from packfmt.storage.physical import disk_address
+from packfmt.storage.files import disk_address
+from packfmt.storage.local import LIMITS, LocalStorage
 from packfmt.transforms.crops import RandomResizedCrop
 from packfmt.transforms.views import TransformParams
 
@@ -40,6 +41,8 @@ _LEFT_BY_A_DATALOADER = 0.9  # collating and passing batches between processes t
 File = tuple[str, int]
 Item = TypeVar("Item")
 
+_read_cold = partial(read_cold, LocalStorage(""))  # names are whole paths
+
 
 def measure_folder(path: str, threads: int) -> Measured:
     files, share = _some_files(path)
@@ -49,14 +52,15 @@ def measure_folder(path: str, threads: int) -> Measured:
         raise PackError(f"{quoted(path)} holds no files to measure. Give a pack, or the folder with your data.")
     size = sum(size for _, size in files)
     shuffled = random.Random(0).sample(files, len(files))
-    reads, random_bytes = timed(read_cold, ((name, 0, min(size, 16 * MIB)) for name, size in shuffled), RANDOM_READERS)
+    spans = [(name, 0, min(size, 16 * MIB)) for name, size in shuffled]
+    reads, random_bytes = timed(_read_cold, spans, RANDOM_READERS)
     sequential = _sweep_rate(files)
     mean = size / len(files)
     images = _images([name for name, size in shuffled if kind_by_name(name) == IMAGE and size < 64 * MIB])
     side = min(CROP_SIDE, max((max(size) for _, size in images), default=CROP_SIDE))
     now, packed = _decode_rates(images, side, threads) if images else (None, None)
     if now:  # a worker waits for each file before it decodes it
-        alone, _ = timed(read_cold, ((name, 0, min(size, 16 * MIB)) for name, size in shuffled[-100:]), 1)
+        alone, _ = timed(_read_cold, spans[-100:], 1)
         waiting = 1 / (alone * threads) if alone * threads > now else 0  # on a slower disk, the disk's rate binds
         now = 1 / (1 / (now * _LEFT_BY_A_DATALOADER) + waiting)
     crop = f"RandomResizedCrop({side}) under a DataLoader with a worker for each CPU"
@@ -123,7 +127,7 @@ def _sweep_rate(files: list[File]) -> float:
     placed = sorted(addresses, key=lambda file: addresses[file])
     step = LIMITS.request_bytes
     spans = ((name, at, min(step, size - at)) for name, size in placed for at in range(0, size, step))
-    return timed(lambda span: -(-read_cold(span) // _PAGE) * _PAGE, spans, 16)[1]
+    return timed(lambda span: -(-_read_cold(span) // _PAGE) * _PAGE, spans, 16)[1]
 
 
 def _images(names: list[str]) -> list[tuple[bytes, tuple[int, int]]]:

@@ -8,15 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from packfmt.storage.files import read_range
+from packfmt.storage.protocol import Readable
 
 TRIAL_SECONDS = 2.0
 CROP_SIDE = 224
 RANDOM_READERS = 8
 """As many as a DataLoader usually has workers."""
 
-Span = tuple[str, int, int]
-"""A path, an offset and a size."""
 Task = TypeVar("Task")
 
 
@@ -59,8 +57,8 @@ def timed(work: Callable[[Task], int], tasks: Iterable[Task], threads: int) -> t
     return len(counts) / seconds, sum(counts) / seconds
 
 
-def read_cold(span: Span) -> int:
-    path, offset, size = span
+def read_cold(storage: Readable, span: tuple[str, int, int]) -> int:
+    """`span` is a name, an offset and a size."""
     with contextlib.suppress(OSError):
-        return len(read_range(path, offset, size, cache=False))
+        return len(storage.read(*span, keep=False))
     return 0

@@ -1,6 +1,5 @@
 """Measuring a pack, with the loader's own reads and decoding."""
 
-import contextlib
 import itertools
 import random
 import tempfile
@@ -13,10 +12,10 @@ import numpy as np
 
 from packfmt import core
 from packfmt.base.arrays import objects
-from packfmt.base.cancelling import Cancellation
 from packfmt.base.errors import PackError, PackWarning
 from packfmt.base.text import MIB, quoted
-from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, timed
+from packfmt.base.workers import Cancellation
+from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, Measured, read_cold, timed
 from packfmt.loading.buffer.read_queues import ReadJob, ReadQueues, are_side_by_side
 from packfmt.loading.buffer.samples import SampleReader
 from packfmt.loading.loader import Loader
@@ -27,13 +26,13 @@ from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order
 from packfmt.order.window import Chunk
 from packfmt.reading.pack import Pack
-from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT, Storage
+from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT
 from packfmt.transforms.clips import Clip
 from packfmt.transforms.crops import Crop, RandomCrop, RandomResizedCrop
 
 _CLIP, _CLIPS_IN_A_BATCH = Clip(16), 32
 _WARM_BYTES = 32 * MIB
-_TRIED_RECORDS, _UNITS_SIDE_BY_SIDE = 8, 6
+_TRIED_RECORDS, _CHUNKS_SIDE_BY_SIDE = 8, 6
 _LEFT_BY_THE_DEVICE = 0.85  # the kernel's work for cold reads takes the rest
 
 
@@ -49,7 +48,7 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     shards = contents.shards
     clip = _CLIP if pack.selection.videos(pack.schema) else None
     crop = _usual_crop(pack)
-    read = partial(_read_cold, storage)
+    read = partial(read_cold, storage)
     step = storage.limits.request_bytes
     spans = ((shard.name, at, min(step, shard.size - at)) for shard in shards for at in range(0, shard.size, step))
     _, sequential = timed(read, spans, STORE_BYTES_IN_FLIGHT // step if storage.is_remote else 3)
@@ -88,12 +87,6 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     )
 
 
-def _read_cold(storage: Storage, span: tuple[str, int, int]) -> int:
-    with contextlib.suppress(OSError):
-        return len(storage.read(*span, keep=False))
-    return 0
-
-
 def _lacks_seek_tables(pack: Pack) -> bool:
     """Whether one of the first images has no table, though it could have one."""
     stored = pack.selection.packs[0]
@@ -124,11 +117,11 @@ def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
     side_by_side = are_side_by_side([pack.selection.packs[0].storage])
     queues = _ColdQueues(Counters(), Cancellation(), side_by_side=side_by_side)
 
-    def read(unit: Chunk) -> int:
-        return len(reader.start(plan, reader.wanted(plan, unit.samples), queues).result().records.raise_damage())
+    def read(chunk: Chunk) -> int:
+        return len(reader.start(plan, reader.wanted(plan, chunk.samples), queues).result().records.raise_damage())
 
     try:
-        return timed(read, plan.window.rest(0)[0], _UNITS_SIDE_BY_SIDE if side_by_side else 1)[1]
+        return timed(read, plan.window.rest(0)[0], _CHUNKS_SIDE_BY_SIDE if side_by_side else 1)[1]
     finally:
         queues.close()
 

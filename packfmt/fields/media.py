@@ -79,7 +79,7 @@ class MediaField(Field):
 
     @property
     def has_key_frames(self) -> bool:
-        """Whether its frames depend on each other, as format/gops.py says."""
+        """Whether its frames depend on each other, as `Needed` in format/records.py says."""
         return bool(CODECS[self.codec_name].has_key_frames)
 
     @property

@@ -12,10 +12,17 @@ from packfmt.core.extents import cut
 from packfmt.fields import STR, Column
 from packfmt.fields.text import decode_texts
 from packfmt.format.damage import RecordDamage, damaged_file, damaged_record
-from packfmt.format.features import ORIENTATION, SEEK_TABLES
-from packfmt.format.gops import Needed
-from packfmt.format.layout import DISPLAY_ARRAYS, EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS
+from packfmt.format.layout import (
+    DISPLAY_ARRAYS,
+    EXTENT_ARRAYS,
+    FRAME_ARRAYS,
+    GROUP_ARRAYS,
+    ORIENTATION,
+    SEEK_ARRAYS,
+    SEEK_TABLES,
+)
 from packfmt.format.manifest import Contents
+from packfmt.format.records import Needed
 from packfmt.format.table import Table
 
 # No real record is this heavy, and sums of weights below it cannot overflow.

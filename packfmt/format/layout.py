@@ -7,8 +7,12 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.limits import MAX_VALUE_BYTES, expect, expect_list
 from packfmt.base.properties import cached_property
 from packfmt.fields import STR, ArrayType, Schema
-from packfmt.fields.registry import field_from_json
-from packfmt.format.features import BACKGROUND, ORIENTATION
+from packfmt.fields.registry import field_features, field_from_json
+
+# The additions to the format that this release knows. spec.md says how readers and writers treat the others.
+SEEK_TABLES = "seek_tables"
+ORIENTATION = "orientation"
+BACKGROUND = "background"
 
 GROUP_ARRAYS = {"count": "<u4", "offset": "<u8", "size": "<u4", "raw_size": "<u4", "checksum": "<u8", "weight": "<u8"}
 EXTENT_ARRAYS = {"offset": "<u8", "size": "<u4", "checksum": "<u8"}
@@ -128,3 +132,8 @@ def slot_view(rows: NDArray, slot: tuple[int, ArrayType]) -> NDArray:
     offset, content = slot
     values = rows[:, offset : offset + content.nbytes].view(content.dtype)
     return values.reshape(len(rows), *content.shape)
+
+
+def unknown_features(features: tuple[str, ...]) -> list[str]:
+    known = {SEEK_TABLES, ORIENTATION, BACKGROUND, *field_features()}
+    return [name for name in features if name not in known]

@@ -11,8 +11,7 @@ from xxhash import xxh3_64_hexdigest
 from packfmt.base.errors import PackError
 from packfmt.base.limits import MAX_RECORDS, check_document_size, expect, expect_list, parse_json
 from packfmt.base.text import quoted, some_of
-from packfmt.format.features import unknown_features
-from packfmt.format.layout import Layout
+from packfmt.format.layout import Layout, unknown_features
 from packfmt.format.report import checked_report
 from packfmt.format.table import VERSION
 
@@ -151,10 +150,12 @@ def common_classes(packs: Sequence[tuple[str, Contents]]) -> tuple[str, ...] | N
     first_name, first = max(packs, key=lambda pack: len(pack[1].classes or ()))
     for name, contents in packs:
         if contents.layout.schema != first.layout.schema:
+            has_same_videos = contents.layout.videos == first.layout.videos
+            differ_in_codec = has_same_videos and contents.layout.with_key_frames != first.layout.with_key_frames
             raise PackError(
                 f"{quoted(name)} has the fields {contents.layout.schema}, but {quoted(first_name)} "
                 f"has {first.layout.schema}. Build them with the same options."
-                + (" `packfmt merge --codec` joins videos of two codecs." if _differ_in_codec(contents, first) else "")
+                + (" `packfmt merge --codec` joins videos of two codecs." if differ_in_codec else "")
             )
         ours, theirs = contents.classes or (), first.classes or ()
         if ours != theirs[: len(ours)] or bool(ours) != bool(theirs):
@@ -165,7 +166,3 @@ def common_classes(packs: Sequence[tuple[str, Contents]]) -> tuple[str, ...] | N
                 "Build one with `--classes` naming the other, or both with one class list."
             )
     return first.classes
-
-
-def _differ_in_codec(first: Contents, second: Contents) -> bool:
-    return first.layout.videos == second.layout.videos and first.layout.with_key_frames != second.layout.with_key_frames

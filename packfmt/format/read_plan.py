@@ -8,7 +8,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, distinct, objects, pieces
 from packfmt.base.limits import MAX_VALUE_BYTES
-from packfmt.base.text import MIB
+from packfmt.base.text import KIB, MIB
 from packfmt.core.extents import Buffer, Destinations, failing, views
 from packfmt.fields import Column
 from packfmt.format.damage import Damage
@@ -22,6 +22,8 @@ ChosenFrames = Mapping[str, NDArray]
 """For a video field, an object array with each record's array of frame numbers."""
 
 PixelShapes = Mapping[str, tuple[int, int, int]]
+
+_WORTH_A_THREAD = 4 * KIB  # below this mean size, the work on extents is mostly Python's
 
 
 class _MediaPlan(NamedTuple):
@@ -71,14 +73,16 @@ class ReadPlan:
         self._destinations = np.empty(self.extent_count, object)
         self._pixels = {name: self._place_pixels(name, shape) for name, shape in (as_pixels or {}).items()}
         if self._row_fields and self._is_bare.any():
-            self._place_bare_groups()
+            bare = np.flatnonzero(self._is_bare)
+            self._place(self._first_group + bare, self._rows, self._row_offsets[bare] * self._rows.shape[1])
         if arenas and self._first_group:
             self._place_images(arenas, np.arange(len(records)) if due is None else due)
 
     @property
-    def is_mostly_copying(self) -> bool:
-        """Whether it reads images or bare groups, neither of which needs Python for each extent."""
-        return self._first_group > 0 or bool(self._row_fields and self._is_bare.any())
+    def gains_from_threads(self) -> bool:
+        """Parsing rows and cutting small images keep the GIL busy. Threads that fight for it are slower than one."""
+        is_mostly_copying = self._first_group > 0 or bool(self._row_fields and self._is_bare.any())
+        return is_mostly_copying and sum(read.size for read in self.reads) >= _WORTH_A_THREAD * self.extent_count
 
     def extents_of(self, read: Read) -> tuple[NDArray, NDArray]:
         """Their offsets and sizes."""
@@ -219,10 +223,6 @@ class ReadPlan:
         rows = np.flatnonzero(self._all_sizes[plan.first : plan.first + len(pixels)] == size)
         self._place(plan.first + rows, pixels, rows * size)
         return pixels
-
-    def _place_bare_groups(self) -> None:
-        groups = np.flatnonzero(self._is_bare)
-        self._place(self._first_group + groups, self._rows, self._row_offsets[groups] * self._rows.shape[1])
 
     def _place_images(self, arenas: Allocator, due: NDArray) -> None:
         """In the order in which they are last needed, so that the arenas become free one after another."""

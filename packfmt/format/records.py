@@ -1,22 +1,70 @@
 """Records in memory, field by field, so that no step needs Python code per record."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from packfmt import core
-from packfmt.base.arrays import Joining, NDArray, taken
+from packfmt.base.arrays import Joining, NDArray, expand_ranges, flattened, offsets_of, taken
+from packfmt.base.text import MIB
 from packfmt.fields import Column
 from packfmt.format.damage import Damage
-from packfmt.format.frames import StreamedFrames, stored_size
-from packfmt.format.gops import Needed
 from packfmt.format.layout import Slots, slot_view
 
 Change = Callable[[NDArray], NDArray]
+LONG_VIDEO_BYTES = 8 * MIB
+
+
+class Needed(NamedTuple):
+    """Chosen frames, each with those since its key frame. Those of all videos lie end to end, each in order."""
+
+    numbers: NDArray
+    """In their videos."""
+    offsets: NDArray
+    """Between the videos."""
+    is_key: NDArray
+    picks: NDArray
+    """For each chosen frame, its place among these."""
+
+    @classmethod
+    def of(cls, frames: NDArray, gops: NDArray) -> "Needed":
+        """`frames` has an array of chosen numbers for each video, and `gops` the distance between its key frames."""
+        chosen, counts = flattened(frames)
+        videos = np.repeat(np.arange(len(counts)), counts)
+        after_key = chosen % gops[videos]
+        groups, group_of = np.unique(videos << 32 | (chosen - after_key), return_inverse=True)
+        lengths = np.zeros(len(groups), np.int64)
+        np.maximum.at(lengths, group_of, after_key + 1)
+        starts = offsets_of(lengths)
+        is_key = np.zeros(starts[-1], bool)
+        is_key[starts[:-1]] = True
+        offsets = starts[(groups >> 32).searchsorted(np.arange(len(counts) + 1))]
+        return cls(expand_ranges(groups & 0xFFFFFFFF, lengths), offsets, is_key, starts[group_of] + after_key)
+
+
+@dataclass(frozen=True)
+class StreamedFrames:
+    """Stands for the frames of a video that is too long to hold, and reads them only while it is iterated."""
+
+    sizes: NDArray
+    read: Callable[[], Iterator[bytes]]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.read()
+
+
+Frames = Sequence[bytes] | StreamedFrames
+
+
+def stored_size(frames: Frames) -> int:
+    return int(frames.sizes.sum()) if isinstance(frames, StreamedFrames) else sum(map(len, frames))
 
 
 @dataclass(slots=True)

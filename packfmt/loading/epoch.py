@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
-from packfmt.base.cancelling import CancelledError, to_pass_on
-from packfmt.base.workers import Workers
+from packfmt.base.workers import CancelledError, Workers, to_pass_on
 from packfmt.loading.buffer.shuffle_buffer import ShuffleBuffer
 
 _SECONDS_TO_END = 2  # a transform or a read that takes longer ends in the background

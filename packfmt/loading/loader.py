@@ -12,10 +12,10 @@ import numpy as np
 import numpy.typing as npt
 
 from packfmt import core
-from packfmt.base.cancelling import Cancellation, CancelledError
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
 from packfmt.base.machine import usable_cpus
 from packfmt.base.text import size_text
+from packfmt.base.workers import Cancellation, CancelledError
 from packfmt.fields.schema import RESERVED_NAMES
 from packfmt.fields.unaligned import checked_keep_as_is
 from packfmt.format.damage import Damage
@@ -39,9 +39,9 @@ from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters, LoopTimes, Stats
 from packfmt.order.plan import Order
 from packfmt.reading.indices import field_names
-from packfmt.reading.metadata import metadata_of
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Selection
+from packfmt.reading.values import metadata_of
 from packfmt.transforms.clips import Clip, ClipChoice, Segments
 from packfmt.transforms.crops import Crop
 from packfmt.transforms.ops import Augmentation, checked_augment

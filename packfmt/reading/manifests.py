@@ -1,7 +1,7 @@
-"""Finding the pack at a path, or saying why there is none."""
+"""Finding the pack at a path, its files and who may read them, or saying why there is none."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from packfmt.base.errors import PackError, UsageError, file_errors
@@ -9,6 +9,7 @@ from packfmt.base.limits import MAX_DOCUMENT_BYTES
 from packfmt.base.text import quoted, size_text
 from packfmt.format.damage import damaged_file
 from packfmt.format.manifest import MANIFEST, MANIFEST_START, Manifest, is_pack_file
+from packfmt.storage.access import EVERYONE, ONLY_THE_OWNER, Readers, readers_of
 from packfmt.storage.address import Address
 from packfmt.storage.files import with_retries
 from packfmt.storage.local import LocalStorage
@@ -47,9 +48,10 @@ def files_of(manifest: Manifest) -> set[str]:
 
 
 def is_pack(path: str | Address) -> bool:
-    """Whether a folder is a pack, sound or not."""
+    """Whether a folder is a pack, sound or not. Many other folders hold a manifest.json too."""
     try:
-        return _has_our_manifest(open_storage(path))
+        storage = open_storage(path)
+        return storage.read(MANIFEST, 0, len(MANIFEST_START)) == MANIFEST_START or bool(pack_files(storage))
     except OSError:
         return False
 
@@ -57,29 +59,17 @@ def is_pack(path: str | Address) -> bool:
 def read_manifest(storage: Storage) -> Manifest:
     with file_errors(f"{storage.location}/{MANIFEST}"):
         try:
-            text = with_retries(lambda: _manifest_bytes(storage))
+            text = with_retries(lambda: storage.start_of(MANIFEST, MAX_DOCUMENT_BYTES + 1)).tobytes()
         except (FileNotFoundError, NotADirectoryError):
             raise _no_pack(storage) from None
+        if not text.startswith(MANIFEST_START) and not pack_files(storage):
+            raise _no_pack(storage)
     try:
         if len(text) > MAX_DOCUMENT_BYTES:
             raise ValueError(f"it is larger than the limit of {size_text(MAX_DOCUMENT_BYTES)}")
         return Manifest.from_bytes(text, storage.location)
     except ValueError as error:
         raise damaged_file(storage.location, MANIFEST, error) from error
-
-
-def _has_our_manifest(storage: Storage) -> bool:
-    """Many other folders hold a manifest.json too."""
-    return storage.read(MANIFEST, 0, len(MANIFEST_START)) == MANIFEST_START or bool(pack_files(storage))
-
-
-def _manifest_bytes(storage: Storage) -> bytes:
-    if not storage.is_remote and not _has_our_manifest(storage):  # from a store, that look would cost a round trip
-        raise _no_pack(storage)
-    text = storage.start_of(MANIFEST, MAX_DOCUMENT_BYTES + 1).tobytes()
-    if not text.startswith(MANIFEST_START) and not pack_files(storage):
-        raise _no_pack(storage)
-    return text
 
 
 def _no_pack(storage: Storage) -> PackError:
@@ -102,3 +92,24 @@ def _no_pack(storage: Storage) -> PackError:
     if pack_files(storage):
         return damaged_file(folder, MANIFEST, "it is missing")
     return PackError(f"{name} is not a pack: it has no packfmt {MANIFEST}. Make one with `packfmt build {name} DST`.")
+
+
+def readers_of_packs(packs: Iterable[Storage], places: Sequence[str | os.PathLike[str]]) -> Readers:
+    """Those who may read all of the packs, for a copy in `places`."""
+    folders = [local_path(place) for place in places]
+    readers = EVERYONE
+    for storage in packs:
+        if isinstance(storage, RemoteStorage):
+            readers &= EVERYONE if storage.client.is_anonymous() else ONLY_THE_OWNER
+        else:
+            with file_errors(storage.location):
+                readers &= readers_of((os.path.join(storage.location, name) for name in _names(storage)), folders)
+    return readers
+
+
+def _names(storage: Storage) -> set[str]:
+    """Not those of an unfinished append, which are private until it publishes."""
+    try:
+        return {MANIFEST, *files_of(read_manifest(storage))}
+    except PackError:
+        return {MANIFEST, *pack_files(storage)}

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import chain
-from types import TracebackType
 from typing import Any, overload
 
 import numpy as np
@@ -17,17 +17,16 @@ from packfmt.order.splitting import split_numbers
 from packfmt.reading.indices import NotFoundError, field_names, many_numbers, one_number
 from packfmt.reading.info import describe, info_html
 from packfmt.reading.manifests import StorageOptions
-from packfmt.reading.mapped import LazyArray, array_like
-from packfmt.reading.metadata import metadata_of
+from packfmt.reading.mapped import LazyArray, MappedField, mapped_or_lazy
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
-from packfmt.reading.values import loaded_column, record_dicts
+from packfmt.reading.values import loaded_column, metadata_of, record_dicts
 
 _STEP_RECORDS = 1 << 16
 _STEP_BYTES, _REMOTE_STEP_BYTES = 4 * MIB, 32 * MIB
 
 
-class Pack:
+class Pack(AbstractContextManager["Pack"]):
     """A sequence of records. It pickles as its address, and is safe across fork and threads. Use `packfmt.open`."""
 
     def __init__(self, selection: Selection) -> None:
@@ -137,7 +136,8 @@ class Pack:
 
     def mmap(self, name: str) -> NDArray | LazyArray:
         """A fixed-shape field as a read-only array [N, ...]. Nothing is loaded, and mapped bytes are not checked."""
-        return array_like(self.selection, field_names(self.schema, name)[0])
+        field = mapped_or_lazy(self.selection, field_names(self.schema, name)[0])
+        return field.view if isinstance(field, MappedField) else field
 
     def subset(self, indices: Iterable[int] | slice) -> "Pack":
         """The records with these numbers, in this order, repeats included; or those that a mask marks."""
@@ -183,20 +183,20 @@ class Pack:
         """Let go of the files. Subsets, loaders and mapped arrays made from this pack keep working."""
         self._selection = self._key_hashes = None
 
-    def __enter__(self) -> "Pack":
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, ([stored.reference() for stored in self.selection.packs], self.selection.chosen)
 
     def __repr__(self) -> str:
-        if (selection := self._selection) is None:
+        selection = self._selection
+        if selection is None:
             return f"<Pack {self.path!r}, closed>"
-        whole = selection.chosen is None
-        size = size_text(sum(stored.contents.size for stored in selection.packs)) if whole else "a subset"
+        if selection.chosen is None:
+            size = size_text(sum(stored.contents.size for stored in selection.packs))
+        else:
+            size = "with repeats" if len(self) > selection.pack_offsets[-1] else "a subset"
         others = f" and {len(selection.packs) - 1} more" if len(selection.packs) > 1 else ""
         classes = f", {counted(len(selection.classes), 'class', 'classes')}" if selection.classes else ""
         return f"<Pack {self.path!r}{others}: {counted(len(self), 'record')}{classes}, {size}, {self.selection.schema}>"
@@ -278,8 +278,7 @@ def concat(packs: Iterable[Pack | str | os.PathLike[str]]) -> Pack:
     if len(unique) == len(joined) and all(selection.chosen is None for selection in selections):
         return Pack(Selection(joined, classes))
     # Parts of one pack share it, so that they are still read in one sweep.
-    starts = dict(
-        zip((stored.digest for stored in unique), Selection(unique, None).pack_offsets.tolist(), strict=False)
-    )
+    offsets = Selection(unique, None).pack_offsets
+    starts = {stored.digest: offsets[at] for at, stored in enumerate(unique)}
     places = [s.metadata(np.arange(len(s)), lambda part: starts[part.pack.digest] + part.records) for s in selections]
     return Pack(Selection(unique, classes, np.concatenate(places)))

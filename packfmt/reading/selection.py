@@ -95,9 +95,8 @@ class Selection:
 
     def read(self, numbers: NDArray, fields: Sequence[str], frames: ChosenFrames | None = None) -> Records:
         """Raises CorruptError if any of the records is damaged."""
-        return self.gather(
-            numbers, lambda part: part.pack.read(part.records, fields, part.frames), frames
-        ).raise_damage()
+        records = self.gather(numbers, lambda part: part.pack.read(part.records, fields, part.frames), frames)
+        return records.raise_damage()
 
     def metadata(
         self, numbers: NDArray, lookup: Callable[[Part], NDArray], frames: ChosenFrames | None = None

@@ -12,6 +12,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, PackError, UsageError, file_errors
 from packfmt.base.limits import expect
 from packfmt.base.text import KIB, quoted
+from packfmt.base.workers import in_parallel
 from packfmt.core.extents import Buffer, cut
 from packfmt.format.damage import damaged_file
 from packfmt.format.index import Index
@@ -25,11 +26,8 @@ from packfmt.storage.files import with_retries
 from packfmt.storage.mapping import blank_pages
 from packfmt.storage.protocol import REQUESTS_IN_FLIGHT, Read, Readable, Storage
 from packfmt.storage.remote import RemoteStorage, read_into
-from packfmt.storage.watching import in_parallel
 
 DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
-# Below this mean size, the work on extents is mostly Python's.
-_WORTH_A_THREAD = 4 * KIB
 _SHARDS_LOOKED_FOR, _USUAL_FOOTER = 8, 64 * KIB
 
 # One pickle may name a pack many times, and an index that is fetched from a store takes memory.
@@ -119,12 +117,6 @@ class Reading:
     def __init__(self, plan: ReadPlan, storage: Readable) -> None:
         self.plan, self.storage = plan, storage
         self._has_failed = False
-
-    @property
-    def gains_from_threads(self) -> bool:
-        """Parsing rows and cutting small images keep the GIL busy. Threads that fight for it are slower than one."""
-        plan = self.plan
-        return plan.is_mostly_copying and sum(read.size for read in plan.reads) >= _WORTH_A_THREAD * plan.extent_count
 
     def carry_out(self, read: Read, *, keep: bool = True, is_cached: bool = False) -> None:
         try:

@@ -13,15 +13,13 @@ from packfmt.base.text import MIB, quoted, some_of
 from packfmt.core.extents import failing
 from packfmt.fields import Json
 from packfmt.format.damage import Damage, RecordDamage, damaged_file
-from packfmt.format.features import unknown_features
-from packfmt.format.frames import StreamedFrames, stored_size
 from packfmt.format.index import starts_a_run
+from packfmt.format.layout import unknown_features
 from packfmt.format.manifest import INDEX_NAME, MANIFEST, SHARD_NAME, Contents, Shard
-from packfmt.format.records import Records
+from packfmt.format.records import Records, StreamedFrames, stored_size
 from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC
-from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.reading.copying import has_a_wrong_table, read_for_copy, stretches
 from packfmt.reading.manifests import pack_files, read_manifest
-from packfmt.reading.seek_tables import has_a_wrong_table
 from packfmt.reading.stored import DAMAGE_ERRNOS, StoredPack, open_shard, read_table
 from packfmt.storage.protocol import Storage
 

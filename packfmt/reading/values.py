@@ -1,5 +1,6 @@
 """Stored records as the values that users get."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from packfmt.base.errors import CorruptError
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.render.renderer import Renderer
 from packfmt.fields import Column
+from packfmt.format.layout import DISPLAY_ARRAYS, FRAME_ARRAYS
 from packfmt.format.records import Media, Records
 from packfmt.reading.selection import Selection
 
@@ -70,3 +72,24 @@ def _decoded(selection: Selection, name: str, media: Media, at: int, number: int
     if failures := renderer.fill(0, 1):
         raise selection.damage(number, failures[0]).error() from failures[0]
     return renderer.values["whole"][0]
+
+
+def metadata_of(selection: Selection, names: Iterable[str], numbers: NDArray) -> dict[str, NDArray]:
+    """For those of the names that stand for no field, but for what every build keeps. `Pack.column` lists them."""
+    found = {name: _attribute(selection, name, numbers) for name in names if name not in selection.schema}
+    return {name: values for name, values in found.items() if values is not None}
+
+
+def _attribute(selection: Selection, name: str, numbers: NDArray) -> NDArray | None:
+    owner, _, attribute = name.rpartition(".")
+    if attribute == "position" and not owner:
+        return selection.metadata(numbers, lambda part: part.pack.positions(part.records))
+    media = [field for field in selection.schema.media if owner in ("", field)]
+    for field in media:
+        if attribute in selection.schema.media[field].metadata_dtypes or attribute in DISPLAY_ARRAYS:
+            return selection.media_metadata(numbers, field, attribute)
+    videos = selection.videos(media)
+    prefix, _, array = attribute.partition("_")
+    if videos and prefix == "frame" and array in FRAME_ARRAYS:
+        return selection.metadata(numbers, lambda part: part.pack.frame_metadata(videos[0], array, part.records))
+    return None

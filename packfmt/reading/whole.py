@@ -5,10 +5,9 @@ from typing import Any
 
 from packfmt.base.errors import UsageError
 from packfmt.base.text import quoted
-from packfmt.reading.manifests import StorageOptions, open_storage
+from packfmt.reading.manifests import StorageOptions
 from packfmt.reading.pack import Pack, open_pack
-from packfmt.reading.stored import StoredPack, changed_since_opened
-from packfmt.reading.survey import Survey
+from packfmt.reading.stored import StoredPack
 
 PackOrPath = Pack | str | os.PathLike[str]
 
@@ -30,8 +29,8 @@ def whole_packs(job: str, pack: PackOrPath, options: StorageOptions) -> tuple[St
     selection = open_pack(pack, storage_options=options).selection
     if selection.chosen is not None:
         raise UsageError(
-            f"{job} takes a whole pack, and this is a subset of {quoted(selection.packs[0].location)}. "
-            "Give its `path` for all of the records, or write the subset to a pack with a Writer."
+            f"{job} takes a whole pack, and this is a subset of {quoted(selection.packs[0].location)} or repeats it. "
+            "Give its `path` for all of the records, or write these records to a pack with a Writer."
         )
     return selection.packs
 
@@ -41,14 +40,3 @@ def one_whole_pack(job: str, pack: PackOrPath, options: StorageOptions) -> Store
     if others:
         raise UsageError(f"{job} takes one pack, and this is a concatenation. Give each, or join them with `merge`.")
     return first
-
-
-def survey_of(job: str, pack: PackOrPath, options: StorageOptions) -> Survey:
-    """A path need not open, since its manifest or its index may be what is damaged."""
-    if not isinstance(pack, Pack):
-        return Survey(open_storage(pack, options))
-    stored = one_whole_pack(job, pack, options)
-    survey = Survey(stored.storage)
-    if survey.complete and survey.contents.shards != stored.contents.shards:
-        raise changed_since_opened(stored.location)
-    return survey

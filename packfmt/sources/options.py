@@ -17,7 +17,7 @@ from packfmt.fields import Boxes, Image, Video
 from packfmt.fields.boxes import BOX_FORMATS
 from packfmt.fields.video import VIDEO_CODECS
 from packfmt.transforms.arguments import rgb
-from packfmt.writing.alignment import ANNOTATIONS
+from packfmt.writing.record_encoder import ANNOTATIONS
 
 KINDS = ("images", "frames", "videos", "table", "array")
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")

@@ -13,14 +13,13 @@ from packfmt.codecs.image.encode import Encoding
 from packfmt.fields import Schema
 from packfmt.format.manifest import Contents, common_classes
 from packfmt.format.report import Report
-from packfmt.reading.copying import read_for_copy, stretches
-from packfmt.reading.seek_tables import WithNewTables
+from packfmt.reading.copying import WithNewTables, read_for_copy, stretches
 from packfmt.reading.stored import StoredPack
 from packfmt.sources.media.videos import H264_ADVICE
 from packfmt.sources.options import Options
 from packfmt.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.sources.transcoding import fields_to_transcode, transcoded
-from packfmt.writing.columns import media_of
+from packfmt.writing.record_encoder import media_of
 
 _GROWTH_AS_JPEGS = 16
 

@@ -14,7 +14,7 @@ from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.fields import Schema
 from packfmt.format.report import Report
 from packfmt.sources.source import Piece, Workspace
-from packfmt.writing.columns import records_of
+from packfmt.writing.record_encoder import records_of
 
 _MOST_READ_AHEAD = 128 * MIB
 _MOST_TASKS_AHEAD = 256

@@ -56,9 +56,6 @@ class Address:
     def __reduce__(self) -> tuple[Any, ...]:
         return Address.from_pickle, (self.to_pickle(),)
 
-    def __repr__(self) -> str:
-        return f"Address({self.location!r})"
-
     def censored(self, text: str) -> str:
         """For what a client or a server says."""
         for secret in sorted(_texts_in(self.options), key=len, reverse=True):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from packfmt.base.properties import cached_property
 from packfmt.base.text import KIB, MIB
+from packfmt.base.workers import watcher
 from packfmt.storage.cache_dir import CacheDir
 from packfmt.storage.files import read_to
-from packfmt.storage.protocol import Device, Read, Readable, each_from_one_read
-from packfmt.storage.watching import watcher
+from packfmt.storage.protocol import Device, Read, Readable
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK, _FEWEST_CHUNKS = 64 * KIB, 4 * MIB, 64
 _SECONDS_BETWEEN_CHECKS = 0.05
@@ -26,7 +26,7 @@ class _Chunk(NamedTuple):
         return self.start + self.size
 
 
-class CachedStorage:
+class CachedStorage(Readable):
     """Entries have no checksums of their own: each extent has one, and a reader that finds it wrong calls `forget`."""
 
     def __init__(self, source: Readable, cache: CacheDir, digest: str, shard_sizes: Mapping[str, int]) -> None:
@@ -43,9 +43,6 @@ class CachedStorage:
     def device(self, read: Read) -> Device:
         is_here = all(os.path.exists(chunk.path) for chunk in self._chunks(read.name, read.offset, read.size))
         return self._device if is_here else self._source.device(read)
-
-    def cached(self, reads: Sequence[Read]) -> list[bool]:
-        return [False] * len(reads)  # each goes to a device's queue, so that those that fill the cache take turns
 
     def read(self, name: str, offset: int, size: int, *, keep: bool = True) -> memoryview:
         chunks = self._chunks(name, offset, size)
@@ -65,8 +62,6 @@ class CachedStorage:
                 return data
             out.put(start, data)
         return out.data
-
-    read_each = each_from_one_read
 
     def forget(self, read: Read) -> bool:
         for chunk in self._chunks(read.name, read.offset, read.size):

@@ -59,7 +59,7 @@ class NewFile:
         else:
             os.replace(self._path, path)
 
-    def discard(self) -> None:
+    def close(self) -> None:
         """Remove the file unless it was sealed."""
         with contextlib.suppress(OSError):
             self._file.close()
@@ -113,14 +113,11 @@ def make_folder(path: str) -> None:
 
 def replace_file(path: str, data: bytes, prepare: Callable[[str], None] | None = None) -> None:
     """Give a file new contents in one step. `prepare` gets the temporary path before that."""
-    file = NewFile(path + TEMPORARY)
-    try:
+    with contextlib.closing(NewFile(path + TEMPORARY)) as file:
         file.write(data)
         if prepare:
             prepare(path + TEMPORARY)
         file.seal(path)
-    finally:
-        file.discard()
     sync_folder(os.path.dirname(path))
 
 

@@ -5,6 +5,7 @@ import errno
 import mmap
 import os
 import stat
+import struct
 import sys
 import threading
 import time
@@ -17,6 +18,7 @@ from packfmt.base.text import KIB, MIB
 from packfmt.core.extents import Buffer, Destinations
 
 if sys.platform == "linux":
+    import fcntl
     import resource
 
 _DIRECT_ALIGNMENT = 4096
@@ -26,6 +28,10 @@ _ADVICE_STEP = 128 * KIB
 
 _MAY_PASS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN)
 RETRY_PAUSES = (0.05, 0.15, 0.5)
+
+_FS_IOC_FIEMAP = 0xC020660B
+_FIEMAP_REQUEST = struct.Struct("=QQIIII")  # start, length, flags, extents found, extents wanted, reserved
+_FIEMAP_EXTENT = struct.Struct("=QQQ32x")  # logical start, physical start, length
 
 Result = TypeVar("Result")
 
@@ -107,18 +113,14 @@ def read_pieces(path: str, offsets: NDArray, sizes: NDArray, into: Destinations 
             return core.native.read(fd, offsets, sizes, into)
         pieces = zip(offsets.tolist(), sizes.tolist(), into or [None] * len(sizes), strict=True)
         return [
-            _read_piece(fd, offset, size) if out is None else _fill(fd, out, offset) for offset, size, out in pieces
+            bytes(_fill(fd, _buffer(size), offset)) if out is None else _fill(fd, out, offset)
+            for offset, size, out in pieces
         ]
 
 
 def bytes_from_devices() -> int:
     """What this thread's reads have fetched from block devices, as opposed to a cache; 0 where unknown."""
     return 512 * resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if sys.platform == "linux" else 0
-
-
-def _read_piece(fd: int, offset: int, size: int) -> bytes:
-    data = os.pread(fd, size, offset) if hasattr(os, "pread") else b""
-    return data if len(data) == size else bytes(_fill(fd, _buffer(size), offset))
 
 
 def _read_direct(path: str, offset: int, size: int) -> memoryview:
@@ -159,3 +161,16 @@ def _fill(fd: int, view: memoryview, offset: int, unit: int = 1) -> memoryview:
         if not count or count % unit:  # the end of the file
             break
     return view[:done]
+
+
+def disk_address(path: str) -> int:
+    """Where a file starts on the disk, so that files can be read in one sweep. 0 if the file system does not tell."""
+    if sys.platform != "linux":
+        return 0
+    answer = bytearray(_FIEMAP_REQUEST.pack(0, 2**64 - 1, 0, 0, 1, 0) + bytes(_FIEMAP_EXTENT.size))
+    try:
+        with opened(path) as fd:
+            fcntl.ioctl(fd, _FS_IOC_FIEMAP, answer)
+    except OSError:
+        return 0
+    return int(_FIEMAP_EXTENT.unpack_from(answer, _FIEMAP_REQUEST.size)[1])

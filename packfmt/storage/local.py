@@ -17,13 +17,13 @@ from packfmt.core.extents import Buffer, Destinations
 from packfmt.storage.durable import try_lock
 from packfmt.storage.files import opened, read_pieces, read_range
 from packfmt.storage.mapping import CachedPages, map_file
-from packfmt.storage.protocol import Device, Read, ReadLimits
+from packfmt.storage.protocol import Device, Read, ReadLimits, Storage
 
 # A spinning disk passes over the gap in less than a tenth of the time of a seek.
 LIMITS = ReadLimits(request_bytes=2 * MIB, merged_gap=128 * KIB)
 
 
-class LocalStorage:
+class LocalStorage(Storage):
     is_remote = False
 
     def __init__(self, folder: str) -> None:
@@ -64,9 +64,6 @@ class LocalStorage:
             pages = CachedPages(self._path(name), own[0].offset, own[-1].offset + own[-1].size)
             found += [not read.size or pages.hold(read.offset, read.size) for read in own]
         return found
-
-    def forget(self, read: Read) -> bool:
-        return False
 
     def start_of(self, name: str, most: int) -> NDArray:
         with opened(self._path(name)) as fd, open(fd, "rb", closefd=False) as file:

@@ -66,21 +66,27 @@ class Readable(Protocol):
         """A range, or what the file has of it, valid until this thread's next call. `keep` lets a cache hold it."""
 
     def read_each(self, name: str, offsets: NDArray, sizes: NDArray, into: Destinations = None) -> list[Buffer]:
-        """Ranges that are cached or near each other, each in memory of its own."""
+        """Ranges that are cached or near each other, each in memory of its own. By default, in one request."""
+        if not len(offsets):
+            return []
+        start = int(offsets.min())
+        data = self.read(name, start, int((offsets + sizes).max()) - start)
+        return cut(data, offsets - start, sizes, into)
 
     def cached(self, reads: Sequence[Read]) -> list[bool]:
-        """Which of these reads, in ascending order, the page cache holds."""
+        """Which of these reads, in ascending order, the page cache holds. The others wait in a device's queue."""
+        return [False] * len(reads)
 
     def forget(self, read: Read) -> bool:
         """Called when its bytes prove damaged. Says whether reading them again may give others."""
+        return self.is_remote  # they may have been spoiled on their way
 
 
 class Storage(Readable, Protocol):
     """All the files of one pack."""
 
-    @property
-    def address(self) -> Any:
-        """What `open_storage` takes, and a pickle holds."""
+    address: Any
+    """What `open_storage` takes, and a pickle holds."""
 
     def names(self) -> list[str]: ...
 
@@ -91,14 +97,3 @@ class Storage(Readable, Protocol):
 
     def map(self, name: str, *, hold: bool = False, editable: bool = False) -> NDArray:
         """A whole file. With `hold`, a build leaves the pack's files in place for as long as the result lives."""
-
-
-def each_from_one_read(
-    storage: Readable, name: str, offsets: NDArray, sizes: NDArray, into: Destinations = None
-) -> list[Buffer]:
-    """`read_each` for a storage where the number of requests matters more than a copy."""
-    if not len(offsets):
-        return []
-    start = int(offsets.min())
-    data = storage.read(name, start, int((offsets + sizes).max()) - start)
-    return cut(data, offsets - start, sizes, into)

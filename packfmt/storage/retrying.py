@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from packfmt.base.cancelling import CancelledError
 from packfmt.base.errors import PackError, UnavailableError, UsageError
 from packfmt.base.text import printable, quoted
+from packfmt.base.workers import CancelledError, watcher
 from packfmt.storage.address import Address
-from packfmt.storage.watching import watcher
 
 DEADLINE_VARIABLE = "PACKFMT_STORE_SECONDS"
 _SECONDS, _SECONDS_IF_NEVER_REACHED = 120, 20  # a store that has never answered is more likely a wrong address

@@ -1,20 +1,21 @@
 """Giving a pack's contents back as files."""
 
+import contextlib
+import errno
 import io
 import json
 import os
 import re
+import shutil
 import stat
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray, offsets_of, pieces, stretch_offsets
-from packfmt.base.errors import BadMediaError, file_errors
+from packfmt.base.errors import BadMediaError, PackError, file_errors
 from packfmt.base.progress import Progress, progress_display
-from packfmt.base.text import MIB
+from packfmt.base.text import MIB, quoted
 from packfmt.codecs.image.decode import opened
 from packfmt.codecs.lossless_files import NPY_START
 from packfmt.codecs.registry import codec_for
@@ -22,12 +23,13 @@ from packfmt.codecs.video.h264_streams import write_mp4
 from packfmt.fields import INT, STR, ArrayType
 from packfmt.format.records import Records
 from packfmt.reading.copying import read_for_copy
+from packfmt.reading.manifests import readers_of_packs
 from packfmt.reading.pack import Pack, open_pack
-from packfmt.reading.privacy import readers_of_packs
 from packfmt.reading.selection import Part, Selection
 from packfmt.reading.values import loaded_column, record_dicts
+from packfmt.storage.access import Readers
+from packfmt.storage.durable import replace_file, try_lock
 from packfmt.storage.paths import local_path
-from packfmt.tools.output_folder import fill_folder
 
 _TABLE = "records.jsonl"
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}
@@ -46,24 +48,60 @@ def extract(pack: Pack | str | os.PathLike[str], folder: str | os.PathLike[str],
     selection = open_pack(pack).selection
     readers = readers_of_packs((stored.storage for stored in selection.packs), [folder])
     with file_errors(folder, "run the same command again"), progress_display(progress) as display:
-        return fill_folder(local_path(folder), selection.identity, readers, partial(_write_files, selection, display))
+        return _fill_folder(local_path(folder), selection, readers, display)
+
+
+def _fill_folder(folder: str, selection: Selection, readers: Readers, progress: Progress) -> int:
+    """The work lies inside `folder`, which may be a mount point, and nothing outside the work is ever removed."""
+    is_new = not os.path.isdir(folder)
+    work = os.path.join(folder, f"extract-{selection.identity}.partial")
+    files, count_file = os.path.join(work, "files"), os.path.join(work, "count")
+    os.makedirs(folder, exist_ok=True)
+    if is_new:
+        readers.limit(folder)
+    if set(os.listdir(folder)) - {os.path.basename(work), "lost+found"} and not os.path.exists(count_file):
+        raise PackError(f"{quoted(folder)} is not empty. Extract into a new folder, so that nothing is replaced.")
+    os.makedirs(work, exist_ok=True)
+    readers.limit(work)
+    with open(os.path.join(work, "lock"), "ab") as lock:
+        if not try_lock(lock.fileno()):
+            raise PackError(f"Another extract is writing {quoted(folder)}. Wait for it, or choose another folder.")
+        if not os.path.exists(count_file):  # otherwise an earlier run was stopped while it moved the files
+            try:
+                replace_file(count_file, str(_write_files(selection, progress, files)).encode())
+            except BaseException:
+                shutil.rmtree(work, ignore_errors=True)  # the disk may be full
+                raise
+        with open(count_file) as file:
+            count = int(file.read())
+        if os.path.isdir(files):
+            _move_all(files, folder, readers)
+    shutil.rmtree(work)
+    return count
+
+
+def _move_all(files: str, folder: str, readers: Readers) -> None:
+    for name in os.listdir(files):
+        source, target = os.path.join(files, name), os.path.join(folder, name)
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, "It is in the way of an extracted file", target)
+        readers.limit(source)
+        os.rename(source, target)
 
 
 def _write_files(selection: Selection, progress: Progress, folder: str) -> int:
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+    os.mkdir(folder)
     output = _Output(folder, selection)
     progress.stage("Extracting", len(selection))
-    for numbers in _steps(selection):
+    every = np.arange(len(selection))
+    steps = offsets_of(selection.metadata(every, _record_sizes))[:-1] // _STEP_BYTES
+    for numbers in pieces(every, stretch_offsets(steps)):
         records = selection.gather(numbers, lambda part: read_for_copy(part.pack, part.records))
         output.add(numbers, records.raise_damage())
         progress.advance(len(numbers))
     return output.files
-
-
-def _steps(selection: Selection) -> Iterator[NDArray]:
-    """All record numbers in order, as many at a time as fit in memory."""
-    numbers = np.arange(len(selection))
-    sizes = selection.metadata(numbers, _record_sizes)
-    return pieces(numbers, stretch_offsets(offsets_of(sizes)[:-1] // _STEP_BYTES))
 
 
 def _record_sizes(part: Part) -> NDArray:

@@ -1,5 +1,6 @@
 """A contact sheet: a labelled sample of a pack, to check by eye."""
 
+import colorsys
 import os
 from typing import Any
 
@@ -8,15 +9,15 @@ import PIL.Image
 import PIL.ImageDraw
 import PIL.ImageFont
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError, file_errors, whole_number
 from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import printable, quoted
 from packfmt.fields import Schema
 from packfmt.fields.image import as_raw_image
+from packfmt.reading.manifests import readers_of_packs
 from packfmt.reading.pack import Pack, open_pack
-from packfmt.reading.privacy import readers_of_packs
 from packfmt.storage.durable import open_private
-from packfmt.tools.thumbnails import thumbnail_of
 
 _TILE, _GAP, _CAPTION, _COLUMNS = 160, 6, 30, 8
 _BACKGROUND, _TEXT = (24, 24, 24), (235, 235, 235)
@@ -53,21 +54,16 @@ def preview(
         images = record[name] if is_video else [record[name]]
         for step, pixels in enumerate(images):
             if pixels is not None:
-                tile = thumbnail_of(pixels, record, schema, _TILE)
-                sheet.paste(
-                    tile, (x + step * (_TILE + _GAP) + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2)
-                )
+                tile = _Thumbnail(pixels, record, schema).image
+                left = x + step * (_TILE + _GAP)
+                sheet.paste(tile, (left + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2))
         _caption(sheet, (x, y + _TILE + 2), width - _GAP, [f"{number}: {_label(record, pack)}", record.get("key", "")])
     if out is not None:
-        _save(sheet, out, pack)
+        readers = readers_of_packs((stored.storage for stored in pack.selection.packs), [out])
+        with file_errors(out), open(out, "wb", opener=None if readers.everyone else open_private) as file:
+            readers.limit(out)  # it may have been there before
+            sheet.save(file)
     return sheet
-
-
-def _save(sheet: PIL.Image.Image, out: str | os.PathLike[str], pack: Pack) -> None:
-    readers = readers_of_packs((stored.storage for stored in pack.selection.packs), [out])
-    with file_errors(out), open(out, "wb", opener=None if readers.everyone else open_private) as file:
-        readers.limit(out)  # it may have been there before
-        sheet.save(file)
 
 
 def _can_be_drawn(schema: Schema, name: str) -> bool:
@@ -90,3 +86,51 @@ def _caption(sheet: PIL.Image.Image, corner: tuple[int, int], width: int, lines:
             text = "..." + text[4:]
         PIL.ImageDraw.Draw(strip).text((0, 13 * row), text, _TEXT, font)
     sheet.paste(strip, corner)
+
+
+class _Thumbnail:
+    """One image of the sheet, as the `Sketch` on which its record's fields draw themselves."""
+
+    def __init__(self, pixels: NDArray, record: dict[str, Any], schema: Schema) -> None:
+        whole = PIL.Image.fromarray(np.broadcast_to(_as_bytes(pixels), (*pixels.shape[:2], 3)))
+        self.sides, self._scale = whole.size, _TILE / max(whole.size)
+        size = max(1, round(whole.width * self._scale)), max(1, round(whole.height * self._scale))
+        self.image = whole.resize(size, PIL.Image.Resampling.BILINEAR)
+        for name in (*schema.media, *schema.value_fields):  # masks lie below boxes
+            if record.get(name) is not None:
+                schema[name].draw(self, record[name], record)
+
+    def mask(self, ids: NDArray) -> None:
+        whole = PIL.Image.fromarray(ids.astype(np.int32))
+        ids = np.asarray(whole.resize(self.image.size, PIL.Image.Resampling.NEAREST))
+        self.image.paste(PIL.Image.fromarray(_colours(ids)), mask=PIL.Image.fromarray((ids > 0).astype(np.uint8) * 140))
+
+    def boxes(self, corners: NDArray, labels: NDArray) -> None:
+        corners = np.sort(self._scaled(corners), axis=1)
+        for box, colour in zip(corners.reshape(-1, 4).tolist(), _colours(labels).tolist(), strict=True):
+            PIL.ImageDraw.Draw(self.image).rectangle(box, outline=tuple(colour))
+
+    def points(self, points: NDArray) -> None:
+        for x, y in self._scaled(points).tolist():
+            PIL.ImageDraw.Draw(self.image).ellipse((x - 1.5, y - 1.5, x + 1.5, y + 1.5), "yellow")
+
+    def _scaled(self, points: NDArray) -> NDArray:
+        scaled: NDArray = np.nan_to_num(points * self._scale).clip(0, max(self.image.size) - 1)
+        return scaled
+
+
+def _as_bytes(pixels: NDArray) -> NDArray:
+    """Values of a high bit depth have no agreed white, so each image is stretched over its own range."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    finite = pixels[np.isfinite(pixels)]
+    low, high = np.percentile(finite, (0.5, 99.5)) if finite.size else (0, 1)
+    fractions = np.nan_to_num((pixels.astype(np.float64) - low) / (high - low or 1)).clip(0, 1)
+    stretched: NDArray = np.rint(255 * fractions).astype(np.uint8)
+    return stretched
+
+
+def _colours(ids: NDArray) -> NDArray:
+    values, back = np.unique(ids, return_inverse=True)
+    palette = np.array([colorsys.hsv_to_rgb(value * 0.618 % 1, 0.9, 255) for value in values.tolist()], np.uint8)
+    return palette[back.reshape(ids.shape)]

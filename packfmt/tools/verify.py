@@ -1,16 +1,29 @@
-"""Checking every byte of a pack."""
+"""Checking every byte of a pack, and copying what is sound into a new one."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from packfmt.base.errors import file_errors
 from packfmt.base.progress import Progress, progress_display
+from packfmt.base.text import counted
 from packfmt.format.records import Records
-from packfmt.reading.manifests import StorageOptions
+from packfmt.format.report import Report
+from packfmt.reading.copying import make_new_tables
+from packfmt.reading.manifests import StorageOptions, open_storage
+from packfmt.reading.pack import Pack
+from packfmt.reading.stored import changed_since_opened
 from packfmt.reading.survey import Survey, checked_stretches
-from packfmt.reading.whole import PackOrPath, survey_of
+from packfmt.reading.whole import PackOrPath, one_whole_pack
+from packfmt.writing.assembler import ONE_SHARD
+from packfmt.writing.shards import ShardWriter, writable, write_index
+from packfmt.writing.staging import Staging
+
+_LOSSES_IN_MANIFEST = 10_000
 
 
 @dataclass
@@ -37,15 +50,50 @@ class Findings:
 
 def verify(path: PackOrPath, *, progress: bool = False, storage_options: StorageOptions = None) -> Findings:
     """Check every byte of a pack. Damage is reported in the result, not raised."""
-    survey = survey_of("verify", path, storage_options)
+    survey = _survey_of("verify", path, storage_options)
     findings = Findings(survey.storage.location)
     with progress_display(progress) as display:
-        for _ in sound_records(survey, findings, display):
+        for _ in _sound_records(survey, findings, display):
             pass
     return findings
 
 
-def sound_records(survey: Survey, findings: Findings, progress: Progress) -> Iterator[Records | None]:
+def repair(
+    path: PackOrPath,
+    dst: str | os.PathLike[str],
+    *,
+    progress: bool = False,
+    storage_options: StorageOptions = None,
+) -> Findings:
+    """Write all the sound records of a pack to a new one. The damaged pack is only read."""
+    survey = _survey_of("repair", path, storage_options)
+    findings = Findings(survey.storage.location)
+    with file_errors(dst), Staging(dst, sources=[survey.storage]) as staging, progress_display(progress) as display:
+        staging.start(None)
+        contents = writable(survey.contents, findings.path, display)
+        with closing(ShardWriter(staging.folder, replace(contents, shards=(), nullable=()), ONE_SHARD)) as writer:
+            for records in _sound_records(survey, findings, display):
+                if records is None:
+                    writer.finish()
+                else:
+                    writer.add(make_new_tables(records, contents.layout))
+        report = _with_losses(survey.contents.report, findings) if findings.damaged_records else survey.contents.report
+        staging.publish(write_index(staging.folder, replace(writer.contents, report=report)))
+    return findings
+
+
+def _survey_of(job: str, pack: PackOrPath, options: StorageOptions) -> Survey:
+    """A path need not open, since its manifest or its index may be what is damaged."""
+    if not isinstance(pack, Pack):
+        return Survey(open_storage(pack, options))
+    stored = one_whole_pack(job, pack, options)
+    survey = Survey(stored.storage)
+    if survey.complete and survey.contents.shards != stored.contents.shards:
+        raise changed_since_opened(stored.location)
+    return survey
+
+
+def _sound_records(survey: Survey, findings: Findings, progress: Progress) -> Iterator[Records | None]:
     """The sound records in order, with None after each shard. The rest goes into `findings`."""
 
     def lose(record: int, file: str, cause: str, key: str | None = None, position: int | None = None) -> None:
@@ -76,3 +124,13 @@ def sound_records(survey: Survey, findings: Findings, progress: Progress) -> Ite
         yield None
     findings.damaged_files = [{"file": name, "cause": cause} for name, cause in survey.problems]
     findings.complete = survey.complete
+
+
+def _with_losses(stored_report: dict[str, Any], findings: Findings) -> dict[str, Any]:
+    report = Report.from_json(stored_report)
+    report.notes.append(f"A repair left out {counted(len(findings.damaged_records), 'damaged record')}.")
+    for loss in findings.damaged_records[:_LOSSES_IN_MANIFEST]:
+        name = loss["key"] or f"record {loss['record']}"
+        position = max(loss["position"] or 0, 0)
+        report.skipped.append({"name": name, "reason": f"lost to damage: {loss['cause']}", "position": position})
+    return stored_report | report.to_json()

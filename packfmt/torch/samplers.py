@@ -13,9 +13,9 @@ import numpy.typing as npt
 import torch.utils.data
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.cancelling import Cancellation, CancelledError
 from packfmt.base.errors import PackError, UsageError, one_of, whole_number
 from packfmt.base.rng import key_of
+from packfmt.base.workers import Cancellation, CancelledError
 from packfmt.loading.buffer.read_queues import ReadQueues, are_side_by_side
 from packfmt.loading.buffer.samples import Samples
 from packfmt.loading.buffer.shuffle_buffer import HeadStart, ShuffleBuffer

@@ -18,8 +18,7 @@ from packfmt.base.progress import Progress
 from packfmt.base.text import GIB, KIB, MIB, parse_size, quoted
 from packfmt.fields import Schema
 from packfmt.format.damage import UnreadableRecord
-from packfmt.format.features import SEEK_TABLES
-from packfmt.format.layout import Layout
+from packfmt.format.layout import SEEK_TABLES, Layout
 from packfmt.format.manifest import Contents, Manifest, common_classes
 from packfmt.format.records import Records
 from packfmt.format.report import Report
@@ -29,10 +28,8 @@ from packfmt.reading.stored import StoredPack, open_shard
 from packfmt.reading.survey import check_shard
 from packfmt.storage.durable import sync_folder
 from packfmt.storage.local import LocalStorage
-from packfmt.writing.index import write_index
-from packfmt.writing.runs import Signatures, positions_in, write_run
-from packfmt.writing.shards import ShardWriter, writable
-from packfmt.writing.shuffling import Merge, in_order
+from packfmt.writing.runs import Merge, Signatures, in_order, positions_in, write_run
+from packfmt.writing.shards import ShardWriter, writable, write_index
 from packfmt.writing.staging import Staging
 
 ONE_SHARD = 1 << 60
@@ -93,6 +90,7 @@ class Assembler:
     ) -> None:
         self._staging, self._settings, self._arrive_sorted = staging, settings, arrive_sorted
         self._progress = progress
+        self._run_bytes = settings.memory // 3  # sorting copies the arrays once, and the source reads ahead
         layout = Layout.choose(schema, settings.compress == "zstd")
         names = None if classes is None else tuple(classes)
         self._start = Contents(
@@ -136,9 +134,8 @@ class Assembler:
     def adopt(self, parts: Sequence[str], steps: int) -> None:
         """Take packs in the work folder as runs. They hold what `steps` steps gave, sorted as this pack will be."""
         for name in parts:
-            self.report.converted.update(
-                read_manifest(LocalStorage(self._path(name))).contents.report.get("converted", {})
-            )
+            manifest = read_manifest(LocalStorage(self._path(name)))
+            self.report.converted.update(manifest.contents.report.get("converted", {}))
             self._add_run(name)
         self.steps += steps
         self.save()
@@ -163,15 +160,17 @@ class Assembler:
 
     def finish(self, listed: Report, parts: Sequence[StoredPack] = (), **more_report: Any) -> Manifest:
         """Write the shards and publish. `listed` joins the report. `parts` are packs sorted as this one will be."""
+        seed, memory = self._settings.seed, self._settings.memory
         if parts:
-            merge = Merge(parts, self._settings.seed, self._settings.memory)
-            self._write(merge.records(None), sum(part.count for part in parts))
+            merge = Merge(parts, seed, memory)
+            self._write(merge.records(None), merge.count)
         elif self._runs:
             self.save()
             with self._reading_work():
-                self._merge_runs()
+                self._merge = Merge([StoredPack.open(self._path(name)) for name in self._runs], seed, memory)
+                self._write(self._merge.records(self._last_position()), self._merge.count)
         else:
-            self._write(in_order(self._held, self._settings.seed), sum(map(len, self._held)))
+            self._write(in_order(self._held, seed), sum(map(len, self._held)))
         contents = self._writer.finish()
         self._held = []
         report = Report.from_json(self._start.report)
@@ -180,24 +179,17 @@ class Assembler:
         report.notes = [note for note in report.notes if note != WITHOUT_THE_CORE]
         if contents.layout.seekable and not core.kernels and SEEK_TABLES not in contents.ignorable_features:
             report.notes.append(WITHOUT_THE_CORE)
-        is_shuffled = self._settings.seed is not None and (self._start.mixed_runs or not self._start.records)
+        is_shuffled = seed is not None and (self._start.mixed_runs or not self._start.records)
         runs_now = self._start.mixed_runs + 1 if is_shuffled else 0
         mixed_runs = runs_now if contents.records > self._start.records else self._start.mixed_runs
-        manifest = write_index(
-            self._staging.folder,
-            replace(contents, mixed_runs=mixed_runs, report=report.to_json() | more_report),
-        )
+        contents = replace(contents, mixed_runs=mixed_runs, report=report.to_json() | more_report)
+        manifest = write_index(self._staging.folder, contents)
         self._staging.publish(manifest)
         return manifest
 
     def discard(self) -> None:
-        self._writer.discard()
+        self._writer.close()
         self._merge = None  # it maps the runs, and NFS and Windows do not remove a file that is mapped
-
-    @property
-    def _run_bytes(self) -> int:
-        """Sorting copies the arrays once, and the source needs room to read ahead."""
-        return self._settings.memory // 3
 
     def _write_run(self, parts: Sequence[Records]) -> None:
         empty = replace(self._start, shards=(), classes=None, nullable=(), mixed_runs=0, report={})
@@ -222,11 +214,6 @@ class Assembler:
         self.save()
         shutil.rmtree(self._path(name), ignore_errors=True)
 
-    def _merge_runs(self) -> None:
-        runs = [StoredPack.open(self._path(name)) for name in self._runs]
-        self._merge = Merge(runs, self._settings.seed, self._settings.memory)
-        self._write(self._merge.records(self._last_position()), sum(run.count for run in runs))
-
     def _write(self, slabs: Iterable[Records], total: int) -> None:
         if total:
             self._progress.stage("Writing", total, self._writer.contents.records - self._start.records)
@@ -241,9 +228,8 @@ class Assembler:
             self._saved_size = contents.size
             sync_folder(self._staging.folder)
             self._staging.save(output=contents.to_json())
-            position = self._last_position() if self._merge else None
-            if self._merge and position is not None:
-                self._merge.free(position)
+            if self._merge:
+                self._merge.free(self._last_position())
 
     def _last_position(self) -> int | None:
         shards = self._writer.contents.shards

@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import re
+import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+
+from xxhash import xxh32_hexdigest
 
 from packfmt.base.errors import CorruptError, PackError, UsageError, file_errors
 from packfmt.base.limits import MAX_DOCUMENT_BYTES
@@ -17,10 +21,12 @@ from packfmt.reading.manifests import StorageOptions
 from packfmt.reading.stored import StoredPack, changed_since_opened, read_index
 from packfmt.reading.survey import check_shard
 from packfmt.reading.whole import PackOrPath, one_whole_pack
+from packfmt.storage.access import ONLY_THE_OWNER
 from packfmt.storage.address import Address
 from packfmt.storage.paths import is_remote
 from packfmt.storage.protocol import Storage
 from packfmt.writing.destinations import Advance, Destination, LocalDestination, RemoteDestination
+from packfmt.writing.staging import Staging
 
 Path = str | os.PathLike[str]
 
@@ -131,3 +137,37 @@ def _check_index(storage: Storage, manifest: Manifest) -> None:
         read_index(storage, manifest.index_digest, hold=False).check_every_byte()
     except ValueError as error:
         raise damaged_file(storage.location, manifest.index_name, error) from error
+
+
+@contextlib.contextmanager
+def staged(
+    dst: Path,
+    sources: Sequence[Storage],
+    storage_options: StorageOptions,
+    progress: Progress,
+    *,
+    append: bool,
+    overwrite: bool,
+) -> Iterator[Staging]:
+    """The body must publish. A pack for a URL is made in the current folder, copied, and removed."""
+    if not is_remote(dst):
+        with Staging(dst, append=append, overwrite=overwrite, sources=sources) as staging:
+            yield staging
+        return
+    if append:
+        raise UsageError("A pack in a store cannot be appended to. Append to a local copy, then `copy --overwrite`.")
+    address = Address(dst, storage_options)
+    RemoteDestination(address, overwrite)  # wrong credentials and a name that is taken show before any work is done
+    with Staging(upload_folder(dst), overwrite=True, readers=ONLY_THE_OWNER) as staging:
+        yield staging
+        staging.load_journal()
+        copy_pack(StoredPack.open(staging.destination), RemoteDestination(address, overwrite), progress)
+        staging.forget()
+    shutil.rmtree(staging.destination)
+
+
+def upload_folder(url: Path) -> str:
+    """The same for each run, so that the work can be resumed."""
+    location = Address(url).location
+    name = re.sub(r"[^\w.-]", "_", location.rpartition("/")[2])[:64]
+    return f"{name}.{xxh32_hexdigest(location.encode(errors='replace'))}.upload"

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from xxhash import xxh32_hexdigest
@@ -15,40 +15,21 @@ from packfmt.base.errors import PackError, UnavailableError, UsageError, file_er
 from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, MIB, counted, quoted
 from packfmt.format.manifest import MANIFEST, Manifest, is_pack_file
-from packfmt.reading.manifests import COPY_JOURNAL, files_of, is_pack, read_manifest
+from packfmt.reading.manifests import COPY_JOURNAL, SPREAD_NOTE, files_of, is_pack, read_manifest
 from packfmt.storage.address import Address
-from packfmt.storage.durable import TEMPORARY, NewFile
+from packfmt.storage.durable import TEMPORARY, NewFile, make_folder
 from packfmt.storage.files import with_retries
 from packfmt.storage.local import LocalStorage
 from packfmt.storage.paths import local_path
 from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT, Storage
 from packfmt.storage.remote import RemoteStorage, read_into
 from packfmt.storage.retrying import RefusedError
-from packfmt.writing.spreading import make_spread_folder, place_shard
+from packfmt.writing.spreading import place_shard
 from packfmt.writing.staging import Staging, already_exists
 
 Advance = Callable[[int], None]
 
 _LOCAL_PIECE = 32 * MIB  # keeps the seeks few where both places are on one disk
-
-
-class Destination(Protocol):
-    location: str
-    names: set[str]
-    """Of the files that were there before."""
-
-    @property
-    def storage(self) -> Storage:
-        """Where the files that were written can be read."""
-
-    def begin(self, manifest: Manifest, progress: Progress) -> bool:
-        """Says whether an earlier run had begun this copy."""
-
-    def is_in_its_place(self, name: str) -> bool: ...
-
-    def write(self, source: Storage, name: str, size: int, advance: Advance) -> None: ...
-
-    def publish(self, manifest: Manifest, text: bytes) -> None: ...
 
 
 class LocalDestination:
@@ -68,12 +49,13 @@ class LocalDestination:
         self._staging = Staging(path, overwrite=overwrite, may_append=False, sources=[source], further=self._further)
         self.storage = LocalStorage(self._staging.folder)
         self._folder_of: dict[str, str] = {}
-        self.names: set[str] = set()
+        self.names: set[str] = set()  # of the files that were there before
 
     def close(self) -> None:
         self._staging.close()
 
     def begin(self, manifest: Manifest, progress: Progress) -> bool:
+        """Says whether an earlier run had begun this copy."""
         shards = manifest.contents.shards
         if self._further and len(shards) <= len(self._further):
             raise UsageError(
@@ -87,7 +69,8 @@ class LocalDestination:
         if self._staging.start(ascii(["copy", manifest.index_digest, self._further])):
             progress.note("The earlier work here was for another pack or other folders, so the copy starts afresh.")
         for folder in self._further:
-            make_spread_folder(folder)
+            make_folder(folder)
+            open(os.path.join(folder, SPREAD_NOTE), "ab").close()
         self.names = set(self.storage.names()).union(*map(os.listdir, self._further))  # those may be another pack's
         return bool(self._staging.journal)
 
@@ -98,12 +81,10 @@ class LocalDestination:
     def write(self, source: Storage, name: str, size: int, advance: Advance) -> None:
         folder = self._folder_of.get(name, self._staging.folder)
         # Other packs may be copied to this folder too, and our next copy replaces what a kill leaves.
-        file = NewFile(os.path.join(folder, f"copy-{xxh32_hexdigest(os.fsencode(self.location))}{TEMPORARY}"))
-        try:
+        temporary = os.path.join(folder, f"copy-{xxh32_hexdigest(os.fsencode(self.location))}{TEMPORARY}")
+        with contextlib.closing(NewFile(temporary)) as file:
             _transfer(source, name, size, file.write, advance)
             place_shard(file, os.path.join(folder, name), os.path.join(self._staging.folder, name), self.location)
-        finally:
-            file.discard()
         if not self._staging.journal:
             self._staging.save()  # there is now something to resume
 
@@ -192,6 +173,9 @@ class RemoteDestination:
     def _remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._writer.request(name, lambda files, path: files.rm_file(path))
+
+
+Destination = LocalDestination | RemoteDestination
 
 
 def _make_folder(files: Any, path: str) -> None:

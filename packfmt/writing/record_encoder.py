@@ -1,20 +1,30 @@
-"""Storing a record's images so that all its fields line up with the primary one. Builds and Writers share this."""
+"""Encoding records so that all their fields line up with the primary image. Builds and Writers share this."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from packfmt.base.arrays import objects
+import numpy as np
+
+from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import BadMediaError, MisalignedError, one_of
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.codecs.encoding import FILE_TYPES, Encoded, encode_value
 from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.image.orientation import Size, turned_size, undoing
 from packfmt.codecs.mask import resized_mask
+from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.fields import Schema, unaligned
+from packfmt.fields.media import SIZE_METADATA
+from packfmt.format.layout import BACKGROUND, ORIENTATION
+from packfmt.format.records import Media, Records
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.transforms.points import PointMap
-from packfmt.writing.alignment import ANNOTATIONS, STORED, UPRIGHT, AlignmentCheck
+
+UPRIGHT, STORED = ANNOTATIONS = ("upright", "stored")
+"""What annotations may lie on: a photo as viewers show it, or the pixels as its file stores them."""
+
+_FEWEST_FRAMES = 4  # as many rows as fewer frames would be no evidence
 
 
 class RecordEncoder:
@@ -52,12 +62,15 @@ class RecordEncoder:
                 needs_16_bits=encoding.needs_16_bits and name == self._primary,
                 needs_stored_pixels=annotations == STORED and name == self._primary,
             )
-        self._alignment = AlignmentCheck(schema, annotations, encoding.apply_exif, columns or {})
+        self._plain_fields = unaligned.plain_fields(schema)
+        self._columns = columns or {}
+        self._not_by_frame: set[str] = set()
         self.also_keep(self.keep_as_is)
 
     def also_keep(self, names: Iterable[str]) -> None:
         """Fields that stay as they are, such as those of a pack that is appended to."""
-        self._alignment.leave_out(names)
+        for name in names:
+            self._plain_fields.pop(name, None)
 
     def sides_of(self, primary: Encoded) -> dict[str, Size]:
         """The size of the primary image's source, for each of ANNOTATIONS."""
@@ -106,7 +119,12 @@ class RecordEncoder:
         if not self._primary:
             return row
         primary = row[self._primary]
-        self._alignment.check(primary, row)
+        if primary.exif != 1:
+            self._check_turning(primary, row)
+        if primary.size != primary.original_size:
+            self._check_resizing(primary, row)
+        if isinstance(primary, EncodedVideo) and primary.source_frames >= _FEWEST_FRAMES:
+            self._check_frames(primary, row)
         names = [name for name in self.schema.annotations if row[name] is not None]
         for name in names:
             self._check_annotation(name, row)
@@ -121,6 +139,42 @@ class RecordEncoder:
             values, _ = self.schema.annotations[name].warp(objects([row[name]]), point_map)
             moved[name] = values[0]
         return moved
+
+    def _check_resizing(self, primary: Encoded, row: Mapping[str, Any]) -> None:
+        if maps := [name for name in self._plain_fields if unaligned.has_sides(row.get(name), primary.original_size)]:
+            raise unaligned.refusal(maps, unaligned.MAP, "its resizing")
+        if names := unaligned.with_coordinates(self._plain_fields, row, self._columns, also_relative=False):
+            raise unaligned.refusal(names, unaligned.COORDINATES, "the image's resizing")
+
+    def _check_turning(self, primary: Encoded, row: Mapping[str, Any]) -> None:
+        delivered = UPRIGHT if self._applies_exif else STORED
+        if self._annotations:
+            lie_elsewhere, other_way = self._annotations != delivered, ""
+        else:
+            lie_elsewhere = self._applies_exif
+            other_way = f" If they lie on the {delivered} image, give --annotations {delivered}."
+        other_size = turned_size(primary.original_size, primary.exif)
+        change = f"the image's turn by the EXIF orientation {primary.exif}"
+        maps = [name for name in self._plain_fields if unaligned.is_map(name, row.get(name), other_size)]
+        if maps and other_size != primary.original_size:
+            raise unaligned.refusal(maps, unaligned.MAP, change)
+        if maps and lie_elsewhere:
+            raise unaligned.refusal(maps, unaligned.MAP, change, other_way)
+        names = unaligned.with_coordinates(self._plain_fields, row, self._columns, also_relative=True)
+        if names and lie_elsewhere:
+            raise unaligned.refusal(names, unaligned.COORDINATES, change, other_way)
+
+    def _check_frames(self, video: EncodedVideo, row: Mapping[str, Any]) -> None:
+        """Among many videos, one will have as many frames as an embedding has values. So all must agree."""
+        for name, field in self._plain_fields.items():
+            if name in self._not_by_frame or row.get(name) is None:
+                continue
+            rows = unaligned.row_count(unaligned.value_of(field, row[name]))
+            if rows not in (video.source_frames, video.source_frames - 1):  # or a row for each step between two
+                self._not_by_frame.add(name)
+            elif len(video.frames) not in (rows, video.source_frames):
+                change = f"the choice of {len(video.frames):,} frames from {video.source_frames:,}"
+                raise unaligned.refusal([name], unaligned.FRAME_ROWS, change)
 
     def _check_annotation(self, name: str, row: Mapping[str, Any]) -> None:
         annotation, count = self.schema.annotations[name], len(row[name])
@@ -152,9 +206,8 @@ class RecordEncoder:
         if primary.exif == 1 or other.exif != 1:
             return 1
         sides = self.sides_of(primary)
-        if self.schema.media[
-            name
-        ].is_rgb:  # it may be a photo of its own, and only equal proportions speak against that
+        # It may be a photo of its own, and only equal proportions speak against that.
+        if self.schema.media[name].is_rgb:
             may_lie_on_stored = unaligned.have_same_proportions(other.original_size, sides[STORED])
             return self._orientation_for(primary, self._annotations, name) if may_lie_on_stored else 1
         fitting = [lie_on for lie_on, size in sides.items() if _shape(size) == _shape(other.original_size)]
@@ -169,3 +222,34 @@ def _shape(size: Size) -> str:
     if height == width:
         return "square"
     return "portrait" if height > width else "landscape"
+
+
+def records_of(schema: Schema, values: Mapping[str, Sequence[Any]], positions: NDArray) -> Records:
+    records = Records(len(positions), positions=positions)
+    if not len(records):
+        return records
+    for name in values:
+        if name in schema.media:
+            records.media[name] = media_of(values[name])
+        else:
+            records.columns[name] = schema.value_fields[name].column_of(values[name])
+    return records
+
+
+def media_of(values: Sequence[EncodedImage | EncodedVideo]) -> Media:
+    sizes = np.array([(*value.size[::-1], *value.original_size[::-1]) for value in values], np.int32)
+    metadata = dict(zip(SIZE_METADATA, sizes.T, strict=True))
+    orientations = np.array([value.orientation for value in values], np.uint8)
+    if (orientations != 1).any():
+        metadata[ORIENTATION] = np.where(orientations == 1, 0, orientations).astype(np.uint8)
+    if any(value.background for value in values):
+        metadata[BACKGROUND] = np.array([value.background for value in values], np.uint32)
+    if videos := [value for value in values if isinstance(value, EncodedVideo)]:
+        metadata["frames"] = np.array([len(video.frames) for video in videos], np.int32)
+        metadata["fps"] = np.array([video.fps for video in videos], np.float64)
+        metadata["number"] = objects(video.numbers for video in videos)
+        metadata["time"] = objects(video.times for video in videos)
+        if videos[0].gop:
+            metadata["gop"] = np.array([video.gop for video in videos], np.int32)
+    seek_tables = objects(value.seek_tables for value in values)
+    return Media(objects(value.frames for value in values), metadata, seek_tables=seek_tables)

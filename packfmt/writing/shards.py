@@ -1,8 +1,9 @@
-"""Writing records into shards."""
+"""Writing records into shards, and the index of those."""
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -18,14 +19,23 @@ from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, quoted, some_of
 from packfmt.fields import STR
 from packfmt.fields.text import encode_texts
-from packfmt.format.features import SEEK_TABLES, unknown_features
-from packfmt.format.frames import stored_size
-from packfmt.format.layout import DISPLAY_ARRAYS, EXTENT_ARRAYS, FRAME_ARRAYS, GROUP_ARRAYS, SEEK_ARRAYS
-from packfmt.format.manifest import Contents, Shard
-from packfmt.format.records import Media, Records
+from packfmt.format.damage import damaged_file
+from packfmt.format.layout import (
+    DISPLAY_ARRAYS,
+    EXTENT_ARRAYS,
+    FRAME_ARRAYS,
+    GROUP_ARRAYS,
+    SEEK_ARRAYS,
+    SEEK_TABLES,
+    unknown_features,
+)
+from packfmt.format.manifest import Contents, Manifest, Shard
+from packfmt.format.records import Media, Records, stored_size
 from packfmt.format.rows import EncodedRows, compress_group
-from packfmt.format.table import SHARD_MAGIC, header, write_table
+from packfmt.format.table import INDEX_MAGIC, SHARD_MAGIC, header, write_table
+from packfmt.reading.stored import read_footer
 from packfmt.storage.durable import TEMPORARY, NewFile
+from packfmt.storage.local import LocalStorage
 
 # A group is read whole for any one of its rows, and should lie near the media of those rows.
 _GROUP_ROW_BYTES = 64 * KIB
@@ -51,7 +61,6 @@ class ShardWriter:
         self.contents = contents
         self._folder, self._shard_size, self._on_seal = folder, shard_size, on_seal
         self._layout = contents.layout
-        self._first_record = contents.records
         self._unfinished_group: list[Records] = []
         self._file: NewFile | None = None
         self._count = 0
@@ -70,10 +79,10 @@ class ShardWriter:
             self._seal(self._file)
         return self.contents
 
-    def discard(self) -> None:
+    def close(self) -> None:
         """Drop the shard that is not sealed yet."""
         if self._file:
-            self._file.discard()
+            self._file.close()
             self._file = None
 
     def _bytes_beside_rows(self, records: Records) -> NDArray:
@@ -104,16 +113,13 @@ class ShardWriter:
             self._write_group(file, records, rows, start, stop)
             self._numbers["group.weight"].append(int(all_offsets[stop] - all_offsets[start]))
             start = stop
-            if self._size_so_far(file) >= self._shard_size:
+            column_bytes = 8 * len(self._layout.columns) * self._count  # a guess, since they are written last
+            if file.size + column_bytes >= self._shard_size:
                 self._note_columns(records.slice(noted, start))
                 noted = start
                 self._seal(file)
         self._note_columns(records.slice(noted, start))
         self._unfinished_group = [records.take(np.arange(start, len(records)))] if start < len(records) else []
-
-    def _size_so_far(self, file: NewFile) -> int:
-        """Columns are counted at 8 bytes a value, since they are written last."""
-        return file.size + 8 * len(self._layout.columns) * self._count
 
     def _start_shard(self) -> NewFile:
         self._file = NewFile(os.path.join(self._folder, "shard" + TEMPORARY))
@@ -185,11 +191,13 @@ class ShardWriter:
         dtypes = GROUP_ARRAYS | EXTENT_ARRAYS | SEEK_ARRAYS
         arrays = {name: [np.array(values, dtypes[name.split(".")[1]])] for name, values in self._numbers.items()}
         arrays |= {name: parts for name, parts in self._arrays.items() if not self._can_be_left_out(name, parts)}
-        self._name_display_features(arrays)
-        number = len(self.contents.shards)
+        used = {name.partition(".")[2] for name in arrays} & DISPLAY_ARRAYS.keys()
+        features = tuple(sorted({*self.contents.required_features, *used}))
+        self.contents = replace(self.contents, required_features=features)
+        number, first_record = len(self.contents.shards), self.contents.records
         nullable = tuple(name for name in self._layout.schema if name in self._nullable)
         alone = replace(self.contents, shards=(), nullable=nullable)
-        metadata = {**alone.to_json(), "records": self._count, "number": number, "first_record": self._first_record}
+        metadata = {**alone.to_json(), "records": self._count, "number": number, "first_record": first_record}
         del metadata["shards"], metadata["report"], metadata["mixed_runs"]
         digest = write_table(file, SHARD_MAGIC, sorted(arrays.items()), metadata)
         shard = Shard(number, digest, file.size, self._count)
@@ -197,7 +205,6 @@ class ShardWriter:
         self._nullable.update(self.contents.nullable)
         nullable = tuple(name for name in self._layout.schema if name in self._nullable)
         self.contents = replace(self.contents, shards=(*self.contents.shards, shard), nullable=nullable)
-        self._first_record += self._count
         self._file = None
         for collected in (self._numbers, self._arrays, self._nullable):
             collected.clear()
@@ -214,12 +221,41 @@ class ShardWriter:
                 features = (*self.contents.ignorable_features, SEEK_TABLES)
                 self.contents = replace(self.contents, ignorable_features=features)
 
-    def _name_display_features(self, array_names: Iterable[str]) -> None:
-        used = {name.partition(".")[2] for name in array_names} & DISPLAY_ARRAYS.keys()
-        features = tuple(sorted({*self.contents.required_features, *used}))
-        self.contents = replace(self.contents, required_features=features)
-
     def _can_be_left_out(self, name: str, parts: list[NDArray]) -> bool:
         if name == "position":
-            return np.array_equal(np.concatenate(parts), self._first_record + np.arange(self._count))
+            return np.array_equal(np.concatenate(parts), self.contents.records + np.arange(self._count))
         return name.partition(".")[2] in ("null", *DISPLAY_ARRAYS) and not any(part.any() for part in parts)
+
+
+def write_index(folder: str, contents: Contents) -> Manifest:
+    """The arrays of every shard's footer, joined, so that opening a pack reads one file."""
+    footers = [read_footer(LocalStorage(folder), shard) for shard in contents.shards]
+
+    def joined(name: str) -> Iterator[NDArray]:
+        field, _, part = name.partition(".")
+        first = 0
+        for shard, footer in zip(contents.shards, footers, strict=True):
+            if name == "position" and name not in footer:
+                yield np.arange(first, first + shard.records, dtype="<i8")
+            elif name.endswith(".null") and name not in footer:
+                yield np.zeros(shard.records, np.uint8)
+            elif part in DISPLAY_ARRAYS and name not in footer:
+                yield np.zeros(shard.records, DISPLAY_ARRAYS[part])
+            elif part in SEEK_ARRAYS and name not in footer:
+                yield np.zeros(len(footer.array(f"{field}.size", "<u4", check=False)), SEEK_ARRAYS[part])
+            else:
+                try:
+                    yield footer.array(name, np.uint8)
+                except ValueError as error:
+                    raise damaged_file(folder, shard.name, error) from error
+            first += shard.records
+
+    # Shards that are appended to may have arrays of a feature that this release does not know.
+    names = sorted({name for footer in footers for name in footer.metadata["arrays"]} & contents.layout.array_names())
+    with closing(NewFile(os.path.join(folder, "index" + TEMPORARY))) as file:
+        file.write(header(INDEX_MAGIC))
+        digest = write_table(file, INDEX_MAGIC, ((name, joined(name)) for name in names), contents.to_json())
+        manifest = Manifest(contents, digest)
+        # A running reader holds its lock on the file itself, so an equal index must not be replaced.
+        file.seal(os.path.join(folder, manifest.index_name), keep_equal=True)
+    return manifest

@@ -13,16 +13,11 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from packfmt.reading.manifests import SPREAD_NOTE
-from packfmt.storage.durable import TEMPORARY, NewFile, locked, make_folder, sync_folder
+from packfmt.storage.durable import TEMPORARY, NewFile, locked, sync_folder
 
 _MADE, _REMOVED = "is linked from", "is no longer linked from"
 _UNKNOWN_PACK = "an unknown pack"
 _SECONDS_TO_LOCK = 600  # another copy holds the lock while it syncs a shard
-
-
-def make_spread_folder(folder: str) -> None:
-    make_folder(folder)
-    open(os.path.join(folder, SPREAD_NOTE), "ab").close()
 
 
 def place_shard(file: NewFile, path: str, link: str, pack: str) -> None:

@@ -14,8 +14,7 @@ from packfmt.base.limits import dump_json
 from packfmt.base.text import quoted
 from packfmt.format.manifest import MANIFEST, Contents, Manifest
 from packfmt.format.table import INDEX_MAGIC, Table
-from packfmt.reading.manifests import SPREAD_NOTE, files_of, is_pack, pack_files, read_manifest
-from packfmt.reading.privacy import readers_of_packs
+from packfmt.reading.manifests import SPREAD_NOTE, files_of, is_pack, pack_files, read_manifest, readers_of_packs
 from packfmt.reading.stored import StoredPack
 from packfmt.storage.access import EVERYONE, PRIVATE_FILE, Readers
 from packfmt.storage.durable import make_folder, replace_file, sync_folder, try_lock
@@ -28,7 +27,7 @@ SUFFIX = ".partial"
 _LOCK, _JOURNAL, _WAS_EMPTY = "packfmt.lock", "journal.json", "was-empty"
 
 
-class Staging:
+class Staging(contextlib.AbstractContextManager["Staging"]):
     """A new pack grows in DST.partial and is renamed. An existing one gains files, then a new manifest.
 
     Files are private until they are published. Then they get the usual mode, but only for those `readers` who may read
@@ -74,9 +73,6 @@ class Staging:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> "Staging":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -4,8 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from types import TracebackType
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -23,14 +22,13 @@ from packfmt.format.records import memory_of
 from packfmt.format.report import Report
 from packfmt.transforms.arguments import Colour, rgb
 from packfmt.writing.assembler import Assembler, PackSettings
-from packfmt.writing.columns import records_of
-from packfmt.writing.record_encoder import RecordEncoder
+from packfmt.writing.record_encoder import RecordEncoder, records_of
 from packfmt.writing.staging import Staging
 
 _HELD_RECORDS, _HELD_BYTES = 1024, 8 * MIB
 
 
-class Writer:
+class Writer(AbstractContextManager["Writer"]):
     """Writes records, and publishes the pack when it is closed. After an exception nothing is published.
 
         with packfmt.Writer("train.pack", {"image": packfmt.Image(), "label": int}) as writer:
@@ -105,10 +103,7 @@ class Writer:
                 raise
         self._release = weakref.finalize(self, _release, self._assembler, self._staging, os.getpid())
 
-    def __enter__(self) -> "Writer":
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: type | None, *exception: object) -> None:
         if kind is None:
             self.close()
         else:

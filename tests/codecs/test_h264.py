@@ -34,7 +34,7 @@ from packfmt.base.arrays import objects
 from packfmt.codecs.video import frames as video
 from packfmt.codecs.video import h264
 from packfmt.codecs.video.h264_encoder import H264Encoder
-from packfmt.format.gops import Needed
+from packfmt.format.records import Needed
 
 GOLDEN = REPOSITORY / "tests/golden/h264.pack"
 H264 = packfmt.Video(codec="h264")

@@ -6,8 +6,7 @@ import pytest
 from helpers import command, files_in, number_pack, write_files
 
 from packfmt.doctor import measuring, pack_trials, report_text
-from packfmt.doctor.diagnosis import conclude
-from packfmt.doctor.facts import machine_facts
+from packfmt.doctor.diagnosis import conclude, machine_facts
 from packfmt.doctor.measuring import Measured
 
 CGROUPS = {

@@ -16,7 +16,7 @@ from packfmt.codecs.render.reference import ReferenceCodec
 from packfmt.fields import Annotation, ValueField, register_field
 from packfmt.fields.annotation import Warped
 from packfmt.reading import stored
-from packfmt.storage.protocol import Device, ReadLimits, each_from_one_read
+from packfmt.storage.protocol import Device, ReadLimits, Storage
 
 
 @register_field("centres", feature="centres")
@@ -131,7 +131,7 @@ def test_a_field_names_only_a_codec_that_serves_it():
             make()
 
 
-class InMemory:
+class InMemory(Storage):
     location, is_remote, limits = "nowhere", False, ReadLimits(request_bytes=1 << 14, merged_gap=0)
 
     def __init__(self, files):
@@ -154,11 +154,6 @@ class InMemory:
 
     def read(self, name, offset, size, keep=True):
         return memoryview(self.files[name])[offset : offset + size]
-
-    read_each = each_from_one_read
-
-    def cached(self, reads):
-        return [False] * len(reads)
 
     def map(self, name, hold=False, editable=False):
         return np.frombuffer(self.files[name], np.uint8)

@@ -88,3 +88,9 @@ def test_the_classes_of_a_concatenation_are_its_longest_list(tmp_path):
     few, more = (write_files(tmp_path / name, [f"{c}/1.jpg" for c in name]) for name in ("a", "abc"))
     joined = packfmt.concat([built(few, tmp_path / "few", classes=["a"]), built(more, tmp_path / "more")])
     assert built(few, tmp_path / "p", classes=joined).classes == ["a", "b", "c"]
+
+
+def test_a_pack_that_is_joined_to_itself_is_not_called_a_subset(packs):
+    first, _ = packs
+    assert "a subset" in repr(first[:5])
+    assert "20 records, with repeats" in repr(packfmt.concat([first, first]))

@@ -23,7 +23,7 @@ from helpers import command, files_in, flip_bit, indices_of, number_pack
 
 import packfmt
 from packfmt.doctor import diagnose, report_text
-from packfmt.storage import clients, remote, retrying
+from packfmt.storage import remote, retrying
 from packfmt.storage.protocol import ReadLimits
 
 CROP = packfmt.RandomResizedCrop(24, flip=True)
@@ -164,7 +164,7 @@ def test_other_file_systems_of_fsspec(photo_pack, tmp_path, protocol):
 
 @pytest.mark.parametrize("fault", ["reset", "cut", "short", "flip", "silence", 408, 429, 500, 502, 503])
 def test_a_passing_fault_costs_nothing(store, url_of, photo_pack, monkeypatch, fault):
-    monkeypatch.setattr(clients, "_SECONDS_OF_SILENCE", 0.3 if fault == "silence" else 15)
+    monkeypatch.setattr(remote, "_SECONDS_OF_SILENCE", 0.3 if fault == "silence" else 15)
     url, failed = url_of(photo_pack), []
 
     def once_for_each_file(method, path):

@@ -9,7 +9,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.codecs.image.orientation import on_stored
-from packfmt.format.gops import Needed
+from packfmt.format.records import Needed
 from packfmt.transforms.geometry import Geometry
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray, flattened, offsets_of, shapes_of
 from packfmt.codecs.protocol import Decoder, Failures
 from packfmt.codecs.render.plan import Output, RenderPlan
-from packfmt.format.features import BACKGROUND, ORIENTATION
+from packfmt.format.layout import BACKGROUND, ORIENTATION
 from packfmt.format.records import Media
 from packfmt.transforms.views import TransformParams
 

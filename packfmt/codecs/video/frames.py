@@ -15,7 +15,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.base.limits import MAX_FRAMES
 from packfmt.codecs.image.encode import EncodedImage
-from packfmt.format.frames import LONG_VIDEO_BYTES, Frames, StreamedFrames
+from packfmt.format.records import LONG_VIDEO_BYTES, Frames, StreamedFrames
 
 
 @dataclass

@@ -20,8 +20,7 @@ from packfmt.codecs.video.h264_encoder import H264Encoder
 from packfmt.codecs.video.h264_streams import streams_of
 from packfmt.codecs.video.pyav import import_av
 from packfmt.fields import Video
-from packfmt.format.gops import Needed
-from packfmt.format.records import Media
+from packfmt.format.records import Media, Needed
 
 Planes = tuple[tuple[Any, int], ...]
 """Y, Cb and Cr of a decoded frame: the rows of each, and their stride."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, objects, offsets_of, pieces, stacked
-from packfmt.base.cancelling import Cancellation
 from packfmt.base.errors import UsageError
+from packfmt.base.workers import Cancellation
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.renderer import Renderer
 from packfmt.fields import Schema
@@ -22,8 +22,7 @@ from packfmt.loading.batch.warping import warp_annotations
 from packfmt.loading.buffer.samples import Samples
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
-from packfmt.reading.metadata import metadata_of
-from packfmt.reading.values import frames_of, loaded_values, stored_values, with_nulls
+from packfmt.reading.values import frames_of, loaded_values, metadata_of, stored_values, with_nulls
 from packfmt.transforms.views import TransformParams
 
 

@@ -55,7 +55,7 @@ class BatchSpec:
     selection: Selection
     fields: list[str]
     metadata: list[str]
-    """Those of reading/metadata.py that are wanted."""
+    """Those of `metadata_of` that are wanted."""
     seed: int
     decode: bool
     clip: ClipChoice | None

@@ -10,15 +10,13 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from packfmt.base.cancelling import Cancellation
 from packfmt.base.machine import usable_cpus
 from packfmt.base.text import MIB
-from packfmt.base.workers import Workers
+from packfmt.base.workers import Cancellation, Watcher, Workers, watch_this_thread
 from packfmt.loading.stats import Counters
 from packfmt.storage.files import bytes_from_devices
 from packfmt.storage.protocol import REQUESTS_IN_FLIGHT, STORE_BYTES_IN_FLIGHT, Device, Read, Readable
 from packfmt.storage.turns import URGENT, Turns
-from packfmt.storage.watching import Watcher, watch_this_thread
 
 # A drive that is given neighbouring reads together orders them itself; an SSD or a server overlaps them.
 _STRETCHES_IN_FLIGHT = 16

@@ -297,7 +297,7 @@ class SampleReader:
             reading.plan.reads,
             from_device=lambda read: reading.carry_out(read, keep=read.address < cached_below),
             from_cache=partial(reading.carry_out, is_cached=True),
-            gains_from_threads=reading.gains_from_threads,
+            gains_from_threads=reading.plan.gains_from_threads,
         )
 
     def _result(self, part: Part, reading: Reading) -> Records:

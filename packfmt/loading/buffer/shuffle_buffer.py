@@ -15,9 +15,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.cancelling import CancelledError, to_pass_on
 from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB
+from packfmt.base.workers import CancelledError, to_pass_on
 from packfmt.core.gathering import Gathering
 from packfmt.loading.buffer.read_queues import Need, ReadQueues
 from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted

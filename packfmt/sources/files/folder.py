@@ -17,8 +17,7 @@ from packfmt.format.manifest import MANIFEST
 from packfmt.reading.manifests import is_pack
 from packfmt.sources.files.kinds import HEAD_BYTES, LEFTOVER, is_leftover, kind_by_content, kind_by_name
 from packfmt.sources.files.tree import Entry, Opener, Tree
-from packfmt.storage.files import open_regular, read_ahead, with_retries
-from packfmt.storage.physical import disk_address
+from packfmt.storage.files import disk_address, open_regular, read_ahead, with_retries
 
 _MOST_READ_AHEAD = 16 * MIB
 _HEADS_IN_FLIGHT = 256

@@ -19,7 +19,7 @@ from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile
-from packfmt.writing.alignment import STORED, UPRIGHT
+from packfmt.writing.record_encoder import STORED, UPRIGHT
 
 Annotation = dict[str, Any]
 

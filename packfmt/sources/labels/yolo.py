@@ -20,7 +20,7 @@ from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile
-from packfmt.writing.alignment import UPRIGHT
+from packfmt.writing.record_encoder import UPRIGHT
 
 _LARGEST_FRACTION = 2  # a box may overhang its image, but beyond this it is in pixels
 _FILES_AT_ONCE = 256
