@@ -16,8 +16,8 @@ from packfmt.fields import MediaField, Schema
 from packfmt.fields.video import VIDEO_CODECS
 from packfmt.reading.info import report_rows
 from packfmt.sources.options import KINDS
-from packfmt.writing.alignment import ANNOTATIONS
 from packfmt.writing.assembler import WITHOUT_THE_CORE
+from packfmt.writing.record_encoder import ANNOTATIONS
 
 from .inspecting import say_findings
 from .output import say, say_rows
