@@ -1,27 +1,28 @@
 """Decoding, cropping, flipping and augmenting one media field of a batch with DALI."""
 
 import queue
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from nvidia.dali import fn, pipeline_def, types
+from nvidia.dali import fn, math, pipeline_def, types
 from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import BadMediaError, PackError
+from packfmt.base.errors import BadMediaError, PackError, UsageError
 from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.image.orientation import STEPS, on_stored
 from packfmt.codecs.image.portable import portable_bytes
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.plan import Output, Patches, RenderPlan
 from packfmt.codecs.render.reference import stored_image
-from packfmt.dali.augmenting import augmented, possible_ops
 from packfmt.fields import Image
 from packfmt.loading.batch.spec import ViewSpec
+from packfmt.torch.convert import on_stream
+from packfmt.transforms.colour import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
 from packfmt.transforms.crops import Crop
+from packfmt.transforms.ops import Augmentation, Op
 
 # Asked for a region of a JPEG with subsampled chroma on a GPU, nvImageCodec 0.9 falls back to the CPU.
 DECODES_REGIONS = ("cpu",)
@@ -42,15 +43,13 @@ class DaliDecoder:
         most_images: int,
         threads: int,
         device: torch.device,
-        on_stream: Callable[[], AbstractContextManager[Any]],
+        stream: torch.cuda.Stream | None,
         *,
         may_be_turned: bool,
     ) -> None:
         self._may_be_turned = may_be_turned
-        self._name, self._most, self._device, self._on_stream = name, most_images, device, on_stream
-        self._view_specs = [
-            one for one in view_specs for _ in range(one.count_of_each)
-        ]  # one for each output of a plan
+        self._name, self._most, self._device, self._stream = name, most_images, device, stream
+        self._view_specs = [one for one in view_specs for _ in range(one.count_of_each)]  # as a plan's outputs
         self._threads = -(-threads // _PIPELINES)
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
         for _ in range(_PIPELINES):
@@ -65,7 +64,7 @@ class DaliDecoder:
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         pipeline = self._idle.get()
         try:
-            with self._on_stream():
+            with on_stream(self._stream):
                 pipeline = pipeline or self._build()
                 for start in range(rows.start, rows.stop, self._most):
                     self._run(pipeline, plan, slice(start, min(start + self._most, rows.stop)))
@@ -90,12 +89,11 @@ class DaliDecoder:
             if output.ops is not None and output.ops.size:
                 given["ops"] = output.ops[rows].astype(np.float32)
             inputs |= {f"{name}{number}": values for name, values in given.items()}
-        stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
         results = pipeline.run(**inputs)
         for result, output in zip(results, plan.outputs, strict=True):
-            _copy(result, output, rows, stream)
-        if stream:  # DALI reuses the results' memory once we let go of it
-            stream.synchronize()
+            _copy(result, output, rows, self._stream)
+        if self._stream:  # DALI reuses the results' memory once we let go of it
+            self._stream.synchronize()
 
     def _build(self) -> Any:
         has_ops = any(view_spec.augment for view_spec in self._view_specs)
@@ -125,13 +123,11 @@ class DaliDecoder:
             if view_spec.crop:
                 given = {name: fn.external_source(name=f"{name}{number}") for name in _GEOMETRY}
                 region = {"start": given["corner"], "shape": given["extent"], "axis_names": "HW"}
-                view = (
-                    fn.decoders.image_slice(encoded, **region, **decoding)
-                    if decodes_region
-                    else fn.slice(whole, **region)
-                )
-                images = _transposed(self._resized(view, view_spec.crop, given), turns)
-                images = self._padded(images, view_spec.crop, given)
+                if decodes_region:
+                    images = fn.decoders.image_slice(encoded, **region, **decoding)
+                else:
+                    images = fn.slice(whole, **region)
+                images = self._cropped(images, view_spec.crop, given, turns)
             elif turns is None:
                 images = whole
             else:
@@ -141,9 +137,9 @@ class DaliDecoder:
             results.append(images)
         return tuple(results)
 
-    def _resized(self, images: Any, crop: Crop, given: dict[str, Any]) -> Any:
+    def _cropped(self, images: Any, crop: Crop, given: dict[str, Any], turns: Any) -> Any:
         interpolation = crop.interpolations.get(self._name, crop.interpolation)
-        return fn.resize(
+        images = fn.resize(
             images,
             size=given["size"],
             roi_start=given["start"],
@@ -151,16 +147,13 @@ class DaliDecoder:
             interp_type=_INTERPOLATIONS[interpolation],
             antialias=interpolation != "nearest",
         )
-
-    def _padded(self, images: Any, crop: Crop, given: dict[str, Any]) -> Any:
-        fill = list(Image().fill(self._name, crop))
         images = fn.slice(
-            images,
+            _transposed(images, turns),
             start=given["shift"],
             shape=list(crop.size),
             axis_names="HW",
             out_of_bounds_policy="pad",
-            fill_values=fill,
+            fill_values=list(Image().fill(self._name, crop)),
         )
         return fn.flip(images, horizontal=given["flip"])
 
@@ -217,3 +210,74 @@ def _geometry(patches: Patches, sizes: NDArray, orientations: NDArray) -> dict[s
         "shift": np.where(is_empty, 1, -targets[:, :2]).astype(np.int32),
         "flip": patches.flips.astype(np.int32),
     }
+
+
+def possible_ops(augmentation: Augmentation) -> list[list[Op]]:
+    """For each of its ops, what that may be. Refuses what DALI's operators cannot do."""
+    if isinstance(augmentation, ColorJitter):
+        return [list(augmentation.ranges)] * len(augmentation.ranges)
+    for kind, op in ((RandomGrayscale, Op.GREY), (GaussianBlur, Op.BLUR), (RandomSolarize, Op.SOLARIZE)):
+        if isinstance(augmentation, kind):
+            return [[op]]
+    raise UsageError(
+        f"packfmt.dali.Loader has no {type(augmentation).__name__}. Use packfmt.torch.Loader, or DALI's own "
+        "nvidia.dali.auto_aug in a pipeline over packfmt.dali.Source."
+    )
+
+
+def augmented(images: Any, augment: Sequence[Augmentation], ops: Any) -> Any:
+    """For a pipeline with conditionals, in which an `if` divides the batch between its branches."""
+    place = 0
+    for augmentation in augment:
+        for kinds in possible_ops(augmentation):
+            chosen, number = fn.cast(ops[place, 0], dtype=types.INT32), ops[place, 1]
+            for op in kinds:
+                if chosen == int(op):
+                    images = _step(images, op, number, augmentation)
+            place += 1
+    return images
+
+
+def _step(images: Any, op: Op, number: Any, augmentation: Augmentation) -> Any:
+    if isinstance(augmentation, GaussianBlur):
+        return fn.gaussian_blur(images, sigma=number, window_size=list(augmentation.kernel_size[::-1]))
+    values = fn.cast(images, dtype=types.FLOAT)
+    if op == Op.SOLARIZE:
+        values = _choose(values >= number, 255 - values, values)
+    elif op == Op.HUE:
+        values = _with_hue_shifted(values, number)
+    elif op == Op.BRIGHTNESS:
+        values = number * values
+    elif op == Op.CONTRAST:
+        mean = math.floor(fn.reductions.mean(_luma(values)) + 0.5)
+        values = mean + number * (values - mean)
+    else:  # a grey step's number is 0, and so it is a saturation of 0
+        luma = _luma(values)
+        values = luma + number * (values - luma)
+    return fn.reshape(fn.cast(math.floor(values), dtype=types.UINT8), layout="HWC")  # the cast saturates
+
+
+def _choose(condition: Any, first: Any, second: Any) -> Any:
+    return second + condition * (first - second)
+
+
+def _luma(values: Any) -> Any:
+    return math.floor(0.299 * values[:, :, 0:1] + 0.587 * values[:, :, 1:2] + 0.114 * values[:, :, 2:3] + 0.5)
+
+
+def _with_hue_shifted(values: Any, turns: Any) -> Any:
+    """Through Pillow's HSV of bytes. DALI's own hue turns in another colour space, and gives other colours."""
+    red, green, blue = values[:, :, 0:1], values[:, :, 1:2], values[:, :, 2:3]
+    high = math.max(math.max(red, green), blue)
+    span = high - math.min(math.min(red, green), blue)
+    angle = _choose(green == high, 2 * span + blue - red, 4 * span + red - green)
+    angle = _choose(red == high, green - blue + (green < blue) * 6 * span, angle)
+    shift = _choose(turns < 0, math.ceil(255 * turns), math.floor(255 * turns))
+    hue = _modulo(math.floor(255 * angle / math.max(6 * span, 1.0)) + shift, 256)
+    chroma = high * math.floor(255 * span / math.max(high, 1.0)) / 255
+    sixths = _modulo(hue * (6 / 255) + types.Constant([5.0, 3.0, 1.0], shape=[1, 1, 3], layout="HWC"), 6)
+    return high - chroma * math.clamp(math.min(sixths, 4 - sixths), 0.0, 1.0) + 0.5
+
+
+def _modulo(values: Any, period: int) -> Any:
+    return values - period * math.floor(values / period)

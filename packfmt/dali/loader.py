@@ -1,22 +1,18 @@
 """The loader that decodes with DALI."""
 
 import os
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 
-from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
-from packfmt.dali.augmenting import possible_ops
-from packfmt.dali.decoder import DaliDecoder
+from packfmt.dali.decoder import DaliDecoder, possible_ops
 from packfmt.format.features import ORIENTATION
 from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.reading.pack import Pack
-from packfmt.torch.convert import TorchAdapter
+from packfmt.torch.convert import Normaliser, TorchAdapter, on_stream
 from packfmt.torch.loader import Loader as TorchLoader
-from packfmt.torch.normalising import Normaliser
 
 _MOST_FRAMES_AT_ONCE = 64  # for each sample
 
@@ -42,21 +38,23 @@ class Loader(TorchLoader):
         default = "cuda" if torch.cuda.is_available() else "cpu"
         super().__init__(pack, batch_size, device=default if device is None else device, **keywords)
 
-    def _check_device(self, device: torch.device) -> None:
+    def _checked_device(self, device: torch.device | str | int) -> torch.device:
+        device = super()._checked_device(device)
         if device.type not in ("cpu", "cuda"):
             raise UsageError(f"DALI runs on a CPU or an NVIDIA GPU, not on {device}. Use packfmt.torch.Loader.")
         if device.type == "cuda" and not self._overlaps:
             raise UsageError("DALI calls CUDA from its own threads. For pin_memory=False, use packfmt.torch.Loader.")
+        return device
 
     def close(self) -> None:
         super().close()
         self._adapter = None
 
-    def _check(self, spec: BatchSpec) -> None:
-        super()._check(spec)
+    def _set_spec(self, spec: BatchSpec) -> None:
         for view_spec in spec.view_specs:
             for augmentation in view_spec.augment:
                 possible_ops(augmentation)
+        super()._set_spec(spec)
 
     def _new_adapter(self, device: torch.device) -> TorchAdapter:
         return DaliAdapter(self._spec, device, self._normaliser, self.batch_size, self.threads)
@@ -68,7 +66,6 @@ class DaliAdapter(TorchAdapter):
     ) -> None:
         super().__init__(spec, device, normaliser, overlap=True)
         selection = spec.selection
-        on_stream = self._stream.current if self._stream else nullcontext
         # Masks and images of high bit depth must keep their values, raw pixels need no decoder, and on a CPU DALI
         # has none for H.264.
         for name, field in spec.media.items():
@@ -76,15 +73,13 @@ class DaliAdapter(TorchAdapter):
                 frames = frames_per_sample(selection, name, spec.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
                 may_be_turned = any(ORIENTATION in pack.display_parts(name) for pack in selection.packs)
+                self._lookup_table[name] = None
                 self.decoders[name] = DaliDecoder(
-                    name, spec.view_specs, most, threads, device, on_stream, may_be_turned=may_be_turned
+                    name, spec.view_specs, most, threads, device, self._stream, may_be_turned=may_be_turned
                 )
-
-    def lookup_table(self, name: str) -> NDArray | None:
-        return None if isinstance(self.decoders.get(name), DaliDecoder) else super().lookup_table(name)
 
     def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
         if not isinstance(self.decoders[self.spec.field_of[key]], DaliDecoder):
             return super().allocate(key, shape, dtype)
-        with self._stream.current() if self._stream else nullcontext():
+        with on_stream(self._stream):
             return torch.empty(shape, dtype=dtype, device=self.device)

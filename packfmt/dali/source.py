@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -11,21 +12,26 @@ from nvidia.dali import fn
 
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import UsageError
+from packfmt.codecs.image.portable import portable_bytes, ppm_of, without_orientation
+from packfmt.codecs.registry import codec_for
+from packfmt.codecs.render.renderer import Renderer
 from packfmt.codecs.video.h264_streams import as_mp4
-from packfmt.dali.images import for_pipeline
-from packfmt.fields import ValueField
+from packfmt.fields import MediaField, ValueField
+from packfmt.format.features import BACKGROUND, ORIENTATION
+from packfmt.format.records import Media
 from packfmt.loading.batch.spec import Batch
 from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.loading.loader import Loader
 from packfmt.loading.state import Resumable
 from packfmt.loading.stats import Stats
-from packfmt.order.stages import Start
+from packfmt.order.plan import Start
 from packfmt.reading.pack import Pack, open_pack
+from packfmt.storage.watching import in_parallel
 
 _HELD_BATCHES = 8  # with no_copy=True, DALI wants them kept for as long as they are queued
 
 
-class Source(Resumable):
+class Source(Resumable, AbstractContextManager["Source"]):
     """For `fn.external_source(source, num_outputs=len(fields), batch=True, batch_info=True)`, or `source.outputs()`.
 
     An image is its encoded bytes. With a video, each frame is a sample and the other fields are repeated
@@ -154,9 +160,6 @@ class Source(Resumable):
         self._batches, self._expected = iter(()), None
         self._loader.close()
 
-    def __enter__(self) -> "Source":
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
@@ -210,7 +213,39 @@ class Source(Resumable):
         return self._images(name, np.repeat(batch["index"], self._frames), frames)
 
     def _images(self, name: str, numbers: NDArray, files: Sequence[bytes]) -> list[NDArray]:
-        return for_pipeline(self.pack.selection, name, numbers, files, self._loader.threads)
+        """Files for DALI's decoder, or pixels where it cannot keep the values. `numbers` are their records.
+
+        A file must give the same image whether or not the pipeline applies EXIF. So none states an orientation, and a
+        turned photo comes as its upright pixels.
+        """
+        selection = self.pack.selection
+        field = selection.schema.media[name]
+        metadata = {
+            attribute: selection.media_metadata(numbers, name, attribute)
+            for attribute in ("height", "width", ORIENTATION, BACKGROUND)
+        }
+        media = Media(objects(zip(files)), metadata)
+        if field.codec_name == "raw":
+            return [np.frombuffer(pixels, np.uint8).reshape(*media.sizes[0], -1) for pixels in files]
+        if not field.holds_image_files:
+            decoded = self._decoded(field, numbers, media)
+            return [pixels if pixels.ndim == 3 else pixels[..., None].astype(np.int32) for pixels in decoded]
+        is_changed = (metadata[ORIENTATION] > 1) | (metadata[BACKGROUND] > 0)
+        changed = iter(self._decoded(field, numbers[is_changed], media.map(lambda array: array[is_changed])))
+        portable = [
+            ppm_of(next(changed)) if needs_pixels else without_orientation(portable_bytes(file))
+            for file, needs_pixels in zip(files, is_changed.tolist(), strict=True)
+        ]
+        return [np.frombuffer(file, np.uint8) for file in portable]
+
+    def _decoded(self, field: MediaField, numbers: NDArray, media: Media) -> list[NDArray]:
+        if not len(numbers):
+            return []
+        renderer = Renderer(codec_for(field), media)
+        for failures in in_parallel(lambda row: renderer.fill(row, row + 1), range(len(numbers)), self._loader.threads):
+            for row, error in failures.items():
+                raise self.pack.selection.damage(numbers[row], error).error()
+        return list(renderer.values["whole"])
 
     def _of_streams(self, name: str, batch: Batch) -> list[NDArray]:
         """DALI seeks in what it is given, which is not reliable in a bare stream."""
@@ -219,13 +254,8 @@ class Source(Resumable):
         streams = batch[self._videos[0]]
         if name == "picks":
             return [stream.picks.ravel().astype(np.int32) for stream in streams]
-        sides = (
-            self.pack.selection.media_metadata(batch["index"], name, side).tolist() for side in ("height", "width")
-        )
-        return [
-            np.frombuffer(as_mp4(stream, (height, width)), np.uint8)
-            for stream, height, width in zip(streams, *sides, strict=True)
-        ]
+        sizes = self.pack.selection.image_sizes(batch["index"], name).tolist()
+        return [np.frombuffer(as_mp4(one, tuple(size)), np.uint8) for one, size in zip(streams, sizes, strict=True)]
 
 
 def _as_array(name: str, field: ValueField, value: Any) -> NDArray:

@@ -20,8 +20,7 @@ from packfmt.doctor.measuring import CROP_SIDE, RANDOM_READERS, TRIAL_SECONDS, M
 from packfmt.loading.buffer.read_queues import ReadJob, ReadQueues, are_side_by_side
 from packfmt.loading.buffer.samples import SampleReader
 from packfmt.loading.loader import Loader
-from packfmt.loading.scattering import has_too_many_runs
-from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality
+from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality, has_too_many_runs
 from packfmt.loading.state import Cursor
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order

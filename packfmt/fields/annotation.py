@@ -6,7 +6,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, are_given, as_array, objects, offsets_of, pieces, shapes_of
 from packfmt.fields.array import Array
-from packfmt.transforms.points import PointMap
+from packfmt.transforms.geometry import PointMap
 
 
 class Warped(NamedTuple):

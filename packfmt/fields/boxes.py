@@ -12,7 +12,7 @@ from packfmt.base.limits import expect, expect_list
 from packfmt.fields.annotation import Annotation, Warped, are_fractions
 from packfmt.fields.protocol import Sketch
 from packfmt.fields.registry import register_field
-from packfmt.transforms.points import PointMap
+from packfmt.transforms.geometry import PointMap
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 

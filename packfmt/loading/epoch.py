@@ -23,10 +23,10 @@ Result = TypeVar("Result", covariant=True)
 
 
 class Task(Protocol[Result]):
-    """The making of some batches."""
+    """The making of some batches. Results that need no decode threads can stand in a task's place."""
 
     parts: int
-    """Into how many pieces `run` divides the work of the decode threads. With 0 there is none."""
+    """Into how many pieces `run` divides the work of the decode threads."""
 
     def run(self, part: int) -> None: ...
     def finish(self) -> Iterable[Result]: ...
@@ -43,7 +43,7 @@ class Epoch(Generic[Result]):
     def __init__(
         self,
         buffer: ShuffleBuffer,
-        tasks: Iterator[Task[Result]],
+        tasks: Iterator[Task[Result] | Iterable[Result]],
         threads: int = 1,
         prefetch: int = 1,
         prepare_thread: Callable[[], None] | None = None,
@@ -109,7 +109,7 @@ class Epoch(Generic[Result]):
         failed.put(to_pass_on(error))
         self._outcomes.put(failed)
 
-    def _run(self, tasks: Iterator[Task[Result]], threads: int, prepare_thread: Callable[[], None] | None) -> None:
+    def _run(self, tasks: Iterator[Any], threads: int, prepare_thread: Callable[[], None] | None) -> None:
         _running.add(self)
         reading = threading.Thread(target=self._buffer.read_ahead, name="packfmt-read-ahead", daemon=True)
         pool = Workers(threads, "packfmt-decode", prepare_thread)
@@ -148,9 +148,12 @@ def _end_all() -> None:
         epoch.wait(deadline - time.monotonic())
 
 
-def _start(task: Task[Any], pool: Workers) -> queue.SimpleQueue[Any]:
+def _start(task: Task[Any] | Iterable[Any], pool: Workers) -> queue.SimpleQueue[Any]:
     """Gives the queue that will get the task's results, or its error. The last part to end finishes the task."""
     outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    if isinstance(task, Iterable):
+        outcome.put(task)
+        return outcome
     errors: dict[int, BaseException] = {}
     ended = itertools.count(1)
 
@@ -167,6 +170,4 @@ def _start(task: Task[Any], pool: Workers) -> queue.SimpleQueue[Any]:
 
     for part in range(task.parts):
         pool.submit(partial(run, part))
-    if not task.parts:
-        outcome.put(task.finish())
     return outcome

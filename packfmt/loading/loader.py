@@ -4,8 +4,8 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -20,21 +20,18 @@ from packfmt.fields.schema import RESERVED_NAMES
 from packfmt.fields.unaligned import checked_keep_as_is
 from packfmt.format.damage import Damage
 from packfmt.loading.batch.adapter import Adapter
-from packfmt.loading.batch.alignment import check_alignment
 from packfmt.loading.batch.checks import check_spec
 from packfmt.loading.batch.spec import Batch, BatchSpec, Transform
 from packfmt.loading.batch.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
-from packfmt.loading.buffer.budget import BatchMemory, check_memory, default_threads, kept_below
+from packfmt.loading.buffer.budget import BatchMemory, check_memory, default_threads, page_cache_limits
 from packfmt.loading.buffer.caching import Caching, cache_choice
 from packfmt.loading.buffer.read_queues import ReadQueues, are_side_by_side
-from packfmt.loading.buffer.record_cache import Keeping
 from packfmt.loading.buffer.samples import SampleReader
 from packfmt.loading.buffer.shuffle_buffer import HeadStart, ShuffleBuffer
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.ranks.consumers import find_consumers
 from packfmt.loading.ranks.launcher import local_ranks
-from packfmt.loading.scattering import warn_if_scattered
-from packfmt.loading.shuffle_quality import ShuffleQuality
+from packfmt.loading.shuffle_quality import ShuffleQuality, warn_if_scattered
 from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters, LoopTimes, Stats
 from packfmt.order.plan import Order
@@ -50,7 +47,7 @@ from packfmt.transforms.views import View, checked_crop, checked_views
 _MOST_BATCHES_TOGETHER = 256
 _DECODERS_FOR_A_READER = 6
 _SKIPS_WARNED_OF = 20
-_OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_keeping", "_caching", "_adapter", "_after_skipping")
+_OF_ONE_PROCESS = ("_counters", "_end_loop", "_head_start", "_reader", "_caching", "_adapter", "_after_skipping")
 _REMEDY_FOR_REPEATS = "Give pad_last=True, which marks the repeats, or drop_last=True, which leaves that step out."
 
 
@@ -66,7 +63,7 @@ def _settable(name: str) -> Any:
     return property(lambda loader: loader._transforms[name], set_value)
 
 
-class Loader(Resumable):
+class Loader(Resumable, AbstractContextManager["Loader"]):
     """Batches of NumPy arrays. Each loop over it is the next epoch.
 
         loader = packfmt.Loader("train.pack", batch_size=256, crop=packfmt.RandomResizedCrop(224, flip=True))
@@ -96,11 +93,6 @@ class Loader(Resumable):
         rank, world_size: by default from torch.distributed, torchrun or Slurm.
         on_error: "skip" puts a sound record in a damaged one's place, warns and counts.
     """
-
-    _end_loop: Callable[[], object]
-    _head_start: HeadStart | None
-    _adapter: Adapter | None
-    _spec: BatchSpec
 
     crop: Crop | None = _settable("crop")
     augment: Sequence[Augmentation] | None = _settable("augment")
@@ -146,7 +138,7 @@ class Loader(Resumable):
         names, metadata = _fields_and_metadata(selection, fields, pad_last)
         if pad_last and drop_last:
             raise UsageError("Choose one of pad_last and drop_last.")
-        _check_choices(self.pack, clip, transform)
+        _check_choices(selection, clip, transform)
         one_of("on_error", on_error, ("raise", "skip"))
         self._threads_given = None if threads is None else whole_number("threads", threads)
         repeats = whole_number("repeats", repeats)
@@ -172,7 +164,8 @@ class Loader(Resumable):
         self._prefetch = max(1, whole_number("prefetch", prefetch, 0))
         self._cache = cache
         self._skips_damage = on_error == "skip"
-        self._cache_choice, self._held = cache_choice(cache_dir, cache_dir_size), -1
+        self._cache_choice = cache_choice(cache_dir, cache_dir_size)
+        self._held = -1
         self._share_the_machine()
         if self._spec.decode and self._spec.media:
             core.warn_if_missing()
@@ -180,6 +173,30 @@ class Loader(Resumable):
         self._quality = ShuffleQuality(order, self.batch_size, self.world_size)
         self._quality.warn_if_poor()
         self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Make what belongs to one process, and so is neither pickled nor used after a fork."""
+        self._process = os.getpid()
+        self._counters, self._times = Counters(), LoopTimes()
+        self._end_loop: Callable[[], object] = lambda: None
+        self._adapter: Adapter | None = None
+        self._skips, self._has_overflowed = 0, False
+        self._caching = Caching(self._spec.selection, self._cache_choice)
+        self._forget_what_was_read()
+
+    def _forget_what_was_read(self) -> None:
+        spec = self._spec
+        self._head_start: HeadStart | None = None
+        self._reader = SampleReader(
+            spec.selection,
+            spec.stored_fields,
+            spec.clip,
+            spec.seed,
+            self._page_cache_limits,
+            self._skips_damage,
+            spec.small_raw_images,
+            self._caching.storages,
+        )
 
     @property
     def threads(self) -> int:
@@ -207,23 +224,13 @@ class Loader(Resumable):
         if any(getattr(self._spec, name) != value for name, value in transforms.items()):
             self._set_spec(replace(self._spec, **transforms))  # a list or a dict was changed in place
         self._share_the_machine()
-        cursor, times = self._cursor, self._times
+        cursor, times, reader = self._cursor, self._times, self._reader
         start = cursor.begin(find_consumers(), None if self.pad_last else _REMEDY_FOR_REPEATS)
         if not start.batches_left:
             return
         loop, left = cursor.loop, start.batches_left
         adapter = self._adapter_for_a_loop()
-        reader = SampleReader(
-            self._spec.selection,
-            self._spec.stored_fields,
-            self._spec.clip,
-            self._order.seed,
-            self._kept_below,
-            self._skips_damage,
-            self._spec.small_raw_images,
-            self._keeping,
-            self._caching.storages,
-        )
+        reader.page_cache_limits = self._page_cache_limits
         side_by_side = are_side_by_side(self._caching.storages)
         queues = ReadQueues(self._counters, Cancellation(), self._cache_threads(), side_by_side=side_by_side)
         window = ShuffleBuffer(self._order, start, cursor.fresh(start.epoch + 1), reader, queues, self._head_start)
@@ -269,33 +276,17 @@ class Loader(Resumable):
     def close(self) -> None:
         """End the threads and free what was read ahead. The state stays, and a new loop starts them again."""
         self._end_loop()
-        self._head_start, self._keeping = None, Keeping()
+        self._forget_what_was_read()
 
-    def __enter__(self) -> "Loader":
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _start_afresh(self) -> None:
-        """Make what belongs to one process, and so is neither pickled nor used after a fork."""
-        self._process = os.getpid()
-        self._counters, self._times = Counters(), LoopTimes()
-        self._end_loop = lambda: None
-        self._head_start = None
-        self._adapter, self._keeping = None, Keeping()
-        self._skips, self._has_overflowed = 0, False
-        self._caching = Caching(self._spec.selection, self._cache_choice)
 
     def _set_spec(self, spec: BatchSpec) -> None:
         """From the next loop on."""
-        self._check(spec)
-        check_alignment(spec)
-        self._memory = BatchMemory(spec, self._order.total_cost // max(self._order.samples, 1))
-        self._spec, self._adapter = spec, None
-
-    def _check(self, spec: BatchSpec) -> None:
         check_spec(spec)
+        self._memory = BatchMemory(spec, self._order.total_cost // max(self._order.samples, 1))
+        self._spec: BatchSpec = spec
+        self._adapter = None
 
     def _adapter_for_a_loop(self) -> Adapter:
         self._adapter = self._adapter or Adapter(self._spec)
@@ -311,7 +302,8 @@ class Loader(Resumable):
             order.window, order.total_cost // world_size + order.cached.cost, batches, self._local_ranks.memory
         )
         if self._held != held:
-            self._kept_below, self._held = kept_below(self._spec.selection, self._cache, held), held
+            self._page_cache_limits = page_cache_limits(self._spec.selection, self._cache, held)
+            self._held = held
 
     def _cache_threads(self) -> int:
         """How many are worth having to read from the page cache. Handing reads to them takes the GIL."""
@@ -370,11 +362,11 @@ def _fields_and_metadata(
     return names, metadata
 
 
-def _check_choices(pack: Pack, clip: Any, transform: Any) -> None:
+def _check_choices(selection: Selection, clip: Any, transform: Any) -> None:
     if transform is not None and not callable(transform):
         raise UsageError(f"transform must be a function f(sample, rng) -> sample, not {transform!r}.")
     if clip is not None and not (isinstance(clip, Clip | Segments) or callable(clip)):
         raise UsageError(f"clip must be a Clip, Segments or a function f(n_frames, rng), not {clip!r}.")
-    if clip is not None and not pack.selection.videos(pack.schema):
+    if clip is not None and not selection.videos(selection.schema):
         raise UsageError("clip needs a pack of videos. For folders of frames, build with `--kind frames`.")
-    pack.selection.check_rates(clip, list(pack.schema))
+    selection.check_rates(clip, list(selection.schema))

@@ -1,7 +1,6 @@
-"""How well an order shuffles its batches, estimated from its sizes, and the warning of a window that is too small."""
+"""How well an order shuffles, estimated from its sizes, and the warnings of one that does so poorly or slowly."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,11 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import warn
 from packfmt.base.properties import cached_property
-from packfmt.base.text import GIB, KIB, MIB, size_text
+from packfmt.base.text import MIB, quoted, size_text
 from packfmt.order.blocks import block_bytes
-from packfmt.order.caching import Cached, expected_draws
+from packfmt.order.costs import expected_draws
 from packfmt.order.plan import Order
+from packfmt.reading.selection import Selection
 
 USUAL_BATCH = 256
 """Assumed where the batch size is not known."""
@@ -23,13 +23,18 @@ _FIRST_WINDOW, _WINDOW_GROWTH = 32 * MIB, 0.4  # as in order/window.py
 _POINTS = 2048
 # What passes without a warning, above a full shuffle's figures.
 _MOST_MATES_AGAIN, _MOST_REPEATED = 0.02, 0.1
+_MOST_SEEKS_IN_A_BLOCK = 8
+_MOST_NAMED = 3
 
 
-@dataclass(frozen=True)
 class ShuffleQuality:
-    order: Order
-    batch_size: int
-    world_size: int
+    def __init__(self, order: Order, batch_size: int, world_size: int) -> None:
+        self.order, self.world_size = order, world_size
+        self._batch = max(min(batch_size, order.samples // world_size), 1)
+        self._partition_bytes = max(order.total_cost // world_size, 1)
+        are_shuffled = order.strata.is_shuffled[:-1] if order.strata else [order.is_shuffled]
+        self._blocks = np.array([block_bytes(order.total_cost, is_shuffled) for is_shuffled in are_shuffled])
+        """The size of the blocks in each stratum that is read."""
 
     @cached_property
     def figures(self) -> dict[str, float]:
@@ -53,7 +58,8 @@ class ShuffleQuality:
         more_repeated = figures["distinct_records_at_best"] - figures["distinct_records"]
         crowding = self._window_needed(lambda size: self._repeated(size) - least_repeated, _MOST_REPEATED)
         meeting = self._window_needed(self._more_mates, _MOST_MATES_AGAIN)
-        remedy = f'Use window="{_size_argument(max(crowding, meeting))}" or more.'
+        needed = size_text(max(crowding, meeting)).replace(".0 ", "")  # a power of two
+        remedy = f'Use window="{needed}" or more.'
         distinct = (
             f"about {figures['distinct_records']:.0%} of a batch are different records, where independent draws give "
             f"{figures['distinct_records_at_best']:.0%}"
@@ -76,21 +82,6 @@ class ShuffleQuality:
                 f"gives {figures['batch_mates_again_at_best']:.2%}. {remedy}"
             )
 
-    @property
-    def _batch(self) -> int:
-        return max(min(self.batch_size, self.order.samples // self.world_size), 1)
-
-    @cached_property
-    def _blocks(self) -> NDArray:
-        """The size of the blocks in each stratum that is read. An order without strata has one size."""
-        order = self.order
-        are_shuffled = order.strata.is_shuffled[:-1] if order.strata else [order.is_shuffled]
-        return np.array([block_bytes(order.total_cost, is_shuffled) for is_shuffled in are_shuffled])
-
-    @property
-    def _partition_bytes(self) -> int:
-        return max(self.order.total_cost // self.world_size, 1)
-
     def _samples_in(self, size: float) -> float:
         return max(size * self.order.samples / max(self.order.total_cost, 1), 1)
 
@@ -104,7 +95,7 @@ class ShuffleQuality:
 
     def _more_mates(self, window: int) -> float:
         """The share of batch-mates that meet again because they lie in one block."""
-        together = self._shuffled_together(self._cached(window).rest_of(window))
+        together = self._shuffled_together(self.order.cached_with(window).rest_of(window))
         if together >= self.order.total_cost:
             return 0
         # The pieces of a stripe part ways, and cached records have no neighbours.
@@ -121,7 +112,7 @@ class ShuffleQuality:
         records, draws = self._typical_draws
         spread_over = np.full(len(records), float(order.placement.records))
         if window is not None:
-            cached = self._cached(window)
+            cached = self.order.cached_with(window)
             shuffled = self._samples_in(self._shuffled_together(cached.rest_of(window)))
             together = shuffled if order.shuffle else self._batch
             spread_over[~np.isin(records, cached.records)] = together / order.placement.draws
@@ -135,9 +126,6 @@ class ShuffleQuality:
         draws = expected_draws(self.order.weights)
         records = np.cumsum(draws).searchsorted((np.arange(_POINTS) + 0.5) / _POINTS * len(draws))
         return records, draws[records]
-
-    def _cached(self, window: int) -> Cached:
-        return self.order.cached if window == self.order.window else self.order.cached_with(window)
 
     def _window_needed(self, excess: Callable[[int], float], bearable: float) -> int:
         """The present window if that will do. Some excess stays with any window, as where a rank has few blocks."""
@@ -163,9 +151,40 @@ def mixing_text(figures: Mapping[str, Any]) -> str:
     return text
 
 
-def _size_argument(size: int) -> str:
-    """Rounded up to whole units."""
-    for unit, name in ((GIB, "GiB"), (MIB, "MiB")):
-        if size >= unit:
-            return f"{-(-size // unit)}{name}"
-    return f"{-(-size // KIB)}KiB"
+def has_too_many_runs(order: Order) -> bool:
+    """Each run that has a piece in a stripe costs a seek there."""
+    if not order.strata or order.total_cost <= order.window:
+        return False
+    stripes = order.total_cost / block_bytes(order.total_cost, is_shuffled=True)
+    return bool(np.minimum(np.diff(order.strata.offsets[:-1]) / stripes, 1).sum() > _MOST_SEEKS_IN_A_BLOCK)
+
+
+def warn_if_scattered(order: Order, selection: Selection) -> None:
+    if order.is_scattered:
+        packs = [pack for pack in selection.packs if pack.count]
+        if order.strata:  # only those that the order reads from
+            is_meant = (~order.strata.is_shuffled & (np.diff(order.strata.offsets) > 0))[:-1]
+            numbers = selection.pack_offsets.searchsorted(order.placement.runs.offsets[:-1][is_meant], "right") - 1
+            packs = [selection.packs[number] for number in numbers]
+        warn_of_unshuffled(order, [pack.location for pack in packs], "packfmt merge {} {}")
+    elif has_too_many_runs(order):
+        paths = [pack.location for pack in selection.packs]
+        sources = " ".join(map(quoted, paths)) if len(paths) <= _MOST_NAMED else f"{quoted(paths[0])} ..."
+        warn(
+            f"This data lies in {len(order.placement.runs.is_shuffled):,} packs or appended parts. They are read "
+            "side by side in small pieces, which a spinning disk serves slowly. For full speed, join them once: "
+            f"`packfmt merge {sources} {quoted(paths[0] + '.shuffled')}`."
+        )
+
+
+def warn_of_unshuffled(order: Order, paths: Sequence[str], command: str) -> None:
+    """`command` has a place for a path, and one for that of its shuffled copy."""
+    named = paths[:_MOST_NAMED]
+    more = f" and {len(paths) - len(named):,} more" if len(paths) > len(named) else ""
+    commands = ", ".join(f"`{command.format(quoted(path), quoted(path + '.shuffled'))}`" for path in named)
+    subject, them = ("is", "it") if len(paths) == 1 else ("are", "each")
+    warn(
+        f"{', '.join(map(quoted, named))}{more} {subject} not shuffled, and the data is larger than the window of "
+        f"{size_text(order.window)}. That means reading in small blocks, which a spinning disk serves slowly. "
+        f"For full speed, shuffle {them} once: {commands}."
+    )

@@ -9,8 +9,7 @@ from packfmt.base.text import counted
 from packfmt.loading.ranks.agreement import MEANINGS, Agreement
 from packfmt.loading.ranks.consumers import Consumers
 from packfmt.loading.ranks.launcher import check_rank, find_rank, find_world_size
-from packfmt.order.plan import Order
-from packfmt.order.stages import Stage, Start
+from packfmt.order.plan import Order, Stage, Start
 from packfmt.transforms.clips import Clip, Segments
 
 _STATE_FORMS = (1, 2)  # the second names its order's version
@@ -30,20 +29,15 @@ class Cursor:
         world_size: int | None,
         version: int = 1,
     ) -> None:
-        self._newest_version = self._version = version
+        self._newest_version = version
         self._identity, self._samples, self.sizes = identity, samples, sizes
         self._given_rank = rank, world_size
         check_rank(rank, world_size)
-        self.epoch = 0
-        self._earlier: tuple[Stage, ...] = ()
-        self._running: Stage | None = None
-        self._restored = False
-        self.batches = 0
-        """Delivered by the loop under way."""
         self.loop = 0
         """Changes whenever a loop loses its right to go on."""
-        self._total_batches = 0
+        self.go_to(0, (), version)
         self._is_shuffled = identity.get("shuffle", True)
+        self._is_random = self._is_shuffled or identity.get("weights") is not None
         self._agreement = Agreement(self._shared_arguments(), f"world_size={world_size}")
         self.refuse_an_empty_epoch()
 
@@ -67,7 +61,15 @@ class Cursor:
             identity["repeats"] = repeats
         return cls(identity, order.samples, sizes, rank, world_size, order.version)
 
-    def ranks(self) -> tuple[int, int]:
+    def go_to(self, epoch: int, earlier: tuple[Stage, ...], version: int) -> None:
+        self.epoch, self._earlier, self._version = epoch, earlier, version
+        self._running: Stage | None = None
+        self._restored = False
+        self.batches = 0
+        """Delivered by the loop under way."""
+        self.loop += 1
+
+    def rank(self) -> int:
         """Looked up at each use, since a loader is often made before the process group."""
         return find_rank(*self._given_rank)
 
@@ -123,7 +125,7 @@ class Cursor:
         """This rank's."""
         stage = self._new_stage()
         try:
-            rank = self.ranks()[0]
+            rank = self.rank()
         except UsageError:  # it is not known yet, and ranks differ by one sample at most
             rank = 0
         return stage.delivered(self._samples, rank, stage.total_batches(self._samples))
@@ -145,7 +147,13 @@ class Cursor:
         start = self.peek()
         stage = start.stages[-1]
         rank, world_size = consumers.partition or (start.rank, stage.world_size)
-        self._agreement.check_start(self._shared_place(start), rank, world_size)
+        place = {
+            "the epoch": start.epoch if self._is_random else None,
+            "the batches already delivered": sum(one.batches for one in start.stages),
+            "the sizes before resuming": [asdict(one) for one in start.stages[:-1]],
+            "the version of the order": start.version,
+        }
+        self._agreement.check_start(place, rank, world_size)
         if remedy_for_repeats:
             self._report_repeats(start, remedy_for_repeats)
         self.go_to(start.epoch, start.stages[:-1], start.version)
@@ -212,13 +220,6 @@ class Cursor:
         self.go_to(epoch, tuple(stages), version if stages else self._newest_version)
         self._restored = True
 
-    def go_to(self, epoch: int, earlier: tuple[Stage, ...], version: int) -> None:
-        self.epoch, self._earlier, self._version = epoch, earlier, version
-        self._running = None
-        self._restored = False
-        self.batches = 0
-        self.loop += 1
-
     def _is_restored_between_epochs(self) -> bool:
         return self._restored and self.epoch > 0 and not self._earlier
 
@@ -261,20 +262,9 @@ class Cursor:
         arguments |= {"batch_size": self.sizes.batch_size, "drop_last": self.sizes.drop_last}
         if self._is_shuffled:
             arguments["window"] = self.sizes.window
-        if not self._has_random_order():
+        if not self._is_random:
             del arguments["seed"]
         return arguments
-
-    def _shared_place(self, start: Start) -> dict[str, Any]:
-        return {
-            "the epoch": start.epoch if self._has_random_order() else None,
-            "the batches already delivered": sum(one.batches for one in start.stages),
-            "the sizes before resuming": [asdict(one) for one in start.stages[:-1]],
-            "the version of the order": start.version,
-        }
-
-    def _has_random_order(self) -> bool:
-        return self._is_shuffled or self._identity.get("weights") is not None
 
     def _saved(self, batches: int) -> tuple[int, tuple[Stage, ...]]:
         if not self._running:
@@ -294,7 +284,7 @@ class Cursor:
 
     def _start_of(self, epoch: int, stages: tuple[Stage, ...], version: int) -> Start:
         stages = self._with_present_sizes(stages)
-        return Start(epoch, stages, self.ranks()[0], self._left(stages[:-1]), version)
+        return Start(epoch, stages, self.rank(), self._left(stages[:-1]), version)
 
     def _with_present_sizes(self, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
         fresh = self._new_stage()
@@ -333,7 +323,7 @@ class Resumable:
 
     @read_only
     def rank(self) -> int:
-        return self._cursor.ranks()[0]
+        return self._cursor.rank()
 
     @read_only
     def world_size(self) -> int:

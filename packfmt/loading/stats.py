@@ -108,35 +108,30 @@ class Stats(dict[str, Any]):
         names = {"disk": "disk", "decode": "decoding", "transform": "transform", "step": "training step"}
         shares = ", ".join(f"{text} {self[f'{name}_seconds'] / self.seconds:.0%}" for name, text in names.items())
         skipped = f", {counted(self.skipped, 'damaged record')} skipped" if self.skipped else ""
-        return (
-            f"{self._verdict()}\n"
+        lines = [
+            self._verdict(),
             f"{self.samples_per_second:,.0f} samples/s, {self.mb_per_second:,.0f} MB/s, "
-            f"{self.cache_hit_rate:.0%} from the page cache, {counted(self.stalls, 'stall')}{skipped}. Time: {shares}."
-            f"{self._stores()}{self._paths()}{self._mixing()}"
-        )
-
-    def _stores(self) -> str:
-        text = ""
+            f"{self.cache_hit_rate:.0%} from the page cache, {counted(self.stalls, 'stall')}{skipped}. Time: {shares}.",
+        ]
         if self.requests:
-            text += f"\nThe store gave {size_text(self.bytes_from_store)} in {counted(self.requests, 'request')}"
-            text += f", of which {self.retries:,} failed and were made again." if self.retries else "."
+            requests = counted(self.requests, "request")
+            retries = f", of which {self.retries:,} failed and were made again" if self.retries else ""
+            lines.append(f"The store gave {size_text(self.bytes_from_store)} in {requests}{retries}.")
         if self.bytes_from_cache_dir:
-            text += f"\nThe cache_dir gave {self.cache_dir_hit_rate:.0%}."
-        return text
+            lines.append(f"The cache_dir gave {self.cache_dir_hit_rate:.0%}.")
+        if images := self.core_pictures + self.plain_pictures:
+            lines.append(self._paths(images))
+        if self.batch_mates_again < 1:
+            lines.append(f"Shuffling: {mixing_text(self)}.")
+        return "\n".join(lines)
 
-    def _mixing(self) -> str:
-        return f"\nShuffling: {mixing_text(self)}." if self.batch_mates_again < 1 else ""
-
-    def _paths(self) -> str:
-        images = self.core_pictures + self.plain_pictures
-        if not images:
-            return ""
+    def _paths(self, images: int) -> str:
         if not core.kernels:
-            return "\nThe reference path made all images, since the compiled core is missing or turned off."
+            return "The reference path made all images, since the compiled core is missing or turned off."
         if not self.plain_pictures:
-            return "\nThe compiled core made all images."
+            return "The compiled core made all images."
         return (
-            f"\nThe compiled core made {self.core_pictures:,} of {counted(images, 'image')}. "
+            f"The compiled core made {self.core_pictures:,} of {counted(images, 'image')}. "
             "The reference path decoded the rest, such as PNGs and progressive JPEGs."
         )
 

@@ -1,4 +1,4 @@
-"""Where the records of a dataset lie and what reading them costs: all that the order needs to know."""
+"""Where the records of a dataset lie, what reading them costs, and which are worth caching."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +8,51 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, offsets_of, stretch_offsets, sums_between
 from packfmt.base.properties import cached_property
-from packfmt.base.rng import key_of, permutation, uniform
+from packfmt.base.rng import hashed, key_of, permutation, uniform
 from packfmt.format.index import Index
-from packfmt.order.caching import NONE_CACHED, Cached
 from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
 
 # In version 1, a pack with more runs than this counts as unshuffled, since a window of large blocks misses some.
 _MOST_SHUFFLED_RUNS = 8
 _PACKET_OVERHEAD = 64  # a frame of a still scene may be smaller than its Python object
+# Fewer repeats than this seldom meet in a batch, and each cached record costs a seek. It lies just below 8, so that
+# rounding does not decide for weights that give exactly 8.
+_OFTEN = 7.99
+
+
+class Cached(NamedTuple):
+    """Records that weights draw often. They stay in memory, so that their repeats can come at any time."""
+
+    records: NDArray
+    """Sorted."""
+    cost: int
+
+    def rest_of(self, window: int) -> int:
+        """What is left for shuffling. After a resume, the window may be smaller than it was at the choice."""
+        return window - min(self.cost, window // 2)
+
+
+NONE_CACHED = Cached(np.zeros(0, np.int64), 0)
+
+
+def expected_draws(weights: NDArray) -> NDArray:
+    """In an epoch. `cumsum` adds in one order on every machine, which `sum` does not promise."""
+    draws: NDArray = weights / np.cumsum(weights)[-1] * len(weights)
+    return draws
+
+
+def choose_cached(draws: NDArray, costs: NDArray, window: int) -> Cached:
+    """Those with which the fewest repeats share a batch, in at most half of the window. Both arrays are by record."""
+    pairs = draws * draws
+    often = np.flatnonzero(draws >= _OFTEN)
+    # Ties go by a hash, so that the records which are not cached still lie evenly along the pack.
+    often = often[np.lexsort((hashed(key_of("kept"), often), -pairs[often] / costs[often]))]
+    held = np.append(0, np.cumsum(costs[often]))
+    held = held[held <= window // 2]
+    # The pairs of repeats that are not cached meet more often as the rest of the window shrinks.
+    pairs_left = np.cumsum(pairs)[-1] - np.append(0, np.cumsum(pairs[often]))[: len(held)]
+    count = int(np.argmin(pairs_left / (window - held)))
+    return Cached(np.sort(often[:count]), int(held[count]))
 
 
 class Costs:
@@ -97,10 +134,6 @@ class Placement:
 
     def places_of(self, records: NDArray) -> NDArray:
         return records if self.places is None else self.places[records]
-
-    def costs_of_caching(self) -> NDArray:
-        """For each record."""
-        return (self.whole_costs or self.costs).each_of(self.places_of(np.arange(self.records)))
 
     @cached_property
     def disk_order(self) -> NDArray | None:
@@ -198,7 +231,8 @@ def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[
         frames = index.media_array(name, "frames").astype(np.int64)
         weights = weights - np.add.reduceat(sizes, index.group_offsets[:-1])
         each = sizes // frames
-        read = _frames_read(clip, frames)
+        ones = np.ones_like(frames)  # as if each frame were a GOP, which counts the distinct frames
+        read = np.minimum(frames, clip.frames) if isinstance(clip, Clip) else _groups_read(clip, frames, ones, ones)
         if name in index.layout.with_key_frames:  # whole groups count, since their first frames are the largest
             gops = index.media_array(name, "gop").astype(np.int64)
             groups = _groups_read(clip, frames, gops, index.media_array(name, "fps"))
@@ -206,15 +240,6 @@ def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[
             read = np.minimum(groups, read) * gops
         fetched += each * np.minimum(read * per_video(clip) * repeats, frames)
     return np.arange(index.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)
-
-
-def _frames_read(clip: ClipChoice, counts: NDArray) -> NDArray:
-    """About how many distinct frames one draw takes from each video."""
-    if isinstance(clip, Clip | Segments):
-        return np.minimum(counts, clip.frames if isinstance(clip, Clip) else clip.n)
-    lengths, back = np.unique(counts, return_inverse=True)
-    zeros = np.zeros(len(lengths), np.uint64)
-    return np.array([len(np.unique(chosen)) for chosen in choose_frames(clip, lengths, zeros, zeros)])[back]
 
 
 def _groups_read(clip: ClipChoice, counts: NDArray, gops: NDArray, rates: NDArray) -> NDArray:

@@ -1,7 +1,8 @@
-"""The order of an epoch. It is arithmetic, with no I/O."""
+"""The order of an epoch, and how it is divided among ranks and batches, also after a resume with other sizes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,82 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import key_of
 from packfmt.base.text import parse_size
-from packfmt.order.blocks import Ranges, shuffled_again, shuffled_blocks
-from packfmt.order.caching import NONE_CACHED, Cached, choose_cached, expected_draws
-from packfmt.order.costs import Placement, Population
-from packfmt.order.stages import Start
-from packfmt.order.weaving import Weave
+from packfmt.order.blocks import Ranges, Weave, shuffled_again, shuffled_blocks
+from packfmt.order.costs import NONE_CACHED, Cached, Placement, Population, choose_cached, expected_draws
 from packfmt.order.window import Window
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of an epoch that was run with one set of sizes. Each stage divides what earlier ones left."""
+
+    world_size: int
+    batch_size: int
+    window: int
+    drop_last: bool
+    batches: int = 0
+
+    def total_batches(self, samples: int) -> int:
+        """For every rank."""
+        step = self.world_size * self.batch_size
+        return samples // step if self.drop_last else -(-samples // step)
+
+    def own_samples(self, samples: int, rank: int) -> int:
+        return (samples + self.world_size - 1 - rank) // self.world_size
+
+    def needs_repeat(self, samples: int, rank: int) -> bool:
+        """Whether a rank has fewer samples than batches."""
+        return self.own_samples(samples, rank) < self.total_batches(samples)
+
+    def delivered(self, samples: int, rank: int, batches: int) -> int:
+        """How many samples a rank's first batches hold. A last batch that would be empty splits the one before."""
+        total, size = self.total_batches(samples), self.batch_size
+        own = max(self.own_samples(samples, rank), total)  # with a repeat, if it needs one
+        if batches == total - 1 > 0 and own == batches * size:
+            return own - size // 2
+        return min(batches * size, own)
+
+    def left(self, samples: int) -> int:
+        if self.batches >= self.total_batches(samples):
+            return 0
+        extra = samples % self.world_size
+        longer, shorter = (self.delivered(samples, rank, self.batches) for rank in (0, self.world_size - 1))
+        return samples - extra * longer - (self.world_size - extra) * shorter
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a loop starts. The last stage is the one that it runs."""
+
+    epoch: int
+    stages: tuple[Stage, ...]
+    rank: int
+    samples: int
+    """What the last stage divides among the ranks."""
+    version: int = 1
+    """Of the order."""
+
+    @property
+    def total_batches(self) -> int:
+        return self.stages[-1].total_batches(self.samples)
+
+    @property
+    def ends_with_a_repeat(self) -> bool:
+        return self.stages[-1].needs_repeat(self.samples, self.rank)
+
+    def delivered(self, batches: int) -> int:
+        return self.stages[-1].delivered(self.samples, self.rank, batches)
+
+    @property
+    def batches_left(self) -> int:
+        return self.total_batches - self.stages[-1].batches
+
+    def batch_sizes(self) -> Iterator[int]:
+        """Of the batches that are left."""
+        first, total = self.stages[-1].batches, self.total_batches
+        full = max(total - 2 - first, 0)
+        last = [self.delivered(n + 1) - self.delivered(n) for n in range(first + full, total)]
+        return chain(repeat(self.stages[-1].batch_size, full), last)
 
 
 @dataclass(frozen=True)
@@ -39,7 +110,7 @@ class Order:
         self.samples = placement.records * placement.draws
         has_strata = weights is not None or np.count_nonzero(np.diff(placement.runs.offsets)) > 1
         self.version = 2 if self.shuffle and has_strata and self.samples else 1
-        self.cached = self.cached_with(self.window)
+        self.cached = self._choose_cached(self.window)
         first = self._population(0, self.version, self.window)
         self._constant = first if weights is None else None
         self.total_cost, self.strata = first.costs.total, first.strata
@@ -68,9 +139,14 @@ class Order:
         return self.shuffle and not self.is_shuffled and self.total_cost > self.window
 
     def cached_with(self, window: int) -> Cached:
+        return self.cached if window == self.window else self._choose_cached(window)
+
+    def _choose_cached(self, window: int) -> Cached:
         if self.weights is None or not self.shuffle:
             return NONE_CACHED
-        return choose_cached(expected_draws(self.weights), self.placement.costs_of_caching(), window)
+        costs = self.placement.whole_costs or self.placement.costs
+        places = self.placement.places_of(np.arange(self.placement.records))
+        return choose_cached(expected_draws(self.weights), costs.each_of(places), window)
 
     def plan(self, start: Start) -> Plan:
         population = self._constant if start.version == self.version else None
@@ -110,8 +186,7 @@ class Order:
         key = key_of("weights", self.seed, epoch)
         if version == 1:
             return Population.in_one_row(self.placement, self.weights, key, shuffle=self.shuffle)
-        cached = self.cached if window == self.window else self.cached_with(window)
-        return Population.in_strata(self.placement, self.weights, key, cached)
+        return Population.in_strata(self.placement, self.weights, key, self.cached_with(window))
 
 
 def _checked_weights(weights: Any, count: int) -> NDArray:

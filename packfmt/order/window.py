@@ -11,16 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, offsets_of
+from packfmt.base.arrays import NDArray, expand_ranges, offsets_of
 from packfmt.base.rng import key_of, permutation
 from packfmt.base.text import MIB
-from packfmt.order.blocks import RangeCosts, Ranges
+from packfmt.order.blocks import CHUNK_BYTES, RangeCosts, Ranges, parts_of_blocks
 from packfmt.order.costs import Costs
 
 # Up to this many samples, waiting for all of an unshuffled partition to be read takes about as long as a disk needs.
 _MOST_SHUFFLED_WHOLE = 2_000_000
 _IN_ORDER_CHUNK = 8 * MIB
-_CHUNK_BYTES = 32 * MIB
 _SLOTS_PER_CHUNK = 4  # a slot is copied whole, so it should be small beside the window
 _SCATTER = 7919  # a prime, so that neighbouring chunks start at unrelated points
 
@@ -39,14 +38,6 @@ class Slot(NamedTuple):
     counts: list[int]
     order: NDArray | None
     """How to shuffle what those chunks give, end to end."""
-
-
-def parts_of_blocks(costs: NDArray, counts: NDArray, size: int) -> NDArray:
-    """Into how many chunks each block is cut, so that the window holds at least four."""
-    most = np.full(len(costs), size // 4 + 1)
-    most[0] = min(most[0], _CHUNK_BYTES)  # the first batch waits for it
-    parts: NDArray = np.minimum(-(-costs // most), counts)
-    return parts
 
 
 class Window:
@@ -87,7 +78,7 @@ class Window:
         if is_cut:
             offsets = partition.cuts
         elif self._key is None or not mixed_runs:
-            chunk = min(_IN_ORDER_CHUNK if self._key is None else _CHUNK_BYTES, size // 8 + 1)
+            chunk = min(_IN_ORDER_CHUNK if self._key is None else CHUNK_BYTES, size // 8 + 1)
             starts = np.arange(0, self.total, max(chunk, self.total // partition.count))
             offsets = np.append(costs.reaching(starts), partition.count)
         else:
@@ -104,7 +95,7 @@ class Window:
         fitting = bisect.bisect(range(1, chunks + 1), size, key=lambda n: (cost_offsets[n:] - cost_offsets[:-n]).max())
         held = max(fitting, 1)
         # The first slot waits for the head. One block is a fair sample only of a pack that was shuffled as one.
-        head_bytes = _CHUNK_BYTES if mixed_runs <= 1 else 8 * _CHUNK_BYTES
+        head_bytes = CHUNK_BYTES if mixed_runs <= 1 else 8 * CHUNK_BYTES
         head = int(cost_offsets.searchsorted(head_bytes, "right")) - 1
         head = chunks if whole or (head >= chunks and held == chunks) else max(1, min(head, held // 2))
         self._first = np.maximum(self._first - head + 1, 0)
@@ -160,7 +151,8 @@ class Window:
 
     def _chunk(self, number: int, slot: int, done: dict[int, NDArray]) -> Chunk:
         start, stop = self._offsets[number : number + 2].tolist()
-        samples = self._partition.between(start, stop).in_disk_order().samples()
+        ranges = self._partition.between(start, stop).in_disk_order()
+        samples = expand_ranges(ranges.starts, ranges.lengths)
         count = len(samples)
         delivery = np.arange(count) if self._key is None else permutation(key_of("unit", self._key, number), count)
         delivered = int(self._delivered_before(slot, slice(number, number + 1))[0])

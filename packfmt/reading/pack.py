@@ -13,7 +13,7 @@ from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, counted, quoted, size_text
 from packfmt.fields import Column, DeclaredSchema
 from packfmt.format.manifest import common_classes
-from packfmt.order.splitting import split_numbers
+from packfmt.order.keys import split_numbers
 from packfmt.reading.indices import NotFoundError, field_names, many_numbers, one_number
 from packfmt.reading.info import describe, info_html
 from packfmt.reading.manifests import StorageOptions

@@ -1,4 +1,4 @@
-"""Map-style datasets over a pack, for a stock DataLoader."""
+"""Map-style datasets over a pack or a mapped file, for a stock DataLoader."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -9,17 +9,32 @@ import PIL.Image
 import torch
 import torch.utils.data
 
-from packfmt.base.errors import UsageError
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
+from packfmt.fields.array import parse_dtype
+from packfmt.loading.buffer.warming import FileRows
+from packfmt.reading.array_files import bare_array
 from packfmt.reading.indices import field_names, many_numbers, one_number
+from packfmt.reading.mapped import LazyArray, MappedField, NotMappableError, item_type, map_field, mapped_or_lazy
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.values import record_dicts
+from packfmt.storage.files import opened
+from packfmt.storage.mapping import map_file
 from packfmt.transforms.clips import ClipChoice
 
 
 class BatchedDataset(torch.utils.data.Dataset[Any]):
     """Fetches a DataLoader's batch at once, unless a subclass has its own `__getitem__`."""
+
+    pack: Any
+
+    def __len__(self) -> int:
+        return len(self.pack)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._fetch([one_number(index, len(self.pack))])[0]
 
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
         raise NotImplementedError
@@ -44,19 +59,13 @@ class Dataset(BatchedDataset):
         decode: bool = True,
         clip: ClipChoice | None = None,
     ) -> None:
-        self.pack = Pack(open_pack(pack).selection)
+        self.pack: Pack = Pack(open_pack(pack).selection)
         self.fields = field_names(self.pack.schema, fields)
         self.transform, self._decode, self._clip = transform, decode, clip
         self._videos = self.pack.selection.videos(self.fields)
         if clip is not None and (not self._videos or getattr(clip, "per_video", 1) > 1):
             raise UsageError("clip needs a video among the fields, and per_video needs a Loader.")
         self.pack.selection.check_rates(clip, self.fields)
-
-    def __len__(self) -> int:
-        return len(self.pack)
-
-    def __getitem__(self, index: int) -> Any:
-        return self._fetch([one_number(index, len(self.pack))])[0]
 
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
         selection, numbers = self.pack.selection, many_numbers(indices, len(self.pack))
@@ -78,7 +87,7 @@ class ImageFolder(BatchedDataset):
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.pack = Pack(open_pack(pack).selection)
+        self.pack: Pack = Pack(open_pack(pack).selection)
         self.root, self.transform, self.target_transform = self.pack.path, transform, target_transform
         schema = self.pack.selection.schema
         images = [name for name, field in schema.media.items() if not (field.has_frames or field.holds_ids)]
@@ -113,22 +122,101 @@ class ImageFolder(BatchedDataset):
     def imgs(self) -> list[tuple[str, Any]]:
         return self.samples
 
-    def __len__(self) -> int:
-        return len(self.pack)
-
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
-        sample: tuple[Any, Any] = self._fetch([one_number(index, len(self.pack))])[0]
-        return sample
-
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
         selection, numbers = self.pack.selection, many_numbers(indices, len(self.pack))
         records, samples = selection.read(numbers, self.fields), []
         for at in range(len(numbers)):  # one whole image in memory at a time
-            (record,) = record_dicts(
-                selection, numbers[at : at + 1], records.slice(at, at + 1), self.fields, decode=True
-            )
+            stored = records.slice(at, at + 1)
+            (record,) = record_dicts(selection, numbers[at : at + 1], stored, self.fields, decode=True)
             pixels, label = record[self.fields[0]], record["label"]
             image = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
             image = self.transform(image) if self.transform else image
             samples.append((image, self.target_transform(label) if self.target_transform else label))
         return samples
+
+
+class TensorDataset(BatchedDataset):
+    """Tuples of tensors from a pack's fixed-shape fields, like torch's own TensorDataset but with nothing loaded.
+
+    It takes integers, slices and arrays of indices. Items are copies, and a pack's are checked. It pickles as its path.
+    """
+
+    def __init__(self, pack: Pack | str | os.PathLike[str], fields: Sequence[str] | None = None) -> None:
+        self.pack: Pack | None = Pack(open_pack(pack).selection)
+        self.file: FileRows | None = None
+        schema = self.pack.selection.schema
+        fixed = [name for name in schema if schema.fixed_type(name)]
+        # Where labels are all that is fixed, ask for every field, so that the error says what is wrong.
+        self.fields = field_names(schema, fixed if fields is None and set(fixed) - {"label"} else fields)
+        for name in self.fields:
+            if item_type(self.pack.selection, name).dtype.kind not in "fc" and name in self.pack.selection.nullable:
+                raise UsageError(
+                    f"The field {name!r} holds nulls, and only a float tensor can. Leave it out of `fields`."
+                )
+
+    @classmethod
+    def from_file(
+        cls, path: str | os.PathLike[str], dtype: Any = None, shape: Sequence[int] | int | None = None
+    ) -> "TensorDataset":
+        """Map a .npy file, or a bare binary one of `dtype`. `shape` is one record's, or has the count or -1 first."""
+        if shape is not None:
+            shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        with file_errors(path):
+            array = bare_array(path, dtype, shape)
+        parse_dtype(array.dtype)
+        if not array.shape:
+            raise PackError(f"{quoted(path)} holds a single number, not records. Check the file.")
+        dataset = cls.__new__(cls)
+        dataset.pack, dataset.file, dataset.fields = None, FileRows(os.path.abspath(path), array), ["x"]
+        return dataset
+
+    @cached_property
+    def tensors(self) -> tuple[torch.Tensor, ...]:
+        """Zero-copy views of the files, unchecked. An edit stays in them: it reaches neither the file nor an item."""
+        if self.file and not self.file.array.dtype.isnative:
+            raise NotMappableError(
+                f"{quoted(self.file.path)} is big-endian, and a tensor cannot be. Index it, or pack it."
+            )
+        if self.file:
+            return (torch.from_numpy(_mapped(self.file, editable=True)),)
+        assert self.pack is not None
+        return tuple(torch.from_numpy(map_field(self.pack.selection, name, editable=True).view) for name in self.fields)
+
+    @cached_property
+    def _arrays(self) -> list[MappedField | LazyArray]:
+        if self.file:
+            return [MappedField(_mapped(self.file))]
+        return [mapped_or_lazy(self.pack.selection, name) for name in self.fields if self.pack is not None]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("tensors", "_arrays")}
+
+    def __len__(self) -> int:
+        return self.file.array.shape[0] if self.file else len(self.pack or ())
+
+    def __getitem__(self, index: Any) -> tuple[torch.Tensor, ...]:
+        if isinstance(index, torch.Tensor):
+            index = index.cpu().numpy()
+        elif isinstance(index, list | range):
+            index = np.array(index) if len(index) else np.zeros(0, np.int64)
+        return tuple([torch.from_numpy(_copied(array, index)) for array in self._arrays])
+
+    def _fetch(self, indices: Sequence[int]) -> list[Any]:
+        tensors = TensorDataset.__getitem__(self, many_numbers(indices, TensorDataset.__len__(self)))
+        return list(zip(*(tensor.unbind() for tensor in tensors), strict=True))
+
+
+def _mapped(file: FileRows, *, editable: bool = False) -> NDArray:
+    with file_errors(file.path), opened(file.path) as fd:
+        data = map_file(fd, editable=editable)
+    if len(data) < file.array.offset + file.array.shape[0] * file.array.stride:
+        raise PackError(f"{quoted(file.path)} has shrunk since it was opened. Open it again.")
+    return file.array.view(data)
+
+
+def _copied(array: MappedField | LazyArray, index: Any) -> NDArray:
+    if isinstance(array, MappedField):
+        values = array.copy(index)
+        return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+    values = array[index]
+    return np.array(np.ma.filled(values, np.nan) if np.ma.isMaskedArray(values) else values, array.dtype, order="C")

@@ -12,8 +12,7 @@ from packfmt.loading.batch.spec import Batch, BatchSpec
 from packfmt.loading.loader import Loader as NumpyLoader
 from packfmt.loading.state import FIXED, Cursor
 from packfmt.reading.pack import Pack
-from packfmt.torch.convert import TorchAdapter
-from packfmt.torch.normalising import ByField, Normaliser
+from packfmt.torch.convert import ByField, Normaliser, TorchAdapter
 
 
 class Loader(NumpyLoader):
@@ -55,16 +54,20 @@ class Loader(NumpyLoader):
 
     @device.setter
     def device(self, device: torch.device | str | int | None) -> None:
-        checked = _checked_device("cpu" if device is None else device)
-        self._check_device(checked)
-        self._device = checked
+        self._device = self._checked_device("cpu" if device is None else device)
 
-    def _check_device(self, device: torch.device) -> None:
-        """For a subclass that cannot serve every device."""
+    def _checked_device(self, device: torch.device | str | int) -> torch.device:
+        try:
+            checked = torch.device(f"cuda:{device}" if isinstance(device, int) else device)
+        except (RuntimeError, TypeError) as error:
+            raise UsageError(f'{device!r} is not a device. Give "cpu", "cuda" or "cuda:0".') from error
+        if checked.type == "cuda" and (checked.index or 0) >= torch.cuda.device_count():
+            raise UsageError(f'There is no GPU {device!r}: torch sees {torch.cuda.device_count()}. Use device="cpu".')
+        return checked
 
-    def _check(self, spec: BatchSpec) -> None:
-        super()._check(spec)
+    def _set_spec(self, spec: BatchSpec) -> None:
         self._normaliser.check(spec)
+        super()._set_spec(spec)
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
@@ -147,13 +150,3 @@ class EpochBatchSampler:
             next(loader._after_skipping, None)  # if all were passed over, this empty loop ends the epoch
         finally:
             loader._after_skipping = iter(())
-
-
-def _checked_device(device: torch.device | str | int) -> torch.device:
-    try:
-        checked = torch.device(f"cuda:{device}" if isinstance(device, int) else device)
-    except (RuntimeError, TypeError) as error:
-        raise UsageError(f'{device!r} is not a device. Give "cpu", "cuda" or "cuda:0".') from error
-    if checked.type == "cuda" and (checked.index or 0) >= torch.cuda.device_count():
-        raise UsageError(f'There is no GPU {device!r}: torch sees {torch.cuda.device_count()}. Use device="cpu".')
-    return checked

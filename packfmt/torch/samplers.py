@@ -17,21 +17,18 @@ from packfmt.base.cancelling import Cancellation, CancelledError
 from packfmt.base.errors import PackError, UsageError, one_of, whole_number
 from packfmt.base.rng import key_of
 from packfmt.loading.buffer.read_queues import ReadQueues, are_side_by_side
-from packfmt.loading.buffer.samples import Samples
 from packfmt.loading.buffer.shuffle_buffer import HeadStart, ShuffleBuffer
 from packfmt.loading.buffer.warming import FileRows, PackRows, Warmer
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.ranks.consumers import Consumers, find_consumers, is_called_by_torchdata
-from packfmt.loading.scattering import warn_if_scattered, warn_of_unshuffled
-from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality
+from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality, warn_if_scattered, warn_of_unshuffled
 from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters
-from packfmt.order.plan import Order, Plan
+from packfmt.order.plan import Order, Stage, Start
 from packfmt.order.skipping import skip_order
-from packfmt.order.stages import Stage, Start
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.pack import Pack, concat, open_pack
-from packfmt.torch.tensors import TensorDataset
+from packfmt.torch.datasets import TensorDataset
 
 _STEP = 4096
 
@@ -210,7 +207,8 @@ class WindowSampler(_Sampler):
         following = self._cursor.fresh(start.epoch + 1)
         window = ShuffleBuffer(self._order, start, following, Warmer(self._rows), queues, self._head_start)
         self._head_start = window.head_start
-        epoch = Epoch(window, (_Slot(window.plan, slot) for slot in window.slots()))
+        identify = window.plan.population.identify
+        epoch: Epoch[NDArray] = Epoch(window, ([identify(slot.numbers)[0]] for slot in window.slots()))
         end = weakref.finalize(self, epoch.close)
         try:
             yield from epoch
@@ -219,21 +217,6 @@ class WindowSampler(_Sampler):
         finally:
             epoch.cancel()
             end()
-
-
-class _Slot:
-    """A task for an Epoch that leaves nothing to its decode threads."""
-
-    parts = 0
-
-    def __init__(self, plan: Plan, samples: Samples) -> None:
-        self._indices = plan.population.identify(samples.numbers)[0]
-
-    def run(self, part: int) -> None:
-        pass
-
-    def finish(self) -> list[NDArray]:
-        return [self._indices]
 
 
 class SkipSampler(_Sampler):
@@ -269,7 +252,7 @@ class SkipSampler(_Sampler):
         self._seed = whole_number("seed", seed, 0)
         self._scale, self._df = float(scale), float(df if distribution == "t" else 1)
         try:
-            contents = _rows_of(dataset).identity
+            contents = _rows_of(dataset).placement().identity
         except UsageError:
             contents = None
         identity = {
@@ -310,7 +293,7 @@ def _rows_of(dataset: Any) -> PackRows | FileRows:
             agree = all((rows.fields, rows.clip) == (parts[0].fields, parts[0].clip) for rows in parts)
             return replace(parts[0], selection=joined) if agree else PackRows(joined, None)
     elif isinstance(dataset, TensorDataset) and dataset.file:
-        return FileRows(dataset.file.path, dataset.file.array)
+        return dataset.file
     elif isinstance(dataset, Pack | str | os.PathLike):
         return PackRows(open_pack(dataset).selection, None)
     # A dataset of one's own is taken at its word if it keeps a pack, or another dataset, of its own length.

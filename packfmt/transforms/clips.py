@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import UsageError, one_of, whole_number
 from packfmt.base.rng import uniform_rows
+from packfmt.transforms.arguments import is_number
 
 _TIE = 1e-3  # of a frame: between two that are equally near, rounding must not decide
 
@@ -38,7 +38,7 @@ class Clip:
         one_of("pad", self.pad, ("loop", "last"))
         if self.fps is None:
             return
-        if isinstance(self.fps, bool) or not isinstance(self.fps, Real) or not 0 < self.fps < math.inf:
+        if not is_number(self.fps) or self.fps <= 0:
             raise UsageError(f"fps must be a number above 0, not {self.fps!r}.")
         if self.stride != 1:
             raise UsageError("A clip steps by frames or by time. Choose one of stride and fps.")

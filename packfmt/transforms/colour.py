@@ -29,10 +29,10 @@ class ColorJitter(Augmentation):
         hue: Spread = None,
         p: float = 1.0,
     ) -> None:
-        self.brightness = _factors("brightness", brightness)
-        self.contrast = _factors("contrast", contrast)
-        self.saturation = _factors("saturation", saturation)
-        self.hue = _turns(hue)
+        self.brightness = _limits("brightness", brightness, 1, 0, math.inf)
+        self.contrast = _limits("contrast", contrast, 1, 0, math.inf)
+        self.saturation = _limits("saturation", saturation, 1, 0, math.inf)
+        self.hue = _limits("hue", hue, 0, -0.5, 0.5)
         super().__init__(p)
 
     @property
@@ -90,21 +90,15 @@ class RandomSolarize(Augmentation):
         return new_ops((len(keys), 1), Op.SOLARIZE, self.threshold)
 
 
-def _factors(name: str, spread: Any) -> tuple[float, float] | None:
+def _limits(name: str, spread: Any, neutral: float, least: float, most: float) -> tuple[float, float] | None:
+    """None if it changes nothing."""
     if spread is None:
         return None
-    limits = (max(1 - spread, 0), 1 + spread) if is_number(spread) else spread
-    if not is_range(limits) or limits[0] < 0:
+    limits = spread
+    if is_number(spread):
+        limits = max(neutral - spread, least), neutral + spread
+    if not is_range(limits) or limits[0] < least or limits[1] > most:
         raise UsageError(
-            f"{name} must be a number of at least 0, or (low, high) with 0 <= low <= high, not {spread!r}."
+            f"{name} must be a number of at least 0, or (low, high), and keep within {least} to {most}, not {spread!r}."
         )
-    return None if limits[0] == limits[1] == 1 else (float(limits[0]), float(limits[1]))
-
-
-def _turns(spread: Any) -> tuple[float, float] | None:
-    if spread is None:
-        return None
-    limits = (-spread, spread) if is_number(spread) else spread
-    if not is_range(limits) or limits[0] < -0.5 or limits[1] > 0.5:
-        raise UsageError(f"hue must be a number from 0 to 0.5, or (low, high) within -0.5 to 0.5, not {spread!r}.")
-    return None if limits[0] == limits[1] == 0 else (float(limits[0]), float(limits[1]))
+    return None if limits[0] == limits[1] == neutral else (float(limits[0]), float(limits[1]))

@@ -39,7 +39,14 @@ class Limits(NamedTuple):
 class Policy(Augmentation):
     moves_pixels = True
 
-    def __init__(self, num_magnitude_bins: int, interpolation: str, fill: Colour | None, p: float) -> None:
+    def __init__(
+        self,
+        num_magnitude_bins: int = 31,
+        interpolation: str = "nearest",
+        fill: Colour | None = None,
+        *,
+        p: float = 1.0,
+    ) -> None:
         self.num_magnitude_bins = whole_number("num_magnitude_bins", num_magnitude_bins, 2)
         self.interpolation = interpolation_name(interpolation)
         self.fill = rgb("fill", 0 if fill is None else fill)
@@ -91,7 +98,7 @@ class RandAugment(Policy):
         p: float = 1.0,
     ) -> None:
         self.num_ops = whole_number("num_ops", num_ops, 0)
-        super().__init__(num_magnitude_bins, interpolation, fill, p)
+        super().__init__(num_magnitude_bins, interpolation, fill, p=p)
         self.magnitude = number("magnitude", magnitude, 0, self.num_magnitude_bins - 1)
         self.magnitude_std = number("magnitude_std", magnitude_std, 0, np.inf)
 
@@ -107,16 +114,6 @@ class RandAugment(Policy):
 
 class TrivialAugmentWide(Policy):
     """One random operation, of a random magnitude."""
-
-    def __init__(
-        self,
-        num_magnitude_bins: int = 31,
-        interpolation: str = "nearest",
-        fill: Colour | None = None,
-        *,
-        p: float = 1.0,
-    ) -> None:
-        super().__init__(num_magnitude_bins, interpolation, fill, p)
 
     def choose(self, keys: NDArray) -> tuple[NDArray, NDArray]:
         choices, signs, bins = np.split(uniform_rows(keys, 3), 3, axis=1)

@@ -13,7 +13,7 @@ from packfmt.codecs.image.orientation import Size, turned_size, undoing
 from packfmt.codecs.mask import resized_mask
 from packfmt.fields import Schema, unaligned
 from packfmt.transforms.arguments import interpolations_by_field
-from packfmt.transforms.points import PointMap
+from packfmt.transforms.geometry import PointMap
 from packfmt.writing.alignment import ANNOTATIONS, STORED, UPRIGHT, AlignmentCheck
 
 

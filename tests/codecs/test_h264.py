@@ -89,7 +89,7 @@ def test_every_clip_has_exactly_the_frames_that_it_names(h264_pack, clip, weight
             expected = whole[index][frames][..., box[0] : box[0] + 21, box[1] : box[1] + 21, :]
             assert np.array_equal(found, expected[..., :: -1 if box[4] else 1, :])
     assert bool(loader.stats().core_pictures) == bool(core.kernels) != bool(loader.stats().plain_pictures)
-    assert bool(loader._keeping.held.size) == weighted
+    assert bool(loader._reader.cached.size) == weighted
 
 
 @pytest.mark.parametrize("clip", CLIPS)

@@ -203,7 +203,7 @@ def test_kept_records_give_what_reading_them_gives(varied, options):
         assert all(repr(ours[pair]) == repr(plain[pair]) for pair in plain)
         for pair in islice(plain, 40):
             np.testing.assert_equal({**ours[pair], "maybe": 0}, {**plain[pair], "maybe": 0})
-    assert (keeping._keeping.held.indices.tolist(), reading._keeping.held.size) == ([3, 43, 83, 123, 163], 0)
+    assert (keeping._reader.cached.indices.tolist(), reading._reader.cached.size) == ([3, 43, 83, 123, 163], 0)
 
 
 def test_kept_records_are_read_once_for_all_epochs(tmp_path):
@@ -248,7 +248,7 @@ def test_kept_records_that_are_larger_than_they_seem_stay_within_the_window(tmp_
     with pytest.warns(packfmt.PackWarning, match="do not all fit the window"):
         loader = packfmt.Loader(pack, 8, weights=pack.column("n") % 100 == 0, window="100KiB")
         sizes = {len(value) for batch in loader for value in batch["x"]}
-    assert (sizes, 50_000 < loader._keeping.held.size < 100 * 1024) == ({3000}, True)
+    assert (sizes, 50_000 < loader._reader.cached.size < 100 * 1024) == ({3000}, True)
 
 
 def test_the_sampler_has_the_loaders_order_with_weights(rare):

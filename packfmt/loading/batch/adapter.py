@@ -1,12 +1,19 @@
 """What gives a batch its memory and its final form."""
 
+import math
+import weakref
+from collections import deque
 from typing import Any
 
+import numpy as np
+
 from packfmt.base.arrays import NDArray
+from packfmt.base.text import MIB
 from packfmt.codecs.protocol import Decoder
 from packfmt.codecs.registry import codec_for
-from packfmt.loading.batch.pool import Recycler
 from packfmt.loading.batch.spec import Batch, BatchSpec
+
+_SMALLEST_RECYCLED = MIB  # malloc keeps smaller blocks by itself
 
 
 class Adapter:
@@ -38,3 +45,25 @@ class Adapter:
     def complete(self, batch: Batch) -> Batch:
         """Runs in the training loop."""
         return batch
+
+
+class Recycler:
+    """Uses one field's memory again once nothing refers to it, since the kernel is slow to clear new pages."""
+
+    def __init__(self) -> None:
+        self._spare: deque[NDArray] = deque(maxlen=2)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size < _SMALLEST_RECYCLED:
+            return np.empty(shape, dtype)
+        try:
+            block = self._spare.pop()
+            while len(block) != size:
+                block = self._spare.pop()
+        except IndexError:  # asking first would not do: other threads take blocks too
+            block = np.empty(size, np.uint8)
+        # Every view and tensor refers to `lent`, since NumPy looks for an array's base no further than a memoryview.
+        lent = np.frombuffer(block.data, dtype)
+        weakref.finalize(lent, self._spare.append, block).atexit = False
+        return lent.reshape(shape)

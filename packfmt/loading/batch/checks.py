@@ -1,16 +1,26 @@
-"""Refusing crops, augmentations and views that cannot work."""
+"""Refusing crops, augmentations and views that cannot work, or that would leave a field out of line with its image."""
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from packfmt.base.errors import UsageError
-from packfmt.base.text import some_of
+from packfmt.base.arrays import NDArray
+from packfmt.base.errors import MisalignedError, PackError, UsageError
+from packfmt.base.rng import hashed
+from packfmt.base.text import MIB, some_of
+from packfmt.fields import unaligned
 from packfmt.fields.schema import RESERVED_NAMES
 from packfmt.loading.batch.spec import BatchSpec, ViewSpec
+from packfmt.reading.selection import Selection
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.transforms.crops import Crop
+
+Record = dict[str, Any]
+
+_FEW_RECORDS, _MANY_RECORDS, _MOST_BYTES = 16, 256, 32 * MIB
+_DRAWS_TRIED = 32  # for each image; enough to meet a flip
 
 
 def check_spec(spec: BatchSpec) -> None:
@@ -18,17 +28,17 @@ def check_spec(spec: BatchSpec) -> None:
         raise UsageError("views takes the place of crop and augment. Put those in a View, and set them to None.")
     if not spec.decode and (spec.views or spec.augment):
         raise UsageError("views and augment need decoded images. Leave them out, or leave out decode=False.")
-    _check_keys(spec)
+    if spec.views:
+        _check_keys(spec)
     for view_spec in spec.view_specs:
         _check_augment(spec, view_spec)
         if view_spec.crop:
             _check_by_field(spec, view_spec.crop)
             _check_mask_fill(spec, view_spec.crop)
+    _check_alignment(spec)
 
 
 def _check_keys(spec: BatchSpec) -> None:
-    if not spec.views:
-        return
     framed = [*spec.media, *spec.coordinates, "crop_box"]
     keys = Counter([*spec.fields, *spec.metadata, *RESERVED_NAMES, *(["valid"] if spec.pad_last else [])])
     for view_spec in spec.view_specs:
@@ -80,3 +90,80 @@ def _check_mask_fill(spec: BatchSpec, crop: Crop) -> None:
             f"{crop!r} can pad the mask {masks[0]!r}, and the padding needs a class id. "
             "Give the crop the one that your loss ignores, as in mask_fill=255."
         )
+
+
+def _check_alignment(spec: BatchSpec) -> None:
+    """It judges by the first records, and also sets the spec's `rows_by_box`."""
+    selection, schema = spec.selection, spec.selection.schema
+    judged = set(spec.fields).difference(spec.media, spec.keep_as_is, selection.keep_as_is)
+    suspects = unaligned.suspects(
+        {name: field for name, field in unaligned.plain_fields(schema).items() if name in judged}
+    )
+    boxes = unaligned.boxes_among(schema, spec.fields)
+    view_specs = [one for one in spec.view_specs if spec.decode and spec.primary and (one.crop or one.augment)]
+    if not (suspects and (view_specs or boxes) and len(selection)):
+        return
+    try:
+        numbers, records = _first_records(selection, [*suspects, *boxes])
+        for name in boxes:
+            for other, field in suspects.items():
+                if other not in spec.coordinates and unaligned.has_a_row_for_each(field, other, name, records):
+                    spec.rows_by_box[name] = other
+        for view_spec in view_specs:
+            _check_view(spec, view_spec, suspects, numbers, records)
+    except MisalignedError as error:
+        raise UsageError(f"{error} A loader can also leave that out of `fields`.") from None
+    except (PackError, ValueError):  # damage, bad JSON and a crop that does not fit are reported when the batch is due
+        return
+
+
+def _first_records(selection: Selection, names: list[str]) -> tuple[NDArray, list[Record]]:
+    """A few, unless an array is empty in all of them, as the boxes of rare objects are."""
+    mean_size = sum(pack.contents.size for pack in selection.packs) // int(selection.pack_offsets[-1])
+    most = min(len(selection), _MOST_BYTES // max(mean_size, 1) + 1)
+    for count in (_FEW_RECORDS, _MANY_RECORDS):
+        numbers = np.arange(min(count, most))
+        stored = selection.read(numbers, names)
+        columns = {name: stored.column(name).values for name in names}
+        if not any(all(getattr(value, "size", 1) == 0 for value in column) for column in columns.values()):
+            break
+    return numbers, [{name: column[at] for name, column in columns.items()} for at in range(len(numbers))]
+
+
+def _check_view(
+    spec: BatchSpec, view_spec: ViewSpec, suspects: unaligned.Fields, numbers: NDArray, records: list[Record]
+) -> None:
+    selection, primary = spec.selection, spec.primary or ""
+    if primary in selection.schema.media:
+        sizes = selection.image_sizes(numbers, primary)
+        original_sizes = selection.image_sizes(numbers, primary, "original_")
+    else:  # an array of pixels has no entry in the index
+        sizes = original_sizes = np.array([spec.media[primary].raw] * len(numbers))
+    moves = any(augmentation.moves_pixels for augmentation in view_spec.augment)
+    resizes = cuts = False
+    if view_spec.crop:
+        tried = sizes.repeat(_DRAWS_TRIED * view_spec.crop.boxes_per_image, axis=0)
+        drawn = view_spec.crop.draw(tried, hashed(0, np.arange(len(tried))))
+        start, stop = drawn.regions[:, :2], drawn.regions[:, :2] + drawn.regions[:, 2:]
+        resizes = bool((tried != drawn.size).any())
+        moves = moves or bool(drawn.flips.any()) or not (np.allclose(start, 0) and np.allclose(stop, tried))
+        cuts = bool((start > 1e-6).any() or (stop < tried - 1e-6).any())
+    if not (resizes or moves):
+        return
+    change = repr(view_spec.crop) if view_spec.crop else "the augmentations"
+    maps = [name for name in suspects if _is_map(name, records, sizes) or _is_map(name, records, original_sizes)]
+    if maps:
+        raise unaligned.refusal(maps, unaligned.MAP, change)
+    for record in records:
+        if names := unaligned.with_coordinates(suspects, record, {}, also_relative=moves):
+            raise unaligned.refusal(names, unaligned.COORDINATES, change)
+    if cuts and spec.rows_by_box:
+        boxes, name = next(iter(spec.rows_by_box.items()))
+        raise unaligned.companion_refusal(name, boxes, f"the loss of the boxes outside {change}")
+
+
+def _is_map(name: str, records: list[Record], sizes: NDArray) -> bool:
+    """In every record in which it is not empty."""
+    pairs = [(record[name], size) for record, size in zip(records, sizes.tolist(), strict=True)]
+    found = [unaligned.is_map(name, value, tuple(size)) for value, size in pairs if getattr(value, "size", 0)]
+    return bool(found) and all(found)

@@ -16,9 +16,8 @@ from packfmt.codecs.render.renderer import Renderer
 from packfmt.fields import Schema
 from packfmt.format.records import Media, Records
 from packfmt.loading.batch.adapter import Adapter
-from packfmt.loading.batch.params import ViewParams, clip_axes_of
+from packfmt.loading.batch.params import ViewParams, clip_axes_of, warp_annotations
 from packfmt.loading.batch.spec import Batch
-from packfmt.loading.batch.warping import warp_annotations
 from packfmt.loading.buffer.samples import Samples
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
@@ -72,7 +71,10 @@ class BatchBuilder:
         if transform := self._spec.transform:
             for at in range(start, stop):
                 cancellation.check()
-                self._samples[at] = _checked(transform(dict(self._samples[at]), np.random.default_rng(self._seeds[at])))
+                sample = transform(dict(self._samples[at]), np.random.default_rng(self._seeds[at]))
+                if not isinstance(sample, Mapping):
+                    raise UsageError(f"The transform must return the sample as a dict, not {type(sample).__name__}.")
+                self._samples[at] = {name: _stackable(value) for name, value in sample.items()}
 
     def batches(self, sizes: list[int]) -> Iterator[Batch]:
         columns = {**self._columns, **self._extras}
@@ -93,8 +95,8 @@ class BatchBuilder:
         sizes, clip_axes = media[spec.primary].sizes, clip_axes_of(media) if spec.views else ()
         view_params = [ViewParams(view_spec, sizes, clip_axes, self._keys) for view_spec in spec.view_specs]
         for params in view_params:
-            crop_box = params.crop_box()
-            if crop_box is not None:
+            if params.geometry:
+                crop_box = params.geometry.as_array().reshape(-1, *params.shape, 5)
                 self._extras[spec.key_in(params.view_spec, "crop_box")] = crop_box
         return view_params
 
@@ -193,19 +195,12 @@ def _media_of(records: Records, name: str) -> Media:
     if name in records.media:
         return records.media[name]
     pixels = records.column(name).values
-    return Media(
-        pixels, {"height": np.full(len(pixels), pixels.shape[1]), "width": np.full(len(pixels), pixels.shape[2])}
-    )
+    count, height, width = pixels.shape[:3]
+    return Media(pixels, {"height": np.full(count, height), "width": np.full(count, width)})
 
 
 def _is_stacked(column: Any) -> bool:
     return not isinstance(column, list) and column.dtype != object
-
-
-def _checked(sample: Any) -> Mapping[str, Any]:
-    if not isinstance(sample, Mapping):
-        raise UsageError(f"The transform must return the sample as a dict, not {type(sample).__name__}.")
-    return {name: _stackable(value) for name, value in sample.items()}
 
 
 def _stackable(value: Any) -> Any:

@@ -1,18 +1,20 @@
-"""Drawing the crops and augmentations of some samples. One draw serves every field of a sample."""
+"""Drawing the crops and augmentations of some samples, and moving their annotations to match."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, shapes_of
-from packfmt.base.errors import UsageError
+from packfmt.base.arrays import NDArray, are_given, shapes_of
+from packfmt.base.errors import CorruptError, UsageError
 from packfmt.base.rng import hashed
-from packfmt.fields import MediaField
+from packfmt.fields import MediaField, Schema
+from packfmt.fields.unaligned import companion_refusal
 from packfmt.format.records import Media
 from packfmt.loading.batch.spec import ViewSpec
-from packfmt.transforms.geometry import Geometry
+from packfmt.transforms.geometry import Geometry, PointMap
 from packfmt.transforms.ops import draw_ops
 from packfmt.transforms.views import TransformParams
 
@@ -33,14 +35,12 @@ class ViewParams:
     def for_each_row(self, by_sample: NDArray) -> NDArray:
         return by_sample.repeat(math.prod(self.shape), axis=0) if self.shape else by_sample
 
-    def crop_box(self) -> NDArray | None:
-        return self.geometry.as_array().reshape(-1, *self.shape, 5) if self.geometry else None
-
     def geometry_for(self, sizes: NDArray) -> Geometry | None:
         """The boxes on another image of each sample, scaled where its size differs from the primary one's."""
         if not self.geometry or (sizes == self._primary_sizes).all():
             return self.geometry
-        return self.geometry.scaled(self.for_each_row(sizes / self._primary_sizes))
+        factors = self.for_each_row(sizes / self._primary_sizes)
+        return replace(self.geometry, regions=self.geometry.regions * np.tile(factors, 2))
 
     def params_for(self, name: str, field: MediaField, sizes: NDArray, primary: MediaField) -> TransformParams:
         crop, geometry, ops = self.view_spec.crop, self.geometry_for(sizes), None
@@ -69,3 +69,38 @@ def clip_axes_of(media: Mapping[str, Media]) -> tuple[int, ...]:
     if len(clip_axes) > 1:
         raise UsageError("With views, the clip function must choose the same number of clips from every video.")
     return clip_axes.pop() if clip_axes else ()
+
+
+def warp_annotations(
+    schema: Schema,
+    columns: Mapping[str, NDArray],
+    sizes: NDArray,
+    params: ViewParams | None,
+    rows_by_box: Mapping[str, str],
+) -> dict[str, list[Any]]:
+    """`columns` has a value or None for each sample, and `sizes` the image that they refer to.
+
+    Each result is a list by sample. For a view, a sample's entry is a list for each of the view's axes.
+    """
+    if params:
+        point_map = PointMap.of_crop(params.for_each_row(sizes), params.geometry_for(sizes))
+        results = {name: params.for_each_row(column) for name, column in columns.items()}
+    else:
+        point_map, results = PointMap.of_crop(sizes, None), dict(columns)
+    kept = {}
+    try:
+        for name in results.keys() & schema.annotations.keys():
+            results[name], kept[name] = schema.annotations[name].warp(results[name], point_map)
+        for name, values in results.items():
+            rows = kept[schema.owner_of.get(name, name)]
+            samples = np.flatnonzero(are_given(values) & are_given(rows))
+            results[name] = values.copy()
+            results[name][samples] = schema.value_fields[name].keep_rows(values[samples], rows[samples])
+    except (IndexError, TypeError, ValueError) as error:
+        raise CorruptError(f"Annotations do not fit their description ({error}). Write the pack again.") from error
+    for name, other in rows_by_box.items():
+        if not all(rows.all() for rows in kept[name] if rows is not None):
+            refusal = companion_refusal(other, name, "the loss of a box that is empty or outside its image")
+            raise UsageError(str(refusal))
+    shape = params.shape if params else ()
+    return {name: column.reshape(len(column) // math.prod(shape), *shape).tolist() for name, column in results.items()}

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from packfmt.base.errors import UsageError
-from packfmt.fields import MediaField
 from packfmt.fields.image import as_raw_image
 from packfmt.fields.schema import primary_of
 from packfmt.format.read_plan import PixelShapes
@@ -78,7 +77,13 @@ class BatchSpec:
         ] or [ViewSpec(None, self.crop, self.augment)]
         self.media = {name: schema.media[name] for name in self.fields if name in schema.media}
         if not self.media and (self.crop or self.augment or self.views):
-            self._take_arrays_as_images()
+            for name in self.fields:
+                if image := as_raw_image(schema[name]):
+                    self.media[name] = image
+            if not self.media:
+                raise UsageError(
+                    "crop, augment and views need an image, a video or a uint8 [H, W, 3] array among the fields."
+                )
         self.primary = primary_of(self.media)
         self.coordinates = [name for name in self.fields if name in schema.annotations or name in schema.owner_of]
         """The annotations and their companions, which follow the primary image."""
@@ -87,26 +92,20 @@ class BatchSpec:
         self.rows_by_box: dict[str, str] = {}
         """For boxes that must not be dropped: a field that has a row for each, and is no companion."""
         self.stored_fields = list(dict.fromkeys([*self.fields, *self.owners]))
-        self.field_of = {key: name for name in self.fields for key in self.keys_of(name)}
-
-    def keys_of(self, name: str) -> list[str]:
-        """The keys under which a batch holds a field."""
-        is_framed = name in self.media or name in self.coordinates
-        return [self.key_in(view_spec, name) for view_spec in self.view_specs] if is_framed else [name]
+        self.field_of: dict[str, str] = {}
+        """For each key under which a batch holds a field."""
+        for name in self.fields:
+            is_framed = name in self.media or name in self.coordinates
+            for view_spec in self.view_specs:
+                self.field_of[self.key_in(view_spec, name) if is_framed else name] = name
+        self.decoded = {name: field for name, field in self.media.items() if self.decode or name in self.whole}
+        self.needs_threads = bool(self.transform or self.decoded)
 
     def key_in(self, view_spec: ViewSpec, name: str) -> str:
         if view_spec.name is None:
             return name
         is_first_image = name == self.primary and not self.media[name].holds_ids
         return view_spec.name if is_first_image else f"{view_spec.name}_{name}"
-
-    @property
-    def decoded(self) -> dict[str, MediaField]:
-        return {name: field for name, field in self.media.items() if self.decode or name in self.whole}
-
-    @property
-    def needs_threads(self) -> bool:
-        return bool(self.transform or self.decoded)
 
     @property
     def small_raw_images(self) -> PixelShapes:
@@ -133,12 +132,3 @@ class BatchSpec:
         if self.media[name].holds_ids:
             return Kind.MASK
         return Kind.PIXELS if self.media[name].is_rgb else Kind.OTHER_PIXELS
-
-    def _take_arrays_as_images(self) -> None:
-        for name in self.fields:
-            if image := as_raw_image(self.selection.schema[name]):
-                self.media[name] = image
-        if not self.media:
-            raise UsageError(
-                "crop, augment and views need an image, a video or a uint8 [H, W, 3] array among the fields."
-            )

@@ -14,7 +14,6 @@ from packfmt.codecs.protocol import Failures
 from packfmt.format.damage import Damage
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.collate import BatchBuilder
-from packfmt.loading.batch.pool import keep_freed_pages
 from packfmt.loading.batch.spec import Batch
 from packfmt.loading.buffer.samples import MOST_SUBSTITUTES_TRIED, SampleReader, Samples
 from packfmt.loading.buffer.shuffle_buffer import ShuffleBuffer
@@ -22,6 +21,9 @@ from packfmt.loading.stats import Counters
 
 TASK_BYTES = 8 * MIB
 TASK_BYTES_OF_ROWS = 2 * MIB  # these stay in the CPU's cache, and malloc uses their memory again
+
+Results = Iterator[tuple[Batch, list[Damage]]]
+"""Each batch, with the damage that its substitutes cover."""
 
 
 @dataclass
@@ -35,8 +37,8 @@ class Batching:
     threads: int
     batches_together: int
 
-    def tasks(self) -> Iterator["BatchTask"]:
-        keep_freed_pages()
+    def tasks(self) -> Iterator["BatchTask | Results"]:
+        np.empty(16 * MIB, np.uint8)  # glibc gives freed pages back at once, until it has seen a large block freed
         buffer = self.buffer
         left = buffer.plan.start.batches_left
         for samples, sizes in self._whole_batches():
@@ -47,10 +49,14 @@ class Batching:
             if len(damaged):
                 sound = int(np.cumsum(sizes).searchsorted(damaged[0], "right"))
                 if sound:  # the batches before the damage are still delivered
-                    yield BatchTask(self, samples.take(np.arange(sum(sizes[:sound]))), sizes[:sound], is_last=False)
+                    yield self._task(samples.take(np.arange(sum(sizes[:sound]))), sizes[:sound], is_last=False)
                 samples.records.raise_damage()
             left -= len(sizes)
-            yield BatchTask(self, samples, sizes, is_last=not left)
+            yield self._task(samples, sizes, is_last=not left)
+
+    def _task(self, samples: Samples, sizes: list[int], *, is_last: bool) -> "BatchTask | Results":
+        task = BatchTask(self, samples, sizes, is_last=is_last)
+        return task if self.adapter.spec.needs_threads else task.finish()
 
     def _whole_batches(self) -> Iterator[tuple[Samples, list[int]]]:
         """The samples of whole batches, and the sizes of those."""
@@ -75,23 +81,19 @@ class Batching:
 
 
 class BatchTask:
-    """Gives each batch with the damage that its substitutes cover."""
-
     def __init__(self, batching: Batching, samples: Samples, sizes: list[int], *, is_last: bool) -> None:
         started = time.perf_counter()
         self._batching, self._samples, self._sizes = batching, samples, sizes
         self._plan, self._spec = batching.buffer.plan, batching.adapter.spec
         self._ends_with_a_repeat = is_last and self._plan.start.ends_with_a_repeat
         self._begin()
-        self.parts = 0
-        if self._spec.needs_threads:
-            self.parts = 1 if self._builder.is_one_step else min(len(self._rows), batching.threads)
+        self.parts = 1 if self._builder.is_one_step else min(len(self._rows), batching.threads)
         batching.counters.add(decode_work=time.perf_counter() - started)
 
     def run(self, part: int) -> None:
         self._fill(len(self._rows) * part // self.parts, len(self._rows) * (part + 1) // self.parts)
 
-    def finish(self) -> Iterator[tuple[Batch, list[Damage]]]:
+    def finish(self) -> Results:
         attempt = 0
         while self._failures:
             self._replace_undecodable(attempt)

@@ -1,8 +1,11 @@
 """Sharing the machine's CPUs and memory between a loader, its siblings and the page cache."""
 
+import ctypes
 import math
+import sys
 
 import numpy as np
+import psutil
 
 from packfmt.base.arrays import NDArray, offsets_of
 from packfmt.base.errors import UsageError
@@ -17,6 +20,9 @@ READ_AHEAD_BYTES = 256 * MIB
 # The rest is for the model, the other programs, and pages on their way out of the cache.
 _CACHEABLE_SHARE = 0.6
 _MOST_THREADS = 1024
+_SLACK, _SLACK_SIDE_BY_SIDE = 48 * MIB, 96 * MIB  # more buffers come and go when many reads are under way
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_most_in_use = 0
 
 
 def default_threads(ranks: LocalRanks) -> int:
@@ -80,8 +86,8 @@ def cached_share(cache: int | str, size: int, held: int) -> float:
     return math.inf if room >= size else max(room, 0) / size
 
 
-def kept_below(selection: Selection, cache: int | str, held: int) -> list[float]:
-    """For each pack, the address up to which the cache has room for the records of the selection."""
+def page_cache_limits(selection: Selection, cache: int | str, held: int) -> list[float]:
+    """For each pack, the address below which the selection's records stay in the page cache."""
     if cached_share(cache, sum(pack.contents.size for pack in selection.packs), held) >= 1:
         return [math.inf] * len(selection.packs)
     starts, used = zip(*(_bytes_used(selection, number) for number in range(len(selection.packs))), strict=True)
@@ -107,3 +113,20 @@ def _bytes_used(selection: Selection, number: int) -> tuple[NDArray, NDArray]:
     is_dense = (whole - rows) // counts < pack.storage.limits.merged_gap // 2
     used = np.where(is_dense, whole, rows + (whole - rows) // counts * chosen)
     return addresses, offsets_of(np.where(chosen > 0, used, 0))
+
+
+def trim_if_grown(*, side_by_side: bool) -> None:
+    """Give back freed memory that lay in no arena. glibc keeps it for its thread, so each could keep a whole window.
+
+    Only past the most that the process has needed, since pages that were given back take time to get again.
+    """
+    global _most_in_use
+    if _malloc_trim and _resident() > _most_in_use + (_SLACK_SIDE_BY_SIDE if side_by_side else _SLACK):
+        _malloc_trim(ctypes.c_size_t(0))
+        _most_in_use = max(_most_in_use, _resident())
+
+
+def _resident() -> int:
+    """Without mapped files."""
+    memory = psutil.Process().memory_info()
+    return int(memory.rss - memory.shared)

@@ -19,12 +19,13 @@ from packfmt.base.arrays import Joining, NDArray, blank, offsets_of, stretch_off
 from packfmt.base.text import MIB
 from packfmt.format.read_plan import ChosenFrames, PixelShapes, ReadPlan
 from packfmt.format.records import Change, Records, changed
+from packfmt.loading.buffer.caching import CachedRecords
 from packfmt.loading.buffer.read_queues import Need, ReadJob, ReadQueues
-from packfmt.loading.buffer.record_cache import Keeping, RecordCache
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
 from packfmt.reading.selection import Part, Selection
 from packfmt.reading.stored import Reading
+from packfmt.storage.arena import Arenas
 from packfmt.storage.protocol import Readable
 from packfmt.storage.turns import URGENT
 from packfmt.transforms.clips import ClipChoice
@@ -133,20 +134,21 @@ class UnderWay(NamedTuple):
         return UnderWay(self.futures, lambda: change(self.assemble()))
 
 
-@dataclass(frozen=True)
+@dataclass
 class SampleReader:
-    """Reads below `kept_below`, an address for each pack, go through the page cache, and the rest around it."""
+    """One serves all epochs of a loader. For each pack, what lies below its limit stays in the page cache."""
 
     selection: Selection
     fields: Sequence[str]
     clip: ClipChoice | None
     seed: int
-    kept_below: Sequence[float]
+    page_cache_limits: Sequence[float]
     skips: bool
     as_pixels: PixelShapes
-    keeping: Keeping = field(default_factory=Keeping)
     through: Sequence[Readable] = ()
     """For each pack, if it is not read straight from its own storage."""
+    cached: CachedRecords = field(default_factory=CachedRecords)
+    arenas: Arenas = field(default_factory=Arenas)
 
     @property
     def _media_in_bytes(self) -> list[str]:
@@ -155,13 +157,11 @@ class SampleReader:
 
     def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]:
         """Read as many of these as fit, unless they are held already. Gives their bytes, and whether all did fit."""
-        keeping = self.keeping
-        if keeping.asked_for is None or not np.array_equal(records, keeping.asked_for):
-            keeping.asked_for, keeping.held = None, RecordCache()
+        if not np.array_equal(records, self.cached.asked_for):
+            self.cached = CachedRecords()  # the old ones must go before the new ones come
             if len(records):
-                keeping.held = self._read_whole(records, room, queues)
-            keeping.asked_for = records
-        return keeping.held.size, keeping.held.all_fit
+                self.cached = self._read_whole(records, room, queues)
+        return self.cached.size, self.cached.all_fit
 
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
         indices, draws = plan.population.identify(numbers)
@@ -170,8 +170,8 @@ class SampleReader:
             keys = sample_keys("clip", self.seed, plan.start.epoch, indices, draws)
             frames = self.selection.chosen_frames(videos, self.clip, indices, keys, draws)
         sizes = self._bytes_of_images(indices, frames)
-        if sizes is not None and self.keeping.held.size:
-            sizes[self.keeping.held.has(indices)] = _OBJECT_BYTES
+        if sizes is not None and self.cached.size:
+            sizes[np.isin(indices, self.cached.indices)] = _OBJECT_BYTES
         return Wanted(numbers, indices, frames, sizes)
 
     def pieces(self, wanted: Wanted) -> list[Wanted]:
@@ -220,16 +220,20 @@ class SampleReader:
             if self._start(self.wanted(plan, numbers[:1]), queues).result().records.losses():
                 continue
             tried = self._start(self.wanted(plan, numbers), queues).result()
-            tried.replaced = _first_losses(samples)[damaged]
+            assert samples.records.damage is not None
+            tried.replaced = samples.records.damage[damaged]
+            if samples.replaced is not None:  # a substitute that fails still stands for the record that failed first
+                earlier = samples.replaced[damaged]
+                tried.replaced = np.where(earlier.astype(bool), earlier, tried.replaced)
             sound = np.delete(np.arange(len(tried)), tried.records.damaged())
             samples = samples.with_others_at(damaged[sound], tried.take(sound))
             deadline = time.monotonic() + _SECONDS_TO_FIND_A_SUBSTITUTE
         samples.records.raise_damage()
         return samples
 
-    def _read_whole(self, records: NDArray, room: int, queues: ReadQueues) -> RecordCache:
+    def _read_whole(self, asked_for: NDArray, room: int, queues: ReadQueues) -> CachedRecords:
         """In the order of the disk. A damaged record is left out, and so is read again whenever it is drawn."""
-        records = records[np.argsort(self.selection.places(records))]
+        records = asked_for[np.argsort(self.selection.places(asked_for))]
         parts: list[Samples] = []
         size, all_fit = 0, True
         for piece in self.pieces(Wanted(records, records, {}, self._bytes_of_images(records, {}))):
@@ -246,18 +250,17 @@ class SampleReader:
         held = Samples.concat(parts)
         del parts, read
         held = held.take(np.argsort(held.numbers))
-        return RecordCache(held.numbers, replace(held.records, damage=None), size, all_fit)
+        return CachedRecords(asked_for, held.numbers, replace(held.records, damage=None), size, all_fit)
 
     def _start(self, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
-        cache = self.keeping.held
-        is_cached = cache.has(wanted.indices) if cache.size else None
+        is_cached = np.isin(wanted.indices, self.cached.indices) if self.cached.size else None
         if is_cached is None or not is_cached.any():
             return self._start_stored(wanted, queues, need)
         return self._start_stored(wanted[~is_cached], queues, need).then(partial(self._with_cached, wanted, is_cached))
 
     def _with_cached(self, wanted: Wanted, is_cached: NDArray, stored: Samples) -> Samples:
         cached = wanted[is_cached]
-        records = self.keeping.held.take(cached.indices, cached.frames)
+        records = self.cached.take(cached.indices, cached.frames)
         both = Samples.concat([stored, Samples(records, cached.numbers, cached.image_bytes)])
         if not is_cached[-len(records) :].all():  # in a chunk they come last already
             both = both.take(np.argsort(np.argsort(is_cached, kind="stable")))
@@ -268,14 +271,32 @@ class SampleReader:
         dues: Iterable[NDArray | None] = [wanted.due] * len(parts)
         if wanted.due is not None and back is not None:
             dues = np.split(wanted.due[np.argsort(back)], np.cumsum([len(part.records) for part in parts[:-1]]))
-        readings = [self._reading(part, due) for part, due in zip(parts, dues, strict=True)]
-        futures: list[Future[None]] = []
-        for part, reading in zip(parts, readings, strict=True):
-            futures += queues.start(self._job(part, reading), need)
-        return UnderWay(futures, lambda: self._assemble(wanted, list(map(self._result, parts, readings)), back))
+        plans, futures = [], []
+        for part, due in zip(parts, dues, strict=True):
+            plan, job = self._job(part, due)
+            plans.append(plan)
+            futures += queues.start(job, need)
+        return UnderWay(futures, partial(self._assemble, wanted, parts, plans, back))
 
-    def _assemble(self, wanted: Wanted, parts: list[Records], back: NDArray | None) -> Samples:
-        records = Records.concat(parts) if back is None else Records.concat(parts).take(back)
+    def _job(self, part: Part, due: NDArray | None) -> tuple[ReadPlan, ReadJob]:
+        pack, number = part.pack, self.selection.packs.index(part.pack)
+        storage = self.through[number] if self.through else pack.storage
+        plan = ReadPlan(pack, part.records, self.fields, part.frames, storage.limits, self.as_pixels, self.arenas, due)
+        reading, limit = Reading(plan, storage), self.page_cache_limits[number]
+        return plan, ReadJob(
+            storage,
+            plan.reads,
+            from_device=lambda read: reading.carry_out(read, keep=read.address < limit),
+            from_cache=partial(reading.carry_out, is_cached=True),
+            gains_from_threads=reading.gains_from_threads,
+        )
+
+    def _assemble(self, wanted: Wanted, parts: list[Part], plans: list[ReadPlan], back: NDArray | None) -> Samples:
+        results = [plan.result() for plan in plans]
+        for part, records in zip(parts, results, strict=True):
+            if self.skips and records.damage is not None and part.pack.has_gone():  # no other pack may stand in for it
+                records.raise_damage()
+        records = Records.concat(results) if back is None else Records.concat(results).take(back)
         sizes = wanted.image_bytes
         for column in records.columns.values():
             if column.values.dtype == object:
@@ -283,28 +304,6 @@ class SampleReader:
                 own[~_is_first(self.selection.places(wanted.indices))] = 0
                 sizes = own if sizes is None else sizes + own
         return Samples(records, wanted.numbers, sizes)
-
-    def _reading(self, part: Part, due: NDArray | None) -> Reading:
-        storage = self.through[self.selection.packs.index(part.pack)] if self.through else part.pack.storage
-        arenas = self.keeping.arenas
-        plan = ReadPlan(part.pack, part.records, self.fields, part.frames, storage.limits, self.as_pixels, arenas, due)
-        return Reading(plan, storage)
-
-    def _job(self, part: Part, reading: Reading) -> ReadJob:
-        cached_below = self.kept_below[self.selection.packs.index(part.pack)]
-        return ReadJob(
-            reading.storage,
-            reading.plan.reads,
-            from_device=lambda read: reading.carry_out(read, keep=read.address < cached_below),
-            from_cache=partial(reading.carry_out, is_cached=True),
-            gains_from_threads=reading.gains_from_threads,
-        )
-
-    def _result(self, part: Part, reading: Reading) -> Records:
-        records = reading.plan.result()
-        if self.skips and records.damage is not None and part.pack.has_gone():  # other packs must not stand in for it
-            records.raise_damage()
-        return records
 
     def _bytes_of_images(self, indices: NDArray, frames: ChosenFrames) -> NDArray | None:
         return self.selection.metadata(indices, self._image_bytes, frames) if self._media_in_bytes else None
@@ -336,10 +335,3 @@ def _is_first(numbers: NDArray) -> NDArray:
         is_first[:] = False
         is_first[np.unique(numbers, return_index=True)[1]] = True
     return is_first
-
-
-def _first_losses(samples: Samples) -> NDArray:
-    """A substitute that fails in its turn still stands for the record that failed first."""
-    damage = samples.records.damage
-    assert damage is not None
-    return damage if samples.replaced is None else np.where(samples.replaced.astype(bool), samples.replaced, damage)

@@ -19,11 +19,10 @@ from packfmt.base.cancelling import CancelledError, to_pass_on
 from packfmt.base.properties import cached_property
 from packfmt.base.text import MIB
 from packfmt.core.gathering import Gathering
+from packfmt.loading.buffer.budget import trim_if_grown
 from packfmt.loading.buffer.read_queues import Need, ReadQueues
 from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted
-from packfmt.loading.buffer.trimming import trim_if_grown
-from packfmt.order.plan import Order, Plan
-from packfmt.order.stages import Start
+from packfmt.order.plan import Order, Plan, Start
 from packfmt.order.window import Chunk, Slot
 from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 

@@ -33,9 +33,8 @@ class Warmer:
 
     def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]:
         """The page cache holds them, since they are used all the time."""
-        if len(records):
-            for future in self._warm(records, queues, lambda: URGENT):
-                future.result()
+        for future in self._warm(records, queues, lambda: URGENT):
+            future.result()
         return 0, True
 
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
@@ -49,14 +48,15 @@ class Warmer:
 
     def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need) -> UnderWay:
         streamed = wanted.indices[~np.isin(wanted.indices, plan.population.cached.records)]
-        futures = self._warm(streamed, queues, need) if len(streamed) else []
-        return UnderWay(futures, lambda: self.unread(wanted, queues))
+        return UnderWay(self._warm(streamed, queues, need), lambda: self.unread(wanted, queues))
 
     def unread(self, wanted: Wanted, queues: ReadQueues) -> Samples:
         return Samples(Records(len(wanted.numbers)), wanted.numbers)
 
     def _warm(self, indices: NDArray, queues: ReadQueues, need: Need) -> list[Future[None]]:
         """What comes from a store would stay nowhere."""
+        if not len(indices):
+            return []
         futures = []
         for storage, reads in self.rows.reads(indices):
             if not storage.is_remote:
@@ -74,10 +74,6 @@ class PackRows:
     selection: Selection
     fields: Sequence[str] | None
     clip: ClipChoice | None = None
-
-    @property
-    def identity(self) -> str:
-        return self.selection.identity
 
     def placement(self) -> Placement:
         return self.selection.placement()
@@ -104,14 +100,11 @@ class FileRows:
     array: BareArray
     chosen: NDArray | None = None
 
-    @property
-    def identity(self) -> str:
-        chosen = b"" if self.chosen is None else self.chosen.astype("<i8").tobytes()
-        return xxh3_64_hexdigest(ascii((os.path.basename(self.path), self.array)).encode() + chosen)
-
     def placement(self) -> Placement:
+        chosen = b"" if self.chosen is None else self.chosen.astype("<i8").tobytes()
+        identity = xxh3_64_hexdigest(ascii((os.path.basename(self.path), self.array)).encode() + chosen)
         costs = Costs(np.array([0, self.array.shape[0]]), np.array([self.array.stride + 16]))
-        return Placement(costs, self.chosen, 0, self.identity, Strata(costs.offsets, np.array([False])))
+        return Placement(costs, self.chosen, 0, identity, Strata(costs.offsets, np.array([False])))
 
     def subset(self, numbers: NDArray) -> "FileRows":
         return replace(self, chosen=np.array(numbers if self.chosen is None else self.chosen[numbers]))

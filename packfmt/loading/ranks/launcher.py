@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -26,7 +26,7 @@ def find_world_size(world_size: int | None) -> int:
     return whole_number("world_size", world_size)
 
 
-def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def find_rank(rank: int | None, world_size: int | None) -> int:
     """Fill in what is not given from torch.distributed, then torchrun's variables, then Slurm's."""
     if rank is None:
         rank = 0 if world_size == 1 else _from_launcher()[0]
@@ -38,7 +38,7 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     rank = whole_number("rank", rank or 0, 0)
     if rank >= world_size:
         raise UsageError(f"rank must be below world_size, and {rank} is not below {world_size}. Give both.")
-    return rank, world_size
+    return rank
 
 
 def check_rank(rank: int | None, world_size: int | None) -> None:
@@ -103,9 +103,15 @@ def _local_rank_of(process: psutil.Process) -> int:
     return 0
 
 
+def process_group() -> Any:
+    """torch.distributed, if it has a process group. It is never imported here."""
+    distributed = sys.modules.get("torch.distributed")
+    is_imported = hasattr(distributed, "is_initialized")  # a thread may fork in the middle of the import
+    return distributed if distributed and is_imported and distributed.is_initialized() else None
+
+
 def _from_launcher() -> tuple[int | None, int | None]:
-    distributed = sys.modules.get("torch.distributed")  # never imported here
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    if distributed := process_group():
         return distributed.get_rank(), distributed.get_world_size()
     world_size = _number("WORLD_SIZE")
     if not world_size:
