@@ -3,9 +3,9 @@
 import math
 import os
 import weakref
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterator, Sized
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -109,7 +109,8 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
             return
         arrays = self._indices(start)
         try:
-            indices = _one_by_one(arrays)
+            steps = (array[at : at + _STEP].tolist() for array in arrays for at in range(0, len(array), _STEP))
+            indices = chain.from_iterable(steps)
             batches = (list(islice(indices, size)) for size in start.batch_sizes()) if self._batched else indices
             for left, batch in zip(reversed(range(count)), batches, strict=False):
                 cursor.count_batch(loop)
@@ -134,12 +135,6 @@ class _Sampler(Resumable, torch.utils.data.DistributedSampler[Any]):  # type: ig
     def _indices(self, start: Start) -> Any:
         """A generator of arrays: this rank's indices from `start` on."""
         raise NotImplementedError
-
-
-def _one_by_one(arrays: Iterable[NDArray]) -> Iterator[int]:
-    for array in arrays:
-        for first in range(0, len(array), _STEP):
-            yield from array[first : first + _STEP].tolist()
 
 
 def _remedy_for_repeats(start: Start) -> str:
