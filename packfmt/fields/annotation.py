@@ -10,7 +10,7 @@ from packfmt.base.arrays import NDArray, are_given, as_array, objects, offsets_o
 from packfmt.base.errors import UsageError
 from packfmt.base.limits import expect_list
 from packfmt.fields.array import Array
-from packfmt.transforms.points import PointMap
+from packfmt.transforms.geometry import PointMap
 
 
 class Warped(NamedTuple):

@@ -8,10 +8,9 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, file_errors
-from packfmt.base.limits import parse_json
 from packfmt.base.text import MIB, quoted, some_of
 from packfmt.core.extents import failing
-from packfmt.fields import Json
+from packfmt.fields import Schema, ValueField
 from packfmt.format.damage import Damage, RecordDamage, damaged_file
 from packfmt.format.index import starts_a_run
 from packfmt.format.layout import unknown_features
@@ -78,19 +77,30 @@ def checked_stretches(stored: StoredPack, start: int = 0, stop: int | None = Non
         records = read_for_copy(stored, numbers)
         if records.damage is None:
             records.damage = np.empty(len(records), object)
-        unchecked = [records.media[name].images for name in stored.layout.videos]
-        unchecked += [records.column(n).values for n, field in stored.layout.schema.items() if field == Json()]
-        for values in unchecked:
-            for at, value in enumerate(values):
-                try:
-                    if isinstance(value, StreamedFrames):
-                        sum(map(len, value))
-                    elif isinstance(value, bytes) and value:
-                        parse_json(value)
-                except (RecordDamage, ValueError) as error:
-                    cause = error.__cause__ or error.cause if isinstance(error, RecordDamage) else error
-                    records.damage[at] = Damage(stored.record_error, int(numbers[at]), cause)
+        for at, cause in _faults_beyond_checksums(stored.layout.schema, records):
+            records.damage[at] = Damage(stored.record_error, int(numbers[at]), cause)
         yield numbers, records
+
+
+def _faults_beyond_checksums(schema: Schema, records: Records) -> Iterator[tuple[int, object]]:
+    """Long videos have not been read yet, and a value may be one that its field cannot load."""
+    for name in schema.videos:
+        for at, frames in enumerate(records.media[name].images):
+            try:
+                if isinstance(frames, StreamedFrames):
+                    sum(map(len, frames))
+            except RecordDamage as error:
+                yield at, error.__cause__ or error.cause
+    for name, column in records.columns.items():
+        field = schema.value_fields[name]
+        if type(field).load is ValueField.load:
+            continue
+        lacking = records.damaged() if column.nulls is None else [*records.damaged(), *np.flatnonzero(column.nulls)]
+        for at in np.delete(np.arange(len(records)), lacking).tolist():
+            try:
+                field.load(column.values[at : at + 1])
+            except ValueError as error:
+                yield at, error
 
 
 def check_shard(storage: Storage, shard: Shard) -> None:

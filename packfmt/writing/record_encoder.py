@@ -19,7 +19,7 @@ from packfmt.fields.media import SIZE_METADATA
 from packfmt.format.layout import BACKGROUND, ORIENTATION
 from packfmt.format.records import Media, Records
 from packfmt.transforms.arguments import interpolations_by_field
-from packfmt.transforms.points import PointMap
+from packfmt.transforms.geometry import PointMap
 
 UPRIGHT, STORED = ANNOTATIONS = ("upright", "stored")
 """What annotations may lie on: a photo as viewers show it, or the pixels as its file stores them."""
