@@ -44,7 +44,8 @@ class ReadJob(NamedTuple):
 class ReadQueues:
     """One queue for each device that an epoch reads. Any of its threads may start a job.
 
-    With `side_by_side`, each device has threads of its own. Otherwise the caller reads, which saves a hand-over.
+    Each device has threads of its own, so that it goes on reading while the caller plans the next job.
+    `side_by_side` says whether several requests gain from being under way at once.
     """
 
     def __init__(
@@ -81,7 +82,7 @@ class ReadQueues:
             stretches = [requests[first::threads] for first in range(threads)]
             _read_together(self._cache_pool, job.from_cache, stretches, math.inf, self.cancellation)
         self._counters.add(bytes_from_cache=_size_of(warm))
-        return [future for future in started if future]
+        return started
 
     def cached(self, job: ReadJob) -> list[bool]:
         return job.storage.cached(job.reads)
@@ -96,13 +97,10 @@ class ReadQueues:
         self.has_read_a_device = True
         self._counters.add(bytes_from_devices=read.size)
 
-    def _start_on(self, device: Device, job: ReadJob, reads: Sequence[Read], need: Need) -> Future[None] | None:
+    def _start_on(self, device: Device, job: ReadJob, reads: Sequence[Read], need: Need) -> Future[None]:
         if device.is_store:
             return self._stores.setdefault(device, _StoreQueue(self._watcher)).start(job, reads)
         disk = self._disks.setdefault(device, _DiskQueue(device, self._watcher))
-        if not self.side_by_side:
-            disk.read_cold(job, reads, need)
-            return None
         drive = self._drives.setdefault(device.drive or device.name, _read_threads(1, self._watcher))
         return drive.call(partial(disk.read_cold, job, reads, need))
 

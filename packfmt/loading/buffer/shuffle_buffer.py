@@ -235,12 +235,12 @@ class ShuffleBuffer:
         return self._reader.pieces(wanted)
 
     def _read_all(self) -> Iterator[BufferedChunk]:
-        """In order. Where devices work side by side, as many chunks as there is room for are under way."""
+        """In order. The next chunk is started before this one is read, so that a disk never waits for its plan."""
         started: deque[_Started] = deque()
         for chunk in self._chunks:
             pieces = self._pieces(self.plan, chunk)
             # The first batch waits for the first chunk, which therefore has the devices to itself.
-            may_overlap = self.queues.side_by_side and self._cost_read > 0 and len(pieces) == 1
+            may_overlap = self._cost_read > 0 and len(pieces) == 1
             sizes = self._reader.sizes_of(pieces[0]) if may_overlap else None
             size = max(chunk.cost, 0 if sizes is None else int(sizes.sum()))
             has_room = partial(self._has_room, started, chunk.cost, size)
@@ -254,9 +254,11 @@ class ShuffleBuffer:
         yield from self._finish(started, until=None)
 
     def _has_room(self, started: deque[_Started], cost: int, size: int) -> bool:
-        """Random blocks keep two disks busy only if many are under way. A window of images is half empty."""
-        ahead = self._cost_read - self._cost_entered + sum(one.chunk.cost for one in started)
-        is_near = ahead + cost <= _READ_AHEAD_COST + self._order.window // 2
+        ahead = self._cost_read - self._cost_entered + sum(one.chunk.cost for one in started) + cost
+        if self.queues.side_by_side:  # random blocks keep two disks busy only if many are under way
+            is_near = ahead <= _READ_AHEAD_COST + self._order.window // 2  # a window of images is half empty
+        else:
+            is_near = ahead <= _READ_AHEAD_COST and len(started) < 2
         return is_near and self._fits(size + sum(one.size for one in started) + _BUFFERS_SIDE_BY_SIDE)
 
     def _finish(self, started: deque[_Started], until: Callable[[], bool] | None) -> Iterator[BufferedChunk]:
