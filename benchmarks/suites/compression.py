@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import packfmt
-from packfmt.codecs.render.resize import resize_rgb
+from packfmt.codecs.render.finishing import resize_rgb
 from packfmt.codecs.video.files import opened_video
 
 CODECS = {"H.264": {"codec": "h264"}, "H.264, `--crf 18`": {"codec": "h264", "crf": 18}, "JPEG frames": {}}

@@ -10,11 +10,11 @@ from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.image.decode import check_pixel_count, opened
 from packfmt.codecs.image.encode import EncodedImage, Encoding, check_file, encode_png
-from packfmt.codecs.image.orientation import exif_orientation, upright
-from packfmt.codecs.lossless_files import NPY_START, values_of
+from packfmt.codecs.image.orientation import Size, exif_orientation, upright
+from packfmt.codecs.lossless import NPY_START, values_of
+from packfmt.codecs.render.finishing import Region
 from packfmt.codecs.render.plan import Patch, RenderPlan
-from packfmt.codecs.render.reference import ReferenceCodec, Size, Stored
-from packfmt.codecs.render.resize import Region
+from packfmt.codecs.render.reference import ReferenceCodec, Stored
 
 _BIT_DEPTH = slice(24, 25)  # in a PNG's header
 

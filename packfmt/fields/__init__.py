@@ -11,15 +11,11 @@ from packfmt.fields.media import MediaField as MediaField
 from packfmt.fields.protocol import ArrayType as ArrayType
 from packfmt.fields.protocol import Declared as Declared
 from packfmt.fields.protocol import Field as Field
-from packfmt.fields.registry import as_field as as_field
 from packfmt.fields.registry import register_field as register_field
 from packfmt.fields.registry import value_field as value_field
-from packfmt.fields.scalar import BOOL as BOOL
-from packfmt.fields.scalar import FLOAT as FLOAT
 from packfmt.fields.scalar import INT as INT
 from packfmt.fields.schema import DeclaredSchema as DeclaredSchema
 from packfmt.fields.schema import Schema as Schema
-from packfmt.fields.text import BYTES as BYTES
 from packfmt.fields.text import STR as STR
 from packfmt.fields.value import Column as Column
 from packfmt.fields.value import ValueField as ValueField

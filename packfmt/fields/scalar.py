@@ -38,4 +38,4 @@ class Bool(Scalar):
     fixed = ArrayType(np.dtype("bool"), ())
 
 
-INT, FLOAT, BOOL = Int(), Float(), Bool()
+INT = Int()

@@ -41,9 +41,6 @@ class Schema(Mapping[str, Field]):
     def __len__(self) -> int:
         return len(self._fields)
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._fields
-
     def __repr__(self) -> str:
         return repr(self._fields)
 

@@ -50,4 +50,4 @@ class Bytes(BuiltinField):
         return bytes(value)
 
 
-STR, BYTES = Str(), Bytes()
+STR = Str()

@@ -17,7 +17,7 @@ from packfmt.base.errors import BadMediaError, PackError, file_errors
 from packfmt.base.progress import Progress, progress_display
 from packfmt.base.text import MIB, quoted
 from packfmt.codecs.image.decode import opened
-from packfmt.codecs.lossless_files import NPY_START
+from packfmt.codecs.lossless import NPY_START
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.video.h264_streams import write_mp4
 from packfmt.fields import INT, STR, ArrayType

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import packfmt
 from packfmt import core
-from packfmt.codecs.image import accelerators, decode, jpeg_check
+from packfmt.codecs import libraries
 from packfmt.codecs.image import codec as images
+from packfmt.codecs.image import decode, jpeg_check
 from packfmt.codecs.image.jpeg import encode_jpeg, top_rows
 
 
@@ -26,7 +27,7 @@ def test_rows_cut_from_a_jpeg_decode_as_in_the_whole(height, width, quality, dat
     whole = encode_jpeg(pixels, quality) if quality else encoded(pixels)
     wanted = data.draw(st.integers(1, height))
     band, rows = top_rows(whole, wanted, height)
-    found = accelerators.simplejpeg.decode_jpeg(band, strict=False)
+    found = libraries.simplejpeg.decode_jpeg(band, strict=False)
     assert len(found) == rows <= wanted + 16
     assert np.array_equal(found[:wanted], pillow_rgb(whole)[:wanted])
 
@@ -48,13 +49,13 @@ def pillows_crop(data, box, side):
 def test_libjpeg_turbo_decodes_every_ordinary_jpeg_and_less_than_all_of_it(tmp_path, monkeypatch, side):
     pixels = synthetic_image(0, 480, 640)
     files = [encoded(pixels, subsampling=n) for n in range(3)] + [encoded(pixels[..., 0]), encode_jpeg(pixels, 90)]
-    pack, decoded, real = pack_of(tmp_path / "p", files * 4), [], accelerators.simplejpeg.decode_jpeg
+    pack, decoded, real = pack_of(tmp_path / "p", files * 4), [], libraries.simplejpeg.decode_jpeg
 
     def watched(*arguments, **options):
         decoded.append(real(*arguments, **options))
         return decoded[-1]
 
-    monkeypatch.setattr(accelerators.simplejpeg, "decode_jpeg", watched)
+    monkeypatch.setattr(libraries.simplejpeg, "decode_jpeg", watched)
     monkeypatch.delattr(images, "_strips")  # Pillow
     (batch,) = packfmt.Loader(pack, 20, crop=packfmt.RandomResizedCrop(side, (0.2, 0.4)), shuffle=False)
     for data, image, box in zip(files * 4, batch["image"], batch["crop_box"], strict=True):

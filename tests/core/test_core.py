@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from packfmt import Image, Video, core
-from packfmt.codecs.image.accelerators import simplejpeg
 from packfmt.codecs.image.codec import ImageCodec
+from packfmt.codecs.libraries import simplejpeg
 from packfmt.codecs.render.native import Form, render_with_core
 from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.codecs.render.reference import Stored

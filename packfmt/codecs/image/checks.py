@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.image.decode import BITS_PER_SAMPLE, grey_16_of, is_16_bit_grey, opened, rgb_of, rgba_of
-from packfmt.codecs.image.transparency import is_opaque
+from packfmt.codecs.image.decode import BITS_PER_SAMPLE, grey_16_of, is_16_bit_grey, is_opaque, opened, rgb_of, rgba_of
 
 SAMPLES_PER_PIXEL, SAMPLE_FORMAT = 277, 339
 _DARK = 32  # of 255; values of up to 13 bits stay below this

@@ -9,10 +9,10 @@ import PIL.Image
 
 from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.image.accelerators import simplejpeg
 from packfmt.codecs.image.checks import check_brightness, check_pixel_type, is_cut_to_8_bits
 from packfmt.codecs.image.decode import (
     check_pixel_count,
+    flattened,
     grey_16_of,
     is_16_bit_grey,
     is_plain_jpeg,
@@ -22,13 +22,13 @@ from packfmt.codecs.image.decode import (
 )
 from packfmt.codecs.image.encode import EncodedImage, Encoding, check_tiff, encode_pixels, encode_png, prepare_image
 from packfmt.codecs.image.jpeg import top_rows
-from packfmt.codecs.image.orientation import exif_orientation, upright
-from packfmt.codecs.image.transparency import flattened
+from packfmt.codecs.image.orientation import Size, exif_orientation, upright
+from packfmt.codecs.libraries import simplejpeg
 from packfmt.codecs.protocol import Failures
+from packfmt.codecs.render.finishing import resize_into
 from packfmt.codecs.render.native import Form, render_with_core
 from packfmt.codecs.render.plan import Patch, RenderPlan
-from packfmt.codecs.render.reference import ReferenceCodec, Size, Stored
-from packfmt.codecs.render.resize import resize_into
+from packfmt.codecs.render.reference import ReferenceCodec, Stored
 
 # A JPEG is decoded at reduced scale only while the resizer has this much left to shrink.
 # Less strays more than a grey level from Pillow's result.

@@ -13,9 +13,8 @@ import PIL.ImageFile
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.base.limits import MAX_PIXELS
-from packfmt.codecs.image.accelerators import simplejpeg
 from packfmt.codecs.image.jpeg import JPEG_START
-from packfmt.codecs.image.transparency import flattened
+from packfmt.codecs.libraries import simplejpeg
 
 # Not all that Pillow knows: some of its plugins run other programs, or take any bytes for an image.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
@@ -26,6 +25,7 @@ _BEYOND_FILETYPE = {
 }
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 BITS_PER_SAMPLE = 258
+WHITE = (255, 255, 255)
 
 
 @contextmanager
@@ -120,3 +120,20 @@ def is_plain_jpeg(data: bytes, size: tuple[int, int]) -> bool:
     except (ValueError, KeyError):
         return False
     return (height, width) == size and colorspace not in ("CMYK", "YCCK")
+
+
+def background_code(colour: tuple[int, int, int]) -> int:
+    """As the index keeps it: 0xFFRRGGBB. It has 0 where alpha is ignored."""
+    return int.from_bytes(bytes([255, *colour]), "big")
+
+
+def is_opaque(rgba: PIL.Image.Image) -> bool:
+    return rgba.getchannel("A").getextrema()[0] == 255
+
+
+def flattened(rgba: PIL.Image.Image, background: int) -> NDArray:
+    """In RGB."""
+    if background:
+        _, red, green, blue = background.to_bytes(4, "big")
+        rgba = PIL.Image.alpha_composite(PIL.Image.new("RGBA", rgba.size, (red, green, blue, 255)), rgba)
+    return np.asarray(rgba.convert("RGB"))

@@ -10,14 +10,12 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError, whole_number
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.codecs.image.checks import check_bands, check_brightness, check_pages, check_pixel_type, has_16_bits
-from packfmt.codecs.image.decode import check_pixel_count, opened, rgb_of, rgba_of
+from packfmt.codecs.image.decode import WHITE, background_code, check_pixel_count, is_opaque, opened, rgb_of, rgba_of
 from packfmt.codecs.image.jpeg import MAX_JPEG_SIDE, encode_jpeg
 from packfmt.codecs.image.jpeg_check import checked_pixels, without_stray_bytes
 from packfmt.codecs.image.orientation import ORIENTATION, exif_orientation, turned_size, upright
 from packfmt.codecs.image.portable import fits_in_rgb, unportable_kind
-from packfmt.codecs.image.transparency import WHITE, background_code, is_opaque
-from packfmt.codecs.render.finishing import luma_of
-from packfmt.codecs.render.resize import resize_rgb
+from packfmt.codecs.render.finishing import luma_of, resize_rgb
 from packfmt.fields import Image, MediaField
 
 DEFAULT_QUALITY = 90

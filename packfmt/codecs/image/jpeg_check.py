@@ -4,8 +4,8 @@ import re
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.image.accelerators import simplejpeg
 from packfmt.codecs.image.decode import is_plain_jpeg
+from packfmt.codecs.libraries import simplejpeg
 
 _MARKER = re.compile(rb"\xff+([^\x00\xff])")
 _SCAN, _APPLICATION_SEGMENTS, _SEQUENTIAL_FRAMES = 0xDA, range(0xE0, 0xF0), (0xC0, 0xC1, 0xC9)

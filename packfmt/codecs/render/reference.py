@@ -9,15 +9,13 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.image.orientation import turned_size, upright
+from packfmt.codecs.image.orientation import Size, turned_size, upright
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render.finishing import finish
+from packfmt.codecs.render.finishing import finish, resize_into
 from packfmt.codecs.render.plan import Output, Patch, RenderPlan
-from packfmt.codecs.render.resize import resize_into
 from packfmt.fields import MediaField
 from packfmt.format.records import Media
 
-Size = tuple[int, int]
 Use = tuple[Output, int, Patch | None]
 """One result of an image: the output, the row and its patch."""
 

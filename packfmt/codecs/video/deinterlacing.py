@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from typing import Any
 
-from packfmt.codecs.video.pyav import import_av
+from packfmt.codecs.libraries import import_av
 
 _BY_NEIGHBOURS = ("bwdif", "mode=send_frame:parity=auto:deint=interlaced:threads=1")
 _ON_ITS_OWN = ("estdif", "mode=frame:parity=auto:threads=1")  # bwdif would take a lone frame for a still scene

@@ -17,13 +17,11 @@ import PIL.Image
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.base.properties import cached_property
-from packfmt.codecs.image.decode import check_pixel_count
+from packfmt.codecs.image.decode import WHITE, background_code, check_pixel_count, flattened
 from packfmt.codecs.image.orientation import upright
-from packfmt.codecs.image.transparency import WHITE, background_code, flattened
-from packfmt.codecs.video.containers import NEW_COPY
+from packfmt.codecs.libraries import import_av
+from packfmt.codecs.video.damage import LONGEST_GAP_SECONDS, NEW_COPY, seconds_of, sound_packets
 from packfmt.codecs.video.deinterlacing import with_whole_images
-from packfmt.codecs.video.packets import LONGEST_GAP_SECONDS, seconds_of, sound_packets
-from packfmt.codecs.video.pyav import import_av
 from packfmt.codecs.video.tone_mapping import is_hdr, tone_mapped
 
 # Playlists would have FFmpeg open other files and addresses. The rest are single images, and text drawn as images.

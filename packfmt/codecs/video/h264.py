@@ -12,13 +12,14 @@ from packfmt.base.errors import BadMediaError
 from packfmt.base.text import MIB
 from packfmt.codecs.image.codec import given_rgb
 from packfmt.codecs.image.encode import EncodedImage, Encoding
+from packfmt.codecs.image.orientation import Size
+from packfmt.codecs.libraries import import_av
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.native import Form, render_with_core
 from packfmt.codecs.render.plan import RenderPlan
-from packfmt.codecs.render.reference import ReferenceCodec, Size, Stored
+from packfmt.codecs.render.reference import ReferenceCodec, Stored
 from packfmt.codecs.video.h264_encoder import H264Encoder
 from packfmt.codecs.video.h264_streams import streams_of
-from packfmt.codecs.video.pyav import import_av
 from packfmt.fields import Video
 from packfmt.format.records import Media, Needed
 

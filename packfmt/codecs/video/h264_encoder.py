@@ -10,8 +10,8 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError, UsageError, whole_number
 from packfmt.codecs.image.decode import check_pixel_count
 from packfmt.codecs.image.encode import EncodedImage, Encoding, checked_rgb
-from packfmt.codecs.render.resize import resize_rgb
-from packfmt.codecs.video.pyav import import_av
+from packfmt.codecs.libraries import import_av
+from packfmt.codecs.render.finishing import resize_rgb
 
 DEFAULT_GOP, DEFAULT_CRF = 8, 23
 _LONGEST_GOP, _HIGHEST_CRF, _LONGEST_SIDE = 10_000, 51, 16_384
@@ -31,15 +31,12 @@ def check_h264_settings(gop: int | None, crf: int | None) -> None:
         raise UsageError(f"crf must be 0 to {_HIGHEST_CRF}, not {crf}. A lower one gives better images.")
 
 
-def gop_of(encoding: Encoding) -> int:
-    return int(encoding.gop or DEFAULT_GOP)
-
-
 class H264Encoder:
     """Serves one video. Its bytes depend on no CPU and no number of threads."""
 
     def __init__(self, encoding: Encoding) -> None:
         self._encoding, self._av = encoding, import_av()
+        self._gop = int(encoding.gop or DEFAULT_GOP)
         self._context: Any = None
         self._size, self._count = (0, 0), 0
 
@@ -55,7 +52,7 @@ class H264Encoder:
         planes.pts, self._count = self._count, self._count + 1
         (packet,) = self._context.encode(planes)
         conversion = "encoded as H.264" if isinstance(frame, bytes) else None
-        return EncodedImage(bytes(packet), size, (height, width), conversion, exif=exif, gop=gop_of(self._encoding))
+        return EncodedImage(bytes(packet), size, (height, width), conversion, exif=exif, gop=self._gop)
 
     def _open(self, height: int, width: int) -> Any:
         if max(height, width) > _LONGEST_SIDE:
@@ -72,7 +69,7 @@ class H264Encoder:
             "preset": "veryfast",
             "tune": _TUNING,
             "crf": str(DEFAULT_CRF if self._encoding.crf is None else self._encoding.crf),
-            "x264-params": f"keyint={gop_of(self._encoding)}:scenecut=0:chromaloc=1:cpu-independent=1",
+            "x264-params": f"keyint={self._gop}:scenecut=0:chromaloc=1:cpu-independent=1",
         }
         return context
 

@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from packfmt.base.arrays import NDArray, flattened, pieces
-from packfmt.codecs.video.pyav import import_av
+from packfmt.codecs.libraries import import_av
 from packfmt.format.records import Media
 
 _TICKS_IN_A_SECOND = 90_000

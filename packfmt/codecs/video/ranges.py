@@ -8,12 +8,11 @@ from typing import IO
 
 from packfmt.base.errors import BadMediaError
 from packfmt.base.limits import MAX_FRAMES
-from packfmt.codecs.image.decode import check_pixel_count
+from packfmt.codecs.image.decode import WHITE, check_pixel_count
 from packfmt.codecs.image.encode import EncodedImage, Encoding
-from packfmt.codecs.image.transparency import WHITE
 from packfmt.codecs.registry import codec_for
-from packfmt.codecs.render.resize import resize_rgb
-from packfmt.codecs.video.containers import check_container
+from packfmt.codecs.render.finishing import resize_rgb
+from packfmt.codecs.video.damage import check_container
 from packfmt.codecs.video.files import Frame, VideoFile, opened_video
 from packfmt.codecs.video.frames import Collector, EncodedVideo
 

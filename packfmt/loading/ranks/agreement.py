@@ -18,8 +18,8 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from packfmt.base.callers import calling_frames
 from packfmt.base.errors import UsageError
+from packfmt.loading.ranks.consumers import calling_frames
 from packfmt.loading.ranks.launcher import process_group
 
 MEANINGS = {"pack": "the pack's contents", "records": "the number of records", "order": "the kind of order"}

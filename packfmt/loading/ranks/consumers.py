@@ -1,12 +1,12 @@
 """What stands between a loader or a sampler and the training loop. Nothing tells it, so it looks at its callers."""
 
+import inspect
 import sys
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
-
-from packfmt.base.callers import calling_frames
 
 _LIBRARIES = ("torch.utils.data.", "torchdata.", "accelerate.", "lightning.pytorch.loops.", "pytorch_lightning.loops.")
 _WORKER_ITERATORS = {"_MultiProcessingDataLoaderIter", "_StatefulMultiProcessingDataLoaderIter"}
@@ -74,3 +74,11 @@ def _coming_epoch(fit_loop: Any) -> int:
 def is_called_by_torchdata() -> bool:
     """It asks for a sampler's state as it takes each batch, and keeps that state until the batch is handed over."""
     return any(module.startswith("torchdata.") for module, _ in calling_frames())
+
+
+def calling_frames() -> Iterator[tuple[str, FrameType]]:
+    """This thread's frames, from the innermost on, each after the name of its module."""
+    frame = inspect.currentframe()
+    while frame:
+        yield str(frame.f_globals.get("__name__")), frame
+        frame = frame.f_back

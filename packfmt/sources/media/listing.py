@@ -11,7 +11,7 @@ import numpy as np
 from packfmt.base.errors import BadMediaError, PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.codecs.image.decode import opened, rgb_of
-from packfmt.codecs.video.pyav import import_av
+from packfmt.codecs.libraries import import_av
 from packfmt.format.report import Report
 from packfmt.sources.files.archive import Archives
 from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of, unread_format, without_suffix

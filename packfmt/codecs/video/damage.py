@@ -1,4 +1,4 @@
-"""Checking a video file by its container's own lengths and checksums.
+"""Noticing a damaged video file, by its container's lengths and checksums and by gaps among its packets.
 
 FFmpeg reads what there is of a truncated file, and skips a damaged page or cluster with its frames, without complaint.
 """
@@ -6,10 +6,12 @@ FFmpeg reads what there is of a truncated file, and skips a damaged page or clus
 import os
 import struct
 import zlib
-from typing import IO
+from collections.abc import Iterator
+from typing import IO, Any
 
 from packfmt.base.errors import BadMediaError
 from packfmt.base.text import MIB
+from packfmt.codecs.libraries import import_av
 
 NEW_COPY = "replace it with a sound copy, or re-encode what is left of it with ffmpeg"
 
@@ -18,6 +20,11 @@ _ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _OGG_HEADER_BYTES = 27
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+LONGEST_GAP_SECONDS = 600
+"""A longer step between two timestamps is a jump of the clock."""
+
+_PACKETS_IN_A_JOIN = 1
+_LONGEST_STEP_IN_FRAMES = 1.9  # in telecined video, a frame may last for one and a half
 
 
 def check_container(file: IO[bytes]) -> None:
@@ -156,3 +163,52 @@ def _crc_up_to(file: IO[bytes], end: int) -> bytes:
     for at in range(file.tell(), end, MIB):
         crc = zlib.crc32(file.read(min(MIB, end - at)), crc)
     return crc.to_bytes(4, "little")
+
+
+def sound_packets(container: Any, stream: Any, rate: float) -> Iterator[Any]:
+    """Raises BadMediaError.
+
+    A transport stream's counters jump where packets were lost, and also where whole recordings were joined. At a join
+    a key frame follows, and the clock runs on without a gap or starts anew.
+    """
+    since_break, previous = None, None
+    for packet in _packets(container, stream):
+        if since_break is not None:
+            if _are_frames_missing(previous, packet, rate):
+                raise BadMediaError(f"it is a video with missing frames; {NEW_COPY}")
+            since_break = None if packet.is_keyframe else since_break + 1
+        if packet.is_corrupt and since_break is None:
+            since_break = 0
+        if since_break is not None:
+            is_last = not packet.size
+            if container.format.name != "mpegts" or since_break > _PACKETS_IN_A_JOIN or is_last:
+                raise BadMediaError(f"it is a damaged or truncated video; {NEW_COPY}")
+        previous = packet
+        yield packet
+
+
+def seconds_of(packet: Any, stamp: int) -> float:
+    numerator, denominator = packet.time_base.as_integer_ratio()
+    return float(stamp * numerator / denominator)
+
+
+def _are_frames_missing(previous: Any, packet: Any, rate: float) -> bool:
+    if previous.dts is None or packet.dts is None:
+        return False
+    return _LONGEST_STEP_IN_FRAMES / rate < seconds_of(packet, packet.dts - previous.dts) < LONGEST_GAP_SECONDS
+
+
+def _packets(container: Any, stream: Any) -> Iterator[Any]:
+    """All streams count towards the length in the header, since the sound may outlast the images."""
+    end = 0.0
+    for packet in container.demux():
+        stamp = packet.dts if packet.pts is None else packet.pts
+        if stamp is not None:
+            end = max(end, seconds_of(packet, stamp + (packet.duration or 0)))
+        if packet.stream.index == stream.index:
+            yield packet
+    flags = import_av().format.Flags
+    is_estimate = container.format.flags & (flags.no_timestamps | flags.ts_discont).value
+    stated = (container.duration or 0) / 1e6
+    if not is_estimate and end + 1 < 0.8 * stated:
+        raise BadMediaError(f"it ends after {end:.1f} of the {stated:.1f} seconds in its header; {NEW_COPY}")
