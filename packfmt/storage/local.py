@@ -15,7 +15,7 @@ from packfmt.base.properties import cached_property
 from packfmt.base.text import KIB, MIB
 from packfmt.core.extents import Buffer, Destinations
 from packfmt.storage.durable import try_lock
-from packfmt.storage.files import opened, read_pieces, read_range
+from packfmt.storage.files import opened, read_ahead, read_pieces, read_range
 from packfmt.storage.mapping import CachedPages, map_file
 from packfmt.storage.protocol import Device, Read, ReadLimits, Storage
 
@@ -56,6 +56,11 @@ class LocalStorage(Storage):
 
     def read_each(self, name: str, offsets: NDArray, sizes: NDArray, into: Destinations = None) -> list[Buffer]:
         return read_pieces(self._path(name), offsets, sizes, into)
+
+    def read_ahead(self, reads: Sequence[Read]) -> None:
+        for read in reads:
+            with contextlib.suppress(OSError), opened(self._path(read.name)) as fd:  # the read itself will report it
+                read_ahead(fd, read.offset, read.size)
 
     def cached(self, reads: Sequence[Read]) -> list[bool]:
         found = []

@@ -73,6 +73,10 @@ class Readable(Protocol):
         data = self.read(name, start, int((offsets + sizes).max()) - start)
         return cut(data, offsets - start, sizes, into)
 
+    def read_ahead(self, reads: Sequence[Read]) -> None:
+        """Queue these reads into the page cache, where there is one, without waiting for them."""
+        return
+
     def cached(self, reads: Sequence[Read]) -> list[bool]:
         """Which of these reads, in ascending order, the page cache holds. The others wait in a device's queue."""
         return [False] * len(reads)

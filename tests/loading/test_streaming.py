@@ -243,3 +243,15 @@ def test_drives_are_read_side_by_side_and_two_mounts_of_one_are_not(tmp_path, mo
     with packfmt.Loader(pickle.loads(pickle.dumps(pack)), 50) as loader:
         np.testing.assert_equal(list(loader), expected)
     assert ("ab" in seen) == (layout != "one drive")
+
+
+@pytest.mark.parametrize("cache", ["auto", 0])
+def test_the_next_request_is_queued_before_one_is_read(tmp_path, monkeypatch, cache):
+    """Unless reads go around the page cache, where that would fetch each byte twice."""
+    pack, shard = evicted_pack(tmp_path / "p", 16_000)
+    queued, was_queued_before = [], []
+    monkeypatch.setattr(local, "read_ahead", lambda fd, offset, size: queued.append(offset))
+    reads = watch_reads(monkeypatch, shard, lambda: was_queued_before.append(max(queued, default=0) > reads[-1][0]))
+    with packfmt.Loader(pack, 100, shuffle=False, cache=cache) as loader:
+        indices_of(loader)
+    assert (any(was_queued_before), bool(queued)) == (cache == "auto", cache == "auto")

@@ -39,6 +39,8 @@ class ReadJob(NamedTuple):
     from_device: Callable[[Read], None]
     from_cache: Callable[[Read], None] | None
     gains_from_threads: bool = True
+    page_cache_limit: float = math.inf
+    """Reads from this address on go around the page cache."""
 
 
 class ReadQueues:
@@ -148,8 +150,12 @@ class _DiskQueue:
             _read_together(self.pool, job.from_device, stretches, _FAST_BYTES_IN_FLIGHT, self._cancellation)
             return
         turns = Turns(self._device.name)
+        stretches = _unbroken(reads, job.storage.limits.merged_gap)
+        following = {read: after for stretch in stretches for read, after in pairwise(stretch)}
 
         def in_turn(read: Read) -> None:
+            if read in following and following[read].address < job.page_cache_limit:
+                job.storage.read_ahead([read, following[read]])  # or the disk would idle while this one is copied
             job.from_device(read)
             turns.renew()
 
@@ -157,7 +163,6 @@ class _DiskQueue:
             if not turns.wait(need, lambda: self._cancellation.is_set):
                 _needs_no_turns.add(self._device)
             started = time.perf_counter()
-            stretches = _unbroken(reads, job.storage.limits.merged_gap)
             fetched = _read_together(self.pool, in_turn, stretches, _BYTES_IN_FLIGHT, self._cancellation)
             self._observe(fetched, time.perf_counter() - started)
         finally:

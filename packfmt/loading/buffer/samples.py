@@ -289,6 +289,7 @@ class SampleReader:
             from_device=lambda read: reading.carry_out(read, keep=read.address < limit),
             from_cache=partial(reading.carry_out, is_cached=True),
             gains_from_threads=reading.plan.gains_from_threads,
+            page_cache_limit=limit,
         )
 
     def _assemble(self, wanted: Wanted, parts: list[Part], plans: list[ReadPlan], back: NDArray | None) -> Samples:
