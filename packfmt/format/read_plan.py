@@ -232,7 +232,8 @@ class ReadPlan:
             if name not in self._pixels:
                 np.maximum.at(last_due, plan.extents, due_of_images)
             if name in self._seek_tables:
-                np.maximum.at(last_due, self._seek_tables[name], due_of_images)
+                # Given an index of -1, NumPy 1.25.0 would write before the array.
+                np.maximum.at(last_due, self._seek_tables[name] % len(last_due), due_of_images)
         numbers = np.flatnonzero(last_due[:-1] >= 0)
         numbers = numbers[np.argsort(last_due[numbers])]
         self._destinations[numbers] = objects(arenas.take_each(self._all_sizes[numbers]))
