@@ -188,8 +188,8 @@ def sound_packets(container: Any, stream: Any, rate: float) -> Iterator[Any]:
 
 
 def seconds_of(packet: Any, stamp: int) -> float:
-    numerator, denominator = packet.time_base.as_integer_ratio()
-    return float(stamp * numerator / denominator)
+    time_base = packet.time_base
+    return float(stamp * time_base.numerator / time_base.denominator)
 
 
 def _are_frames_missing(previous: Any, packet: Any, rate: float) -> bool:
