@@ -13,9 +13,8 @@ from packfmt.building.forecast import Forecast
 from packfmt.building.job import Summary
 from packfmt.codecs.video.h264_encoder import DEFAULT_CRF, DEFAULT_GOP
 from packfmt.fields import MediaField, Schema
-from packfmt.fields.video import VIDEO_CODECS
 from packfmt.reading.info import report_rows
-from packfmt.sources.options import KINDS
+from packfmt.sources.options import CODECS, KINDS
 from packfmt.writing.assembler import WITHOUT_THE_CORE
 from packfmt.writing.record_encoder import ANNOTATIONS
 
@@ -83,15 +82,19 @@ def pack_options(command: Any) -> Any:
 @option("--background", metavar="R,G,B", help="Shown under transparent pixels. [default: 255,255,255]")
 @option("--keep-as-is", metavar="FIELDS", multiple=True, help="Fields that are not meant to follow their image.")
 @option("--fps", type=float, metavar="F", help="Resample video files to this rate; for frames, record it.")
-@option("--channels", type=int, metavar="1|3", help="Of images; 1 is grey. [default: 3; 1 for grey of 16 bits]")
-@option("--dtype", metavar="T", help="Of images (uint8, uint16, float32), a bare binary file, or a table's --stack.")
+@option("--channels", type=int, metavar="N", help="Of images: 1 is grey, and 4 keeps alpha. [default: by the files]")
+@option("--dtype", metavar="T", help="Of images (uint8, uint16, int16, float16, float32), bare numbers, or --stack.")
 @option("--shape", metavar="S", help="Of one record of a bare binary file, such as 3,32,32.")
 @option(
     "--shuffle/--no-shuffle",
     default=None,
     help="Store the records in a random order. [default: for images and videos, but not for tables and arrays]",
 )
-@option("--codec", type=Choice(VIDEO_CODECS), help="Of video; h264 is several times smaller. [default: jpeg]")
+@option(
+    "--codec",
+    type=Choice(CODECS),
+    help="h264 makes video small; tiles are lossless, and fast to crop. [default: files as they are; jpeg for video]",
+)
 @pack_options
 @option("--append", is_flag=True, help="Add to the pack at DST, in one step.")
 @option("--workers", type=int, metavar="N", help="[default: the usable CPUs]")
@@ -125,7 +128,7 @@ def build(src: str, dst: str, dry_run: bool, **options: Any) -> None:
     default=None,
     help="Store the records in a random order. [default: yes; for the parts of a build, as they were built]",
 )
-@option("--codec", type=Choice(VIDEO_CODECS), help="Encode anew the videos that are stored in another way.")
+@option("--codec", type=Choice(CODECS), help="Encode the videos anew, or with tiles all images, masks and videos.")
 @pack_options
 def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
     """Join packs, or the parts of a build, into one pack.
@@ -135,6 +138,7 @@ def merge(packs: tuple[str, ...], dst: str, **options: Any) -> None:
       packfmt merge part-0.pack part-1.pack train.pack
       packfmt merge sorted.pack shuffled.pack
       packfmt merge frames.pack small.pack --codec h264
+      packfmt merge pngs.pack fast.pack --codec tiles
     """
     _say_summary(dst, packfmt.merge(packs, dst, progress=True, **options))
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import packfmt
-from packfmt.codecs.render.finishing import resize_rgb
+from packfmt.codecs.render.resizing import resized
 from packfmt.codecs.video.files import opened_video
 
 CODECS = {"H.264": {"codec": "h264"}, "H.264, `--crf 18`": {"codec": "h264", "crf": 18}, "JPEG frames": {}}
@@ -36,7 +36,7 @@ def row(source, stored_as, pack, size, qualities):
 
 def file_frames(path, like):
     with open(path, "rb") as file, opened_video(file) as video:
-        return [resize_rgb(frame.pixels, like.shape[1:3]).copy() for frame in video.frames()]
+        return [resized(frame.pixels, like.shape[1:3]).copy() for frame in video.frames()]
 
 
 def psnr(found, expected):

@@ -19,6 +19,7 @@ from packfmt.reading.whole import PackOrPath, packs_behind, whole_packs
 from packfmt.sources.options import READ_BY_SOURCES, Options, Path
 from packfmt.sources.packs import PacksSource, PartsSource
 from packfmt.sources.probe import SourceProbe
+from packfmt.sources.recoding import Recoding
 from packfmt.sources.registry import open_source
 from packfmt.sources.source import Source
 from packfmt.storage.address import Address
@@ -92,7 +93,8 @@ def merge(
 ) -> Summary:
     """Join packs into one that is fully shuffled. The parts of a `--part` build give what a single build would have.
 
-    With `codec`, videos that are stored in another way are encoded anew. With `gop` or `crf`, all are.
+    With `codec`, the videos that are stored in another way are encoded anew, and with "tiles" images and masks too.
+    With `gop` or `crf`, all videos are.
     """
     options = Options(
         shuffle=shuffle, seed=seed or 0, shard_size=shard_size, compress=compress, memory=memory, overwrite=overwrite
@@ -104,8 +106,8 @@ def merge(
     if not joined:
         raise UsageError("merge needs at least one pack.")
     are_parts = any("part" in one.contents.report for one in joined)
-    encoding = options.image_encoding if codec else None
-    source = PartsSource(joined, encoding) if are_parts else PacksSource(joined, encoding)
+    recoding = Recoding(codec, options.image_encoding) if codec else None
+    source = PartsSource(joined, recoding) if are_parts else PacksSource(joined, recoding)
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
     options = replace(options, compress=compress or joined[0].contents.compress)

@@ -30,7 +30,7 @@ def encode_value(value: Any, encoding: Encoding, fps: float | None, spool_folder
         with _opened(value) as file:
             return prepare_video(file, encoding, fps, spool_folder)
     if not hasattr(value, "__iter__") or getattr(value, "ndim", 4) != 4:
-        raise BadMediaError("a video must be a path, a file's bytes, uint8 [T, H, W, 3] or a list of images")
+        raise BadMediaError("a video must be a path, a file's bytes, an array [T, H, W, C] or a list of images")
     check_frame_count(operator.length_hint(value))
     return encode_frames(((frame, number, "") for number, frame in enumerate(value)), encoding, fps, spool_folder)
 

@@ -22,6 +22,9 @@ class Decoder(Protocol):
     def renders_at_once(self, plan: RenderPlan) -> bool:
         """Whether dividing the rows among threads would only add to the work."""
 
+    def shares_decoding(self, image: Any) -> bool:
+        """Whether the repeats of a record in a batch are to share one decoding of this stored image."""
+
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         """Put these rows in each of the plan's outputs."""
 
@@ -42,5 +45,8 @@ class Codec(Decoder, Protocol):
     def undecoded(self, media: Media) -> list[Any]:
         """What each record gives with decode=False."""
 
-    def as_file(self, data: bytes) -> bytes:
-        """Stored bytes in a form that other programs open."""
+    def as_file(self, data: bytes, size: tuple[int, int], suffix: str) -> bytes:
+        """Stored bytes in a form that other programs open. `suffix` is that of its source, or empty.
+
+        Raises BadMediaError.
+        """

@@ -5,37 +5,41 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.image.codec import ImageCodec
-from packfmt.codecs.image.encode import encode_png
+from packfmt.codecs.image.encode import EncodedImage, Encoding
+from packfmt.codecs.image.export import file_of
+from packfmt.codecs.image.given import given_pixels
 from packfmt.codecs.render.native import Form
-from packfmt.codecs.render.plan import Output, Patch, RenderPlan
-from packfmt.codecs.render.reference import Stored
+from packfmt.codecs.render.plan import Output, RenderPlan
+from packfmt.codecs.render.reference import ReferenceCodec, Stored
 
-_MOST_PIXELS_AT_ONCE = 1 << 21  # copying fewer takes less time than handing them to several threads
+_MOST_BYTES_AT_ONCE = 3 << 21  # copying fewer takes less time than handing them to several threads
 
 
-class RawCodec(ImageCodec):
+class RawCodec(ReferenceCodec):
+    form = Form.PIXEL_ROWS
+
     def __init__(self, field: Any) -> None:
         super().__init__(field)
-        self._size, self.form = field.raw, Form(field.channels)
+        self._type = field.raw_type
 
-    def as_file(self, data: bytes) -> bytes:
-        return encode_png(self._pixels(data))
+    def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
+        given = given_pixels(value, encoding)
+        return given.stored_as(given.to_store(encoding).tobytes(), encoding)
+
+    def as_file(self, data: bytes, size: tuple[int, int], suffix: str) -> bytes:
+        return file_of(self._pixels(data), suffix)
 
     def decode(self, image: Stored, out: NDArray) -> None:
         out[...] = self._pixels(image.data)
 
-    def crop(self, image: Stored, patch: Patch, out: NDArray) -> None:
-        self.crop_pixels(self._pixels(image.data), patch, out)
+    def shares_decoding(self, image: Any) -> bool:
+        return False
 
     def renders_at_once(self, plan: RenderPlan) -> bool:
-        pixels = len(plan.sizes) * self._size[0] * self._size[1]
-        return pixels <= _MOST_PIXELS_AT_ONCE and all(map(_is_only_copied, plan.outputs))
+        return len(plan.sizes) * self._type.nbytes <= _MOST_BYTES_AT_ONCE and all(map(_is_only_copied, plan.outputs))
 
     def _pixels(self, data: Any) -> NDArray:
-        """In RGB."""
-        pixels = data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8).reshape(*self._size, -1)
-        return pixels if self.form == Form.RGB_ROWS else pixels.repeat(3, axis=2)
+        return data if isinstance(data, np.ndarray) else np.frombuffer(data, self._type.dtype).reshape(self._type.shape)
 
 
 def _is_only_copied(output: Output) -> bool:

@@ -5,6 +5,7 @@ from packfmt.codecs.lossless import LosslessCodec
 from packfmt.codecs.mask import MaskCodec
 from packfmt.codecs.protocol import Codec
 from packfmt.codecs.raw import RawCodec
+from packfmt.codecs.tiles.codec import TilesCodec
 from packfmt.codecs.video.h264 import H264Codec
 from packfmt.fields import MediaField
 from packfmt.fields.registry import CODECS
@@ -25,3 +26,4 @@ register_codec("raw", RawCodec)
 register_codec("mask", MaskCodec)
 register_codec("lossless", LosslessCodec)
 register_codec("h264", H264Codec)
+register_codec("tiles", TilesCodec)

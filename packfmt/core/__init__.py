@@ -24,7 +24,7 @@ if not is_turned_off:
     else:
         kernels = native.kernel_names()[0]
 
-__all__ = ["is_turned_off", "kernels", "native", "path", "remedy", "seek_table", "warn_if_missing"]
+__all__ = ["baseline", "is_turned_off", "kernels", "native", "path", "remedy", "seek_table", "warn_if_missing"]
 
 
 def path() -> str:
@@ -53,3 +53,8 @@ def warn_if_missing() -> None:
 def seek_table(file: bytes) -> bytes | None:
     """None unless the core has checked all of a JPEG. Empty if that is too small for a table."""
     return native.seek_table(file) if kernels else None
+
+
+def baseline(file: bytes) -> bytes | None:
+    """None unless the core can rewrite a progressive JPEG as a baseline one with the same coefficients."""
+    return native.baseline(file) if kernels else None

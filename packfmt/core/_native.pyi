@@ -11,45 +11,51 @@ class View:
     def __len__(self) -> int: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
+class Images(TypedDict):
+    """Some rows of a RenderPlan. codecs/render/native.py has the numbers of the forms and the dtypes."""
+
+    stored: Sequence[Any] | NDArray
+    """codecs/video/h264.py says what a video frame is."""
+    seek_tables: Sequence[bytes | View] | None
+    sizes: NDArray
+    orientations: NDArray
+    backgrounds: NDArray
+    originals: NDArray
+    form: int
+    type: tuple[int, int]
+    """The dtype and the channels."""
+    inflater: tuple[int, ...]
+    """The addresses of libdeflate's functions, or zeros."""
+
 class Output(TypedDict):
     """One result for each image. `regions`, `flips` and `ops` have a row for each."""
 
     pixels: NDArray
     shape: tuple[int, ...]
-    """That of `pixels`: results, height, width and channels."""
+    """That of `pixels`: results, height, width, channels, and the bytes of an item."""
+    lookup_table: NDArray | None
     places: NDArray
     """Where each image's result goes in `pixels`."""
     regions: NDArray
     flips: NDArray
     resized_first: bool
     interpolation: int
-    fill: tuple[int, ...]
+    fill: NDArray
+    """One pixel: in RGB for colours, and otherwise as `pixels` has them."""
     ops: NDArray | None
     op_count: int
 
 def kernel_names() -> list[str]:
     """The sets of kernels that this CPU can run, the fastest first."""
 
-def render(
-    kernels: str,
-    images: Sequence[Any] | NDArray,
-    seek_tables: Sequence[bytes | View] | None,
-    sizes: NDArray,
-    orientations: NDArray,
-    originals: NDArray,
-    form: int,
-    lookup_table: NDArray | None,
-    outputs: tuple[Output, ...],
-    /,
-) -> list[int]:
-    """Render some rows of a RenderPlan, and give the places of those that it could not.
-
-    codecs/render/native.py has the forms, and codecs/video/h264.py says what a video frame is.
-    """
+def render(kernels: str, images: Images, content: int, outputs: tuple[Output, ...], /) -> list[int]:
+    """Gives the places of the images that it could not render."""
 
 def seek_table(file: bytes, /) -> bytes | None:
     """None unless this is a sound JPEG of a kind that the core decodes. Empty if it is too small for a table."""
 
+def baseline(file: bytes, /) -> bytes | None: ...
+def tiles(pixels: NDArray, size: tuple[int, int], type: tuple[int, int], /) -> bytes | None: ...
 def failing(kernels: str, extents: Sequence[bytes | View], seeds: NDArray, checksums: NDArray, /) -> list[int]: ...
 def views(memory: NDArray, offsets: NDArray, sizes: NDArray, /) -> list[View]: ...
 def cut(

@@ -2,39 +2,13 @@
 // does its work without the GIL.
 #include "loan.h" // first, since Python.h must come before the system's headers
 
-#include "batch.h"
+#include "bind_images.h"
 #include "io/checksum.h"
 #include "io/gather.h"
 #include "io/pieces.h"
 
 // A shorter copy keeps the GIL, since getting that back can take 5 ms.
 enum { WORTH_THE_GIL = 1 << 16 };
-
-static PyObject *failed_places(const bool *is_sound, Py_ssize_t count) {
-    PyObject *places = PyList_New(0);
-    for (Py_ssize_t at = 0; places && at < count; at++) {
-        if (is_sound[at])
-            continue;
-        PyObject *place = PyLong_FromSsize_t(at);
-        if (!place || PyList_Append(places, place))
-            Py_CLEAR(places);
-        Py_XDECREF(place);
-    }
-    return places;
-}
-
-// A converter for PyArg_ParseTuple, from a name.
-static int to_kernels(PyObject *name, void *kernels) {
-    const Kernels *sets[MOST_KERNEL_SETS];
-    for (int at = 0, count = usable_kernels(sets); at < count; at++) {
-        if (PyUnicode_Check(name) && !PyUnicode_CompareWithASCIIString(name, sets[at]->name)) {
-            *(const Kernels **)kernels = sets[at];
-            return 1;
-        }
-    }
-    refuse("this CPU has no such kernels");
-    return 0;
-}
 
 static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
     const Kernels *sets[MOST_KERNEL_SETS];
@@ -46,140 +20,6 @@ static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
             Py_CLEAR(names);
     }
     return names;
-}
-
-static Image *new_images(Loan *loan, PyObject *size_array, PyObject *orientation_array, Form form, Py_ssize_t count) {
-    const int64_t *sizes = borrow_numbers(loan, size_array, count, 2);
-    const int64_t *orientations = borrow_numbers(loan, orientation_array, count, 1);
-    Image *images = borrow_zeros(loan, count, sizeof(Image));
-    for (Py_ssize_t at = 0; images && at < count; at++) {
-        images[at] = (Image){.form = form, .height = sizes[2 * at], .width = sizes[2 * at + 1]};
-        images[at].orientation = orientations[at];
-    }
-    return images;
-}
-
-// `stored` is a sequence of bytes and views, or one array of all pixels.
-static void borrow_stored(Loan *loan, PyObject *stored, PyObject *tables, Py_ssize_t count, Image *images) {
-    bool is_array = PyObject_CheckBuffer(stored);
-    const Py_buffer *pixels = is_array ? borrow_buffer(loan, stored, PyBUF_SIMPLE) : NULL;
-    PyObject *files = is_array ? NULL : borrow_bytes(loan, stored, count);
-    PyObject *seek_tables = tables == Py_None ? NULL : borrow_bytes(loan, tables, count);
-    for (Py_ssize_t at = 0; at < count && !PyErr_Occurred(); at++) {
-        size_t each = pixels ? pixels->len / count : 0;
-        images[at].stored = files ? bytes_at(files, at) : (Bytes){(uint8_t *)pixels->buf + at * each, each};
-        if (seek_tables)
-            images[at].seek_table = bytes_at(seek_tables, at);
-    }
-}
-
-// Each frame is a tuple of three planes, and each plane a tuple of its rows and their stride.
-static void borrow_frames(Loan *loan, PyObject *frames, Py_ssize_t count, Image *images) {
-    for (Py_ssize_t at = 0; at < count && !PyErr_Occurred(); at++) {
-        PyObject *frame = PySequence_GetItem(frames, at), *rows[3];
-        long long strides[3];
-        if (frame &&
-            PyArg_Parse(frame, "((OL)(OL)(OL))", &rows[0], &strides[0], &rows[1], &strides[1], &rows[2], &strides[2])) {
-            for (int number = 0; number < 3; number++) {
-                const Py_buffer *view = borrow_buffer(loan, rows[number], PyBUF_SIMPLE);
-                if (view)
-                    images[at].frame[number] = (FramePlane){{view->buf, view->len}, strides[number]};
-            }
-        }
-        Py_XDECREF(frame);
-    }
-}
-
-static PixelFormat borrow_format(Loan *loan, PyObject *lookup_table, int channels) {
-    const Py_buffer *view = lookup_table == Py_None ? NULL : borrow_buffer(loan, lookup_table, PyBUF_SIMPLE);
-    size_t item_size = view ? view->len / (channels * 256) : 0;
-    if (item_size == 2 || item_size == 4 || item_size == 8)
-        return (PixelFormat){channels, view->buf, item_size};
-    if (view)
-        refuse("the lookup table has the wrong size");
-    return (PixelFormat){channels, NULL, 1};
-}
-
-// `fields` is a dict, the Output of _native.pyi.
-static void *borrow_output(Loan *loan, PyObject *fields, PyObject *lookup_table, Py_ssize_t count, Output *output) {
-    static char *names[] = {"pixels",        "shape", "places", "regions",  "flips", "resized_first",
-                            "interpolation", "fill",  "ops",    "op_count", NULL};
-    PyObject *out, *places, *regions, *flips, *ops, *no_arguments = PyTuple_New(0);
-    int place_count, height, width, channels, resized_first, interpolation, op_count;
-    Target *target = &output->target;
-    bool is_parsed =
-        no_arguments &&
-        PyArg_ParseTupleAndKeywords(no_arguments, fields, "O(iiii)OOOpi(bbb)Oi", names, &out, &place_count, &height,
-                                    &width, &channels, &places, &regions, &flips, &resized_first, &interpolation,
-                                    &target->fill[0], &target->fill[1], &target->fill[2], &ops, &op_count);
-    Py_XDECREF(no_arguments);
-    if (!is_parsed)
-        return NULL;
-    if (height < 1 || width < 1 || height > MOST_PIXELS / width || (channels != 1 && channels != 3) ||
-        interpolation < NEAREST || interpolation > BICUBIC || op_count < 0)
-        return refuse("the size or the interpolation is not valid");
-    target->height = height;
-    target->width = width;
-    target->resized_first = resized_first;
-    target->interpolation = interpolation;
-    target->format = borrow_format(loan, lookup_table, channels);
-    output->place_count = place_count;
-    output->op_count = op_count;
-    output->places = borrow_numbers(loan, places, count, 1);
-    output->regions = borrow_numbers(loan, regions, count, 4);
-    output->flips = borrow_array(loan, flips, count, 1, 1, PyBUF_SIMPLE);
-    output->ops = op_count ? borrow_array(loan, ops, count, op_count * sizeof(Op), 8, PyBUF_SIMPLE) : NULL;
-    return output->out = borrow_array(loan, out, place_count, result_size(target), 1, PyBUF_WRITABLE);
-}
-
-static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    const Kernels *kernels;
-    PyObject *stored, *tables, *sizes, *orientations, *originals, *lookup_table, *dicts;
-    int form;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOOiOO!", to_kernels, &kernels, &stored, &tables, &sizes, &orientations,
-                          &originals, &form, &lookup_table, &PyTuple_Type, &dicts))
-        return NULL;
-    if (form < JPEG_FILE || form > RGB_ROWS)
-        return refuse("there is no such form of image");
-    Loan loan = {0};
-    Batch batch = {.count = PyObject_Length(stored), .output_count = PyTuple_GET_SIZE(dicts)};
-    Image *images = new_images(&loan, sizes, orientations, form, batch.count);
-    if (form == VIDEO_FRAME)
-        borrow_frames(&loan, stored, batch.count, images);
-    else
-        borrow_stored(&loan, stored, tables, batch.count, images);
-    batch.originals = borrow_numbers(&loan, originals, batch.count, 1);
-    bool *is_done = borrow_zeros(&loan, batch.count, sizeof(bool));
-    Output *outputs = borrow_zeros(&loan, batch.output_count, sizeof(Output));
-    for (size_t at = 0; at < batch.output_count && !PyErr_Occurred(); at++)
-        borrow_output(&loan, PyTuple_GET_ITEM(dicts, at), lookup_table, batch.count, &outputs[at]);
-    if (PyErr_Occurred())
-        return give_back(&loan, NULL);
-    batch.images = images;
-    batch.outputs = outputs;
-    PyThreadState *thread = PyEval_SaveThread();
-    render_batch(kernels, &batch, is_done);
-    PyEval_RestoreThread(thread);
-    return give_back(&loan, failed_places(is_done, batch.count));
-}
-
-static PyObject *seek_table(PyObject *Py_UNUSED(module), PyObject *file) {
-    Loan loan = {0};
-    const Py_buffer *view = borrow_buffer(&loan, file, PyBUF_SIMPLE);
-    if (!view)
-        return NULL;
-    Scratch memory = {0};
-    Bytes table;
-    PyThreadState *thread = PyEval_SaveThread();
-    Status status = make_seek_table((Bytes){view->buf, view->len}, &memory, &table);
-    PyEval_RestoreThread(thread);
-    PyObject *result;
-    if (status == DONE)
-        result = PyBytes_FromStringAndSize((const char *)table.data, table.size);
-    else
-        result = status == NO_MEMORY ? PyErr_NoMemory() : Py_NewRef(Py_None);
-    free(memory.data);
-    return give_back(&loan, result);
 }
 
 static PyObject *failing(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -374,6 +214,8 @@ static PyMethodDef FUNCTIONS[] = {
     {"kernel_names", kernel_names, METH_NOARGS, NULL},
     {"render", render, METH_VARARGS, NULL},
     {"seek_table", seek_table, METH_O, NULL},
+    {"baseline", baseline, METH_O, NULL},
+    {"tiles", tiles, METH_VARARGS, NULL},
     {"failing", failing, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
     {"views", views, METH_VARARGS, NULL},

@@ -1,4 +1,4 @@
-// What all parts of the core share. Only binding.c, loan.h and view.h know of Python.
+// What all parts of the core share. Only binding.c and the headers that it alone includes know of Python.
 #pragma once
 
 #include <stdbool.h>
@@ -56,6 +56,12 @@ static inline int divide_up(int a, int b) { return (a + b - 1) / b; }
 
 static inline int round_up(int a, int multiple) { return divide_up(a, multiple) * multiple; }
 
+static inline uint16_t load_16(const void *from) {
+    uint16_t value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
 static inline uint32_t load_32(const void *from) {
     uint32_t value;
     memcpy(&value, from, sizeof value);
@@ -67,3 +73,7 @@ static inline uint64_t load_64(const void *from) {
     memcpy(&value, from, sizeof value);
     return value;
 }
+
+static inline void store_16(void *to, uint16_t value) { memcpy(to, &value, sizeof value); }
+
+static inline void store_32(void *to, uint32_t value) { memcpy(to, &value, sizeof value); }

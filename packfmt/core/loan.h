@@ -1,10 +1,10 @@
-// Borrowing Python's objects for one call, with their sizes checked. Only binding.c includes this.
+// Borrowing Python's objects for one call, with their sizes checked. It is a part of binding.c.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "common.h"
+#include "kernels/kernels.h"
 #include "view.h"
 
 // A buffer must stay where it is until it is released, so they form a list. An entry has a view or memory.
@@ -106,4 +106,30 @@ static void *borrow_zeros(Loan *loan, size_t count, size_t size) {
     if (entry && !(entry->memory = PyMem_Calloc(count, size)))
         PyErr_NoMemory();
     return entry ? entry->memory : NULL;
+}
+
+static PyObject *failed_places(const bool *is_sound, Py_ssize_t count) {
+    PyObject *places = PyList_New(0);
+    for (Py_ssize_t at = 0; places && at < count; at++) {
+        if (is_sound[at])
+            continue;
+        PyObject *place = PyLong_FromSsize_t(at);
+        if (!place || PyList_Append(places, place))
+            Py_CLEAR(places);
+        Py_XDECREF(place);
+    }
+    return places;
+}
+
+// A converter for PyArg_ParseTuple, from a name.
+static int to_kernels(PyObject *name, void *kernels) {
+    const Kernels *sets[MOST_KERNEL_SETS];
+    for (int at = 0, count = usable_kernels(sets); at < count; at++) {
+        if (PyUnicode_Check(name) && !PyUnicode_CompareWithASCIIString(name, sets[at]->name)) {
+            *(const Kernels **)kernels = sets[at];
+            return 1;
+        }
+    }
+    refuse("this CPU has no such kernels");
+    return 0;
 }

@@ -226,7 +226,7 @@ class Source(Resumable, AbstractContextManager["Source"]):
         }
         media = Media(objects(zip(files)), metadata)
         if field.codec_name == "raw":
-            return [np.frombuffer(pixels, np.uint8).reshape(*media.sizes[0], -1) for pixels in files]
+            return [np.frombuffer(pixels, field.dtype).reshape(*media.sizes[0], -1) for pixels in files]
         if not field.holds_image_files:
             decoded = self._decoded(field, numbers, media)
             return [pixels if pixels.ndim == 3 else pixels[..., None].astype(np.int32) for pixels in decoded]
@@ -242,7 +242,8 @@ class Source(Resumable, AbstractContextManager["Source"]):
         if not len(numbers):
             return []
         renderer = Renderer(codec_for(field), media)
-        for failures in in_parallel(lambda row: renderer.fill(row, row + 1), range(len(numbers)), self._loader.threads):
+        each = [range(row, row + 1) for row in range(len(numbers))]
+        for failures in in_parallel(renderer.fill, each, self._loader.threads):
             for row, error in failures.items():
                 raise self.pack.selection.damage(numbers[row], error).error()
         return list(renderer.values["whole"])

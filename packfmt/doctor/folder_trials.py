@@ -157,7 +157,7 @@ def _decode_rates(images: list[tuple[bytes, tuple[int, int]]], side: int, thread
 
     def with_packfmt(start: int) -> int:
         stop = min(start + _IMAGES_AT_ONCE, len(images))
-        renderer.fill(start, stop)
+        renderer.fill(range(start, stop))
         return stop - start
 
     now = timed(with_pillow, itertools.cycle(numbers), 1)[0] * threads  # workers are processes, which share no GIL

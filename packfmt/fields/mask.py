@@ -24,6 +24,9 @@ class Mask(MediaField):
     def from_json(cls, entry: Mapping[str, Any]) -> "Mask":
         return cls(codec=entry.get("codec"))
 
+    def default_interpolation(self, primary: MediaField) -> str:
+        return "nearest"
+
     def fill(self, name: str, crop: Crop) -> int:
         return crop.mask_fill or 0  # a crop that can pad a mask has one
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from packfmt.base.errors import UsageError, whole_number
-from packfmt.base.limits import MAX_PIXELS
+from packfmt.base.limits import MAX_PIXELS, MAX_VALUE_BYTES
 from packfmt.fields.protocol import ArrayType, Field
 from packfmt.fields.registry import CODECS
 from packfmt.transforms.arguments import rgb
@@ -35,12 +35,11 @@ class MediaField(Field):
             if not isinstance(self.raw, tuple | list) or len(self.raw) != 2:
                 raise UsageError(f"raw must be (height, width), not {self.raw!r}.")
             vars(self).update(raw=tuple(whole_number("raw", side) for side in self.raw))
-            if math.prod(self.raw) > MAX_PIXELS:
-                raise UsageError(f"raw={self.raw} is more than the limit of {MAX_PIXELS:,} pixels.")
+            if math.prod(self.raw) > self.max_pixels:
+                raise UsageError(f"raw={self.raw} is more than the limit of {self.max_pixels:,} pixels.")
         if self._names_its_codec:
-            others = [name for name, codec in CODECS.items() if isinstance(self, codec.field_types)]
-            if self.codec not in others:
-                known = " or ".join(map(repr, [type(self).codec, *others]))
+            if self.codec not in self.possible_codecs:
+                known = " or ".join(map(repr, self.possible_codecs))
                 raise UsageError(f"codec must be {known}, not {self.codec!r}. Any other must be registered first.")
             if self.raw:
                 raise UsageError(f"Raw pixels have no codec. Choose one of raw and {self.codec}.")
@@ -61,7 +60,22 @@ class MediaField(Field):
 
     @property
     def default_codec(self) -> str:
-        return "raw" if self.raw else "image"
+        raise NotImplementedError
+
+    @property
+    def possible_codecs(self) -> list[str | None]:
+        return [type(self).codec, *(name for name, codec in CODECS.items() if isinstance(self, codec.field_types))]
+
+    def with_codec(self, codec: str | None) -> "MediaField":
+        """It stays as it is unless its type can have that codec."""
+        if codec is None or codec not in self.possible_codecs:
+            return self
+        return replace(self, codec=codec)  # type: ignore[type-var]
+
+    @property
+    def max_pixels(self) -> int:
+        """Of one image."""
+        return min(MAX_PIXELS, MAX_VALUE_BYTES // (self.channels * np.dtype(self.dtype).itemsize))
 
     @property
     def codec_name(self) -> str:
@@ -96,8 +110,15 @@ class MediaField(Field):
 
     @property
     def is_rgb(self) -> bool:
-        """Whether its images are uint8 RGB, on which augmentations act."""
         return (self.channels, self.dtype) == (3, "uint8")
+
+    @property
+    def holds_colours(self) -> bool:
+        """Whether it is grey or RGB of uint8. Both are rendered in RGB, and grey is made from that."""
+        return self.dtype == "uint8" and self.channels in (1, 3) and not self.holds_ids
+
+    def has_pixels_of(self, other: "MediaField") -> bool:
+        return (self.channels, self.dtype, self.holds_ids) == (other.channels, other.dtype, other.holds_ids)
 
     def default_interpolation(self, primary: "MediaField") -> str | None:
         """Beside that primary image. None leaves the choice to the crop or the build."""

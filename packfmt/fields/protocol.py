@@ -48,6 +48,11 @@ class Field:
     def required_features(self) -> list[str]:
         return [self.feature] if self.feature else []
 
+    @classmethod
+    def known_features(cls) -> list[str]:
+        """All that fields of this type may require."""
+        return [cls.feature] if cls.feature else []
+
     def to_json(self) -> dict[str, Any]:
         """Its entry in the manifest, but for the name."""
         return {"type": self.type_name}

@@ -50,5 +50,5 @@ def value_field(declared: Declared) -> ValueField:
 
 def field_features() -> set[str]:
     """The required features that are known. A codec that a field can name is a feature of that name."""
-    features = {field_type.feature for field_type in FIELDS.values() if field_type.feature}
+    features = {feature for field_type in FIELDS.values() for feature in field_type.known_features()}
     return features | {name for name, codec in CODECS.items() if codec.field_types}

@@ -7,7 +7,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray, expand_ranges, flattened, objects, offsets_of, pieces
 from packfmt.base.errors import CorruptError
-from packfmt.base.limits import MAX_FRAMES, MAX_GROUP_ROWS, MAX_PIXELS
+from packfmt.base.limits import MAX_FRAMES, MAX_GROUP_ROWS
 from packfmt.core.extents import cut
 from packfmt.fields import STR, Column
 from packfmt.fields.text import decode_texts
@@ -193,7 +193,7 @@ class Index:
         other_side = self._array(
             self.layout.array_name(field, "width" if part == "height" else "height"), "<i4", self.count
         )
-        return not (values.astype(np.int64) * other_side > MAX_PIXELS).any()
+        return not (values.astype(np.int64) * other_side > self.layout.schema.media[field].max_pixels).any()
 
     def _read_display_array(self, field: str, part: str) -> NDArray:
         if part not in self.display_parts(field):

@@ -13,8 +13,9 @@ from packfmt.base.errors import BadMediaError
 from packfmt.base.machine import usable_cpus
 from packfmt.base.workers import in_parallel
 from packfmt.codecs.image.decode import opened
-from packfmt.codecs.render.native import Form, render_with_core
+from packfmt.codecs.render.native import Form, ImageKind, render_with_core
 from packfmt.codecs.render.plan import Output, RenderPlan
+from packfmt.fields import Image
 from packfmt.format.layout import FRAME_ARRAYS, Layout
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import LONG_VIDEO_BYTES, Media, Records, StreamedFrames
@@ -135,4 +136,4 @@ def _decoded(file: bytes, table: bytes) -> NDArray | None:
     pixels = np.empty((1, height, width, 3), np.uint8)
     first = np.arange(1)
     plan = RenderPlan([file], np.array([(height, width)]), first, [Output(pixels, first)], seek_tables=[table])
-    return None if render_with_core(plan, slice(0, 1), Form.FILE) else pixels
+    return None if render_with_core(plan, slice(0, 1), ImageKind.of(Image(), Form.FILE)) else pixels

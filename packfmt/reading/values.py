@@ -72,7 +72,7 @@ def _decoded(selection: Selection, name: str, media: Media, at: int, number: int
     """Each record gets memory of its own, and a mask the dtype that its own ids need."""
     one = media if len(media.images) == 1 else media.map(lambda array: array[at : at + 1])
     renderer = Renderer(codec_for(selection.schema.media[name]), one)
-    if failures := renderer.fill(0, 1):
+    if failures := renderer.fill(range(1)):
         raise selection.damage(number, failures[0]).error() from failures[0]
     return renderer.values["whole"][0]
 

@@ -13,26 +13,28 @@ from packfmt.base.text import parse_size
 from packfmt.codecs.image.encode import Encoding, check_quality
 from packfmt.codecs.video.frames import check_fps
 from packfmt.codecs.video.h264_encoder import check_h264_settings
-from packfmt.fields import Boxes, Image, Video
+from packfmt.fields import Boxes, Image
+from packfmt.fields.array import parse_dtype
 from packfmt.fields.boxes import BOX_FORMATS
-from packfmt.fields.video import VIDEO_CODECS
+from packfmt.fields.pixels import TILES
 from packfmt.transforms.arguments import rgb
 from packfmt.writing.record_encoder import ANNOTATIONS
 
 KINDS = ("images", "frames", "videos", "table", "array")
+CODECS = ("jpeg", "h264", TILES)
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
 _FOR_EVERY_LAYOUT = ("kind", "classes", "encoding", "compress", "shuffle", "seed", "shard_size", *_NO_BEARING_ON_BYTES)
 _KINDS_OF_MEDIA = {
     **dict.fromkeys(("masks", "mask_key"), ("images",)),
-    **dict.fromkeys(("fps", "codec"), ("frames", "videos")),
-    **dict.fromkeys(("apply_exif", "annotations", "channels"), ("images", "frames")),
+    **dict.fromkeys(("apply_exif", "annotations"), ("images", "frames")),
+    "fps": ("frames", "videos"),
 }
 _OF_A_LABEL_LIST = ("columns", "key", "label", "label_separator", "group", "stack", "types", "decimal", "delimiter")
 _CHOICES = {
     "kind": KINDS,
     "decimal": (".", ","),
     "compress": ("zstd", "none"),
-    "codec": VIDEO_CODECS,
+    "codec": CODECS,
     "annotations": ANNOTATIONS,
 }
 _EXCLUSIONS = {
@@ -145,18 +147,8 @@ class Options:
                     raise UsageError(f"Choose one of {flag(name)} and {flag(other)}.")
 
     @property
-    def image(self) -> Image:
-        """The field of a source of images."""
-        return Image(self.raw, channels=3 if self.channels is None else self.channels, dtype=self.dtype or "uint8")
-
-    @property
-    def video(self) -> Video:
-        return Video(self.raw, codec=self.codec or "jpeg")
-
-    @property
     def image_encoding(self) -> Encoding:
         return Encoding(
-            field=self.video,
             max_side=self.max_side,
             short_side=self.short_side,
             quality=self.quality,
@@ -165,7 +157,7 @@ class Options:
             gop=self.gop,
             crf=self.crf,
             drops_bands=self.channels is not None,
-            scales_to_8_bits=self.dtype is not None and self.image.dtype == "uint8",
+            scales_to_8_bits=self.dtype is not None and parse_dtype(self.dtype) == "uint8",
         )
 
     @property
@@ -199,15 +191,8 @@ class Options:
                 raise UsageError(
                     f"{flag(name)} does not apply to a source of the kind {kind!r}. Leave it out, or give --kind."
                 )
-        if kind != "images":
-            self.check_for_video()
-
-    def check_for_video(self) -> None:
-        if not self.image.is_rgb:
-            raise UsageError(
-                "Video holds only 3 channels of uint8. Leave out --channels and --dtype, "
-                "or pack the frames as images, with --kind images."
-            )
+        if kind == "images" and self.codec not in (None, TILES):
+            raise UsageError(f"--codec {self.codec} does not apply to images. Give --kind frames, or --codec tiles.")
 
     def fingerprint(self) -> str:
         skipped = _NO_BEARING_ON_BYTES + READ_BY_SOURCES
@@ -220,6 +205,8 @@ class Options:
                 raise UsageError(f"{flag(name)} is for H.264. Add --codec h264, or leave it out.")
         if self.quality and self.codec == "h264":
             raise UsageError("--quality is for JPEG frames. With --codec h264, give --crf.")
+        if self.quality and self.codec == TILES:
+            raise UsageError("--quality is for JPEGs, and tiles lose nothing. Choose one of --quality and --codec.")
 
     def _check_texts(self) -> None:
         if self.encoding is not None:

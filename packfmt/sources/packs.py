@@ -7,38 +7,31 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
-from packfmt.base.errors import PackError, UsageError
+from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.codecs.image.encode import Encoding
-from packfmt.codecs.registry import codec_for
-from packfmt.codecs.video.frames import Collector, EncodedVideo
-from packfmt.fields import Schema
-from packfmt.format.layout import FRAME_ARRAYS
+from packfmt.fields.pixels import TILES
 from packfmt.format.manifest import Contents, common_classes
 from packfmt.format.report import Report
 from packfmt.reading.copying import WithNewTables, read_for_copy, stretches
-from packfmt.reading.pack import Pack
-from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
+from packfmt.sources.media.pixels import TILES_ADVICE
 from packfmt.sources.media.videos import H264_ADVICE
 from packfmt.sources.options import Options
+from packfmt.sources.recoding import Recoding
 from packfmt.sources.source import Piece, Source, Workspace, digest_of
 from packfmt.writing.record_encoder import media_of
 
-_GROWTH_AS_JPEGS = 16
-_PIXELS_AT_ONCE = 4 * MIB
+_GROWTHS = {"h264": 1, "jpeg": 16, TILES: 16}
 
 
 class PacksSource(Source):
-    """Records keep their positions, counted on from one pack to the next. `encoding` is for their videos."""
+    """Records keep their positions, counted on from one pack to the next. `recoding` changes their codecs."""
 
     shuffled_by_default = True
 
-    def __init__(self, packs: Sequence[StoredPack], encoding: Encoding | None) -> None:
+    def __init__(self, packs: Sequence[StoredPack], recoding: Recoding | None) -> None:
         self.packs = [WithNewTables(one.storage, one.contents, one.table, one.table_name) for one in packs]
-        self._encoding = encoding
+        self._recoding = recoding
         contents = [(stored.location, self._new_contents(stored)) for stored in packs]
         self.classes, self.schema = common_classes(contents), contents[0][1].layout.schema.declared()
         self.count = sum(stored.count for stored in packs)
@@ -50,34 +43,32 @@ class PacksSource(Source):
         self.report = Report()
         for stored, offset in zip(packs, self._offsets, strict=False):
             self.report.add(Report.from_json(stored.contents.report), offset)
-        self.transcoded = sum(stored.count * len(_fields_to_transcode(stored, encoding)) for stored in packs)
+        self.transcoded = sum(stored.count * len(recoding.fields_of(stored)) for stored in packs) if recoding else 0
         self.stored_size = 0 if self.transcoded else self.size
-        if encoding and self.transcoded:
-            self.report.converted[f"video encoded anew, with --codec {encoding.field.codec}"] += self.transcoded
-            self.report.notes = [note for note in self.report.notes if not note.endswith(H264_ADVICE)]
+        if recoding and self.transcoded:
+            what = "media" if recoding.codec == TILES else "video"
+            self.report.converted[f"{what} encoded anew, with --codec {recoding.codec}"] += self.transcoded
+            self.report.notes = [note for note in self.report.notes if not note.endswith((H264_ADVICE, TILES_ADVICE))]
 
     def _new_contents(self, stored: StoredPack) -> Contents:
-        if self._encoding is None:
+        if self._recoding is None:
             return stored.contents
-        if not stored.layout.videos:
-            raise UsageError(f"--codec is for video, and {quoted(stored.location)} has none. Leave it out.")
-        videos = dict.fromkeys(stored.layout.videos, self._encoding.field)
-        layout = replace(stored.layout, schema=Schema({**stored.layout.schema, **videos}))
-        return replace(stored.contents, layout=layout)
+        return replace(stored.contents, layout=replace(stored.layout, schema=self._recoding.schema_of(stored)))
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         done = steps[0]
         pool = ThreadPoolExecutor(workspace.workers, "packfmt-build")
-        growth = _GROWTH_AS_JPEGS if self._encoding and self._encoding.field.codec == "jpeg" else 1
+        recoding = self._recoding
+        growth = _GROWTHS[recoding.codec] if recoding else 1
         try:
             for stored, offset in zip(self.packs, self._offsets, strict=False):
                 for numbers in stretches(stored, min(32 * MIB, workspace.memory) // growth, min(done, stored.count)):
                     records = read_for_copy(stored, numbers).raise_damage()
                     records.positions = records.placed() + offset
-                    for name in _fields_to_transcode(stored, self._encoding):
-                        assert self._encoding
-                        transcode = partial(_transcoded, stored, name, self._encoding, workspace.folder)
-                        records.media[name] = media_of(list(pool.map(transcode, numbers.tolist())))
+                    for name in recoding.fields_of(stored) if recoding else ():
+                        assert recoding
+                        encode = partial(recoding.encode, stored, name, workspace.folder)
+                        records.media[name] = media_of(list(pool.map(encode, numbers.tolist())))
                     yield Piece(records, len(numbers), stored.contents.size * len(numbers) // stored.count)
                 done = max(done - stored.count, 0)
         finally:
@@ -87,8 +78,8 @@ class PacksSource(Source):
 class PartsSource(PacksSource):
     """All the parts of one build."""
 
-    def __init__(self, packs: Sequence[StoredPack], encoding: Encoding | None) -> None:
-        super().__init__(_complete_set(packs), encoding)
+    def __init__(self, packs: Sequence[StoredPack], recoding: Recoding | None) -> None:
+        super().__init__(_complete_set(packs), recoding)
         self._part: dict[str, Any] = packs[0].contents.report["part"]
         self.seed: int | None = self._part["seed"] if self._part.get("mixed") else None
         # Every part listed the whole source.
@@ -121,26 +112,3 @@ def _complete_set(packs: Sequence[StoredPack]) -> list[StoredPack]:
         missing = [f"{n}/{expected['of']}" for n in range(min(expected["of"], 1 << 20)) if n not in by_number]
         raise PackError(f"Parts are missing: {some_of(missing)}. Build them with --part, and give all parts to merge.")
     return [by_number[number] for number in sorted(by_number)]
-
-
-def _fields_to_transcode(stored: StoredPack, encoding: Encoding | None) -> list[str]:
-    """Each encoding loses something, so video that has the codec already is copied, unless gop or crf is given."""
-    if encoding is None:
-        return []
-    has_settings = encoding.gop is not None or encoding.crf is not None
-    return [name for name in stored.layout.videos if has_settings or stored.layout.schema[name] != encoding.field]
-
-
-def _transcoded(stored: StoredPack, field: str, encoding: Encoding, spool_folder: str, record: int) -> EncodedVideo:
-    def attribute(part: str) -> int:
-        return int(stored.media_array(field, part)[record])
-
-    numbers, times = (stored.frame_metadata(field, part, np.array([record]))[0].tolist() for part in FRAME_ARRAYS)
-    pack = Pack(Selection((stored,), None))
-    step = max(_PIXELS_AT_ONCE // (attribute("height") * attribute("width")), 1)
-    codec, collector = codec_for(encoding.field), Collector(spool_folder)
-    for start in range(0, len(numbers), step):
-        for at, pixels in enumerate(pack.read(record, [field], frames=slice(start, start + step))[field], start):
-            collector.add(codec.encode(pixels, encoding.for_decoded_frames()), numbers[at], times[at])
-    original_size = attribute("original_height"), attribute("original_width")
-    return replace(collector.finish(), original_size=original_size, fps=stored.media_array(field, "fps")[record])

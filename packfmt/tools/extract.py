@@ -16,8 +16,8 @@ from packfmt.base.arrays import NDArray, offsets_of, pieces, stretch_offsets
 from packfmt.base.errors import BadMediaError, PackError, file_errors
 from packfmt.base.progress import Progress, progress_display
 from packfmt.base.text import MIB, quoted
-from packfmt.codecs.image.decode import opened
-from packfmt.codecs.lossless import NPY_START
+from packfmt.codecs.image.bands import NPY_START
+from packfmt.codecs.image.decode import TIFF_STARTS, opened
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.video.h264_streams import write_mp4
 from packfmt.fields import INT, STR, ArrayType
@@ -152,7 +152,10 @@ class _Output:
             key = row.get("key")
             stem = _safe(key) if isinstance(key, str) else f"{numbers[at]:09d}"
             for name in self._media:
-                row[name] = self._write_media(records, at, name, stem)
+                try:
+                    row[name] = self._write_media(records, at, name, stem)
+                except BadMediaError as error:
+                    raise self._selection.damage(numbers[at], error).error() from error
         for name, path in self._array_paths.items():
             self._append(path, loaded_column(self._selection, records.column(name), name).tobytes())
         if self._table:
@@ -162,13 +165,15 @@ class _Output:
         field, media = self._selection.schema.media[name], records.media[name]
         if name != self._media[0]:
             stem = f"{_safe(name)}/{os.path.splitext(stem)[0]}"
+        size = (int(media.metadata["height"][at]), int(media.metadata["width"][at]))
         if field.has_key_frames:
-            size = (int(media.metadata["height"][at]), int(media.metadata["width"][at]))
             path = self._create(_mp4_name(stem), b"")
             with open(os.path.join(self._folder, path), "r+b") as file:
                 write_mp4(file, media.images[at], size, media.metadata["time"][at], media.metadata["fps"][at])
             return path
-        files = map(codec_for(field).as_file, media.images[at])
+        has_name = not field.holds_ids and name == self._media[0] and "key" in self._others
+        suffix = os.path.splitext(stem)[1].lower() if has_name and media.frames is None else ""
+        files = (codec_for(field).as_file(data, size, suffix) for data in media.images[at])
         if media.frames is not None:
             folder = self._free_path(stem)
             numbers = media.metadata["number"][at]
@@ -177,8 +182,7 @@ class _Output:
                 self._create(f"{folder}/{number:06d}{_suffix(data)}", data)
             return folder
         data = next(files)
-        has_name = not field.holds_ids and name == self._media[0] and "key" in self._others
-        has_name &= stem.endswith(".npy") or not data.startswith(NPY_START)  # no viewer opens that under another name
+        has_name &= suffix == ".npy" or not data.startswith(NPY_START)  # no viewer opens that under another name
         return self._create(stem if has_name else stem + _suffix(data), data)
 
     def _create(self, name: str, data: bytes) -> str:
@@ -239,6 +243,8 @@ def _safe(key: str) -> str:
 def _suffix(data: bytes) -> str:
     if data.startswith(NPY_START):
         return ".npy"
+    if data.startswith(TIFF_STARTS):
+        return ".tiff"
     try:
         with opened(data) as image:
             return _SUFFIXES.get(image.format or "", f".{image.format}".lower())

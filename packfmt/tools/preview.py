@@ -92,7 +92,8 @@ class _Thumbnail:
     """One image of the sheet, as the `Sketch` on which its record's fields draw themselves."""
 
     def __init__(self, pixels: NDArray, record: dict[str, Any], schema: Schema) -> None:
-        whole = PIL.Image.fromarray(np.broadcast_to(_as_bytes(pixels), (*pixels.shape[:2], 3)))
+        shown = pixels[..., : 1 if pixels.shape[2] < 3 else 3]  # the first bands
+        whole = PIL.Image.fromarray(np.broadcast_to(_as_bytes(shown), (*pixels.shape[:2], 3)))
         self.sides, self._scale = whole.size, _TILE / max(whole.size)
         size = max(1, round(whole.width * self._scale)), max(1, round(whole.height * self._scale))
         self.image = whole.resize(size, PIL.Image.Resampling.BILINEAR)
@@ -123,7 +124,7 @@ def _as_bytes(pixels: NDArray) -> NDArray:
     """Values of a high bit depth have no agreed white, so each image is stretched over its own range."""
     if pixels.dtype == np.uint8:
         return pixels
-    finite = pixels[np.isfinite(pixels)]
+    finite = pixels[np.isfinite(pixels)].astype(np.float32)
     low, high = np.percentile(finite, (0.5, 99.5)) if finite.size else (0, 1)
     fractions = np.nan_to_num((pixels.astype(np.float64) - low) / (high - low or 1)).clip(0, 1)
     stretched: NDArray = np.rint(255 * fractions).astype(np.uint8)

@@ -64,7 +64,10 @@ class Normaliser:
         self._dtype, self._mean, self._std = dtype, mean, std
         self.gives_floats = dtype != torch.uint8
         self.names = {name for given in (mean, std) if isinstance(given, Mapping) for name in given}
-        self.scaling("", 3, is_bytes=True)
+        lengths = [
+            np.size(given) for given in (mean, std) if isinstance(given, list | tuple | np.ndarray | torch.Tensor)
+        ]
+        self.scaling("", max(lengths, default=3), is_bytes=True, first="" if self.gives_floats else None)
 
     def check(self, spec: BatchSpec) -> None:
         """A transform may return any key, so with one the names are checked at the first batch."""
@@ -76,7 +79,7 @@ class Normaliser:
         first = self.in_place_of_rgb(spec)
         for name, field in images.items():
             scaling = self.scaling(name, field.channels, is_bytes=field.dtype == "uint8", first=first)
-            if name == first and not spec.transform and (field.dtype == "uint16" or not scaling):
+            if name == first and not spec.transform and (field.dtype in ("uint16", "int16") or not scaling):
                 raise UsageError(
                     f"The image {name!r} is {field.dtype}, so dtype, mean and std do not know its unit. "
                     f"Give dicts by field in that unit, as in mean={{{name!r}: 2000}}, std={{{name!r}: 500}}."
@@ -107,7 +110,7 @@ def _channels(name: str, value: Channels, default: float, count: int) -> NDArray
     try:
         return np.broadcast_to(np.asarray(default if value is None else value, np.float64).ravel(), count)
     except (TypeError, ValueError):
-        raise UsageError(f"{name} must be one number{' or three' if count == 3 else ''}, not {value!r}.") from None
+        raise UsageError(f"{name} must be one number{f' or {count}' if count > 1 else ''}, not {value!r}.") from None
 
 
 @dataclass
@@ -133,7 +136,7 @@ class TorchAdapter(Adapter):
         self._lookup_table: dict[str, NDArray | None] = {}
         for name, field in spec.media.items():
             is_plain = spec.decode and not spec.transform and name not in spec.selection.nullable
-            if is_plain and device.type == "cpu" and core.kernels and field.dtype == "uint8" and not field.holds_ids:
+            if is_plain and device.type == "cpu" and core.kernels and field.holds_colours:
                 scaling = self._scaling(name, field.channels, is_bytes=True)
                 self._lookup_table[name] = scaling.lookup_table() if scaling else None
 
@@ -141,6 +144,8 @@ class TorchAdapter(Adapter):
         return self._lookup_table.get(name)
 
     def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
+        if self.spec.kind(key) is Kind.MASK and not self.spec.transform:
+            dtype = np.int64
         if not self._stream or self.spec.kind(key) is not Kind.PIXELS:
             return super().allocate(key, shape, dtype)
         with on_stream(self._stream):
@@ -208,12 +213,12 @@ class TorchAdapter(Adapter):
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
             return value
         if kind is Kind.MASK and value.dtype.kind in "iu":
-            return torch.from_numpy(value.astype(np.int64))
+            return as_tensor(value.astype(np.int64, copy=False))
         channels = value.shape[-1] if value.ndim - batch_axes >= 3 else None
         may_be_rgb = kind is Kind.UNKNOWN or (kind is Kind.ARRAY and self._normaliser.gives_floats)
-        if (may_be_rgb and value.dtype == np.uint8 and channels == 3) or (
-            kind is Kind.OTHER_PIXELS and channels in (1, 3)
-        ):
+        if may_be_rgb and value.dtype == np.uint8 and channels == 3:
+            return self._pixels(key, value, batch_axes)
+        if kind is Kind.OTHER_PIXELS and channels in (1, 3, self.spec.media[self.spec.field_of[key]].channels):
             return self._pixels(key, value, batch_axes)
         return as_tensor(value)
 

@@ -94,10 +94,10 @@ class ImageFolder(BatchedDataset):
         if not images or "label" not in schema.value_fields:
             raise UsageError(f"{quoted(self.root)} lacks an image or a label. Use packfmt.torch.Dataset for it.")
         field = schema.media[images[0]]
-        if field.channels == 3 and not field.is_rgb:
+        if field.channels > (4 if field.dtype == "uint8" else 1) or field.dtype == "float16":
             raise UsageError(
                 f"A PIL image cannot hold {field!r}. "
-                f"Use packfmt.torch.Dataset for {quoted(self.root)}, or build it with --dtype uint8."
+                f"Use packfmt.torch.Dataset for {quoted(self.root)}, or build it with --channels 3 --dtype uint8."
             )
         self.fields = [images[0], "label"]
 

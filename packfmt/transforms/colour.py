@@ -42,6 +42,9 @@ class ColorJitter(Augmentation):
         pairs = zip(ops, (self.brightness, self.contrast, self.saturation, self.hue), strict=True)
         return {op: limits for op, limits in pairs if limits}
 
+    def suits(self, channels: int) -> bool:
+        return channels == 1 or (not self.hue and (channels == 3 or not self.saturation))
+
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
         ranges = self.ranges
         count = len(ranges)
@@ -58,6 +61,9 @@ class RandomGrayscale(Augmentation):
     def __init__(self, p: float = 0.1) -> None:
         super().__init__(p)
 
+    def suits(self, channels: int) -> bool:
+        return channels in (1, 3)
+
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
         return new_ops((len(keys), 1), Op.GREY)
 
@@ -71,6 +77,9 @@ class GaussianBlur(Augmentation):
             raise UsageError(f"kernel_size must be odd, not {kernel_size!r}.")
         self.sigma = bounds("sigma", sigma if isinstance(sigma, Sequence) else (sigma, sigma))
         super().__init__(p)
+
+    def suits(self, channels: int) -> bool:
+        return True
 
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
         low, high = self.sigma

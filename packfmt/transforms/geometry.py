@@ -7,6 +7,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic")  # as the core numbers them
+_REACHES = {"nearest": 0, "bilinear": 1, "bicubic": 2}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Geometry:
 
     def views(self, regions: NDArray, sizes: NDArray) -> NDArray:
         """The whole pixels that resizing the `visible` regions may use."""
-        reach = 2 if self.interpolation == "bicubic" else 1
+        reach = _REACHES[self.interpolation]
         margin = reach * np.maximum(self.regions[:, 2:] / self.size, 1) if self.resized_first else 0
         start = np.floor(regions[:, :2] - margin).clip(0, sizes - 1)
         stop = np.ceil(regions[:, :2] + regions[:, 2:] + margin).clip(start + 1, sizes)

@@ -50,6 +50,10 @@ class Augmentation(ABC):
     def draw(self, sizes: NDArray, keys: NDArray) -> NDArray:
         """Ops [N, S, OP_SIZE] for images of `sizes`, each a function of its key alone."""
 
+    def suits(self, channels: int) -> bool:
+        """Whether it has a meaning for pixels whose white is unknown. All suit grey and RGB of uint8."""
+        return False
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 

@@ -12,7 +12,6 @@ from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.codecs.encoding import FILE_TYPES, Encoded, encode_value
 from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.image.orientation import Size, turned_size, undoing
-from packfmt.codecs.mask import resized_mask
 from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.fields import Schema, unaligned
 from packfmt.fields.media import SIZE_METADATA
@@ -91,15 +90,14 @@ class RecordEncoder:
         if name == self._primary or is_video_file:
             return encode_value(value, encoding, self._fps, spool_folder)
         primary = row[self._primary]
+        if self._resizes_masks and isinstance(primary, EncodedImage):
+            encoding = replace(encoding, resizing={primary.original_size: primary.size})
         if primary.exif != 1 and isinstance(value, Iterator):  # its frames may be needed twice
             value = list(value)
         encoded = encode_value(value, encoding, self._fps, spool_folder)
         orientation = self._orientation_beside(primary, name, encoded)
         if orientation != 1:
             encoded = encode_value(value, replace(encoding, assumed_orientation=orientation), self._fps, spool_folder)
-        follows_resizing = self._resizes_masks and field.holds_ids and isinstance(primary, EncodedImage)
-        if follows_resizing and isinstance(encoded, EncodedImage) and encoded.size == primary.original_size:
-            return resized_mask(encoded, primary.size)
         return encoded
 
     def encode_all(self, record: Mapping[str, Any], spool_folder: str) -> dict[str, Any]:

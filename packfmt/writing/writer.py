@@ -18,6 +18,7 @@ from packfmt.codecs.video.frames import check_fps
 from packfmt.codecs.video.h264_encoder import check_h264_settings
 from packfmt.fields import Column, Declared, Schema
 from packfmt.fields.array import checked_array
+from packfmt.fields.pixels import TILES
 from packfmt.format.records import memory_of
 from packfmt.format.report import Report
 from packfmt.transforms.arguments import Colour, rgb
@@ -233,6 +234,8 @@ def _check_media_options(schema: Schema, encoding: Encoding, fps: float | None) 
         raise UsageError('gop and crf are for H.264. Give a field of the type Video(codec="h264").')
     if encoding.quality and has_key_frames and all(has_key_frames):
         raise UsageError("quality is for JPEGs. For H.264, give crf.")
+    if encoding.quality and schema.media and all(field.codec == TILES for field in schema.media.values()):
+        raise UsageError("quality is for JPEGs, and tiles lose nothing. Leave it out.")
     if fps and not schema.videos:
         raise UsageError("fps needs a field of the type Video().")
 

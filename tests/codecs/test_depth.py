@@ -68,11 +68,18 @@ def deep_video():
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize(("kind", "name", "status"), [("frames", "a/1.png", 2), ("videos", "a.mkv", 1)])
-def test_video_of_16_bits_is_scaled_only_if_asked(tmp_path, kind, name, status):
-    src = write_files(tmp_path / "src", {name: deep_video() if kind == "videos" else encoded(SCAN, "PNG")})
-    assert "--dtype uint8" in command("build", src, tmp_path / "p", "--kind", kind, status=status)
-    assert built(src, tmp_path / "q", kind=kind, dtype="uint8")[0]["video"].shape == (1, 40, 56, 3)
+def test_a_video_file_of_16_bits_is_scaled_only_if_asked(tmp_path):
+    src = write_files(tmp_path / "src", {"a.mkv": deep_video()})
+    assert "--dtype uint8" in command("build", src, tmp_path / "p", status=1)
+    assert built(src, tmp_path / "q", dtype="uint8")[0]["video"].shape == (1, 40, 56, 3)
+
+
+def test_frames_of_16_bits_are_scaled_only_if_asked(tmp_path):
+    src = write_files(tmp_path / "src", {"a/1.png": encoded(SCAN, "PNG")})
+    np.testing.assert_array_equal(
+        built(src, tmp_path / "p", kind="frames")[0]["video"], SCAN[None, ..., None], strict=True
+    )
+    assert built(src, tmp_path / "q", kind="frames", dtype="uint8")[0]["video"].shape == (1, 40, 56, 3)
 
 
 @pytest.mark.parametrize(("chosen", "is_blended"), [(None, False), ({"depth.png": "bilinear"}, True)])

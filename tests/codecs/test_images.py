@@ -169,7 +169,7 @@ def test_floats_and_wide_or_signed_integers_are_refused_by_name(tmp_path, option
         "wide.tif": encoded(DEEP.astype(np.int32), "TIFF"),
     }
     with pytest.raises(packfmt.BadFilesError) as caught:
-        packfmt.build(write_files(tmp_path / "src", files), tmp_path / "p", **options)
+        packfmt.build(write_files(tmp_path / "src", files), tmp_path / "p", dtype="uint8", **options)
     kinds = [reason.removeprefix("its pixels are ").partition(",")[0] for _, reason in caught.value.files]
     assert kinds == ["32-bit floats", "32-bit floats", "16-bit signed integers", "32-bit signed integers"]
 

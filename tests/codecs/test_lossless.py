@@ -67,17 +67,13 @@ def test_values_come_back_from_every_reader(tmp_path, each_path, field, raw):
 @pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"tile": (16, 16)}, {"planarconfig": "separate"}])
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "int32", "uint32", "float32", "float64"])
-def test_a_tiff_is_read_exactly_or_refused(tmp_path, dtype, channels, options, order):
+def test_a_tiff_is_read_exactly(tmp_path, dtype, channels, options, order):
     array = values(dtype, channels) * (65_536 if dtype == "uint32" else 1)
     file = tiff(array, byteorder=order, **(options if channels == 3 or "planarconfig" not in options else {}))
-    try:
-        pack = written(tmp_path / "p", Image(channels=channels, dtype="float32"), file)
-    except packfmt.UsageError:
-        is_usual = dtype == "uint16" or (dtype in ("int16", "float32") and channels == 1 and order == "<")
-        assert not is_usual or "planarconfig" in options
-    else:
-        assert pack.raw(0)["image"] == file
-        np.testing.assert_array_equal(pack[0]["image"], array.astype(np.float32))
+    pack = written(tmp_path / "p", Image(channels=channels, dtype="float32"), file)
+    np.testing.assert_array_equal(pack[0]["image"], array.astype(np.float32))
+    is_usual = dtype == "uint16" or (dtype in ("int16", "float32") and channels == 1 and order == "<")
+    assert pack.raw(0)["image"] == file or not is_usual or "planarconfig" in options
 
 
 def test_a_png_of_16_bits_keeps_both_bytes(tmp_path):
@@ -97,10 +93,11 @@ def test_a_png_of_16_bits_keeps_both_bytes(tmp_path):
         (values("uint16", 3), "in colour"),
         (deep_png(values("uint16", 2)), "transparency"),
         (b"P5 2 1 4095 \x0f\xff\x00\x01", "exactly"),
-        (np.zeros((4, 4, 2)), "must be numbers"),
+        (np.zeros((4, 4, 2)), "has 1 channels"),
+        (np.zeros((4, 4, 1, 1)), "must be numbers"),
         (b"\x93NUMPY\x01\x00nonsense", "not a valid .npy"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_would_change_is_refused(tmp_path, value, message):
     with pytest.raises(packfmt.UsageError, match=message):
@@ -157,7 +154,7 @@ def test_each_kind_of_image_has_its_own_fill_and_only_colour_is_augmented(tmp_pa
         ({"crop": packfmt.Letterbox(30, fill={"dpeth": 1}, mask_fill=0)}, "fill names 'dpeth'"),
         ({"crop": packfmt.Letterbox(30, fill={"depth": (1, 2)}, mask_fill=0)}, "no fill for 'depth'"),
         ({"crop": packfmt.Letterbox(30, fill=9), "fields": ["depth"]}, "name its field"),
-        ({"augment": [A.ColorJitter(0.4)], "fields": ["grey"]}, "only on images of uint8 RGB"),
+        ({"augment": [A.RandomSolarize(9)], "fields": ["depth"]}, "needs grey or RGB of uint8"),
         ({"augment": [A.RandAugment()], "fields": ["image", "depth"]}, "'depth' would not follow"),
     ):
         with pytest.raises(packfmt.UsageError, match=message):
@@ -177,14 +174,13 @@ def test_a_build_of_one_channel_gives_luma(tmp_path, each_path, options):
 def test_a_build_keeps_deep_files_and_resizes_without_jpeg(tmp_path):
     array = 200 * synthetic_image(0)[..., :1].astype(np.float32) - 9
     source = write_files(tmp_path / "src", {"scan.tif": tiff(array)})
-    assert "--dtype float32" in command("build", source, tmp_path / "p", status=1)
     assert "--quality" in command("build", source, tmp_path / "q", "--dtype", "float32", "--quality", 90, status=2)
-    command("build", source, tmp_path / "p", "--channels", 1, "--dtype", "float32")
+    command("build", source, tmp_path / "p")
     assert packfmt.open(tmp_path / "p").raw(0)["image"] == tiff(array)
     small = built(source, tmp_path / "small", channels=1, dtype="float32", max_side=28)
     packfmt.extract(small, tmp_path / "files")
     expected = np.asarray(PIL.Image.fromarray(array[..., 0]).resize((28, 20), PIL.Image.Resampling.BILINEAR))[..., None]
-    np.testing.assert_equal([small[0]["image"], np.load(tmp_path / "files/scan.tif.npy")], [expected] * 2)
+    np.testing.assert_allclose([small[0]["image"], np.load(tmp_path / "files/scan.tif.npy")], [expected] * 2, 1e-6)
 
 
 def test_a_build_turns_deep_images_upright(tmp_path):

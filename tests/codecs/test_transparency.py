@@ -72,18 +72,22 @@ def test_a_writer_flattens_pil_images_and_asks_about_a_fourth_channel(tmp_path):
 
 def test_a_tiffs_fourth_band_is_never_composited_or_dropped_unasked(tmp_path):
     src = write_files(tmp_path / "src", {"a.tif": encoded(RGBA, "TIFF")})
-    assert "--channels 3" in command("build", src, tmp_path / "p", status=1)
-    assert np.array_equal(built(src, tmp_path / "q", channels=3)[0]["image"], RGBA[..., :3])
+    assert np.array_equal(built(src, tmp_path / "p")[0]["image"], RGBA)
+    write_files(src, {"b.jpg": encoded(RGBA[..., :3]), "c.jpg": encoded(RGBA[..., :3])})
+    assert "--channels 3" in command("build", src, tmp_path / "mixed", status=1)
+    assert np.array_equal(built(src, tmp_path / "q", channels=3, shuffle=False)[0]["image"], RGBA[..., :3])
 
 
-def test_pages_of_one_size_are_refused_and_a_preview_is_not(tmp_path):
+def test_pages_of_one_size_are_channels_and_a_preview_is_not(tmp_path):
     page = PIL.Image.fromarray(synthetic_image(0))
     others = {"stack.tif": page.rotate(180), "preview.tif": page.reduce(2)}
     files = {name: encoded(page, "TIFF", save_all=True, append_images=[other]) for name, other in others.items()}
-    summary = packfmt.build(write_files(tmp_path / "src", files), tmp_path / "p", skip_bad=True)
+    src = write_files(tmp_path / "src", files | {"plain.tif": encoded(page, "TIFF")})
+    summary = packfmt.build(src, tmp_path / "p", skip_bad=True)
     (skipped,) = summary.report["skipped"]
-    assert (skipped["name"], "several pages" in skipped["reason"]) == ("stack.tif", True)
-    assert np.array_equal(packfmt.open(summary)[0]["image"], synthetic_image(0))
+    assert (skipped["name"], "[40, 56, 6]" in skipped["reason"]) == ("stack.tif", True)
+    assert all(np.array_equal(record["image"], page) for record in packfmt.open(summary))
+    assert np.array_equal(built(src, tmp_path / "q", pattern="stack*")[0]["image"], np.dstack([page, page.rotate(180)]))
 
 
 def test_a_mask_that_lies_in_its_alpha_is_refused(tmp_path):

@@ -1,14 +1,18 @@
 #include "cases.h"
 
 #include "io/checksum.h"
-#include "render.h"
+#include "jpeg/progressive.h"
+#include "render/render.h"
 #include "require.h"
 
 enum { LARGEST_IMAGE = 1 << 20 }; // in pixels; a larger one only makes the fuzzer slow
 
 typedef enum { NO_TABLE, OWN_TABLE, CHANGED_TABLE, GIVEN_TABLE, TABLE_CHOICES } TableChoice;
 
-enum { MOST_PATCHES = 2, MOST_OPS = 3 };
+// TILED_ROWS are encoded as tiles first, and must then give what the rows give.
+typedef enum { FILE_CASE, FRAME_CASE, ROWS_CASE, TILES_CASE, TILED_ROWS_CASE, CASE_KINDS } CaseKind;
+
+enum { MOST_PATCHES = 2, MOST_OPS = 3, MOST_CASE_CHANNELS = 5 };
 
 typedef struct {
     int16_t region[4]; // in eighths of a pixel
@@ -22,9 +26,9 @@ typedef struct {
 // The start of a case, as seeds.py writes it. The table's bytes follow, and then the image's.
 typedef struct {
     PatchSettings patches[MOST_PATCHES];
-    uint8_t patch_count, raw_form, orientation, unused;
-    uint8_t raw_width; // 0 for a JPEG
-    uint8_t table_choice;
+    uint8_t patch_count, kind, orientation, content, dtype, channels, has_background;
+    uint8_t raw_width;
+    uint8_t table_choice, unused;
     uint16_t table_size;
 } Settings;
 
@@ -49,8 +53,16 @@ static Image with_upright_sides(Image image) {
     return upright;
 }
 
+// The streams of these PNGs are not deflated, so that a fuzzer can change their rows.
+static int copy_stream(void *state, const void *data, size_t size, void *out, size_t out_size, size_t *written) {
+    REQUIRE(state && !written);
+    return size != out_size || !memcpy(out, data, size);
+}
+
+static void *new_state(void) { return malloc(1); }
+
 static uint64_t render_with(const Kernels *kernels, Patches *all, const Image *image, int filling) {
-    Renderer renderer = {.kernels = kernels};
+    Renderer renderer = {.kernels = kernels, .png.inflater = {new_state, copy_stream, free}};
     for (Patch *patch = all->patches; patch < all->patches + all->count; patch++)
         patch->out = memset(malloc(result_size(patch->target)), filling, result_size(patch->target));
     Image upright = with_upright_sides(*image);
@@ -77,7 +89,8 @@ static uint64_t render_with_all(Patches *patches, const Image *image) {
 
 static bool may_be_refused(const Patches *all) {
     for (const Patch *patch = all->patches; patch < all->patches + all->count; patch++) {
-        if (patch->region[2] <= 0 || patch->region[3] <= 0 || patch->op_count)
+        if (patch->region[2] <= 0 || patch->region[3] <= 0 || patch->op_count ||
+            patch->target->format.content != COLOURS)
             return true;
     }
     return false;
@@ -115,8 +128,55 @@ static uint64_t run_jpeg(Patches *patches, Image image, TableChoice choice, Byte
     return result;
 }
 
+// What is rewritten must be a sound baseline file.
+static uint64_t run_file(Patches *patches, Image image, TableChoice choice, Bytes given) {
+    if (is_png(image.stored) && image.stored.size >= 24) {
+        image.width = __builtin_bswap32(load_32(image.stored.data + 16)) % 1024;
+        image.height = __builtin_bswap32(load_32(image.stored.data + 20)) % 1024;
+        return render_with_all(patches, &image);
+    }
+    Scratch memory = {0};
+    Bytes baseline;
+    Jpeg jpeg;
+    if (make_baseline(image.stored, &memory, &baseline) == DONE) {
+        Huffman huffman;
+        REQUIRE(!read_jpeg_header(baseline, &jpeg) || prepare_huffman(&jpeg, &huffman));
+        image.stored = baseline;
+    }
+    uint64_t result = run_jpeg(patches, image, choice, given);
+    free(memory.data);
+    return result;
+}
+
+static uint64_t run_tiles(Patches *patches, Image image) {
+    if (image.stored.size < 12)
+        return 0;
+    image.form = TILES;
+    image.height = load_32(image.stored.data + 4);
+    image.width = load_32(image.stored.data + 8);
+    return render_with_all(patches, &image);
+}
+
+static uint64_t run_rows(Patches *patches, Image image, bool also_as_tiles) {
+    size_t stride = size_of(image.type) * image.width;
+    image.form = PIXEL_ROWS;
+    image.height = image.stored.size / stride;
+    uint64_t result = render_with_all(patches, &image);
+    if (result && also_as_tiles) {
+        Scratch memory = {0};
+        Raster raster = {image.stored.data, stride, 0, 0, image.type};
+        REQUIRE(encode_tiles(&raster, image.height, image.width, &memory, &image.stored) == DONE);
+        image.stored = copy_of(image.stored.data, image.stored.size);
+        REQUIRE(run_tiles(patches, image) == result);
+        free((void *)image.stored.data);
+        free(memory.data);
+    }
+    return result;
+}
+
 // Each plane takes the first of the stored bytes. With `change`, one of them has a stride that may not fit.
 static uint64_t run_frame(Patches *patches, Image image, int change) {
+    image.form = VIDEO_FRAME;
     image.height = image.stored.size / image.width;
     for (int number = 0; number < 3; number++) {
         int step = number ? 2 : 1, width = divide_up(image.width, step);
@@ -129,15 +189,24 @@ static uint64_t run_frame(Patches *patches, Image image, int change) {
     return result;
 }
 
-static void add_patch(Patches *all, const PatchSettings *settings) {
-    int number = all->count++, shift = settings->item_shift % 4;
+static PixelFormat format_for(const Patches *all, const PatchSettings *settings, Content content, PixelType type) {
+    int shift = settings->item_shift % 4;
+    if (content == COLOURS)
+        return (PixelFormat){content, settings->is_grey % 2 ? 1 : 3, 1 << shift, shift ? all->lookup_table : NULL};
+    if (content == IDS)
+        return (PixelFormat){content, 1, 1 << shift, NULL};
+    return (PixelFormat){content, type.channels, item_size_of(type.dtype), NULL};
+}
+
+static void add_patch(Patches *all, const PatchSettings *settings, Content content, PixelType type) {
+    int number = all->count++;
     all->targets[number] = (Target){
         .height = 1 + settings->height,
         .width = 1 + settings->width,
         .resized_first = settings->resized_first % 2,
         .interpolation = settings->interpolation % 3,
-        .fill = {settings->flip, 114, 255},
-        .format = {settings->is_grey % 2 ? 1 : 3, shift ? all->lookup_table : NULL, 1 << shift},
+        .format = format_for(all, settings, content, type),
+        .fill = all->lookup_table + settings->flip % 64,
     };
     Patch *patch = &all->patches[number];
     *patch = (Patch){.target = &all->targets[number], .flip = settings->flip % 2, .ops = all->ops[number]};
@@ -162,21 +231,22 @@ uint64_t run_case(Bytes input) {
     Patches patches = {0};
     for (size_t at = 0; at < sizeof patches.lookup_table; at++)
         patches.lookup_table[at] = at % 251;
+    PixelType type = {settings.dtype % DTYPE_COUNT, 1 + settings.channels % MOST_CASE_CHANNELS};
     for (int number = 0; number <= settings.patch_count % MOST_PATCHES; number++)
-        add_patch(&patches, &settings.patches[number]);
-    Image image = {.stored = copy_of(given.data + given.size, left - given.size)};
+        add_patch(&patches, &settings.patches[number], settings.content % 3, type);
+    Image image = {.type = type, .width = max(settings.raw_width, 1), .orientation = settings.orientation % 9};
+    image.background = settings.has_background % 2 ? 0xff1080f0 : 0;
+    image.stored = copy_of(given.data + given.size, left - given.size);
+    CaseKind kind = settings.kind % CASE_KINDS;
     uint64_t result;
-    image.form = settings.raw_width ? RGB_ROWS - settings.raw_form % 3 : JPEG_FILE;
-    image.width = settings.raw_width;
-    image.orientation = settings.orientation % 9;
-    if (image.form == JPEG_FILE) {
-        result = run_jpeg(&patches, image, settings.table_choice % TABLE_CHOICES, given);
-    } else if (image.form == VIDEO_FRAME) {
+    if (kind == FILE_CASE)
+        result = run_file(&patches, image, settings.table_choice % TABLE_CHOICES, given);
+    else if (kind == FRAME_CASE)
         result = run_frame(&patches, image, settings.table_choice);
-    } else {
-        image.height = image.stored.size / image.form / image.width;
-        result = render_with_all(&patches, &image);
-    }
+    else if (kind == TILES_CASE)
+        result = run_tiles(&patches, image);
+    else
+        result = run_rows(&patches, image, kind == TILED_ROWS_CASE);
     free((void *)image.stored.data);
     return result;
 }

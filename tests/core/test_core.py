@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from packfmt import Image, Video, core
 from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.libraries import simplejpeg
-from packfmt.codecs.render.native import Form, render_with_core
+from packfmt.codecs.render.native import Form, ImageKind, render_with_core
 from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.codecs.render.reference import Stored
 from packfmt.codecs.video.h264 import H264Codec
@@ -19,6 +19,7 @@ from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
 pytestmark = needs_core
 for_each_set = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 
+FILES, FRAMES, ROWS = (ImageKind.of(Image(), form) for form in (Form.FILE, Form.VIDEO_FRAME, Form.PIXEL_ROWS))
 SAMPLINGS = ["4:4:4", "4:2:2", "4:2:0", "grey"]
 OPTIONS = [{}, {"optimize": True}, {"restart_marker_rows": 1}, *({"restart_marker_blocks": n} for n in (1, 5, 70))]
 
@@ -63,7 +64,7 @@ def by_the_core(plan, is_raw=False):
     """None if the core left the image to the reference path."""
     out = plan.outputs[0].pixels
     out[...] = 77
-    return None if render_with_core(plan, slice(0, 1), Form.RGB_ROWS if is_raw else Form.FILE) else out[0].copy()
+    return None if render_with_core(plan, slice(0, 1), ROWS if is_raw else FILES) else out[0].copy()
 
 
 def whole(file, sides, table=None):
@@ -74,8 +75,11 @@ def by_pillow(pixels, region, size, interpolation):
     top, left, height, width = region
     image = PIL.Image.fromarray(pixels[top : top + height, left : left + width])
     how = PIL.Image.Resampling[interpolation.upper()]
-    # Across and then down. Left to itself, Pillow 13 may go the other way, which rounds and clips differently.
-    return np.asarray(image.resize((size[1], height), how).resize(size[::-1], how))
+    # Before version 13, Pillow always went across first. The order shows in what a cubic filter overshoots.
+    goes_down_first = interpolation == "bicubic" and height - size[0] > max(2 * (width - size[1]), 0)
+    return np.asarray(
+        image.resize((width, size[0]) if goes_down_first else (size[1], height), how).resize(size[::-1], how)
+    )
 
 
 @for_each_set
@@ -162,7 +166,7 @@ def test_a_image_is_decoded_once_for_all_its_rows_and_outputs():
     boxes = Geometry(np.array([(n, 9 * n, 8, 8) for n in range(4)], float), np.zeros(4, bool), (8, 8))
     outputs = [Output(out, np.arange(4)), Output(corners, np.arange(4)[::-1].copy(), boxes)]
     plan = RenderPlan([file, b"", file, b""], np.array([(40, 56)] * 4), np.array([0, 1, 2, 2]), outputs)
-    assert render_with_core(plan, slice(1, 4), Form.FILE) == [1]
+    assert render_with_core(plan, slice(1, 4), FILES) == [1]
     assert np.array_equal(out[2:], [pillow_rgb(file)] * 2)
     assert np.array_equal(corners[:2], [out[2, 3:11, 27:35], out[2, 2:10, 18:26]])
 
@@ -206,11 +210,11 @@ def test_a_table_takes_at_most_three_percent(file):
         encoded(synthetic_image(0), progressive=True),
         encoded(synthetic_image(0), keep_rgb=True),
         encoded(PIL.Image.fromarray(synthetic_image(0)).convert("CMYK")),
-        encoded(synthetic_image(0), "PNG"),
+        encoded(synthetic_image(0), "WEBP"),
         encoded(synthetic_image(0, 41)),
         b"",
     ],
-    ids=["progressive", "RGB", "CMYK", "PNG", "another size", "empty"],
+    ids=["progressive", "RGB", "CMYK", "WebP", "another size", "empty"],
 )
 def test_other_images_are_left_to_the_plain_path(file):
     assert whole(file, (40, 56)) is None
@@ -266,8 +270,8 @@ def test_raw_pixels_of_another_size_give_a_status(sides):
 def test_arguments_of_the_wrong_shape_are_refused(change):
     plan = plan_of(jpeg_of(synthetic_image(0)), (40, 56), (0, 0, 9, 9), (8, 8))
     vars(plan).update(change)
-    with pytest.raises(ValueError, match=r"wrong size|other than bytes"):
-        render_with_core(plan, slice(0, 1), Form.FILE)
+    with pytest.raises(ValueError, match=r"wrong size|other than bytes|not valid"):
+        render_with_core(plan, slice(0, 1), FILES)
 
 
 def video_frame(planes, padding=0):
@@ -277,7 +281,7 @@ def video_frame(planes, padding=0):
 
 def frame_by_the_core(frame, sides, region, flip=False):
     plan = plan_of(frame, sides, region, region[2:], flip)
-    return None if render_with_core(plan, slice(0, 1), Form.VIDEO_FRAME) else plan.outputs[0].pixels[0]
+    return None if render_with_core(plan, slice(0, 1), FRAMES) else plan.outputs[0].pixels[0]
 
 
 @for_each_set

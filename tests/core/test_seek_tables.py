@@ -48,7 +48,9 @@ def assert_crops_are_exact(pack, monkeypatch=None):
     tables = []
     if monkeypatch:
         render = core.native.render
-        monkeypatch.setattr(core.native, "render", lambda *given: tables.extend(given[2]) or render(*given))
+        monkeypatch.setattr(
+            core.native, "render", lambda *given: tables.extend(given[1]["seek_tables"]) or render(*given)
+        )
     loader, (name, *_) = packfmt.Loader(pack, 3, crop=CROP), pack.schema
     for batch in loader:
         for found, index, (top, left, _, _, flip) in zip(batch[name], batch["index"], batch["crop_box"], strict=True):

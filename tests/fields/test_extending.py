@@ -10,8 +10,8 @@ from helpers import distance, files_in, jpeg, run_python, synthetic_image
 
 import packfmt
 from packfmt.base.arrays import objects
-from packfmt.codecs.image.codec import given_rgb
 from packfmt.codecs.image.encode import EncodedImage
+from packfmt.codecs.image.given import given_pixels
 from packfmt.codecs.registry import register_codec
 from packfmt.codecs.render.reference import ReferenceCodec
 from packfmt.fields import Annotation, ValueField, register_field
@@ -67,7 +67,7 @@ class Deflated(ReferenceCodec):
     field_types = (packfmt.Image, packfmt.Video)
 
     def encode(self, value, encoding):
-        pixels, _ = given_rgb(value, encoding)
+        pixels = given_pixels(value, encoding).pixels
         return EncodedImage(zlib.compress(pixels), pixels.shape[:2], pixels.shape[:2])
 
     def decode(self, image, out):

@@ -53,7 +53,7 @@ def test_both_paths_give_the_same_batches(photos, photo_pack, video_pack, tmp_pa
 
 @needs_core
 def test_one_batch_may_need_both_paths(tmp_path):
-    files = [jpeg(0), encoded(synthetic_image(1), "PNG"), encoded(synthetic_image(2), progressive=True), jpeg(3)]
+    files = [jpeg(0), encoded(synthetic_image(1), "BMP"), encoded(synthetic_image(2), "WEBP", lossless=True), jpeg(3)]
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
         writer.write_batch({"image": files})
     pixels, stats = epoch(packfmt.open(tmp_path / "p"), shuffle=False, threads=1)

@@ -230,3 +230,32 @@ def run_python(*arguments, with_errors=False, **options):
 
 def torchrun(processes):
     return ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", processes]
+
+
+def scan(seed, dtype, channels, height=40, width=56):
+    """Smooth bands with some grain, over most of what the dtype holds."""
+    rng = np.random.default_rng(seed)
+    y, x, band = np.ogrid[:height, :width, :channels]
+    waves = np.sin(y / 9 + band + seed) * np.cos(x / 13 - band / 3) * 0.45 + rng.normal(
+        0, 0.004, (height, width, channels)
+    )
+    low, high = (-900, 900) if np.dtype(dtype).kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (low + (waves + 0.5) * (high - low)).astype(dtype)
+
+
+def pack_of(path, schema, *records, **options):
+    with packfmt.Writer(path, schema, **options) as writer:
+        for record in records:
+            writer.write(record)
+    return packfmt.open(path)
+
+
+def on_both_paths(monkeypatch, pack, batch_size, **options):
+    """One batch from the core, which must make all of its images, and the same from the reference path."""
+    loader = packfmt.Loader(pack, batch_size, **options)
+    (fast,) = loader
+    assert loader.stats().core_pictures and not loader.stats().plain_pictures
+    with monkeypatch.context() as patch:
+        patch.setattr(core, "kernels", None)
+        (plain,) = packfmt.Loader(pack, batch_size, **options)
+    return fast, plain

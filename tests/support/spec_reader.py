@@ -15,12 +15,12 @@ MEDIA = ("image", "mask", "video")
 
 
 def read_pack(folder):
-    """The records, each read from its shard alone. Media stays as it is stored."""
+    """The records, each read from its shard alone. Media stays as it is stored, and `read_tiles` decodes tiles."""
     text = (Path(folder) / "manifest.json").read_bytes()
     first_line, rest = text.split(b"\n", 1)
     assert re.fullmatch(rb'\{"packfmt": 1, "checksum": "%016x",' % xxh3(rest, 1), first_line)
     manifest = json.loads(text)
-    assert manifest["required_features"] == []
+    assert set(manifest["required_features"]) <= {"tiles", "pixel_types", "all_pixel_types"}
     records = []
     for number, shard in enumerate(manifest["shards"]):
         data = (Path(folder) / f"shard-{number:05d}-{shard['digest']}.bin").read_bytes()
@@ -41,6 +41,52 @@ def seek_tables(shard, digest, field):
             words = np.frombuffer(table, "<u8", offset=4).tolist()
             points = [(word % 2**31, *((word >> shift) % 2048 - 1024 for shift in (31, 42, 53))) for word in words]
             yield shard[offset : offset + size], int.from_bytes(table[:4], "little"), points
+
+
+def read_tiles(data):
+    magic, height, width, channels, dtype = struct.unpack_from("<4sIIHH", data)
+    assert magic == bytes.fromhex("8954494C")
+    dtype = np.dtype(["u1", "<u2", "<i2", "<f2", "<f4"][dtype])
+    word_size = min(dtype.itemsize, 2)
+    words = np.zeros((height, width, channels * dtype.itemsize // word_size), f"<u{word_size}")
+    corners = [(top, left) for top in range(0, height, 64) for left in range(0, width, 64)]
+    at = 16 + 4 * len(corners)
+    for (top, left), end in zip(corners, struct.unpack_from(f"<{len(corners)}I", data, 16), strict=True):
+        tile = words[top : top + 64, left : left + 64]
+        for plane in range(tile.shape[2]):
+            size, method = struct.unpack_from("<HB", data, at)
+            coded, at = data[at + 3 : at + 2 + size], at + 2 + size
+            values = (
+                read_runs(coded, word_size) if method == 8 else read_differences(coded, tile[..., 0].size, word_size)
+            )
+            values = np.reshape(values, tile.shape[:2])
+            values = values.cumsum(axis=1) if method & 1 else values
+            values = values.cumsum(axis=0) if method & 2 else values
+            tile[..., plane] = (values + tile[..., plane - 1] if method & 4 else values) % 256**word_size
+        assert at == end
+    return words.view(dtype)
+
+
+def read_runs(coded, word_size):
+    count = len(coded) // (1 + word_size)
+    words = np.frombuffer(coded, f"<u{word_size}", offset=count).tolist()
+    return [word for length, word in zip(coded, words, strict=False) for _ in range(length + 1)]
+
+
+def read_differences(coded, count, word_size):
+    blocks = math.ceil(count / 32)
+    codes = [coded[block // 2] >> 4 * (block % 2) & 15 for block in range(blocks)]
+    low_bits = [8 * word_size if code == 15 else max(code - 1, 0) for code in codes]
+    start = math.ceil(blocks / 2)
+    rows = iter(struct.unpack_from(f"<{sum(low_bits)}I", coded, start))
+    unary = "".join(f"{byte:08b}"[::-1] for byte in coded[start + 4 * sum(low_bits) :])
+    high_parts, numbers = map(len, unary.split("1")), []
+    for code, bits in zip(codes, low_bits, strict=True):
+        block = [next(high_parts) if 1 <= code <= 14 else 0 for _ in range(32)]
+        for row in [next(rows) for _ in range(bits)]:
+            block = [2 * number + (row >> at & 1) for at, number in enumerate(block)]
+        numbers += block
+    return [-(number + 1) // 2 if number % 2 else number // 2 for number in numbers[:count]]
 
 
 def read_table(data, magic, digest):

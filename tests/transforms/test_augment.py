@@ -153,12 +153,10 @@ def test_each_has_its_own_chance():
     assert not draw_ops([A.RandAugment(p=0), A.TrivialAugmentWide(p=0)], SIZES, KEYS).any()
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "raw"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "raw"])
 def test_a_loader_augments_after_the_crop_and_its_padding(tmp_path, each_path, kind):
     with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image((40, 56) if kind == "raw" else None)}) as writer:
-        writer.write_batch(
-            {"image": [encoded(synthetic_image(n), "JPEG" if kind == "JPEG" else "PNG") for n in range(9)]}
-        )
+        writer.write_batch({"image": [encoded(synthetic_image(n), "PNG" if kind == "raw" else kind) for n in range(9)]})
     augment = [A.RandomSolarize(100, p=1), A.ColorJitter((1.5, 1.5))]
     for crop in (packfmt.RandomCrop(44, 6, flip=True, fill=200), None):
         loader = packfmt.Loader(tmp_path / "p", 9, crop=crop, augment=augment)
@@ -166,7 +164,7 @@ def test_a_loader_augments_after_the_crop_and_its_padding(tmp_path, each_path, k
         for found, pixels in zip(batch["image"], plain["image"], strict=True):
             expected = functional.adjust_brightness(functional.solarize(PIL.Image.fromarray(pixels), 100), 1.5)
             assert np.array_equal(found, expected)
-        assert loader.stats().core_pictures == (9 if each_path == "core" and kind != "PNG" else 0)
+        assert loader.stats().core_pictures == (9 if each_path == "core" and kind != "BMP" else 0)
 
 
 @needs_core

@@ -80,7 +80,10 @@ def test_clips_that_differ_in_number_are_refused(video_pack):
 @pytest.mark.parametrize("field", [packfmt.Image(), packfmt.Image(raw=(40, 56)), packfmt.Array("uint8", (40, 56, 3))])
 def test_a_image_is_read_and_decoded_once(tmp_path, monkeypatch, field):
     with packfmt.Writer(tmp_path / "p", {"image": field}) as writer:
-        writer.write_batch({"image": [synthetic_image(n) for n in range(20)]})
+        images_given = [synthetic_image(n) for n in range(20)]
+        writer.write_batch(
+            {"image": [encoded(one, "BMP") if field == packfmt.Image() else one for one in images_given]}
+        )
     decoded, opened = [], images.opened
     monkeypatch.setattr(images, "opened", lambda *arguments: decoded.append(1) or opened(*arguments))
     loader, plain = packfmt.Loader(tmp_path / "p", 3, views=VIEWS), packfmt.Loader(tmp_path / "p", 3, decode=False)

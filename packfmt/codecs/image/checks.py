@@ -1,11 +1,11 @@
-"""Refusing image files of which a field would lose a part: bands, pages, or the depth of their values."""
+"""Refusing image files of which a field would lose a part: bands, or the depth of their values."""
 
 from typing import Any
 
 import numpy as np
 
 from packfmt.base.errors import BadMediaError
-from packfmt.codecs.image.decode import BITS_PER_SAMPLE, grey_16_of, is_16_bit_grey, is_opaque, opened, rgb_of, rgba_of
+from packfmt.codecs.image.decode import BITS_PER_SAMPLE, grey_16_of, is_16_bit_grey, is_opaque, rgb_of, rgba_of
 
 SAMPLES_PER_PIXEL, SAMPLE_FORMAT = 277, 339
 _DARK = 32  # of 255; values of up to 13 bits stay below this
@@ -79,21 +79,8 @@ def check_bands(image: Any) -> None:
     bands, known = image.tag_v2.get(SAMPLES_PER_PIXEL, 1), len(image.getbands())
     has_alpha = image.mode in ("RGBA", "LA", "PA")
     if bands > known or (has_alpha and not is_opaque(rgba_of(image))):
-        shown = known - has_alpha
+        shown = 1 if known - has_alpha == 1 else 3
         raise BadMediaError(
-            f"it is a TIFF of {bands} bands, and an image holds 1 or 3; build with --channels {1 if shown == 1 else 3} "
-            "to leave out the further ones, or give a Writer the bands that you want as an array"
+            f"it is a TIFF of {bands} bands, of which this field holds {shown}; keep all with --channels {bands} or in "
+            f"an Image(channels={bands}), or leave out the further ones with --channels {shown}"
         )
-
-
-def check_pages(data: bytes) -> None:
-    """A TIFF's smaller pages are previews. Those of the first one's size are slices or bands."""
-    with opened(data) as image:
-        size = image.size
-        for page in range(1, getattr(image, "n_frames", 1)):
-            image.seek(page)
-            if image.size == size:
-                raise BadMediaError(
-                    "it is a TIFF with several pages of one size, and an image holds only one; "
-                    "save each page as a file, or give all to a Writer, in an Array field"
-                )

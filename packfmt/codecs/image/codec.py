@@ -1,4 +1,4 @@
-"""The codec of image files: baseline JPEGs by the core, and what that leaves by libjpeg-turbo or Pillow."""
+"""The codec of image files in grey or colour: JPEGs and PNGs by the core, and the rest by libjpeg-turbo or Pillow."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,28 +7,20 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from packfmt.base.arrays import NDArray, as_array
-from packfmt.base.errors import BadMediaError
-from packfmt.codecs.image.checks import check_brightness, check_pixel_type, is_cut_to_8_bits
-from packfmt.codecs.image.decode import (
-    check_pixel_count,
-    flattened,
-    grey_16_of,
-    is_16_bit_grey,
-    is_plain_jpeg,
-    opened,
-    rgb_of,
-    rgba_of,
-)
-from packfmt.codecs.image.encode import EncodedImage, Encoding, check_tiff, encode_pixels, encode_png, prepare_image
-from packfmt.codecs.image.jpeg import top_rows
-from packfmt.codecs.image.orientation import Size, exif_orientation, upright
+from packfmt.base.arrays import NDArray
+from packfmt.codecs.image.bands import is_beyond_pillow
+from packfmt.codecs.image.checks import check_pixel_type
+from packfmt.codecs.image.decode import check_pixel_count, grey_16_of, is_16_bit_grey, is_plain_jpeg, opened, rgb_of
+from packfmt.codecs.image.encode import EncodedImage, Encoding, encode_pixels, prepare_image
+from packfmt.codecs.image.given import with_alpha, without_alpha
+from packfmt.codecs.image.jpeg import JPEG_START, top_rows
+from packfmt.codecs.image.orientation import Size, exif_orientation
+from packfmt.codecs.image.png import encode_colours, encode_png
 from packfmt.codecs.libraries import simplejpeg
-from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render.finishing import resize_into
-from packfmt.codecs.render.native import Form, render_with_core
-from packfmt.codecs.render.plan import Patch, RenderPlan
+from packfmt.codecs.render.native import Form
+from packfmt.codecs.render.plan import Patch
 from packfmt.codecs.render.reference import ReferenceCodec, Stored
+from packfmt.codecs.render.resizing import resize_into
 
 # A JPEG is decoded at reduced scale only while the resizer has this much left to shrink.
 # Less strays more than a grey level from Pillow's result.
@@ -43,7 +35,7 @@ class ImageCodec(ReferenceCodec):
 
     def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
         """Files keep their bytes, and pixels are stored losslessly, unless the encoding changes them."""
-        if isinstance(value, bytes):
+        if isinstance(value, bytes) and not is_beyond_pillow(value):
             return prepare_image(value, replace(encoding, quality=None) if encoding.keeps_files else encoding)
         if isinstance(value, PIL.Image.Image) and is_16_bit_grey(value):
             check_pixel_count(value.height, value.width)
@@ -51,17 +43,16 @@ class ImageCodec(ReferenceCodec):
             exif = exif_orientation(value)
             turning = replace(encoding, assumed_orientation=encoding.orientation_for(exif))
             return replace(prepare_image(encode_png(grey_16_of(value)), turning), exif=exif)
-        pixels, exif = _given_pixels(value, encoding)
+        pixels, exif, _ = with_alpha(value, encoding)
         size = (pixels.shape[0], pixels.shape[1])
         if encoding.changes(size):
-            return replace(encode_pixels(_without_alpha(pixels, encoding), encoding), exif=exif)
+            return replace(encode_pixels(without_alpha(pixels, encoding), encoding), exif=exif)
         background = encoding.background_for(PIL.Image.fromarray(pixels)) if pixels.shape[2] == 4 else 0
-        return EncodedImage(encode_png(pixels), size, size, _FROM_PIXELS, exif=exif, background=background)
+        return EncodedImage(encode_colours(pixels), size, size, _FROM_PIXELS, exif=exif, background=background)
 
-    def render(self, plan: RenderPlan, rows: slice) -> Failures:
-        left = render_with_core(plan, rows, self.form)
-        plan.paths.append((rows.stop - rows.start - len(left), len(left)))
-        return self.render_each(plan, np.array(left)) if left else {}
+    def shares_decoding(self, image: Any) -> bool:
+        """A JPEG is decoded only as far, and as finely, as each crop needs."""
+        return memoryview(image)[: len(JPEG_START)] != JPEG_START
 
     def decode(self, image: Stored, out: NDArray) -> None:
         if is_plain_jpeg(image.data, image.size):
@@ -77,53 +68,6 @@ class ImageCodec(ReferenceCodec):
         data, size = image.data, image.size
         if not (is_plain_jpeg(data, size) and _crop_jpeg(data, size, patch, out)):
             _crop_with_pillow(image, patch, out)
-
-
-def given_rgb(value: Any, encoding: Encoding) -> tuple[NDArray, int]:
-    """A PIL image or an array as readers are to give it, and its EXIF orientation. Raises BadMediaError."""
-    pixels, exif = _given_pixels(value, encoding)
-    return _without_alpha(pixels, encoding), exif
-
-
-def _given_pixels(value: Any, encoding: Encoding) -> tuple[NDArray, int]:
-    """The same, but in RGBA if it has alpha."""
-    is_image = isinstance(value, PIL.Image.Image)
-    pixels = _pixels_of_image(value, encoding) if is_image else _pixels_of_array(as_array(value), encoding)
-    exif = exif_orientation(value) if is_image else 1
-    return np.ascontiguousarray(upright(pixels, encoding.orientation_for(exif))), exif
-
-
-def _pixels_of_image(image: PIL.Image.Image, encoding: Encoding) -> NDArray:
-    check_pixel_count(image.height, image.width)
-    check_pixel_type(image)
-    check_tiff(image, encoding)
-    if (is_16_bit_grey(image) or is_cut_to_8_bits(image)) and not encoding.scales_to_8_bits:
-        check_brightness(image)
-    return np.asarray(rgba_of(image)) if image.has_transparency_data and image.format != "TIFF" else rgb_of(image)
-
-
-def _pixels_of_array(pixels: NDArray, encoding: Encoding) -> NDArray:
-    if pixels.ndim == 2:
-        pixels = pixels[..., None]
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
-        raise BadMediaError(
-            f"an image must be a path, a file's bytes or uint8 [H, W, 3], not {pixels.dtype} {list(pixels.shape)}"
-        )
-    height, width, channels = pixels.shape
-    check_pixel_count(height, width)
-    if channels == 4 and encoding.background is None and pixels[..., 3].min() < 255:
-        raise BadMediaError(
-            "an array's fourth channel may be alpha or another band; for alpha give background=(255, 255, 255), "
-            "and for a band use an Array field"
-        )
-    return np.repeat(pixels, 3, axis=2) if channels == 1 else pixels
-
-
-def _without_alpha(pixels: NDArray, encoding: Encoding) -> NDArray:
-    if pixels.shape[2] == 3:
-        return pixels
-    rgba = PIL.Image.fromarray(pixels)
-    return flattened(rgba, encoding.background_for(rgba))
 
 
 def _crop_jpeg(data: bytes, size: Size, patch: Patch, out: NDArray) -> bool:

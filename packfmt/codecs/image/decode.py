@@ -23,7 +23,7 @@ _BEYOND_FILETYPE = {
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "a JPEG of 12 bits": rb"\xff\xd8.{0,65536}?\xff[\xc1\xc2]\0[\x0b\x11]\x0c",
 }
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 BITS_PER_SAMPLE = 258
 WHITE = (255, 255, 255)
 
@@ -54,11 +54,8 @@ def _why_unknown(data: bytes) -> str:
     name = name or next((name for name, start in _BEYOND_FILETYPE.items() if re.match(start, data, re.S)), None)
     if name:
         return f"it is {name}, which packfmt does not read; convert it to PNG or a plain JPEG"
-    if data.startswith(_TIFF_STARTS):
-        return (
-            "it is a TIFF with bands or a type of pixel that packfmt does not read, or its header is damaged; "
-            "give its values to a Writer, in an Array field"
-        )
+    if data.startswith(TIFF_STARTS):
+        return "it is a TIFF with bands or a type of pixel that this field cannot hold, or its header is damaged"
     return "it is not an image in a known format, or its header is damaged"
 
 

@@ -1,26 +1,30 @@
 """Checking images, and deciding the bytes that are stored for them."""
 
-import io
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import PIL.Image
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, UsageError, whole_number
 from packfmt.base.limits import MAX_VALUE_BYTES
-from packfmt.codecs.image.checks import check_bands, check_brightness, check_pages, check_pixel_type, has_16_bits
+from packfmt.codecs.image.checks import check_bands, check_brightness, check_pixel_type, has_16_bits
 from packfmt.codecs.image.decode import WHITE, background_code, check_pixel_count, is_opaque, opened, rgb_of, rgba_of
 from packfmt.codecs.image.jpeg import MAX_JPEG_SIDE, encode_jpeg
 from packfmt.codecs.image.jpeg_check import checked_pixels, without_stray_bytes
-from packfmt.codecs.image.orientation import ORIENTATION, exif_orientation, turned_size, upright
+from packfmt.codecs.image.orientation import ORIENTATION, Size, exif_orientation, turned_size, upright
+from packfmt.codecs.image.png import PNG_START, encode_colours
 from packfmt.codecs.image.portable import fits_in_rgb, unportable_kind
-from packfmt.codecs.render.finishing import luma_of, resize_rgb
+from packfmt.codecs.render.resizing import resized
 from packfmt.fields import Image, MediaField
 
 DEFAULT_QUALITY = 90
 _JPEGS = ("JPEG", "MPO")
 _RGB_IMAGE = Image()
+_REWRITTEN = "progressive JPEG, stored as a baseline one with the same pixels"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Encoding:
     """Whether uint16 was chosen from the files, among which one of 8 bits would be nearly black."""
     needs_stored_pixels: bool = False
     """Whether annotations lie on the pixels as the file stores them."""
+    resizing: Mapping[Size, Size] = dataclasses.field(default_factory=dict)
+    """For a mask: from its image's original size to the stored one. A mask of any other size stays as it is."""
 
     def orientation_for(self, exif: int) -> int:
         """The one to apply, from the one that an image states."""
@@ -62,6 +68,8 @@ class Encoding:
         return 0 if is_opaque(rgba) else background_code(self.background or WHITE)
 
     def stored_size(self, height: int, width: int) -> tuple[int, int]:
+        if self.field.holds_ids:
+            return self.resizing.get((height, width), (height, width))
         if self.field.raw:
             return self.field.raw
         limit, side = (self.max_side, max(height, width)) if self.max_side else (self.short_side, min(height, width))
@@ -74,7 +82,7 @@ class Encoding:
         return replace(self, quality=self.quality or DEFAULT_QUALITY)
 
     def changes(self, size: tuple[int, int]) -> bool:
-        return bool(self.field.raw or self.quality) or self.stored_size(*size) != size
+        return bool(self.quality) or self.stored_size(*size) != size
 
 
 @dataclass(frozen=True)
@@ -117,11 +125,9 @@ def check_file_size(size: int) -> None:
 def check_file(data: bytes) -> None:
     """What decoding does not check. Raises BadMediaError."""
     check_file_size(len(data))
-    if data.startswith(b"\x89PNG"):
+    if data.startswith(PNG_START):
         with opened(data) as image:
             image.verify()  # the CRCs
-    elif data.startswith((b"II", b"MM")):
-        check_pages(data)
 
 
 def prepare_image(data: bytes, encoding: Encoding) -> EncodedImage:
@@ -140,25 +146,42 @@ def prepare_image(data: bytes, encoding: Encoding) -> EncodedImage:
         table = core.seek_table(data) if is_jpeg and not encoding.changes(size) else None
         if table is not None:  # making it has checked every block
             return replace(kept, seek_table=table)
-        pixels = upright(_all_pixels(image, data, background), orientation)
+        # The offsets to a file's further images would no longer hold if the first changed its length.
+        may_be_rewritten = is_jpeg and image.info.get("progressive") and "mp" not in image.info
+        pixels = _all_pixels(image, data, background)
     if encoding.changes(size):
-        conversion = loss if encoding.field.raw else loss or "re-encoded as JPEG"
-        return replace(encode_pixels(pixels, encoding), conversion=conversion, exif=exif)
+        encoded = encode_pixels(upright(pixels, orientation), encoding)
+        return replace(encoded, conversion=loss or "re-encoded as JPEG", exif=exif)
     if to_convert:
-        return EncodedImage(encode_png(pixels), size, size, f"{unportable}, stored as PNG", exif=exif)
+        png = encode_colours(upright(pixels, orientation))
+        return EncodedImage(png, size, size, f"{unportable}, stored as PNG", exif=exif)
     tidy = without_stray_bytes(data) if is_jpeg else data
+    if may_be_rewritten and (baseline := _as_baseline(tidy, pixels)):
+        return replace(kept, data=baseline, conversion=_REWRITTEN, seek_table=core.seek_table(baseline) or b"")
     if len(tidy) < len(data):
         return replace(kept, data=tidy, conversion="JPEG with stray bytes in its header, stored without them")
     return kept
 
 
-def checked_rgb(data: bytes, encoding: Encoding) -> tuple[NDArray, int]:
-    """The pixels of an image file that is to be encoded anew, and its EXIF orientation. Raises BadMediaError."""
+def _as_baseline(progressive: bytes, pixels: NDArray) -> bytes | None:
+    """None unless the core can rewrite it, and libjpeg then gives the same pixels."""
+    baseline = core.baseline(progressive)
+    if baseline is None:
+        return None
+    with opened(baseline) as image:
+        return baseline if np.array_equal(_all_pixels(image, baseline, 0), pixels) else None
+
+
+def checked_rgb(data: bytes, encoding: Encoding) -> tuple[NDArray, int, str | None]:
+    """For a file that is to be encoded anew: its pixels, its EXIF orientation, and what of it will not load.
+
+    Raises BadMediaError.
+    """
     check_file(data)
     with opened(data) as image:
-        _check_image(image, data, encoding)
+        loss = _check_image(image, data, encoding)
         pixels, exif = _all_pixels(image, data, _background_of(image, encoding)), exif_orientation(image)
-    return upright(pixels, encoding.orientation_for(exif)), exif
+    return upright(pixels, encoding.orientation_for(exif)), exif, loss
 
 
 def _check_image(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> str | None:
@@ -198,25 +221,11 @@ def _all_pixels(image: PIL.Image.Image, data: bytes, background: int) -> NDArray
 
 
 def encode_pixels(pixels: NDArray, encoding: Encoding) -> EncodedImage:
-    """Resize as asked, then store as raw pixels or a JPEG."""
+    """Resize RGB as asked, and store it as a JPEG."""
     height, width, _ = pixels.shape
     check_pixel_count(height, width)
     size = encoding.stored_size(height, width)
-    pixels = resize_rgb(pixels, size, encoding.interpolation)
-    if encoding.field.raw:
-        data = (luma_of(pixels) if encoding.field.channels == 1 else pixels).tobytes()
-    elif max(size) > MAX_JPEG_SIDE:
-        data = encode_png(pixels)
-    else:
-        data = encode_jpeg(pixels, encoding.quality or DEFAULT_QUALITY)
-    return EncodedImage(
-        data, size, (height, width), seek_table=b"" if encoding.field.raw else core.seek_table(data) or b""
-    )
-
-
-def encode_png(pixels: NDArray) -> bytes:
-    if pixels.shape[2:] == (3,) and (pixels == pixels[..., :1]).all():
-        pixels = pixels[..., 0]
-    buffer = io.BytesIO()
-    PIL.Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()
+    pixels = resized(pixels, size, encoding.interpolation)
+    is_too_long = max(size) > MAX_JPEG_SIDE
+    data = encode_colours(pixels) if is_too_long else encode_jpeg(pixels, encoding.quality or DEFAULT_QUALITY)
+    return EncodedImage(data, size, (height, width), seek_table=core.seek_table(data) or b"")

@@ -1,14 +1,16 @@
-"""Resizing, augmenting and normalising RGB pixels that have been decoded: by the core, or else by Pillow."""
+"""Augmenting and normalising pixels that have been cropped: by the core, or else by Pillow and NumPy."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import PIL.Image
 from PIL import ImageEnhance, ImageOps
 
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.render.native import render_pixels
-from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
+from packfmt.codecs.render.native import is_rgb, render_pixels
+from packfmt.codecs.render.resizing import nearest_values
+from packfmt.transforms.geometry import INTERPOLATIONS
 from packfmt.transforms.ops import COLOUR_AT, INTERPOLATION_AT, Op
 
 _ENHANCERS = {
@@ -17,18 +19,19 @@ _ENHANCERS = {
     Op.SATURATION: ImageEnhance.Color,
     Op.SHARPNESS: ImageEnhance.Sharpness,
 }
-Region = tuple[float, float, float, float]
-"""Top, left, height, width."""
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def finish(pixels: NDArray, ops: NDArray | None, lookup_table: NDArray | None, out: NDArray) -> None:
+    """Colours come in RGB. Any other pixels come with ops, and have the type of `out`."""
     if render_pixels(pixels, out, ops=ops, lookup_table=lookup_table):
         return
+    if ops is not None and not is_rgb(pixels):
+        with np.errstate(all="ignore"):
+            out[...] = nearest_values(reduce(_augmented_values, ops.tolist(), pixels.astype(np.float32)), out.dtype)
+        return
     if ops is not None:
-        image = PIL.Image.fromarray(pixels)
-        for op in ops.tolist():
-            image = _augmented(image, op)
-        pixels = np.asarray(image)
+        pixels = np.asarray(reduce(_augmented, ops.tolist(), PIL.Image.fromarray(pixels)))
     pixels = luma_of(pixels) if out.shape[-1] == 1 else pixels
     if lookup_table is None:
         out[...] = pixels
@@ -62,13 +65,32 @@ def _augmented(image: PIL.Image.Image, op: Sequence[float]) -> PIL.Image.Image:
         case Op.EQUALIZE:
             return ImageOps.equalize(image)
         case Op.BLUR:
-            across = _blurred_down(np.asarray(image, np.float32).swapaxes(0, 1), number, int(op[2])).swapaxes(0, 1)
-            return PIL.Image.fromarray(np.rint(_blurred_down(across, number, int(op[3]))).astype(np.uint8))
+            return PIL.Image.fromarray(np.rint(_blurred(np.asarray(image, np.float32), op)).astype(np.uint8))
         case Op.AFFINE:
             resampling = PIL.Image.Resampling[INTERPOLATIONS[int(op[INTERPOLATION_AT])].upper()]
             colour = tuple(int(op[COLOUR_AT]).to_bytes(3, "big"))
             return image.transform(image.size, PIL.Image.Transform.AFFINE, op[1:7], resampling, fillcolor=colour)
     return _ENHANCERS[kind](image).enhance(number)
+
+
+def _augmented_values(values: NDArray, op: Sequence[float]) -> NDArray:
+    """`Augmentation.suits` allows only the ops that need no agreed white."""
+    kind, number, has_colours = Op(int(op[0])), np.float32(op[1]), values.shape[2] == 3
+    if kind == Op.BLUR:
+        return _blurred(values, op)
+    if kind == Op.BRIGHTNESS:
+        return values * number
+    base = (values @ _LUMA)[..., None] if has_colours else values
+    if kind == Op.CONTRAST:
+        base = np.ma.masked_invalid(base).mean(axis=(0, 1), dtype=np.float64).filled(0).astype(np.float32)
+    elif not (has_colours and kind in (Op.SATURATION, Op.GREY)):
+        return values
+    return base + number * (values - base)  # the number of GREY is 0
+
+
+def _blurred(values: NDArray, op: Sequence[float]) -> NDArray:
+    sigma, width, height = op[1:4]
+    return _blurred_down(_blurred_down(values.swapaxes(0, 1), sigma, int(width)).swapaxes(0, 1), sigma, int(height))
 
 
 def _blurred_down(pixels: NDArray, sigma: float, taps: int) -> NDArray:
@@ -79,25 +101,3 @@ def _blurred_down(pixels: NDArray, sigma: float, taps: int) -> NDArray:
     for tap, weight in enumerate((weights / weights.sum()).tolist()):
         blurred += weight * padded[tap : tap + len(pixels)]
     return blurred
-
-
-def resize_into(pixels: NDArray, region: Region, interpolation: str, flip: bool, out: NDArray) -> None:
-    """Resize a region of RGB pixels to fill `out`, and flip it. The pixels round the region bear on its edge."""
-    (height, width, _), size = pixels.shape, (out.shape[0], out.shape[1])
-    top, left = max(region[0], 0), max(region[1], 0)
-    rows, columns = min(region[2], height - top), min(region[3], width - left)
-    geometry = Geometry(np.array([[top, left, rows, columns]], float), np.array([flip]), size, True, interpolation)
-    if render_pixels(pixels, out, geometry):
-        return
-    box, resampling = (left, top, left + columns, top + rows), PIL.Image.Resampling[interpolation.upper()]
-    image = PIL.Image.fromarray(pixels).resize(size[::-1], resampling, box)
-    out[...] = image.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT) if flip else image
-
-
-def resize_rgb(pixels: NDArray, size: tuple[int, int], interpolation: str = "bilinear") -> NDArray:
-    height, width, _ = pixels.shape
-    if (height, width) == size:
-        return pixels
-    out = np.empty((*size, 3), np.uint8)
-    resize_into(pixels, (0, 0, height, width), interpolation, False, out)
-    return out

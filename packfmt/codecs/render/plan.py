@@ -79,7 +79,7 @@ class RenderPlan:
     sizes: NDArray
     """[P, 2]: the height and width that the index gives."""
     originals: NDArray
-    """For each row, the first row of its sample that has the same image."""
+    """For each row, the first row that has the same image and shares its decoding."""
     outputs: list[Output] = field(default_factory=list)
     seek_tables: list[bytes] | None = None
     lookup_table: NDArray | None = None
@@ -95,10 +95,21 @@ class RenderPlan:
     def __post_init__(self) -> None:
         self.orientations = self.backgrounds = np.zeros(len(self.sizes), np.int64)
 
-    def of_rows(self, rows: NDArray, images: list[Any], originals: NDArray) -> "RenderPlan":
+    def of_rows(self, rows: NDArray, images: list[Any] | NDArray, originals: NDArray) -> "RenderPlan":
         """A plan for some rows, whose images are now at hand in another form."""
         outputs = [output.of_rows(rows) for output in self.outputs]
         return RenderPlan(images, self.sizes[rows], originals, outputs, lookup_table=self.lookup_table)
+
+    def only(self, rows: NDArray) -> "RenderPlan":
+        """A plan for some rows, in ascending order, among which are their originals."""
+        images = self.images
+        if not self.needed:
+            images = images[rows] if isinstance(images, np.ndarray) else [images[row] for row in rows]
+        plan = self.of_rows(rows, images, rows.searchsorted(self.originals[rows]))
+        plan.seek_tables = self.seek_tables and [self.seek_tables[row] for row in rows]
+        plan.needed = self.needed and self.needed._replace(picks=self.needed.picks[rows])
+        plan.orientations, plan.backgrounds, plan.paths = self.orientations[rows], self.backgrounds[rows], self.paths
+        return plan
 
     def patches(self, output: Output, rows: slice | NDArray) -> Patches | None:
         return Patches.of(output.geometry.of_rows(rows), self.sizes[rows]) if output.geometry else None

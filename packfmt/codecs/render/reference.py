@@ -1,4 +1,4 @@
-"""The loop that codecs of separate images share."""
+"""What codecs of separate images share: the core renders what it can, and a plain loop does the rest."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -11,8 +11,10 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError
 from packfmt.codecs.image.orientation import Size, turned_size, upright
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render.finishing import finish, resize_into
+from packfmt.codecs.render.finishing import finish
+from packfmt.codecs.render.native import Form, ImageKind, is_rgb, render_with_core
 from packfmt.codecs.render.plan import Output, Patch, RenderPlan
+from packfmt.codecs.render.resizing import resize_into
 from packfmt.fields import MediaField
 from packfmt.format.records import Media
 
@@ -31,8 +33,8 @@ class Stored(NamedTuple):
 class ReferenceCodec(ABC):
     """A codec that needs only `encode` and `decode`. It crops, pads, turns and augments what that gives."""
 
-    decodes_to_rgb = True
-    """Whether `decode` and `crop` work in uint8 RGB. Grey and floats are then made from that."""
+    form: ClassVar[Form | None] = None
+    """Of its images, if the core can decode them."""
     field_types: ClassVar[tuple[type, ...]] = ()
     has_key_frames: ClassVar[bool] = False
 
@@ -42,7 +44,7 @@ class ReferenceCodec(ABC):
 
     @abstractmethod
     def decode(self, image: Stored, out: NDArray) -> None:
-        """The whole image. Raises BadMediaError."""
+        """The whole image: in RGB if the field holds colours, and otherwise in its own type. Raises BadMediaError."""
 
     def crop(self, image: Stored, patch: Patch, out: NDArray) -> None:
         """The patch's region, resized to fill `out` and flipped. Raises BadMediaError."""
@@ -55,7 +57,7 @@ class ReferenceCodec(ABC):
         resize_into(view, (y - top, x - left, rows, columns), patch.interpolation, patch.flip, out)
 
     def dtype(self, plan: RenderPlan, fill: Any) -> Any:
-        return np.uint8 if plan.lookup_table is None else plan.lookup_table.dtype
+        return self.field.dtype if plan.lookup_table is None else plan.lookup_table.dtype
 
     def undecoded(self, media: Media) -> list[Any]:
         """An image's bytes, or a list of a video's."""
@@ -63,14 +65,21 @@ class ReferenceCodec(ABC):
             return [bytes(image) for (image,) in media.images]  # copies, since a loader uses its buffers again
         return [list(map(bytes, frames)) for frames in media.images]
 
-    def as_file(self, data: bytes) -> bytes:
+    def as_file(self, data: bytes, size: tuple[int, int], suffix: str) -> bytes:
         return data
 
     def renders_at_once(self, plan: RenderPlan) -> bool:
         return False
 
+    def shares_decoding(self, image: Any) -> bool:
+        return True
+
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
-        return self.render_each(plan, np.arange(rows.start, rows.stop))
+        left = list(range(rows.start, rows.stop))
+        if self.form is not None:
+            left = render_with_core(plan, rows, ImageKind.of(self.field, self.form))
+        plan.paths.append((rows.stop - rows.start - len(left), len(left)))
+        return self.render_each(plan, np.array(left)) if left else {}
 
     def render_each(self, plan: RenderPlan, rows: NDArray) -> Failures:
         uses: dict[int, list[Use]] = defaultdict(list)
@@ -78,12 +87,12 @@ class ReferenceCodec(ABC):
             patches = plan.patches(output, rows) or repeat(None)
             for row, original, patch in zip(rows.tolist(), plan.originals[rows].tolist(), patches, strict=False):
                 uses[original].append((output, row, patch))
-        failures = {}
+        failures: Failures = {}
         for original, own in uses.items():
             try:
                 self._render_image(plan, original, own)
             except BadMediaError as error:
-                failures[original] = error
+                failures |= {row: error for _, row, _ in own}
         return failures
 
     def _render_image(self, plan: RenderPlan, original: int, uses: list[Use]) -> None:
@@ -91,8 +100,9 @@ class ReferenceCodec(ABC):
         image, orientation, whole = stored_image(plan, original), int(plan.orientations[original]), None
         for output, row, patch in uses:
             out, ops = output.pixels[output.places[row]], None if output.ops is None else output.ops[row]
-            is_direct = not self.decodes_to_rgb or (ops is None and plan.lookup_table is None and self.channels == (3,))
-            pixels = out if is_direct else np.empty((*out.shape[:2], 3), np.uint8)
+            pixels = out if ops is None else np.empty_like(out)
+            if self.field.holds_colours and not is_rgb(out):
+                pixels = np.empty((*out.shape[:2], 3), np.uint8)
             target = _padded(pixels, patch, output.fill) if patch else pixels
             # Only the upright image gives the nearest pixels that its mask gets, since ties have a direction.
             needs_upright = orientation > 1 and (patch is None or patch.interpolation == "nearest")
@@ -100,7 +110,7 @@ class ReferenceCodec(ABC):
                 whole = upright(self._whole(image, pixels), orientation)
             if target.size:
                 self._fill(image, orientation, whole, patch, target)
-            if not is_direct:
+            if pixels is not out:
                 finish(pixels, ops, plan.lookup_table, out)
 
     def _fill(self, image: Stored, orientation: int, whole: NDArray | None, patch: Patch | None, out: NDArray) -> None:
@@ -121,6 +131,11 @@ class ReferenceCodec(ABC):
         whole = np.empty((*image.size, *like.shape[2:]), like.dtype)
         self.decode(image, whole)
         return whole
+
+
+def ids_dtype(has_16_bits: bool, fill: int) -> Any:
+    """The narrowest for some masks and their padding."""
+    return np.promote_types(np.uint16 if has_16_bits else np.uint8, np.min_scalar_type(fill))
 
 
 def stored_image(plan: RenderPlan, row: int) -> Stored:

@@ -49,7 +49,7 @@ class Renderer:
             self._frame_axes = [shape[len(clip_axes) :] for shape in shapes]
         self._offsets = offsets_of(images_in_record)
         self._owners = np.arange(len(self._sizes)).repeat(images_in_record)
-        self._plan = _plan_for(media, self._owners, frame_numbers)
+        self._plan, self._frame_numbers = _plan_for(media, self._owners, frame_numbers), frame_numbers
         self._plan.lookup_table = lookup_table
         self.values: dict[str, Any] = {}
         for key, own in params.items():
@@ -64,10 +64,31 @@ class Renderer:
     def paths(self) -> list[tuple[int, int]]:
         return self._plan.paths
 
-    def fill(self, start: int, stop: int) -> Failures:
-        """Render some of the records, on any thread. The failures are by record."""
-        failures = self._decoder.render(self._plan, slice(int(self._offsets[start]), int(self._offsets[stop])))
-        return {int(self._owners[row]): error for row, error in failures.items()}
+    def share_decodings(self, firsts: NDArray) -> bool:
+        """`firsts` has the first record that each one repeats, or itself. Says whether any now share a decoding.
+
+        Those must be filled in one call.
+        """
+        plan, sources = self._plan, firsts[self._owners]
+        repeats = np.flatnonzero(sources != self._owners)
+        is_shared = np.zeros(len(sources), bool)
+        is_shared[repeats] = not plan.needed and [self._decoder.shares_decoding(plan.images[row]) for row in repeats]
+        if is_shared.any():
+            plan.originals = _originals(np.where(is_shared, sources, self._owners), self._frame_numbers)
+        return bool(is_shared.any())
+
+    def fill(self, records: range | NDArray) -> Failures:
+        """Render some of the records, in ascending order and on any thread. The failures are by record."""
+        if isinstance(records, range):
+            rows = slice(int(self._offsets[records.start]), int(self._offsets[records.stop]))
+            failures, owners = self._decoder.render(self._plan, rows), self._owners
+        else:
+            chosen = np.flatnonzero(np.isin(self._owners, records))
+            failures, owners = (
+                self._decoder.render(self._plan.only(chosen), slice(0, len(chosen))),
+                self._owners[chosen],
+            )
+        return {int(owners[row]): error for row, error in failures.items()}
 
     def _memory_for(self, key: str, params: TransformParams) -> tuple[Any, Any]:
         """The value, and the same memory image by image."""
@@ -110,7 +131,7 @@ def _plan_for(media: Media, owners: NDArray, frame_numbers: NDArray) -> RenderPl
     if ORIENTATION in media.metadata:
         plan.orientations = media.metadata[ORIENTATION][owners].astype(np.int64)
     if BACKGROUND in media.metadata:
-        plan.backgrounds = media.metadata[BACKGROUND][owners]
+        plan.backgrounds = media.metadata[BACKGROUND][owners].astype(np.int64)
     return plan
 
 

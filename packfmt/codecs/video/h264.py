@@ -1,7 +1,6 @@
 """The codec of H.264 video. PyAV decodes each clip's frames, and the core renders them from their planes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,12 +9,11 @@ import PIL.Image
 from packfmt.base.arrays import NDArray, pieces, stretch_offsets
 from packfmt.base.errors import BadMediaError
 from packfmt.base.text import MIB
-from packfmt.codecs.image.codec import given_rgb
 from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.image.orientation import Size
 from packfmt.codecs.libraries import import_av
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render.native import Form, render_with_core
+from packfmt.codecs.render.native import Form, ImageKind, render_with_core
 from packfmt.codecs.render.plan import RenderPlan
 from packfmt.codecs.render.reference import ReferenceCodec, Stored
 from packfmt.codecs.video.h264_encoder import H264Encoder
@@ -41,10 +39,7 @@ class H264Codec(ReferenceCodec):
     def encode(self, value: Any, encoding: Encoding) -> EncodedImage:
         """The next frame."""
         self._encoder = self._encoder or H264Encoder(encoding)
-        if isinstance(value, bytes):
-            return self._encoder.encode(value)
-        pixels, exif = given_rgb(value, encoding)
-        return replace(self._encoder.encode(pixels), exif=exif)
+        return self._encoder.encode(value)
 
     def undecoded(self, media: Media) -> list[Any]:
         return streams_of(media)
@@ -84,7 +79,7 @@ class H264Codec(ReferenceCodec):
             frames = {pick: _planes_at(decoded, pick) for pick in dict.fromkeys(some_picks.tolist())}
             images = [frames[pick] for pick in some_picks.tolist()]
             part = plan.of_rows(some_rows, images, some_picks.searchsorted(some_picks))
-            left = render_with_core(part, slice(0, len(images)), Form.VIDEO_FRAME)
+            left = render_with_core(part, slice(0, len(images)), ImageKind.of(Video(), Form.VIDEO_FRAME))
             plan.paths.append((len(images) - len(left), len(left)))
             if left:
                 self.render_each(part, np.array(left))

@@ -8,10 +8,10 @@ import PIL.Image
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError, UsageError, whole_number
-from packfmt.codecs.image.decode import check_pixel_count
-from packfmt.codecs.image.encode import EncodedImage, Encoding, checked_rgb
+from packfmt.codecs.image.encode import EncodedImage, Encoding
+from packfmt.codecs.image.given import given_pixels
 from packfmt.codecs.libraries import import_av
-from packfmt.codecs.render.finishing import resize_rgb
+from packfmt.codecs.render.resizing import resized
 
 DEFAULT_GOP, DEFAULT_CRF = 8, 23
 _LONGEST_GOP, _HIGHEST_CRF, _LONGEST_SIDE = 10_000, 51, 16_384
@@ -40,15 +40,14 @@ class H264Encoder:
         self._context: Any = None
         self._size, self._count = (0, 0), 0
 
-    def encode(self, frame: bytes | NDArray) -> EncodedImage:
-        """The next frame, from an image file or RGB pixels. Raises BadMediaError."""
-        pixels, exif = checked_rgb(frame, self._encoding) if isinstance(frame, bytes) else (frame, 1)
+    def encode(self, frame: Any) -> EncodedImage:
+        """The next frame. Raises BadMediaError."""
+        pixels, exif, _ = given_pixels(frame, self._encoding)
         height, width, _ = pixels.shape
-        check_pixel_count(height, width)
         size = self._encoding.stored_size(height, width)
         if size != self._size:  # after the first frame, whoever collects them refuses this one
             self._context, self._size = self._open(*size), size
-        planes = self._av.VideoFrame.from_ndarray(_planes_of(resize_rgb(pixels, size)), format="yuv420p")
+        planes = self._av.VideoFrame.from_ndarray(_planes_of(resized(pixels, size)), format="yuv420p")
         planes.pts, self._count = self._count, self._count + 1
         (packet,) = self._context.encode(planes)
         conversion = "encoded as H.264" if isinstance(frame, bytes) else None

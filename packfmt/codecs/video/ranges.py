@@ -11,7 +11,7 @@ from packfmt.base.limits import MAX_FRAMES
 from packfmt.codecs.image.decode import WHITE, check_pixel_count
 from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.registry import codec_for
-from packfmt.codecs.render.finishing import resize_rgb
+from packfmt.codecs.render.resizing import resized
 from packfmt.codecs.video.damage import check_container
 from packfmt.codecs.video.files import Frame, VideoFile, opened_video
 from packfmt.codecs.video.frames import Collector, EncodedVideo
@@ -148,9 +148,11 @@ class _Cut:
         wanted, video = self._range, self._video
         if first.has_16_bits and not self._encoding.scales_to_8_bits:
             raise BadMediaError(
-                "its frames have 16 bits, and video holds only 8; to keep their values, save them as PNGs and pack "
-                "those with --kind images, or have them scaled with --dtype uint8"
+                "its frames have 16 bits, and video files are read with 8; to keep their values, save them as PNGs "
+                "and pack those with --kind frames, or have them scaled with --dtype uint8"
             )
+        if not self._encoding.field.holds_colours:
+            raise BadMediaError(f"a video file gives grey or RGB of uint8, and its field is {self._encoding.field!r}")
         if wanted.in_seconds and wanted.stop < math.inf and wanted.start + _SLACK_SECONDS < first.time:
             raise BadMediaError(
                 f"the label list asks for {wanted}, and its first key frame comes at {first.time:.2f} seconds; "
@@ -185,7 +187,7 @@ class _Cut:
                 if frame.pixels.shape[:2] != self._original_size:
                     self._check_proportions(frame)
                     self._conversions.add("video whose frame size changes, resized to the first")
-                image = self._codec.encode(resize_rgb(frame.pixels, self._size), self._encoding)
+                image = self._codec.encode(resized(frame.pixels, self._size), self._encoding)
                 self._conversions.update(frame.conversions)
             self._collector.add(image, frame.number, frame.time)
 

@@ -1,7 +1,5 @@
 #include "jpeg/huffman.h"
 
-enum { SIXTEEN_ZEROS = 0xF0, LONGEST_DC_VALUE = 11, LONGEST_AC_VALUE = 10 };
-
 // A value whose first bit is 0 is negative.
 static Symbol symbol_of(int table, int meaning, int code, int code_length, bool is_negative) {
     bool is_ac = table >= FIRST_AC_TABLE;
@@ -21,27 +19,38 @@ static void fill(Symbol *symbols, int count, Symbol symbol) {
         memcpy(symbols + at, &word, sizeof word);
 }
 
+bool prepare_codes(const uint8_t *counts, Codes *codes) {
+    codes->meanings = counts + 16;
+    codes->limits[0] = 0;
+    for (int length = 1, code = 0, place = 0; length <= 16; length++, code <<= 1) {
+        codes->bases[length] = place - code;
+        code += counts[length - 1];
+        place += counts[length - 1];
+        if (code >= 1 << length) // no code may be all ones
+            return false;
+        codes->limits[length] = code << (16 - length);
+    }
+    return true;
+}
+
 static bool prepare_table(const uint8_t *counts, int table, Huffman *huffman) {
     Symbol *lookup = huffman->lookup + table * LOOKUP_SIZE;
-    LongCodes *long_codes = &huffman->long_codes[table];
-    const uint8_t *meanings = long_codes->meanings = counts + 16;
-    int code = 0, place = 0, filled = 0;
+    Codes *codes = &huffman->codes[table];
+    if (!prepare_codes(counts, codes))
+        return false;
+    int place = 0, filled = 0;
     for (int length = 1; length <= 16; length++) {
-        if (code + counts[length - 1] >= 1 << length) // no code may be all ones
-            return false;
-        long_codes->bases[length] = place - code;
-        for (int left = counts[length - 1]; left; left--, code++, place++) {
-            if (table < FIRST_AC_TABLE && meanings[place] > 15)
+        for (int left = counts[length - 1]; left; left--, place++) {
+            int meaning = codes->meanings[place], code = place - codes->bases[length];
+            if (table < FIRST_AC_TABLE && meaning > 15)
                 return false;
             if (length >= LOOKUP_BITS) // the look-up must also see the value's first bit
                 continue;
             int half = 1 << (LOOKUP_BITS - length - 1);
-            fill(lookup + filled, half, symbol_of(table, meanings[place], code, length, true));
-            fill(lookup + filled + half, half, symbol_of(table, meanings[place], code, length, false));
+            fill(lookup + filled, half, symbol_of(table, meaning, code, length, true));
+            fill(lookup + filled + half, half, symbol_of(table, meaning, code, length, false));
             filled += 2 * half;
         }
-        long_codes->limits[length] = code << (16 - length);
-        code <<= 1;
     }
     fill(lookup + filled, LOOKUP_SIZE - filled, (Symbol){0});
     return true;
@@ -57,7 +66,7 @@ bool prepare_huffman(const Jpeg *jpeg, Huffman *huffman) {
 }
 
 Symbol long_symbol(const Huffman *huffman, int table, uint64_t bits) {
-    const LongCodes *codes = &huffman->long_codes[table];
+    const Codes *codes = &huffman->codes[table];
     uint32_t padded = bits >> 48;
     if (padded < codes->limits[LOOKUP_BITS - 1] || padded >= codes->limits[16])
         return (Symbol){0};

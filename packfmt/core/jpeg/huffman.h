@@ -11,6 +11,8 @@ enum {
     MOST_BYTES_IN_A_BLOCK = 64 * LONGEST_SYMBOL / 8,
 };
 
+enum { SIXTEEN_ZEROS = 0xF0, LONGEST_DC_VALUE = 11, LONGEST_AC_VALUE = 10 };
+
 // A code with the bits of its value.
 typedef struct {
     uint8_t length; // of both; 0 if the code is too long for the look-up, or is not valid
@@ -22,12 +24,15 @@ typedef struct {
     uint32_t limits[17]; // Codes of up to each length lie below this, once padded to 16 bits.
     int32_t bases[17];   // A code plus this, for its length, is its place in `meanings`.
     const uint8_t *meanings;
-} LongCodes;
+} Codes;
 
 typedef struct {
     Symbol lookup[(HUFFMAN_TABLES + 1) * LOOKUP_SIZE];
-    LongCodes long_codes[HUFFMAN_TABLES];
+    Codes codes[HUFFMAN_TABLES];
 } Huffman;
+
+// From a table's 16 counts and its symbols.
+bool prepare_codes(const uint8_t *counts, Codes *codes);
 
 bool prepare_huffman(const Jpeg *jpeg, Huffman *huffman);
 

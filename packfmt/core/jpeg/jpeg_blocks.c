@@ -138,7 +138,7 @@ static bool go_on(Decoding *decoding, int stream) {
     if (segment->column == segment->stop && !segment->ends_at_a_point)
         return start_segment(decoding, stream);
     if (jpeg->restart_interval && mcu_number(jpeg, segment) % jpeg->restart_interval == 0) {
-        if (!pass_marker(reader, restart_marker(jpeg, mcu_number(jpeg, segment))))
+        if (!pass_marker(reader, restart_marker(mcu_number(jpeg, segment), jpeg->restart_interval)))
             return false;
         memset(segment->predictors, 0, sizeof segment->predictors);
     }

@@ -1,20 +1,5 @@
 #include "jpeg/jpeg_header.h"
 
-enum {
-    BASELINE_FRAME = 0xC0,
-    EXTENDED_FRAME = 0xC1,
-    HUFFMAN_SEGMENT = 0xC4,
-    START_OF_IMAGE = 0xD8,
-    START_OF_SCAN = 0xDA,
-    QUANTISATION_SEGMENT = 0xDB,
-    RESTART_SEGMENT = 0xDD,
-    FIRST_APPLICATION_SEGMENT = 0xE0,
-    ADOBE_SEGMENT = 0xEE,
-    LAST_APPLICATION_SEGMENT = 0xEF,
-    COMMENT = 0xFE,
-    LONGEST_SIDE = 65500,
-};
-
 const uint8_t ZIGZAG[64] = {0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
                             41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
                             30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
@@ -26,8 +11,6 @@ typedef struct {
     const uint8_t *huffman[HUFFMAN_TABLES];
     bool may_not_be_ycbcr;
 } Definitions;
-
-static int big_endian(const uint8_t *bytes) { return bytes[0] << 8 | bytes[1]; }
 
 static bool read_frame(Bytes segment, Jpeg *jpeg, Definitions *defined) {
     if (defined->components || segment.size < 6 || segment.data[0] != 8)
@@ -41,32 +24,6 @@ static bool read_frame(Bytes segment, Jpeg *jpeg, Definitions *defined) {
     if ((int64_t)jpeg->height * jpeg->width > MOST_PIXELS)
         return false;
     return (jpeg->component_count == 1 || jpeg->component_count == 3) && segment.size == 6 + 3u * jpeg->component_count;
-}
-
-static bool read_quantisation_tables(Bytes segment, Definitions *defined) {
-    size_t at = 0;
-    while (at < segment.size) {
-        int is_wide = segment.data[at] >> 4, number = segment.data[at] & 15;
-        if (is_wide > 1 || number > 3)
-            return false;
-        defined->quantisation[number] = segment.data + at;
-        at += is_wide ? 129 : 65;
-    }
-    return at == segment.size;
-}
-
-static bool read_huffman_tables(Bytes segment, Definitions *defined) {
-    size_t at = 0;
-    while (at + 17 <= segment.size) {
-        int is_ac = segment.data[at] >> 4, number = segment.data[at] & 15, symbols = 0;
-        for (int length = 1; length <= 16; length++)
-            symbols += segment.data[at + length];
-        if (is_ac > 1 || number > 3 || symbols > 256)
-            return false;
-        defined->huffman[is_ac ? FIRST_AC_TABLE + number : number] = segment.data + at + 1;
-        at += 17 + symbols;
-    }
-    return at == segment.size;
 }
 
 // `in_frame` and `in_scan` are the component's entries in those two headers.
@@ -145,9 +102,9 @@ static bool read_segment(int marker, Bytes segment, Jpeg *jpeg, Definitions *def
     case EXTENDED_FRAME:
         return read_frame(segment, jpeg, defined);
     case HUFFMAN_SEGMENT:
-        return read_huffman_tables(segment, defined);
+        return read_huffman_tables(segment, defined->huffman);
     case QUANTISATION_SEGMENT:
-        return read_quantisation_tables(segment, defined);
+        return read_quantisation_tables(segment, defined->quantisation);
     case RESTART_SEGMENT:
         if (segment.size != 2)
             return false;
@@ -158,23 +115,16 @@ static bool read_segment(int marker, Bytes segment, Jpeg *jpeg, Definitions *def
             defined->may_not_be_ycbcr = true;
         return true;
     default:
-        return marker == COMMENT || (marker >= FIRST_APPLICATION_SEGMENT && marker <= LAST_APPLICATION_SEGMENT);
+        return is_metadata(marker);
     }
 }
 
 bool read_jpeg_header(Bytes file, Jpeg *jpeg) {
     *jpeg = (Jpeg){.file = file};
     Definitions defined = {0};
-    if (file.size < 2 || file.data[0] != 0xFF || file.data[1] != START_OF_IMAGE)
-        return false;
     size_t at = 2;
-    while (at + 4 <= file.size && file.data[at] == 0xFF) {
-        int marker = file.data[at + 1];
-        size_t length = big_endian(file.data + at + 2);
-        if (length < 2 || length > file.size - at - 2)
-            return false;
-        Bytes segment = {file.data + at + 4, length - 2};
-        at += 2 + length;
+    Bytes segment;
+    for (int marker; is_jpeg(file) && (marker = next_segment(file, &at, &segment));) {
         if (marker == START_OF_SCAN) {
             jpeg->scan_start = at;
             return read_scan(segment, jpeg, &defined);

@@ -1,13 +1,9 @@
 // The header of a baseline JPEG with one scan, in grey or YCbCr.
 #pragma once
 
-#include "common.h"
+#include "jpeg/segments.h"
 
-enum {
-    MOST_BLOCKS_IN_AN_MCU = 8,
-    HUFFMAN_TABLES = 8, // four for DC, then four for AC
-    FIRST_AC_TABLE = 4,
-};
+enum { MOST_BLOCKS_IN_AN_MCU = 8 };
 
 typedef struct {
     int blocks_across, blocks_down; // in an MCU

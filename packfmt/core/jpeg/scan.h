@@ -12,8 +12,6 @@ enum {
     MOST_BYTES_IN_A_CHUNK = CHUNK_BLOCKS * MOST_BYTES_IN_A_BLOCK,
     WINDOW_DATA = 2 * MOST_BYTES_IN_A_CHUNK,
     WINDOW_SIZE = WINDOW_DATA + MOST_BYTES_IN_A_CHUNK + 64,
-    FIRST_RESTART_MARKER = 0xD0,
-    END_OF_IMAGE = 0xD9,
 };
 
 typedef struct {
@@ -43,9 +41,7 @@ bool pass_marker(ScanReader *reader, int marker);
 void skip_to_marker(ScanReader *reader);
 
 // The marker before an MCU that starts a restart interval.
-static inline int restart_marker(const Jpeg *jpeg, int mcu) {
-    return FIRST_RESTART_MARKER + (mcu / jpeg->restart_interval - 1) % 8;
-}
+static inline int restart_marker(int mcu, int interval) { return FIRST_RESTART_MARKER + (mcu / interval - 1) % 8; }
 
 // At least 57 bits, with the next one highest.
 static inline uint64_t peek(const uint8_t *window, size_t bit) {

@@ -110,7 +110,7 @@ static bool walk_to(Walk *walk, int mcu) {
                 return false;
         }
         if (walk->mcu == restart && restart < total) {
-            if (!pass_marker(&walk->reader, restart_marker(jpeg, restart)))
+            if (!pass_marker(&walk->reader, restart_marker(restart, interval)))
                 return false;
             memset(walk->predictors, 0, sizeof walk->predictors);
         }

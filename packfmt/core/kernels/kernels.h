@@ -11,6 +11,7 @@ typedef struct {
     int taps;  // even
     int32_t *starts;
     int16_t *weights;
+    float *fractions; // in the place of `weights`, for values that are resized in floats
 } Filter;
 
 typedef struct {

@@ -3,17 +3,19 @@
 #include <math.h>
 
 #include "ops/blur.h"
+#include "ops/values.h"
 #include "ops/warp.h"
 
 enum { LARGEST_VALUE = 100000 }; // no arithmetic on an op's values overflows below this
 
 typedef uint8_t Tables[3][256];
 
-bool prepare_canvas(Canvas *canvas, const Kernels *kernels, int height, int width) {
+bool prepare_canvas(Canvas *canvas, const Kernels *kernels, PixelType type, int height, int width) {
     canvas->kernels = kernels;
+    canvas->type = type;
     canvas->height = height;
     canvas->width = width;
-    canvas->size = 3 * (size_t)height * width;
+    canvas->size = size_of(type) * height * width;
     canvas->pixels = reserve(&canvas->memory, 2 * (canvas->size + SLACK));
     canvas->spare = canvas->pixels ? canvas->pixels + canvas->size + SLACK : NULL;
     return canvas->pixels;
@@ -22,6 +24,7 @@ bool prepare_canvas(Canvas *canvas, const Kernels *kernels, int height, int widt
 void free_canvas(Canvas *canvas) {
     free(canvas->memory.data);
     free(canvas->rows.data);
+    free(canvas->floats.data);
 }
 
 static void take_spare(Canvas *canvas) {
@@ -122,9 +125,7 @@ static bool is_sensible(const Op *op) {
            op->colour >= 0 && op->colour <= 0xffffff;
 }
 
-Status augment(Canvas *canvas, const Op *op) {
-    if (!is_sensible(op))
-        return UNSUPPORTED;
+static Status augment_colours(Canvas *canvas, const Op *op) {
     OpCode code = (int)op->code;
     double number = op->values[0];
     switch (code) {
@@ -158,4 +159,17 @@ Status augment(Canvas *canvas, const Op *op) {
         break;
     }
     return DONE;
+}
+
+Status augment(Canvas *canvas, const Op *ops, size_t count) {
+    for (size_t at = 0; at < count; at++) {
+        if (!is_sensible(&ops[at]))
+            return UNSUPPORTED;
+    }
+    if (!is_same_type(canvas->type, RGB_BYTES))
+        return augment_values(canvas, ops, count);
+    Status status = DONE;
+    for (size_t at = 0; status == DONE && at < count; at++)
+        status = augment_colours(canvas, &ops[at]);
+    return status;
 }

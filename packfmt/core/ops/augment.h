@@ -1,7 +1,8 @@
-// Augmentations of an image in RGB, with the results of torchvision's for a PIL image.
+// Augmentations. An image in RGB gets the results of torchvision's for a PIL image, and ops/values.h serves the others.
 #pragma once
 
 #include "kernels/kernels.h"
+#include "pixel_type.h"
 
 // transforms/ops.py describes these.
 typedef enum {
@@ -28,16 +29,17 @@ typedef struct {
 
 // Starts as zeros, and serves one image after another.
 typedef struct {
-    Scratch memory, rows;
+    Scratch memory, rows, floats;
     const Kernels *kernels;
+    PixelType type;
     int height, width;
     size_t size;             // of the image, in bytes
     uint8_t *pixels, *spare; // each has slack; an op may exchange them
 } Canvas;
 
 // Makes room for an image, which the caller then puts in `pixels`.
-bool prepare_canvas(Canvas *canvas, const Kernels *kernels, int height, int width);
+bool prepare_canvas(Canvas *canvas, const Kernels *kernels, PixelType type, int height, int width);
 
-Status augment(Canvas *canvas, const Op *op);
+Status augment(Canvas *canvas, const Op *ops, size_t count);
 
 void free_canvas(Canvas *canvas);

@@ -5,3 +5,6 @@
 
 // The kernel's sides are odd.
 Status blur(Canvas *canvas, double sigma, int kernel_width, int kernel_height);
+
+// The same for floats that have the canvas's size and channels.
+Status blur_floats(Canvas *canvas, float *values, double sigma, int kernel_width, int kernel_height);

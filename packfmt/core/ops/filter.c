@@ -25,7 +25,6 @@ static void choose_nearest(const Scaling *scaling, Filter *filter) {
         int place = place_of(scaling, scaling->is_mirrored ? scaling->count - 1 - result : result);
         int pixel = min(position, last);
         filter->starts[place] = scaling->is_mirrored ? last - pixel : pixel;
-        filter->weights[(size_t)place * filter->taps] = 1 << WEIGHT_BITS;
     }
 }
 
@@ -58,14 +57,19 @@ static void weigh(const Scaling *scaling, double stretch, double reach, double *
             total += exact[tap];
         int place = place_of(scaling, result);
         filter->starts[place] = first;
-        round_weights(exact, count, total, filter->weights + (size_t)place * filter->taps);
+        if (scaling->is_for_floats) {
+            for (int tap = 0; tap < count; tap++)
+                filter->fractions[(size_t)place * filter->taps + tap] = exact[tap] / total;
+        } else {
+            round_weights(exact, count, total, filter->weights + (size_t)place * filter->taps);
+        }
     }
 }
 
 static bool is_same(const Scaling *a, const Scaling *b) {
     return a->start == b->start && a->length == b->length && a->low == b->low && a->high == b->high &&
            a->count == b->count && a->interpolation == b->interpolation && a->is_reversed == b->is_reversed &&
-           a->is_mirrored == b->is_mirrored;
+           a->is_mirrored == b->is_mirrored && a->is_for_floats == b->is_for_floats;
 }
 
 const Filter *filter_for(FilterCache *cache, const Scaling *scaling) {
@@ -74,16 +78,18 @@ const Filter *filter_for(FilterCache *cache, const Scaling *scaling) {
         return filter;
     double stretch = fmax(scaling->length / scaling->count, 1);
     double reach = scaling->interpolation == BICUBIC ? 2 * stretch : stretch;
-    int taps = scaling->interpolation == NEAREST ? 1 : min(ceil(2 * reach), ceil(scaling->high));
+    int taps = scaling->interpolation == NEAREST ? 0 : min(ceil(2 * reach), ceil(scaling->high));
     filter->count = scaling->count;
     filter->taps = round_up(taps, 2);
     size_t places = round_up(scaling->count, PIXELS_AT_ONCE);
-    size_t size = places * (sizeof *filter->starts + filter->taps * sizeof *filter->weights);
+    size_t weight_size = scaling->is_for_floats ? sizeof *filter->fractions : sizeof *filter->weights;
+    size_t size = places * (sizeof *filter->starts + filter->taps * weight_size);
     double *exact = reserve(&cache->memory, filter->taps * sizeof *exact + size);
     if (!exact)
         return NULL;
     filter->starts = memset(exact + filter->taps, 0, size);
     filter->weights = (int16_t *)(filter->starts + places);
+    filter->fractions = (float *)(filter->starts + places);
     if (scaling->interpolation == NEAREST)
         choose_nearest(scaling, filter);
     else

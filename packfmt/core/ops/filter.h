@@ -1,4 +1,4 @@
-// The weights with which Pillow resizes, for one axis.
+// The weights with which Pillow resizes, for one axis. A filter for the nearest pixels has only its starts.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -13,6 +13,7 @@ typedef struct {
     Interpolation interpolation;
     bool is_reversed; // the results run against the pixels
     bool is_mirrored; // the upright image runs against the pixels, so a tie falls the other way
+    bool is_for_floats;
 } Scaling;
 
 // Starts as zeros. It keeps the last filter, which serves all the frames of a clip.

@@ -52,12 +52,17 @@ def _check_keys(spec: BatchSpec) -> None:
 
 
 def _check_augment(spec: BatchSpec, view_spec: ViewSpec) -> None:
-    others = [name for name, field in spec.media.items() if not field.is_rgb]
-    if view_spec.augment and len(others) == len(spec.media):
-        raise UsageError(
-            f"augment acts only on images of uint8 RGB, and not on {some_of(others)}. Use a `transform` for those."
-        )
+    others = [name for name in spec.media if name not in spec.augmented]
+    if view_spec.augment and not spec.augmented:
+        raise UsageError(f"augment acts on images, and not on the mask {some_of(others)}. Use a `transform` for that.")
     for augmentation in view_spec.augment:
+        name, field = spec.augmented[0], spec.media[spec.augmented[0]]
+        if not (field.holds_colours or augmentation.suits(field.channels)):
+            raise UsageError(
+                f"{augmentation!r} needs grey or RGB of uint8, and {name!r} is {field!r}. Such pixels take "
+                "GaussianBlur, brightness and contrast, and with 3 channels also saturation and RandomGrayscale. "
+                "Use a `transform` for any other."
+            )
         if augmentation.moves_pixels and (others or spec.coordinates):
             raise UsageError(
                 f"{type(augmentation).__name__} moves pixels, and {some_of(others + spec.coordinates)} would not "

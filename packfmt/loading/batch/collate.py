@@ -1,7 +1,7 @@
 """Making batches from samples: draw, render, transform, stack."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ from packfmt.transforms.views import TransformParams
 
 
 class BatchBuilder:
-    """Run `render` and then `transform` over all samples, on any threads, then take the `batches`."""
+    """Run `render` and then `transform` over all `parts`, on any threads, then take the `batches`."""
 
     def __init__(self, adapter: Adapter, plan: Plan, samples: Samples, more_extras: Mapping[str, NDArray]) -> None:
         self._spec = spec = adapter.spec
@@ -38,6 +38,11 @@ class BatchBuilder:
         media = {name: _media_of(records, name) for name in spec.media}
         view_params = self._draw(media)
         self._renderers = {name: self._renderer(adapter, name, media[name], view_params) for name in adapter.decoders}
+        self._count, self._groups = len(indices), None
+        if spec.has_draws or spec.pad_last:
+            _, firsts, groups = np.unique(indices, return_index=True, return_inverse=True)
+            sharing = [one for one in self._renderers.values() if one.share_decodings(firsts[groups])]
+            self._groups = groups if sharing else None
         from_rows = {} if records.slots.keys() <= self._renderers.keys() else records.split_rows()
         coordinates = self._coordinates(records, indices, view_params)
         self._columns = {
@@ -54,21 +59,25 @@ class BatchBuilder:
         self._samples: list[Mapping[str, Any]] = self._untransformed() if spec.transform else []
         self._seeds: list[int] = self._keys("transform").tolist() if spec.transform else []
 
-    @property
-    def is_one_step(self) -> bool:
-        return not self._spec.transform and all(renderer.is_one_step for renderer in self._renderers.values())
+    def parts(self, threads: int) -> Sequence[range | NDArray]:
+        """The samples for each thread. Repeats that share a decoding stay together."""
+        is_one_step = not self._spec.transform and all(one.is_one_step for one in self._renderers.values())
+        count = 1 if is_one_step else min(threads, self._count)
+        if self._groups is None:
+            return [range(self._count * part // count, self._count * (part + 1) // count) for part in range(count)]
+        return [np.flatnonzero(self._groups % count == part) for part in range(min(count, self._groups.max() + 1))]
 
     def paths(self) -> dict[str, int]:
         """How many images each path has rendered."""
         counts = [count for renderer in self._renderers.values() for count in renderer.paths]
         return {"core_pictures": sum(core for core, _ in counts), "plain_pictures": sum(plain for _, plain in counts)}
 
-    def render(self, start: int, stop: int) -> Failures:
-        return {at: error for one in self._renderers.values() for at, error in one.fill(start, stop).items()}
+    def render(self, part: range | NDArray) -> Failures:
+        return {at: error for one in self._renderers.values() for at, error in one.fill(part).items()}
 
-    def transform(self, start: int, stop: int, cancellation: Cancellation) -> None:
+    def transform(self, part: range | NDArray, cancellation: Cancellation) -> None:
         if transform := self._spec.transform:
-            for at in range(start, stop):
+            for at in part:
                 cancellation.check()
                 sample = transform(dict(self._samples[at]), np.random.default_rng(self._seeds[at]))
                 if not isinstance(sample, Mapping):
@@ -105,7 +114,10 @@ class BatchBuilder:
             return Renderer(adapter.decoders[name], media, {name: TransformParams()}, adapter.allocate)
         field, schema = spec.media[name], spec.selection.schema
         primary = schema.media.get(schema.primary or "", field)
-        params = {spec.key_in(one.view_spec, name): one.params_for(name, field, sizes, primary) for one in view_params}
+        params = {
+            spec.key_in(one.view_spec, name): one.params_for(name, field, sizes, primary, name in spec.augmented)
+            for one in view_params
+        }
         return Renderer(adapter.decoders[name], media, params, adapter.allocate, adapter.lookup_table(name))
 
     def _coordinates(self, records: Records, indices: NDArray, view_params: list[ViewParams]) -> dict[str, list[Any]]:

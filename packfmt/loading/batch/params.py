@@ -42,12 +42,14 @@ class ViewParams:
         factors = self.for_each_row(sizes / self._primary_sizes)
         return replace(self.geometry, regions=self.geometry.regions * np.tile(factors, 2))
 
-    def params_for(self, name: str, field: MediaField, sizes: NDArray, primary: MediaField) -> TransformParams:
+    def params_for(
+        self, name: str, field: MediaField, sizes: NDArray, primary: MediaField, is_augmented: bool
+    ) -> TransformParams:
         crop, geometry, ops = self.view_spec.crop, self.geometry_for(sizes), None
         if crop and geometry:
             interpolation = crop.interpolations.get(name) or field.default_interpolation(primary) or crop.interpolation
             geometry = replace(geometry, interpolation=interpolation)
-        if self.view_spec.augment and field.is_rgb:
+        if self.view_spec.augment and is_augmented:
             results = np.broadcast_to(crop.size, sizes.shape) if crop else sizes
             ops = draw_ops(self.view_spec.augment, self.for_each_row(results), self._keys("augment"))
         return TransformParams(geometry, ops, field.fill(name, crop) if crop else 0, self.shape)

@@ -30,7 +30,7 @@ class Kind(Enum):
     PIXELS = auto()
     """Images of uint8 RGB."""
     OTHER_PIXELS = auto()
-    """Images that are grey or have a high bit depth."""
+    """Images of any other channels or dtype."""
     MASK = auto()
     ARRAY = auto()
     """An array field of a batch that has no images. It may hold pixels."""
@@ -85,6 +85,10 @@ class BatchSpec:
                     "crop, augment and views need an image, a video or a uint8 [H, W, 3] array among the fields."
                 )
         self.primary = primary_of(self.media)
+        images = {name: field for name, field in self.media.items() if not field.holds_ids}
+        rgb = [name for name, field in images.items() if field.is_rgb]
+        self.augmented = rgb or [name for name in images if images[name].has_pixels_of(images[self.primary or ""])]
+        """All images of RGB, or else all that are like the first one. A depth map beside them is left as it is."""
         self.coordinates = [name for name in self.fields if name in schema.annotations or name in schema.owner_of]
         """The annotations and their companions, which follow the primary image."""
         self.owners = [schema.owner_of[name] for name in self.coordinates if name in schema.owner_of]

@@ -8,7 +8,7 @@ from itertools import islice, pairwise, repeat
 
 import numpy as np
 
-from packfmt.base.arrays import offsets_of, pieces
+from packfmt.base.arrays import NDArray, offsets_of, pieces
 from packfmt.base.text import MIB
 from packfmt.codecs.protocol import Failures
 from packfmt.format.damage import Damage
@@ -87,11 +87,12 @@ class BatchTask:
         self._plan, self._spec = batching.buffer.plan, batching.adapter.spec
         self._ends_with_a_repeat = is_last and self._plan.start.ends_with_a_repeat
         self._begin()
-        self.parts = 1 if self._builder.is_one_step else min(len(self._rows), batching.threads)
+        self._parts = self._builder.parts(batching.threads)
+        self.parts = len(self._parts)
         batching.counters.add(decode_work=time.perf_counter() - started)
 
     def run(self, part: int) -> None:
-        self._fill(len(self._rows) * part // self.parts, len(self._rows) * (part + 1) // self.parts)
+        self._fill(self._parts[part])
 
     def finish(self) -> Results:
         attempt = 0
@@ -120,15 +121,15 @@ class BatchTask:
         self._builder = BatchBuilder(self._batching.adapter, self._plan, samples, extras)
         self._failures: Failures = {}
 
-    def _fill(self, start: int, stop: int) -> None:
+    def _fill(self, part: range | NDArray) -> None:
         started = time.perf_counter()
         cancellation = self._batching.buffer.queues.cancellation
         cancellation.check()
-        failures = self._builder.render(start, stop)
+        failures = self._builder.render(part)
         self._failures.update(failures)
         rendered = time.perf_counter()
         if not failures:
-            self._builder.transform(start, stop, cancellation)
+            self._builder.transform(part, cancellation)
         self._batching.counters.add(decode_work=rendered - started, transform_work=time.perf_counter() - rendered)
 
     def _replace_undecodable(self, attempt: int) -> None:
@@ -143,4 +144,4 @@ class BatchTask:
             samples.records.raise_damage()
         self._samples = reader.with_substitutes(self._plan, samples, self._batching.buffer.queues, attempt)
         self._begin()
-        self._fill(0, len(self._rows))
+        self._fill(range(len(self._rows)))

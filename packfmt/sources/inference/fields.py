@@ -8,9 +8,10 @@ from typing import Any
 
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.base.text import quoted, some_of
-from packfmt.codecs.image.checks import has_16_bits
 from packfmt.codecs.image.decode import is_16_bit_grey, opened
-from packfmt.fields import Array, Declared, DeclaredSchema, Image, Json, Mask, MediaField, Schema
+from packfmt.fields import Array, Declared, DeclaredSchema, Image, Json, Mask, MediaField, Schema, Video
+from packfmt.fields.pixels import PixelField
+from packfmt.sources.inference.pixels import field_in
 from packfmt.sources.options import Options, flag
 from packfmt.sources.probe import SourceProbe
 from packfmt.writing.record_encoder import RecordEncoder
@@ -137,45 +138,47 @@ def names_a_mask(name: str) -> bool:
 def image_field(name: str, example: bytes) -> MediaField:
     """For a further image of a record. Class ids and depths must keep their values."""
     try:
-        with opened(example) as image:
-            mode, is_grey, is_lossy = image.mode, is_16_bit_grey(image), image.format == "JPEG"
-            is_high_bit_depth = has_16_bits(image, example)
+        field = field_in(example)
+        if names_a_mask(name) or (_MAYBE_A_MASK.search(name) and field.channels in (1, 3) and _may_hold_ids(example)):
+            return Mask()
     except BadMediaError:  # the build will name it
-        mode, is_grey, is_high_bit_depth, is_lossy = "RGB", False, False, False
-    if names_a_mask(name) or (_MAYBE_A_MASK.search(name) and not is_lossy and (is_grey or mode in ("L", "P", "1"))):
-        return Mask()
-    if mode in ("F", "I") and not is_grey:
-        return Image(channels=1, dtype="float32")
-    return Image(channels=1 if is_grey else 3, dtype="uint16") if is_high_bit_depth else Image()
+        return Mask() if names_a_mask(name) else Image()
+    return field
+
+
+def _may_hold_ids(example: bytes) -> bool:
+    with opened(example) as image:
+        return image.format != "JPEG" and (is_16_bit_grey(image) or image.mode in ("L", "P", "1"))
 
 
 def with_options(declared: DeclaredSchema, options: Options) -> DeclaredSchema:
-    """--raw, --channels and --dtype are for the primary image, and --codec is for every video."""
+    """--channels and --dtype are for the primary image, --raw also for videos, and --codec for all that can have it."""
     schema = Schema(declared)
-    changed, primary = schema.declared(), schema.media.get(schema.primary or "")
-    unused = [] if schema.videos else list(VIDEO_OPTIONS)
+    media, primary = dict(schema.media), schema.media.get(schema.primary or "")
+    unused = [] if schema.videos else [name for name in VIDEO_OPTIONS if name != "codec"]
     if primary is None or primary.holds_ids:
         unused += IMAGE_OPTIONS
+    if not any(options.codec in field.possible_codecs for field in media.values()):
+        unused.append("codec")
     if given := [name for name in unused if options.is_given(name)]:
         raise UsageError(
             f"{flag(given[0])} does not apply, since the records have no field that it bears on. Leave it out."
         )
-    if schema.primary and isinstance(primary, Image):
-        chosen = {"raw": options.raw, "channels": options.channels, "dtype": options.dtype}
-        changed[schema.primary] = replace(primary, **{name: value for name, value in chosen.items() if value})
-    if schema.primary in schema.videos:
-        options.check_for_video()
-    if options.codec or options.raw:
-        changed |= dict.fromkeys(schema.videos, options.video)
-    return changed
+    for name, field in schema.media.items():
+        if isinstance(field, PixelField) and name == schema.primary:
+            field = field.with_pixels(options.raw, options.channels, options.dtype)
+        elif isinstance(field, Video):
+            field = field.with_pixels(options.raw, None, None)
+        media[name] = field.with_codec(options.codec)
+    return schema.declared() | media
 
 
 def record_encoder(declared: DeclaredSchema, probe: SourceProbe, *, needs_16_bits: bool = False) -> RecordEncoder:
     options, schema = probe.options, Schema(declared)
     primary = schema.media.get(schema.primary or "")
-    if options.quality and primary and primary.dtype != "uint8":
+    if options.quality and primary and not (primary.holds_image_files or primary.holds_ids):
         raise UsageError(
-            f"--quality stores JPEGs, which cannot hold {primary.dtype}. Leave it out, or give --dtype uint8."
+            f"--quality stores JPEGs, and the images are {primary!r}. Leave it out, or give --channels 3 --dtype uint8."
         )
     encoder = RecordEncoder(
         schema,

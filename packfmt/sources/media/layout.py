@@ -3,19 +3,17 @@
 import textwrap
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
 from packfmt.base.errors import UsageError
-from packfmt.base.limits import MAX_VALUE_BYTES
-from packfmt.base.text import quoted
-from packfmt.fields import Array, Declared, DeclaredSchema, Image, Mask, Video, value_field
+from packfmt.fields import Array, Declared, DeclaredSchema, Mask, MediaField, value_field
 from packfmt.format.report import Report
 from packfmt.sources.files.kinds import suffix_of
-from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, field_for, image_field, record_encoder
+from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, field_for, record_encoder
 from packfmt.sources.media.groups import pair_masks
 from packfmt.sources.media.items import Listing
 from packfmt.sources.media.listing import list_media, note_irregular_numbers
+from packfmt.sources.media.pixels import primary_field, tiles_notes
 from packfmt.sources.media.source import MediaSource
 from packfmt.sources.media.videos import jpeg_size_notes
 from packfmt.sources.options import Options
@@ -23,8 +21,6 @@ from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.source import add_bad_file, bad_files
 
 _OPTIONS = ("pattern", "masks", "mask_key", "side_files", *IMAGE_OPTIONS, *VIDEO_OPTIONS)
-_FILES_TRIED = 15
-_ALWAYS_8_BITS = ("jpg", "jpeg", "jpe", "jfif", "mpo", "webp", "gif", "bmp", "avif")
 
 
 def media_layout(
@@ -42,7 +38,7 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
     listing, masks = list_media(probe)
     frame_counts = {item.key: len(item.files) for item in listing.items if listing.kind == "frames"}
     label(listing, probe)
-    primary = _primary_field(listing, probe)
+    primary = primary_field(listing, probe)
     schema: DeclaredSchema = {listing.primary: primary}
     if listing.kind == "frames":
         note_irregular_numbers(listing.items, listing.report)
@@ -53,7 +49,9 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
                 add_bad_file(mixed, item.key, item.problem)
         if mixed.skipped and not options.skip_bad:
             raise bad_files(mixed, "Folders of frames must hold one series each. Use --pattern, or --skip-bad.")
-    if listing.kind == "videos" and options.codec != "h264" and not options.raw:
+    if listing.kind != "videos":
+        listing.report.notes += tiles_notes(listing, primary, options)
+    elif primary.holds_image_files:
         listing.report.notes += jpeg_size_notes(listing.tree, [item.files[0] for item in listing.items], options)
     if options.masks is not None or options.mask_key:
         if "mask" in listing.side_fields:
@@ -62,6 +60,7 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
         pair_masks(listing, probe.masks.entries if probe.masks else masks, where.name, options.mask_key)
         schema["mask"] = Mask()
     schema |= _value_fields(listing, options) | listing.side_fields | {"key": str}
+    schema |= {name: one.with_codec(options.codec) for name, one in schema.items() if isinstance(one, MediaField)}
     probe.has_read_text |= str in listing.side_fields.values()
     listing.report.ignored = +listing.report.ignored
     if counts := Counter(suffix_of(entry.name) for entry in listing.unused):
@@ -90,29 +89,3 @@ def _inferred(name: str, values: list[Any], options: Options) -> Declared:
     if isinstance(field, Array) and name in options.stack and values[0]:
         return Array(field.dtype, (*field.shape[:-1], len(values[0][0] if options.group else values[0])))
     return field
-
-
-def _primary_field(listing: Listing, probe: SourceProbe) -> Image | Video:
-    """For the items' own files. Unless --dtype says otherwise, most of them decide, or the pack that they join."""
-    options, base = probe.options, probe.base.get(listing.primary)
-    usual = options.image if listing.kind == "images" else options.video
-    if options.dtype is not None or listing.kind == "videos":
-        return usual
-    found = base if isinstance(base, Image) else _16_bit_field(listing)
-    if found is None or found.dtype != "uint16":
-        return usual
-    if listing.kind == "frames":
-        raise UsageError(
-            f"The frames in {quoted(listing.tree.name)} have 16 bits, and video holds only 8. To keep their values, "
-            "pack them as images, with --kind images. To have them scaled, give --dtype uint8."
-        )
-    return Image(options.raw, channels=options.channels or found.channels, dtype="uint16")
-
-
-def _16_bit_field(listing: Listing) -> Image | None:
-    tried = listing.tree.sample([item.files[0] for item in listing.items if item.files], _FILES_TRIED)
-    unclear = [e for e in tried if suffix_of(e.name) not in _ALWAYS_8_BITS and e.size <= MAX_VALUE_BYTES]
-    with closing(listing.tree) as tree:
-        fields = [tree.look_into(entry, lambda file: image_field("", file.read())) for entry in unclear]
-    found = [field for field in fields if isinstance(field, Image) and field.dtype == "uint16"]
-    return max(found, key=lambda field: field.channels) if 2 * len(found) > len(tried) else None

@@ -59,6 +59,8 @@ def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
     if (options.masks is not None or options.mask_key) and not probe.masks:
         entries, masks = images_and_masks(entries, options.mask_key)
     entries = _matching(tree, entries, pattern, report)
+    if options.kind in ("images", "frames") or options.channels:
+        entries = _with_arrays_as_images(entries)
     counts = Counter(entry.kind for entry in entries)
     if options.kind == "videos" or (not options.kind and counts[IMAGE] <= counts[VIDEO]):
         entries = with_videos_found(tree, entries)
@@ -136,6 +138,13 @@ def _are_shards(names: Sequence[str]) -> bool:
     return True
 
 
+def _with_arrays_as_images(entries: list[Entry]) -> list[Entry]:
+    """Beside images or videos, .npy files are side files."""
+    if any(entry.kind != OTHER for entry in entries):
+        return entries
+    return [entry._replace(kind=IMAGE) if suffix_of(entry.name) == "npy" else entry for entry in entries]
+
+
 def _matching(tree: Tree, entries: list[Entry], pattern: str | None, report: Report) -> list[Entry]:
     if pattern is None:
         return entries
@@ -155,7 +164,9 @@ def _nothing_found(tree: Tree, options: Options) -> PackError:
             return error
     found = f"only {some_of(sorted(entry.name for entry in tree.entries), 3)}" if tree.entries else "it is empty"
     wanted = options.kind or "images or videos"
-    return PackError(f"{quoted(tree.name)} holds no {wanted}: {found}. Check the path and --kind.")
+    has_arrays = any(suffix_of(entry.name) == "npy" for entry in tree.entries)
+    remedy = "If each .npy file is an image, give --kind images" if has_arrays else "Check the path and --kind"
+    return PackError(f"{quoted(tree.name)} holds no {wanted}: {found}. {remedy}.")
 
 
 def _by_folder(entries: Sequence[Entry]) -> dict[str, list[Entry]]:

@@ -56,7 +56,8 @@ class MediaSource(Source):
         self.count, self.size = len(items), sum(item.size for item in items)
         raw_type = self._encoding.field.raw_type
         self._raw_bytes = raw_type.nbytes if raw_type else 0
-        is_encoded_anew = options.max_side or options.short_side or options.quality or options.codec == "h264"
+        names_a_codec = self._encoding.field.codec_name != self._encoding.field.default_codec
+        is_encoded_anew = options.max_side or options.short_side or options.quality or names_a_codec
         if kind != "videos" and options.raw:
             self.stored_size = self._raw_bytes * sum(len(item.files) for item in items)
         elif kind != "videos" and not is_encoded_anew:

@@ -1,7 +1,7 @@
 // Rendering many images, each into one or more outputs. codecs/render/plan.py describes the arrays.
 #pragma once
 
-#include "render.h"
+#include "render/render.h"
 
 // Its arrays have a row for each image.
 typedef struct {
@@ -21,6 +21,7 @@ typedef struct {
     const int64_t *originals; // where this is an earlier row, the two are the same image; not trusted
     size_t output_count;
     const Output *outputs;
+    Inflater inflater;
 } Batch;
 
 // Each image is decoded once, however many rows and outputs show it. Sets `is_done` for the rows that it rendered.

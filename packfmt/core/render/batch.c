@@ -1,4 +1,4 @@
-#include "batch.h"
+#include "render/batch.h"
 
 // The rows that show one image form a list, which the first of them starts.
 typedef struct {
@@ -40,7 +40,7 @@ static bool render_rows(Renderer *renderer, const Batch *batch, const Link *link
 }
 
 void render_batch(const Kernels *kernels, const Batch *batch, bool *is_done) {
-    Renderer renderer = {.kernels = kernels};
+    Renderer renderer = {.kernels = kernels, .png.inflater = batch->inflater};
     Link *links = calloc(batch->count, sizeof *links);
     Patch *patches = calloc(batch->count, batch->output_count * sizeof *patches);
     if (links && patches) {

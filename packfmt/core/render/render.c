@@ -1,0 +1,160 @@
+#include "render/render.h"
+
+#include <math.h>
+
+// The part of an image that some patches need. JPEGs and video frames give planes, and all others a raster.
+typedef struct {
+    const Planes *planes;
+    Raster raster;
+    int reduction;
+} Decoded;
+
+// A patch without ops goes straight to its place.
+static Status render_patch(Renderer *renderer, const Image *image, const Decoded *decoded, const Patch *patch) {
+    const Target *target = patch->target;
+    bool has_colours = target->format.content == COLOURS;
+    Job job = {
+        .kernels = renderer->kernels,
+        .target = target,
+        .placement = placement_of(image, patch, decoded->reduction),
+        .planes = decoded->planes,
+        .raster = decoded->raster,
+        .type = has_colours ? RGB_BYTES : decoded->raster.type,
+        .format = target->format,
+        .out = patch->out,
+    };
+    if (!can_hold(&target->format, decoded->raster.type) || (patch->op_count && target->format.content == IDS))
+        return UNSUPPORTED;
+    if (is_sideways(image) && !(job.strip = reserve(&renderer->strip, strip_size(&job))))
+        return NO_MEMORY;
+    Canvas *canvas = &renderer->canvas;
+    if (patch->op_count) {
+        if (!prepare_canvas(canvas, job.kernels, job.type, target->height, target->width))
+            return NO_MEMORY;
+        job.format = has_colours ? (PixelFormat){COLOURS, 3, 1, NULL} : target->format;
+        job.out = canvas->pixels;
+    }
+    Status status = pad(&job, &renderer->resizer.rows);
+    if (status == DONE && job.placement.view.height)
+        status = resize(&renderer->resizer, &job);
+    if (status == DONE && patch->op_count && (status = augment(canvas, patch->ops, patch->op_count)) == DONE)
+        write_pixels(&target->format, job.type, canvas->pixels, (size_t)target->height * target->width, patch->out);
+    return status;
+}
+
+static Rectangle joined(Rectangle a, Rectangle b) {
+    if (!a.height || !b.height)
+        return a.height ? a : b;
+    int top = min(a.top, b.top), left = min(a.left, b.left);
+    return (Rectangle){top, left, max(a.top + a.height, b.top + b.height) - top,
+                       max(a.left + a.width, b.left + b.width) - left};
+}
+
+static Rectangle joined_views(const Image *image, const Patch *patches, size_t count, int reduction) {
+    Rectangle wanted = {0};
+    for (size_t at = 0; at < count; at++)
+        wanted = joined(wanted, placement_of(image, &patches[at], reduction).view);
+    return wanted;
+}
+
+// At the scale that the finest of the patches needs.
+static Status decode_jpeg_for(Renderer *renderer, const Image *image, const Patch *patches, size_t count,
+                              Decoded *decoded) {
+    Jpeg jpeg;
+    if (patches->target->format.content != COLOURS || !read_jpeg_header(image->stored, &jpeg))
+        return UNSUPPORTED;
+    if (jpeg.height != stored_height(image) || jpeg.width != stored_width(image))
+        return DAMAGED;
+    int reduction = 8;
+    for (size_t at = 0; at < count; at++)
+        reduction = min(reduction, reduction_for(image, &patches[at]));
+    *decoded = (Decoded){&renderer->planes, {.type = RGB_BYTES}, reduction};
+    Rectangle wanted = joined_views(image, patches, count, reduction);
+    if (!wanted.height)
+        return DONE;
+    return decode_jpeg(&renderer->jpeg, &renderer->planes, &jpeg, image->seek_table, reduction, wanted);
+}
+
+static Status decode(Renderer *renderer, const Image *image, const Patch *patches, size_t count, Decoded *decoded) {
+    if (image->form == IMAGE_FILE && !is_png(image->stored))
+        return decode_jpeg_for(renderer, image, patches, count, decoded);
+    int height = stored_height(image), width = stored_width(image);
+    Content content = patches->target->format.content;
+    Rectangle wanted = joined_views(image, patches, count, 1);
+    *decoded = (Decoded){.raster.type = image->type, .reduction = 1};
+    if (!wanted.height)
+        return DONE;
+    switch (image->form) {
+    case IMAGE_FILE:
+        return decode_png(&renderer->png, image->stored,
+                          (PngRequest){height, width, wanted, content, image->background}, &decoded->raster);
+    case VIDEO_FRAME:
+        decoded->planes = &renderer->planes;
+        return content == COLOURS ? load_frame(&renderer->planes, image->frame, height, width, wanted) : UNSUPPORTED;
+    case TILES:
+        return decode_tiles(&renderer->tiles, image->stored, height, width, wanted, &decoded->raster);
+    default:
+        decoded->raster = (Raster){image->stored.data, size_of(image->type) * width, 0, 0, image->type};
+        return image->stored.size == decoded->raster.stride * height ? DONE : DAMAGED;
+    }
+}
+
+// A file's colours may be grey or not, and a mask's ids narrow or wide. All else has exactly its field's type.
+static bool has_its_type(const Image *image, Content content, PixelType found) {
+    return is_same_type(found, image->type) || content == IDS || (content == COLOURS && image->form == IMAGE_FILE);
+}
+
+static Status render_together(Renderer *renderer, const Image *image, const Patch *patches, size_t count) {
+    Decoded decoded;
+    Status status = decode(renderer, image, patches, count, &decoded);
+    if (status == DONE && !has_its_type(image, patches->target->format.content, decoded.raster.type))
+        return UNSUPPORTED;
+    for (size_t at = 0; status == DONE && at < count; at++)
+        status = render_patch(renderer, image, &decoded, &patches[at]);
+    return status;
+}
+
+static int64_t area_of(Rectangle rectangle) { return (int64_t)rectangle.height * rectangle.width; }
+
+// Then decoding the tiles between them would cost more than decoding some twice.
+static bool lie_far_apart(const Image *image, const Patch *patches, size_t count) {
+    int64_t areas = 0;
+    for (size_t at = 0; at < count; at++)
+        areas += area_of(placement_of(image, &patches[at], 1).view);
+    return areas < area_of(joined_views(image, patches, count, 1));
+}
+
+static bool is_sensible(const Image *image, const Patch *patches, size_t count) {
+    for (const Patch *patch = patches; patch < patches + count; patch++) {
+        for (int at = 0; at < 4; at++) {
+            if (!(fabs(patch->region[at]) < 1e12)) // also NaN
+                return false;
+        }
+        if (patch->region[2] <= 1e-6 || patch->region[3] <= 1e-6)
+            return false;
+    }
+    if (image->orientation < 0 || image->orientation > 8)
+        return false;
+    return image->height >= 1 && image->width >= 1 && image->height <= MOST_PIXELS / image->width;
+}
+
+Status render_image(Renderer *renderer, const Image *image, const Patch *patches, size_t count) {
+    if (!count || !is_sensible(image, patches, count))
+        return UNSUPPORTED;
+    renderer->planes.kernels = renderer->kernels;
+    size_t together = image->form == TILES && lie_far_apart(image, patches, count) ? 1 : count;
+    Status status = DONE;
+    for (size_t at = 0; status == DONE && at < count; at += together)
+        status = render_together(renderer, image, patches + at, together);
+    return status;
+}
+
+void free_renderer(Renderer *renderer) {
+    free_jpeg_decoder(&renderer->jpeg);
+    free_png_decoder(&renderer->png);
+    free_tile_decoder(&renderer->tiles);
+    free_resizer(&renderer->resizer);
+    free_canvas(&renderer->canvas);
+    free(renderer->planes.memory.data);
+    free(renderer->strip.data);
+}

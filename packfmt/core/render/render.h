@@ -1,0 +1,23 @@
+// From a stored image to its places in a batch: decode once, then crop, resize, turn, pad, augment and normalise.
+#pragma once
+
+#include "jpeg/jpeg.h"
+#include "png/png.h"
+#include "render/resize.h"
+#include "tiles/tiles.h"
+
+// Set `kernels` and `png.inflater`, and the rest to zero. It serves one thread.
+typedef struct {
+    const Kernels *kernels;
+    JpegDecoder jpeg;
+    PngDecoder png;
+    TileDecoder tiles;
+    Planes planes;
+    Resizer resizer;
+    Scratch strip;
+    Canvas canvas;
+} Renderer;
+
+Status render_image(Renderer *renderer, const Image *image, const Patch *patches, size_t count);
+
+void free_renderer(Renderer *renderer);

@@ -1,0 +1,138 @@
+"""Images of any channels: from TIFFs with bands or pages, from .npy files, and with alpha as a channel."""
+
+import importlib.util
+import io
+
+import numpy as np
+import pytest
+import tifffile
+from helpers import built, by_key, command, encoded, files_in, jpeg, pack_of, pillow_rgb, scan, write_files
+
+import packfmt
+from packfmt import Image, Video
+from packfmt.fields.pixels import PIXEL_DTYPES
+
+
+def tiff(bands, layout="contig", **options):
+    buffer, first = io.BytesIO(), np.moveaxis(bands, 2, 0)
+    if layout in ("contig", "separate"):
+        array = bands if layout == "contig" else first
+        tifffile.imwrite(buffer, array, photometric="minisblack", planarconfig=layout, **options)
+    else:
+        with tifffile.TiffWriter(buffer, imagej=layout == "imagej") as writer:
+            for part in first if layout == "pages" else [first]:
+                writer.write(part, photometric="minisblack", **options)
+    return buffer.getvalue()
+
+
+def npy(array):
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "lzw"}, {"compression": "zlib", "tile": (16, 16)}])
+@pytest.mark.parametrize("layout", ["contig", "separate", "pages", "stack"])
+def test_a_build_keeps_all_bands(tmp_path, layout, options):
+    bands = scan(0, "uint16", 13)
+    pack = built(write_files(tmp_path / "src", {"a.tif": tiff(bands, layout, **options)}), tmp_path / "p")
+    assert pack.schema["image"] == Image(channels=13, dtype="uint16", codec="tiles")
+    assert np.array_equal(pack[0]["image"], bands)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 7])
+@pytest.mark.parametrize("dtype", PIXEL_DTYPES)
+@pytest.mark.parametrize("suffix", ["tif", "npy"])
+def test_any_type_is_built_extracted_and_built_again(tmp_path, suffix, dtype, channels):
+    bands = scan(0, dtype, channels, 20, 28)
+    file = npy(bands) if suffix == "npy" else tiff(bands, "contig" if channels > 1 else "stack")
+    options = {"kind": "images", "channels": 1 if (dtype, channels) == ("uint8", 1) else None}
+    pack = built(write_files(tmp_path / "src", {f"a.{suffix}": file}), tmp_path / "p", **options)
+    packfmt.extract(pack, tmp_path / "out")
+    assert list(files_in(tmp_path / "out")) == [f"a.{suffix}"]
+    for one in (pack, built(tmp_path / "out", tmp_path / "q", **options)):
+        np.testing.assert_array_equal(one[0]["image"], bands, strict=True)
+    assert np.ptp(np.asarray(packfmt.preview(pack))[30:140, 10:160]) > 100
+
+
+@pytest.mark.parametrize("raw", [None, (40, 56)])
+@pytest.mark.parametrize(
+    ("dtype", "channels", "suffix"),
+    [("uint8", 2, "png"), ("uint8", 4, "png"), ("uint16", 4, "png"), ("uint8", 256, "tiff"), ("float16", 1, "tiff")],
+)
+def test_a_writer_takes_arrays_and_extract_chooses_a_file_that_holds_them(tmp_path, dtype, channels, suffix, raw):
+    field, bands = Image(raw, channels=channels, dtype=dtype), scan(0, dtype, channels)
+    pack = pack_of(tmp_path / "p", {"image": field}, {"image": bands})
+    packfmt.extract(pack, tmp_path / "out")
+    again = pack_of(tmp_path / "q", {"image": field}, {"image": tmp_path / f"out/000000000.{suffix}"})
+    for found in (pack[0]["image"], again[0]["image"], *([pack.mmap("image")[0]] if raw else [])):
+        np.testing.assert_array_equal(found, bands, strict=True)
+
+
+def test_four_channels_keep_alpha_and_the_files_bytes(tmp_path, each_path):
+    rgba = scan(0, "uint8", 4)
+    files = {"a.png": encoded(rgba, "PNG"), "b.jpg": jpeg(1)}
+    pack = built(write_files(tmp_path / "src", files), tmp_path / "p", channels=4, shuffle=False)
+    assert [pack.raw(n)["image"] for n in range(2)] == list(files.values())
+    opaque = np.dstack([pillow_rgb(jpeg(1)), np.full((40, 56), 255)])
+    assert np.array_equal(next(iter(packfmt.Loader(pack, 2, shuffle=False)))["image"], [rgba, opaque])
+
+
+def test_channels_chooses_the_first_bands(tmp_path):
+    bands = scan(0, "uint16", 13)
+    src = write_files(tmp_path / "src", {"a.tif": tiff(bands)})
+    for count in (1, 3, 5):
+        assert np.array_equal(built(src, tmp_path / f"p{count}", channels=count)[0]["image"], bands[..., :count])
+
+
+def test_a_tiff_of_bands_is_turned_upright(tmp_path):
+    bands = scan(0, "uint16", 5)
+    src = write_files(tmp_path / "src", {"a.tif": tiff(bands, extratags=[(274, "H", 1, 6)])})
+    assert np.array_equal(built(src, tmp_path / "p")[0]["image"], np.rot90(bands, -1))
+
+
+def test_frames_and_further_images_may_have_bands(tmp_path):
+    frames = np.stack([scan(n, "int16", 5) for n in range(3)])
+    src = write_files(tmp_path / "src", {f"v/{n}.tif": tiff(frame) for n, frame in enumerate(frames)})
+    pack = built(src, tmp_path / "p", kind="frames")
+    assert pack.schema["video"] == Video(channels=5, dtype="int16")
+    assert np.array_equal(pack[0]["video"], frames)
+    src = write_files(tmp_path / "pairs", {"a.jpg": jpeg(0), "a.bands.tif": tiff(frames[0])})
+    assert np.array_equal(built(src, tmp_path / "q", side_files=True)[0]["bands.tif"], frames[0])
+
+
+@pytest.mark.parametrize(
+    ("array", "asked", "options", "moved"),
+    [
+        (np.moveaxis(scan(0, "uint16", 13), 2, 0), "--channels 13 for the first", {"channels": 13}, (1, 2, 0)),
+        (scan(0, "uint16", 100, 8, 9), "--channels 100 for the last", {"channels": 100}, (0, 1, 2)),
+        (scan(0, "float32", 2).astype(float), "--dtype float32", {"dtype": "float32", "kind": "images"}, (0, 1, 2)),
+    ],
+    ids=["first", "last", "float64"],
+)
+def test_what_a_npy_file_leaves_open_is_asked(tmp_path, array, asked, options, moved):
+    src = write_files(tmp_path / "src", {"a.npy": npy(array)})
+    assert "--kind images" in command("build", src, tmp_path / "p", status=1)
+    assert asked in command("build", src, tmp_path / "p", "--kind", "images", status=2)
+    assert np.array_equal(built(src, tmp_path / "p", **options)[0]["image"], array.transpose(moved))
+
+
+def test_files_that_do_not_fit_are_named(tmp_path):
+    good = tiff(scan(0, "uint16", 13), compression="zlib")
+    files = {f"good{n}.tif": good for n in range(5)} | {
+        "cut.tif": good[: len(good) // 2],
+        "fewer.tif": tiff(scan(0, "uint16", 12)),
+        "floats.tif": tiff(scan(0, "float32", 13)),
+        "photo.jpg": jpeg(0),
+    }
+    summary = packfmt.build(write_files(tmp_path / "src", files), tmp_path / "p", skip_bad=True)
+    reasons = {entry["name"]: entry["reason"] for entry in summary.report["skipped"]}
+    words = {"cut.tif": "truncated", "fewer.tif": "13 channels", "floats.tif": "cannot hold", "photo.jpg": "8 bits"}
+    assert {name: word in reasons[name] for name, word in words.items()} == dict.fromkeys(words, True)
+    assert len(by_key(packfmt.open(summary))) == 5
+
+
+def test_without_the_extra_the_remedy_is_named(tmp_path, monkeypatch):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "tifffile" else find_spec(name))
+    src = write_files(tmp_path / "src", {"a.tif": tiff(scan(0, "uint16", 13))})
+    assert "pip install tifffile" in command("build", src, tmp_path / "p", status=1)
