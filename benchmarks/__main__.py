@@ -14,6 +14,7 @@ SUITES = (
     "warm",
     "core",
     "turned",
+    "pixels",
     "recipes",
     "pacing",
     "mixing",

@@ -10,6 +10,7 @@ import psutil
 from benchmarks.bench import fill_cache
 from benchmarks.environments import python_for
 from benchmarks.suites.peers import photos_for
+from benchmarks.suites.pixels import pack_for
 
 RATE, SECONDS = 400, 12
 LOOP = """
@@ -26,6 +27,10 @@ def run(bench):
     packs = {
         "Originals": photos_for(bench, "packfmt"),
         "512 px": bench.small_photos,
+        "JPEGs with masks": pack_for(bench, "masked", None),
+        "PNGs": pack_for(bench, "png", None),
+        "Tiles": pack_for(bench, "png", "tiles"),
+        "13 bands": pack_for(bench, "bands", "tiles"),
     }
     for name, path in packs.items():
         fill_cache(path)
