@@ -12,7 +12,7 @@
 #endif
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 
 // With any status but DONE, the caller turns to the reference path, which decodes the image or words the error.

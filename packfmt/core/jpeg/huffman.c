@@ -14,7 +14,7 @@ static Symbol symbol_of(int table, int meaning, int code, int code_length, bool 
 }
 
 static void fill(Symbol *symbols, int count, Symbol symbol) {
-    uint32_t word = load_32(&symbol); // copied as one number, so that the loop uses vectors
+    uint32_t word = symbol.length <= LONGEST_IN_LOOKUP ? load_32(&symbol) : 0; // copied as one number, so that the loop uses vectors
     for (int at = 0; at < count; at++)
         memcpy(symbols + at, &word, sizeof word);
 }
@@ -68,10 +68,10 @@ bool prepare_huffman(const Jpeg *jpeg, Huffman *huffman) {
 Symbol long_symbol(const Huffman *huffman, int table, uint64_t bits) {
     const Codes *codes = &huffman->codes[table];
     uint32_t padded = bits >> 48;
-    if (padded < codes->limits[LOOKUP_BITS - 1] || padded >= codes->limits[16])
+    if (padded >= codes->limits[16])
         return (Symbol){0};
-    int length = LOOKUP_BITS;
-    for (int shorter = LOOKUP_BITS; shorter < 16; shorter++) // counted, since a branch here would be mispredicted
+    int length = 0;
+    for (int shorter = 0; shorter < 16; shorter++) // counted, since a branch here would be mispredicted
         length += padded >= codes->limits[shorter];
     int code = padded >> (16 - length);
     bool is_negative = !(bits << length >> 63);

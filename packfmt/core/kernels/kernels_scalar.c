@@ -8,10 +8,16 @@ static int decode_streams(Streams *streams) {
     while (!streams->is_busy[stream])
         stream++;
     ScanReader *reader = &streams->readers[stream];
-    uint64_t bits;
-    do
-        bits = peek(reader->window, reader->bit);
-    while (decode_symbol(streams, stream, &bits, &reader->bit, &streams->places[stream]));
+    for (size_t *place = &streams->places[stream]; *place < CHUNK_END;) {
+        uint64_t bits = peek(reader->window, reader->bit);
+        const Symbol *symbol = next_in_lookup(streams, bits, *place);
+        if (symbol->length) {
+            *place = put_symbol(streams, stream, symbol, bits, *place);
+            reader->bit += symbol->length;
+        } else if (!decode_long_symbol(streams, stream)) {
+            break;
+        }
+    }
     return stream;
 }
 

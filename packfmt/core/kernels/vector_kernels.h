@@ -2,29 +2,41 @@
 #include "kernels/vector_colour.h"
 #include "kernels/vectors.h"
 
+// The streams take turns symbol by symbol, and all that changes from one to the next stays in registers.
 static int decode_streams(Streams *streams) {
-    size_t bit[STREAMS], place[STREAMS]; // in registers, once the loops are unrolled
+    uint64_t bits[STREAMS];
+    size_t places[STREAMS];
+    int stopped = -1;
     UNROLLED for (int stream = 0; stream < STREAMS; stream++) {
-        bit[stream] = streams->readers[stream].bit;
-        place[stream] = streams->places[stream];
+        bits[stream] = marked_bits(&streams->readers[stream]);
+        places[stream] = streams->places[stream];
     }
-    int stopped;
-    while (true) {
-        UNROLLED for (int stream = 0; stream < STREAMS; stream++) {
-            uint64_t bits = peek(streams->readers[stream].window, bit[stream]); // enough for two symbols
-            bool goes_on = decode_symbol(streams, stream, &bits, &bit[stream], &place[stream]) &&
-                           decode_symbol(streams, stream, &bits, &bit[stream], &place[stream]);
-            if (RARELY(!goes_on) && streams->is_busy[stream]) {
-                stopped = stream;
-                goto save;
+    while (stopped < 0) {
+        UNROLLED for (int turn = 0; turn < SYMBOLS_IN_A_WORD * STREAMS; turn++) {
+            int stream = turn % STREAMS;
+            const Symbol *symbol = next_in_lookup(streams, bits[stream], places[stream]);
+            size_t length = symbol->length;
+            if (RARELY(!length)) {
+                if (places[stream] == CHUNK_END) {
+                    stopped = streams->is_busy[stream] ? stream : stopped;
+                    continue;
+                }
+                pass_used_bits(&streams->readers[stream], bits[stream]);
+                streams->places[stream] = places[stream];
+                stopped = decode_long_symbol(streams, stream) ? stopped : stream;
+                bits[stream] = marked_bits(&streams->readers[stream]);
+                places[stream] = streams->places[stream];
+                continue;
             }
+            places[stream] = put_symbol(streams, stream, symbol, bits[stream], places[stream]);
+            bits[stream] <<= length;
+        }
+        UNROLLED for (int stream = 0; stream < STREAMS; stream++) {
+            pass_used_bits(&streams->readers[stream], bits[stream]);
+            bits[stream] = marked_bits(&streams->readers[stream]);
         }
     }
-save:
-    UNROLLED for (int stream = 0; stream < STREAMS; stream++) {
-        streams->readers[stream].bit = bit[stream];
-        streams->places[stream] = place[stream];
-    }
+    UNROLLED for (int stream = 0; stream < STREAMS; stream++) streams->places[stream] = places[stream];
     return stopped;
 }
 
@@ -129,19 +141,26 @@ static void inverse_dct(const Block *blocks, int count, const BlockShape *shape)
         SCALAR_KERNELS.inverse_dct(blocks, count, shape);
 }
 
-ALWAYS_INLINE i16s blend_rows(const uint8_t *nearer, const uint8_t *farther, int half) {
-    return 3 * widen(load(nearer), half) + widen(load(farther), half);
+// Of every other sample, from the first on.
+ALWAYS_INLINE u16s blend_rows(const uint8_t *nearer, const uint8_t *farther) {
+    return 3 * ((u16s)load(nearer) & 255) + ((u16s)load(farther) & 255);
+}
+
+// The two results of each sample, as the bytes of one item.
+ALWAYS_INLINE u16s doubled(u16s before, u16s middle, u16s after, uint16_t even_bias, uint16_t odd_bias) {
+    return (3 * middle + before + even_bias) >> 4 | ((3 * middle + after + odd_bias) << 4 & 0xff00);
 }
 
 static void upsample(const uint8_t *nearer, const uint8_t *farther, int count, int even_bias, int odd_bias,
                      uint8_t *out) {
     for (int x = 0; x < count; x += VECTOR_BYTES) {
-        UNROLLED for (int half = 0; half < 2; half++) {
-            i16s middle = 3 * blend_rows(nearer + x, farther + x, half);
-            u16s even = (u16s)(middle + blend_rows(nearer + x - 1, farther + x - 1, half) + (int16_t)even_bias) >> 4;
-            u16s odd = (u16s)(middle + blend_rows(nearer + x + 1, farther + x + 1, half) + (int16_t)odd_bias) >> 4;
-            UNROLLED for (int lane = 0; lane < LANES; lane++)
-                store_lane(out + 2 * x + 32 * lane + 16 * half, (u8s)(even | odd << 8), lane);
+        u16s sums[4];
+        UNROLLED for (int at = 0; at < 4; at++) sums[at] = blend_rows(nearer + x + at - 1, farther + x + at - 1);
+        u16s first = doubled(sums[0], sums[1], sums[2], even_bias, odd_bias);
+        u16s second = doubled(sums[1], sums[2], sums[3], even_bias, odd_bias);
+        UNROLLED for (int lane = 0; lane < LANES; lane++) {
+            store_lane(out + 2 * x + 32 * lane, ZIP_FIRST(16, first, second), lane);
+            store_lane(out + 2 * x + 32 * lane + 16, ZIP_SECOND(16, first, second), lane);
         }
     }
 }
@@ -158,10 +177,11 @@ static void to_rgb(const uint8_t *luma, const uint8_t *blue, const uint8_t *red,
         UNROLLED for (int half = 0; half < 2; half++) {
             i16s y = widen(load(luma + x), half);
             i16s cb = widen(load(blue + x), half) - 128, cr = widen(load(red + x), half) - 128;
-            // Whole multiples are taken out of the factors, so that the rest fits in 16 bits.
-            r[half] = y + cr + mix_chroma(cb, cr, pair_of(0, 91881 - 65536));
+            // Whole multiples are taken out of the factors, so that the rest fits in 16 bits. Halving
+            // the rest for red and blue changes no result.
+            r[half] = y + cr + multiply_rounding(cr, (i16s){0} + (91881 - 65536) / 2);
             g[half] = y - cr + mix_chroma(cb, cr, pair_of(-22554, 65536 - 46802));
-            b[half] = y + cb + cb + mix_chroma(cb, cr, pair_of(116130 - 2 * 65536, 0));
+            b[half] = y + cb + cb + multiply_rounding(cb, (i16s){0} + (116130 - 2 * 65536) / 2);
         }
         u8s reds = narrow_to_8(r[0], r[1]), greens = narrow_to_8(g[0], g[1]), blues = narrow_to_8(b[0], b[1]);
         u8s rg[2] = {ZIP_FIRST(8, reds, greens), ZIP_SECOND(8, reds, greens)}, pixels[4];

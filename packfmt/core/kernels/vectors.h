@@ -32,6 +32,9 @@ ALWAYS_INLINE u8s pick(u8s bytes, u8s places) { return (u8s)INTRINSIC(shuffle_ep
 // Multiply signed 16-bit items, and add the products two by two.
 ALWAYS_INLINE u32s multiply_pairs(u8s a, u8s b) { return (u32s)INTRINSIC(madd_epi16, a, b); }
 
+// The products of signed 16-bit items, in units of 2^15 and rounded.
+ALWAYS_INLINE i16s multiply_rounding(i16s a, i16s b) { return (i16s)INTRINSIC(mulhrs_epi16, a, b); }
+
 // The low half of each item times its high half.
 ALWAYS_INLINE u64s multiply_halves(u64s a) { return (u64s)INTRINSIC(mul_epu32, a, a >> 32); }
 
@@ -54,6 +57,8 @@ ALWAYS_INLINE u32s multiply_pairs(u8s a, u8s b) {
     int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
     return (u32s)vpaddq_u32((Items32)vmull_s16(vget_low_s16(x), vget_low_s16(y)), (Items32)vmull_high_s16(x, y));
 }
+
+ALWAYS_INLINE i16s multiply_rounding(i16s a, i16s b) { return (i16s)vqrdmulhq_s16((int16x8_t)a, (int16x8_t)b); }
 
 ALWAYS_INLINE u64s multiply_halves(u64s a) {
     return (u64s)vmull_u32(vmovn_u64((Items64)a), vshrn_n_u64((Items64)a, 32));
