@@ -20,7 +20,7 @@ typedef enum { DONE, UNSUPPORTED, DAMAGED, NO_MEMORY } Status;
 
 enum {
     MOST_PIXELS = 1 << 27,
-    SLACK = 128, // Kernels work on whole vectors, so they may read and write this many bytes past the end of a row.
+    SLACK = 256, // Kernels work on whole vectors, so they may read and write this many bytes past the end of a row.
 };
 
 typedef struct {

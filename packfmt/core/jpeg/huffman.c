@@ -14,7 +14,8 @@ static Symbol symbol_of(int table, int meaning, int code, int code_length, bool 
 }
 
 static void fill(Symbol *symbols, int count, Symbol symbol) {
-    uint32_t word = symbol.length <= LONGEST_IN_LOOKUP ? load_32(&symbol) : 0; // copied as one number, so that the loop uses vectors
+    uint32_t word = symbol.length <= LONGEST_IN_LOOKUP ? load_32(&symbol)
+                                                       : 0; // copied as one number, so that the loop uses vectors
     for (int at = 0; at < count; at++)
         memcpy(symbols + at, &word, sizeof word);
 }

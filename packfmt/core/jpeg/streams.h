@@ -13,7 +13,7 @@ typedef struct {
     uint16_t lookup_at[CHUNK_END + 1]; // where each place's table starts in the look-up; the last is the empty table
     uint16_t slot_at[CHUNK_END];       // where its coefficient goes
     Huffman huffman;
-    size_t places[STREAMS];            // A short chunk starts late, so that all end at CHUNK_END.
+    size_t places[STREAMS]; // A short chunk starts late, so that all end at CHUNK_END.
     bool is_busy[STREAMS];
     int16_t coefficients[STREAMS][CHUNK_END];
     ScanReader readers[STREAMS];

@@ -87,9 +87,9 @@ typedef struct {
     void (*add_stripes)(uint64_t sums[8], const uint8_t *data, const uint8_t *secret, size_t count);
 } Kernels;
 
-enum { MOST_KERNEL_SETS = 3 };
+enum { MOST_KERNEL_SETS = 4 };
 
-extern const Kernels SCALAR_KERNELS, NARROW_KERNELS, WIDE_KERNELS;
+extern const Kernels SCALAR_KERNELS, NARROW_KERNELS, WIDE_KERNELS, WIDEST_KERNELS;
 
 // The sets that this CPU can run, the fastest first. Gives their number.
 int usable_kernels(const Kernels *sets[MOST_KERNEL_SETS]);

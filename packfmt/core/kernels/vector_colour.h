@@ -8,7 +8,7 @@ enum { VECTOR_PIXELS = 4 * LANES };
 
 ALWAYS_INLINE i32s channel_of(const uint8_t *pixels, uint8_t channel) {
     u8s places = IN_EACH_LANE(0, NONE, NONE, NONE, 3, NONE, NONE, NONE, 6, NONE, NONE, NONE, 9, NONE, NONE, NONE);
-    return (i32s)pick(load_lanes(pixels, pixels + 12), places + channel);
+    return (i32s)pick(load_apart(pixels, 12), places + channel);
 }
 
 ALWAYS_INLINE void store_pixels(uint8_t *out, i32s red, i32s green, i32s blue) {

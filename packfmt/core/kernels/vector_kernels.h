@@ -97,16 +97,18 @@ ALWAYS_INLINE void transpose_to_bytes(const u8s columns[8], u8s rows[4]) {
     }
 }
 
-// One block in each lane. An odd one out fills both.
+// One block in each lane. The last one fills the lanes that are left over.
 ALWAYS_INLINE void inverse_dct_to(const Block *blocks, int count, const BlockShape *shape, int height, int width) {
     const uint16_t *quantisation = shape->quantisation;
     size_t stride = shape->stride;
     for (int first = 0; first < count; first += LANES) {
-        Block in_lane[2] = {blocks[first], blocks[min(first + 1, count - 1)]};
+        Block in_lane[LANES];
+        UNROLLED for (int lane = 0; lane < LANES; lane++) in_lane[lane] = blocks[min(first + lane, count - 1)];
         u8s rows[8], pixels[4];
         UNROLLED for (int y = 0; y < 8; y++) {
-            u16s values = (u16s)load_lanes(in_lane[0].coefficients + 8 * y, in_lane[1].coefficients + 8 * y);
-            rows[y] = (u8s)(values * (u16s)load_lanes(quantisation + 8 * y, quantisation + 8 * y));
+            const void *from[LANES];
+            UNROLLED for (int lane = 0; lane < LANES; lane++) from[lane] = in_lane[lane].coefficients + 8 * y;
+            rows[y] = (u8s)((u16s)load_lanes(from) * (u16s)load_apart(quantisation + 8 * y, 0));
         }
         transform(rows, height, COLUMN_BIAS, COLUMN_SHIFT);
         transpose(rows);
@@ -200,7 +202,7 @@ ALWAYS_INLINE u32s sum_across(const uint8_t *from, size_t stride, const int16_t 
     u8s next_two = IN_EACH_LANE(6, NONE, 9, NONE, 7, NONE, 10, NONE, 8, NONE, 11, NONE, NONE, NONE, NONE, NONE);
     u32s sums = (u32s){0} + (1 << (WEIGHT_BITS - 1));
     for (int tap = 0; tap < taps; tap += 4) {
-        u8s pixels = load_lanes(from + 3 * tap, from + 3 * tap + stride);
+        u8s pixels = load_apart(from + 3 * tap, stride);
         sums += multiply_pairs(pick(pixels, first_two), pair_at(weights + tap));
         if (tap + 2 < taps)
             sums += multiply_pairs(pick(pixels, next_two), pair_at(weights + tap + 2));
@@ -258,7 +260,7 @@ static void mirror(const uint8_t *row, int count, uint8_t *out) {
     u8s reversed = IN_EACH_LANE(13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, NONE);
     for (; count > 5; count -= 5, out += 15) {
         const uint8_t *last = row + 3 * count - 16;
-        store_lane(out, pick(load_lanes(last, last), reversed), 0);
+        store_lane(out, pick(load_apart(last, 0), reversed), 0);
     }
     for (; count; count--, out += 3)
         memcpy(out, row + 3 * count - 3, 3);

@@ -16,7 +16,9 @@ typedef uint64_t u64s __attribute__((vector_size(VECTOR_BYTES)));
 
 #if defined(__x86_64__)
 
-#if LANES == 2
+#if LANES == 4
+#define INTRINSIC(name, a, b) _mm512_##name((__m512i)(a), (__m512i)(b))
+#elif LANES == 2
 #define INTRINSIC(name, a, b) _mm256_##name((__m256i)(a), (__m256i)(b))
 #else
 #define INTRINSIC(name, a, b) _mm_##name((__m128i)(a), (__m128i)(b))
@@ -82,13 +84,30 @@ ALWAYS_INLINE u8s load(const void *from) {
 
 ALWAYS_INLINE void store(void *to, u8s vector) { memcpy(to, &vector, sizeof vector); }
 
-// `load_lanes` has an address for each lane. With one lane it ignores the second.
-#if LANES == 2
+// `load_lanes` has an address for each lane.
+#if LANES == 4
+#define IN_EACH_LANE(...) ((u8s){__VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__})
+
+ALWAYS_INLINE u8s load_lanes(const void *const from[LANES]) {
+    __m512i vector = _mm512_inserti32x4(_mm512_castsi128_si512(_mm_loadu_si128(from[0])), _mm_loadu_si128(from[1]), 1);
+    vector = _mm512_inserti32x4(vector, _mm_loadu_si128(from[2]), 2);
+    return (u8s)_mm512_inserti32x4(vector, _mm_loadu_si128(from[3]), 3);
+}
+
+// The intrinsic takes only a constant.
+ALWAYS_INLINE void store_lane(void *to, u8s vector, int lane) {
+    __m512i all = (__m512i)vector;
+    if (lane < 2)
+        _mm_storeu_si128(to, lane ? _mm512_extracti32x4_epi32(all, 1) : _mm512_castsi512_si128(all));
+    else
+        _mm_storeu_si128(to, lane == 2 ? _mm512_extracti32x4_epi32(all, 2) : _mm512_extracti32x4_epi32(all, 3));
+}
+#elif LANES == 2
 #define IN_EACH_LANE(...) ((u8s){__VA_ARGS__, __VA_ARGS__})
 
-ALWAYS_INLINE u8s load_lanes(const void *first, const void *second) {
-    __m256i vector = _mm256_castsi128_si256(_mm_loadu_si128(first));
-    return (u8s)_mm256_inserti128_si256(vector, _mm_loadu_si128(second), 1);
+ALWAYS_INLINE u8s load_lanes(const void *const from[LANES]) {
+    __m256i vector = _mm256_castsi128_si256(_mm_loadu_si128(from[0]));
+    return (u8s)_mm256_inserti128_si256(vector, _mm_loadu_si128(from[1]), 1);
 }
 
 ALWAYS_INLINE void store_lane(void *to, u8s vector, int lane) {
@@ -97,10 +116,17 @@ ALWAYS_INLINE void store_lane(void *to, u8s vector, int lane) {
 #else
 #define IN_EACH_LANE(...) ((u8s){__VA_ARGS__})
 
-ALWAYS_INLINE u8s load_lanes(const void *first, const void *second __attribute__((unused))) { return load(first); }
+ALWAYS_INLINE u8s load_lanes(const void *const from[LANES]) { return load(from[0]); }
 
 ALWAYS_INLINE void store_lane(void *to, u8s vector, int lane __attribute__((unused))) { store(to, vector); }
 #endif
+
+// Each lane from `step` bytes after the one before.
+ALWAYS_INLINE u8s load_apart(const void *first, size_t step) {
+    const void *from[LANES];
+    UNROLLED for (int lane = 0; lane < LANES; lane++) from[lane] = (const uint8_t *)first + lane * step;
+    return load_lanes(from);
+}
 
 // Two factors for `multiply_pairs`, repeated.
 ALWAYS_INLINE u8s pair_of(int16_t a, int16_t b) {
