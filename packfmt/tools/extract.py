@@ -21,6 +21,7 @@ from packfmt.codecs.image.decode import TIFF_STARTS, opened
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.video.h264_streams import write_mp4
 from packfmt.fields import INT, STR, ArrayType
+from packfmt.fields.pixels import TILES
 from packfmt.format.records import Records
 from packfmt.reading.copying import read_for_copy
 from packfmt.reading.manifests import readers_of_packs
@@ -33,6 +34,7 @@ from packfmt.storage.paths import local_path
 
 _TABLE = "records.jsonl"
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}
+_LOSSY_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif")
 _UNSAFE = re.compile(r'[\0\\:*?"<>|]' if os.name == "nt" else r"\0")
 _SUFFIX = re.compile(r"\.(3gp|[a-z][a-z0-9]{1,3})$", re.I)
 _LONGEST_NAME, _LONGEST_PATH, _MOST_FOLDERS = 255, 2000, 64
@@ -183,6 +185,8 @@ class _Output:
             return folder
         data = next(files)
         has_name &= suffix == ".npy" or not data.startswith(NPY_START)  # no viewer opens that under another name
+        if has_name and field.codec == TILES and suffix in _LOSSY_SUFFIXES:
+            return self._create(stem[: -len(suffix)] + _suffix(data), data)
         return self._create(stem if has_name else stem + _suffix(data), data)
 
     def _create(self, name: str, data: bytes) -> str:

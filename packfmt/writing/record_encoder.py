@@ -59,6 +59,7 @@ class RecordEncoder:
                 field=field,
                 interpolation=chosen.get(name, usual),
                 needs_16_bits=encoding.needs_16_bits and name == self._primary,
+                needs_grey=encoding.needs_grey and name == self._primary,
                 needs_stored_pixels=annotations == STORED and name == self._primary,
             )
         self._plain_fields = unaligned.plain_fields(schema)

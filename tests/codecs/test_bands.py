@@ -104,10 +104,11 @@ def test_frames_and_further_images_may_have_bands(tmp_path):
     ("array", "asked", "options", "moved"),
     [
         (np.moveaxis(scan(0, "uint16", 13), 2, 0), "--channels 13 for the first", {"channels": 13}, (1, 2, 0)),
+        (scan(0, "uint16", 32, 200, 32), "--channels 200 for the first", {"channels": 200}, (1, 2, 0)),
         (scan(0, "uint16", 100, 8, 9), "--channels 100 for the last", {"channels": 100}, (0, 1, 2)),
         (scan(0, "float32", 2).astype(float), "--dtype float32", {"dtype": "float32", "kind": "images"}, (0, 1, 2)),
     ],
-    ids=["first", "last", "float64"],
+    ids=["first", "first and longest", "last", "float64"],
 )
 def test_what_a_npy_file_leaves_open_is_asked(tmp_path, array, asked, options, moved):
     src = write_files(tmp_path / "src", {"a.npy": npy(array)})
@@ -118,17 +119,19 @@ def test_what_a_npy_file_leaves_open_is_asked(tmp_path, array, asked, options, m
 
 def test_files_that_do_not_fit_are_named(tmp_path):
     good = tiff(scan(0, "uint16", 13), compression="zlib")
-    files = {f"good{n}.tif": good for n in range(5)} | {
+    files = {f"good{n}.tif": good for n in range(6)} | {
         "cut.tif": good[: len(good) // 2],
         "fewer.tif": tiff(scan(0, "uint16", 12)),
         "floats.tif": tiff(scan(0, "float32", 13)),
         "photo.jpg": jpeg(0),
+        "dark.tif": tiff(scan(0, "uint8", 13)),
     }
     summary = packfmt.build(write_files(tmp_path / "src", files), tmp_path / "p", skip_bad=True)
     reasons = {entry["name"]: entry["reason"] for entry in summary.report["skipped"]}
     words = {"cut.tif": "truncated", "fewer.tif": "13 channels", "floats.tif": "cannot hold", "photo.jpg": "8 bits"}
+    words["dark.tif"] = "8 bits"
     assert {name: word in reasons[name] for name, word in words.items()} == dict.fromkeys(words, True)
-    assert len(by_key(packfmt.open(summary))) == 5
+    assert len(by_key(packfmt.open(summary))) == 6
 
 
 def test_without_the_extra_the_remedy_is_named(tmp_path, monkeypatch):
@@ -136,3 +139,62 @@ def test_without_the_extra_the_remedy_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "tifffile" else find_spec(name))
     src = write_files(tmp_path / "src", {"a.tif": tiff(scan(0, "uint16", 13))})
     assert "pip install tifffile" in command("build", src, tmp_path / "p", status=1)
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}])
+@pytest.mark.parametrize(("dtype", "count"), [("uint8", 3), ("uint8", 5), ("uint16", 3), ("uint16", 13)])
+def test_planes_become_colours_with_their_own_values(tmp_path, dtype, count, options):
+    bands = scan(0, dtype, count)
+    src = write_files(tmp_path / "src", {"a.tif": tiff(bands, "separate", **options)})
+    expected = np.rint(bands[..., :3] / (257 if dtype == "uint16" else 1))
+    assert np.array_equal(built(src, tmp_path / "p", channels=3, dtype="uint8")[0]["image"], expected)
+    assert np.array_equal(built(src, tmp_path / "q")[0]["image"], bands)
+
+
+@pytest.mark.parametrize("imagej", [False, True])
+def test_a_stack_that_lists_only_its_first_page_is_whole(tmp_path, imagej):
+    bands, path = scan(0, "uint16", 5), write_files(tmp_path / "src", {"a.tif": b""}) / "a.tif"
+    tifffile.imwrite(path, np.moveaxis(bands, 2, 0), imagej=imagej, truncate=True)
+    assert np.array_equal(built(path.parent, tmp_path / "p")[0]["image"], bands)
+
+
+def tiff_of_pages(*pages, **options):
+    with tifffile.TiffWriter(buffer := io.BytesIO(), **options) as writer:
+        for bands, is_preview in pages:
+            layout = {"planarconfig": "contig"} if bands.shape[2] > 1 else {}
+            writer.write(bands.squeeze(), photometric="minisblack", subfiletype=int(is_preview), **layout)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_only_previews_are_left_out(tmp_path, channels):
+    whole, small, other = (scan(0, "uint16", *shape) for shape in [(channels, 40, 56), (channels, 20, 28), (6, 20, 28)])
+    files = {
+        "overview.tif": tiff_of_pages((whole, False), (small, True)),
+        "thumbnail first.tif": tiff_of_pages((small, True), (whole, False)),
+        "two resolutions.tif": tiff_of_pages((whole, False), (other, False)),
+        "two series.tif": tiff_of_pages((whole, False), (small, False), ome=True),
+    }
+    summary = packfmt.build(write_files(tmp_path / "src", files), tmp_path / "p", skip_bad=True)
+    assert [entry["name"] for entry in summary.report["skipped"]] == ["two resolutions.tif", "two series.tif"]
+    assert all(np.array_equal(record["image"], whole) for record in packfmt.open(summary))
+
+
+def test_a_colour_image_among_grey_arrays_is_no_luma_unasked(tmp_path):
+    src = write_files(tmp_path / "src", {"a.npy": npy(scan(0, "uint8", 1))})
+    packfmt.build(src, tmp_path / "p", kind="images")
+    more = write_files(tmp_path / "more", {"b.npy": npy(scan(0, "uint8", 3))})
+    assert "in colour" in command("build", more, tmp_path / "p", "--kind", "images", "--append", status=1)
+
+
+def test_too_many_pages_name_the_limit(tmp_path):
+    src = write_files(tmp_path / "src", {"a.tif": tiff(scan(0, "uint8", 300, 8, 8), "stack")})
+    assert "up to 256" in command("build", src, tmp_path / "p", status=2)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float32"])
+def test_a_mask_from_tifffile_has_its_values(tmp_path, dtype):
+    mask = (scan(0, "uint8", 1)[..., 0] > 200).astype(dtype)
+    tifffile.imwrite(tmp_path / "mask.tif", mask)
+    pack = pack_of(tmp_path / "p", {"mask": packfmt.Mask()}, {"mask": tmp_path / "mask.tif"})
+    assert np.array_equal(pack[0]["mask"], mask)

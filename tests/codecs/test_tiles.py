@@ -275,3 +275,8 @@ def test_a_summary_says_when_tiles_would_be_faster(tmp_path):
 def test_what_cannot_work_is_refused(tmp_path, make, message):
     with pytest.raises(packfmt.UsageError, match=message):
         make(write_files(tmp_path / "src", ["a.jpg"]), tmp_path / "p")
+
+
+def test_a_jpeg_that_became_tiles_is_extracted_under_a_pngs_name(tmp_path):
+    packfmt.extract(built(write_files(tmp_path / "src", ["a.JPG"]), tmp_path / "p", codec="tiles"), tmp_path / "out")
+    assert list(files_in(tmp_path / "out")) == ["a.png"]

@@ -4,6 +4,7 @@ import importlib.util
 import io
 import logging
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,16 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, needs_extra
 from packfmt.base.limits import MAX_VALUE_BYTES
-from packfmt.codecs.image.decode import TIFF_STARTS, check_pixel_count, opened
+from packfmt.codecs.image.checks import SAMPLES_PER_PIXEL
+from packfmt.codecs.image.decode import BITS_PER_SAMPLE, TIFF_STARTS, check_pixel_count, opened
 from packfmt.codecs.image.orientation import ORIENTATION, upright
+from packfmt.codecs.image.portable import PLANAR
 
 NPY_START = b"\x93NUMPY"
+
+_SUBFILE_TYPE, _DESCRIPTION = 254, 270
+_PREVIEW_OR_MASK = 0b101
+_HIDDEN_PAGES = re.compile(r'^ImageJ=.*\nimages=(?!1\n)|"truncated": true', re.S)
 
 # Both log what they then raise, and Python would print that beside packfmt's own message.
 for _name in ("PIL.TiffImagePlugin", "tifffile"):
@@ -26,19 +33,39 @@ class UndecidedError(BadMediaError):
 
 
 def is_beyond_pillow(data: bytes) -> bool:
-    """A TIFF's smaller pages are previews. Those of the first one's size are slices or bands."""
+    """Whether it is a .npy file, or a TIFF of which Pillow would give nothing, a part, or wrong values."""
     if not data.startswith(TIFF_STARTS):
         return data.startswith(NPY_START)
     try:
         with opened(data) as image:
-            size = image.size
-            for page in range(1, getattr(image, "n_frames", 1)):
-                image.seek(page)
-                if image.size == size:
-                    return True
+            return _has_planes_beyond_pillow(image) or _has_further_images(image)
     except BadMediaError:
         return True
+
+
+def _has_planes_beyond_pillow(image: Any) -> bool:
+    tags = image.tag_v2
+    has_planes = tags.get(PLANAR, 1) != 1 and tags.get(SAMPLES_PER_PIXEL, 1) > 1
+    is_deep = max(tags.get(BITS_PER_SAMPLE, (8,))) > 8
+    return bool(has_planes and (is_deep or tags[SAMPLES_PER_PIXEL] != len(image.getbands())))
+
+
+def _has_further_images(image: Any) -> bool:
+    """Beside its previews. ImageJ and tifffile may list only the first page of a stack."""
+    description = str(image.tag_v2.get(_DESCRIPTION, ""))
+    if _HIDDEN_PAGES.search(description):
+        return True
+    size, mode = image.size[::-1], image.mode
+    for page in range(1, getattr(image, "n_frames", 1)):
+        image.seek(page)
+        is_marked = image.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK
+        if not is_marked and ("<OME" in description or image.mode != mode or not _is_shrunk(image.size[::-1], size)):
+            return True
     return False
+
+
+def _is_shrunk(size: tuple[int, int], whole: tuple[int, int]) -> bool:
+    return size[0] < whole[0] and abs(size[0] * whole[1] - size[1] * whole[0]) <= sum(whole)
 
 
 def bands_of(data: bytes, channels: int | None = None) -> NDArray:
@@ -68,11 +95,13 @@ def as_image(values: NDArray) -> NDArray:
 
 def _channels_last(array: NDArray, channels: int | None) -> NDArray:
     values = as_image(array)
-    first, _, last = values.shape
-    if last == channels or last == min(values.shape):
+    first, middle, last = values.shape
+    if last == channels or array.ndim == 2:
         return values
     if first == channels:
         return np.moveaxis(values, 0, 2)
+    if 2 * last <= min(first, middle):
+        return values
     raise UndecidedError(
         f"it has the shape {list(values.shape)}, and nothing tells which axis holds the channels; "
         f"give --channels {last} for the last, or --channels {first} for the first"
@@ -89,8 +118,8 @@ def _tiff_bands(data: bytes) -> NDArray:
 
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
-            first = file.pages.first
-            stacks = [one for one in file.series if _is_like(one.keyframe, first)]
+            stacks = _stacks_in(file)
+            first = stacks[0].keyframe
             _check_stacks(stacks, first, len(data))
             bands = np.concatenate([_planes_last(one) for one in stacks], axis=2)
             orientation = first.tags.valueof(ORIENTATION, 1)
@@ -101,8 +130,15 @@ def _tiff_bands(data: bytes) -> NDArray:
     return upright(as_image(bands), int(orientation) if orientation in range(9) else 1)
 
 
-def _is_like(page: Any, first: Any) -> bool:
-    return (page.imagelength, page.imagewidth) == (first.imagelength, first.imagewidth) and not page.is_mask
+def _stacks_in(file: Any) -> list[Any]:
+    """Its series of pages, without previews and masks. All have one size."""
+    stacks = [one for one in file.series if not one.keyframe.subfiletype & _PREVIEW_OR_MASK] or file.series[:1]
+    sizes = [(one.keyframe.imagelength, one.keyframe.imagewidth) for one in stacks]
+    for stack, size in zip(stacks, sizes, strict=True):
+        is_alike = stack.keyframe.samplesperpixel == stacks[0].keyframe.samplesperpixel and not file.is_ome
+        if size != sizes[0] and not (is_alike and _is_shrunk(size, sizes[0])):
+            raise BadMediaError(f"it holds images of the sizes {sizes[0]} and {size}; save each size as a file")
+    return [stack for stack, size in zip(stacks, sizes, strict=True) if size == sizes[0]]
 
 
 def _check_stacks(stacks: list[Any], first: Any, file_size: int) -> None:

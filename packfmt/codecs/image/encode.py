@@ -52,6 +52,8 @@ class Encoding:
     """Whether the user has chosen uint8, so that an image of 16 bits may become nearly black."""
     needs_16_bits: bool = False
     """Whether uint16 was chosen from the files, among which one of 8 bits would be nearly black."""
+    needs_grey: bool = False
+    """Whether one channel was chosen from the files, so that one in colour may not become its luma."""
     needs_stored_pixels: bool = False
     """Whether annotations lie on the pixels as the file stores them."""
     resizing: Mapping[Size, Size] = dataclasses.field(default_factory=dict)

@@ -48,6 +48,8 @@ class Given(NamedTuple):
         pixels = resized(self.pixels, encoding.stored_size(*self.pixels.shape[:2]), encoding.interpolation)
         if pixels.shape[0] * pixels.shape[1] > encoding.field.max_pixels:
             raise BadMediaError("its pixels take more than the limit of 2 GiB")
+        if encoding.needs_grey:
+            return as_type(pixels, encoding.field)
         return luma_of(pixels) if pixels.shape[2] != encoding.field.channels else pixels
 
     def stored_as(self, data: bytes, encoding: Encoding) -> EncodedImage:
@@ -88,6 +90,9 @@ def _bands(data: bytes, encoding: Encoding) -> NDArray:
     is_colour = (bands.shape[2], field.channels) == (3, 1) and data.startswith(NPY_START)
     if encoding.drops_bands and not is_colour:
         bands = bands[..., : field.channels]
+    if bands.dtype.name == "uint16" and encoding.scales_to_8_bits:
+        bands = np.rint(bands / np.float32(257)).astype(np.uint8)
+    _check_16_bits(bands.dtype.itemsize > 1, encoding)
     return as_type(bands, replace(field, channels=3) if is_colour and field.holds_colours else field)  # type: ignore[type-var]
 
 
@@ -111,12 +116,16 @@ def _given_values(value: Any, encoding: Encoding) -> Given:
     return Given(upright(as_type(values, field), encoding.orientation_for(exif)), exif)
 
 
-def _check_values_kept(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> None:
-    if encoding.needs_16_bits and not has_16_bits(image, data):
+def _check_16_bits(has_them: bool, encoding: Encoding) -> None:
+    if encoding.needs_16_bits and not has_them:
         raise BadMediaError(
             "it has 8 bits, and would be nearly black among images of 16; "
             "keep all values as they are with --dtype uint16, or scale the others with --dtype uint8"
         )
+
+
+def _check_values_kept(image: PIL.Image.Image, data: bytes, encoding: Encoding) -> None:
+    _check_16_bits(has_16_bits(image, data), encoding)
     check_tiff(image, encoding)
     # Where one value stands for transparency, the values still tell it.
     loses_alpha = image.mode in ("RGBA", "LA") and encoding.field.channels not in (2, 4)

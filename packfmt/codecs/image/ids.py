@@ -11,6 +11,7 @@ from packfmt.codecs.image.bands import NPY_START, is_beyond_pillow
 from packfmt.codecs.image.decode import check_pixel_count, opened
 from packfmt.codecs.image.encode import Encoding, check_file
 from packfmt.codecs.image.orientation import exif_orientation, upright
+from packfmt.codecs.image.portable import PHOTOMETRIC
 from packfmt.codecs.image.values import values_of
 
 
@@ -31,11 +32,15 @@ def given_ids(value: Any, encoding: Encoding) -> GivenIds:
     else:
         ids, packing = as_array(value), ""
         exif = exif_orientation(value) if isinstance(value, PIL.Image.Image) else 1
+    if ids.dtype.kind == "f" and np.isfinite(ids).all() and not (ids % 1).any():
+        ids = ids.clip(-1, 65536).astype(np.int32)
     if ids.ndim != 2 or ids.dtype.kind not in "biu":
         raise BadMediaError(f"a mask must be integers [H, W], not {ids.dtype} {list(ids.shape)}")
     check_pixel_count(*ids.shape)
     if ids.min() < 0 or ids.max() > 65535:
-        raise BadMediaError(f"a mask's ids must be 0 to 65535, not {ids.min()} to {ids.max()}")
+        raise BadMediaError(
+            f"a mask's ids must be 0 to 65535, not {ids.min()} to {ids.max()}; give others an id such as 255"
+        )
     orientation = encoding.orientation_for(exif)
     is_plain_png = orientation == 1 and (packing in ("L", "I;16B") or packing.startswith("P"))
     return GivenIds(upright(ids, orientation).astype(np.uint16 if ids.max() > 255 else np.uint8), exif, is_plain_png)
@@ -59,7 +64,7 @@ def _ids_in_file(data: bytes) -> tuple[NDArray, str, int]:
     """Also gives how a PNG packs them, and the EXIF orientation."""
     with opened(data) as file:
         if is_beyond_pillow(data):
-            raise BadMediaError("it is a TIFF with several pages of one size, and a mask has one; save each as a file")
+            raise BadMediaError("it is a TIFF with several pages or bands, and a mask has one; save each as a file")
         is_lossy_webp = file.format == "WEBP" and b"VP8L" not in data
         if file.format in ("JPEG", "MPO", "AVIF") or is_lossy_webp or file.info.get("compression") == "jpeg":
             raise BadMediaError(
@@ -69,4 +74,6 @@ def _ids_in_file(data: bytes) -> tuple[NDArray, str, int]:
         ids = np.asarray(file)
         if packing in ("L;2", "L;4"):  # Pillow stretches these to 0..255
             ids = ids // (255 // (2 ** int(packing[2]) - 1))
+        if getattr(file, "tag_v2", {}).get(PHOTOMETRIC) == 0 and file.mode in ("1", "L"):  # Pillow inverts these
+            ids = np.logical_not(ids) if file.mode == "1" else 255 - ids
         return ids, packing, exif_orientation(file)

@@ -10,7 +10,7 @@ from packfmt.codecs.image.jpeg import JPEG_START
 from packfmt.codecs.image.jpeg_check import header_segments
 from packfmt.codecs.image.orientation import ORIENTATION, exif_orientation
 
-_PHOTOMETRIC, PLANAR = 262, 284
+PHOTOMETRIC, PLANAR = 262, 284
 _JPEG_FRAMES, _EXIF_SEGMENT, _ADOBE_SEGMENT = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA), 0xE1, 0xEE
 _FOUR_COMPONENTS = re.compile(rb"\xff[\xc0-\xca]\0\x14\x08")
 _TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "tiff_adobe_deflate", "group4", "jpeg")
@@ -31,7 +31,7 @@ def unportable_kind(image: Any) -> str | None:
             and image.info.get("compression") in _TIFF_COMPRESSIONS
             and BITS_PER_SAMPLE in tags
             and tags.get(ORIENTATION, 1) == 1
-            and tags.get(_PHOTOMETRIC) != 0  # white is zero
+            and tags.get(PHOTOMETRIC) != 0  # white is zero
             and tags.get(PLANAR, 1) == 1
             and tags.get(SAMPLES_PER_PIXEL, 1) == len(image.getbands())
         )

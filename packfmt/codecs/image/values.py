@@ -11,7 +11,7 @@ from packfmt.codecs.image.checks import SAMPLE_FORMAT, check_bands, is_high_bit_
 from packfmt.codecs.image.decode import BITS_PER_SAMPLE, TIFF_STARTS, opened, rgb_of, rgba_of
 from packfmt.codecs.image.portable import PLANAR
 from packfmt.fields import MediaField
-from packfmt.fields.pixels import changed_by
+from packfmt.fields.pixels import PIXEL_DTYPES, changed_by
 
 _OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}
 _UNREADABLE = (
@@ -65,7 +65,8 @@ def as_type(values: NDArray, field: MediaField) -> NDArray:
         )
     values = np.broadcast_to(values[..., : field.channels], (*values.shape[:2], field.channels))
     if not np.can_cast(values.dtype, field.dtype) and (changed := changed_by(values, field.dtype)).any():
-        remedy = "scale its values first" if field.dtype == "float32" else "use float32"
+        own = values.dtype.name if values.dtype.name in PIXEL_DTYPES else "float32"
+        remedy = "scale its values first" if field.dtype == own else f"use {own}"
         raise BadMediaError(f"it has the value {values[changed][0]}, which {field.dtype} cannot hold; {remedy}")
     return values.astype(field.dtype, copy=False)
 

@@ -3,7 +3,7 @@
 
 #include "jpeg/streams.h"
 
-enum { WEIGHT_BITS = 14, ROWS_AT_ONCE = 4, PIXELS_AT_ONCE = 4, STRIPE_BYTES = 64 };
+enum { WEIGHT_BITS = 14, ROWS_AT_ONCE = 4, PIXELS_AT_ONCE = 4, STRIPE_BYTES = 64, WIDEST_VECTOR = 64 };
 
 // One axis of a resize. Each result is the weighted sum of `taps` neighbours, from its entry in `starts` on.
 typedef struct {
@@ -67,7 +67,7 @@ typedef struct {
     // ROWS_AT_ONCE rows of RGB.
     void (*resize_across)(const uint8_t *rows, size_t stride, const Filter *filter, uint8_t *out, size_t out_stride);
 
-    // One row of `size` bytes, from an even number of rows.
+    // One row of `size` bytes, from an even number of rows. It writes whole vectors.
     void (*resize_down)(const uint8_t *rows, size_t stride, const int16_t *weights, int taps, size_t size,
                         uint8_t *out);
 

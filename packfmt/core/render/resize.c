@@ -74,7 +74,9 @@ static size_t wide_stride(const Job *job, const Filter *across) {
     return view_row_size(job) + 3 * across->taps + SLACK;
 }
 
-static size_t narrow_stride(const Filter *across) { return (3 * (size_t)across->count + 16 + 31) / 32 * 32; }
+static size_t narrow_stride(const Filter *across) {
+    return (3 * (size_t)across->count + 16 + WIDEST_VECTOR - 1) / WIDEST_VECTOR * WIDEST_VECTOR;
+}
 
 static Status resize_across_first(const Job *job, const Filter *across, const Filter *down, Scratch *scratch) {
     int height = job->placement.view.height;

@@ -173,16 +173,23 @@ def with_options(declared: DeclaredSchema, options: Options) -> DeclaredSchema:
     return schema.declared() | media
 
 
-def record_encoder(declared: DeclaredSchema, probe: SourceProbe, *, needs_16_bits: bool = False) -> RecordEncoder:
+def record_encoder(declared: DeclaredSchema, probe: SourceProbe, *, is_inferred: bool = False) -> RecordEncoder:
+    """`is_inferred` says that the files chose what the options leave open of the primary image's type."""
     options, schema = probe.options, Schema(declared)
     primary = schema.media.get(schema.primary or "")
     if options.quality and primary and not (primary.holds_image_files or primary.holds_ids):
         raise UsageError(
             f"--quality stores JPEGs, and the images are {primary!r}. Leave it out, or give --channels 3 --dtype uint8."
         )
+    encoding = options.image_encoding
+    if primary and is_inferred:
+        needs_16_bits = primary.dtype == "uint16" and options.dtype is None
+        encoding = replace(
+            encoding, needs_16_bits=needs_16_bits, needs_grey=primary.channels == 1 and not options.channels
+        )
     encoder = RecordEncoder(
         schema,
-        replace(options.image_encoding, needs_16_bits=needs_16_bits),
+        encoding,
         fps=options.fps,
         annotations=options.annotations,
         interpolation=options.interpolation,

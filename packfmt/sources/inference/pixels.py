@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from packfmt.base.errors import BadMediaError
 from packfmt.codecs.image.bands import UndecidedError, bands_of
 from packfmt.codecs.image.checks import SAMPLE_FORMAT, has_16_bits
 from packfmt.codecs.image.decode import BITS_PER_SAMPLE, is_16_bit_grey, opened
@@ -25,7 +24,10 @@ def field_in(data: bytes, channels: int | None = None, dtype: Any = None) -> Ima
         if bands.dtype.kind == "f" and dtype == bands.dtype.name and dtype not in PIXEL_DTYPES:
             raise UndecidedError(f"its pixels are {dtype}; to have them rounded, give --dtype float32")
         if not channels and bands.shape[2] > MAX_CHANNELS:
-            raise BadMediaError(f"it has {bands.shape[2]:,} bands, and an image holds up to {MAX_CHANNELS}")
+            raise UndecidedError(
+                f"it has {bands.shape[2]:,} bands or pages, and an image holds up to {MAX_CHANNELS}; "
+                "keep the first of them with --channels, or give all to a Writer as the frames of a Video"
+            )
         return Image(channels=channels or bands.shape[2], dtype=dtype, codec=TILES)
     with opened(data) as image:
         tags = getattr(image, "tag_v2", {})

@@ -66,8 +66,7 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
     if counts := Counter(suffix_of(entry.name) for entry in listing.unused):
         shown = [f"{n:,} {'.' + suffix if suffix else 'without a suffix'}" for suffix, n in counts.most_common()]
         listing.understood["unused"] = textwrap.shorten(", ".join(shown), 100, placeholder=" and others")
-    found_16_bits = primary.dtype == "uint16" and options.dtype is None
-    encoder = record_encoder(schema, probe, needs_16_bits=found_16_bits)
+    encoder = record_encoder(schema, probe, is_inferred=True)
     listing.report.keep_as_is = encoder.keep_as_is
     return MediaSource(listing, probe.masks, encoder, options)
 
