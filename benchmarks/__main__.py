@@ -16,6 +16,7 @@ SUITES = (
     "turned",
     "pixels",
     "recipes",
+    "geometry",
     "pacing",
     "mixing",
     "disks",

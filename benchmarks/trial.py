@@ -41,11 +41,13 @@ def main():
     if warm_up:
         epoch(start, warm_up)
         opening = 0
+    cpu_before = time.process_time()
     samples, elapsed, waits = epoch(start, seconds, step)
     later = sorted(waits[1:]) or [0]
     figures = {"samples": samples, "seconds": opening + elapsed, "opening": opening, "first": opening + waits[0]}
     figures |= {"rate": samples / figures["seconds"], "p99": later[len(later) * 99 // 100], "longest": later[-1]}
     figures["late"] = max(waits[len(waits) // 2 :])
+    figures["cpu"] = (time.process_time() - cpu_before) / samples  # of all threads, and of no worker process
     print(json.dumps(figures), file=results)
 
 

@@ -49,6 +49,7 @@ def pack_options(command: Any) -> Any:
 @option("--pattern", metavar="GLOB", help="Take only these files, such as 'img_*.jpg'.")
 @option("--masks", metavar="DIR", help="Segmentation masks, named like their images.")
 @option("--mask-key", metavar="TEMPLATE", help="How an image's stem gives its mask's, as in '{}_photo={}_mask'.")
+@option("--instance-masks", is_flag=True, help="Keep a mask for each box, from COCO's or YOLO's outlines.")
 @option("--side-files", is_flag=True, help="Make one record of a folder's files that share a name.")
 @option("--labels", metavar="FILE", help="A label list, COCO's JSON, YOLO's folder of labels, or a .npy array.")
 @option("--encoding", metavar="NAME", help="Of text files, such as cp1251. [default: Unicode or cp1252]")
@@ -75,7 +76,7 @@ def pack_options(command: Any) -> Any:
     "--interpolation",
     metavar="FIELD=HOW",
     multiple=True,
-    help="Resize a field as nearest, bilinear or bicubic. [default: bilinear; nearest for depth maps]",
+    help="Resize a field as nearest, bilinear, bicubic or lanczos. [default: bilinear; nearest for depth maps]",
 )
 @option("--apply-exif/--no-apply-exif", default=None, help="Give photos upright, as their EXIF says. [default: yes]")
 @option("--annotations", type=Choice(ANNOTATIONS), help="What the boxes and masks of turned photos were drawn on.")

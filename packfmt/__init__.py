@@ -18,7 +18,7 @@ from packfmt.base.errors import (
 )
 from packfmt.building.build import build, merge
 from packfmt.codecs.video.h264_streams import Stream
-from packfmt.fields import Array, Boxes, Image, Json, Keypoints, Mask, Video
+from packfmt.fields import Array, Boxes, Image, InstanceMasks, Json, Keypoints, Mask, Video
 from packfmt.loading.loader import Loader
 from packfmt.reading.pack import Pack, concat
 from packfmt.reading.pack import open_pack as open
@@ -26,7 +26,9 @@ from packfmt.tools.extract import extract
 from packfmt.tools.preview import preview
 from packfmt.tools.verify import repair, verify
 from packfmt.transforms.clips import Clip, Segments
-from packfmt.transforms.crops import CenterCrop, Letterbox, RandomCrop, RandomResizedCrop, Resize, ThreeCrop
+from packfmt.transforms.crops import CenterCrop, Letterbox, RandomCrop, RandomResizedCrop, ThreeCrop
+from packfmt.transforms.mosaic import Mosaic
+from packfmt.transforms.shapes import Buckets, Resize
 from packfmt.transforms.views import View
 from packfmt.writing.copy import copy
 from packfmt.writing.writer import Writer
@@ -37,16 +39,19 @@ __all__ = [
     "Array",
     "BadFilesError",
     "Boxes",
+    "Buckets",
     "CenterCrop",
     "Clip",
     "CorruptError",
     "Image",
+    "InstanceMasks",
     "Json",
     "Keypoints",
     "Letterbox",
     "Loader",
     "Mask",
     "MissingExtraError",
+    "Mosaic",
     "Pack",
     "PackError",
     "PackWarning",

@@ -1,7 +1,8 @@
-"""Folders of such images, made from the photos. Each has `images/0`, and some have `masks/0`."""
+"""Folders of such images, made from the photos. Each has `images/0`, and some have `masks/0` or `small/0`."""
 
 import io
 import os
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -63,6 +64,11 @@ def _large(photos, rng):
     return {"images.png": file_of(collage(photos, rng, 1356, 2040), "PNG")}
 
 
+def _pair(height, width, photos, rng):
+    image = collage(photos, rng, height, width)
+    return {"images.png": file_of(image, "PNG"), "small.png": file_of(image.reduce(4), "PNG")}
+
+
 def _bands(photos, rng):
     """Mixtures of the colours in 12 bits, with a sensor's noise."""
     bands = np.asarray(collage(photos, rng, 256, 256)) @ rng.dirichlet([1, 1, 1], 13).T * 15 + 100
@@ -77,5 +83,7 @@ _WORKS = {
     "masked": (_masked, 250, 6000),
     "png": (_png, 100, 2000),
     "large": (_large, 16, 256),
+    "large_pairs": (partial(_pair, 1356, 2040), 16, 256),
+    "cut_pairs": (partial(_pair, 480, 480), 100, 2000),
     "bands": (_bands, 50, 1000),
 }

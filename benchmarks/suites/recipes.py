@@ -21,7 +21,7 @@ COCO_COPIES = 6000
 
 def run(bench):
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network for its latest version
-    coco = bench.made("coco", lambda folder: _copy_coco(bench.coco_source, folder), bench.coco_source)
+    coco = coco_folder(bench)
     coco_pack = bench.made("coco-pack", lambda folder: _pack_coco(coco, folder), coco)
     workers, trials = len(os.sched_getaffinity(0)), {}
     for recipe in RECIPES:
@@ -36,12 +36,22 @@ def run(bench):
         }
 
 
+def coco_folder(bench):
+    return bench.made("coco", lambda folder: _copy_coco(bench.coco_source, folder), bench.coco_source)
+
+
 def _copy_coco(source, folder):
     if source:
         coco = json.loads((source / "annotations/instances_val2017.json").read_bytes())
     else:
-        boxes = [{"image_id": 0, "bbox": [40 * n, 30 * n, 200, 150], "category_id": 1} for n in range(7)]
-        coco = {"images": [{"id": 0, "height": 480, "width": 640}], "annotations": boxes, "categories": [{"id": 1}]}
+        corners = [(40 * n, 30 * n) for n in range(7)]
+        shapes = [{"bbox": [x, y, 200, 150], "segmentation": [[x, y, x + 200, y, x, y + 150]]} for x, y in corners]
+        objects = [{"image_id": 0, "category_id": 1, **shape} for shape in shapes]
+        coco = {
+            "images": [{"id": 0, "height": 480, "width": 640}],
+            "annotations": objects,
+            "categories": [{"id": 1, "name": "thing"}],
+        }
     photos, annotations = [], []
     for number in range(COCO_COPIES):
         photo = coco["images"][number % len(coco["images"])]
@@ -51,7 +61,7 @@ def _copy_coco(source, folder):
             (folder / f"{number}.jpg").write_bytes(generated_jpeg(number, 480, 640))
         photos.append({**photo, "id": number, "file_name": f"{number}.jpg"})
         own = (one for one in coco["annotations"] if one["image_id"] == photo["id"])
-        annotations += [{"image_id": number, "bbox": one["bbox"], "category_id": one["category_id"]} for one in own]
+        annotations += [{**one, "image_id": number} for one in own]
     (folder / "instances.json").write_text(json.dumps(coco | {"images": photos, "annotations": annotations}))
 
 

@@ -46,6 +46,7 @@ def _is_only_copied(output: Output) -> bool:
     if output.ops is not None:
         return False
     geometry = output.geometry
-    return not geometry or bool(
-        (geometry.regions[:, 2:] == geometry.size).all() and not (geometry.regions[:, :2] % 1).any()
-    )
+    if not geometry:
+        return True
+    is_aligned = geometry.obliques is None and not (geometry.regions[:, :2] % 1).any()
+    return is_aligned and bool((geometry.regions[:, 2:] == geometry.sizes).all())

@@ -1,4 +1,4 @@
-"""Arrays must be contiguous. Numbers are int64, but regions and ops are float64, checksums uint64 and flips bool."""
+"""Arrays must be contiguous. Numbers are int64, but coordinates and ops are float64, checksums uint64 and turns bool."""
 
 from collections.abc import Sequence
 from typing import Any, TypedDict
@@ -28,7 +28,7 @@ class Images(TypedDict):
     """The addresses of libdeflate's functions, or zeros."""
 
 class Output(TypedDict):
-    """One result for each image. `regions`, `flips` and `ops` have a row for each."""
+    """One result for each image. transforms/geometry.py describes the arrays that have a row for each."""
 
     pixels: NDArray
     shape: tuple[int, ...]
@@ -36,9 +36,13 @@ class Output(TypedDict):
     lookup_table: NDArray | None
     places: NDArray
     """Where each image's result goes in `pixels`."""
+    sizes: NDArray
     regions: NDArray
-    flips: NDArray
+    turns: NDArray
+    clips: NDArray | None
+    matrices: NDArray | None
     resized_first: bool
+    pads: bool
     interpolation: int
     fill: NDArray
     """One pixel: in RGB for colours, and otherwise as `pixels` has them."""

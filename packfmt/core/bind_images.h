@@ -102,18 +102,20 @@ static bool is_valid_format(Content content, int channels, int item_size, bool h
 }
 
 static void *borrow_output(Loan *loan, PyObject *dict, Content content, Py_ssize_t count, Output *output) {
-    static char *names[] = {"pixels",        "shape",         "lookup_table", "places", "regions",  "flips",
-                            "resized_first", "interpolation", "fill",         "ops",    "op_count", NULL};
-    PyObject *out, *lookup_table, *places, *regions, *flips, *fill, *ops;
-    int place_count, height, width, channels, item_size, resized_first, interpolation, op_count;
-    if (!parse_dict(dict, "O(iiiii)OOOOpiOOi", names, &out, &place_count, &height, &width, &channels, &item_size,
-                    &lookup_table, &places, &regions, &flips, &resized_first, &interpolation, &fill, &ops, &op_count))
+    static char *names[] = {"pixels",   "shape",    "lookup_table",  "places", "sizes",         "regions", "turns",
+                            "clips",    "matrices", "resized_first", "pads",   "interpolation", "fill",    "ops",
+                            "op_count", NULL};
+    PyObject *out, *lookup_table, *places, *sizes, *regions, *turns, *clips, *matrices, *fill, *ops;
+    int place_count, height, width, channels, item_size, resized_first, pads, interpolation, op_count;
+    if (!parse_dict(dict, "O(iiiii)OOOOOOOppiOOi", names, &out, &place_count, &height, &width, &channels, &item_size,
+                    &lookup_table, &places, &sizes, &regions, &turns, &clips, &matrices, &resized_first, &pads,
+                    &interpolation, &fill, &ops, &op_count))
         return NULL;
-    if (height < 1 || width < 1 || height > MOST_PIXELS / width || interpolation < NEAREST || interpolation > BICUBIC ||
+    if (height < 1 || width < 1 || height > MOST_PIXELS / width || interpolation < NEAREST || interpolation > LANCZOS ||
         op_count < 0 || !is_valid_format(content, channels, item_size, lookup_table != Py_None))
         return refuse("the shape or the interpolation is not valid");
     Target *target = &output->target;
-    *target = (Target){height, width, resized_first, interpolation, {content, channels, item_size, NULL}, NULL};
+    *target = (Target){height, width, resized_first, pads, interpolation, {content, channels, item_size, NULL}, NULL};
     if (lookup_table != Py_None)
         target->format.lookup_table = borrow_array(loan, lookup_table, 256 * channels, item_size, 1, PyBUF_SIMPLE);
     target->fill = borrow_array(loan, fill, 1, content == COLOURS ? 3 : pixel_size(&target->format), 1, PyBUF_SIMPLE);
@@ -121,7 +123,10 @@ static void *borrow_output(Loan *loan, PyObject *dict, Content content, Py_ssize
     output->op_count = op_count;
     output->places = borrow_numbers(loan, places, count, 1);
     output->regions = borrow_numbers(loan, regions, count, 4);
-    output->flips = borrow_array(loan, flips, count, 1, 1, PyBUF_SIMPLE);
+    output->sizes = borrow_numbers(loan, sizes, count, 2);
+    output->turns = borrow_array(loan, turns, count, 3, 1, PyBUF_SIMPLE);
+    output->clips = clips == Py_None ? NULL : borrow_numbers(loan, clips, count, 4);
+    output->matrices = matrices == Py_None ? NULL : borrow_numbers(loan, matrices, count, 6);
     output->ops = op_count ? borrow_array(loan, ops, count, op_count * sizeof(Op), 8, PyBUF_SIMPLE) : NULL;
     return output->out = borrow_array(loan, out, place_count, result_size(target), 1, PyBUF_WRITABLE);
 }

@@ -15,13 +15,15 @@ from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.image.orientation import STEPS, on_stored
 from packfmt.codecs.image.portable import portable_bytes
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render.plan import Output, Patches, RenderPlan
+from packfmt.codecs.render.patches import Patches
+from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.codecs.render.reference import stored_image
 from packfmt.fields import Image
-from packfmt.loading.batch.spec import ViewSpec
+from packfmt.loading.batch.recipes import Recipe, ViewSpec
 from packfmt.torch.convert import on_stream
+from packfmt.transforms.affine import RandomAffine
 from packfmt.transforms.colour import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
-from packfmt.transforms.crops import Crop
+from packfmt.transforms.crop import Crop
 from packfmt.transforms.ops import Augmentation, Op
 
 # Asked for a region of a JPEG with subsampled chroma on a GPU, nvImageCodec 0.9 falls back to the CPU.
@@ -49,7 +51,8 @@ class DaliDecoder:
     ) -> None:
         self._may_be_turned = may_be_turned
         self._name, self._most, self._device, self._stream = name, most_images, device, stream
-        self._view_specs = [one for one in view_specs for _ in range(one.count_of_each)]  # as a plan's outputs
+        # In the order of a plan's outputs.
+        self._recipes = [one.recipes[name] for one in view_specs for _ in range(one.count_of_each)]
         self._threads = -(-threads // _PIPELINES)
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
         for _ in range(_PIPELINES):
@@ -99,7 +102,7 @@ class DaliDecoder:
             self._stream.synchronize()
 
     def _build(self) -> Any:
-        has_ops = any(view_spec.augment for view_spec in self._view_specs)
+        has_ops = any(recipe.augment for recipe in self._recipes)
         device_id = self._device.index if self._device.type == "cuda" else None
         define = pipeline_def(enable_conditionals=has_ops or self._may_be_turned)(lambda: self._results())
         pipeline = define(batch_size=self._most, num_threads=self._threads, device_id=device_id, prefetch_queue_depth=1)
@@ -116,27 +119,25 @@ class DaliDecoder:
         }
         decoding |= {"jpeg_fancy_upsampling": True} if on_gpu else {}
         encoded = fn.external_source(name="encoded", dtype=types.UINT8, ndim=1)
-        decodes_region = (
-            self._device.type in DECODES_REGIONS and len(self._view_specs) == 1 and self._view_specs[0].crop
-        )
+        decodes_region = self._device.type in DECODES_REGIONS and len(self._recipes) == 1 and self._recipes[0].crop
         whole = None if decodes_region else fn.decoders.image(encoded, **decoding)
         turns = fn.external_source(name="turns") if self._may_be_turned else None
         results = []
-        for number, view_spec in enumerate(self._view_specs):
-            if view_spec.crop:
+        for number, recipe in enumerate(self._recipes):
+            if recipe.crop:
                 given = {name: fn.external_source(name=f"{name}{number}") for name in _GEOMETRY}
                 region = {"start": given["corner"], "shape": given["extent"], "axis_names": "HW"}
                 if decodes_region:
                     images = fn.decoders.image_slice(encoded, **region, **decoding)
                 else:
                     images = fn.slice(whole, **region)
-                images = self._cropped(images, view_spec.crop, given, turns)
+                images = self._cropped(images, recipe.crop, given, turns)
             elif turns is None:
                 images = whole
             else:
                 images = fn.flip(_transposed(whole, turns), vertical=turns[1], horizontal=turns[2])
-            if any(map(possible_ops, view_spec.augment)):
-                images = augmented(images, view_spec.augment, fn.external_source(name=f"ops{number}"))
+            if any(map(possible_ops, recipe.augment)):
+                images = augmented(images, recipe.augment, fn.external_source(name=f"ops{number}"))
             results.append(images)
         return tuple(results)
 
@@ -153,7 +154,7 @@ class DaliDecoder:
         images = fn.slice(
             _transposed(images, turns),
             start=given["shift"],
-            shape=list(crop.size),
+            shape=list(crop.size or ()),
             axis_names="HW",
             out_of_bounds_policy="pad",
             fill_values=list(Image().fill(self._name, crop)),
@@ -211,12 +212,25 @@ def _geometry(patches: Patches, sizes: NDArray, orientations: NDArray) -> dict[s
         "end": np.where(is_reversed, start, end).astype(np.float32),
         "size": np.where(is_empty, 1, np.where(is_sideways, targets[:, :1:-1], targets[:, 2:])).astype(np.float32),
         "shift": np.where(is_empty, 1, -targets[:, :2]).astype(np.int32),
-        "flip": patches.flips.astype(np.int32),
+        "flip": patches.geometry.flips.astype(np.int32),
     }
+
+
+def can_decode(recipe: Recipe) -> bool:
+    """Whether its geometry is a box of one size and a flip. The core makes all else."""
+    crop = recipe.crop
+    if recipe.moves_pixels or recipe.scale not in (None, 1):
+        return False
+    if not crop:
+        return True
+    is_a_box = crop.size is not None and len(crop.parts) == 1 and not crop.turn and isinstance(crop.flip, bool)
+    return is_a_box and all(one in _INTERPOLATIONS for one in (crop.interpolation, *crop.interpolations.values()))
 
 
 def possible_ops(augmentation: Augmentation) -> list[list[Op]]:
     """For each of its ops, what that may be. Refuses what DALI's operators cannot do."""
+    if isinstance(augmentation, RandomAffine):
+        return []
     if isinstance(augmentation, ColorJitter):
         return [list(augmentation.ranges)] * len(augmentation.ranges)
     for kind, op in ((RandomGrayscale, Op.GREY), (GaussianBlur, Op.BLUR), (RandomSolarize, Op.SOLARIZE)):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from packfmt.base.errors import UsageError
-from packfmt.dali.decoder import DaliDecoder, possible_ops
+from packfmt.dali.decoder import DaliDecoder, can_decode, possible_ops
 from packfmt.format.layout import ORIENTATION
 from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.buffer.budget import frames_per_sample
@@ -51,8 +51,8 @@ class Loader(TorchLoader):
         self._adapter = None
 
     def _set_spec(self, spec: BatchSpec) -> None:
-        for view_spec in spec.view_specs:
-            for augmentation in view_spec.augment:
+        for recipe in (recipe for view_spec in spec.view_specs for recipe in view_spec.recipes.values()):
+            for augmentation in recipe.augment:
                 possible_ops(augmentation)
         super()._set_spec(spec)
 
@@ -69,7 +69,8 @@ class DaliAdapter(TorchAdapter):
         # Masks and images of high bit depth must keep their values, raw pixels need no decoder, and on a CPU DALI
         # has none for H.264.
         for name, field in spec.media.items():
-            if spec.decode and field.is_rgb and field.holds_image_files:
+            is_plain = all(can_decode(view_spec.recipes[name]) for view_spec in spec.view_specs)
+            if spec.decode and field.is_rgb and field.holds_image_files and is_plain:
                 frames = frames_per_sample(selection, name, spec.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
                 may_be_turned = any(ORIENTATION in pack.display_parts(name) for pack in selection.packs)

@@ -25,7 +25,7 @@ from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.loading.loader import Loader
 from packfmt.loading.state import Resumable
 from packfmt.loading.stats import Stats
-from packfmt.order.plan import Start
+from packfmt.order.stages import Start
 from packfmt.reading.pack import Pack, open_pack
 
 _HELD_BATCHES = 8  # with no_copy=True, DALI wants them kept for as long as they are queued
@@ -69,6 +69,7 @@ class Source(Resumable, AbstractContextManager["Source"]):
         self._cursor, self.pack, self.batch_size = loader._cursor, loader.pack, loader.batch_size
         if videos and keywords.get("clip") is None:
             raise UsageError("A DALI batch has a fixed size, so a video needs `clip`, such as packfmt.Clip(16).")
+        self._check_crop()
         for name, is_given in (("crop_box", loader.crop), ("frame_index", videos), ("draw", loader._spec.has_draws)):
             if name in self.fields and not is_given:
                 raise UsageError(f"There is no {name!r}: crop_box needs `crop`, frame_index a video, and draw repeats.")
@@ -83,6 +84,17 @@ class Source(Resumable, AbstractContextManager["Source"]):
         self._expected: tuple[int, int] | None = None
         self._batches: Iterator[Batch] = iter(())
         self._held: deque[Any] = deque(maxlen=_HELD_BATCHES)
+
+    def _check_crop(self) -> None:
+        spec = self._loader._spec
+        if isinstance(spec.crop, Mapping) or spec.depends_on_its_batch:
+            raise UsageError("Source takes one crop of one size. For any other, use packfmt.dali.Loader.")
+        if spec.crop and (spec.crop.turn or isinstance(spec.crop.flip, str)) and "to_source" not in self.fields:
+            raise UsageError('crop_box cannot tell of turns and vertical flips. Add "to_source" to the fields.')
+        if "to_source" in self.fields and not (spec.crop or "to_source" in spec.fields):
+            raise UsageError("There is no 'to_source' without `crop`.")
+        if spec.has_instance_masks:
+            raise UsageError("Source cannot give InstanceMasks. Use packfmt.dali.Loader, or leave them out.")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_expected": None, "_batches": iter(()), "_held": deque(maxlen=_HELD_BATCHES)}

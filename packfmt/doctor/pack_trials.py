@@ -27,7 +27,8 @@ from packfmt.order.window import Chunk
 from packfmt.reading.pack import Pack
 from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT
 from packfmt.transforms.clips import Clip
-from packfmt.transforms.crops import Crop, RandomCrop, RandomResizedCrop
+from packfmt.transforms.crop import Crop
+from packfmt.transforms.crops import RandomCrop, RandomResizedCrop
 
 _CLIP, _CLIPS_IN_A_BATCH = Clip(16), 32
 _WARM_BYTES = 32 * MIB

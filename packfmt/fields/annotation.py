@@ -10,7 +10,7 @@ from packfmt.base.arrays import NDArray, are_given, as_array, objects, offsets_o
 from packfmt.base.errors import UsageError
 from packfmt.base.limits import expect_list
 from packfmt.fields.array import Array
-from packfmt.transforms.geometry import PointMap
+from packfmt.transforms.point_map import PointMap
 
 
 class Warped(NamedTuple):
@@ -27,6 +27,7 @@ class Annotation(Array):
     """
 
     companions: tuple[str, ...]
+    follows_the_image = True
     row_shape: ClassVar[tuple[int | None, ...]]
     drops_objects: ClassVar[bool] = True
     """Whether `warp_objects` may leave out those outside the image."""

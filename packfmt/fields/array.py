@@ -98,6 +98,9 @@ class Array(ValueField):
     def may_be_companion(self) -> bool:
         return self.shape[:1] == (None,)
 
+    def join_rows(self, values: list[Any]) -> NDArray:
+        return np.concatenate([value for value in values if len(value)] or values[:1])
+
     def keep_rows(self, values: NDArray, kept: NDArray) -> NDArray:
         return objects(map(getitem, values, kept), len(values))
 

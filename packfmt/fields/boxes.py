@@ -12,7 +12,7 @@ from packfmt.base.limits import expect, expect_list
 from packfmt.fields.annotation import Annotation, Warped, are_fractions
 from packfmt.fields.protocol import Sketch
 from packfmt.fields.registry import register_field
-from packfmt.transforms.geometry import PointMap
+from packfmt.transforms.point_map import PointMap
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
@@ -73,10 +73,14 @@ class Boxes(Annotation):
         if self.relative:
             corners = corners * source_sides
         if point_map.clips:
-            corners = point_map.apply(corners.clip(0, source_sides)).clip(0, sides)
-        else:
-            corners = point_map.apply(corners)
-        kept = abs(corners[:, 1] - corners[:, 0]).min(axis=1) > _THINNEST
+            corners = corners.clip(0, source_sides)
+        had_an_area = (corners[:, 1] - corners[:, 0]).min(axis=1) > 0
+        all_four = point_map.apply(np.stack([corners[:, [0, 0, 1, 1], 0], corners[:, [0, 1, 0, 1], 1]], axis=2))
+        corners = np.stack([all_four.min(axis=1), all_four.max(axis=1)], axis=1)
+        if point_map.clips:
+            corners = corners.clip(0, sides)
+        shortest = (corners[:, 1] - corners[:, 0]).min(axis=1)
+        kept = had_an_area & (shortest > _THINNEST) & (shortest >= point_map.shortest_side)
         return Warped(self._boxes_of(corners / sides if self.relative else corners), kept)
 
     def draw(self, sketch: Sketch, value: Any, record: Mapping[str, Any]) -> None:
@@ -96,7 +100,7 @@ class Boxes(Annotation):
         return np.stack([start, start + second], axis=1)
 
     def _boxes_of(self, corners: NDArray) -> NDArray:
-        start, stop = corners.min(axis=1), corners.max(axis=1)  # a flip swaps them
+        start, stop = corners[:, 0], corners[:, 1]
         first = (start + stop) / 2 if self.format == "cxcywh" else start
         return np.hstack([first, stop if self.format == "xyxy" else stop - start]).astype(self.dtype)
 

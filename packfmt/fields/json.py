@@ -30,6 +30,9 @@ class Json(ValueField):
     def load(self, values: NDArray) -> NDArray:
         return objects(map(parse_json, values), len(values))
 
+    def join_rows(self, values: list[Any]) -> list[Any]:
+        return [row for value in values for row in value]
+
     def keep_rows(self, values: NDArray, kept: NDArray) -> NDArray:
         return objects(map(list, map(compress, values, kept)), len(values))
 

@@ -12,7 +12,7 @@ from packfmt.base.limits import expect_list
 from packfmt.fields.annotation import Annotation, Warped, are_fractions
 from packfmt.fields.protocol import Sketch
 from packfmt.fields.registry import register_field
-from packfmt.transforms.geometry import PointMap
+from packfmt.transforms.point_map import PointMap
 
 
 @register_field("keypoints", feature="coordinates")

@@ -7,7 +7,7 @@ from typing import Any
 from packfmt.fields.media import MediaField
 from packfmt.fields.protocol import Sketch
 from packfmt.fields.registry import register_field
-from packfmt.transforms.crops import Crop
+from packfmt.transforms.crop import Crop
 
 
 @register_field("mask", feature=None)

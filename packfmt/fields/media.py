@@ -12,7 +12,7 @@ from packfmt.base.limits import MAX_PIXELS, MAX_VALUE_BYTES
 from packfmt.fields.protocol import ArrayType, Field
 from packfmt.fields.registry import CODECS
 from packfmt.transforms.arguments import rgb
-from packfmt.transforms.crops import Crop
+from packfmt.transforms.crop import Crop
 
 SIZE_METADATA = ("width", "height", "original_width", "original_height")
 

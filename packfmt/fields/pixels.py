@@ -11,7 +11,7 @@ from packfmt.base.errors import UsageError, one_of, whole_number
 from packfmt.fields.array import parse_dtype, stored_dtype
 from packfmt.fields.media import MediaField
 from packfmt.fields.protocol import Field
-from packfmt.transforms.crops import Crop
+from packfmt.transforms.crop import Crop
 
 PIXEL_DTYPES = ("uint8", "uint16", "int16", "float16", "float32")  # as tiles and the core number them
 MAX_CHANNELS = 256

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from packfmt.base.errors import UsageError
 from packfmt.base.limits import MAX_FIELDS
 from packfmt.fields.annotation import Annotation
+from packfmt.fields.instance_masks import InstanceMasks
 from packfmt.fields.media import MediaField
 from packfmt.fields.protocol import ArrayType, Declared, Field
 from packfmt.fields.registry import FIELDS, as_field, field_from_json
@@ -25,10 +26,14 @@ class Schema(Mapping[str, Field]):
         self.media = {name: field for name, field in self._fields.items() if isinstance(field, MediaField)}
         self.value_fields = {name: field for name, field in self._fields.items() if isinstance(field, ValueField)}
         self.annotations = {name: field for name, field in self._fields.items() if isinstance(field, Annotation)}
+        self.instance_masks = [name for name, field in self._fields.items() if isinstance(field, InstanceMasks)]
         self.videos = [name for name, field in self.media.items() if field.has_frames]
         self.primary = primary_of(self.media)
         self.owner_of: dict[str, str] = {}
         """For each companion, the annotation whose objects its rows belong to."""
+        for name, field in self.value_fields.items():
+            if field.follows_the_image and self.primary is None:
+                raise UsageError(f"Field {name!r} is {field!r}, which needs an image. Add an Image, or use an Array.")
         for name, annotation in self.annotations.items():
             self._check_annotation(name, annotation)
 
@@ -55,8 +60,6 @@ class Schema(Mapping[str, Field]):
         return tuple(sorted({feature for field in self._fields.values() for feature in field.required_features}))
 
     def _check_annotation(self, name: str, annotation: Annotation) -> None:
-        if self.primary is None:
-            raise UsageError(f"Field {name!r} is {annotation!r}, which needs an image. Add an Image, or use an Array.")
         for companion in annotation.companions:
             field = self.value_fields.get(companion)
             if field is None or not field.may_be_companion or companion in self.owner_of:

@@ -68,7 +68,7 @@ def checked_keep_as_is(names: Iterable[str] | str | None, schema: Schema) -> lis
 
 
 def plain_fields(schema: Schema) -> dict[str, ValueField]:
-    return {name: field for name, field in schema.value_fields.items() if name not in schema.annotations}
+    return {name: field for name, field in schema.value_fields.items() if not field.follows_the_image}
 
 
 def suspects(fields: Fields) -> dict[str, ValueField]:

@@ -33,6 +33,8 @@ class ValueField(Field):
     """Whether the index can hold it as a column."""
     is_array: ClassVar[bool] = False
     """Whether users get NumPy arrays."""
+    follows_the_image: ClassVar[bool] = False
+    """Whether it lies in the record's primary image, and is moved with that."""
     per_frame = False
     """Whether it follows a clip, through `select_frames`."""
 
@@ -109,6 +111,16 @@ class ValueField(Field):
     def may_be_companion(self) -> bool:
         """Whether a value can have a row for each box."""
         return False
+
+    def row_count(self, stored: Any) -> int | None:
+        """Of what `validate` gave. None for a null, and -1 for a value that has no rows."""
+        value = None if stored is None else self.load(objects([stored]))[0]
+        has_rows = isinstance(value, list) or getattr(value, "ndim", 0) > 0
+        return None if value is None else len(value) if has_rows else -1
+
+    def join_rows(self, values: list[Any]) -> Any:
+        """The rows of several loaded values that are not null, as one value."""
+        raise NotImplementedError
 
     def keep_rows(self, values: NDArray, kept: NDArray) -> NDArray:
         """For a companion: the rows of each loaded value that its mask in `kept` marks."""

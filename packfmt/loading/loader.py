@@ -21,7 +21,7 @@ from packfmt.fields.unaligned import checked_keep_as_is
 from packfmt.format.damage import Damage
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.checks import check_spec
-from packfmt.loading.batch.spec import Batch, BatchSpec, Transform
+from packfmt.loading.batch.spec import GEOMETRY_KEYS, Batch, BatchSpec, Transform
 from packfmt.loading.batch.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
 from packfmt.loading.buffer.budget import BatchMemory, check_memory, default_threads, page_cache_limits
 from packfmt.loading.buffer.caching import Caching, cache_choice
@@ -34,15 +34,15 @@ from packfmt.loading.ranks.launcher import local_ranks
 from packfmt.loading.shuffle_quality import ShuffleQuality, warn_if_scattered
 from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters, LoopTimes, Stats
+from packfmt.order.batches import pool_size
 from packfmt.order.plan import Order
 from packfmt.reading.indices import field_names
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Selection
 from packfmt.reading.values import metadata_of
+from packfmt.transforms.arguments import number
 from packfmt.transforms.clips import Clip, ClipChoice, Segments
-from packfmt.transforms.crops import Crop
-from packfmt.transforms.ops import Augmentation, checked_augment
-from packfmt.transforms.views import View, checked_crop, checked_views
+from packfmt.transforms.views import AugmentChoice, CropChoice, View, checked_augments, checked_crop, checked_views
 
 _MOST_BATCHES_TOGETHER = 256
 _DECODERS_FOR_A_READER = 6
@@ -74,8 +74,10 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         shuffle, seed: False gives the pack's order.
         fields: the fields to deliver; all by default. It may also name what `pack.column` gives, such as "position".
         decode: False gives each image's stored bytes, and for a clip a list of those, or a Stream of H.264.
-        crop: RandomResizedCrop, RandomCrop, CenterCrop, Letterbox or Resize. One box serves all of a sample.
-        augment: a list from `packfmt.augment`, which follows the crop.
+        crop: RandomResizedCrop, RandomCrop, CenterCrop, Letterbox, Resize, Buckets or Mosaic. One box serves all of a
+            sample, unless this is a dict by field.
+        augment: a list from `packfmt.augment`, which follows the crop, or a dict of those by field.
+        min_box: boxes with a shorter side, in the delivered image, are dropped.
         views: a dict of Views, in place of `crop` and `augment`. These three can be set later, for the next loop.
         repeats: how often each record comes in an epoch, from one read and with different draws.
         clip: Clip, Segments, or `f(n_frames, rng) -> frame numbers`; whole videos by default.
@@ -94,13 +96,13 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         on_error: "skip" puts a sound record in a damaged one's place, warns and counts.
     """
 
-    crop: Crop | None = _settable("crop")
-    augment: Sequence[Augmentation] | None = _settable("augment")
+    crop: CropChoice | None = _settable("crop")
+    augment: AugmentChoice | None = _settable("augment")
     views: Mapping[str, View] | None = _settable("views")
     pack: Pack = read_only(lambda self: self._pack)
     batch_size: int = read_only(lambda self: self._cursor.sizes.batch_size)
     pad_last: bool = read_only(lambda self: self._spec.pad_last)
-    shuffle = seed = fields = decode = clip = transform = weights = repeats = keep_as_is = FIXED
+    shuffle = seed = fields = decode = clip = transform = weights = repeats = keep_as_is = min_box = FIXED
     window = prefetch = cache = cache_dir = cache_dir_size = on_error = FIXED
 
     def __init__(
@@ -112,7 +114,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         seed: int = 0,
         fields: Sequence[str] | None = None,
         decode: bool = True,
-        crop: Crop | None = None,
+        crop: CropChoice | None = None,
         clip: ClipChoice | None = None,
         transform: Transform | None = None,
         weights: npt.ArrayLike | None = None,
@@ -125,12 +127,13 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         world_size: int | None = None,
         on_error: str = "raise",
         pad_last: bool = False,
-        augment: Sequence[Augmentation] | None = None,
+        augment: AugmentChoice | None = None,
         views: Mapping[str, View] | None = None,
         repeats: int = 1,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_dir_size: int | str | None = None,
         keep_as_is: Sequence[str] = (),
+        min_box: float = 0,
     ) -> None:
         selection = open_pack(pack).selection
         self._pack = Pack(selection)
@@ -143,7 +146,12 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         self._threads_given = None if threads is None else whole_number("threads", threads)
         repeats = whole_number("repeats", repeats)
         self._order = order = Order(
-            selection.placement(clip, repeats), shuffle=shuffle, seed=seed, window=window, weights=weights
+            selection.placement(clip, repeats),
+            shuffle=shuffle,
+            seed=seed,
+            window=window,
+            weights=weights,
+            image_sizes=selection.image_sizes,
         )
         self._cursor = Cursor.over(order, batch_size, drop_last, rank, world_size, clip, repeats)
         spec = BatchSpec(
@@ -158,6 +166,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
             pad_last=bool(pad_last),
             repeats=repeats,
             keep_as_is=tuple(checked_keep_as_is(keep_as_is, selection.schema)),
+            min_box=number("min_box", min_box, 0, np.inf),
             **_checked_transforms(self._transforms),
         )
         self._set_spec(spec)
@@ -242,7 +251,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
             for size, (batch, skipped) in zip(start.batch_sizes(), epoch, strict=False):
                 if skipped or window.has_overflowed:
                     self._report(skipped, window.has_overflowed)
-                batch = adapter.complete(batch)
+                batch = adapter.take_over(batch)
                 cursor.count_batch(loop)
                 left -= 1
                 if not left:  # the caller may never ask for more
@@ -284,7 +293,10 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
     def _set_spec(self, spec: BatchSpec) -> None:
         """From the next loop on."""
         check_spec(spec)
-        self._memory = BatchMemory(spec, self._order.total_cost // max(self._order.samples, 1))
+        mean_cost = self._order.total_cost // max(self._order.samples, 1)
+        self._memory = BatchMemory(spec, mean_cost)
+        pool = pool_size(mean_cost * self.batch_size, self._order.window) if spec.pooled_by else 1
+        self._cursor.sizes = replace(self._cursor.sizes, pooled_by=spec.pooled_by, pool=pool)
         self._spec: BatchSpec = spec
         self._adapter = None
 
@@ -314,7 +326,12 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         """How many batches one task makes. Small batches that need no decoding cost less than a change of threads."""
         spec = self._spec
         is_all_raw = not spec.selection.videos(spec.fields) and all(field.raw for field in spec.media.values())
-        if spec.transform or (spec.needs_threads and not is_all_raw):
+        if (
+            spec.transform
+            or spec.depends_on_its_batch
+            or spec.has_instance_masks
+            or (spec.needs_threads and not is_all_raw)
+        ):
             return 1
         batch_bytes = max(self.batch_size * self._memory.mean_sample, 1)
         return min(max((TASK_BYTES if spec.media else TASK_BYTES_OF_ROWS) // batch_bytes, 1), _MOST_BATCHES_TOGETHER)
@@ -339,7 +356,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
 def _checked_transforms(transforms: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "crop": checked_crop(transforms["crop"]),
-        "augment": checked_augment(transforms["augment"]),
+        "augment": checked_augments(transforms["augment"]),
         "views": checked_views(transforms["views"]),
     }
 
@@ -349,7 +366,7 @@ def _fields_and_metadata(
 ) -> tuple[list[str], list[str]]:
     """`fields` may also name metadata, and what a batch holds anyway."""
     schema = selection.schema
-    beside = (*RESERVED_NAMES, "valid") if pad_last and "valid" not in schema else RESERVED_NAMES
+    beside = [name for name in (*RESERVED_NAMES, *GEOMETRY_KEYS, *["valid"] * bool(pad_last)) if name not in schema]
     if isinstance(fields, str):
         fields = [fields]
     wanted = list(schema if fields is None else fields)

@@ -1,7 +1,7 @@
 """The place in training: the epoch, and the batches delivered in it. Loaders and samplers share this."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from packfmt.base.errors import UsageError, warn, whole_number
@@ -9,10 +9,11 @@ from packfmt.base.text import counted
 from packfmt.loading.ranks.agreement import MEANINGS, Agreement
 from packfmt.loading.ranks.consumers import Consumers
 from packfmt.loading.ranks.launcher import check_rank, find_rank, find_world_size
-from packfmt.order.plan import Order, Stage, Start
+from packfmt.order.plan import Order
+from packfmt.order.stages import Stage, Start
 from packfmt.transforms.clips import Clip, Segments
 
-_STATE_FORMS = (1, 2)  # the second names its order's version
+_STATE_FORMS = (1, 2, 3)  # the second names its order's version, and the third also has buckets
 
 Value = TypeVar("Value")
 
@@ -150,7 +151,8 @@ class Cursor:
         place = {
             "the epoch": start.epoch if self._is_random else None,
             "the batches already delivered": sum(one.batches for one in start.stages),
-            "the sizes before resuming": [asdict(one) for one in start.stages[:-1]],
+            "the sizes before resuming": [one.to_json() for one in start.stages[:-1]],
+            "the field for Buckets": stage.pooled_by,
             "the version of the order": start.version,
         }
         self._agreement.check_start(place, rank, world_size)
@@ -180,7 +182,9 @@ class Cursor:
         epoch, stages = self._saved(batches)
         version = self._version if stages else self._newest_version
         form = {"packfmt_state": 1} if version == 1 else {"packfmt_state": 2, "order_version": version}
-        return {**form, **self._identity, "epoch": epoch, "legs": [asdict(stage) for stage in stages]}
+        if any(stage.pooled_by for stage in stages):
+            form = {"packfmt_state": 3, "order_version": version}
+        return {**form, **self._identity, "epoch": epoch, "legs": [stage.to_json() for stage in stages]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or state.get("packfmt_state") not in _STATE_FORMS:
@@ -211,7 +215,10 @@ class Cursor:
                 sizes = {
                     name: whole_number(name, entry[name]) for name in ("world_size", "batch_size", "window", "batches")
                 }
-                stages.append(Stage(drop_last=bool(entry["drop_last"]), **sizes))
+                stages.append(Stage(drop_last=bool(entry["drop_last"]), pooled_by=None, **sizes))
+                if "pooled_by" in entry:
+                    pool = whole_number("pool", entry["pool"])
+                    stages[-1] = replace(stages[-1], pooled_by=str(entry["pooled_by"]), pool=pool)
                 samples = stages[-1].left(samples)
                 if not samples:
                     raise ValueError("it lies past the end of the epoch")

@@ -1,8 +1,7 @@
 """The order of an epoch, and how it is divided among ranks and batches, also after a resume with other sizes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -12,82 +11,11 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import key_of
 from packfmt.base.text import parse_size
+from packfmt.order.batches import BatchSampler
 from packfmt.order.blocks import Ranges, Weave, shuffled_again, shuffled_blocks
 from packfmt.order.costs import NONE_CACHED, Cached, Placement, Population, choose_cached, expected_draws
+from packfmt.order.stages import Start
 from packfmt.order.window import Window
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A stretch of an epoch that was run with one set of sizes. Each stage divides what earlier ones left."""
-
-    world_size: int
-    batch_size: int
-    window: int
-    drop_last: bool
-    batches: int = 0
-
-    def total_batches(self, samples: int) -> int:
-        """For every rank."""
-        step = self.world_size * self.batch_size
-        return samples // step if self.drop_last else -(-samples // step)
-
-    def own_samples(self, samples: int, rank: int) -> int:
-        return (samples + self.world_size - 1 - rank) // self.world_size
-
-    def needs_repeat(self, samples: int, rank: int) -> bool:
-        """Whether a rank has fewer samples than batches."""
-        return self.own_samples(samples, rank) < self.total_batches(samples)
-
-    def delivered(self, samples: int, rank: int, batches: int) -> int:
-        """How many samples a rank's first batches hold. A last batch that would be empty splits the one before."""
-        total, size = self.total_batches(samples), self.batch_size
-        own = max(self.own_samples(samples, rank), total)  # with a repeat, if it needs one
-        if batches == total - 1 > 0 and own == batches * size:
-            return own - size // 2
-        return min(batches * size, own)
-
-    def left(self, samples: int) -> int:
-        if self.batches >= self.total_batches(samples):
-            return 0
-        extra = samples % self.world_size
-        longer, shorter = (self.delivered(samples, rank, self.batches) for rank in (0, self.world_size - 1))
-        return samples - extra * longer - (self.world_size - extra) * shorter
-
-
-@dataclass(frozen=True)
-class Start:
-    """Where a loop starts. The last stage is the one that it runs."""
-
-    epoch: int
-    stages: tuple[Stage, ...]
-    rank: int
-    samples: int
-    """What the last stage divides among the ranks."""
-    version: int = 1
-    """Of the order."""
-
-    @property
-    def total_batches(self) -> int:
-        return self.stages[-1].total_batches(self.samples)
-
-    @property
-    def ends_with_a_repeat(self) -> bool:
-        return self.stages[-1].needs_repeat(self.samples, self.rank)
-
-    def delivered(self, batches: int) -> int:
-        return self.stages[-1].delivered(self.samples, self.rank, batches)
-
-    @property
-    def batches_left(self) -> int:
-        return self.total_batches - self.stages[-1].batches
-
-    def batch_sizes(self) -> Iterator[int]:
-        """Of the batches that are left."""
-        first, total = self.stages[-1].batches, self.total_batches
-        full = max(total - 2 - first, 0)
-        last = [self.delivered(n + 1) - self.delivered(n) for n in range(first + full, total)]
-        return chain(repeat(self.stages[-1].batch_size, full), last)
 
 
 @dataclass(frozen=True)
@@ -97,12 +25,24 @@ class Plan:
     start: Start
     population: Population
     window: Window
+    batches: BatchSampler
 
 
 class Order:
     """Version 2 serves weights, and packs of several runs. Version 1 serves all else, and ends epochs that it began."""
 
-    def __init__(self, placement: Placement, *, shuffle: bool, seed: int, window: int | str, weights: Any) -> None:
+    def __init__(
+        self,
+        placement: Placement,
+        *,
+        shuffle: bool,
+        seed: int,
+        window: int | str,
+        weights: Any,
+        image_sizes: Callable[[NDArray, str], NDArray] | None = None,
+    ) -> None:
+        """`image_sizes` gives those of some records in a field, for buckets."""
+        self._image_sizes = image_sizes
         self.placement, self.shuffle = placement, bool(shuffle)
         self.seed = whole_number("seed", seed, 0)
         self.window = parse_size("window", window)
@@ -156,12 +96,25 @@ class Order:
             ranges = shuffled_blocks(population, bool(self.placement.mixed_runs), key_of(self.seed, start.epoch))
         for number, stage in enumerate(start.stages[:-1]):
             window_of = self._windows(population, ranges, start, number)
-            delivered = [stage.delivered(ranges.count, rank, stage.batches) for rank in range(stage.world_size)]
-            ranges = Ranges.join([window_of(rank).left(count) for rank, count in enumerate(delivered)])
+            samplers = (self._batches(population, ranges, start, number, rank) for rank in range(stage.world_size))
+            ranges = Ranges.join([sampler.left(window_of(sampler.rank)) for sampler in samplers])
             if self.shuffle and not self.placement.mixed_runs and not population.strata:
                 ranges = shuffled_again(ranges, population.costs, key_of("again", self.seed, start.epoch, number))
         window_of = self._windows(population, ranges, start, len(start.stages) - 1)
-        return Plan(start, population, window_of(start.rank))
+        batches = self._batches(population, ranges, start, len(start.stages) - 1, start.rank)
+        return Plan(start, population, window_of(start.rank), batches)
+
+    def _batches(self, population: Population, ranges: Ranges, start: Start, number: int, rank: int) -> BatchSampler:
+        stage, image_sizes = start.stages[number], self._image_sizes
+
+        def proportions(samples: NDArray) -> NDArray:
+            if image_sizes is None:
+                raise UsageError("This state was saved by a Loader with Buckets, and only a Loader can resume it.")
+            heights, widths = image_sizes(population.identify(samples)[0], stage.pooled_by or "").T
+            return np.asarray(widths / heights)
+
+        key = key_of("batches", self.seed, start.epoch, number, rank) if self.shuffle else None
+        return BatchSampler(stage, ranges.count, rank, key, proportions)
 
     def _windows(self, population: Population, ranges: Ranges, start: Start, number: int) -> Callable[[int], Window]:
         """A function that gives each rank's window in one stage, which divides `ranges`."""

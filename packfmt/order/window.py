@@ -111,6 +111,23 @@ class Window:
         slot, done, order = self._locate(delivered)
         return self._chunks(slot, done), self._slots_from(slot, done, order)
 
+    def sequence(self, delivered: int, count: int) -> NDArray:
+        """The next `count` samples after that many."""
+        chunks, slots = self.rest(delivered)
+        waiting: dict[int, NDArray] = {}
+        parts: list[NDArray] = []
+        while sum(map(len, parts)) < count:
+            slot, due = next(slots), [np.zeros(0, np.int64)]
+            for number, taken in zip(slot.chunks, slot.counts, strict=True):
+                while taken and number not in waiting:
+                    chunk = next(chunks)
+                    waiting[chunk.number] = chunk.samples[chunk.delivery]
+                if taken:
+                    due.append(waiting[number][:taken])
+                    waiting[number] = waiting[number][taken:]
+            parts.append(np.concatenate(due)[slice(None) if slot.order is None else slot.order])
+        return np.concatenate(parts)[:count]
+
     def left(self, delivered: int) -> Ranges:
         """The samples not yet delivered, as blocks."""
         slot, done, _ = self._locate(delivered)

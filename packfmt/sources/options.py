@@ -57,6 +57,7 @@ class Options:
     pattern: str | None = None
     masks: Path | None = None
     mask_key: str | None = None
+    instance_masks: bool = False
     side_files: bool = False
     encoding: str | None = None
     schema: Any = None

@@ -21,6 +21,7 @@ from packfmt.codecs.image.decode import TIFF_STARTS, opened
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.video.h264_streams import write_mp4
 from packfmt.fields import INT, STR, ArrayType
+from packfmt.fields.instance_masks import Runs
 from packfmt.fields.pixels import TILES
 from packfmt.format.records import Records
 from packfmt.reading.copying import read_for_copy
@@ -149,7 +150,12 @@ class _Output:
         return all(key.split("/")[0] == names.get(label) for key, label in pairs)
 
     def add(self, numbers: NDArray, records: Records) -> None:
-        rows = record_dicts(self._selection, numbers, records, self._others, decode=False) or [{} for _ in numbers]
+        masks = self._selection.schema.instance_masks
+        others = [name for name in self._others if name not in masks]
+        rows = record_dicts(self._selection, numbers, records, others, decode=False) or [{} for _ in numbers]
+        for name in masks:
+            for row, stored in zip(rows, records.column(name).values, strict=True):
+                row[name] = Runs.parse(stored).to_coco() if stored else None
         for at, row in enumerate(rows):
             key = row.get("key")
             stem = _safe(key) if isinstance(key, str) else f"{numbers[at]:09d}"

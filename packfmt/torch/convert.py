@@ -174,10 +174,14 @@ class TorchAdapter(Adapter):
             stream = torch.cuda.current_stream(self.device)
             _mapped(batch, _on_tensors(lambda t: t.record_stream(stream) or t))  # or it would be reused too soon
         if self.device.type != "cpu":
-            batch = _mapped(_mapped(batch, _on_tensors(lambda t: t.to(self.device))), self._normalised)
+            batch = _mapped(_mapped(batch, _on_tensors(self._on_the_device)), self._normalised)
         if self._normaliser.gives_floats:
             self._check_used()
         return batch
+
+    def _on_the_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Apple's GPUs have no float64, which `to_source` is."""
+        return tensor if self.device.type == "mps" and tensor.dtype == torch.float64 else tensor.to(self.device)
 
     def _check_used(self) -> None:
         if unused := sorted(self._normaliser.names - self._scaled):
@@ -215,7 +219,8 @@ class TorchAdapter(Adapter):
         if kind is Kind.MASK and value.dtype.kind in "iu":
             return as_tensor(value.astype(np.int64, copy=False))
         channels = value.shape[-1] if value.ndim - batch_axes >= 3 else None
-        may_be_rgb = kind is Kind.UNKNOWN or (kind is Kind.ARRAY and self._normaliser.gives_floats)
+        is_transformed = kind is Kind.UNKNOWN and self.added_keys.is_image(key)
+        may_be_rgb = is_transformed or (kind is Kind.ARRAY and self._normaliser.gives_floats)
         if may_be_rgb and value.dtype == np.uint8 and channels == 3:
             return self._pixels(key, value, batch_axes)
         if kind is Kind.OTHER_PIXELS and channels in (1, 3, self.spec.media[self.spec.field_of[key]].channels):

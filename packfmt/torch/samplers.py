@@ -24,8 +24,9 @@ from packfmt.loading.ranks.consumers import Consumers, find_consumers, is_called
 from packfmt.loading.shuffle_quality import USUAL_BATCH, ShuffleQuality, warn_if_scattered, warn_of_unshuffled
 from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters
-from packfmt.order.plan import Order, Stage, Start
+from packfmt.order.plan import Order
 from packfmt.order.skipping import skip_order
+from packfmt.order.stages import Stage, Start
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.pack import Pack, concat, open_pack
 from packfmt.torch.datasets import TensorDataset

@@ -49,11 +49,15 @@ def rgb(name: str, colour: Any) -> tuple[int, int, int]:
     return red, green, blue
 
 
-def flip_flag(flip: Any) -> bool:
+def flip_choice(flip: Any) -> bool | str:
     """torchvision's crops have their interpolation where these have `flip`."""
-    if isinstance(flip, str | Enum):
-        raise UsageError(f"flip must be True or False, not {flip!r}. Give an interpolation as interpolation=.")
-    return bool(flip)
+    if not isinstance(flip, str | Enum):
+        return bool(flip)
+    if flip not in ("horizontal", "vertical", "both"):
+        raise UsageError(
+            f'flip must be True or False, "vertical" or "both", not {flip!r}. Give an interpolation as interpolation=.'
+        )
+    return True if flip == "horizontal" else str(flip)
 
 
 def interpolations_by_field(given: Any, images: Sequence[str]) -> dict[str, str]:

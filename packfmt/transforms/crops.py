@@ -1,89 +1,40 @@
-"""The crops, with torchvision's meanings. Each draws the boxes of a whole batch at once."""
+"""The crops of one size, with torchvision's meanings. Each draws the boxes of a whole batch at once."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any
+import copy
+from collections.abc import Sequence
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import uniform_rows
-from packfmt.transforms.arguments import Colour, Size, bounds, flip_flag, interpolation_name, pair, rgb
+from packfmt.transforms.arguments import Size, bounds, pair
+from packfmt.transforms.crop import Crop, Fill, Flip, Interpolation, fitted_into, regions_of
 from packfmt.transforms.geometry import Geometry
-
-Fill = Colour | Mapping[str, Colour]
-Interpolation = str | Mapping[str, str]
 
 _ATTEMPTS = 10
 
 
-class Crop(ABC):
-    """The base of the crops. `size` is the (height, width) of what they give.
-
-    Those that pad take `fill` for images of uint8, or a dict with a fill for each field, and `mask_fill` for masks.
-    `interpolation` may be a dict by field too.
-    """
-
-    size: tuple[int, int]
-    interpolation = "bilinear"
-    interpolations: Mapping[str, str] = MappingProxyType({})
-    fill: Fill = 0
-    mask_fill: int | None = None
-    boxes_per_image = 1
-
-    @abstractmethod
-    def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        """Boxes for images of `sizes` ([N, 2]: height, width), each a function of its key alone.
-
-        Each image has `boxes_per_image` rows, one after the other.
-        """
-
-    def can_pad(self, sizes: NDArray) -> bool:
-        """Whether any draw for images of these sizes reaches beyond its image."""
-        return False
-
-    def __repr__(self) -> str:
-        arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
-        return f"{type(self).__name__}({arguments})"
-
-    def _choose(self, **options: Any) -> None:
-        """A default stays with the class, and so out of the repr."""
-        vars(self).update({name: value for name, value in options.items() if value != getattr(type(self), name)})
-
-    def _resize_with(self, interpolation: Interpolation) -> None:
-        if isinstance(interpolation, Mapping):
-            self._choose(interpolations={name: interpolation_name(one) for name, one in interpolation.items()})
-        else:
-            self._choose(interpolation=interpolation_name(interpolation))
-
-    def _pad_with(self, fill: Fill, mask_fill: int | None) -> None:
-        if not isinstance(fill, Mapping):
-            rgb("fill", fill)
-        if mask_fill is not None:
-            mask_fill = whole_number("mask_fill", mask_fill, -32768)
-            if mask_fill > 65535:
-                raise UsageError(f"mask_fill must be at most 65535, not {mask_fill}.")
-        self._choose(fill=dict(fill) if isinstance(fill, Mapping) else fill, mask_fill=mask_fill)
-
-
 class RandomResizedCrop(Crop):
     """A box of a random share of the area (`scale`) and a random width over height (`ratio`), resized to `size`."""
+
+    size: tuple[int, int]
 
     def __init__(
         self,
         size: Size,
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
-        flip: bool = False,
+        flip: Flip = False,
         *,
+        turn: bool = False,
         interpolation: Interpolation = "bilinear",
+        fill: Fill = 0,
+        mask_fill: int | None = None,
     ) -> None:
         self.size = pair("size", size)
         self.scale, self.ratio = bounds("scale", scale), bounds("ratio", ratio)
-        self.flip = flip_flag(flip)
-        self._resize_with(interpolation)
+        self._take(flip, turn, interpolation, fill, mask_fill)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         random = uniform_rows(keys, 2 * _ATTEMPTS + 3)
@@ -98,28 +49,62 @@ class RandomResizedCrop(Crop):
         central = np.minimum(sizes, np.rint(np.hstack([width / self.ratio[0], height * self.ratio[1]]))).clip(1)
         fallback = np.hstack([(sizes - central) // 2, central])
         regions = np.where(fits.any(axis=1)[:, None], np.hstack([corner, extent]), fallback)
-        return Geometry(regions, (random[:, -1] < 0.5) & self.flip, self.size, interpolation=self.interpolation)
+        return self._geometry(regions, keys, random[:, -1], resized_first=False)
 
 
-class RandomCrop(Crop):
+class BoxCrop(Crop):
+    """A box of `size` in an image that may be resized first: its short side to `resize`, or to that pair."""
+
+    size: tuple[int, int]
+    resize: int | tuple[int, int] | None = None
+    _step = 1
+
+    @property
+    def resizes(self) -> bool:
+        return self.resize is not None
+
+    def on_grid(self, step: int) -> "BoxCrop":
+        """The same crop, but with corners at multiples of `step` unless it resizes."""
+        crop = copy.copy(self)
+        crop._step = 1 if self.resizes else step
+        return crop
+
+    def _take_sizes(self, size: Size, resize: Size | None, keep_scale: bool | None) -> None:
+        self.size = pair("size", size)
+        if resize is not None:
+            self.resize = pair("resize", resize) if isinstance(resize, Sequence) else whole_number("resize", resize)
+        self._choose(keep_scale=None if keep_scale is None else bool(keep_scale))
+
+    def _resized(self, sizes: NDArray) -> NDArray:
+        if isinstance(self.resize, int):
+            resized: NDArray = self.resize * sizes // sizes.min(axis=1, keepdims=True)
+            return resized
+        return np.broadcast_to(self.resize, sizes.shape) if self.resize else sizes
+
+
+class RandomCrop(BoxCrop):
     """A box of `size` anywhere in the image, after a border of `padding` pixels is added.
 
-    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). `zoom=(low, high)` first
-    multiplies the image's sides by a random factor. With `pad_if_needed`, an image that is too small lies anywhere
-    in the box.
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). `resize` first sets the
+    short side, and `zoom=(low, high)` multiplies the sides by a random factor. With `pad_if_needed`, an image that is
+    too small lies anywhere in the box. With `keep_scale`, a further image keeps its ratio to the first.
     """
 
     zoom: tuple[float, float] | None = None
     pad_if_needed = False
+    keep_scale = None
 
     def __init__(
         self,
         size: Size,
         padding: Size | None = 0,
-        flip: bool = False,
+        flip: Flip = False,
         *,
+        turn: bool = False,
+        resize: Size | None = None,
         zoom: Sequence[float] | None = None,
         pad_if_needed: bool = False,
+        keep_scale: bool | None = None,
         interpolation: Interpolation = "bilinear",
         fill: Fill = 0,
         mask_fill: int | None = None,
@@ -127,20 +112,20 @@ class RandomCrop(Crop):
         sides = list(padding) if isinstance(padding, Sequence) else [padding or 0]
         if len(sides) not in (1, 2, 4):
             raise UsageError(f"padding must be 1, 2 or 4 numbers, not {padding!r}.")
-        self.size = pair("size", size)
+        self._take_sizes(size, resize, keep_scale)
         self.padding = tuple(whole_number("padding", side, 0) for side in sides * (4 // len(sides)))
-        self.flip = flip_flag(flip)
         self._choose(zoom=None if zoom is None else bounds("zoom", zoom), pad_if_needed=bool(pad_if_needed))
-        self._resize_with(interpolation)
-        self._pad_with(fill, mask_fill)
-        if zoom is None and self.interpolation != Crop.interpolation:
-            raise UsageError("RandomCrop resizes nothing without `zoom`. Give that, or leave out `interpolation`.")
+        self._take(flip, turn, interpolation, fill, mask_fill)
+
+    @property
+    def resizes(self) -> bool:
+        return super().resizes or self.zoom is not None
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        random = uniform_rows(keys, 4)
-        zoomed = sizes
+        random, step = uniform_rows(keys, 4), self._step
+        zoomed = self._resized(sizes)
         if self.zoom:
-            zoomed = np.rint(sizes * (self.zoom[0] + random[:, 3:] * (self.zoom[1] - self.zoom[0]))).clip(1)
+            zoomed = np.rint(zoomed * (self.zoom[0] + random[:, 3:] * (self.zoom[1] - self.zoom[0]))).clip(1)
         left, top, right, bottom = self.padding
         room = zoomed + np.array([top + bottom, left + right]) - self.size
         too_small = zoomed[(room < 0).any(axis=1)]
@@ -150,17 +135,18 @@ class RandomCrop(Crop):
                 f"{self!r} does not fit an image {height} high and {width} wide. "
                 "Use pad_if_needed=True, a smaller size, more padding, or RandomResizedCrop."
             )
-        corner = np.floor(random[:, :2] * (abs(room) + 1)) + room.clip(max=0) - (top, left)
-        regions = _regions(corner, self.size, sizes, zoomed)
-        flips = (random[:, 2] < 0.5) & self.flip
-        return Geometry(regions, flips, self.size, self.zoom is not None, self.interpolation)
+        lowest, highest = (np.array([-top, -left]) + edge for edge in (room.clip(max=0), room.clip(min=0)))
+        first = -(-lowest // step)
+        corner = (first + np.floor(random[:, :2] * (highest // step - first + 1))) * step
+        regions = regions_of(corner, self.size, sizes, zoomed)
+        return self._geometry(regions, keys, random[:, 2], resized_first=self.resizes)
 
     def can_pad(self, sizes: NDArray) -> bool:
-        smallest = np.rint(sizes * self.zoom[0]) if self.zoom else sizes
+        smallest = np.rint(self._resized(sizes) * (self.zoom[0] if self.zoom else 1))
         return any(self.padding) or (self.pad_if_needed and bool((smallest < self.size).any()))
 
 
-class CenterCrop(Crop):
+class CenterCrop(BoxCrop):
     """The middle `size` of the image, after its short side is resized to `resize`, if that is given."""
 
     def __init__(
@@ -168,35 +154,24 @@ class CenterCrop(Crop):
         size: Size,
         resize: Size | None = None,
         *,
+        flip: Flip = False,
+        turn: bool = False,
+        keep_scale: bool = False,
         interpolation: Interpolation = "bilinear",
         fill: Fill = 0,
         mask_fill: int | None = None,
     ) -> None:
-        self.size = pair("size", size)
-        self.resize: int | tuple[int, int] | None = None
-        if resize is not None:
-            self.resize = pair("resize", resize) if isinstance(resize, Sequence) else whole_number("resize", resize)
-        self._resize_with(interpolation)
-        self._pad_with(fill, mask_fill)
-        if resize is None and self.interpolation != Crop.interpolation:
-            raise UsageError(
-                f"{type(self).__name__} resizes nothing without `resize`. Give that, or leave out `interpolation`."
-            )
+        self._take_sizes(size, resize, keep_scale)
+        self._take(flip, turn, interpolation, fill, mask_fill)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
         resized = self._resized(sizes)
-        scale = sizes / resized
-        regions = np.hstack([self._corners(resized - self.size) * scale, scale * self.size])
-        return Geometry(regions, np.zeros(len(sizes), bool), self.size, self.resize is not None, self.interpolation)
+        scale, corners = sizes / resized, self._corners(resized - self.size) // self._step * self._step
+        regions = np.hstack([corners * scale, scale * self.size])
+        return self._geometry(regions, keys, uniform_rows(keys, 1)[:, 0], resized_first=self.resizes)
 
     def can_pad(self, sizes: NDArray) -> bool:
         return bool((self._resized(sizes) < self.size).any())
-
-    def _resized(self, sizes: NDArray) -> NDArray:
-        if isinstance(self.resize, int):
-            resized: NDArray = self.resize * sizes // sizes.min(axis=1, keepdims=True)
-            return resized
-        return np.broadcast_to(self.resize, sizes.shape) if self.resize else sizes
 
     def _corners(self, room: NDArray) -> NDArray:
         return np.where(room >= 0, np.rint(room / 2), -(-room // 2))
@@ -219,52 +194,26 @@ class ThreeCrop(CenterCrop):
 class Letterbox(Crop):
     """The whole image in its own proportions, as large as fits in `size`, in the middle. The rest is padding."""
 
+    size: tuple[int, int]
     fill = 114
 
     def __init__(
         self,
         size: Size,
-        flip: bool = False,
+        flip: Flip = False,
         fill: Fill = 114,
         mask_fill: int | None = None,
         *,
+        turn: bool = False,
         interpolation: Interpolation = "bilinear",
     ) -> None:
-        self.size, self.flip = pair("size", size), flip_flag(flip)
-        self._resize_with(interpolation)
-        self._pad_with(fill, mask_fill)
+        self.size = pair("size", size)
+        self._take(flip, turn, interpolation, fill, mask_fill)
 
     def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        fitted = self._fitted(sizes)
-        regions = _regions(-((self.size - fitted) // 2), self.size, sizes, fitted)
-        flips = (uniform_rows(keys, 1)[:, 0] < 0.5) & self.flip
-        return Geometry(regions, flips, self.size, interpolation=self.interpolation)
+        fitted = fitted_into(self.size, sizes)
+        regions = regions_of(-((self.size - fitted) // 2), self.size, sizes, fitted)
+        return self._geometry(regions, keys, uniform_rows(keys, 1)[:, 0], resized_first=False)
 
     def can_pad(self, sizes: NDArray) -> bool:
-        return bool((self._fitted(sizes) < self.size).any())
-
-    def _fitted(self, sizes: NDArray) -> NDArray:
-        fitted: NDArray = np.rint(sizes * (self.size / sizes).min(axis=1, keepdims=True))
-        return fitted.clip(1)
-
-
-class Resize(Crop):
-    """The whole image, stretched to (height, width)."""
-
-    def __init__(self, size: Sequence[int], *, interpolation: Interpolation = "bilinear") -> None:
-        if not isinstance(size, Sequence):
-            raise UsageError(
-                f"Resize takes (height, width), since a batch has one shape. Use Resize(({size}, {size})) "
-                f"to stretch, or CenterCrop({size}, resize={size}) to keep proportions."
-            )
-        self.size = pair("size", size)
-        self._resize_with(interpolation)
-
-    def draw(self, sizes: NDArray, keys: NDArray) -> Geometry:
-        regions = np.hstack([np.zeros(sizes.shape), sizes])
-        return Geometry(regions, np.zeros(len(sizes), bool), self.size, interpolation=self.interpolation)
-
-
-def _regions(corners: NDArray, size: tuple[int, int], sizes: NDArray, resized: NDArray) -> NDArray:
-    """Boxes of `size` on resized images, as regions of the images themselves. Dividing last keeps edges exact."""
-    return np.hstack([corners * sizes / resized, size * sizes / resized])
+        return bool((fitted_into(self.size, sizes) < self.size).any())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import whole_number
+from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import uniform_rows
 from packfmt.transforms.arguments import Colour, interpolation_name, number, rgb
 from packfmt.transforms.geometry import INTERPOLATIONS
@@ -49,6 +49,8 @@ class Policy(Augmentation):
     ) -> None:
         self.num_magnitude_bins = whole_number("num_magnitude_bins", num_magnitude_bins, 2)
         self.interpolation = interpolation_name(interpolation)
+        if self.interpolation == "lanczos":
+            raise UsageError(f"{type(self).__name__} has no lanczos. Give it nearest, bilinear or bicubic.")
         self.fill = rgb("fill", 0 if fill is None else fill)
         super().__init__(p)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,17 @@ from packfmt.base.errors import BadMediaError, MisalignedError, one_of
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.codecs.encoding import FILE_TYPES, Encoded, encode_value
 from packfmt.codecs.image.encode import EncodedImage, Encoding
-from packfmt.codecs.image.orientation import Size, turned_size, undoing
+from packfmt.codecs.image.orientation import STEPS, Size, turned_size, undoing
+from packfmt.codecs.render.reference import resampled
 from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.fields import Schema, unaligned
+from packfmt.fields.instance_masks import Runs, Shapes
 from packfmt.fields.media import SIZE_METADATA
 from packfmt.format.layout import BACKGROUND, ORIENTATION
 from packfmt.format.records import Media, Records
 from packfmt.transforms.arguments import interpolations_by_field
-from packfmt.transforms.geometry import PointMap
+from packfmt.transforms.geometry import Geometry
+from packfmt.transforms.point_map import PointMap
 
 UPRIGHT, STORED = ANNOTATIONS = ("upright", "stored")
 """What annotations may lie on: a photo as viewers show it, or the pixels as its file stores them."""
@@ -124,20 +128,41 @@ class RecordEncoder:
             self._check_resizing(primary, row)
         if isinstance(primary, EncodedVideo) and primary.source_frames >= _FEWEST_FRAMES:
             self._check_frames(primary, row)
-        names = [name for name in self.schema.annotations if row[name] is not None]
-        for name in names:
+        names = [
+            name
+            for name, field in self.schema.value_fields.items()
+            if field.follows_the_image and row[name] is not None
+        ]
+        for name in self.schema.annotations.keys() & names:
             self._check_annotation(name, row)
-        names = [name for name in names if row[name].size]
-        if not names:
-            return row
-        orientation = self._orientation_for(primary, lie_on or self._annotations, names[0])
-        if orientation == 1 and primary.size == primary.original_size:
-            return row
-        point_map, moved = PointMap.of_storing(orientation, primary.original_size, primary.size), dict(row)
-        for name in names:
-            values, _ = self.schema.annotations[name].warp(objects([row[name]]), point_map)
-            moved[name] = values[0]
-        return moved
+        return row | {name: self._moved(name, row[name], primary, lie_on or self._annotations) for name in names}
+
+    def _moved(self, name: str, value: Any, primary: Encoded, lie_on: str | None) -> Any:
+        """From the image's source to the image that readers give."""
+        is_shapes = isinstance(value, Shapes)
+        if not (len(value.masks) if is_shapes else value.size):
+            return Runs(primary.size, []).to_bytes() if is_shapes else value
+        if is_shapes and value.size and lie_on is None:
+            fitting = [where for where, size in self.sides_of(primary).items() if size == value.size]
+            lie_on = fitting[0] if len(fitting) == 1 else None
+        orientation = self._orientation_for(primary, lie_on, name)
+        source = turned_size(primary.original_size, orientation)
+        stays = orientation == 1 and primary.size == source
+        geometry = replace(
+            Geometry.whole(np.array([source])), turns=STEPS[[orientation]], own_sizes=np.array([primary.size])
+        )
+        if not is_shapes:
+            point_map = replace(PointMap.of(np.array([source]), geometry), clips=False)
+            return value if stays else self.schema.annotations[name].warp(objects([value]), point_map)[0][0]
+        try:
+            runs = value.rasterised(source)
+        except ValueError as error:
+            raise BadMediaError(f"{name!r}: {error}") from error
+        if stays:
+            return runs.to_bytes()
+        masks = np.zeros((len(runs.texts), *primary.size), bool)
+        runs.draw_into(masks, partial(resampled, geometry=geometry))
+        return Runs.of(masks).to_bytes()
 
     def _check_resizing(self, primary: Encoded, row: Mapping[str, Any]) -> None:
         if maps := [name for name in self._plain_fields if unaligned.has_sides(row.get(name), primary.original_size)]:
@@ -182,8 +207,7 @@ class RecordEncoder:
         except ValueError as error:
             raise BadMediaError(str(error)) from error
         for companion in annotation.companions:
-            rows = unaligned.value_of(self.schema.value_fields[companion], row[companion])
-            if rows is not None and unaligned.row_count(rows) != count:
+            if self.schema.value_fields[companion].row_count(row[companion]) not in (None, count):
                 raise BadMediaError(f"its companion {companion!r} must have a row for each of the {count} in {name!r}")
 
     def _orientation_for(self, primary: Encoded, lie_on: str | None, name: str) -> int:

@@ -17,6 +17,8 @@ enum { MOST_PATCHES = 2, MOST_OPS = 3, MOST_CASE_CHANNELS = 5 };
 typedef struct {
     int16_t region[4]; // in eighths of a pixel
     uint8_t height, width, interpolation, flip, resized_first, item_shift, is_grey, op_count;
+    int16_t clip[4], matrix[6]; // in eighths of a pixel; the matrix' factors in 256ths
+    uint8_t has_clip, has_matrix, margin, unused;
     struct {
         uint8_t op, interpolation;
         int16_t values[6]; // in 256ths
@@ -37,6 +39,7 @@ typedef struct {
     Patch patches[MOST_PATCHES];
     Target targets[MOST_PATCHES];
     Op ops[MOST_PATCHES][MOST_OPS];
+    double clips[MOST_PATCHES][4], matrices[MOST_PATCHES][6];
     uint8_t lookup_table[3 * 256 * 8];
 } Patches;
 
@@ -201,17 +204,26 @@ static PixelFormat format_for(const Patches *all, const PatchSettings *settings,
 static void add_patch(Patches *all, const PatchSettings *settings, Content content, PixelType type) {
     int number = all->count++;
     all->targets[number] = (Target){
-        .height = 1 + settings->height,
-        .width = 1 + settings->width,
+        .height = 1 + settings->height + settings->margin % 3,
+        .width = 1 + settings->width + settings->margin % 2,
+        .pads = true,
         .resized_first = settings->resized_first % 2,
-        .interpolation = settings->interpolation % 3,
+        .interpolation = settings->interpolation % 4,
         .format = format_for(all, settings, content, type),
         .fill = all->lookup_table + settings->flip % 64,
     };
     Patch *patch = &all->patches[number];
-    *patch = (Patch){.target = &all->targets[number], .flip = settings->flip % 2, .ops = all->ops[number]};
-    for (int at = 0; at < 4; at++)
+    *patch = (Patch){.target = &all->targets[number], .height = 1 + settings->height, .width = 1 + settings->width};
+    patch->turn = (Turn){settings->flip & 4, settings->flip & 2, settings->flip & 1};
+    for (int at = 0; at < 4; at++) {
         patch->region[at] = settings->region[at] / 8.0;
+        all->clips[number][at] = settings->clip[at] / 8.0;
+    }
+    for (int at = 0; at < 6; at++) // a large factor would only make the fuzzer slow
+        all->matrices[number][at] = at % 3 == 2 ? settings->matrix[at] / 8.0 : settings->matrix[at] % 2048 / 256.0;
+    patch->clip = settings->has_clip % 2 ? all->clips[number] : NULL;
+    patch->matrix = settings->has_matrix % 2 ? all->matrices[number] : NULL;
+    patch->ops = all->ops[number];
     patch->op_count = settings->op_count % (MOST_OPS + 1);
     for (int place = 0; place < MOST_OPS; place++) {
         Op *op = &all->ops[number][place];

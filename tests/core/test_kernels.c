@@ -67,7 +67,7 @@ static void test_to_rgb(const Kernels *kernels) {
 static const Filter *random_filter(FilterCache *cache, int pixels) {
     Scaling scaling = {0, pixels, 0, pixels, 0, NEAREST, false, false, false};
     scaling.count = 1 + below(60);
-    scaling.interpolation = BILINEAR + below(2);
+    scaling.interpolation = BILINEAR + below(3);
     scaling.is_reversed = below(2);
     return filter_for(cache, &scaling);
 }

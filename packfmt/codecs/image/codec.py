@@ -18,7 +18,7 @@ from packfmt.codecs.image.orientation import Size, exif_orientation
 from packfmt.codecs.image.png import encode_colours, encode_png
 from packfmt.codecs.libraries import simplejpeg
 from packfmt.codecs.render.native import Form
-from packfmt.codecs.render.plan import Patch
+from packfmt.codecs.render.patches import Patch
 from packfmt.codecs.render.reference import ReferenceCodec, Stored
 from packfmt.codecs.render.resizing import resize_into
 
@@ -85,7 +85,7 @@ def _crop_jpeg(data: bytes, size: Size, patch: Patch, out: NDArray) -> bool:
         return False
     pixels = decoded[top // step : -(-(top + view_rows) // step), left // step : -(-(left + view_columns) // step)]
     region = (y / step - top // step, x / step - left // step, rows / step, columns / step)
-    resize_into(pixels, region, patch.interpolation, patch.flip, out)
+    resize_into(pixels, region, patch.interpolation, out)
     return True
 
 
@@ -103,15 +103,13 @@ def _crop_with_pillow(image: Stored, patch: Patch, out: NDArray) -> None:
     (y, x, rows, columns), (top, left, view_rows, view_columns) = patch.region, patch.view
     if view_rows * view_columns <= _STRIP_PIXELS:
         ((_, pixels),) = _strips(image, patch.view)
-        resize_into(pixels, (y - top, x - left, rows, columns), patch.interpolation, patch.flip, out)
+        resize_into(pixels, patch.region_in_view, patch.interpolation, out)
         return
     # Resizing goes across first and then down, so each strip can be narrowed on its own.
     narrowed = np.empty((view_rows, out.shape[1], 3), np.uint8)
     for row, strip in _strips(image, patch.view):
-        resize_into(
-            strip, (0, x - left, len(strip), columns), patch.interpolation, False, narrowed[row : row + len(strip)]
-        )
-    resize_into(narrowed, (y - top, 0, rows, out.shape[1]), patch.interpolation, patch.flip, out)
+        resize_into(strip, (0, x - left, len(strip), columns), patch.interpolation, narrowed[row : row + len(strip)])
+    resize_into(narrowed, (y - top, 0, rows, out.shape[1]), patch.interpolation, out)
 
 
 def _strips(image: Stored, view: tuple[int, int, int, int]) -> Iterator[tuple[int, NDArray]]:

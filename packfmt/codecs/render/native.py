@@ -15,6 +15,7 @@ from packfmt.fields import MediaField
 from packfmt.fields.pixels import PIXEL_DTYPES
 from packfmt.transforms.geometry import INTERPOLATIONS, Geometry
 
+_TRANSPOSED = 5  # as EXIF numbers it; the core turns pixels faster than NumPy copies them
 _DTYPE_NUMBERS = {np.dtype(name): number for number, name in enumerate(PIXEL_DTYPES)}
 
 
@@ -56,6 +57,7 @@ def render_pixels(
     geometry: Geometry | None = None,
     ops: NDArray | None = None,
     lookup_table: NDArray | None = None,
+    fill: Any = 0,
 ) -> bool:
     """The same for one image [H, W, C] that has been decoded. Says whether the core did it."""
     if not core.kernels or pixels.dtype not in _DTYPE_NUMBERS:
@@ -63,8 +65,11 @@ def render_pixels(
     content = Content.COLOURS if is_rgb(pixels) else Content.VALUES
     result = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
     first = np.arange(1)
-    output = Output(result[None], first, geometry, None if ops is None else ops[None])
-    plan = RenderPlan(pixels[None], np.array([pixels.shape[:2]]), first, [output], None, lookup_table)
+    output = Output(result[None], first, geometry, None if ops is None else ops[None], fill)
+    is_transposed = not pixels.flags.c_contiguous and pixels.swapaxes(0, 1).flags.c_contiguous
+    stored = pixels.swapaxes(0, 1) if is_transposed else pixels
+    plan = RenderPlan(stored[None], np.array([pixels.shape[:2]]), first, [output], None, lookup_table)
+    plan.orientations = first + _TRANSPOSED * is_transposed
     if _render(plan, slice(0, 1), ImageKind(Form.PIXEL_ROWS, content, pixels.dtype, pixels.shape[2])):
         return False
     if result is not out:
@@ -100,10 +105,7 @@ def _core_output(output: Output, rows: slice, kind: ImageKind, lookup_table: NDA
     if isinstance(out, list):
         out, places = out[places[0]][None], np.zeros(1, np.int64)
     count, size, channels = len(places), out.shape[1:3], math.prod(out.shape[3:])
-    if output.geometry:
-        geometry = output.geometry.of_rows(rows)
-    else:
-        geometry = Geometry(np.array([(0, 0, *size)], float).repeat(count, 0), np.zeros(count, bool), size)
+    geometry = output.geometry.of_rows(rows) if output.geometry else Geometry.whole(np.full((count, 2), size))
     ops = None if output.ops is None else np.ascontiguousarray(output.ops[rows])
     fill = np.empty(3, np.uint8) if kind.content == Content.COLOURS else np.empty(channels, out.dtype)
     fill[:] = output.fill
@@ -112,8 +114,12 @@ def _core_output(output: Output, rows: slice, kind: ImageKind, lookup_table: NDA
         "shape": (len(out), *size, channels, out.itemsize),
         "lookup_table": lookup_table,
         "places": places,
+        "sizes": np.ascontiguousarray(geometry.sizes, np.int64),
         "regions": np.ascontiguousarray(geometry.regions, np.float64),
-        "flips": np.ascontiguousarray(geometry.flips, bool),
+        "turns": geometry.all_turns,
+        "clips": None if geometry.clips is None else np.ascontiguousarray(geometry.clips, np.float64),
+        "matrices": None if geometry.obliques is None else np.ascontiguousarray(geometry.obliques),
+        "pads": output.pads,
         "resized_first": geometry.resized_first,
         "interpolation": INTERPOLATIONS.index(geometry.interpolation),
         "fill": fill,

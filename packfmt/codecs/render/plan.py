@@ -1,54 +1,14 @@
 """What a codec is to render: images, and what each gives of itself."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import repeat
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.codecs.image.orientation import on_stored
+from packfmt.codecs.render.patches import Patches
 from packfmt.format.records import Needed
 from packfmt.transforms.geometry import Geometry
-
-
-class Patch(NamedTuple):
-    """One row of Patches, in plain numbers."""
-
-    region: tuple[float, float, float, float]
-    view: tuple[int, int, int, int]
-    target: tuple[int, int, int, int]
-    flip: bool
-    interpolation: str
-
-    def on_stored(self, size: tuple[int, int], orientation: int) -> "Patch":
-        """The same pixels in the file of an image whose upright sides are `size`. Its result is yet to be turned."""
-        region, view = on_stored(np.array([self.region, self.view]), np.array([size]), np.array([orientation]))
-        return self._replace(region=tuple(region.tolist()), view=tuple(view.astype(int).tolist()), flip=False)
-
-
-@dataclass
-class Patches:
-    """What each image gives of itself. Rectangles are [P, 4]: top, left, height and width."""
-
-    regions: NDArray
-    """The part of the image that is resized, in floats."""
-    views: NDArray
-    """The whole pixels of the image that resizing may use."""
-    targets: NDArray
-    """Where the result goes before it is flipped. The rest of the output is padding."""
-    flips: NDArray
-    interpolation: str
-
-    @classmethod
-    def of(cls, geometry: Geometry, sizes: NDArray) -> "Patches":
-        regions, targets = geometry.visible(sizes)
-        return cls(regions, geometry.views(regions, sizes), targets, geometry.flips, geometry.interpolation)
-
-    def __iter__(self) -> Iterator[Patch]:
-        rectangles = (map(tuple, array.tolist()) for array in (self.regions, self.views, self.targets))
-        return map(Patch, *rectangles, self.flips.tolist(), repeat(self.interpolation))
 
 
 @dataclass
@@ -64,10 +24,11 @@ class Output:
     """[P, S, OP_SIZE]: the augmentations."""
     fill: Any = 0
     """For padding: a number, or one for each channel."""
+    pads: bool = True
 
     def of_rows(self, rows: NDArray) -> "Output":
         ops = None if self.ops is None else self.ops[rows]
-        return Output(self.pixels, self.places[rows], self.geometry and self.geometry.of_rows(rows), ops, self.fill)
+        return replace(self, places=self.places[rows], geometry=self.geometry and self.geometry.of_rows(rows), ops=ops)
 
 
 @dataclass

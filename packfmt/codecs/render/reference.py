@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,11 +15,15 @@ from packfmt.base.errors import BadMediaError
 from packfmt.codecs.image.orientation import Size, turned_size, upright
 from packfmt.codecs.protocol import Failures
 from packfmt.codecs.render.finishing import finish
-from packfmt.codecs.render.native import Form, ImageKind, is_rgb, render_with_core
-from packfmt.codecs.render.plan import Output, Patch, RenderPlan
+from packfmt.codecs.render.native import Form, ImageKind, is_rgb, render_pixels, render_with_core
+from packfmt.codecs.render.oblique import draw_oblique
+from packfmt.codecs.render.patches import Patch, Patches
+from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.codecs.render.resizing import resize_into
 from packfmt.fields import MediaField
+from packfmt.fields.pixels import MAX_CHANNELS
 from packfmt.format.records import Media
+from packfmt.transforms.geometry import Geometry
 
 Use = tuple[Output, int, Patch | None]
 """One result of an image: the output, the row and its patch."""
@@ -47,14 +54,8 @@ class ReferenceCodec(ABC):
         """The whole image: in RGB if the field holds colours, and otherwise in its own type. Raises BadMediaError."""
 
     def crop(self, image: Stored, patch: Patch, out: NDArray) -> None:
-        """The patch's region, resized to fill `out` and flipped. Raises BadMediaError."""
-        self.crop_pixels(self._whole(image, out), patch, out)
-
-    def crop_pixels(self, pixels: NDArray, patch: Patch, out: NDArray) -> None:
-        """The same, from the whole image."""
-        (y, x, rows, columns), (top, left, view_rows, view_columns) = patch.region, patch.view
-        view = pixels[top : top + view_rows, left : left + view_columns]
-        resize_into(view, (y - top, x - left, rows, columns), patch.interpolation, patch.flip, out)
+        """The patch's region, resized to fill `out`. Raises BadMediaError."""
+        resize_into(patch.view_of(self._whole(image, out)), patch.region_in_view, patch.interpolation, out)
 
     def dtype(self, plan: RenderPlan, fill: Any) -> Any:
         return self.field.dtype if plan.lookup_table is None else plan.lookup_table.dtype
@@ -99,33 +100,46 @@ class ReferenceCodec(ABC):
         """An image with one use is decoded only as far as that needs, and one with several is decoded once."""
         image, orientation, whole = stored_image(plan, original), int(plan.orientations[original]), None
         for output, row, patch in uses:
-            out, ops = output.pixels[output.places[row]], None if output.ops is None else output.ops[row]
+            memory, ops = output.pixels[output.places[row]], None if output.ops is None else output.ops[row]
+            out = memory[: patch.size[0], : patch.size[1]] if patch else memory
+            if output.pads and out.shape != memory.shape:
+                pad(memory, fill_pixel(self.field, output.fill, plan.lookup_table, memory.dtype))
             pixels = out if ops is None else np.empty_like(out)
             if self.field.holds_colours and not is_rgb(out):
                 pixels = np.empty((*out.shape[:2], 3), np.uint8)
-            target = _padded(pixels, patch, output.fill) if patch else pixels
-            # Only the upright image gives the nearest pixels that its mask gets, since ties have a direction.
-            needs_upright = orientation > 1 and (patch is None or patch.interpolation == "nearest")
-            if whole is None and (len(uses) > 1 or needs_upright):
+            if whole is None and (len(uses) > 1 or self._needs_whole(image, orientation, patch)):
                 whole = upright(self._whole(image, pixels), orientation)
-            if target.size:
-                self._fill(image, orientation, whole, patch, target)
+            if patch is None:
+                self._copy(image, whole, pixels)
+                covered: Any = ...
+            else:
+                crop = partial(self._crop_upright, image, orientation)
+                covered = _draw(whole, crop, patch, output.fill if output.pads else None, pixels)
             if pixels is not out:
-                finish(pixels, ops, plan.lookup_table, out)
+                finished = out if output.pads else np.empty_like(out)
+                finish(pixels, ops, plan.lookup_table, finished)
+                if not output.pads:
+                    out[covered] = finished[covered]
 
-    def _fill(self, image: Stored, orientation: int, whole: NDArray | None, patch: Patch | None, out: NDArray) -> None:
-        if whole is None and patch is None:
+    def _needs_whole(self, image: Stored, orientation: int, patch: Patch | None) -> bool:
+        """Only the upright image gives the nearest pixels that its mask gets, since ties have a direction."""
+        if patch and patch.matrix is not None:
+            return True
+        return orientation > 1 and (not patch or patch.interpolation == "nearest" or self.shares_decoding(image.data))
+
+    def _copy(self, image: Stored, whole: NDArray | None, out: NDArray) -> None:
+        if whole is None:
             self.decode(image, out)
-        elif patch is None:
-            out[...] = whole
-        elif whole is not None:
-            self.crop_pixels(whole, patch, out)
-        elif orientation > 1:
-            result = np.empty((*turned_size(out.shape[:2], orientation), *out.shape[2:]), out.dtype)
-            self.crop(image, patch.on_stored(turned_size(image.size, orientation), orientation), result)
-            out[:, :: -1 if patch.flip else 1] = upright(result, orientation)
         else:
+            out[...] = whole
+
+    def _crop_upright(self, image: Stored, orientation: int, patch: Patch, out: NDArray) -> None:
+        if orientation <= 1:
             self.crop(image, patch, out)
+            return
+        result = np.empty((*turned_size(out.shape[:2], orientation), *out.shape[2:]), out.dtype)
+        self.crop(image, patch.on_stored(turned_size(image.size, orientation), orientation), result)
+        out[...] = upright(result, orientation)
 
     def _whole(self, image: Stored, like: NDArray) -> NDArray:
         whole = np.empty((*image.size, *like.shape[2:]), like.dtype)
@@ -144,12 +158,46 @@ def stored_image(plan: RenderPlan, row: int) -> Stored:
     return Stored(data, turned_size((height, width), plan.orientations[row]), int(plan.backgrounds[row]))
 
 
-def _padded(out: NDArray, patch: Patch, fill: Any) -> NDArray:
-    """Fill what the image does not cover, and give the rest."""
-    top, left, height, width = patch.target
-    if (height, width) == out.shape[:2]:
-        return out
+def resampled(pixels: NDArray, geometry: Geometry, fill: Any = 0) -> NDArray:
+    """Decoded pixels of any type, through the one row of a geometry. They are picked, and never blended."""
+    (size,), geometry = geometry.sizes.tolist(), replace(geometry, interpolation="nearest")
+    out = np.empty((*size, *pixels.shape[2:]), pixels.dtype)
+    pixel_bytes = np.atleast_1d(np.broadcast_to(fill, pixels.shape[2:]).astype(pixels.dtype)).view(np.uint8)
+    as_bytes = [array.reshape(*array.shape[:2], -1).view(np.uint8) for array in (pixels, out)]
+    if len(pixel_bytes) > MAX_CHANNELS or not render_pixels(as_bytes[0], as_bytes[1], geometry, fill=pixel_bytes):
+        (patch,) = Patches.of(geometry, np.array([pixels.shape[:2]]))
+        _draw(pixels, None, patch, fill, out)
+    return out
+
+
+def fill_pixel(field: MediaField, fill: Any, lookup_table: NDArray | None, dtype: Any) -> NDArray:
+    """The padding as a batch has it."""
+    pixel = np.empty(() if field.holds_ids else field.channels, dtype)
+    if field.holds_colours:
+        finish(np.full((1, 1, 3), fill, np.uint8), None, lookup_table, pixel[None, None])
+    else:
+        pixel[...] = fill
+    return pixel
+
+
+def pad(out: NDArray, fill: Any) -> None:
     out[0] = fill
     out[1:] = out[0]  # NumPy is slow over an innermost axis of 3
-    left = out.shape[1] - left - width if patch.flip else left
-    return out[top : top + height, left : left + width]
+
+
+def _draw(
+    whole: NDArray | None, crop: Callable[[Patch, NDArray], None] | None, patch: Patch, fill: Any, out: NDArray
+) -> NDArray:
+    """From the whole image, or else through `crop`. It pads unless `fill` is None, and gives what it covers."""
+    covered, target = np.zeros(out.shape[:2], bool), patch.target_in(out)
+    if fill is not None and (patch.matrix is not None or target.size < out.size):
+        pad(out, fill)
+    if patch.matrix is not None:
+        assert whole is not None
+        return draw_oblique(whole, patch, out)
+    if target.size and whole is not None:
+        resize_into(patch.view_of(whole), patch.region_in_view, patch.interpolation, target)
+    elif target.size and crop:
+        crop(patch, target)
+    patch.target_in(covered)[...] = True
+    return covered

@@ -93,7 +93,8 @@ class Renderer:
     def _memory_for(self, key: str, params: TransformParams) -> tuple[Any, Any]:
         """The value, and the same memory image by image."""
         count, dtype, channels = len(self._sizes), self._decoder.dtype(self._plan, params.fill), self._decoder.channels
-        sides = [params.geometry.size] if params.geometry else list(map(tuple, self._sizes.tolist()))
+        size = params.geometry and params.geometry.size
+        sides = [size] if size else list(map(tuple, self._sizes.tolist()))
         if len(set(sides)) == len(set(self._frame_axes)) == 1:
             value = self._allocate(key, (count, *params.shape, *self._frame_axes[0], *sides[0], *channels), dtype)
             return value, value.reshape(-1, *sides[0], *channels)
@@ -137,7 +138,7 @@ def _plan_for(media: Media, owners: NDArray, frame_numbers: NDArray) -> RenderPl
 
 def _output(params: TransformParams, chosen: NDArray, pixels: Any, places: NDArray) -> Output:
     ops = None if params.ops is None else params.ops[chosen]
-    return Output(pixels, places, params.geometry and params.geometry.of_rows(chosen), ops, params.fill)
+    return Output(pixels, places, params.geometry and params.geometry.of_rows(chosen), ops, params.fill, params.pads)
 
 
 def _flat(by_record: NDArray) -> list[bytes]:

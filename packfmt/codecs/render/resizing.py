@@ -17,21 +17,21 @@ def resized(pixels: NDArray, size: tuple[int, int], interpolation: str = "biline
     if pixels.shape[:2] == size:
         return pixels
     out = np.empty((*size, *pixels.shape[2:]), pixels.dtype)
-    resize_into(pixels, (0, 0, pixels.shape[0], pixels.shape[1]), interpolation, False, out)
+    resize_into(pixels, (0, 0, pixels.shape[0], pixels.shape[1]), interpolation, out)
     return out
 
 
-def resize_into(pixels: NDArray, region: Region, interpolation: str, flip: bool, out: NDArray) -> None:
-    """Resize a region to fill `out`, and flip it. The pixels round the region bear on its edge."""
+def resize_into(pixels: NDArray, region: Region, interpolation: str, out: NDArray) -> None:
+    """Resize a region to fill `out`. The pixels round the region bear on its edge."""
     if pixels.ndim == 2:
         pixels, out = pixels[..., None], out[..., None]
     (height, width, channels), size = pixels.shape, (out.shape[0], out.shape[1])
     top, left = max(region[0], 0), max(region[1], 0)
     rows, columns = min(region[2], height - top), min(region[3], width - left)
-    geometry = Geometry(np.array([[top, left, rows, columns]], float), np.array([flip]), size, True, interpolation)
+    geometry = Geometry(np.array([[top, left, rows, columns]], float), np.zeros(1, bool), size, True, interpolation)
     if render_pixels(pixels, out, geometry):
         return
-    box, out = (left, top, left + columns, top + rows), out[:, ::-1] if flip else out
+    box = (left, top, left + columns, top + rows)
     if interpolation == "nearest" or ((rows, columns) == size and top % 1 == left % 1 == 0):
         out[...] = pixels[np.ix_(_nearest(height, top, rows, size[0]), _nearest(width, left, columns, size[1]))]
     elif is_rgb(pixels):
@@ -63,7 +63,7 @@ def _by_pillow(pixels: NDArray, box: Box, size: tuple[int, int], interpolation: 
     """The order of the passes is that of core/render/resize.c, whichever Pillow's version would choose."""
     image, resampling = PIL.Image.fromarray(pixels), PIL.Image.Resampling[interpolation.upper()]
     (left, top, right, bottom), (height, width) = box, size
-    if interpolation == "bicubic" and image.height - height > max(2 * (image.width - width), 0):
+    if interpolation != "bilinear" and image.height - height > max(2 * (image.width - width), 0):
         image = image.resize((image.width, height), resampling, (0, top, image.width, bottom))
         return np.asarray(image.resize((width, height), resampling, (left, 0, right, height)))
     image = image.resize((width, image.height), resampling, (left, 0, right, image.height))

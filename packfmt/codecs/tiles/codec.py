@@ -11,7 +11,8 @@ from packfmt.codecs.image.export import file_of
 from packfmt.codecs.image.given import Given, given_pixels
 from packfmt.codecs.image.ids import given_ids
 from packfmt.codecs.render.native import Content, Form, ImageKind, render_with_core
-from packfmt.codecs.render.plan import Output, Patch, RenderPlan
+from packfmt.codecs.render.patches import Patch
+from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.codecs.render.reference import ReferenceCodec, Stored, ids_dtype
 from packfmt.codecs.render.resizing import resize_into
 from packfmt.codecs.tiles.layout import TiledImage, encode_tiles, has_wide_items
@@ -43,10 +44,9 @@ class TilesCodec(ReferenceCodec):
         out[...] = self._pixels(image, None)
 
     def crop(self, image: Stored, patch: Patch, out: NDArray) -> None:
-        (y, x, rows, columns), (top, left, height, width) = patch.region, patch.view
-        view = np.empty((height, width, *out.shape[2:]), out.dtype)
+        view = np.empty((*patch.view[2:], *out.shape[2:]), out.dtype)
         view[...] = self._pixels(image, patch.view)
-        resize_into(view, (y - top, x - left, rows, columns), patch.interpolation, patch.flip, out)
+        resize_into(view, patch.region_in_view, patch.interpolation, out)
 
     def _pixels(self, image: Stored, view: tuple[int, int, int, int] | None) -> NDArray:
         pixels = self._opened(image).pixels(view)

@@ -2,10 +2,17 @@
 
 #include <math.h>
 
-static double weight_at(Interpolation interpolation, double distance) {
+static double sinc(double x) {
+    double angle = 3.14159265358979323846 * x;
+    return x ? sin(angle) / angle : 1;
+}
+
+double weight_at(Interpolation interpolation, double distance) {
     double x = fabs(distance);
     if (interpolation == BILINEAR)
         return x < 1 ? 1 - x : 0;
+    if (interpolation == LANCZOS)
+        return x < 3 ? sinc(x) * sinc(x / 3) : 0;
     if (x < 1) // Keys' cubic, with a = -0.5
         return (1.5 * x - 2.5) * x * x + 1;
     return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
@@ -77,7 +84,7 @@ const Filter *filter_for(FilterCache *cache, const Scaling *scaling) {
     if (cache->memory.data && is_same(&cache->scaling, scaling))
         return filter;
     double stretch = fmax(scaling->length / scaling->count, 1);
-    double reach = scaling->interpolation == BICUBIC ? 2 * stretch : stretch;
+    double reach = scaling->interpolation * stretch;
     int taps = scaling->interpolation == NEAREST ? 0 : min(ceil(2 * reach), ceil(scaling->high));
     filter->count = scaling->count;
     filter->taps = round_up(taps, 2);

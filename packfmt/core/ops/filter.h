@@ -3,7 +3,10 @@
 
 #include "kernels/kernels.h"
 
-typedef enum { NEAREST, BILINEAR, BICUBIC } Interpolation;
+// Each number is also how many pixels its filter reaches to either side.
+typedef enum { NEAREST, BILINEAR, BICUBIC, LANCZOS } Interpolation;
+
+double weight_at(Interpolation interpolation, double distance);
 
 // `length` pixels from `start` become `count`. Only what lies between `low` and `high` bears on the result.
 // All are counted from the first pixel that is used, so low < 1. They are fractions in a reduced image.

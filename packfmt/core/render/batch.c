@@ -21,8 +21,15 @@ static bool make_patch(const Output *output, size_t row, Patch *patch) {
     uint64_t place = output->places[row];
     if (place >= output->place_count)
         return false;
-    *patch = (Patch){.target = &output->target, .flip = output->flips[row], .op_count = output->op_count};
+    *patch = (Patch){.target = &output->target, .op_count = output->op_count};
+    patch->height = output->sizes[2 * row];
+    patch->width = output->sizes[2 * row + 1];
     memcpy(patch->region, output->regions + 4 * row, sizeof patch->region);
+    const uint8_t *turn = output->turns + 3 * row;
+    patch->turn = (Turn){turn[0], turn[1], turn[2]};
+    patch->clip = output->clips ? output->clips + 4 * row : NULL;
+    const double *matrix = output->matrices ? output->matrices + 6 * row : NULL;
+    patch->matrix = matrix && (matrix[0] || matrix[1]) ? matrix : NULL;
     patch->ops = output->op_count ? output->ops + row * output->op_count : NULL;
     patch->out = output->out + place * result_size(&output->target);
     return true;

@@ -6,8 +6,10 @@
 // Its arrays have a row for each image.
 typedef struct {
     Target target;
+    const int64_t *sizes;
     const double *regions;
-    const uint8_t *flips;
+    const uint8_t *turns;
+    const double *clips, *matrices; // each may be NULL; a matrix of zeros is none
     const Op *ops;
     size_t op_count;
     const int64_t *places; // among the `place_count` results in `out`; not trusted

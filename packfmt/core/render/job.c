@@ -14,9 +14,15 @@ const uint8_t *read_row(const Job *job, int y, uint8_t *memory) {
     return memory;
 }
 
-static void write_at(const Job *job, int y, int x, const uint8_t *pixels, int count) {
+void read_row_into(const Job *job, int y, uint8_t *memory) {
+    const uint8_t *row = read_row(job, y, memory);
+    if (row != memory)
+        memcpy(memory, row, size_of(job->type) * job->placement.view.width);
+}
+
+void write_at(const Job *job, int y, int x, const uint8_t *pixels, int count) {
     Rectangle place = job->placement.place;
-    size_t first = (size_t)(place.top + y) * job->target->width + place.left + x;
+    size_t first = (size_t)(place.top + y) * job->width + place.left + x;
     write_pixels(&job->format, job->type, pixels, count, job->out + first * pixel_size(&job->format));
 }
 
@@ -56,9 +62,9 @@ void write_row(const Job *job, int y, const uint8_t *row) {
 Status pad(const Job *job, Scratch *memory) {
     const Target *target = job->target;
     Rectangle place = job->placement.place;
-    if (place.height == target->height && place.width == target->width)
+    if (place.height == job->height && place.width == job->width)
         return DONE;
-    size_t each = pixel_size(&job->format), stride = each * target->width;
+    size_t each = pixel_size(&job->format), stride = each * job->width;
     size_t left = each * place.left, right = left + each * place.width;
     uint8_t *padding = reserve(memory, stride);
     if (!padding)
@@ -69,11 +75,11 @@ Status pad(const Job *job, Scratch *memory) {
         memcpy(padding, target->fill, each);
     for (size_t done = each; done < stride; done *= 2)
         memcpy(padding + done, padding, done < stride - done ? done : stride - done);
-    for (int y = 0; y < target->height; y++) {
+    for (int y = 0; y < job->height; y++) {
         uint8_t *row = job->out + y * stride;
         if (y < place.top || y >= place.top + place.height) {
             memcpy(row, padding, stride);
-        } else if (place.width < target->width) {
+        } else if (place.width < job->width) {
             memcpy(row, padding, left);
             memcpy(row + right, padding, stride - right);
         }

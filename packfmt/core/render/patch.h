@@ -22,18 +22,28 @@ typedef struct {
 
 // What all results of one view have in common.
 typedef struct {
-    int height, width;  // 1 to MOST_PIXELS
+    int height, width;  // of the memory for each; 1 to MOST_PIXELS
     bool resized_first; // whether pixels just outside a region bear on its edge
+    bool pads;          // or else what a patch does not cover stays as it is, and there are no ops
     Interpolation interpolation;
     PixelFormat format;
     const uint8_t *fill; // one pixel: in RGB for colours, and otherwise in the format
 } Target;
 
-// One result. Its region and its ops are not trusted. All patches of an image have formats of one content.
+// What happens to a region once it is resized, in this order.
+typedef struct {
+    bool transposes, reverses_rows, reverses_columns;
+} Turn;
+
+// One result. Its numbers are not trusted. All patches of an image have formats of one content.
+// transforms/geometry.py says more. Rectangles are top, left, height and width, in the upright image.
 typedef struct {
     const Target *target;
-    double region[4]; // top, left, height and width of what fills the result; padding where it leaves the image
-    bool flip;
+    int64_t height, width; // the rest of the target, below and to the right, is padding
+    double region[4];      // what fills the result; padding where it leaves the image
+    Turn turn;
+    const double *clip;   // a rectangle outside which all is padding, or NULL
+    const double *matrix; // from the result to the image, in the place of the region and the turn; or NULL
     const Op *ops;
     size_t op_count;
     uint8_t *out; // gets result_size(target) bytes, and nothing beyond them

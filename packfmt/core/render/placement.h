@@ -15,8 +15,11 @@ typedef struct {
     Span rows, columns; // of the image as it is stored
     int reduction;
     Rectangle view;  // what is read of that, in its reduced pixels; empty if the result is all padding
-    Rectangle place; // what it fills of the result
-    bool is_resized;
+    Rectangle place; // what it fills of the result; empty for an oblique patch
+    bool is_resized, is_stored_sideways;
+    bool is_transposed; // whether the stored rows become the result's columns
+    double matrix[6];   // for an oblique patch: from the result to the view
+    double limits[4];   // and the top, left, bottom and right of what it may show of that
 } Placement;
 
 Placement placement_of(const Image *image, const Patch *patch, int reduction);
@@ -25,3 +28,6 @@ Placement placement_of(const Image *image, const Patch *patch, int reduction);
 int reduction_for(const Image *image, const Patch *patch);
 
 Scaling scaling_of(const Span *span, int reduction, Interpolation interpolation);
+
+// By how much a filter is widened on one of the image's axes, from that axis' row of a matrix.
+double stretch_of(const double row[2]);

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "render/oblique.h"
+
 // The part of an image that some patches need. JPEGs and video frames give planes, and all others a raster.
 typedef struct {
     const Planes *planes;
@@ -9,37 +11,56 @@ typedef struct {
     int reduction;
 } Decoded;
 
-// A patch without ops goes straight to its place.
+static Status draw(Renderer *renderer, Job *job, const Patch *patch) {
+    if (job->placement.is_transposed && !(job->strip = reserve(&renderer->strip, strip_size(job))))
+        return NO_MEMORY;
+    Status status = patch->target->pads ? pad(job, &renderer->resizer.rows) : DONE;
+    if (status != DONE || !job->placement.view.height)
+        return status;
+    if (patch->matrix)
+        return draw_oblique(job, patch->height, patch->width, &renderer->resizer.rows);
+    return resize(&renderer->resizer, job);
+}
+
+// The ops work on a canvas, from which `job` then takes the pixels.
+static Status draw_with_ops(Renderer *renderer, Job job, const Patch *patch) {
+    Canvas *canvas = &renderer->canvas;
+    if (job.format.content == IDS || !patch->target->pads)
+        return UNSUPPORTED;
+    if (!prepare_canvas(canvas, job.kernels, job.type, patch->height, patch->width))
+        return NO_MEMORY;
+    Job first = job;
+    first.height = canvas->height;
+    first.width = canvas->width;
+    first.out = canvas->pixels;
+    if (job.format.content == COLOURS)
+        first.format = (PixelFormat){COLOURS, 3, 1, NULL};
+    Status status = draw(renderer, &first, patch);
+    if (status != DONE || (status = augment(canvas, patch->ops, patch->op_count)) != DONE)
+        return status;
+    job.placement.place = (Rectangle){0, 0, canvas->height, canvas->width};
+    for (int y = 0; y < canvas->height; y++)
+        write_at(&job, y, 0, canvas->pixels + y * size_of(job.type) * canvas->width, canvas->width);
+    return pad(&job, &renderer->resizer.rows);
+}
+
 static Status render_patch(Renderer *renderer, const Image *image, const Decoded *decoded, const Patch *patch) {
     const Target *target = patch->target;
-    bool has_colours = target->format.content == COLOURS;
     Job job = {
         .kernels = renderer->kernels,
         .target = target,
+        .height = target->height,
+        .width = target->width,
         .placement = placement_of(image, patch, decoded->reduction),
         .planes = decoded->planes,
         .raster = decoded->raster,
-        .type = has_colours ? RGB_BYTES : decoded->raster.type,
+        .type = target->format.content == COLOURS ? RGB_BYTES : decoded->raster.type,
         .format = target->format,
         .out = patch->out,
     };
-    if (!can_hold(&target->format, decoded->raster.type) || (patch->op_count && target->format.content == IDS))
+    if (!can_hold(&target->format, decoded->raster.type))
         return UNSUPPORTED;
-    if (is_sideways(image) && !(job.strip = reserve(&renderer->strip, strip_size(&job))))
-        return NO_MEMORY;
-    Canvas *canvas = &renderer->canvas;
-    if (patch->op_count) {
-        if (!prepare_canvas(canvas, job.kernels, job.type, target->height, target->width))
-            return NO_MEMORY;
-        job.format = has_colours ? (PixelFormat){COLOURS, 3, 1, NULL} : target->format;
-        job.out = canvas->pixels;
-    }
-    Status status = pad(&job, &renderer->resizer.rows);
-    if (status == DONE && job.placement.view.height)
-        status = resize(&renderer->resizer, &job);
-    if (status == DONE && patch->op_count && (status = augment(canvas, patch->ops, patch->op_count)) == DONE)
-        write_pixels(&target->format, job.type, canvas->pixels, (size_t)target->height * target->width, patch->out);
-    return status;
+    return patch->op_count ? draw_with_ops(renderer, job, patch) : draw(renderer, &job, patch);
 }
 
 static Rectangle joined(Rectangle a, Rectangle b) {
@@ -124,13 +145,21 @@ static bool lie_far_apart(const Image *image, const Patch *patches, size_t count
     return areas < area_of(joined_views(image, patches, count, 1));
 }
 
+static bool are_moderate(const double *numbers, int count) {
+    for (int at = 0; numbers && at < count; at++) {
+        if (!(fabs(numbers[at]) < 1e12)) // also NaN
+            return false;
+    }
+    return true;
+}
+
 static bool is_sensible(const Image *image, const Patch *patches, size_t count) {
     for (const Patch *patch = patches; patch < patches + count; patch++) {
-        for (int at = 0; at < 4; at++) {
-            if (!(fabs(patch->region[at]) < 1e12)) // also NaN
-                return false;
-        }
-        if (patch->region[2] <= 1e-6 || patch->region[3] <= 1e-6)
+        if (!are_moderate(patch->region, 4) || !are_moderate(patch->clip, 4) || !are_moderate(patch->matrix, 6))
+            return false;
+        if (patch->region[2] <= 1e-6 || patch->region[3] <= 1e-6 || patch->height < 1 || patch->width < 1)
+            return false;
+        if (patch->height > patch->target->height || patch->width > patch->target->width)
             return false;
     }
     if (image->orientation < 0 || image->orientation > 8)

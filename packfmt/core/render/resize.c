@@ -4,12 +4,6 @@
 
 static size_t view_row_size(const Job *job) { return size_of(job->type) * job->placement.view.width; }
 
-static void read_row_into(const Job *job, int y, uint8_t *memory) {
-    const uint8_t *row = read_row(job, y, memory);
-    if (row != memory)
-        memcpy(memory, row, view_row_size(job));
-}
-
 // Only RGB may have its columns reversed.
 static Status copy_view(const Job *job, Scratch *scratch) {
     const Placement *placement = &job->placement;
@@ -128,14 +122,14 @@ static Status resize_down_first(const Job *job, const Filter *across, const Filt
     return DONE;
 }
 
-// Colours are bytes between the two passes, which cuts off what a cubic filter overshoots. So the order shows, and is
-// Pillow's: down first where an image loses more than twice as many rows as columns.
+// Colours are bytes between the two passes, which cuts off what the sharper filters overshoot. So the order shows, and
+// is Pillow's: down first where an image loses more than twice as many rows as columns.
 static bool goes_down_first(const Job *job) {
-    if (job->target->interpolation != BICUBIC)
+    if (job->target->interpolation < BICUBIC)
         return false;
     const Span *rows = &job->placement.rows, *columns = &job->placement.columns;
     int rows_lost = rows->high - rows->low - rows->count, columns_lost = columns->high - columns->low - columns->count;
-    if (job->strip)
+    if (job->placement.is_stored_sideways)
         return columns_lost <= max(2 * rows_lost, 0);
     return rows_lost > max(2 * columns_lost, 0);
 }

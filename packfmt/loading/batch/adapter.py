@@ -11,9 +11,14 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
 from packfmt.codecs.protocol import Decoder
 from packfmt.codecs.registry import codec_for
+from packfmt.loading.batch.added_keys import AddedKeys
 from packfmt.loading.batch.spec import Batch, BatchSpec
 
 _SMALLEST_RECYCLED = MIB  # malloc keeps smaller blocks by itself
+
+
+class _Unstarted(dict[str, Any]):
+    """A batch with keys whose forms are not known yet."""
 
 
 class Adapter:
@@ -22,6 +27,7 @@ class Adapter:
     def __init__(self, spec: BatchSpec) -> None:
         self.spec = spec
         self.decoders: dict[str, Decoder] = {name: codec_for(field) for name, field in spec.decoded.items()}
+        self.added_keys = AddedKeys(spec)
         self.forget_spare_memory()
 
     def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -38,8 +44,21 @@ class Adapter:
     def prepare_thread(self) -> None:
         """Runs first on each decode thread."""
 
+    def hand_over(self, batch: Batch) -> Batch:
+        """From the thread that finished the batch."""
+        if not self.spec.transform:
+            return self.start(batch)
+        return self.start(self.added_keys.collated(batch)) if self.added_keys.are_known(batch) else _Unstarted(batch)
+
+    def take_over(self, batch: Batch) -> Batch:
+        """Into the training loop."""
+        if isinstance(batch, _Unstarted):
+            self.added_keys.learn(batch)
+            batch = self.start(self.added_keys.collated(batch))
+        return self.complete(batch)
+
     def start(self, batch: Batch) -> Batch:
-        """Runs on the thread that finished the batch."""
+        """Runs on the thread that finished the batch, for all but the first few."""
         return batch
 
     def complete(self, batch: Batch) -> Batch:
@@ -59,11 +78,11 @@ class Recycler:
             return np.empty(shape, dtype)
         try:
             block = self._spare.pop()
-            while len(block) != size:
+            while not size <= len(block) <= 2 * size:  # batches may differ in shape
                 block = self._spare.pop()
         except IndexError:  # asking first would not do: other threads take blocks too
             block = np.empty(size, np.uint8)
         # Every view and tensor refers to `lent`, since NumPy looks for an array's base no further than a memoryview.
-        lent = np.frombuffer(block.data, dtype)
+        lent = np.frombuffer(block.data, dtype, math.prod(shape))
         weakref.finalize(lent, self._spare.append, block).atexit = False
         return lent.reshape(shape)

@@ -12,10 +12,12 @@ from packfmt.base.rng import hashed
 from packfmt.base.text import MIB, some_of
 from packfmt.fields import unaligned
 from packfmt.fields.schema import RESERVED_NAMES
-from packfmt.loading.batch.spec import BatchSpec, ViewSpec
+from packfmt.loading.batch.recipes import Recipe, ViewSpec
+from packfmt.loading.batch.spec import BatchSpec
 from packfmt.reading.selection import Selection
 from packfmt.transforms.arguments import interpolations_by_field
-from packfmt.transforms.crops import Crop
+from packfmt.transforms.crop import Crop
+from packfmt.transforms.crops import BoxCrop
 
 Record = dict[str, Any]
 
@@ -30,11 +32,13 @@ def check_spec(spec: BatchSpec) -> None:
         raise UsageError("views and augment need decoded images. Leave them out, or leave out decode=False.")
     if spec.views:
         _check_keys(spec)
+    if spec.min_box and not unaligned.boxes_among(spec.selection.schema, spec.stored_fields):
+        raise UsageError("min_box needs Boxes among the fields. Leave it out.")
     for view_spec in spec.view_specs:
         _check_augment(spec, view_spec)
-        if view_spec.crop:
-            _check_by_field(spec, view_spec.crop)
-            _check_mask_fill(spec, view_spec.crop)
+        for leader in view_spec.leaders:
+            _check_crop(spec, view_spec, leader)
+        _check_mask_fill(spec, view_spec)
     _check_alignment(spec)
 
 
@@ -52,26 +56,34 @@ def _check_keys(spec: BatchSpec) -> None:
 
 
 def _check_augment(spec: BatchSpec, view_spec: ViewSpec) -> None:
-    others = [name for name in spec.media if name not in spec.augmented]
-    if view_spec.augment and not spec.augmented:
-        raise UsageError(f"augment acts on images, and not on the mask {some_of(others)}. Use a `transform` for that.")
-    for augmentation in view_spec.augment:
-        name, field = spec.augmented[0], spec.media[spec.augmented[0]]
-        if not (field.holds_colours or augmentation.suits(field.channels)):
-            raise UsageError(
-                f"{augmentation!r} needs grey or RGB of uint8, and {name!r} is {field!r}. Such pixels take "
-                "GaussianBlur, brightness and contrast, and with 3 channels also saturation and RandomGrayscale. "
-                "Use a `transform` for any other."
-            )
-        if augmentation.moves_pixels and (others or spec.coordinates):
-            raise UsageError(
-                f"{type(augmentation).__name__} moves pixels, and {some_of(others + spec.coordinates)} would not "
-                "follow. Use augmentations that change only colours, or leave that out of `fields`."
-            )
+    recipes = view_spec.recipes
+    for augmentation in (one for recipe in recipes.values() for one in recipe.augment):
+        if not augmentation.moves_pixels and all(recipe.only_moves for recipe in recipes.values()):
+            raise UsageError(f"{augmentation!r} acts on images, and not on {some_of(list(recipes))}. Leave it out.")
+    for name, recipe in recipes.items():
+        field = spec.media[name]
+        for augmentation in () if recipe.only_moves or field.holds_colours else recipe.augment:
+            if not augmentation.suits(field.channels):
+                raise UsageError(
+                    f"{augmentation!r} needs grey or RGB of uint8, and {name!r} is {field!r}. Such pixels take "
+                    "RandomAffine, GaussianBlur, brightness and contrast, and with 3 channels also saturation and "
+                    "RandomGrayscale. Use a `transform` for any other."
+                )
 
 
-def _check_by_field(spec: BatchSpec, crop: Crop) -> None:
-    images = {name: field for name, field in spec.media.items() if not field.holds_ids}
+def _check_crop(spec: BatchSpec, view_spec: ViewSpec, leader: str) -> None:
+    crop, own = (
+        view_spec.leaders[leader],
+        {name: one for name, one in view_spec.recipes.items() if one.leader == leader},
+    )
+    images = {name: spec.media[name] for name in own if not spec.media[name].holds_ids}
+    if len(crop.parts) > 1 and not spec.decode:
+        raise UsageError("Mosaic needs decoded images. Leave it out, or leave out decode=False.")
+    resizes = not isinstance(crop, BoxCrop) or crop.resizes or any(one.moves_pixels for one in own.values())
+    if not resizes and crop.interpolation != Crop.interpolation:
+        raise UsageError(
+            f"{crop!r} resizes nothing without `resize` or `zoom`. Give one, or leave out `interpolation`."
+        )
     interpolations_by_field(crop.interpolations, list(images))
     if isinstance(crop.fill, Mapping):
         if unknown := [name for name in crop.fill if name not in images]:
@@ -85,16 +97,20 @@ def _check_by_field(spec: BatchSpec, crop: Crop) -> None:
         field.fill(name, crop)
 
 
-def _check_mask_fill(spec: BatchSpec, crop: Crop) -> None:
+def _check_mask_fill(spec: BatchSpec, view_spec: ViewSpec) -> None:
     """No value is safe: 0 is a class, and 255 is the object in a binary mask."""
-    masks = [name for name, field in spec.decoded.items() if field.holds_ids]
-    if not masks or crop.mask_fill is not None or not spec.primary:
-        return
-    if crop.can_pad(spec.selection.image_sizes(np.arange(len(spec.selection)), spec.primary)):
-        raise UsageError(
-            f"{crop!r} can pad the mask {masks[0]!r}, and the padding needs a class id. "
-            "Give the crop the one that your loss ignores, as in mask_fill=255."
-        )
+    for name, field in spec.decoded.items():
+        recipe = view_spec.recipes[name]
+        if not field.holds_ids or (recipe.crop and recipe.crop.mask_fill is not None):
+            continue
+        causes: list[object] = [one for one in recipe.augment if one.moves_pixels]
+        if recipe.crop and recipe.crop.can_pad(spec.image_sizes(recipe.leader)):
+            causes = [recipe.crop]
+        if causes:
+            raise UsageError(
+                f"{causes[0]!r} can pad the mask {name!r}, and the padding needs a class id. "
+                f"Give {'the' if recipe.crop else 'a'} crop the one that your loss ignores, as in mask_fill=255."
+            )
 
 
 def _check_alignment(spec: BatchSpec) -> None:
@@ -105,8 +121,9 @@ def _check_alignment(spec: BatchSpec) -> None:
         {name: field for name, field in unaligned.plain_fields(schema).items() if name in judged}
     )
     boxes = unaligned.boxes_among(schema, spec.fields)
-    view_specs = [one for one in spec.view_specs if spec.decode and spec.primary and (one.crop or one.augment)]
-    if not (suspects and (view_specs or boxes) and len(selection)):
+    recipes = [one.recipes[spec.primary] for one in spec.view_specs if spec.decode and spec.primary]
+    recipes = [recipe for recipe in recipes if recipe.crop or recipe.augment]
+    if not (suspects and (recipes or boxes) and len(selection)):
         return
     try:
         numbers, records = _first_records(selection, [*suspects, *boxes])
@@ -114,8 +131,8 @@ def _check_alignment(spec: BatchSpec) -> None:
             for other, field in suspects.items():
                 if other not in spec.coordinates and unaligned.has_a_row_for_each(field, other, name, records):
                     spec.rows_by_box[name] = other
-        for view_spec in view_specs:
-            _check_view(spec, view_spec, suspects, numbers, records)
+        for recipe in recipes:
+            _check_recipe(spec, recipe, suspects, numbers, records)
     except MisalignedError as error:
         raise UsageError(f"{error} A loader can also leave that out of `fields`.") from None
     except (PackError, ValueError):  # damage, bad JSON and a crop that does not fit are reported when the batch is due
@@ -135,27 +152,22 @@ def _first_records(selection: Selection, names: list[str]) -> tuple[NDArray, lis
     return numbers, [{name: column[at] for name, column in columns.items()} for at in range(len(numbers))]
 
 
-def _check_view(
-    spec: BatchSpec, view_spec: ViewSpec, suspects: unaligned.Fields, numbers: NDArray, records: list[Record]
+def _check_recipe(
+    spec: BatchSpec, recipe: Recipe, suspects: unaligned.Fields, numbers: NDArray, records: list[Record]
 ) -> None:
-    selection, primary = spec.selection, spec.primary or ""
-    if primary in selection.schema.media:
-        sizes = selection.image_sizes(numbers, primary)
-        original_sizes = selection.image_sizes(numbers, primary, "original_")
-    else:  # an array of pixels has no entry in the index
-        sizes = original_sizes = np.array([spec.media[primary].raw] * len(numbers))
-    moves = any(augmentation.moves_pixels for augmentation in view_spec.augment)
-    resizes = cuts = False
-    if view_spec.crop:
-        tried = sizes.repeat(_DRAWS_TRIED * view_spec.crop.boxes_per_image, axis=0)
-        drawn = view_spec.crop.draw(tried, hashed(0, np.arange(len(tried))))
+    sizes, original_sizes = (spec.image_sizes(spec.primary or "", numbers, prefix) for prefix in ("", "original_"))
+    moves = cuts = recipe.moves_pixels
+    resizes = False
+    if recipe.crop:
+        tried = sizes.repeat(_DRAWS_TRIED * recipe.crop.boxes_per_image, axis=0)
+        drawn = recipe.crop.draw(tried, hashed(0, np.arange(len(tried))))
         start, stop = drawn.regions[:, :2], drawn.regions[:, :2] + drawn.regions[:, 2:]
         resizes = bool((tried != drawn.size).any())
-        moves = moves or bool(drawn.flips.any()) or not (np.allclose(start, 0) and np.allclose(stop, tried))
-        cuts = bool((start > 1e-6).any() or (stop < tried - 1e-6).any())
+        moves = moves or bool(drawn.all_turns.any()) or not (np.allclose(start, 0) and np.allclose(stop, tried))
+        cuts = cuts or len(recipe.crop.parts) > 1 or bool((start > 1e-6).any() or (stop < tried - 1e-6).any())
     if not (resizes or moves):
         return
-    change = repr(view_spec.crop) if view_spec.crop else "the augmentations"
+    change = repr(recipe.crop) if recipe.crop else "the augmentations"
     maps = [name for name in suspects if _is_map(name, records, sizes) or _is_map(name, records, original_sizes)]
     if maps:
         raise unaligned.refusal(maps, unaligned.MAP, change)

@@ -12,17 +12,18 @@ from packfmt.base.arrays import NDArray, objects, offsets_of, pieces, stacked
 from packfmt.base.errors import UsageError
 from packfmt.base.workers import Cancellation
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render.renderer import Renderer
 from packfmt.fields import Schema
 from packfmt.format.records import Media, Records
 from packfmt.loading.batch.adapter import Adapter
-from packfmt.loading.batch.params import ViewParams, clip_axes_of, warp_annotations
+from packfmt.loading.batch.added_keys import Added
+from packfmt.loading.batch.annotations import Annotations
+from packfmt.loading.batch.params import ViewParams, clip_axes_of
+from packfmt.loading.batch.pixels import FieldPixels, Part
 from packfmt.loading.batch.spec import Batch
 from packfmt.loading.buffer.samples import Samples
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
 from packfmt.reading.values import frames_of, loaded_values, metadata_of, stored_values, with_nulls
-from packfmt.transforms.views import TransformParams
 
 
 class BatchBuilder:
@@ -36,15 +37,21 @@ class BatchBuilder:
         self._keys = partial(sample_keys, seed=spec.seed, epoch=plan.start.epoch, indices=indices, draws=draws)
         self._extras: dict[str, NDArray] = {"index": indices}
         media = {name: _media_of(records, name) for name in spec.media}
-        view_params = self._draw(media)
-        self._renderers = {name: self._renderer(adapter, name, media[name], view_params) for name in adapter.decoders}
+        view_params = self._draw(media, indices)
+        self._pixels = {name: FieldPixels(adapter, name, media[name], view_params) for name in adapter.decoders}
+        self._renderers = [renderer for one in self._pixels.values() for renderer in one.renderers]
         self._count, self._groups = len(indices), None
         if spec.has_draws or spec.pad_last:
             _, firsts, groups = np.unique(indices, return_index=True, return_inverse=True)
-            sharing = [one for one in self._renderers.values() if one.share_decodings(firsts[groups])]
+            sharing = [one for one in self._pixels.values() if one.share_decodings(firsts[groups])]
             self._groups = groups if sharing else None
-        from_rows = {} if records.slots.keys() <= self._renderers.keys() else records.split_rows()
-        coordinates = self._coordinates(records, indices, view_params)
+        from_rows = {} if records.slots.keys() <= self._pixels.keys() else records.split_rows()
+        self._annotations = self._annotations_of(records, indices, view_params)
+        coordinates = {
+            spec.key_in(view_spec, name): annotations.value(name)
+            for view_spec, annotations in zip(spec.view_specs, self._annotations, strict=False)
+            for name in spec.coordinates
+        }
         self._columns = {
             key: coordinates[key] if key in coordinates else self._column(records, from_rows, key, name)
             for key, name in spec.field_of.items()
@@ -59,9 +66,10 @@ class BatchBuilder:
         self._samples: list[Mapping[str, Any]] = self._untransformed() if spec.transform else []
         self._seeds: list[int] = self._keys("transform").tolist() if spec.transform else []
 
-    def parts(self, threads: int) -> Sequence[range | NDArray]:
+    def parts(self, threads: int) -> Sequence[Part]:
         """The samples for each thread. Repeats that share a decoding stay together."""
-        is_one_step = not self._spec.transform and all(one.is_one_step for one in self._renderers.values())
+        has_more_work = self._spec.transform or self._spec.has_instance_masks
+        is_one_step = not has_more_work and all(one.is_one_step for one in self._renderers)
         count = 1 if is_one_step else min(threads, self._count)
         if self._groups is None:
             return [range(self._count * part // count, self._count * (part + 1) // count) for part in range(count)]
@@ -69,13 +77,15 @@ class BatchBuilder:
 
     def paths(self) -> dict[str, int]:
         """How many images each path has rendered."""
-        counts = [count for renderer in self._renderers.values() for count in renderer.paths]
+        counts = [count for renderer in self._renderers for count in renderer.paths]
         return {"core_pictures": sum(core for core, _ in counts), "plain_pictures": sum(plain for _, plain in counts)}
 
-    def render(self, part: range | NDArray) -> Failures:
-        return {at: error for one in self._renderers.values() for at, error in one.fill(part).items()}
+    def render(self, part: Part) -> Failures:
+        for annotations in self._annotations if self._spec.has_instance_masks else ():
+            annotations.fill(part)
+        return {at: error for one in self._pixels.values() for at, error in one.fill(part).items()}
 
-    def transform(self, part: range | NDArray, cancellation: Cancellation) -> None:
+    def transform(self, part: Part, cancellation: Cancellation) -> None:
         if transform := self._spec.transform:
             for at in part:
                 cancellation.check()
@@ -96,49 +106,35 @@ class BatchBuilder:
             for values in zip(*parts, strict=True):
                 yield dict(zip(columns, values))  # noqa: B905
 
-    def _draw(self, media: Mapping[str, Media]) -> list[ViewParams]:
+    def _draw(self, media: Mapping[str, Media], indices: NDArray) -> list[ViewParams]:
         spec = self._spec
         if spec.primary is None:
             return []
-        sizes, clip_axes = media[spec.primary].sizes, clip_axes_of(media) if spec.views else ()
-        view_params = [ViewParams(view_spec, sizes, clip_axes, self._keys) for view_spec in spec.view_specs]
+        sizes, clip_axes = {name: one.sizes for name, one in media.items()}, clip_axes_of(media) if spec.views else ()
+        view_params = [ViewParams(spec, view_spec, sizes, clip_axes, self._keys) for view_spec in spec.view_specs]
         for params in view_params:
-            if params.geometry:
-                crop_box = params.geometry.as_array().reshape(-1, *params.shape, 5)
-                self._extras[spec.key_in(params.view_spec, "crop_box")] = crop_box
+            self._extras |= params.descriptions(indices)
         return view_params
 
-    def _renderer(self, adapter: Adapter, name: str, media: Media, view_params: list[ViewParams]) -> Renderer:
-        spec, sizes = self._spec, media.sizes
-        if name in spec.whole:
-            return Renderer(adapter.decoders[name], media, {name: TransformParams()}, adapter.allocate)
-        field, schema = spec.media[name], spec.selection.schema
-        primary = schema.media.get(schema.primary or "", field)
-        params = {
-            spec.key_in(one.view_spec, name): one.params_for(name, field, sizes, primary, name in spec.augmented)
-            for one in view_params
-        }
-        return Renderer(adapter.decoders[name], media, params, adapter.allocate, adapter.lookup_table(name))
-
-    def _coordinates(self, records: Records, indices: NDArray, view_params: list[ViewParams]) -> dict[str, list[Any]]:
+    def _annotations_of(self, records: Records, indices: NDArray, view_params: list[ViewParams]) -> list[Annotations]:
         """They are for the delivered image, so a crop that is only drawn, with decode=False, does not move them."""
         spec, selection = self._spec, self._spec.selection
         if not spec.coordinates:
-            return {}
-        names = dict.fromkeys([*spec.coordinates, *spec.owners])
-        columns = {name: loaded_values(selection, records, name) for name in names}
+            return []
+        columns = {}
+        for name in dict.fromkeys([*spec.coordinates, *spec.owners]):
+            if name in selection.schema.instance_masks:
+                columns[name] = with_nulls(records.column(name).values.copy(), records.column(name).nulls)
+            else:
+                columns[name] = loaded_values(selection, records, name)
         sizes = selection.image_sizes(indices, selection.schema.primary or "")
-        results: dict[str, list[Any]] = {}
-        for at, view_spec in enumerate(spec.view_specs):
-            params = view_params[at] if view_params and spec.decode else None
-            moved = warp_annotations(selection.schema, columns, sizes, params, spec.rows_by_box)
-            results |= {spec.key_in(view_spec, name): moved[name] for name in spec.coordinates}
-        return results
+        each: Sequence[ViewParams | None] = view_params if view_params and spec.decode else [None]
+        return [Annotations(spec, columns, sizes, params) for params in each]
 
     def _column(self, records: Records, from_rows: Mapping[str, NDArray], key: str, name: str) -> Any:
         selection = self._spec.selection
-        if name in self._renderers:
-            value = self._renderers[name].values[key]
+        if name in self._pixels:
+            value = self._pixels[name].values[key]
         elif name in records.media:
             return stored_values(selection, records, name)
         elif name in from_rows and not selection.schema.value_fields[name].per_frame:
@@ -170,6 +166,8 @@ class BatchBuilder:
         field = self._spec.selection.schema.value_fields.get(name)
         if name in self._spec.coordinates or (field and field.is_array):
             return self._collate_field(name, values)
+        if key not in self._columns and key not in self._extras:
+            return Added(values)
         return stacked(values)
 
     def _untransformed(self) -> list[Mapping[str, Any]]:

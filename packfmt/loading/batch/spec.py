@@ -4,21 +4,26 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.fields.image import as_raw_image
 from packfmt.fields.schema import primary_of
 from packfmt.format.read_plan import PixelShapes
+from packfmt.loading.batch.recipes import ViewSpec, recipes_for
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import ClipChoice
-from packfmt.transforms.crops import Crop
-from packfmt.transforms.ops import Augmentation
-from packfmt.transforms.views import View
+from packfmt.transforms.crop import Crop
+from packfmt.transforms.shapes import Buckets
+from packfmt.transforms.views import AugmentChoice, CropChoice, View
 
 _SMALL_PIXELS = 64 * 64
+
+GEOMETRY_KEYS = ("crop_box", "to_source", "image_size", "mosaic_index")
+"""What a batch says of its crop. A stored field may have one of the last three names, and the key is then left out."""
 
 Batch = dict[str, Any]
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
@@ -39,16 +44,6 @@ class Kind(Enum):
     """What a transform returned."""
 
 
-class ViewSpec(NamedTuple):
-    """A view, or the loader's own crop and augment, which have no name."""
-
-    name: str | None
-    crop: Crop | None
-    augment: tuple[Augmentation, ...]
-    count_of_each: int = 1
-    """The length of the axis V."""
-
-
 @dataclass
 class BatchSpec:
     selection: Selection
@@ -62,19 +57,16 @@ class BatchSpec:
     has_draws: bool
     pad_last: bool
     repeats: int
-    crop: Crop | None
-    augment: tuple[Augmentation, ...]
+    crop: CropChoice | None
+    augment: AugmentChoice
     views: dict[str, View]
     keep_as_is: tuple[str, ...] = ()
+    min_box: float = 0
     whole: tuple[str, ...] = ()
     """The fields that are decoded, but not cropped, although `decode` is False."""
 
     def __post_init__(self) -> None:
         schema = self.selection.schema
-        self.view_specs = [
-            ViewSpec(name, view.crop, tuple(view.augment), view.count * view.crop.boxes_per_image)
-            for name, view in self.views.items()
-        ] or [ViewSpec(None, self.crop, self.augment)]
         self.media = {name: schema.media[name] for name in self.fields if name in schema.media}
         if not self.media and (self.crop or self.augment or self.views):
             for name in self.fields:
@@ -85,11 +77,12 @@ class BatchSpec:
                     "crop, augment and views need an image, a video or a uint8 [H, W, 3] array among the fields."
                 )
         self.primary = primary_of(self.media)
-        images = {name: field for name, field in self.media.items() if not field.holds_ids}
-        rgb = [name for name, field in images.items() if field.is_rgb]
-        self.augmented = rgb or [name for name in images if images[name].has_pixels_of(images[self.primary or ""])]
-        """All images of RGB, or else all that are like the first one. A depth map beside them is left as it is."""
-        self.coordinates = [name for name in self.fields if name in schema.annotations or name in schema.owner_of]
+        self.view_specs = [
+            self._view_spec(name, view.crop, view.augment, view.count) for name, view in self.views.items()
+        ] or [self._view_spec(None, self.crop, self.augment, 1)]
+        self.crops = [(name, crop) for view_spec in self.view_specs for name, crop in view_spec.leaders.items()]
+        moving = [name for name, field in schema.value_fields.items() if field.follows_the_image]
+        self.coordinates = [name for name in self.fields if name in moving or name in schema.owner_of]
         """The annotations and their companions, which follow the primary image."""
         self.owners = [schema.owner_of[name] for name in self.coordinates if name in schema.owner_of]
         """The annotations that say which rows of those companions stay."""
@@ -103,7 +96,30 @@ class BatchSpec:
             for view_spec in self.view_specs:
                 self.field_of[self.key_in(view_spec, name) if is_framed else name] = name
         self.decoded = {name: field for name, field in self.media.items() if self.decode or name in self.whole}
-        self.needs_threads = bool(self.transform or self.decoded)
+        self.has_instance_masks = not set(self.fields).isdisjoint(schema.instance_masks)
+        self.needs_threads = bool(self.transform or self.decoded or self.has_instance_masks)
+
+    def _view_spec(self, name: str | None, crop: CropChoice | None, augment: AugmentChoice, count: int) -> ViewSpec:
+        recipes = recipes_for(self.media, crop, augment, self.image_sizes)
+        return ViewSpec(name, recipes, count * (crop.boxes_per_image if isinstance(crop, Crop) else 1))
+
+    def image_sizes(self, name: str, numbers: NDArray | None = None, prefix: str = "") -> NDArray:
+        """Of some records, or of all. With the prefix "original_", those before a build's resizing."""
+        numbers = np.arange(len(self.selection)) if numbers is None else numbers
+        if name in self.selection.schema.media:
+            return self.selection.image_sizes(numbers, name, prefix)
+        return np.full((len(numbers), 2), self.media[name].raw)  # an array of pixels has no entry in the index
+
+    @property
+    def pooled_by(self) -> str | None:
+        """The field by whose proportions Buckets chooses the samples of each batch."""
+        names = (name for name, crop in self.crops if isinstance(crop, Buckets))
+        return next((name for name in names if name in self.selection.schema.media), None)
+
+    @property
+    def depends_on_its_batch(self) -> bool:
+        """Whether a sample's pixels do, so that batches cannot be made together."""
+        return any(crop.size is None or len(crop.parts) > 1 for _, crop in self.crops)
 
     def key_in(self, view_spec: ViewSpec, name: str) -> str:
         if view_spec.name is None:

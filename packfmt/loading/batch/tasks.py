@@ -4,16 +4,17 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, pairwise, repeat
+from itertools import pairwise, repeat
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, offsets_of, pieces
+from packfmt.base.arrays import offsets_of, pieces
 from packfmt.base.text import MIB
 from packfmt.codecs.protocol import Failures
 from packfmt.format.damage import Damage
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.collate import BatchBuilder
+from packfmt.loading.batch.pixels import Part
 from packfmt.loading.batch.spec import Batch
 from packfmt.loading.buffer.samples import MOST_SUBSTITUTES_TRIED, SampleReader, Samples
 from packfmt.loading.buffer.shuffle_buffer import ShuffleBuffer
@@ -60,10 +61,10 @@ class Batching:
 
     def _whole_batches(self) -> Iterator[tuple[Samples, list[int]]]:
         """The samples of whole batches, and the sizes of those."""
-        slots, all_sizes = self.buffer.slots(), self.buffer.plan.start.batch_sizes()
+        slots, sampler = self.buffer.slots(), self.buffer.plan.batches
         slot, used = None, 0
-        while sizes := list(islice(all_sizes, self.batches_together)):
-            parts, wanted = [], sum(sizes)
+        for pool in sampler.pools(self.batches_together):
+            parts, sizes, wanted = [], pool.sizes, sum(pool.sizes)
             while wanted:
                 if slot is None or used == len(slot):
                     del slot
@@ -73,10 +74,15 @@ class Batching:
                 wanted -= len(parts[-1])
             samples = Samples.concat(parts)
             del parts
-            if len(sizes) == 1 or (samples.is_deferred is None and samples.object_bytes <= 2 * TASK_BYTES):
+            order = sampler.arranged(pool, samples.numbers)
+            if order is not None:
+                samples = samples.take(order)
+            elif len(sizes) == 1 or (samples.is_deferred is None and samples.object_bytes <= 2 * TASK_BYTES):
                 yield samples, sizes
                 continue
-            for start, stop in pairwise(offsets_of(np.array(sizes)).tolist()):  # they are larger than they seemed
+            offsets = offsets_of(np.array(sizes)).tolist()  # they were sorted, or are larger than they seemed
+            self.buffer.free(samples.cut_out(0, offsets[pool.done]).object_bytes)
+            for start, stop in pairwise(offsets[pool.done :]):
                 yield samples.cut_out(start, stop), [stop - start]
 
 
@@ -105,7 +111,7 @@ class BatchTask:
         if replaced is not None:
             skipped = (list(filter(None, losses)) for losses in pieces(replaced, offsets_of(np.array(self._sizes))))
         sizes = [len(self._rows) // len(self._sizes)] * len(self._sizes) if self._spec.pad_last else self._sizes
-        return zip(map(self._batching.adapter.start, self._builder.batches(sizes)), skipped, strict=False)
+        return zip(map(self._batching.adapter.hand_over, self._builder.batches(sizes)), skipped, strict=False)
 
     def _begin(self) -> None:
         """`_rows` has the sample that each row of the batches holds."""
@@ -121,7 +127,7 @@ class BatchTask:
         self._builder = BatchBuilder(self._batching.adapter, self._plan, samples, extras)
         self._failures: Failures = {}
 
-    def _fill(self, part: range | NDArray) -> None:
+    def _fill(self, part: Part) -> None:
         started = time.perf_counter()
         cancellation = self._batching.buffer.queues.cancellation
         cancellation.check()

@@ -11,6 +11,7 @@ from packfmt.base.arrays import NDArray, offsets_of
 from packfmt.base.errors import UsageError
 from packfmt.base.machine import usable_cpus, usable_memory
 from packfmt.base.text import MIB, parse_size, size_text
+from packfmt.loading.batch.recipes import Recipe
 from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.ranks.launcher import LocalRanks
 from packfmt.reading.selection import Selection
@@ -44,7 +45,7 @@ class BatchMemory:
             height, width = field.raw or (selection.media_metadata(numbers, name, n) for n in ("height", "width"))
             pixels = np.multiply(height, width, dtype=np.int64)
             frames = frames_per_sample(selection, name, spec.clip) if selection.videos([name]) else 1
-            results = sum(one.count_of_each * math.prod(one.crop.size) for one in spec.view_specs if one.crop)
+            results = sum(one.count_of_each * _result_pixels(spec, one.recipes[name]) for one in spec.view_specs)
             each = 3 if field.holds_ids else field.channels * np.dtype(field.dtype).itemsize
             decoded += each * (results if results and spec.decode else pixels) * frames
             images = np.maximum(images, (each + 1) * pixels)
@@ -54,6 +55,13 @@ class BatchMemory:
     def total(self, samples: int, threads: int) -> int:
         """The samples of all batches, one of which may be the largest, and a decoded image for each thread."""
         return samples * self.mean_sample + self.largest_sample + int(self._images[:threads].sum())
+
+
+def _result_pixels(spec: BatchSpec, recipe: Recipe) -> int:
+    if not recipe.crop:
+        return 0
+    sizes = np.zeros((0, 2)) if recipe.crop.size else spec.image_sizes(recipe.leader)
+    return int(recipe.crop.most_pixels(sizes) * (recipe.scale or 1) ** 2)
 
 
 def frames_per_sample(selection: Selection, name: str, clip: ClipChoice | None) -> NDArray:

@@ -22,7 +22,8 @@ from packfmt.core.gathering import Gathering
 from packfmt.loading.buffer.budget import trim_if_grown
 from packfmt.loading.buffer.read_queues import Need, ReadQueues
 from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted
-from packfmt.order.plan import Order, Plan, Start
+from packfmt.order.plan import Order, Plan
+from packfmt.order.stages import Start
 from packfmt.order.window import Chunk, Slot
 from packfmt.storage.turns import NEXT_EPOCH, READING_AHEAD, URGENT
 
@@ -117,7 +118,7 @@ class ShuffleBuffer:
             read = HeadStart(start)
         self.plan = read.plan or order.plan(start)
         already_read = list(read.chunks)
-        chunks, self._slots = self.plan.window.rest(start.delivered(start.stages[-1].batches))
+        chunks, self._slots = self.plan.window.rest(self.plan.batches.first_to_read)
         self._chunks = islice(chunks, len(already_read), None)
         self.head_start = HeadStart(following)
         self._ready: queue.SimpleQueue[BufferedChunk | BaseException] = queue.SimpleQueue()

@@ -8,12 +8,12 @@ import numpy as np
 
 from packfmt.base.errors import BadMediaError, UsageError
 from packfmt.base.text import quoted, some_of
-from packfmt.fields import Array, DeclaredSchema, Json, Keypoints
+from packfmt.fields import Array, DeclaredSchema, InstanceMasks, Json, Keypoints, ValueField
 from packfmt.sources.inference.classes import Classes, read_classes
 from packfmt.sources.labels.lists import select_rows
 from packfmt.sources.labels.paths import Matcher
 from packfmt.sources.labels.sheet import Sheet
-from packfmt.sources.media.items import BOX_LABEL, BOXES, Item, Listing, object_fields
+from packfmt.sources.media.items import BOX_LABEL, BOX_MASK, BOXES, Item, Listing, object_fields
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile
@@ -56,7 +56,9 @@ def _read(listing: Listing, probe: SourceProbe, file: TextFile) -> None:
     rows = select_rows(listing, Sheet(file, {"": images}, [None] * len(images), False), paths, matcher).columns[""]
     members = {name for annotations in by_image.values() for one in annotations for name in one}
     points = max((list(one.get("keypoints", ())) for one in categories), key=len, default=[])
-    fields = _fields(members, points)
+    if probe.options.instance_masks and not {"segmentation", "bbox"} <= members:
+        raise UsageError(f"{quoted(file.path)} has no objects with a 'segmentation'. Leave out --instance-masks.")
+    fields = _fields(members, points, probe.options.instance_masks)
     numbers = _class_numbers(listing, probe, file) if fields.keys() & {BOX_LABEL, "label"} or not members else {}
     for item, image in zip(listing.items, rows, strict=True):
         try:
@@ -72,8 +74,9 @@ def _read(listing: Listing, probe: SourceProbe, file: TextFile) -> None:
     listing.placing = _placed if BOXES in fields else None
     listing.understood["record"] += " that the JSON lists, also if it has no annotation"
     listing.understood["labels"] = f"{some_of(list(fields), 9) or 'none'} from {quoted(file.path)}"
-    if unread := sorted(members - _READ):
+    if unread := sorted(members - _READ - ({"segmentation"} if BOX_MASK in fields else set())):
         listing.understood["labels"] += f"; its {some_of(unread, 9)} are not stored"
+        listing.understood["labels"] += " (see --instance-masks)" if "segmentation" in unread else ""
 
 
 def _by_image(document: Any, listing: Listing) -> dict[Any, list[Annotation]]:
@@ -90,13 +93,15 @@ def _by_image(document: Any, listing: Listing) -> dict[Any, list[Annotation]]:
     return by_image
 
 
-def _fields(members: set[str], points: list[str]) -> DeclaredSchema:
+def _fields(members: set[str], points: list[str], has_masks: bool) -> DeclaredSchema:
     fields: DeclaredSchema = {"captions": Json()} if "caption" in members else {}
     if "bbox" not in members:
         if members & {"segmentation", "keypoints"}:
             raise ValueError("its objects have no 'bbox'")
         return fields | ({"label": int} if "category_id" in members else {})
-    companions = {"box_crowd": Array("bool", (None,))}
+    companions: dict[str, ValueField] = {"box_crowd": Array("bool", (None,))}
+    if has_masks:
+        companions[BOX_MASK] = InstanceMasks()
     if "keypoints" in members and points:
         mirrored = [name.replace("left", "right") for name in points]
         pairs = [(n, points.index(other)) for n, other in enumerate(mirrored) if other != points[n] and other in points]
@@ -133,6 +138,8 @@ def _values(
         boxes = np.array([one["bbox"] for one in objects], np.float64).reshape(len(objects), 4)
         values = {BOXES: np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), BOX_LABEL: labels}
         values["box_crowd"] = [bool(int(one.get("iscrowd") or 0)) for one in objects]
+    if BOX_MASK in fields:
+        values[BOX_MASK] = InstanceMasks().validate([one["segmentation"] for one in objects])
     if "keypoints" in fields:  # a category with fewer points gets invisible ones
         rows = [list(one.get("keypoints", ())) for one in objects]
         padded = [row + [0] * (3 * points - len(row)) for row in rows]
@@ -154,4 +161,4 @@ def _placed(item: Item, sides: Mapping[str, tuple[int, int]], lie_on: str | None
     return item.values, lie_on or (UPRIGHT if item.stated_size in (None, sides[UPRIGHT]) else STORED)
 
 
-LAYOUT = media_layout("COCO", _evidence, ("labels",), _label)
+LAYOUT = media_layout("COCO", _evidence, ("labels", "instance_masks"), _label)

@@ -10,10 +10,11 @@ import numpy as np
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
+from packfmt.fields import InstanceMasks
 from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, suffix_of, unread_format, without_suffix
 from packfmt.sources.files.tree import Entry, Tree
 from packfmt.sources.inference.classes import Classes, classes_in, read_classes, yaml_in
-from packfmt.sources.media.items import BOX_LABEL, BOXES, Item, Listing, object_fields
+from packfmt.sources.media.items import BOX_LABEL, BOX_MASK, BOXES, Item, Listing, object_fields
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.text.file import TextFile
@@ -43,22 +44,22 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
     paired = [entry for stem, entry in files.items() if stem in items]
     if not paired:
         raise _nothing_paired(tree, listing)
+    listing.value_fields = object_fields(**({BOX_MASK: InstanceMasks()} if probe.options.instance_masks else {}))
     for item in listing.items:
-        item.values = {BOXES: [], BOX_LABEL: []}
-    outlines = Counter[str]()
+        item.values = {name: [] for name in listing.value_fields}
+    outlines = None if probe.options.instance_masks else Counter[str]()
     for entry, data in _contents(tree, paired):
         item = items[without_suffix(entry.name)]
         try:
             item.values = _objects(TextFile(entry.name, probe.options.encoding, data), classes, outlines)
         except PackError as error:
             item.problem = str(error)
-    report.converted += outlines
+    report.converted += outlines or Counter()
     report.ignored["label files without an image"] += len(files) - len(paired)
     if not classes:
         report.notes.append("The classes have no names. Give --classes the dataset's YAML file, or a list of names.")
     else:
         listing.classes, report.class_ids = classes.names, list(classes.ids or ())
-    listing.value_fields = object_fields()
     listing.placing = _placed
     listing.understood["labels"] = (
         f"boxes from {len(paired):,} files in {quoted(tree.name)}; "
@@ -98,9 +99,9 @@ def _contents(tree: Tree, entries: list[Entry]) -> Iterator[tuple[Entry, bytes]]
                     yield entry, file.read()
 
 
-def _objects(file: TextFile, classes: Classes | None, outlines: Counter[str]) -> dict[str, Any]:
-    """The boxes are corners, in fractions of the image's sides."""
-    boxes, labels = [], []
+def _objects(file: TextFile, classes: Classes | None, outlines: Counter[str] | None) -> dict[str, Any]:
+    """The boxes are corners, in fractions of the image's sides. Outlines are counted, or else kept as masks."""
+    boxes, labels, masks = [], [], []
     for line, text in file.lines():
         if text.startswith("#"):
             continue
@@ -118,19 +119,24 @@ def _objects(file: TextFile, classes: Classes | None, outlines: Counter[str]) ->
         if len(values) == 4 and min(values[2:]) < 0:
             raise file.error(line, "its box has a negative side. Correct it.")
         xs, ys = values[::2], values[1::2]
+        if len(values) == 4 and outlines is None:
+            raise file.error(line, "it has a box and no outline. Correct it, or leave out --instance-masks.")
         if len(values) == 4:
             xs, ys = ([centre - side / 2, centre + side / 2] for centre, side in (xs, ys))
+        elif outlines is None:
+            masks.append([values])
         else:
             outlines["outline, stored as the box round it"] += 1
         boxes.append([min(xs), min(ys), max(xs), max(ys)])
-    return {BOXES: np.array(boxes).reshape(-1, 4), BOX_LABEL: labels}
+    return {BOXES: np.array(boxes).reshape(-1, 4), BOX_LABEL: labels} | ({BOX_MASK: masks} if outlines is None else {})
 
 
 def _placed(item: Item, sides: Mapping[str, tuple[int, int]], lie_on: str | None) -> tuple[dict[str, Any], str]:
     """YOLO's tools draw and train on the upright image."""
     height, width = sides[lie_on or UPRIGHT]
     boxes = item.values[BOXES].astype(np.float64) * (width, height, width, height)
-    return item.values | {BOXES: boxes.astype(np.float32)}, lie_on or UPRIGHT
+    masks = {BOX_MASK: item.values[BOX_MASK].scaled(width, height)} if BOX_MASK in item.values else {}
+    return item.values | {BOXES: boxes.astype(np.float32)} | masks, lie_on or UPRIGHT
 
 
-LAYOUT = media_layout("YOLO", _evidence, ("labels",), _label)
+LAYOUT = media_layout("YOLO", _evidence, ("labels", "instance_masks"), _label)

@@ -6,11 +6,11 @@ from typing import Any
 
 from packfmt.base.text import quoted
 from packfmt.codecs.video.ranges import WHOLE, Range
-from packfmt.fields import Array, Boxes, DeclaredSchema
+from packfmt.fields import Array, Boxes, DeclaredSchema, ValueField
 from packfmt.format.report import Report
 from packfmt.sources.files.tree import Entry, Tree
 
-BOXES, BOX_LABEL = "boxes", "box_label"
+BOXES, BOX_LABEL, BOX_MASK = "boxes", "box_label", "box_mask"
 
 
 @dataclass(slots=True)
@@ -63,6 +63,6 @@ class Listing:
         return quoted(f"{self.tree.name}/{self.items[at].key}")
 
 
-def object_fields(**companions: Array) -> DeclaredSchema:
+def object_fields(**companions: ValueField) -> DeclaredSchema:
     fields: DeclaredSchema = {BOX_LABEL: Array("int64", (None,)), **companions}
     return {BOXES: Boxes("xyxy", companions=list(fields)), **fields}
