@@ -20,6 +20,7 @@ hypothesis.settings.load_profile("quick")
 
 if not importlib.util.find_spec("torch"):
     collect_ignore = ["adapters", "docs/test_docs.py", "transforms/test_augment.py", "transforms/test_crops.py"]
+    collect_ignore += ["transforms/test_like_torchvision.py"]
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with it ignored
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network for its latest version

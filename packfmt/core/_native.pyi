@@ -1,4 +1,4 @@
-"""Arrays must be contiguous. Numbers are int64, but coordinates and ops are float64, checksums uint64 and turns bool."""
+"""Arrays must be contiguous. Numbers are int64, but coordinates and ops float64, checksums uint64 and turns bool."""
 
 from collections.abc import Sequence
 from typing import Any, TypedDict

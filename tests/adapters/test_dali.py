@@ -48,11 +48,33 @@ def assert_same_batches(pack, device, **options):
         packfmt.RandomCrop(50, flip=True, zoom=(0.5, 2), pad_if_needed=True, fill=77),
         packfmt.RandomResizedCrop(32, interpolation="bicubic"),
         packfmt.RandomResizedCrop(32, interpolation="nearest"),
+        packfmt.RandomResizedCrop(32, flip="both", turn=True),
+        packfmt.RandomCrop(30, resize=40, interpolation="lanczos"),
+        packfmt.RandomCrop(30, resize=40, zoom=(1, 2)),
+        packfmt.Resize(short_side=30, multiple=8),
+        packfmt.Buckets(32 * 32, 8),
+        packfmt.Mosaic(48, flip=True),
         None,
     ],
 )
 def test_images_equal_the_torch_loaders(photo_pack, device, crop):
     assert_same_batches(photo_pack, device, crop=crop)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_affine_map_equals_the_torch_loaders(photo_pack, device):
+    assert_same_batches(photo_pack, device, crop=CROP, augment=[A.RandomAffine(30), A.ColorJitter(0.3)])
+
+
+def test_a_source_refuses_a_crop_that_its_box_cannot_tell(photo_pack):
+    for crop, message in ((packfmt.Buckets(64 * 64), "one size"), (packfmt.RandomCrop(8, turn=True), "to_source")):
+        with pytest.raises(packfmt.UsageError, match=message):
+            packfmt.dali.Source(photo_pack, 4, ["image", "crop_box"], crop=crop)
+    with packfmt.dali.Source(photo_pack, 4, ["image", "to_source"], crop=crop) as source:
+        with dali.Pipeline(4, 1, None) as pipeline:
+            pipeline.set_outputs(*source.outputs())
+        matrices = np.array(pipeline.run()[1].as_tensor())
+    assert np.array_equal(matrices, next(iter(packfmt.Loader(photo_pack, 4, crop=crop)))["to_source"])
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,7 +1,10 @@
 """Images of any channels: from TIFFs with bands or pages, from .npy files, and with alpha as a channel."""
 
+import ast
+import gc
 import importlib.util
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -198,3 +201,22 @@ def test_a_mask_from_tifffile_has_its_values(tmp_path, dtype):
     tifffile.imwrite(tmp_path / "mask.tif", mask)
     pack = pack_of(tmp_path / "p", {"mask": packfmt.Mask()}, {"mask": tmp_path / "mask.tif"})
     assert np.array_equal(pack[0]["mask"], mask)
+
+
+def test_a_npy_image_is_read_while_python_parses_something_else(tmp_path):
+    """The garbage collector lets that happen on one thread, as it can on two."""
+    image = scan(0, "float32", 1)
+    pack = pack_of(tmp_path / "p", {"image": packfmt.Image(channels=1, dtype="float32")}, {"image": image})
+    thresholds, chances = gc.get_threshold(), iter(range(12))
+
+    def parse_meanwhile(*_):
+        if sys._getframe(1).f_code is ast.parse.__code__ and next(chances, 0):
+            ast.parse("[[1]]")
+
+    gc.callbacks.append(parse_meanwhile)
+    gc.set_threshold(1)
+    try:
+        assert np.array_equal(pack[0]["image"], image)
+    finally:
+        gc.callbacks.remove(parse_meanwhile)
+        gc.set_threshold(*thresholds)

@@ -155,7 +155,6 @@ def test_each_kind_of_image_has_its_own_fill_and_only_colour_is_augmented(tmp_pa
         ({"crop": packfmt.Letterbox(30, fill={"depth": (1, 2)}, mask_fill=0)}, "no fill for 'depth'"),
         ({"crop": packfmt.Letterbox(30, fill=9), "fields": ["depth"]}, "name its field"),
         ({"augment": [A.RandomSolarize(9)], "fields": ["depth"]}, "needs grey or RGB of uint8"),
-        ({"augment": [A.RandAugment()], "fields": ["image", "depth"]}, "'depth' would not follow"),
     ):
         with pytest.raises(packfmt.UsageError, match=message):
             packfmt.Loader(tmp_path / "p", 1, **options)

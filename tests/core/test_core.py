@@ -76,7 +76,7 @@ def by_pillow(pixels, region, size, interpolation):
     image = PIL.Image.fromarray(pixels[top : top + height, left : left + width])
     how = PIL.Image.Resampling[interpolation.upper()]
     # Before version 13, Pillow always went across first. The order shows in what a cubic filter overshoots.
-    goes_down_first = interpolation == "bicubic" and height - size[0] > max(2 * (width - size[1]), 0)
+    goes_down_first = interpolation in ("bicubic", "lanczos") and height - size[0] > max(2 * (width - size[1]), 0)
     return np.asarray(
         image.resize((width, size[0]) if goes_down_first else (size[1], height), how).resize(size[::-1], how)
     )
@@ -113,7 +113,7 @@ def test_resized_crops_are_pillows_but_for_rounding(kernels, file, size, interpo
     expected = by_pillow(pixels, region, size, interpolation)[:, :: -1 if flip else 1]
     plan = plan_of(file, pixels.shape[:2], region, size, flip, core.seek_table(file), interpolation=interpolation)
     found = by_the_core(plan)
-    assert np.abs(found.astype(int) - expected).max() <= {"nearest": 0, "bilinear": 2, "bicubic": 3}[interpolation]
+    assert np.abs(found.astype(int) - expected).max() <= {"nearest": 0, "bilinear": 2}.get(interpolation, 3)
     assert distance(found, expected) < 0.2 or expected.size < 300
     plan.images, plan.seek_tables = [pixels.tobytes()], None
     assert np.array_equal(by_the_core(plan, is_raw=True), found)

@@ -118,8 +118,6 @@ def test_a_loader_clips_boxes_and_a_crop_that_is_only_drawn_moves_none(tmp_path)
     (batch,) = packfmt.Loader(tmp_path / "p", 2, shuffle=False, crop=packfmt.CenterCrop((40, 76)))
     np.testing.assert_equal(batch["boxes"][0], [(10, 9, 66, 20)])  # not into the padding
     assert len(packfmt.open(tmp_path / "p")[0]["boxes"]) == 3
-    with pytest.raises(packfmt.UsageError, match="'boxes' would not follow"):
-        packfmt.Loader(tmp_path / "p", 2, augment=[A.RandAugment()])
 
 
 @pytest.mark.parametrize(

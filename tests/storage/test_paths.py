@@ -12,7 +12,7 @@ from helpers import REPOSITORY, command, damage_record, distance, encoded, jpeg,
 
 import packfmt
 from packfmt import core
-from packfmt.loading.batch import collate as batches
+from packfmt.loading.batch import pixels as batches
 
 TWO_LOADERS = """
 import sys, warnings

@@ -190,7 +190,7 @@ def test_one_draw_serves_all_frames_of_a_clip(tmp_path):
     assert len({clip.tobytes() for clip in batch["video"]}) == 8
 
 
-def test_masks_are_left_alone_or_refused(mask_pack):
+def test_colour_leaves_masks_alone_and_a_policy_needs_their_fill(mask_pack):
     crop = packfmt.RandomCrop(40)
     (batch,), (plain,) = (packfmt.Loader(mask_pack, 10, crop=crop, augment=augment) for augment in (COLOUR, None))
     assert (np.array_equal(batch["mask"], plain["mask"]), np.array_equal(batch["image"], plain["image"])) == (
@@ -198,7 +198,7 @@ def test_masks_are_left_alone_or_refused(mask_pack):
         False,
     )
     for policy in (A.RandAugment(), A.TrivialAugmentWide()):
-        with pytest.raises(packfmt.UsageError, match=f"{type(policy).__name__} moves pixels, and 'mask'"):
+        with pytest.raises(packfmt.UsageError, match=f"{type(policy).__name__}.* can pad the mask 'mask'"):
             packfmt.Loader(mask_pack, 4, crop=crop, augment=[policy])
         assert len(list(packfmt.Loader(mask_pack, 10, fields=["image"], augment=[policy]))) == 1
 

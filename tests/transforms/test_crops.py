@@ -81,11 +81,11 @@ def test_other_interpolations_are_torchvisions(mixed_pack, interpolation):
         assert np.mean(distances) < 0.1, crop
 
 
-def test_an_interpolation_that_is_unknown_or_unused_is_refused():
+def test_an_interpolation_that_is_unknown_or_unused_is_refused(mixed_pack):
     with pytest.raises(packfmt.UsageError, match="bicubic"):
-        packfmt.RandomResizedCrop(224, interpolation="lanczos")
+        packfmt.RandomResizedCrop(224, interpolation="hamming")
     with pytest.raises(packfmt.UsageError, match="resizes nothing"):
-        packfmt.CenterCrop(224, interpolation="bicubic")
+        packfmt.Loader(mixed_pack, 4, crop=packfmt.CenterCrop(224, interpolation="bicubic"))
 
 
 def test_random_crop_is_exact(mixed_pack):

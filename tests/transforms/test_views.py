@@ -38,7 +38,8 @@ def test_each_view_of_an_image_has_its_own_box(photo_pack, each_path):
     loader = packfmt.Loader(photo_pack, 16, views=VIEWS)
     for batch in loader:
         count = len(batch["index"])
-        assert list(batch) == ["large", "small", "label", "key", "index", "large_crop_box", "small_crop_box"]
+        described = [f"{view}_{key}" for view in VIEWS for key in ("crop_box", "to_source")]
+        assert list(batch) == ["large", "small", "label", "key", "index", *described]
         assert (batch["large"].shape, batch["small_crop_box"].shape) == ((count, 2, 36, 36, 3), (count, 3, 5))
         assert len(np.unique(batch["small_crop_box"].reshape(-1, 5), axis=0)) > 2.9 * count
         assert_views_are_their_boxes(batch, lambda n, _, batch=batch: [photo_pack[batch["index"][n]]["image"]])

@@ -81,6 +81,8 @@ def npy_array(data: bytes) -> NDArray:
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
         shape, is_by_columns, dtype = read_header(file)
         return np.frombuffer(data, dtype, offset=file.tell()).reshape(shape, order="F" if is_by_columns else "C")
+    except SystemError:  # Python 3.11 fails now and then to parse the header while another thread parses too
+        return npy_array(data)
     except Exception as error:  # NumPy's parser raises many types
         raise BadMediaError(f"it is not a valid .npy file ({error})") from error
 

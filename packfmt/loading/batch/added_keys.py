@@ -41,8 +41,8 @@ class AddedKeys:
         row_counts = [_lengths(batch[key]) for key in self._coordinates if isinstance(batch.get(key), list)]
         for key, added in batch.items():
             if isinstance(added, Added) and key not in self._forms:
-                is_image = _are_images(added.values) and "mask" not in str(key).lower()
-                has_a_row_for_each_box = not is_image and _lengths(added.values) in row_counts
+                is_image = _may_be_images(added.values) and "mask" not in str(key).lower()
+                has_a_row_for_each_box = _lengths(added.values) in row_counts
                 is_stacked = not has_a_row_for_each_box and not isinstance(stacked(added.values), list)
                 self._forms[key] = Form(is_stacked, is_image)
 
@@ -54,7 +54,7 @@ class AddedKeys:
 
     def _collated(self, key: str, values: list[Any]) -> Any:
         form = self._forms[key]
-        if form.is_image and not _are_images(values):
+        if form.is_image and not _may_be_images(values):
             raise UsageError(
                 f"The transform's {key!r} was an image of uint8 [H, W, 3] in the first batch, and is none now. "
                 "If it is no image, return it with another dtype or with that axis first."
@@ -68,10 +68,12 @@ class AddedKeys:
         return value
 
 
-def _are_images(values: Sequence[Any]) -> bool:
-    return all(
-        isinstance(one, np.ndarray) and one.dtype == np.uint8 and one.ndim > 2 and one.shape[-1] == 3 for one in values
-    )
+def _may_be_images(value: Any) -> bool:
+    """Whether all in it that could be images, which is uint8 with three axes or more, has three channels."""
+    if isinstance(value, list | tuple):
+        return all(map(_may_be_images, value))
+    could_be = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim > 2
+    return not could_be or value.shape[-1] == 3
 
 
 def _lengths(values: Sequence[Any]) -> list[int]:
