@@ -72,6 +72,9 @@ def pairs(path):
     return folders.sizes(folders.images_in(path), prepare)
 
 
+whole_pairs = pairs
+
+
 def buckets(path):
     def prepare(name):
         image = _load(name)

@@ -21,6 +21,9 @@ def pairs(path):
     return _sizes(path, packfmt.RandomCrop(192, flip=True, turn=True, keep_scale=True))
 
 
+whole_pairs = pairs
+
+
 def buckets(path):
     return _sizes(path, packfmt.Buckets(512 * 512, flip=True))
 

@@ -53,7 +53,7 @@ def _progressive(photos, rng):
 def _masked(photos, rng):
     photo = photos[rng.integers(len(photos))]
     mask = photo.convert("L").filter(PIL.ImageFilter.GaussianBlur(12)).point(lambda grey: grey // 48)
-    return {"images.jpg": file_of(photo, "JPEG", quality=90), "masks.png": file_of(mask, "PNG")}
+    return {"images.jpg": file_of(photo, "JPEG", quality=90), "masks.png": file_of(mask, "PNG", icc_profile=None)}
 
 
 def _png(photos, rng):

@@ -14,7 +14,8 @@ RECIPES = {
     "segmentation": "Segmentation: resize, zoom, crop to 512, flip",
     "instances": "Instance masks with scale jitter at 1024",
     "mosaic": "Mosaic with zoom at 640",
-    "pairs": "x4 pairs, 192 crops with turns",
+    "pairs": "x4 pairs of 480 px, 192 crops with turns",
+    "whole_pairs": "The same, but packfmt has whole images of 2K",
     "buckets": "Buckets at 512 x 512",
 }
 PEERS = {"torchvision": "torchvision", "opencv": "OpenCV", "albumentations": "albumentations"}
@@ -42,9 +43,10 @@ def data_for(bench, recipe):
         return pack_for(bench, "masked", None), folder_for(bench, "masked")
     if recipe == "buckets":
         return photos_for(bench, "packfmt"), bench.photos
-    if recipe == "pairs":
-        large = folder_for(bench, "large_pairs")
-        return bench.made("pairs-pack", lambda pack: _pack_pairs(large, pack), large), folder_for(bench, "cut_pairs")
+    if recipe in ("pairs", "whole_pairs"):
+        cut = folder_for(bench, "cut_pairs")
+        source = cut if recipe == "pairs" else folder_for(bench, "large_pairs")
+        return bench.made("pairs-pack", lambda pack: _pack_pairs(source, pack), source), cut
     coco = coco_folder(bench)
     return bench.pack(coco, labels=coco / "instances.json", instance_masks=recipe == "instances"), coco
 

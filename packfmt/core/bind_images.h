@@ -71,7 +71,7 @@ static void *borrow_images(Loan *loan, PyObject *dict, Batch *batch) {
     if (!parse_dict(dict, "OOOOOOiO&(KKK)", names, &stored, &tables, &size_array, &orientation_array, &background_array,
                     &originals, &form, to_pixel_type, &type, &addresses[0], &addresses[1], &addresses[2]))
         return NULL;
-    if (form < IMAGE_FILE || form > TILES)
+    if (form < IMAGE_FILE || form > RUNS)
         return refuse("there is no such form of image");
     batch->inflater = (Inflater){(void *)addresses[0], (void *)addresses[1], (void *)addresses[2]};
     Py_ssize_t count = batch->count = PyObject_Length(stored);

@@ -56,6 +56,15 @@ static inline int divide_up(int a, int b) { return (a + b - 1) / b; }
 
 static inline int round_up(int a, int multiple) { return divide_up(a, multiple) * multiple; }
 
+// The smallest rectangle round both. One without height is empty.
+static inline Rectangle joined(Rectangle a, Rectangle b) {
+    if (!a.height || !b.height)
+        return a.height ? a : b;
+    int top = min(a.top, b.top), left = min(a.left, b.left);
+    return (Rectangle){top, left, max(a.top + a.height, b.top + b.height) - top,
+                       max(a.left + a.width, b.left + b.width) - left};
+}
+
 static inline uint16_t load_16(const void *from) {
     uint16_t value;
     memcpy(&value, from, sizeof value);

@@ -1,7 +1,7 @@
 """A binary mask for each object. They may overlap, and are stored as COCO's compressed runs."""
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
@@ -16,11 +16,7 @@ from packfmt.fields.registry import register_field
 from packfmt.fields.rle import Size
 from packfmt.fields.value import ValueField
 
-Resample = Callable[[NDArray], NDArray]
-"""Gives what becomes of a mask of uint8 [H, W]. It pads with 0."""
-
 _HEADER = struct.Struct("<II")
-_AT_ONCE = 8  # each is one bit of an image of bytes
 _FORMS = "bool [K, H, W], or a list with COCO's polygons or RLE for each object"
 
 
@@ -73,30 +69,7 @@ class Runs:
         return [{"size": list(self.size), "counts": text.decode("latin-1")} for text in self.texts]
 
     def pixels(self) -> NDArray:
-        masks = np.zeros((len(self.texts), *self.size), bool)
-        self.draw_into(masks, lambda bits: bits)
-        return masks
-
-    def draw_into(self, masks: NDArray, resample: Resample) -> None:
-        """Into bool [K, h, w] that are all False. Only the rows that a mask reaches are touched."""
-        for first, bits in self._as_bits():
-            bits = resample(bits)
-            in_rows = np.bitwise_or.reduce(bits, axis=1)
-            for bit, mask in enumerate(masks[first : first + _AT_ONCE].view(np.uint8)):
-                if len(rows := np.flatnonzero(in_rows >> bit & 1)):
-                    part = slice(rows[0], rows[-1] + 1)
-                    np.not_equal(np.bitwise_and(bits[part], 1 << bit, out=mask[part]), 0, out=mask[part].view(bool))
-
-    def _as_bits(self) -> Iterator[tuple[int, NDArray]]:
-        height, width = self.size
-        for first in range(0, len(self.texts), _AT_ONCE):
-            counts = map(rle.counts_in_text, self.texts[first : first + _AT_ONCE])
-            edges = [rle.edges_of_counts(one, self.size) for one in counts]
-            places = np.concatenate([[0], *edges])
-            changes = np.repeat([0, *1 << np.arange(len(edges))], [1, *map(len, edges)]).astype(np.uint8)
-            order = places.argsort(kind="stable")
-            lengths = np.diff(places[order], append=height * width)
-            yield first, np.bitwise_xor.accumulate(changes[order]).repeat(lengths).reshape(width, height).T
+        return np.array([rle.mask_of(text, self.size) for text in self.texts], bool).reshape(-1, *self.size)
 
 
 @register_field("instance_masks", feature="instance_masks")

@@ -19,6 +19,13 @@ def edges_of_mask(mask: NDArray) -> NDArray:
     return np.flatnonzero(np.diff(mask.T.ravel(), prepend=False, append=False))
 
 
+def mask_of(text: bytes, size: Size) -> NDArray:
+    """From compressed counts."""
+    lengths = np.diff(edges_of_counts(counts_in_text(text), size), prepend=0, append=size[0] * size[1])
+    columns: NDArray = (np.arange(len(lengths)) % 2 == 1).repeat(lengths)
+    return columns.reshape(size[::-1]).T
+
+
 def edges_of_counts(counts: NDArray, size: Size) -> NDArray:
     """The first count is of False."""
     if (counts < 0).any() or counts.sum(dtype=float) != size[0] * size[1]:

@@ -1,6 +1,7 @@
 """Where each result lies in its image. Crops draw this, augmentations move it, and the core resamples once."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,8 @@ class Geometry:
         return np.column_stack([corner, extent, self.flips]).astype(np.int32)
 
     def of_rows(self, rows: NDArray | slice) -> "Geometry":
-        return Geometry(*(value[rows] if isinstance(value, np.ndarray) else value for value in vars(self).values()))
+        values: list[Any] = [value[rows] if isinstance(value, np.ndarray) else value for value in vars(self).values()]
+        return Geometry(*values)
 
     def on_scaled_images(self, factors: NDArray) -> "Geometry":
         """The same crops of images whose heights and widths are these multiples. It must not have been moved yet."""

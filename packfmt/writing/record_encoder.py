@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.codecs.encoding import FILE_TYPES, Encoded, encode_value
 from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.image.orientation import STEPS, Size, turned_size, undoing
-from packfmt.codecs.render.reference import resampled
+from packfmt.codecs.runs import draw_masks
 from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.fields import Schema, unaligned
 from packfmt.fields.instance_masks import Runs, Shapes
@@ -160,8 +159,8 @@ class RecordEncoder:
             raise BadMediaError(f"{name!r}: {error}") from error
         if stays:
             return runs.to_bytes()
-        masks = np.zeros((len(runs.texts), *primary.size), bool)
-        runs.draw_into(masks, partial(resampled, geometry=geometry))
+        masks = np.empty((len(runs.texts), *primary.size), bool)
+        draw_masks([runs], geometry, masks.view(np.uint8), np.arange(len(masks)))
         return Runs.of(masks).to_bytes()
 
     def _check_resizing(self, primary: Encoded, row: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ enum { LARGEST_IMAGE = 1 << 20 }; // in pixels; a larger one only makes the fuzz
 typedef enum { NO_TABLE, OWN_TABLE, CHANGED_TABLE, GIVEN_TABLE, TABLE_CHOICES } TableChoice;
 
 // TILED_ROWS are encoded as tiles first, and must then give what the rows give.
-typedef enum { FILE_CASE, FRAME_CASE, ROWS_CASE, TILES_CASE, TILED_ROWS_CASE, CASE_KINDS } CaseKind;
+typedef enum { FILE_CASE, FRAME_CASE, ROWS_CASE, TILES_CASE, TILED_ROWS_CASE, RUNS_CASE, CASE_KINDS } CaseKind;
 
 enum { MOST_PATCHES = 2, MOST_OPS = 3, MOST_CASE_CHANNELS = 5 };
 
@@ -177,6 +177,13 @@ static uint64_t run_rows(Patches *patches, Image image, bool also_as_tiles) {
     return result;
 }
 
+// They are as high as they are wide.
+static uint64_t run_runs(Patches *patches, Image image) {
+    image.form = RUNS;
+    image.height = image.width;
+    return render_with_all(patches, &image);
+}
+
 // Each plane takes the first of the stored bytes. With `change`, one of them has a stride that may not fit.
 static uint64_t run_frame(Patches *patches, Image image, int change) {
     image.form = VIDEO_FRAME;
@@ -255,6 +262,8 @@ uint64_t run_case(Bytes input) {
         result = run_file(&patches, image, settings.table_choice % TABLE_CHOICES, given);
     else if (kind == FRAME_CASE)
         result = run_frame(&patches, image, settings.table_choice);
+    else if (kind == RUNS_CASE)
+        result = run_runs(&patches, image);
     else if (kind == TILES_CASE)
         result = run_tiles(&patches, image);
     else

@@ -11,9 +11,10 @@ import numpy as np
 import PIL.Image
 
 from packfmt.codecs.tiles.layout import encode_tiles
+from packfmt.fields.instance_masks import Runs
 from packfmt.fields.pixels import PIXEL_DTYPES
 
-FILE, FRAME, ROWS, TILES, TILED_ROWS = range(5)
+FILE, FRAME, ROWS, TILES, TILED_ROWS, RUNS = range(6)
 COLOURS, VALUES, IDS = range(3)
 SMALL, LARGE = [(9, 13), (40, 70)], [(200, 210), (400, 392)]
 OPTIONS = [{}, {"optimize": True}, {"restart_marker_blocks": 3}, {"restart_marker_rows": 1}]
@@ -73,6 +74,10 @@ def arrays(rng):
         yield Stored(encode_tiles(pixels) if kind == TILES else pixels.tobytes(), size, kind, content, dtype, channels)
     for size in SMALL * 4:
         yield Stored(photo(rng, size).convert("L").tobytes(), size, FRAME)
+        square = (size[1], size[1])
+        yield Stored(
+            Runs.of(np.asarray(photo(rng, square))[None, ..., 0] > 220).texts[0], square, RUNS, IDS, channels=1
+        )
 
 
 def step(rng, content):

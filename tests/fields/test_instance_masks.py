@@ -1,18 +1,33 @@
 """Instance masks, against pycocotools."""
 
 import json
+from functools import partial
 
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import REPOSITORY, built, by_key, command, encoded, jpeg, pack_of, synthetic_image, turned, write_files
+from helpers import (
+    REPOSITORY,
+    built,
+    by_key,
+    command,
+    encoded,
+    jpeg,
+    needs_core,
+    pack_of,
+    synthetic_image,
+    turned,
+    write_files,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import packfmt
 from packfmt import Boxes, Image, InstanceMasks
-from packfmt.fields import rle
+from packfmt.base.errors import BadMediaError
+from packfmt.codecs.runs import draw_masks
 from packfmt.fields.instance_masks import Runs
+from packfmt.transforms.geometry import Geometry
 
 GOLDEN = REPOSITORY / "tests/golden/instance-masks.pack"
 COCO = REPOSITORY.parent / "shared/data/coco"
@@ -62,14 +77,19 @@ def test_both_kinds_of_rle_are_those_of_pycocotools(tools, seed, share, size):
     assert (runs.pixels() == mask).all()
 
 
-@given(st.binary(max_size=12), st.booleans())
-def test_any_bytes_give_masks_or_a_value_error(data, are_digits):
-    text = bytes(48 + byte % 64 for byte in data) if are_digits else data
+@needs_core
+@settings(max_examples=300)
+@given(st.binary(max_size=6) | st.lists(st.sampled_from(b"0123456<NOP"), max_size=7).map(bytes))
+def test_the_core_takes_exactly_the_runs_that_are_valid(text):
+    runs, pixels = Runs((3, 4), [text]), np.empty((1, 3, 4), np.uint8)
+    draw = partial(draw_masks, [runs], Geometry.whole(np.array([runs.size])), pixels, np.arange(1))
     try:
-        masks = Runs.parse(Runs((3, 4), [text]).to_bytes()).pixels()
+        expected = runs.pixels()
     except ValueError:
-        return
-    assert masks.sum() == sum(rle.counts_in_text(one)[1::2].sum() for one in text.split())
+        with pytest.raises(BadMediaError):
+            draw()
+    else:
+        assert (draw(), pixels.tolist()) == ((1, 0), expected.tolist())
 
 
 def test_masks_overlap_follow_their_boxes_and_are_padded_with_false(tmp_path, each_path):

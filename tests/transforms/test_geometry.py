@@ -25,7 +25,7 @@ COUNT, PADDING = 8, 255
 SCHEMA = {
     "image": Image(),
     "mask": Mask(),
-    "depth": Image(channels=1, dtype="float32"),
+    "depth": Image(channels=1, dtype="float32", codec="tiles"),
     "boxes": Boxes(companions=["channel", "points", "shapes", "record"]),
     "channel": Array("int64", (None,)),
     "record": Array("int64", (None,)),
@@ -127,7 +127,7 @@ def samples_of(batch):
 def test_all_annotations_stay_on_their_shapes(scenes, each_path, chain):
     crop, augment, seed = chain
     (batch,) = loader = packfmt.Loader(scenes, COUNT, crop=crop, augment=augment, seed=seed)
-    assert loader.stats().path == each_path
+    assert (loader.stats().path, loader.stats().plain_pictures > 0) == (each_path, each_path == "plain")
     for sample in samples_of(batch):
         assert_in_line(sample, 2 + len(augment))
 

@@ -22,7 +22,7 @@ _DTYPE_NUMBERS = {np.dtype(name): number for number, name in enumerate(PIXEL_DTY
 class Form(IntEnum):
     """What a plan's images are. core/render/patch.h has the same."""
 
-    FILE, VIDEO_FRAME, PIXEL_ROWS, TILES = range(4)
+    FILE, VIDEO_FRAME, PIXEL_ROWS, TILES, RUNS = range(5)
 
 
 class Content(IntEnum):

@@ -61,7 +61,7 @@ void write_row(const Job *job, int y, const uint8_t *row) {
 
 Status pad(const Job *job, Scratch *memory) {
     const Target *target = job->target;
-    Rectangle place = job->placement.place;
+    Rectangle place = job->occupied ? (Rectangle){0} : job->placement.place;
     if (place.height == job->height && place.width == job->width)
         return DONE;
     size_t each = pixel_size(&job->format), stride = each * job->width;

@@ -13,8 +13,9 @@ typedef struct {
     Placement placement;
     const Planes *planes; // the decoded image, or NULL if that is `raster`
     Raster raster;
-    PixelType type; // of the rows that are read and written
-    uint8_t *strip; // for a transposed image: strip_size(job) bytes, for rows on their way to the result
+    const Rectangle *occupied; // all of the raster outside it is padding too; or NULL
+    PixelType type;            // of the rows that are read and written
+    uint8_t *strip;            // for a transposed image: strip_size(job) bytes, for rows on their way to the result
     PixelFormat format;
     uint8_t *out;
 } Job;
@@ -33,5 +34,5 @@ void write_row(const Job *job, int y, const uint8_t *row);
 // Pixels of one row of the result, from (y, x) of the place on.
 void write_at(const Job *job, int y, int x, const uint8_t *pixels, int count);
 
-// Fill all but the place.
+// Fill all that the image does not cover.
 Status pad(const Job *job, Scratch *memory);

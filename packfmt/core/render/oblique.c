@@ -21,6 +21,7 @@ typedef struct {
     const uint8_t *pixels; // the view's, with slack
     size_t stride;
     Taps across, down;
+    double top, left, bottom, right; // of what is drawn of the view
 } Sampler;
 
 static void find_taps(Taps *taps, Interpolation interpolation, double centre) {
@@ -84,19 +85,28 @@ static void filter_pixel(Sampler *sampler, double x, double y, uint8_t *out) {
         store_floats(type.dtype, sums, type.channels, out);
 }
 
+// Narrows a row's columns to those, give or take one, at which `start + step * column` lies between `low` and `high`.
+static void narrow(double start, double step, double low, double high, int *first, int *stop) {
+    if (fabs(step) < 1e-6)
+        return;
+    double one = (low - start) / step, other = (high - start) / step;
+    *first = fmin(fmax(fmin(one, other) - 2, *first), *stop);
+    *stop = fmax(fmin(fmax(one, other) + 2, *stop), *first);
+}
+
 // The pixels whose centres lie within the limits follow each other, since those are a rectangle.
 static void draw_row(Sampler *sampler, int row, int width, uint8_t *pixels) {
-    const Placement *placement = &sampler->job->placement;
-    const double *m = placement->matrix, *limits = placement->limits;
-    double top = fmax(limits[0], 0), bottom = fmin(limits[2], sampler->down.side);
-    double left = fmax(limits[1], 0), right = fmin(limits[3], sampler->across.side);
+    const double *m = sampler->job->placement.matrix;
+    double top = sampler->top, left = sampler->left, bottom = sampler->bottom, right = sampler->right;
+    double first_x = m[1] * (row + 0.5) + m[2], first_y = m[4] * (row + 0.5) + m[5];
     bool takes_four = sampler->job->format.content == COLOURS && sampler->interpolation == BILINEAR &&
                       sampler->across.stretch == 1 && sampler->down.stretch == 1;
     size_t each = size_of(sampler->job->type);
-    int first = 0, count = 0;
-    for (int column = 0; column < width; column++) {
-        double x = m[0] * (column + 0.5) + (m[1] * (row + 0.5) + m[2]);
-        double y = m[3] * (column + 0.5) + (m[4] * (row + 0.5) + m[5]);
+    int first = 0, stop = width, count = 0;
+    narrow(first_x, m[0], left, right, &first, &stop);
+    narrow(first_y, m[3], top, bottom, &first, &stop);
+    for (int column = first; column < stop; column++) {
+        double x = m[0] * (column + 0.5) + first_x, y = m[3] * (column + 0.5) + first_y;
         if (!(x >= left && x < right && y >= top && y < bottom)) {
             if (count)
                 break;
@@ -127,6 +137,8 @@ Status draw_oblique(const Job *job, int height, int width, Scratch *memory) {
     uint8_t *finished = (uint8_t *)weights + weights_size, *pixels = finished + row_size;
     for (int y = 0; y < view.height; y++)
         read_row_into(job, y, pixels + y * stride);
+    const double *limits = job->placement.limits;
+    Rectangle drawn = job->occupied ? *job->occupied : view;
     Sampler sampler = {
         .job = job,
         .interpolation = job->format.content == IDS ? NEAREST : job->target->interpolation,
@@ -136,6 +148,10 @@ Status draw_oblique(const Job *job, int height, int width, Scratch *memory) {
         .down = {.side = view.height,
                  .stretch = stretch_of(job->placement.matrix + 3),
                  .weights = weights + view.width},
+        .top = fmax(limits[0], max(drawn.top - view.top, 0)),
+        .left = fmax(limits[1], max(drawn.left - view.left, 0)),
+        .bottom = fmin(limits[2], min(drawn.top + drawn.height - view.top, view.height)),
+        .right = fmin(limits[3], min(drawn.left + drawn.width - view.left, view.width)),
     };
     for (int row = 0; row < height; row++)
         draw_row(&sampler, row, width, finished);

@@ -6,8 +6,8 @@
 #include "ops/filter.h"
 #include "ops/pixels.h"
 
-// A file is a JPEG or a PNG.
-typedef enum { IMAGE_FILE, VIDEO_FRAME, PIXEL_ROWS, TILES } Form;
+// A file is a JPEG or a PNG. Runs are a binary mask, whose zeros are drawn as padding.
+typedef enum { IMAGE_FILE, VIDEO_FRAME, PIXEL_ROWS, TILES, RUNS } Form;
 
 // Only the form and the type are trusted.
 typedef struct {

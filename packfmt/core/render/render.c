@@ -3,12 +3,14 @@
 #include <math.h>
 
 #include "render/oblique.h"
+#include "runs/runs.h"
 
 // The part of an image that some patches need. JPEGs and video frames give planes, and all others a raster.
 typedef struct {
     const Planes *planes;
     Raster raster;
     int reduction;
+    Rectangle occupied; // of runs
 } Decoded;
 
 static Status draw(Renderer *renderer, Job *job, const Patch *patch) {
@@ -54,6 +56,7 @@ static Status render_patch(Renderer *renderer, const Image *image, const Decoded
         .placement = placement_of(image, patch, decoded->reduction),
         .planes = decoded->planes,
         .raster = decoded->raster,
+        .occupied = image->form == RUNS ? &decoded->occupied : NULL,
         .type = target->format.content == COLOURS ? RGB_BYTES : decoded->raster.type,
         .format = target->format,
         .out = patch->out,
@@ -61,14 +64,6 @@ static Status render_patch(Renderer *renderer, const Image *image, const Decoded
     if (!can_hold(&target->format, decoded->raster.type))
         return UNSUPPORTED;
     return patch->op_count ? draw_with_ops(renderer, job, patch) : draw(renderer, &job, patch);
-}
-
-static Rectangle joined(Rectangle a, Rectangle b) {
-    if (!a.height || !b.height)
-        return a.height ? a : b;
-    int top = min(a.top, b.top), left = min(a.left, b.left);
-    return (Rectangle){top, left, max(a.top + a.height, b.top + b.height) - top,
-                       max(a.left + a.width, b.left + b.width) - left};
 }
 
 static Rectangle joined_views(const Image *image, const Patch *patches, size_t count, int reduction) {
@@ -89,7 +84,7 @@ static Status decode_jpeg_for(Renderer *renderer, const Image *image, const Patc
     int reduction = 8;
     for (size_t at = 0; at < count; at++)
         reduction = min(reduction, reduction_for(image, &patches[at]));
-    *decoded = (Decoded){&renderer->planes, {.type = RGB_BYTES}, reduction};
+    *decoded = (Decoded){.planes = &renderer->planes, .raster.type = RGB_BYTES, .reduction = reduction};
     Rectangle wanted = joined_views(image, patches, count, reduction);
     if (!wanted.height)
         return DONE;
@@ -114,6 +109,10 @@ static Status decode(Renderer *renderer, const Image *image, const Patch *patche
         return content == COLOURS ? load_frame(&renderer->planes, image->frame, height, width, wanted) : UNSUPPORTED;
     case TILES:
         return decode_tiles(&renderer->tiles, image->stored, height, width, wanted, &decoded->raster);
+    case RUNS:
+        if (content != IDS)
+            return UNSUPPORTED;
+        return decode_runs(image->stored, height, width, &renderer->mask, &decoded->raster, &decoded->occupied);
     default:
         decoded->raster = (Raster){image->stored.data, size_of(image->type) * width, 0, 0, image->type};
         return image->stored.size == decoded->raster.stride * height ? DONE : DAMAGED;
@@ -186,4 +185,5 @@ void free_renderer(Renderer *renderer) {
     free_canvas(&renderer->canvas);
     free(renderer->planes.memory.data);
     free(renderer->strip.data);
+    free(renderer->mask.data);
 }

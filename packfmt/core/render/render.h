@@ -14,7 +14,7 @@ typedef struct {
     TileDecoder tiles;
     Planes planes;
     Resizer resizer;
-    Scratch strip;
+    Scratch strip, mask;
     Canvas canvas;
 } Renderer;
 

@@ -53,6 +53,31 @@ static Status pick_nearest(const Job *job, const Filter *across, const Filter *d
     return DONE;
 }
 
+// The results that pick one of `count` pixels from `first` on. They follow each other, from `*offset` on.
+static Filter picks_within(const Filter *filter, int first, int count, int *offset) {
+    Filter part = {0};
+    for (int at = filter->count - 1; at >= 0; at--) {
+        if (filter->starts[at] >= first && filter->starts[at] < first + count)
+            part = (Filter){.count = part.count + 1, .starts = filter->starts + (*offset = at)};
+    }
+    return part;
+}
+
+// An object covers little of its image, and the rest is already drawn.
+static Status pick_occupied(Job job, const Filter *across, const Filter *down, Scratch *scratch) {
+    Placement *placement = &job.placement;
+    Rectangle occupied = *job.occupied, view = placement->view, place = placement->place;
+    int top = 0, left = 0;
+    Filter rows = picks_within(down, occupied.top - view.top, occupied.height, &top);
+    Filter columns = picks_within(across, occupied.left - view.left, occupied.width, &left);
+    placement->rows.count = rows.count;
+    placement->columns.count = columns.count;
+    placement->place = placement->is_transposed
+                           ? (Rectangle){place.top + left, place.left + top, columns.count, rows.count}
+                           : (Rectangle){place.top + top, place.left + left, rows.count, columns.count};
+    return columns.count ? pick_nearest(&job, &columns, &rows, scratch) : DONE;
+}
+
 // The result's row `y`, from the `rows` at its start. Taps past the view have a weight of 0.
 static void resize_row_down(const Job *job, const Filter *down, int y, const uint8_t *rows, size_t stride, size_t size,
                             uint8_t *out) {
@@ -181,7 +206,7 @@ static Status resize_values(const Job *job, const Filter *across, const Filter *
 Status resize(Resizer *resizer, const Job *job) {
     const Placement *placement = &job->placement;
     Content content = job->format.content;
-    if (!placement->is_resized && (content == COLOURS || !placement->columns.is_reversed))
+    if (!placement->is_resized && !job->occupied && (content == COLOURS || !placement->columns.is_reversed))
         return copy_view(job, &resizer->rows);
     Interpolation interpolation = placement->is_resized && content != IDS ? job->target->interpolation : NEAREST;
     Scaling horizontal = scaling_of(&placement->columns, placement->reduction, interpolation);
@@ -190,6 +215,8 @@ Status resize(Resizer *resizer, const Job *job) {
     const Filter *across = filter_for(&resizer->across, &horizontal), *down = filter_for(&resizer->down, &vertical);
     if (!across || !down)
         return NO_MEMORY;
+    if (job->occupied)
+        return pick_occupied(*job, across, down, &resizer->rows);
     if (interpolation == NEAREST)
         return pick_nearest(job, across, down, &resizer->rows);
     if (content == VALUES)

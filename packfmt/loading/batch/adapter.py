@@ -35,7 +35,7 @@ class Adapter:
         return self._recyclers[key].empty(shape, dtype)
 
     def forget_spare_memory(self) -> None:
-        self._recyclers = {key: Recycler() for key, name in self.spec.field_of.items() if name in self.spec.media}
+        self._recyclers = {key: Recycler() for key in self.spec.field_of}
 
     def lookup_table(self, name: str) -> NDArray | None:
         """The table through which a field's pixels go as they are rendered; see RenderPlan."""

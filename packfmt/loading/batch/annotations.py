@@ -1,7 +1,7 @@
 """Moving the annotations of some samples as their first image moves, in one view."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, are_given, objects
-from packfmt.base.errors import CorruptError, UsageError
-from packfmt.codecs.render.reference import resampled
+from packfmt.base.errors import BadMediaError, CorruptError, UsageError
 from packfmt.fields import ValueField
 from packfmt.fields.instance_masks import Runs
 from packfmt.fields.unaligned import companion_refusal
+from packfmt.loading.batch.adapter import Adapter
+from packfmt.loading.batch.instance_pixels import InstancePixels
 from packfmt.loading.batch.params import Drawn, ViewParams
-from packfmt.loading.batch.pixels import Part, followed
-from packfmt.loading.batch.spec import BatchSpec
+from packfmt.loading.batch.pixels import Part
 from packfmt.transforms.geometry import Geometry
 from packfmt.transforms.point_map import PointMap
 
@@ -28,31 +28,29 @@ class Annotations:
     """`columns` has a value for each sample, and `sizes` the image that they lie in. Instance masks are still bytes.
 
     `value` gives a list by sample. For a view, a sample's entry is a list for each of the view's axes. Instance masks
-    are all False until `fill` has drawn them.
+    are yet to be drawn by `fill`.
     """
 
-    def __init__(self, spec: BatchSpec, columns: Columns, sizes: NDArray, params: ViewParams | None) -> None:
-        self._spec, self._schema, self._shape = spec, spec.selection.schema, params.shape if params else ()
-        drawn = params.drawn[spec.primary or ""] if params else Drawn([], None, None)
-        for_each_row = params.for_each_row if params else lambda by_sample, part: by_sample
-        drawn = drawn._replace(crops=drawn.crops or [Geometry.whole(for_each_row(sizes, 0))])
-        self._geometries, self._moves, self._parts = [], drawn.moves, []
+    def __init__(self, adapter: Adapter, columns: Columns, sizes: NDArray, params: ViewParams | None) -> None:
+        self._spec = spec = adapter.spec
+        self._schema, self._shape = spec.selection.schema, params.shape if params else ()
+        self._primary, self._params = spec.primary or "", params
+        drawn = self._drawn_for(sizes)
         try:
-            for part, crop in enumerate(drawn.crops):
-                own_sizes, own = (
-                    for_each_row(sizes, part),
-                    {name: for_each_row(one, part) for name, one in columns.items()},
-                )
-                if params and ((first := params.sizes[spec.primary or ""]) != sizes).any():
-                    crop = crop.on_scaled_images(for_each_row(sizes / first, part))  # their image is not loaded
-                self._geometries.append(crop if drawn.matrices is None else crop.moved(drawn.matrices))
-                is_shown = params.is_shown(spec.primary or "", part) if params and part else True
-                self._parts.append(self._warped(own, self._point_maps(own_sizes, crop, drawn), is_shown))
+            self._parts = [self._part(part, columns, sizes, drawn) for part in range(len(drawn.crops))]
             self._results = {name: self._joined(name) for name in spec.coordinates}
         except (IndexError, TypeError, ValueError) as error:
             if isinstance(error, UsageError):
                 raise
             raise _misfit(error) from error
+        self.instances = []
+        for name in self._results.keys() & self._schema.instance_masks:
+            allocate = partial(
+                adapter.allocate, spec.key_in((params.view_spec if params else spec.view_specs[0]), name)
+            )
+            parts = [part[name] for part in self._parts]
+            self.instances.append(InstancePixels(parts, drawn.geometries, drawn.moves, allocate))
+            self._results[name] = self.instances[-1].values
 
     def value(self, name: str) -> list[Any]:
         column = self._results[name]
@@ -62,21 +60,33 @@ class Annotations:
     def fill(self, samples: Part) -> None:
         """On any thread."""
         count = math.prod(self._shape)
-        rows = [sample * count + at for sample in samples for at in range(count)]
-        for name in set(self._schema.instance_masks) & self._results.keys():
-            for row in rows:
-                masks = self._results[name][row]
-                for geometry, part in zip(self._geometries, self._parts, strict=True):
-                    if masks is not None and (runs := part[name][row]) is not None:
-                        own, masks = np.split(masks, [len(runs.texts)])
-                        self._draw(runs, geometry.of_rows(slice(row, row + 1)), row, own)
-
-    def _draw(self, runs: Runs, geometry: Geometry, row: int, masks: NDArray) -> None:
-        ((height, width),), moves = geometry.sizes.tolist(), [matrices[row] for matrices in self._moves]
         try:
-            runs.draw_into(masks[:, :height, :width], lambda bits: followed(resampled(bits, geometry), moves))
-        except ValueError as error:
+            for instances in self.instances:
+                instances.fill((np.array(samples)[:, None] * count + np.arange(count)).ravel())
+        except BadMediaError as error:
             raise _misfit(error) from error
+
+    def _for_each_row(self, by_sample: NDArray, part: int) -> NDArray:
+        return self._params.for_each_row(by_sample, part) if self._params else by_sample
+
+    def _drawn_for(self, sizes: NDArray) -> Drawn:
+        """The crops are scaled if the annotations' own image is not among the fields."""
+        drawn = self._params.drawn[self._primary] if self._params else Drawn([], None, None)
+        if not (self._params and drawn.crops):
+            return drawn._replace(crops=[Geometry.whole(self._for_each_row(sizes, 0))])
+        factors = sizes / self._params.sizes[self._primary]
+        if (factors == 1).all():
+            return drawn
+        crops = [crop.on_scaled_images(self._for_each_row(factors, part)) for part, crop in enumerate(drawn.crops)]
+        return drawn._replace(crops=crops)
+
+    def _part(self, part: int, columns: Columns, sizes: NDArray, drawn: Drawn) -> Columns:
+        own = {name: self._for_each_row(column, part).copy() for name, column in columns.items()}
+        if self._params and part:
+            is_hidden = ~self._params.is_shown(self._primary, part)
+            for column in own.values():
+                column[is_hidden] = None
+        return self._warped(own, self._point_maps(self._for_each_row(sizes, part), drawn.crops[part], drawn))
 
     def _point_maps(self, sizes: NDArray, crop: Geometry, drawn: Drawn) -> list[PointMap]:
         """After each, what lies outside the image is gone. Relative boxes end as shares of the whole output."""
@@ -87,8 +97,8 @@ class Annotations:
             maps.append(replace(same, sides=np.full(sizes.shape, crop.size[::-1])))
         return [*maps[:-1], replace(maps[-1], shortest_side=self._spec.min_box)]
 
-    def _warped(self, columns: Mapping[str, NDArray], maps: Sequence[PointMap], is_shown: NDArray | bool) -> Columns:
-        schema, results = self._schema, {name: np.where(is_shown, column, None) for name, column in columns.items()}
+    def _warped(self, results: Columns, maps: Sequence[PointMap]) -> Columns:
+        schema = self._schema
         for name in results.keys() & schema.instance_masks:
             sizes = map(tuple, maps[0].source_sides[:, ::-1].tolist())
             results[name] = objects(map(_parsed, results[name], sizes), len(results[name]))
@@ -115,11 +125,7 @@ class Annotations:
             owners = zip(*(part[self._schema.owner_of.get(name, name)] for part in self._parts), strict=True)
             join = partial(_joined_rows, name, self._schema.value_fields[name])
             column = objects(map(join, zip(column, *others, strict=True), owners), len(column))
-        if name not in self._schema.instance_masks:
-            return column
-        size = self._geometries[0].size
-        sizes = [size] * len(column) if size else self._geometries[0].sizes.tolist()
-        return objects(map(_blank_masks, column, sizes), len(column))
+        return column
 
 
 def _parsed(stored: bytes | None, size: tuple[int, ...]) -> Runs | None:
@@ -127,10 +133,6 @@ def _parsed(stored: bytes | None, size: tuple[int, ...]) -> Runs | None:
     if runs is not None and runs.size != size:
         raise ValueError("instance masks do not have their image's size")
     return runs
-
-
-def _blank_masks(runs: Runs | None, size: Sequence[int]) -> NDArray | None:
-    return None if runs is None else np.zeros((len(runs.texts), *size), bool)
 
 
 def _joined_rows(name: str, field: ValueField, values: Sequence[Any], owners: Sequence[Any]) -> Any:

@@ -46,7 +46,7 @@ class BatchBuilder:
             sharing = [one for one in self._pixels.values() if one.share_decodings(firsts[groups])]
             self._groups = groups if sharing else None
         from_rows = {} if records.slots.keys() <= self._pixels.keys() else records.split_rows()
-        self._annotations = self._annotations_of(records, indices, view_params)
+        self._annotations = self._annotations_of(adapter, records, indices, view_params)
         coordinates = {
             spec.key_in(view_spec, name): annotations.value(name)
             for view_spec, annotations in zip(spec.view_specs, self._annotations, strict=False)
@@ -78,6 +78,7 @@ class BatchBuilder:
     def paths(self) -> dict[str, int]:
         """How many images each path has rendered."""
         counts = [count for renderer in self._renderers for count in renderer.paths]
+        counts += [count for view in self._annotations for masks in view.instances for count in masks.paths]
         return {"core_pictures": sum(core for core, _ in counts), "plain_pictures": sum(plain for _, plain in counts)}
 
     def render(self, part: Part) -> Failures:
@@ -116,7 +117,9 @@ class BatchBuilder:
             self._extras |= params.descriptions(indices)
         return view_params
 
-    def _annotations_of(self, records: Records, indices: NDArray, view_params: list[ViewParams]) -> list[Annotations]:
+    def _annotations_of(
+        self, adapter: Adapter, records: Records, indices: NDArray, view_params: list[ViewParams]
+    ) -> list[Annotations]:
         """They are for the delivered image, so a crop that is only drawn, with decode=False, does not move them."""
         spec, selection = self._spec, self._spec.selection
         if not spec.coordinates:
@@ -129,7 +132,7 @@ class BatchBuilder:
                 columns[name] = loaded_values(selection, records, name)
         sizes = selection.image_sizes(indices, selection.schema.primary or "")
         each: Sequence[ViewParams | None] = view_params if view_params and spec.decode else [None]
-        return [Annotations(spec, columns, sizes, params) for params in each]
+        return [Annotations(adapter, columns, sizes, params) for params in each]
 
     def _column(self, records: Records, from_rows: Mapping[str, NDArray], key: str, name: str) -> Any:
         selection = self._spec.selection

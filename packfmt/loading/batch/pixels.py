@@ -51,9 +51,11 @@ class FieldPixels:
         return any(renderer.share_decodings(firsts) for renderer in self._plain)
 
     def fill(self, samples: Part) -> Failures:
-        failures = {
-            at: error for one in (*self._plain, *self._mosaics.values()) for at, error in one.fill(samples).items()
-        }
+        failures: Failures = {}
+        for renderer in self._plain:
+            failures |= renderer.fill(samples)
+        for mosaic in self._mosaics.values():
+            failures |= mosaic.fill(samples)
         for key, (params, moves) in self._followers.items():
             for row, pixels in _results(self.values[key], params, samples, self._field.holds_ids):
                 if params.geometry:
@@ -93,7 +95,7 @@ class MosaicPixels:
         canvases = list(_results(self._canvas, self._params, samples, self._field.holds_ids))
         for _, canvas in canvases:
             pad(canvas, self._fill)
-        failures = {}
+        failures: Failures = {}
         for part, renderer in enumerate(self.renderers):
             failures |= {(at + part) % self._count: error for at, error in renderer.fill(samples).items()}
         if self._params.ops is not None:
