@@ -58,6 +58,7 @@ def datasets(tmp_path_factory):
         "ucf101/videos/Archery/v.avi",
         "kinetics/videos/q_000017_000027.mp4",
     ]
+    cup = {"bbox": [3, 4, 30, 20], "area": 300, "segmentation": [[3, 4, 33, 4, 3, 24]]}
     lists = {
         "scenes/masks/a.png": encoded(np.zeros((40, 56), np.uint8), "PNG"),
         "scans/chest/a.png": encoded(np.full((40, 56), 3000, np.uint16), "PNG"),
@@ -66,7 +67,8 @@ def datasets(tmp_path_factory):
         "coco/annotations/instances_val2017.json": json.dumps(
             {
                 "images": [{"id": n, "file_name": f"{n}.jpg"} for n in (1, 2)],
-                "annotations": [{"image_id": 1, "bbox": [3, 4, 30, 20], "category_id": 7, "iscrowd": 0}],
+                "annotations": [cup | {"id": 1, "image_id": 1, "category_id": 7, "iscrowd": 0}],
+                "info": {},
                 "categories": [{"id": 7, "name": "cup"}],
             }
         ),
@@ -163,7 +165,7 @@ def test_examples(datasets, launcher, script, pack):
         ("train_dino.py", ["train.pack"], r"epoch 1: loss [\d.]+"),
         ("train_contrastive_video.py", ["videos.pack"], r"epoch 1: loss [\d.]+"),
         ("evaluate_video.py", ["videos.pack"], r"accuracy [\d.]+% from 30 views of each video"),
-        ("train_detector.py", ["coco.pack"], r"epoch 1: loss [\d.]+"),
+        ("train_detector.py", ["coco.pack", "coco/annotations/instances_val2017.json"], r"AP [\d.]+"),
         ("train_segmenter.py", ["masks.pack"], r"epoch 1: loss [\d.]+"),
     ],
 )
