@@ -24,6 +24,7 @@ SUITES = (
     "ranks",
     "video",
     "clips",
+    "frames",
     "compression",
     "samplers",
     "tensors",

@@ -59,6 +59,7 @@ def pack_options(command: Any) -> Any:
 @option("--label-separator", metavar="TEXT", help="What stands between several labels in one cell.")
 @option("--classes", metavar="FILE|PACK", help="Number the classes as this list or pack does.")
 @option("--group", is_flag=True, help="Join the rows of a list that name the same file.")
+@option("--first-frame", type=int, metavar="N", help="The number that a list's column of frames gives to the first.")
 @option(
     "--stack",
     metavar="NAME[=COLUMNS]",

@@ -15,8 +15,7 @@ def folder_for(bench, work):
     make, distinct, count = _WORKS[work]
 
     def fill(folder):
-        paths = {path.stat().st_size: path for path in sorted(bench.photos.glob("*/*.*"))}  # without the copies
-        photos = [PIL.Image.open(path).convert("RGB") for path in islice(paths.values(), 250)]
+        photos = some_photos(bench)
         for number in range(distinct):
             for name, data in make(photos, np.random.default_rng(number)).items():
                 kind, suffix = name.split(".")
@@ -26,6 +25,11 @@ def folder_for(bench, work):
                     os.link(first, first.with_stem(str(copy)))
 
     return bench.made(work, fill, bench.photos)
+
+
+def some_photos(bench):
+    paths = {path.stat().st_size: path for path in sorted(bench.photos.glob("*/*.*"))}  # without the copies
+    return [PIL.Image.open(path).convert("RGB") for path in islice(paths.values(), 250)]
 
 
 def collage(photos, rng, height, width):

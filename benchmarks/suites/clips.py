@@ -1,7 +1,9 @@
 """Decoded and cropped clips of 32 frames from the page cache: packs, and the H.264 files that they were made from."""
 
+import multiprocessing
 import shutil
 import threading
+from itertools import chain, repeat
 
 import av
 
@@ -12,12 +14,13 @@ COPIES = 256
 
 
 def run(bench):
-    files = bench.made("clips", lambda folder: copy_small_h264(bench.videos, folder), bench.videos)
+    files = small_videos(bench)
     h264, jpegs = bench.pack(files, codec="h264"), bench.pack(files, codec="jpeg")
     trials = {
         "packfmt, H.264": bench.warm_trial("suites.clips:read", h264),
         "packfmt, JPEG frames": bench.warm_trial("suites.clips:read", jpegs),
-        "packfmt, H.264, beside a busy Python thread": bench.warm_trial("suites.clips:read", h264, is_busy=True),
+        "packfmt, H.264, beside a busy Python thread": bench.warm_trial("suites.clips:read", h264, busy="thread"),
+        "packfmt, H.264, beside a busy process": bench.warm_trial("suites.clips:read", h264, busy="process"),
     }
     for mode in ("approximate", "exact") if bench.wants("torchcodec") else ():
         theirs = {"workers": usable_cpus(), "batch_size": 4, "seek_mode": mode}
@@ -28,18 +31,22 @@ def run(bench):
         yield {"Reader": name, "Clips/s": rate, "Times torchcodec": peer and rate / peer}
 
 
-def read(path, is_busy=False):
+def read(path, busy=None):
     import packfmt.torch
 
-    def spin():
-        while True:
-            pass
+    if busy:
+        (threading.Thread if busy == "thread" else multiprocessing.Process)(target=_spin, daemon=True).start()
+    loader = packfmt.torch.Loader(path, 32, clip=packfmt.Clip(32), crop=packfmt.RandomResizedCrop(224, flip=True))
+    return lambda: (len(batch["index"]) for batch in chain.from_iterable(repeat(loader)))
 
-    crop = packfmt.RandomResizedCrop(224, flip=True)
-    loader = packfmt.torch.Loader(path, 2 if is_busy else 32, clip=packfmt.Clip(32), crop=crop)
-    if is_busy:
-        threading.Thread(target=spin, daemon=True).start()
-    return lambda: (len(batch["index"]) for batch in loader)
+
+def _spin():
+    while True:
+        pass
+
+
+def small_videos(bench):
+    return bench.made("clips", lambda folder: copy_small_h264(bench.videos, folder), bench.videos)
 
 
 def copy_small_h264(source, folder):

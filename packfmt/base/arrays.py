@@ -73,6 +73,16 @@ def flattened(arrays: NDArray) -> tuple[NDArray, NDArray]:
     return np.concatenate([counts[:0], *arrays], axis=None), counts
 
 
+def connected(count: int, firsts: NDArray, seconds: NDArray) -> NDArray:
+    """Of `count` things, those that these pairs link get one number. The numbers count from 0."""
+    groups = np.arange(count)
+    while (groups[firsts] != groups[seconds]).any():
+        np.minimum.at(groups, np.maximum(groups[firsts], groups[seconds]), np.minimum(groups[firsts], groups[seconds]))
+        while (groups[groups] != groups).any():
+            groups = groups[groups]
+    return np.unique(groups, return_inverse=True)[1]
+
+
 def sums_between(values: NDArray, offsets: NDArray) -> NDArray:
     return np.diff(offsets_of(values)[offsets])
 

@@ -106,7 +106,12 @@ def _first_records(schema: DeclaredSchema, found: Sequence[Records]) -> list[dic
 
 def _value(records: Records, name: str, is_json: bool, at: int) -> Any:
     if name in records.media:
-        return tuple(records.media[name].sizes[at].tolist())
+        media = records.media[name]
+        return (
+            tuple(media.sizes[at].tolist())
+            if "height" in media.metadata
+            else f"{media.metadata['frames'][at]:,} frames"
+        )
     column = records.column(name)
     if column.nulls is not None and column.nulls[at]:
         return None

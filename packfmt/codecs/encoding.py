@@ -13,23 +13,28 @@ from packfmt.codecs.image.encode import EncodedImage, Encoding, check_file_size
 from packfmt.codecs.protocol import Codec
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.video.frames import Collector, EncodedVideo, check_frame_count
-from packfmt.codecs.video.ranges import prepare_video
+from packfmt.codecs.video.ranges import WHOLE, Range, prepare_video
 
 Encoded = EncodedImage | EncodedVideo
 
 FILE_TYPES = (str, os.PathLike, bytes, bytearray, memoryview)
 
 
-def encode_value(value: Any, encoding: Encoding, fps: float | None, spool_folder: str) -> Encoded:
-    """With the codec of the encoding's field. Raises BadMediaError."""
+def encode_value(
+    value: Any, encoding: Encoding, fps: float | None, spool_folder: str, wanted: Range = WHOLE
+) -> Encoded:
+    """With the codec of the encoding's field. `wanted` is for a video file. Raises BadMediaError."""
     if value is None:
         raise BadMediaError("media cannot be None")
     if not encoding.field.has_frames:
         return _encode_image(codec_for(encoding.field), value, encoding)
-    if isinstance(value, FILE_TYPES):
+    if encoding.field.holds_ids:
+        if isinstance(value, FILE_TYPES) or not hasattr(value, "__iter__") or getattr(value, "ndim", 3) < 3:
+            raise BadMediaError("a mask for each frame must be an array [T, H, W] or a list of masks")
+    elif isinstance(value, FILE_TYPES):
         with _opened(value) as file:
-            return prepare_video(file, encoding, fps, spool_folder)
-    if not hasattr(value, "__iter__") or getattr(value, "ndim", 4) != 4:
+            return prepare_video(file, encoding, fps, spool_folder, wanted)
+    elif not hasattr(value, "__iter__") or getattr(value, "ndim", 4) != 4:
         raise BadMediaError("a video must be a path, a file's bytes, an array [T, H, W, C] or a list of images")
     check_frame_count(operator.length_hint(value))
     return encode_frames(((frame, number, "") for number, frame in enumerate(value)), encoding, fps, spool_folder)

@@ -7,9 +7,20 @@ import ctypes
 import functools
 import importlib
 import importlib.util
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import needs_extra
+
+_KNOWN_AVUTILS = (60, 61)  # of FFmpeg 8 and 9
+_FFMPEG_FUNCTIONS = (
+    *("avcodec_find_decoder_by_name", "avcodec_alloc_context3", "av_opt_set_int", "avcodec_open2"),
+    *("avcodec_flush_buffers", "avcodec_free_context", "av_packet_alloc", "av_new_packet", "av_packet_free"),
+    *("av_frame_alloc", "av_frame_free", "avcodec_send_packet", "avcodec_receive_frame"),
+)
 
 simplejpeg: Any = importlib.import_module("simplejpeg") if importlib.util.find_spec("simplejpeg") else None
 
@@ -26,6 +37,24 @@ def inflater() -> tuple[int, ...]:
 
     They are zeros on a platform whose modules do not export them, and Pillow then decodes PNGs.
     """
-    library = ctypes.CDLL(importlib.import_module("deflate._deflate").__file__)
     names = ("libdeflate_alloc_decompressor", "libdeflate_zlib_decompress", "libdeflate_free_decompressor")
+    return _addresses("deflate._deflate", names)
+
+
+@functools.cache
+def ffmpeg() -> NDArray | None:
+    """The addresses of the functions in core/video/h264.h, as PyAV has loaded them.
+
+    None where they cannot be found, or for a version whose structures the core does not know. PyAV then decodes.
+    """
+    av = import_av()
+    if av.library_versions["libavutil"][0] not in _KNOWN_AVUTILS:
+        return None
+    addresses = _addresses("av.codec.context", _FFMPEG_FUNCTIONS)
+    return np.array(addresses, np.uint64) if all(addresses) else None
+
+
+def _addresses(module: str, names: Iterable[str]) -> tuple[int, ...]:
+    """In an extension module or the libraries that it links. 0 for one that is not found."""
+    library = ctypes.CDLL(importlib.import_module(module).__file__)
     return tuple(ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0 for name in names)

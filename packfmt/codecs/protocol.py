@@ -22,9 +22,6 @@ class Decoder(Protocol):
     def renders_at_once(self, plan: RenderPlan) -> bool:
         """Whether dividing the rows among threads would only add to the work."""
 
-    def shares_decoding(self, image: Any) -> bool:
-        """Whether the repeats of a record in a batch are to share one decoding of this stored image."""
-
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         """Put these rows in each of the plan's outputs."""
 

@@ -26,6 +26,8 @@ class Images(TypedDict):
     """The dtype and the channels."""
     inflater: tuple[int, ...]
     """The addresses of libdeflate's functions, or zeros."""
+    video: tuple[NDArray, NDArray, NDArray, NDArray] | None
+    """If `stored` has packets of H.264: which are key frames, each row's packet, the rows by packet, and `ffmpeg()`."""
 
 class Output(TypedDict):
     """One result for each image. transforms/geometry.py describes the arrays that have a row for each."""

@@ -61,20 +61,37 @@ static void borrow_frames(Loan *loan, PyObject *frames, Py_ssize_t count, Image 
     }
 }
 
+// `video` is a tuple: whether each packet is a key frame, the picks, their order, and FFmpeg's addresses.
+static void borrow_stream(Loan *loan, PyObject *sequence, PyObject *video, Batch *batch) {
+    PyObject *is_key, *picks, *order, *addresses;
+    if (PyErr_Occurred() || !PyArg_Parse(video, "(OOOO)", &is_key, &picks, &order, &addresses))
+        return;
+    Py_ssize_t count = PyObject_Length(sequence);
+    PyObject *tuple = borrow_bytes(loan, sequence, count);
+    Bytes *packets = borrow_zeros(loan, count, sizeof(Bytes));
+    for (Py_ssize_t at = 0; packets && at < count; at++)
+        packets[at] = bytes_at(tuple, at);
+    const Ffmpeg *ffmpeg = borrow_numbers(loan, addresses, FFMPEG_FUNCTIONS, 1);
+    batch->stream = (Stream){ffmpeg, packets, borrow_array(loan, is_key, count, 1, 1, PyBUF_SIMPLE), count};
+    batch->picks = borrow_numbers(loan, picks, batch->count, 1);
+    batch->order = borrow_numbers(loan, order, batch->count, 1);
+}
+
 static void *borrow_images(Loan *loan, PyObject *dict, Batch *batch) {
-    static char *names[] = {"stored",    "seek_tables", "sizes", "orientations", "backgrounds",
-                            "originals", "form",        "type",  "inflater",     NULL};
-    PyObject *stored, *tables, *size_array, *orientation_array, *background_array, *originals;
+    static char *names[] = {"stored", "seek_tables", "sizes",    "orientations", "backgrounds", "originals",
+                            "form",   "type",        "inflater", "video",        NULL};
+    PyObject *stored, *tables, *size_array, *orientation_array, *background_array, *originals, *video;
     unsigned long long addresses[3];
     int form;
     PixelType type;
-    if (!parse_dict(dict, "OOOOOOiO&(KKK)", names, &stored, &tables, &size_array, &orientation_array, &background_array,
-                    &originals, &form, to_pixel_type, &type, &addresses[0], &addresses[1], &addresses[2]))
+    if (!parse_dict(dict, "OOOOOOiO&(KKK)O", names, &stored, &tables, &size_array, &orientation_array,
+                    &background_array, &originals, &form, to_pixel_type, &type, &addresses[0], &addresses[1],
+                    &addresses[2], &video))
         return NULL;
     if (form < IMAGE_FILE || form > RUNS)
         return refuse("there is no such form of image");
     batch->inflater = (Inflater){(void *)addresses[0], (void *)addresses[1], (void *)addresses[2]};
-    Py_ssize_t count = batch->count = PyObject_Length(stored);
+    Py_ssize_t count = batch->count = PyObject_Length(size_array);
     const int64_t *sizes = borrow_numbers(loan, size_array, count, 2);
     const int64_t *orientations = borrow_numbers(loan, orientation_array, count, 1);
     const int64_t *backgrounds = borrow_numbers(loan, background_array, count, 1);
@@ -85,7 +102,9 @@ static void *borrow_images(Loan *loan, PyObject *dict, Batch *batch) {
         images[at].orientation = orientations[at];
         images[at].background = backgrounds[at];
     }
-    if (form == VIDEO_FRAME)
+    if (form == VIDEO_FRAME && video != Py_None)
+        borrow_stream(loan, stored, video, batch);
+    else if (form == VIDEO_FRAME)
         borrow_frames(loan, stored, count, images);
     else
         borrow_stored(loan, stored, tables, count, images);

@@ -64,9 +64,6 @@ class DaliDecoder:
     def renders_at_once(self, plan: RenderPlan) -> bool:
         return True
 
-    def shares_decoding(self, image: Any) -> bool:
-        return False
-
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
         pipeline = self._idle.get()
         try:

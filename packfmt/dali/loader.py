@@ -80,7 +80,7 @@ class DaliAdapter(TorchAdapter):
                 )
 
     def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
-        if not isinstance(self.decoders[self.spec.field_of[key]], DaliDecoder):
+        if not isinstance(self.decoders.get(self.spec.field_of[key]), DaliDecoder):
             return super().allocate(key, shape, dtype)
         with on_stream(self._stream):
             return torch.empty(shape, dtype=dtype, device=self.device)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from packfmt.loading.state import Resumable
 from packfmt.loading.stats import Stats
 from packfmt.order.stages import Start
 from packfmt.reading.pack import Pack, open_pack
+from packfmt.transforms.clips import offsets_in
 
 _HELD_BATCHES = 8  # with no_copy=True, DALI wants them kept for as long as they are queued
 
@@ -58,10 +60,14 @@ class Source(Resumable, AbstractContextManager["Source"]):
         self.fields = [fields] if isinstance(fields, str) else list(fields)
         self._streams = bool(streams)
         pack = open_pack(pack)
-        videos = pack.selection.videos(self.fields)
-        compressed = tuple(name for name in videos if pack.selection.schema.media[name].has_key_frames)
+        videos = pack.selection.with_frames(self.fields)
+        compressed = tuple(name for name in videos if name in pack.selection.packs[0].layout.with_key_frames)
+        if offsets_in(keywords.get("clip")):
+            raise UsageError("Source gives a sample for each frame, and so takes no offsets. Use packfmt.dali.Loader.")
         if streams and (len(videos) != 1 or not compressed or "picks" in pack.schema):
-            raise UsageError("streams needs one H.264 video among the fields, and a pack with no field called 'picks'.")
+            raise UsageError(
+                "streams needs one H.264 video as its only field with frames, and no stored field 'picks'."
+            )
         stored = [name for name in self.fields if not (streams and name == "picks")]
         self._loader = loader = Loader(pack, batch_size, fields=stored, decode=False, **keywords)
         if compressed and not streams:
@@ -199,10 +205,10 @@ class Source(Resumable, AbstractContextManager["Source"]):
         self._batches = iter(self._loader)
 
     def _output(self, name: str, batch: Batch) -> NDArray | list[NDArray]:
-        if self._streams and name in (*self._videos, "picks", "frame_index"):
+        if self._streams and name in (*self._videos, "picks", "frame_index", "frame_valid"):
             return self._of_streams(name, batch)
         values, schema = batch[name], self.pack.selection.schema
-        if name in self._videos or name == "frame_index":
+        if name in self._videos or (name in ("frame_index", "frame_valid") and name not in schema):
             return self._of_frames(name, batch)
         if np.ma.is_masked(values) and values.dtype.kind == "f":
             values = values.filled(np.nan)
@@ -217,9 +223,13 @@ class Source(Resumable, AbstractContextManager["Source"]):
     def _of_frames(self, name: str, batch: Batch) -> NDArray | list[NDArray]:
         if any(np.size(frames) != self._frames for frames in batch["frame_index"]):
             raise UsageError("For DALI, the clip function must always choose the same number of frames.")
-        if name == "frame_index":
+        schema = self.pack.selection.schema
+        if name not in schema:
             return np.ravel(batch[name])
-        if self.pack.selection.schema.media[name].has_key_frames:
+        if name in schema.series:
+            clips = batch[name] if np.ndim(batch["frame_index"]) == 2 else chain.from_iterable(batch[name])
+            return [_as_array(name, schema.value_fields[name], value) for clip in clips for value in clip]
+        if schema.media[name].has_key_frames:
             return [frame for clip in batch[name] for frame in clip.reshape(-1, *clip.shape[-3:])]
         frames = [frame for clip in batch[name] for frame in clip]
         return self._images(name, np.repeat(batch["index"], self._frames), frames)
@@ -262,7 +272,7 @@ class Source(Resumable, AbstractContextManager["Source"]):
 
     def _of_streams(self, name: str, batch: Batch) -> list[NDArray]:
         """DALI seeks in what it is given, which is not reliable in a bare stream."""
-        if name == "frame_index":
+        if name in ("frame_index", "frame_valid"):
             return [frames.ravel() for frames in batch[name]]
         streams = batch[self._videos[0]]
         if name == "picks":
@@ -273,7 +283,7 @@ class Source(Resumable, AbstractContextManager["Source"]):
 
 def _as_array(name: str, field: ValueField, value: Any) -> NDArray:
     """What is not an array comes as the bytes that are stored for it."""
-    stored = None if np.ma.is_masked(value) else field.validate(value)
+    stored = None if np.ma.is_masked(value) else field.validate_one(value)
     if stored is None:
         raise UsageError(f"The field {name!r} holds nulls, and DALI cannot. Leave it out of `fields`.")
     if isinstance(stored, np.ndarray):

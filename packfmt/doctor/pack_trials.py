@@ -24,6 +24,7 @@ from packfmt.loading.state import Cursor
 from packfmt.loading.stats import Counters
 from packfmt.order.plan import Order
 from packfmt.order.window import Chunk
+from packfmt.reading.clips import FrameChooser
 from packfmt.reading.pack import Pack
 from packfmt.storage.protocol import STORE_BYTES_IN_FLIGHT
 from packfmt.transforms.clips import Clip
@@ -46,7 +47,7 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
         raise PackError(f"{quoted(pack.path)} has no records, so there is nothing to measure. Give another path.")
     contents, storage = pack.selection.packs[0].contents, pack.selection.packs[0].storage
     shards = contents.shards
-    clip = _CLIP if pack.selection.videos(pack.schema) else None
+    clip = _CLIP if pack.selection.schema.clock else None
     crop = _usual_crop(pack)
     read = partial(read_cold, storage)
     step = storage.limits.request_bytes
@@ -113,7 +114,9 @@ def _usual_crop(pack: Pack) -> Crop | None:
 
 def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
     plan = order.plan(Cursor.over(order, 1, False, 0, 1).peek())
-    reader = SampleReader(pack.selection, list(pack.schema), clip, 0, [0], False, {})
+    reader = SampleReader(
+        pack.selection, list(pack.schema), FrameChooser(pack.selection, list(pack.schema), clip), 0, [0], False, {}
+    )
     side_by_side = are_side_by_side([pack.selection.packs[0].storage])
     queues = _ColdQueues(Counters(), Cancellation(), side_by_side=side_by_side)
 

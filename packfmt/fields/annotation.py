@@ -32,15 +32,15 @@ class Annotation(Array):
     drops_objects: ClassVar[bool] = True
     """Whether `warp_objects` may leave out those outside the image."""
 
-    def __init__(self, companions: Sequence[str] = ()) -> None:
-        super().__init__("float32", (None, *self.row_shape))
+    def __init__(self, companions: Sequence[str] = (), *, per_frame: bool = False) -> None:
+        super().__init__("float32", (None, *self.row_shape), per_frame=per_frame)
         names = (companions,) if isinstance(companions, str) else companions
         if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
             raise UsageError(f"companions must be a list of the names of fields, not {companions!r:.80}.")
         vars(self).update(companions=tuple(names))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({f'companions={self.companions}' if self.companions else ''})"
+        return self._call(f"companions={self.companions}" if self.companions else "")
 
     def to_json(self) -> dict[str, Any]:
         return {"type": self.type_name, "companions": list(self.companions)}

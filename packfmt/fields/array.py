@@ -26,21 +26,27 @@ ARRAY_DTYPES = (
 @register_field("array", feature=None)
 @dataclass(frozen=True, init=False, repr=False)
 class Array(ValueField):
-    """A NumPy array. `None` in `shape` marks an axis whose length varies between records."""
+    """A NumPy array. `None` in `shape` marks an axis whose length varies between records.
+
+    With `per_frame`, `shape` is that of one frame's value, and the field follows a clip.
+    """
 
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
+    per_frame: bool
     is_array = True
 
-    def __init__(self, dtype: npt.DTypeLike, shape: Sequence[int | None] | int = ()) -> None:
+    def __init__(
+        self, dtype: npt.DTypeLike, shape: Sequence[int | None] | int = (), *, per_frame: bool = False
+    ) -> None:
         axes = shape if isinstance(shape, Sequence) else (shape,)
         lengths = tuple(length if length is None else whole_number("An axis", length, 0) for length in axes)
-        vars(self).update(dtype=np.dtype(parse_dtype(dtype).name), shape=lengths)
+        vars(self).update(dtype=np.dtype(parse_dtype(dtype).name), shape=lengths, per_frame=bool(per_frame))
         if len(axes) > MAX_AXES or math.prod(length or 1 for length in lengths) * self.dtype.itemsize > MAX_VALUE_BYTES:
             raise UsageError(f"{self!r} is past the limit of {MAX_AXES} axes and 2 GiB a record. Split the array.")
 
     def __repr__(self) -> str:
-        return f"Array({self.dtype.name!r}, {self.shape})"
+        return self._call(repr(self.dtype.name), repr(self.shape))
 
     def to_json(self) -> dict[str, Any]:
         return {"type": self.type_name, "dtype": self.dtype.name, "shape": list(self.shape)}
@@ -51,6 +57,11 @@ class Array(ValueField):
 
     def to_stored(self, value: Any) -> NDArray:
         return checked_array(value, self.dtype, self.shape)
+
+    def validate_frames(self, values: Any) -> Any:
+        if not self.fixed:
+            return super().validate_frames(values)
+        return checked_array(values, self.dtype, (len(values), *self.shape))
 
     def size_of(self, value: Any) -> int:
         return math.prod(value.shape) * self.dtype.itemsize if hasattr(value, "shape") else 0

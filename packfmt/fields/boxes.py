@@ -33,15 +33,16 @@ class Boxes(Annotation):
     relative: bool
     row_shape = (4,)
 
-    def __init__(self, format: str = "xyxy", relative: bool = False, companions: Sequence[str] = ()) -> None:
-        super().__init__(companions)
+    def __init__(
+        self, format: str = "xyxy", relative: bool = False, companions: Sequence[str] = (), *, per_frame: bool = False
+    ) -> None:
+        super().__init__(companions, per_frame=per_frame)
         one_of("format", format, BOX_FORMATS)
         vars(self).update(format=format, relative=bool(relative))
 
     def __repr__(self) -> str:
-        relative = ", relative=True" if self.relative else ""
-        companions = f", companions={self.companions}" if self.companions else ""
-        return f"Boxes({self.format!r}{relative}{companions})"
+        companions = f"companions={self.companions}" if self.companions else ""
+        return self._call(repr(self.format), "relative=True" if self.relative else "", companions)
 
     def to_json(self) -> dict[str, Any]:
         return {"type": "boxes", "format": self.format, "relative": self.relative, "companions": [*self.companions]}

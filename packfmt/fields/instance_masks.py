@@ -11,6 +11,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray, as_array, objects
 from packfmt.base.limits import MAX_PIXELS, MAX_VALUE_BYTES
 from packfmt.fields import rle
+from packfmt.fields.annotation import are_fractions
 from packfmt.fields.protocol import Sketch
 from packfmt.fields.registry import register_field
 from packfmt.fields.rle import Size
@@ -73,15 +74,19 @@ class Runs:
 
 
 @register_field("instance_masks", feature="instance_masks")
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class InstanceMasks(ValueField):
     """bool [K, H, W] in the record's first image, which they follow. Name it among the `companions` of its boxes.
 
     It is written as such an array, or as a list with COCO's polygons or RLE for each object.
     """
 
+    per_frame: bool = False
     may_be_companion = True
     follows_the_image = True
+
+    def __repr__(self) -> str:
+        return self._call()
 
     def to_stored(self, value: Any) -> Shapes:
         if isinstance(value, Shapes):
@@ -126,7 +131,8 @@ def _shape_of(mask: Any) -> tuple[bytes | tuple[bytes, ...], Size | None]:
     if not isinstance(mask, Sequence) or isinstance(mask, str | bytes):
         raise ValueError(f"it needs {_FORMS}, not {mask!r:.60}")
     outlines = [np.asarray(outline, np.float64) for outline in mask]
-    if not all(one.ndim and one.size % 2 == 0 and np.isfinite(one).all() for one in outlines):
+    are_points = len(outlines) > 1 and all(one.size == 2 for one in outlines)
+    if are_points or not all(one.ndim and one.size % 2 == 0 and np.isfinite(one).all() for one in outlines):
         raise ValueError("each object needs a list of polygons, and each polygon the numbers x, y, x, y...")
     return tuple(outline.tobytes() for outline in outlines), None
 
@@ -142,7 +148,10 @@ def _runs_in(mask: Mapping[str, Any]) -> tuple[bytes, Size]:
 
 
 def _rasterised(outlines: tuple[bytes, ...], size: Size) -> bytes:
-    return _text(rle.edges_of_outlines([np.frombuffer(one).reshape(-1, 2) for one in outlines], size), size)
+    polygons = [np.frombuffer(one).reshape(-1, 2) for one in outlines]
+    if polygons and are_fractions(np.vstack(polygons)):
+        raise ValueError("no value of an outline is above 1, so it is not in pixels. Multiply it by the image's sides")
+    return _text(rle.edges_of_outlines(polygons, size), size)
 
 
 def _text(edges: NDArray, size: Size) -> bytes:

@@ -12,13 +12,17 @@ from packfmt.fields.value import ValueField
 
 
 @register_field("json", feature=None)
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Json(ValueField):
     """Any value that JSON can hold."""
 
+    per_frame: bool = False
     may_be_companion = True
 
-    def validate(self, value: Any) -> bytes:
+    def __repr__(self) -> str:
+        return self._call()
+
+    def validate_one(self, value: Any) -> bytes:
         """None is JSON's own null."""
         try:
             text = json.dumps(value, separators=(",", ":"), default=_as_list).encode()

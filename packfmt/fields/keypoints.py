@@ -27,8 +27,8 @@ class Keypoints(Annotation):
     row_shape = (None, 3)
     drops_objects = False
 
-    def __init__(self, flip_pairs: Sequence[Sequence[int]] = ()) -> None:
-        super().__init__()
+    def __init__(self, flip_pairs: Sequence[Sequence[int]] = (), *, per_frame: bool = False) -> None:
+        super().__init__(per_frame=per_frame)
         try:
             pairs = tuple(tuple(whole_number("A point", point, 0) for point in pair) for pair in flip_pairs)
         except TypeError:
@@ -38,7 +38,7 @@ class Keypoints(Annotation):
         vars(self).update(flip_pairs=pairs)
 
     def __repr__(self) -> str:
-        return f"Keypoints(flip_pairs={self.flip_pairs})" if self.flip_pairs else "Keypoints()"
+        return self._call(f"flip_pairs={self.flip_pairs}" if self.flip_pairs else "")
 
     def to_json(self) -> dict[str, Any]:
         return {"type": "keypoints", "flip_pairs": [list(pair) for pair in self.flip_pairs]}

@@ -16,9 +16,14 @@ class Mask(MediaField):
     """Class ids [H, W] from 0 to 65535: stored losslessly, resized by nearest neighbour, never normalised."""
 
     codec: str | None = None
+    per_frame: bool = False
     channels = 1
     holds_ids = True
     default_codec = "mask"
+
+    @property
+    def has_frames(self) -> bool:
+        return self.per_frame
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "Mask":

@@ -26,7 +26,6 @@ class MediaField(Field):
     dtype: Any = "uint8"
     codec: str | None = None
     """The one that the user has named, if it differs from the class's own value."""
-    has_frames: ClassVar[bool] = False
     holds_ids: ClassVar[bool] = False
     """Whether its pixels are class ids, which have no channels and no colour."""
 
@@ -57,6 +56,10 @@ class MediaField(Field):
         return entry
 
     # Storing.
+
+    @property
+    def has_frames(self) -> bool:
+        return False
 
     @property
     def default_codec(self) -> str:
@@ -103,8 +106,12 @@ class MediaField(Field):
 
     @property
     def metadata_dtypes(self) -> dict[str, str]:
-        """What the index keeps about each record."""
-        return dict.fromkeys(SIZE_METADATA, "<i4")
+        dtypes = dict.fromkeys(SIZE_METADATA, "<i4")
+        if self.has_frames:
+            dtypes |= {"frames": "<i4", "fps": "<f8"}
+        if self.has_key_frames:
+            dtypes["gop"] = "<i4"
+        return dtypes
 
     # Warping.
 

@@ -32,12 +32,17 @@ class Sketch(Protocol):
     def points(self, points: NDArray) -> None: ...
 
 
+PER_FRAME = "per_frame"
+
+
 class Field:
     """Fields are immutable, and equal if they store and deliver alike."""
 
     type_name: ClassVar[str]
     feature: ClassVar[str | None]
     """`register_field` sets both."""
+    per_frame = False
+    """Whether it describes one frame, and a record has such a value for each of its frames."""
 
     @property
     def declared(self) -> "Declared":
@@ -46,7 +51,12 @@ class Field:
 
     @property
     def required_features(self) -> list[str]:
-        return [self.feature] if self.feature else []
+        return ([self.feature] if self.feature else []) + [PER_FRAME] * self.per_frame
+
+    @property
+    def metadata_dtypes(self) -> dict[str, str]:
+        """What the index keeps about each record."""
+        return {}
 
     @classmethod
     def known_features(cls) -> list[str]:
@@ -68,6 +78,10 @@ class Field:
 
     def draw(self, sketch: Sketch, value: Any, record: Mapping[str, Any]) -> None:
         """Show a value on its record's thumbnail."""
+
+    def _call(self, *arguments: str) -> str:
+        """For a repr. Empty arguments are left out."""
+        return f"{type(self).__name__}({', '.join(filter(None, [*arguments, 'per_frame=True' * self.per_frame]))})"
 
 
 Declared = Field | type

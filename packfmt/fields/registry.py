@@ -1,10 +1,12 @@
 """The field types and the codecs that this process knows, by their stored names."""
 
+import copy
 from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 from packfmt.base.limits import expect
-from packfmt.fields.protocol import Declared, Field
+from packfmt.fields.protocol import PER_FRAME, Declared, Field
 from packfmt.fields.value import ValueField
 
 FieldType = TypeVar("FieldType", bound=type[Field])
@@ -34,7 +36,21 @@ def field_from_json(entry: Mapping[str, Any]) -> Field:
     type_name = expect(entry.get("type"), str, "a field's type")
     if type_name not in FIELDS:
         raise ValueError(f"the field type {type_name[:40]!r} is not valid")
-    return FIELDS[type_name].from_json(entry)
+    field = FIELDS[type_name].from_json(entry)
+    return for_each_frame(field) if expect(entry.get(PER_FRAME, False), bool, PER_FRAME) else field
+
+
+def field_to_json(field: Field) -> dict[str, Any]:
+    return field.to_json() | ({PER_FRAME: True} if field.per_frame else {})
+
+
+def for_each_frame(field: Field) -> Field:
+    """The same with `per_frame=True`. Raises ValueError for a type that has no such argument."""
+    if not is_dataclass(field) or PER_FRAME not in (one.name for one in fields(field)):
+        raise ValueError(f"{field!r} cannot be per frame")
+    changed = copy.copy(field)
+    vars(changed).update(per_frame=True)
+    return changed
 
 
 def as_field(declared: Declared) -> Field:
@@ -51,4 +67,4 @@ def value_field(declared: Declared) -> ValueField:
 def field_features() -> set[str]:
     """The required features that are known. A codec that a field can name is a feature of that name."""
     features = {feature for field_type in FIELDS.values() for feature in field_type.known_features()}
-    return features | {name for name, codec in CODECS.items() if codec.field_types}
+    return features | {PER_FRAME} | {name for name, codec in CODECS.items() if codec.field_types}

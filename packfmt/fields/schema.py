@@ -8,7 +8,7 @@ from packfmt.fields.annotation import Annotation
 from packfmt.fields.instance_masks import InstanceMasks
 from packfmt.fields.media import MediaField
 from packfmt.fields.protocol import ArrayType, Declared, Field
-from packfmt.fields.registry import FIELDS, as_field, field_from_json
+from packfmt.fields.registry import FIELDS, as_field, field_from_json, field_to_json
 from packfmt.fields.value import BuiltinField, ValueField
 
 RESERVED_NAMES = ("index", "crop_box", "frame_index", "draw")
@@ -28,14 +28,25 @@ class Schema(Mapping[str, Field]):
         self.annotations = {name: field for name, field in self._fields.items() if isinstance(field, Annotation)}
         self.instance_masks = [name for name, field in self._fields.items() if isinstance(field, InstanceMasks)]
         self.videos = [name for name, field in self.media.items() if field.has_frames]
+        """With the masks that are per frame."""
+        self.series = [name for name, field in self.value_fields.items() if field.per_frame]
+        """The other fields that are per frame."""
+        self.clock = min([*self.videos, *self.series], key=lambda name: self[name].per_frame, default=None)
+        """The field whose frames all that are per frame have: the first video, or else the first of those."""
         self.primary = primary_of(self.media)
         self.owner_of: dict[str, str] = {}
         """For each companion, the annotation whose objects its rows belong to."""
         for name, field in self.value_fields.items():
             if field.follows_the_image and self.primary is None:
                 raise UsageError(f"Field {name!r} is {field!r}, which needs an image. Add an Image, or use an Array.")
+            if field.follows_the_image and field.per_frame and self.primary not in self.videos:
+                raise UsageError(f"Field {name!r} is {field!r}, so the first image must be a Video. Put that first.")
         for name, annotation in self.annotations.items():
             self._check_annotation(name, annotation)
+        boxes = [name for name, annotation in self.annotations.items() if annotation.drops_objects]
+        for name in self.instance_masks:
+            if boxes and name not in self.owner_of:
+                raise UsageError(f"{name!r} must lose a mask with each box. Name it in the companions of {boxes[0]!r}.")
 
     def __getitem__(self, name: str) -> Field:
         return self._fields[name]
@@ -54,6 +65,8 @@ class Schema(Mapping[str, Field]):
 
     def fixed_type(self, name: str) -> ArrayType | None:
         """Of each value of a field, or of each raw image. None if they vary in size."""
+        if name in self.series:
+            return None
         return self.media[name].raw_type if name in self.media else self.value_fields[name].fixed
 
     def required_features(self) -> tuple[str, ...]:
@@ -67,6 +80,8 @@ class Schema(Mapping[str, Field]):
                     f"{companion!r} cannot be a companion of {name!r}. It must be a field with a row for each box, "
                     'such as Array("int64", (None,)), Keypoints() or Json(), and go with no other boxes.'
                 )
+            if field.per_frame != annotation.per_frame:
+                raise UsageError(f"{name!r} and its companion {companion!r} must both be per_frame, or neither.")
             self.owner_of[companion] = name
 
 
@@ -91,4 +106,4 @@ def _checked_field(name: str, declared: Declared) -> Field:
             f"Field {name!r} has the unknown type {declared!r}. Use int, float, bool, str, bytes, "
             f"or one of these with its parentheses: {', '.join(known)}."
         )
-    return field_from_json(as_field(declared).to_json())
+    return field_from_json(field_to_json(as_field(declared)))

@@ -27,10 +27,7 @@ COORDINATES = (
     "and outlines as a Mask()",
 )
 MAP = ("a map of the image", 'Store it as a Mask() or as an Image(channels=1, dtype="float32")')
-FRAME_ROWS = (
-    "a row for each frame",
-    'No field type follows frames yet. Keep all frames, or pick the rows by pack.column("frame_number")',
-)
+FRAME_ROWS = ("a row for each frame", "Make it a field with per_frame=True")
 
 _WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _ENDING = "(_2_d|_xyxy|_xywh|_cxcywh)?(_npy|_json)?"

@@ -1,7 +1,7 @@
 """Fields whose values lie in rows or in the index: all but images and video."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -27,7 +27,10 @@ class Column:
 
 
 class ValueField(Field):
-    """By default a value is stored as bytes of any length. Methods that take `values` get one for each record."""
+    """By default a value is stored as bytes of any length. Methods that take `values` get one for each record.
+
+    A type that has the dataclass field `per_frame` can hold a value for each frame, and they then get those.
+    """
 
     fits_in_index: ClassVar[bool] = False
     """Whether the index can hold it as a column."""
@@ -35,16 +38,38 @@ class ValueField(Field):
     """Whether users get NumPy arrays."""
     follows_the_image: ClassVar[bool] = False
     """Whether it lies in the record's primary image, and is moved with that."""
-    per_frame = False
-    """Whether it follows a clip, through `select_frames`."""
+
+    @property
+    def metadata_dtypes(self) -> dict[str, str]:
+        return {"frames": "<i4", "fps": "<f8", "block": "<i4"} if self.per_frame else {}
 
     # Writing.
 
     def validate(self, value: Any) -> Any:
         """A private copy in the form that is stored, or None for a null. Raises ValueError with the reason."""
+        if not self.per_frame:
+            return self.validate_one(value)
+        if value is None:
+            return None
+        if isinstance(value, str | bytes | Mapping) or not isinstance(value, Sized) or not getattr(value, "ndim", 1):
+            raise ValueError(f"it needs a value for each frame, not {value!r:.60}")
+        return self.validate_frames(value)
+
+    def validate_one(self, value: Any) -> Any:
+        """The same for a record's value, or for one frame's."""
         if value is None or value is np.ma.masked:
             return None
         return self.to_stored(value)
+
+    def validate_frames(self, values: Any) -> Any:
+        """Gives a list or an array."""
+        stored = []
+        for number, value in enumerate(values):
+            try:
+                stored.append(self.validate_one(value))
+            except ValueError as error:
+                raise ValueError(f"in frame {number}, {error}") from error
+        return stored
 
     def to_stored(self, value: Any) -> Any:
         """The same for a value that is not null. No value may be changed in silence."""
@@ -102,10 +127,6 @@ class ValueField(Field):
         """Loaded values, which may be masked, record by record."""
         each: list[Any] = values.tolist()
         return each
-
-    def select_frames(self, values: NDArray, frames: NDArray) -> NDArray:
-        """For a field that is `per_frame`: the part of each loaded value that belongs to its record's `frames`."""
-        raise NotImplementedError
 
     @property
     def may_be_companion(self) -> bool:

@@ -20,11 +20,7 @@ class Video(PixelField):
     channels: int = 3
     dtype: Any = "uint8"
     codec: str = "jpeg"
-    has_frames = True
 
     @property
-    def metadata_dtypes(self) -> dict[str, str]:
-        dtypes = super().metadata_dtypes | {"frames": "<i4", "fps": "<f8"}
-        if self.has_key_frames:
-            dtypes["gop"] = "<i4"
-        return dtypes
+    def has_frames(self) -> bool:
+        return True

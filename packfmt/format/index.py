@@ -71,7 +71,7 @@ class Index:
 
     def extent_array(self, field: str, part: str) -> NDArray:
         """A value for each image of a media field: each record's image, or each frame of its video."""
-        count = int(self.frame_offsets(field)[-1]) if field in self.layout.videos else self.count
+        count = int(self.frame_offsets(field)[-1]) if field in self.layout.with_frames else self.count
         return self._array(self.layout.array_name(field, part), _IMAGE_ARRAYS[part], count)
 
     def has_seek_tables(self, field: str) -> bool:
@@ -84,28 +84,41 @@ class Index:
         return offsets + sizes, *own
 
     def frame_offsets(self, field: str) -> NDArray:
-        return self._remember((field, "offsets"), lambda: offsets_of(self.media_array(field, "frames")))
+        """Between the extents of the records."""
+
+        def offsets() -> NDArray:
+            return offsets_of(-(-self.media_array(field, "frames") // self.frames_in_an_extent(field)))
+
+        return self._remember((field, "offsets"), offsets)
+
+    def frames_in_an_extent(self, field: str) -> NDArray:
+        """For each record."""
+        if field in self.layout.schema.series:
+            return self.media_array(field, "block")
+        return np.broadcast_to(1, self.count)
 
     def images_of(self, field: str, records: NDArray, frames: NDArray | None = None) -> tuple[NDArray, NDArray]:
         """The numbers of the records' images end to end, and their offsets.
 
-        `frames` has an array for each record. Of video with key frames, this gives all that those frames need.
+        `frames` has an array for each record. With key frames or blocks, this gives all that those frames need.
         """
-        if field not in self.layout.videos:
+        if field not in self.layout.with_frames:
             return records, np.arange(len(records) + 1)
         firsts = self.frame_offsets(field)[records]
         if frames is None:
-            counts = self.media_array(field, "frames")[records]
+            counts = self.frame_offsets(field)[records + 1] - firsts
             return expand_ranges(firsts, counts), offsets_of(counts)
-        if field in self.layout.with_key_frames:
-            needed = Needed.of(frames, self.media_array(field, "gop")[records])
+        parts = self.layout.schema[field].metadata_dtypes.keys() & {"gop", "block"}
+        if needed := Needed.of(frames, {part: self.media_array(field, part)[records] for part in parts}):
             numbers, counts = needed.numbers, np.diff(needed.offsets)
         else:
             numbers, counts = flattened(frames)
         return np.repeat(firsts, counts) + numbers, offsets_of(counts)
 
     def shards_of_images(self, field: str, images: NDArray) -> NDArray:
-        offsets = self.frame_offsets(field)[self.shard_offsets] if field in self.layout.videos else self.shard_offsets
+        offsets = (
+            self.frame_offsets(field)[self.shard_offsets] if field in self.layout.with_frames else self.shard_offsets
+        )
         return offsets.searchsorted(images, "right") - 1
 
     def media_array(self, field: str, part: str) -> NDArray:
@@ -177,7 +190,7 @@ class Index:
     def _read_media_array(self, field: str, part: str) -> NDArray:
         if part in DISPLAY_ARRAYS:
             return self._read_display_array(field, part)
-        dtype = self.layout.schema.media[field].metadata_dtypes[part]
+        dtype = self.layout.schema[field].metadata_dtypes[part]
         values = self._array(self.layout.array_name(field, part), dtype, self.count)
         if part != "fps" and len(values) and not self._is_possible(field, part, values):
             raise self._damage(f"the {part} of {field!r} is impossible or past the limit")
@@ -186,6 +199,9 @@ class Index:
     def _is_possible(self, field: str, part: str, values: NDArray) -> bool:
         if values.min() < 1:
             return False
+        clock = self.layout.schema.clock
+        if part == "frames" and clock and clock != field and self.layout.schema[field].per_frame:
+            return np.array_equal(values, self.media_array(clock, part))
         if part not in ("height", "width"):
             return bool(part != "frames" or values.max() <= MAX_FRAMES)
         if raw := self.layout.schema.media[field].raw:

@@ -7,7 +7,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.limits import MAX_VALUE_BYTES, expect, expect_list
 from packfmt.base.properties import cached_property
 from packfmt.fields import STR, ArrayType, Schema
-from packfmt.fields.registry import field_features, field_from_json
+from packfmt.fields.registry import field_features, field_from_json, field_to_json
 
 # The additions to the format that this release knows. spec.md says how readers and writers treat the others.
 SEEK_TABLES = "seek_tables"
@@ -54,6 +54,15 @@ class Layout:
         return self.schema.videos
 
     @cached_property
+    def with_frames(self) -> list[str]:
+        """The fields that have several extents for each record."""
+        return [*self.videos, *self.schema.series]
+
+    @cached_property
+    def in_extents(self) -> list[str]:
+        return [*self.media, *self.schema.series]
+
+    @cached_property
     def with_key_frames(self) -> list[str]:
         return [name for name, field in self.schema.media.items() if field.has_key_frames]
 
@@ -64,7 +73,7 @@ class Layout:
 
     @cached_property
     def row_fields(self) -> list[str]:
-        elsewhere = {*self.columns, *self.media}
+        elsewhere = {*self.columns, *self.in_extents}
         return [name for name in self.schema if name not in elsewhere]
 
     @cached_property
@@ -75,7 +84,7 @@ class Layout:
     @cached_property
     def varying_count(self) -> int:
         """How many fields, media included, have values that vary in size."""
-        return len(self.schema) - sum(field.fixed is not None for field in self.schema.value_fields.values())
+        return len(self.schema) - sum(self.schema.fixed_type(name) is not None for name in self.schema.value_fields)
 
     @cached_property
     def slots(self) -> Slots:
@@ -101,15 +110,15 @@ class Layout:
         names = {"position", *(f"group.{part}" for part in GROUP_ARRAYS)}
         for name in self.columns:
             names |= {self.array_name(name, part) for part in ("value", "length", "null")}
-        for name in self.media:
-            parts = (*EXTENT_ARRAYS, *self.schema.media[name].metadata_dtypes, *FRAME_ARRAYS, *DISPLAY_ARRAYS)
+        for name in self.in_extents:
+            parts = (*EXTENT_ARRAYS, *self.schema[name].metadata_dtypes, *FRAME_ARRAYS, *DISPLAY_ARRAYS)
             names |= {self.array_name(name, part) for part in parts}
         return names | {self.array_name(name, part) for name in self.seekable for part in SEEK_ARRAYS}
 
     def to_json(self) -> list[dict[str, Any]]:
         columns = set(self.columns)
         return [
-            {"name": name, **field.to_json(), **({"column": True} if name in columns else {})}
+            {"name": name, **field_to_json(field), **({"column": True} if name in columns else {})}
             for name, field in self.schema.items()
         ]
 

@@ -60,7 +60,7 @@ class ReadPlan:
         self._arenas = arenas
         self._extents_by_field: list[tuple[NDArray, ...]] = []
         self.extent_count = 0
-        self._media = {name: self._plan_media(name) for name in fields if name in index.layout.media}
+        self._media = {name: self._plan_media(name) for name in fields if name in index.layout.in_extents}
         self._seek_tables = {name: self._plan_seek_tables(name) for name in self._media if index.has_seek_tables(name)}
         self._first_group = self.extent_count  # the extents of groups follow those of images and seek tables
         self._row_fields = [name for name in fields if name in index.layout.slots]
@@ -280,7 +280,10 @@ class ReadPlan:
 
     def _media_result(self, name: str) -> Media:
         index, records = self._index, self._records
-        extents, offsets = self._media[name].extents, self._media[name].offsets
+        extents = self._media[name].extents
+        if name in index.layout.schema.series:
+            metadata = {part: index.media_array(name, part)[records] for part in ("frames", "block")}
+            return Media(self._by_record(name, self._contents[extents].tolist()), metadata, self._frames_of(name))
         raw = index.layout.schema.media[name].raw_type
         if raw and len(extents):
             for extent in extents[self._all_sizes[extents] != raw.nbytes].tolist():
@@ -292,7 +295,7 @@ class ReadPlan:
             return Media(pixels if np.array_equal(rows, np.arange(len(pixels))) else pixels[rows], metadata)
         media = Media(self._by_record(name, self._contents[extents].tolist()), metadata)
         if name in index.layout.videos:
-            media.frames = self._frames[name] if name in self._frames else objects(map(np.arange, np.diff(offsets)))
+            media.frames = self._frames_of(name)
         if name in self._seek_tables:
             if self._errors:  # an image decodes without its table
                 self._contents[np.intersect1d(self._seek_tables[name], list(self._errors))] = b""
@@ -301,9 +304,15 @@ class ReadPlan:
             media.seek_tables = self._by_record(name, [b""] * len(extents))
         return media
 
+    def _frames_of(self, name: str) -> NDArray:
+        """Each field gets an array of its own, since shuffling moves the objects out of it."""
+        if name in self._frames:
+            return self._frames[name].copy()
+        return objects(map(np.arange, self._index.media_array(name, "frames")[self._records].tolist()))
+
     def _by_record(self, name: str, images: list[Buffer]) -> NDArray:
         """A tuple for each record."""
-        if name in self._index.layout.videos:
+        if name in self._index.layout.with_frames:
             return objects(pieces(tuple(images), self._media[name].offsets), len(self._records))
         return objects(zip(images), len(self._records))
 

@@ -1,7 +1,7 @@
 """Records in memory, field by field, so that no step needs Python code per record."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from packfmt import core
-from packfmt.base.arrays import Joining, NDArray, expand_ranges, flattened, offsets_of, taken
+from packfmt.base.arrays import Joining, NDArray, expand_ranges, flattened, offsets_of, stretch_offsets, taken
 from packfmt.base.text import MIB
 from packfmt.fields import Column
 from packfmt.format.damage import Damage
@@ -20,7 +20,10 @@ LONG_VIDEO_BYTES = 8 * MIB
 
 
 class Needed(NamedTuple):
-    """Chosen frames, each with those since its key frame. Those of all videos lie end to end, each in order."""
+    """Chosen frames, each with those since its key frame. Those of all videos lie end to end, each in order.
+
+    For a series, they are the blocks that hold the chosen frames.
+    """
 
     numbers: NDArray
     """In their videos."""
@@ -31,8 +34,30 @@ class Needed(NamedTuple):
     """For each chosen frame, its place among these."""
 
     @classmethod
-    def of(cls, frames: NDArray, gops: NDArray) -> "Needed":
-        """`frames` has an array of chosen numbers for each video, and `gops` the distance between its key frames."""
+    def of(cls, frames: NDArray, metadata: Mapping[str, NDArray]) -> "Needed | None":
+        """`frames` has an array of chosen numbers for each video. None where each frame needs only itself."""
+        if "gop" in metadata:
+            return cls._since_key_frames(frames, metadata["gop"])
+        return cls._in_blocks(frames, metadata["block"]) if "block" in metadata else None
+
+    def shared(self, firsts: NDArray) -> tuple["Needed", NDArray]:
+        """With each frame once for all videos that repeat the same first one. Also gives where each lay."""
+        keys = np.repeat(firsts, np.diff(self.offsets)) << 32 | self.numbers
+        keys, places, back = np.unique(keys, return_index=True, return_inverse=True)
+        offsets = (keys >> 32).searchsorted(np.arange(len(firsts) + 1))
+        return Needed(self.numbers[places], offsets, self.is_key[places], back[self.picks]), places
+
+    @classmethod
+    def _in_blocks(cls, frames: NDArray, sizes: NDArray) -> "Needed":
+        chosen, counts = flattened(frames)
+        keys = np.repeat(np.arange(len(counts)) << 32, counts) | chosen // np.repeat(sizes, counts)
+        starts = stretch_offsets(keys)  # far fewer to sort
+        blocks, back = np.unique(keys[starts[:-1]], return_inverse=True)
+        offsets = (blocks >> 32).searchsorted(np.arange(len(counts) + 1))
+        return cls(blocks & 0xFFFFFFFF, offsets, np.ones(len(blocks), bool), back.repeat(np.diff(starts)))
+
+    @classmethod
+    def _since_key_frames(cls, frames: NDArray, gops: NDArray) -> "Needed":
         chosen, counts = flattened(frames)
         videos = np.repeat(np.arange(len(counts)), counts)
         after_key = chosen % gops[videos]
@@ -72,7 +97,7 @@ class Media:
     """A media field. `images` has a sequence of stored bytes for each record: one for an image, or a video's.
 
     Raw images that are about to be decoded may instead be one array of pixels. Video with key frames has the metadata
-    "gop", and its images are those that its `frames` need.
+    "gop", and its images are those that its `frames` need. So are the blocks of a series, which has "block".
     """
 
     images: NDArray
@@ -91,10 +116,7 @@ class Media:
         return sizes
 
     def needed(self) -> Needed | None:
-        """None unless this is video with key frames."""
-        if self.frames is None or "gop" not in self.metadata:
-            return None
-        return Needed.of(self.frames, self.metadata["gop"])
+        return None if self.frames is None else Needed.of(self.frames, self.metadata)
 
     def map(self, change: Change) -> "Media":
         metadata = {name: change(values) for name, values in self.metadata.items()}

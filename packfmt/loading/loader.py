@@ -21,7 +21,7 @@ from packfmt.fields.unaligned import checked_keep_as_is
 from packfmt.format.damage import Damage
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.checks import check_spec
-from packfmt.loading.batch.spec import GEOMETRY_KEYS, Batch, BatchSpec, Transform
+from packfmt.loading.batch.spec import CLIP_KEYS, GEOMETRY_KEYS, Batch, BatchSpec, Transform
 from packfmt.loading.batch.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
 from packfmt.loading.buffer.budget import BatchMemory, check_memory, default_threads, page_cache_limits
 from packfmt.loading.buffer.caching import Caching, cache_choice
@@ -36,12 +36,13 @@ from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters, LoopTimes, Stats
 from packfmt.order.batches import pool_size
 from packfmt.order.plan import Order
+from packfmt.reading.clips import FrameChooser
 from packfmt.reading.indices import field_names
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Selection
 from packfmt.reading.values import metadata_of
 from packfmt.transforms.arguments import number
-from packfmt.transforms.clips import Clip, ClipChoice, Segments
+from packfmt.transforms.clips import ClipChoice
 from packfmt.transforms.views import AugmentChoice, CropChoice, View, checked_augments, checked_crop, checked_views
 
 _MOST_BATCHES_TOGETHER = 256
@@ -141,12 +142,15 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         names, metadata = _fields_and_metadata(selection, fields, pad_last)
         if pad_last and drop_last:
             raise UsageError("Choose one of pad_last and drop_last.")
-        _check_choices(selection, clip, transform)
+        if transform is not None and not callable(transform):
+            raise UsageError(f"transform must be a function f(sample, rng) -> sample, not {transform!r}.")
         one_of("on_error", on_error, ("raise", "skip"))
         self._threads_given = None if threads is None else whole_number("threads", threads)
         repeats = whole_number("repeats", repeats)
+        owners = [selection.schema.owner_of[name] for name in names if name in selection.schema.owner_of]
+        chooser = FrameChooser(selection, list(dict.fromkeys([*names, *owners])), clip, repeats)
         self._order = order = Order(
-            selection.placement(clip, repeats),
+            selection.placement(clip, repeats, chooser.clips_in_records),
             shuffle=shuffle,
             seed=seed,
             window=window,
@@ -160,9 +164,9 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
             metadata=metadata,
             seed=order.seed,
             decode=bool(decode),
-            clip=clip,
+            chooser=chooser,
             transform=transform,
-            has_draws=weights is not None or order.placement.draws > 1,
+            has_draws=weights is not None or order.placement.draws > 1 or order.placement.clips is not None,
             pad_last=bool(pad_last),
             repeats=repeats,
             keep_as_is=tuple(checked_keep_as_is(keep_as_is, selection.schema)),
@@ -199,7 +203,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         self._reader = SampleReader(
             spec.selection,
             spec.stored_fields,
-            spec.clip,
+            spec.chooser,
             spec.seed,
             self._page_cache_limits,
             self._skips_damage,
@@ -295,7 +299,9 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         check_spec(spec)
         mean_cost = self._order.total_cost // max(self._order.samples, 1)
         self._memory = BatchMemory(spec, mean_cost)
-        pool = pool_size(mean_cost * self.batch_size, self._order.window) if spec.pooled_by else 1
+        pool = (
+            pool_size(mean_cost * self.batch_size, self._order.window) if spec.pooled_by and self.batch_size > 1 else 1
+        )
         self._cursor.sizes = replace(self._cursor.sizes, pooled_by=spec.pooled_by, pool=pool)
         self._spec: BatchSpec = spec
         self._adapter = None
@@ -366,7 +372,11 @@ def _fields_and_metadata(
 ) -> tuple[list[str], list[str]]:
     """`fields` may also name metadata, and what a batch holds anyway."""
     schema = selection.schema
-    beside = [name for name in (*RESERVED_NAMES, *GEOMETRY_KEYS, *["valid"] * bool(pad_last)) if name not in schema]
+    beside = [
+        name
+        for name in (*RESERVED_NAMES, *GEOMETRY_KEYS, *CLIP_KEYS, *["valid"] * bool(pad_last))
+        if name not in schema
+    ]
     if isinstance(fields, str):
         fields = [fields]
     wanted = list(schema if fields is None else fields)
@@ -377,13 +387,3 @@ def _fields_and_metadata(
             "pad_last adds 'valid' to each batch, and the pack has such a field. Leave it out of `fields`."
         )
     return names, metadata
-
-
-def _check_choices(selection: Selection, clip: Any, transform: Any) -> None:
-    if transform is not None and not callable(transform):
-        raise UsageError(f"transform must be a function f(sample, rng) -> sample, not {transform!r}.")
-    if clip is not None and not (isinstance(clip, Clip | Segments) or callable(clip)):
-        raise UsageError(f"clip must be a Clip, Segments or a function f(n_frames, rng), not {clip!r}.")
-    if clip is not None and not selection.videos(selection.schema):
-        raise UsageError("clip needs a pack of videos. For folders of frames, build with `--kind frames`.")
-    selection.check_rates(clip, list(selection.schema))

@@ -15,6 +15,9 @@ from packfmt.order.costs import Costs, Population, Strata
 _LARGEST_BLOCK = 64 * MIB
 _SHUFFLED_BLOCKS, _UNSHUFFLED_BLOCKS = 32, 1024
 CHUNK_BYTES = 32 * MIB
+# A window then holds hundreds of stretches of video, and a disk still streams for half of the time.
+_BLOCKS_OF_CLIPS, _USUAL_BLOCK_OF_CLIPS = 64, 4 * MIB
+_CLIPS_IN_A_BLOCK = 16  # at least, since the frames that clips share across a block's edge are read twice
 
 
 class Ranges:
@@ -103,8 +106,12 @@ class RangeCosts:
         return positions.clip(max=ranges.offsets[owner + 1])
 
 
-def block_bytes(total: int, is_shuffled: bool) -> int:
-    """From the data alone: ranks that disagreed on it would lose records."""
+def block_bytes(total: int, is_shuffled: bool, clip_bytes: int = 0) -> int:
+    """From the data alone: ranks that disagreed on it would lose records. `clip_bytes` is as in a Placement."""
+    if clip_bytes:
+        return min(
+            max(min(total // _BLOCKS_OF_CLIPS, _USUAL_BLOCK_OF_CLIPS), _CLIPS_IN_A_BLOCK * clip_bytes), _LARGEST_BLOCK
+        )
     if is_shuffled:
         return max(1, min(total // _SHUFFLED_BLOCKS, _LARGEST_BLOCK))
     # Large blocks of sorted data would fill whole batches with one class.
@@ -119,11 +126,11 @@ def parts_of_blocks(costs: NDArray, counts: NDArray, size: int) -> NDArray:
     return parts
 
 
-def shuffled_again(ranges: Ranges, costs: Costs, key: int) -> Ranges:
+def shuffled_again(ranges: Ranges, costs: Costs, key: int, clip_bytes: int = 0) -> Ranges:
     """What ranks left of an unshuffled pack lies sorted within each of their windows. Cut it small, and permute it."""
     along = RangeCosts(ranges, costs)
     total = int(along.before(np.array([ranges.count]))[0])
-    size = max(block_bytes(total, is_shuffled=False), total // ranges.count)
+    size = max(block_bytes(total, False, clip_bytes), total // ranges.count)
     blocks = np.unique(along.reaching(np.arange(0, total, size)))
     firsts = np.union1d(ranges.offsets[:-1], blocks[blocks < ranges.count])
     owner = ranges.offsets.searchsorted(firsts, "right") - 1
@@ -132,9 +139,9 @@ def shuffled_again(ranges: Ranges, costs: Costs, key: int) -> Ranges:
     return Ranges(starts[order], np.diff(firsts, append=ranges.count)[order])
 
 
-def shuffled_blocks(population: Population, is_shuffled: bool, key: int) -> Ranges:
+def shuffled_blocks(population: Population, is_shuffled: bool, key: int, clip_bytes: int) -> Ranges:
     costs = population.costs
-    size = block_bytes(costs.total, is_shuffled)
+    size = block_bytes(costs.total, is_shuffled, clip_bytes)
     offsets = costs.reaching(np.arange(key_of("phase", key) % size, costs.total, size))
     offsets = np.unique(np.concatenate([[0], offsets - offsets % population.draws, [costs.count]]))
     order = permutation(key_of("blocks", key), len(offsets) - 1)

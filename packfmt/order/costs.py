@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,12 @@ from packfmt.base.arrays import NDArray, offsets_of, stretch_offsets, sums_betwe
 from packfmt.base.properties import cached_property
 from packfmt.base.rng import hashed, key_of, permutation, uniform
 from packfmt.format.index import Index
-from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, per_video
+from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, offsets_in, per_video
 
 # In version 1, a pack with more runs than this counts as unshuffled, since a window of large blocks misses some.
 _MOST_SHUFFLED_RUNS = 8
 _PACKET_OVERHEAD = 64  # a frame of a still scene may be smaller than its Python object
+_CLIP_OVERHEAD = 256  # the objects that name a clip's frames and hold its extents
 # Fewer repeats than this seldom meet in a batch, and each cached record costs a seek. It lies just below 8, so that
 # rounding does not decide for weights that give exactly 8.
 _OFTEN = 7.99
@@ -113,10 +115,20 @@ class Placement:
     """The places at which concatenated packs meet."""
     whole_costs: Costs | None = None
     """Of holding all of each record, where a sample is only a clip."""
+    clips: NDArray | None = None
+    """For each record, if it gives a clip for each of its starts or ranges. Each clip has `draws` samples."""
+    clip_bytes: int = 0
+    """What one of those reads on average, much of which it shares with its neighbours."""
 
     @classmethod
     def of(
-        cls, packs: Sequence[Index], places: NDArray | None, identity: str, clip: ClipChoice | None, repeats: int
+        cls,
+        packs: Sequence[Index],
+        places: NDArray | None,
+        identity: str,
+        clip: ClipChoice | None,
+        repeats: int,
+        clips: NDArray | None = None,
     ) -> "Placement":
         pack_offsets = offsets_of(np.array([pack.count for pack in packs]))
         counts = [pack.contents.mixed_runs for pack in packs if pack.count]
@@ -126,7 +138,21 @@ class Placement:
         runs = Strata(offsets_of(np.concatenate(lengths)), is_shuffled)
         whole_costs = _costs(packs, None, 1) if clip else None
         draws = per_video(clip) * repeats
-        return cls(_costs(packs, clip, repeats), places, mixed_runs, identity, runs, draws, pack_offsets, whole_costs)
+        if clips is None:
+            return cls(
+                _costs(packs, clip, repeats), places, mixed_runs, identity, runs, draws, pack_offsets, whole_costs
+            )
+        # Neighbouring clips are alike, so they count as one run that is not shuffled.
+        by_place, runs = np.zeros(pack_offsets[-1], np.int64), Strata(pack_offsets[[0, -1]], np.zeros(1, bool))
+        by_place[slice(None) if places is None else places] = clips
+        costs, one_clip = _costs(packs, clip, repeats, np.split(by_place, pack_offsets[1:-1])), _costs(packs, clip, 1)
+        return cls(
+            costs, places, 0, identity, runs, draws, clips=clips, clip_bytes=one_clip.total // max(one_clip.count, 1)
+        )
+
+    @property
+    def samples(self) -> int:
+        return (self.records if self.clips is None else int(self.clips.sum())) * self.draws
 
     @property
     def records(self) -> int:
@@ -152,11 +178,15 @@ class Population:
     strata: Strata | None = None
     """By sample, in version 2. The samples of the cached records are the last stratum, in random order."""
     cached: Cached = NONE_CACHED
+    clip_offsets: NDArray | None = None
+    """Between the `records`, if each has several clips."""
 
     @classmethod
     def in_one_row(cls, placement: Placement, weights: NDArray | None, key: int, *, shuffle: bool) -> "Population":
         """For version 1."""
         records, repeats = _drawn(placement.disk_order if shuffle else None, weights, key)
+        if placement.clips is not None:
+            return cls._of_clips(placement, np.arange(placement.records) if records is None else records)
         pack_offsets = placement.pack_offsets if shuffle and placement.mixed_runs > 1 else None
         if pack_offsets is not None and records is not None and repeats is not None:
             order = _side_by_side(placement.places_of(records), pack_offsets)
@@ -179,9 +209,20 @@ class Population:
         strata = Strata(offsets, np.append(placement.runs.is_shuffled, True))
         return cls(_sample_costs(placement, records), placement.draws, records, repeats, strata, cached)
 
+    @classmethod
+    def _of_clips(cls, placement: Placement, records: NDArray) -> "Population":
+        assert placement.clips is not None
+        records = records[placement.clips[records] > 0]
+        offsets = offsets_of(placement.clips[records])
+        each = placement.costs.each_of(placement.places_of(records)) // (np.diff(offsets) * placement.draws)
+        return cls(Costs(offsets * placement.draws, each), placement.draws, records, clip_offsets=offsets)
+
     def identify(self, samples: NDArray) -> tuple[NDArray, NDArray]:
-        """Each sample's record number, and which draw from that record it is."""
+        """Each sample's record number, and which draw from that record it is. The draws of a clip follow each other."""
         entries, draws = np.divmod(samples, self.draws) if self.draws > 1 else (samples, np.zeros_like(samples))
+        if self.clip_offsets is not None:
+            entries = self.clip_offsets.searchsorted(entries, "right") - 1
+            draws = samples - self.clip_offsets[entries] * self.draws
         if self.repeats is not None:
             draws = draws + self.repeats[entries] * self.draws
         return (entries if self.records is None else self.records[entries]), draws
@@ -211,35 +252,52 @@ def _side_by_side(places: NDArray, pack_offsets: NDArray) -> NDArray:
     return np.argsort(np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts]), kind="stable")
 
 
-def _costs(packs: Sequence[Index], clip: ClipChoice | None, repeats: int) -> Costs:
-    parts = [_record_costs(pack, clip, repeats) for pack in packs]
+def _costs(packs: Sequence[Index], clip: ClipChoice | None, repeats: int, clips: Sequence[NDArray] = ()) -> Costs:
+    """`clips` has how many each record of each pack gives."""
+    parts = [_record_costs(pack, clip, repeats, own) for pack, own in zip_longest(packs, clips)]
     counts = np.concatenate([np.diff(offsets) for offsets, _ in parts])
     return Costs(offsets_of(counts), np.concatenate([each for _, each in parts]))
 
 
-def _record_costs(index: Index, clip: ClipChoice | None, repeats: int) -> tuple[NDArray, NDArray]:
+def _record_costs(
+    index: Index, clip: ClipChoice | None, repeats: int, clips: NDArray | None
+) -> tuple[NDArray, NDArray]:
     """A record costs its stored bytes, and a fixed guess at what its Python objects take."""
-    counts = np.diff(index.group_offsets)
-    overhead = 16 + 120 * index.layout.varying_count
-    overhead += (repeats - 1) * (overhead + index.layout.stride)  # repeats share images, but each has its own row
-    weights = index.group_weights() + counts * overhead
-    if not clip or not index.layout.videos or not index.count:
+    counts, layout = np.diff(index.group_offsets), index.layout
+    objects = 16 + 120 * layout.varying_count
+    of_a_repeat = objects + layout.stride  # repeats share images, but each has its own row
+    weights = index.group_weights() + counts * (objects + (repeats - 1) * of_a_repeat)
+    if not clip or not layout.with_frames or not index.count:
         return index.group_offsets, -(-weights // counts)
-    fetched = np.zeros(index.count, np.int64)
-    for name in index.layout.videos:
-        sizes = sums_between(index.extent_array(name, "size"), index.frame_offsets(name))
-        frames = index.media_array(name, "frames").astype(np.int64)
+    samples = per_video(clip) * repeats * (1 if clips is None else clips)
+    fetched = np.zeros(index.count, np.int64) if clips is None else samples * of_a_repeat
+    for name in layout.with_frames:
+        offsets = offsets_in(clip).get(layout.schema.owner_of.get(name, name))
+        own = Clip(max(offsets) - min(offsets) + 1) if offsets else clip
+        sizes, extents = (
+            sums_between(index.extent_array(name, "size"), index.frame_offsets(name)),
+            np.diff(index.frame_offsets(name)),
+        )
         weights = weights - np.add.reduceat(sizes, index.group_offsets[:-1])
-        each = sizes // frames
-        ones = np.ones_like(frames)  # as if each frame were a GOP, which counts the distinct frames
-        read = np.minimum(frames, clip.frames) if isinstance(clip, Clip) else _groups_read(clip, frames, ones, ones)
-        if name in index.layout.with_key_frames:  # whole groups count, since their first frames are the largest
-            gops = index.media_array(name, "gop").astype(np.int64)
-            groups = _groups_read(clip, frames, gops, index.media_array(name, "fps"))
-            each = each + _PACKET_OVERHEAD
-            read = np.minimum(groups, read) * gops
-        fetched += each * np.minimum(read * per_video(clip) * repeats, frames)
+        read, chosen = _extents_read(index, name, own)
+        each = sizes // extents + _PACKET_OVERHEAD * (name in layout.with_key_frames)
+        fetched += each * np.minimum(read * samples, extents)
+        if clips is not None or name in layout.schema.series:  # these may well outweigh the bytes
+            fetched += samples * (_CLIP_OVERHEAD + 16 * read + 8 * chosen)
     return np.arange(index.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)
+
+
+def _extents_read(index: Index, name: str, clip: ClipChoice) -> tuple[NDArray, NDArray]:
+    """About how many one draw reads of a field in each record, and how many frames it chooses."""
+    frames, rates = index.media_array(name, "frames").astype(np.int64), index.media_array(name, "fps")
+    ones = np.ones_like(frames)  # as if each frame were a GOP, which counts the distinct frames
+    chosen = np.minimum(frames, clip.frames) if isinstance(clip, Clip) else _groups_read(clip, frames, ones, ones)
+    if name in index.layout.schema.series:
+        return np.minimum(_groups_read(clip, frames, index.frames_in_an_extent(name), rates), chosen), chosen
+    if name in index.layout.with_key_frames:  # whole groups count, since their first frames are the largest
+        gops = index.media_array(name, "gop").astype(np.int64)
+        return np.minimum(_groups_read(clip, frames, gops, rates), chosen) * gops, chosen
+    return chosen, chosen
 
 
 def _groups_read(clip: ClipChoice, counts: NDArray, gops: NDArray, rates: NDArray) -> NDArray:

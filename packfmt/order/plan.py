@@ -47,7 +47,9 @@ class Order:
         self.seed = whole_number("seed", seed, 0)
         self.window = parse_size("window", window)
         self.weights = None if weights is None else _checked_weights(weights, placement.records)
-        self.samples = placement.records * placement.draws
+        if weights is not None and placement.clips is not None:
+            raise UsageError('weights draws records, and start="all" and within take each of their clips. Choose one.')
+        self.samples = placement.samples
         has_strata = weights is not None or np.count_nonzero(np.diff(placement.runs.offsets)) > 1
         self.version = 2 if self.shuffle and has_strata and self.samples else 1
         self.cached = self._choose_cached(self.window)
@@ -76,7 +78,7 @@ class Order:
     @property
     def is_scattered(self) -> bool:
         """Whether it reads small blocks from all over an unshuffled pack."""
-        return self.shuffle and not self.is_shuffled and self.total_cost > self.window
+        return self.shuffle and not self.is_shuffled and self.placement.clips is None and self.total_cost > self.window
 
     def cached_with(self, window: int) -> Cached:
         return self.cached if window == self.window else self._choose_cached(window)
@@ -91,15 +93,19 @@ class Order:
     def plan(self, start: Start) -> Plan:
         population = self._constant if start.version == self.version else None
         population = population or self._population(start.epoch, start.version, start.stages[0].window)
-        ranges = Ranges(np.zeros(1, np.int64), np.array([self.samples]))
+        ranges, clip_bytes = Ranges(np.zeros(1, np.int64), np.array([self.samples])), self.placement.clip_bytes
         if self.shuffle and self.samples and not population.strata:
-            ranges = shuffled_blocks(population, bool(self.placement.mixed_runs), key_of(self.seed, start.epoch))
+            ranges = shuffled_blocks(
+                population, bool(self.placement.mixed_runs), key_of(self.seed, start.epoch), clip_bytes
+            )
         for number, stage in enumerate(start.stages[:-1]):
             window_of = self._windows(population, ranges, start, number)
             samplers = (self._batches(population, ranges, start, number, rank) for rank in range(stage.world_size))
             ranges = Ranges.join([sampler.left(window_of(sampler.rank)) for sampler in samplers])
             if self.shuffle and not self.placement.mixed_runs and not population.strata:
-                ranges = shuffled_again(ranges, population.costs, key_of("again", self.seed, start.epoch, number))
+                ranges = shuffled_again(
+                    ranges, population.costs, key_of("again", self.seed, start.epoch, number), clip_bytes
+                )
         window_of = self._windows(population, ranges, start, len(start.stages) - 1)
         batches = self._batches(population, ranges, start, len(start.stages) - 1, start.rank)
         return Plan(start, population, window_of(start.rank), batches)

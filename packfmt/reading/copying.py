@@ -29,16 +29,19 @@ _IMAGES_IN_A_TASK = 16
 def read_for_copy(stored: StoredPack, numbers: NDArray) -> Records:
     """All that is stored about some records, ready for a ShardWriter. Long videos are read as they are written."""
     layout = stored.layout
-    sizes = {name: stored.frame_metadata(name, "size", numbers) for name in layout.videos}
-    at_once = {name: objects(np.arange(0 if _is_long(one) else len(one)) for one in sizes[name]) for name in sizes}
+    sizes, at_once = {name: stored.frame_metadata(name, "size", numbers) for name in layout.with_frames}, {}
+    for name, own in sizes.items():
+        pairs = zip(own, stored.frames_in_an_extent(name)[numbers], strict=True)
+        at_once[name] = objects(step * np.arange(0 if _is_long(one) else len(one)) for one, step in pairs)
     records = stored.read(numbers, list(layout.schema), at_once)
     records.positions = stored.positions(numbers)
     for name, media in records.media.items():
         media.metadata |= {
-            part: stored.media_array(name, part)[numbers] for part in layout.schema.media[name].metadata_dtypes
+            part: stored.media_array(name, part)[numbers] for part in layout.schema[name].metadata_dtypes
         }
     for name in layout.videos:
         records.media[name].metadata |= {part: stored.frame_metadata(name, part, numbers) for part in FRAME_ARRAYS}
+    for name in layout.with_frames:
         for at, one in enumerate(sizes[name]):
             if _is_long(one):
                 reader = partial(_stream_frames, stored, name, numbers[at : at + 1], one)
@@ -59,7 +62,7 @@ def _stream_frames(stored: StoredPack, field: str, record: NDArray, sizes: NDArr
 def _frames_in_pieces(stored: StoredPack, field: str, record: NDArray, sizes: NDArray) -> Iterator[Media]:
     """One record's video, whose frames have these sizes."""
     offsets = stretch_offsets(offsets_of(sizes)[:-1] // stored.storage.limits.request_bytes)
-    for frames in pieces(np.arange(len(sizes)), offsets):
+    for frames in pieces(np.arange(len(sizes)) * stored.frames_in_an_extent(field)[record], offsets):
         yield stored.read(record, [field], {field: objects([frames])}).raise_damage().media[field]
 
 

@@ -41,9 +41,7 @@ def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
 
 def _field(selection: Selection, name: str) -> dict[str, Any]:
     metadata: dict[str, Any] = {"type": repr(selection.schema[name]), "has_nulls": name in selection.nullable}
-    if name not in selection.schema.media:
-        return metadata
-    for part in selection.schema.media[name].metadata_dtypes:
+    for part in selection.schema[name].metadata_dtypes:
         values = selection.media_metadata(np.arange(len(selection)), name, part)
         values = values[np.isfinite(values)]
         if len(values):

@@ -214,9 +214,9 @@ def _obstacle(stored: StoredPack, name: str) -> str | None:
     if (sizes != stored.group_array("raw_size")).any():
         return "its rows are compressed. Build it with `--compress none`"
     if name in layout.slots:
-        between = [*layout.media, *layout.heap_fields, *(n for n in stored.contents.nullable if n in layout.slots)]
+        between = [*layout.in_extents, *layout.heap_fields, *(n for n in stored.contents.nullable if n in layout.slots)]
     else:
-        between = [other for other in (*layout.media, *layout.row_fields) if other != name]
+        between = [other for other in (*layout.in_extents, *layout.row_fields) if other != name]
     if between:
         return f"the field {between[0]!r} lies between its records. Index it, or build a pack without that field"
     return None

@@ -20,7 +20,7 @@ from packfmt.reading.manifests import StorageOptions
 from packfmt.reading.mapped import LazyArray, MappedField, mapped_or_lazy
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
-from packfmt.reading.values import loaded_column, metadata_of, record_dicts
+from packfmt.reading.values import loaded_column, loaded_values, metadata_of, record_dicts
 
 _STEP_RECORDS = 1 << 16
 _STEP_BYTES, _REMOTE_STEP_BYTES = 4 * MIB, 32 * MIB
@@ -66,7 +66,7 @@ class Pack(AbstractContextManager["Pack"]):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         selection, fields = self.selection, list(self.schema)
         weight = sum(stored.contents.size for stored in selection.packs) // max(int(selection.pack_offsets[-1]), 1)
-        has_media = bool(selection.schema.media)
+        has_media = bool(selection.schema.media or selection.schema.series)
         is_remote = any(stored.storage.is_remote for stored in selection.packs)
         count = max(1, min(4096, (_REMOTE_STEP_BYTES if is_remote else _STEP_BYTES) // max(weight, 1)))
         for numbers in self._steps(1 if has_media and not is_remote else count):
@@ -101,7 +101,7 @@ class Pack(AbstractContextManager["Pack"]):
 
     def frames(self, index: int, frames: Iterable[int] | slice) -> NDArray:
         """Chosen frames of one video as uint8 [T, H, W, 3]. Only what they need is read."""
-        name = self._videos(list(self.schema))[0]
+        name = self._videos([self.selection.schema.clock or ""])[0]
         video: NDArray = self.read(index, [name], frames=frames)[name]
         return video
 
@@ -118,6 +118,8 @@ class Pack(AbstractContextManager["Pack"]):
         field_names(selection.schema, name)
         if name in selection.schema.media:
             raise UsageError(f"The field {name!r} is media, not a column. Use pack[i], pack.mmap or a Loader.")
+        if name in selection.schema.series:
+            return objects(loaded_values(selection, selection.read(np.arange(len(self)), [name]), name), len(self))
         parts = [selection.read(numbers, [name]).column(name).map(np.copy) for numbers in self._column_steps(name)]
         return loaded_column(selection, Column.join(parts, Joining(len(part.values) for part in parts)), name)
 
@@ -205,7 +207,7 @@ class Pack(AbstractContextManager["Pack"]):
         return None if self._selection is None else info_html(self.info())
 
     def _videos(self, names: list[str]) -> list[str]:
-        videos = self.selection.videos(names)
+        videos = self.selection.with_frames(names)
         if not videos:
             raise UsageError(f"Frames can only be chosen from a video, and {quoted(self.path)} gives none.")
         return videos

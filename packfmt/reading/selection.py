@@ -7,17 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64
 
-from packfmt.base.arrays import NDArray, by_owner, objects, offsets_of
-from packfmt.base.errors import UsageError
+from packfmt.base.arrays import NDArray, by_owner, offsets_of
 from packfmt.base.properties import cached_property
-from packfmt.base.text import quoted
 from packfmt.fields import Schema
 from packfmt.format.damage import Damage
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Records
 from packfmt.order.costs import Placement
 from packfmt.reading.stored import StoredPack
-from packfmt.transforms.clips import ClipChoice, Timelines, choose_frames, steps_by_time
+from packfmt.transforms.clips import ClipChoice
 
 
 class Part(NamedTuple):
@@ -46,6 +44,10 @@ class Selection:
     def videos(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.packs[0].layout.videos]
 
+    def with_frames(self, names: Iterable[str]) -> list[str]:
+        """The videos, and all that is per frame."""
+        return [name for name in names if name in self.packs[0].layout.with_frames]
+
     @cached_property
     def pack_offsets(self) -> NDArray:
         return offsets_of(np.array([pack.count for pack in self.packs]))
@@ -67,8 +69,8 @@ class Selection:
             digest.update(self.chosen.astype("<i8", copy=False).data)
         return digest.hexdigest()
 
-    def placement(self, clip: ClipChoice | None = None, repeats: int = 1) -> Placement:
-        return Placement.of(self.packs, self.chosen, self.identity, clip, repeats)
+    def placement(self, clip: ClipChoice | None = None, repeats: int = 1, clips: NDArray | None = None) -> Placement:
+        return Placement.of(self.packs, self.chosen, self.identity, clip, repeats, clips)
 
     def places(self, numbers: NDArray) -> NDArray:
         return numbers if self.chosen is None else self.chosen[numbers]
@@ -112,50 +114,6 @@ class Selection:
         """[N, 2]: height and width. With the prefix "original_", those before a build's resizing."""
         sides = [self.media_metadata(numbers, field, prefix + side) for side in ("height", "width")]
         return np.column_stack(sides).astype(np.int64)
-
-    def chosen_frames(
-        self, videos: Sequence[str], clip: ClipChoice | None, numbers: NDArray, keys: NDArray, draws: NDArray
-    ) -> dict[str, NDArray]:
-        """For each of these records, an array of frame numbers. One draw of times serves all its videos."""
-        counts = {name: self.media_metadata(numbers, name, "frames") for name in videos}
-        if clip is None or len(videos) < 2:
-            return {name: self._frames_within(name, counts[name], clip, numbers, keys, draws) for name in videos}
-        times = zip(*(self._frame_times(name, numbers) for name in videos), strict=True)
-        rates = zip(*(self.media_metadata(numbers, name, "fps").tolist() for name in videos), strict=True)
-        timelines = list(map(Timelines, times, rates))
-        shared_counts = np.array([one.shared_count for one in timelines], np.int64)
-        chosen = {videos[0]: self._frames_within(videos[0], shared_counts, clip, numbers, keys, draws)}
-        for video, name in enumerate(videos[1:], 1):
-            pairs = zip(timelines, chosen[videos[0]], strict=True)
-            chosen[name] = objects((one.nearest(video, frames) for one, frames in pairs), len(numbers))
-        return chosen
-
-    def _frames_within(
-        self, field: str, counts: NDArray, clip: ClipChoice | None, numbers: NDArray, keys: NDArray, draws: NDArray
-    ) -> NDArray:
-        """From the first `counts` frames of each video."""
-        if not steps_by_time(clip):
-            return choose_frames(clip, counts, keys, draws)
-        pairs = zip(self._frame_times(field, numbers), counts.tolist(), strict=True)
-        times = objects((own[:count] for own, count in pairs), len(numbers))
-        return clip.choose_by_time(times, self.media_metadata(numbers, field, "fps"), keys, draws)
-
-    def _frame_times(self, field: str, numbers: NDArray) -> NDArray:
-        return self.metadata(numbers, lambda part: part.pack.frame_times(field, part.records))
-
-    def check_rates(self, clip: ClipChoice | None, fields: Sequence[str]) -> None:
-        """A clip that steps by time needs the rate of every video."""
-        if not steps_by_time(clip):
-            return
-        for name in self.videos(fields):
-            rates = self.media_metadata(np.arange(len(self)), name, "fps")
-            unknown = np.flatnonzero(~(np.isfinite(rates) & (rates > 0)))
-            if len(unknown):
-                (part,), _ = self.by_pack(unknown[:1])
-                raise UsageError(
-                    f"{clip!r} needs each video's rate, and record {part.records[0]} of {quoted(part.pack.location)} "
-                    "has none. Build the pack with --fps, or give the clip a stride."
-                )
 
     def damage(self, number: int, cause: object) -> Damage:
         """For a record whose bytes were sound, but could not be decoded."""

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from packfmt.format.damage import Damage, RecordDamage, damaged_file
 from packfmt.format.index import starts_a_run
 from packfmt.format.layout import unknown_features
 from packfmt.format.manifest import INDEX_NAME, MANIFEST, SHARD_NAME, Contents, Shard
-from packfmt.format.records import Records, StreamedFrames, stored_size
+from packfmt.format.records import Media, Records, StreamedFrames, stored_size
+from packfmt.format.series import chosen_values
 from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC
 from packfmt.reading.copying import has_a_wrong_table, read_for_copy, stretches
 from packfmt.reading.manifests import pack_files, read_manifest
@@ -40,7 +42,7 @@ def check_framing(stored: StoredPack) -> None:
         if unknown_features(stored.contents.ignorable_features):  # it may have extents of its own
             return
         extents: list[tuple[NDArray, ...]] = [(stored.group_array("offset"), stored.group_array("size"))]
-        for name in stored.layout.media:
+        for name in stored.layout.in_extents:
             extents.append((stored.extent_array(name, "offset"), stored.extent_array(name, "size")))
             if stored.has_seek_tables(name):
                 extents.append(stored.seek_extents(name, np.arange(len(extents[-1][0])))[:2])
@@ -84,13 +86,17 @@ def checked_stretches(stored: StoredPack, start: int = 0, stop: int | None = Non
 
 def _faults_beyond_checksums(schema: Schema, records: Records) -> Iterator[tuple[int, object]]:
     """Long videos have not been read yet, and a value may be one that its field cannot load."""
-    for name in schema.videos:
+    for name in (*schema.videos, *schema.series):
         for at, frames in enumerate(records.media[name].images):
             try:
                 if isinstance(frames, StreamedFrames):
                     sum(map(len, frames))
+                elif name in schema.series and at not in records.damaged():
+                    _load_series(schema.value_fields[name], records.media[name].map(itemgetter(slice(at, at + 1))))
             except RecordDamage as error:
                 yield at, error.__cause__ or error.cause
+            except ValueError as error:
+                yield at, error
     for name, column in records.columns.items():
         field = schema.value_fields[name]
         if type(field).load is ValueField.load:
@@ -101,6 +107,12 @@ def _faults_beyond_checksums(schema: Schema, records: Records) -> Iterator[tuple
                 field.load(column.values[at : at + 1])
             except ValueError as error:
                 yield at, error
+
+
+def _load_series(field: ValueField, media: Media) -> None:
+    """Of one record that was read for a copy, which takes a frame from each block."""
+    column = chosen_values(field, media)
+    field.load(column.values if column.nulls is None else column.values[~column.nulls])
 
 
 def check_shard(storage: Storage, shard: Shard) -> None:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray
+from packfmt.base.arrays import NDArray, objects, offsets_of, pieces, shapes_of
 from packfmt.base.errors import CorruptError
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.render.renderer import Renderer
-from packfmt.fields import Column
+from packfmt.fields import Column, ValueField
 from packfmt.format.layout import DISPLAY_ARRAYS, FRAME_ARRAYS
 from packfmt.format.records import Media, Records
+from packfmt.format.series import chosen_values
 from packfmt.reading.selection import Selection
 
 
@@ -24,19 +25,41 @@ def loaded_column(selection: Selection, column: Column, name: str) -> NDArray:
         else:
             values = field.load(values)
     except ValueError as error:
-        raise CorruptError(f"The field {name!r} holds no valid {field!r} ({error}). Run `packfmt verify`.") from error
-    return with_nulls(values, column.nulls) if name in selection.nullable else values
+        raise _not_valid(name, field, error) from error
+    return with_nulls(values, column.nulls) if name in selection.nullable or column.nulls is not None else values
 
 
 def loaded_values(selection: Selection, records: Records, name: str) -> NDArray:
-    """The same, with only the frames that were read of the records' first video."""
-    field, values = selection.schema.value_fields[name], loaded_column(selection, records.column(name), name)
-    frames = frames_of(records) if field.per_frame else None
-    return values if frames is None else field.select_frames(values, frames)
+    """The same of some records. A series has the frames that were read: as an array, or as a list if they vary."""
+    if name not in selection.schema.series:
+        return loaded_column(selection, records.column(name), name)
+    values, frames = loaded_column(selection, stored_frames(selection, records, name), name), records.media[name].frames
+    assert frames is not None
+    if values.dtype == object:
+        return objects((one.tolist() for one in by_record(values, frames)), len(frames))
+    if len(set(shapes_of(frames))) == 1:
+        return values.reshape(len(frames), *frames[0].shape, *values.shape[1:])
+    return by_record(values, frames)
 
 
-def frames_of(records: Records) -> NDArray | None:
-    return next((media.frames for media in records.media.values() if media.frames is not None), None)
+def stored_frames(selection: Selection, records: Records, name: str) -> Column:
+    """The values of a series, end to end."""
+    field = selection.schema.value_fields[name]
+    try:
+        return chosen_values(field, records.media[name])
+    except ValueError as error:
+        raise _not_valid(name, field, error) from error
+
+
+def by_record(values: NDArray, frames: NDArray) -> NDArray:
+    """For each record, its part of the values, with the axes of its frames first."""
+    parts = pieces(values, offsets_of(np.array([one.size for one in frames], np.int64)))
+    shaped = (part.reshape(*one.shape, *values.shape[1:]) for part, one in zip(parts, frames, strict=True))
+    return objects(shaped, len(frames))
+
+
+def _not_valid(name: str, field: ValueField, error: ValueError) -> CorruptError:
+    return CorruptError(f"The field {name!r} holds no valid {field!r} ({error}). Run `packfmt verify`.")
 
 
 def with_nulls(values: NDArray, nulls: NDArray | None) -> NDArray:
@@ -59,7 +82,7 @@ def record_dicts(
 ) -> list[dict[str, Any]]:
     columns = []
     for name in fields:
-        if name not in records.media:
+        if name not in selection.schema.media:
             columns.append(selection.schema.value_fields[name].each_value(loaded_values(selection, records, name)))
         elif decode:
             columns.append([_decoded(selection, name, records.media[name], at, n) for at, n in enumerate(numbers)])
@@ -87,11 +110,12 @@ def _attribute(selection: Selection, name: str, numbers: NDArray) -> NDArray | N
     owner, _, attribute = name.rpartition(".")
     if attribute == "position" and not owner:
         return selection.metadata(numbers, lambda part: part.pack.positions(part.records))
-    media = [field for field in selection.schema.media if owner in ("", field)]
-    for field in media:
-        if attribute in selection.schema.media[field].metadata_dtypes or attribute in DISPLAY_ARRAYS:
+    named = [field for field in (*selection.schema.media, *selection.schema.series) if owner in ("", field)]
+    for field in named:
+        is_shown = field in selection.schema.media and attribute in DISPLAY_ARRAYS
+        if attribute in selection.schema[field].metadata_dtypes or is_shown:
             return selection.media_metadata(numbers, field, attribute)
-    videos = selection.videos(media)
+    videos = selection.videos(named)
     prefix, _, array = attribute.partition("_")
     if videos and prefix == "frame" and array in FRAME_ARRAYS:
         return selection.metadata(numbers, lambda part: part.pack.frame_metadata(videos[0], array, part.records))

@@ -25,11 +25,21 @@ CODECS = ("jpeg", "h264", TILES)
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
 _FOR_EVERY_LAYOUT = ("kind", "classes", "encoding", "compress", "shuffle", "seed", "shard_size", *_NO_BEARING_ON_BYTES)
 _KINDS_OF_MEDIA = {
-    **dict.fromkeys(("masks", "mask_key"), ("images",)),
-    **dict.fromkeys(("apply_exif", "annotations"), ("images", "frames")),
+    **dict.fromkeys(("masks", "mask_key", "apply_exif", "annotations"), ("images", "frames")),
     "fps": ("frames", "videos"),
 }
-_OF_A_LABEL_LIST = ("columns", "key", "label", "label_separator", "group", "stack", "types", "decimal", "delimiter")
+_OF_A_LABEL_LIST = (
+    "columns",
+    "key",
+    "label",
+    "label_separator",
+    "group",
+    "first_frame",
+    "stack",
+    "types",
+    "decimal",
+    "delimiter",
+)
 _CHOICES = {
     "kind": KINDS,
     "decimal": (".", ","),
@@ -69,6 +79,7 @@ class Options:
     label_separator: str | None = None
     classes: Any = None
     group: bool = False
+    first_frame: int | None = None
     stack: Any = None
     types: Any = None
     decimal: str | None = None

@@ -28,7 +28,7 @@ from packfmt.reading.copying import read_for_copy
 from packfmt.reading.manifests import readers_of_packs
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Part, Selection
-from packfmt.reading.values import loaded_column, record_dicts
+from packfmt.reading.values import loaded_column, loaded_values, record_dicts, stored_frames
 from packfmt.storage.access import Readers
 from packfmt.storage.durable import replace_file, try_lock
 from packfmt.storage.paths import local_path
@@ -120,7 +120,7 @@ class _Output:
         self._arrays = {
             name: field.fixed
             for name, field in schema.value_fields.items()
-            if field.fixed and field.fixed.shape and name not in selection.nullable
+            if field.fixed and field.fixed.shape and name not in selection.nullable and not field.per_frame
         }
         self._others = [name for name in schema if name not in self._media and name not in self._arrays]
         self.files = 0
@@ -150,15 +150,17 @@ class _Output:
         return all(key.split("/")[0] == names.get(label) for key, label in pairs)
 
     def add(self, numbers: NDArray, records: Records) -> None:
-        masks = self._selection.schema.instance_masks
-        others = [name for name in self._others if name not in masks]
-        rows = record_dicts(self._selection, numbers, records, others, decode=False) or [{} for _ in numbers]
-        for name in masks:
+        selection, schema = self._selection, self._selection.schema
+        others = [name for name in self._others if name not in (*schema.instance_masks, *schema.series)]
+        rows = record_dicts(selection, numbers, records, others, decode=False) or [{} for _ in numbers]
+        for name in set(schema.instance_masks).difference(schema.series):
             for row, stored in zip(rows, records.column(name).values, strict=True):
-                row[name] = Runs.parse(stored).to_coco() if stored else None
+                row[name] = _as_coco(stored)
         for at, row in enumerate(rows):
             key = row.get("key")
             stem = _safe(key) if isinstance(key, str) else f"{numbers[at]:09d}"
+            for name in schema.series:
+                row[name] = self._write_series(numbers[at : at + 1], name, stem)
             for name in self._media:
                 try:
                     row[name] = self._write_media(records, at, name, stem)
@@ -168,6 +170,17 @@ class _Output:
             self._append(path, loaded_column(self._selection, records.column(name), name).tobytes())
         if self._table:
             self._append(self._table, "".join(json.dumps(row, default=_jsonable) + "\n" for row in rows).encode())
+
+    def _write_series(self, number: NDArray, name: str, stem: str) -> Any:
+        """Gives what the table is to hold: the path of an array, or else a value for each frame."""
+        selection, records = self._selection, self._selection.read(number, [name])
+        if name in selection.schema.instance_masks:
+            return list(map(_as_coco, stored_frames(selection, records, name).values))
+        (frames,) = loaded_values(selection, records, name)
+        if isinstance(frames, list):
+            return frames
+        header = _npy_header(ArrayType(frames.dtype, frames.shape[1:]), len(frames))
+        return self._create(f"{_safe(name)}/{os.path.splitext(stem)[0]}.npy", header + frames.tobytes())
 
     def _write_media(self, records: Records, at: int, name: str, stem: str) -> str:
         field, media = self._selection.schema.media[name], records.media[name]
@@ -225,6 +238,10 @@ class _Output:
         except FileNotFoundError:
             return False
         return not (for_a_folder and stat.S_ISDIR(mode))
+
+
+def _as_coco(stored: bytes) -> list[dict[str, Any]] | None:
+    return Runs.parse(stored).to_coco() if stored else None
 
 
 def _mp4_name(key: str) -> str:

@@ -47,14 +47,16 @@ def preview(
     width, height = tiles * (_TILE + _GAP), _TILE + _CAPTION + _GAP
     sheet = PIL.Image.new("RGB", (across * width + _GAP, -(-count // across) * height + _GAP), _BACKGROUND)
     lengths = pack.column(f"{name}.frames") if is_video else None
+    follow = [n for n in schema if schema[n].per_frame] if name == schema.clock else []
+    shown = [n for n in schema if n in (name, *follow) or n not in (*schema.videos, *schema.series)]
     for at, number in enumerate(numbers):
         frames = None if lengths is None else np.unique(np.linspace(0, lengths[number] - 1, tiles).round().astype(int))
-        record = pack.read(number, [n for n in schema if n == name or n not in schema.videos], frames=frames)
+        record = pack.read(number, shown, frames=frames)
         x, y = _GAP + at % across * width, _GAP + at // across * height
         images = record[name] if is_video else [record[name]]
         for step, pixels in enumerate(images):
             if pixels is not None:
-                tile = _Thumbnail(pixels, record, schema).image
+                tile = _Thumbnail(pixels, record | {n: record[n][step] for n in follow}, schema).image
                 left = x + step * (_TILE + _GAP)
                 sheet.paste(tile, (left + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2))
         _caption(sheet, (x, y + _TILE + 2), width - _GAP, [f"{number}: {_label(record, pack)}", record.get("key", "")])
@@ -72,7 +74,7 @@ def _can_be_drawn(schema: Schema, name: str) -> bool:
 
 def _label(record: dict[str, Any], pack: Pack) -> str:
     names, label = dict(enumerate(pack.classes or ())), record.get("label")
-    if label is None:
+    if label is None or pack.selection.schema["label"].per_frame:
         return ""
     labels = label.ravel()[:10].tolist() if isinstance(label, np.ndarray) else [label]
     return ", ".join(str(names.get(value, value) if isinstance(value, int) else value) for value in labels)

@@ -16,13 +16,14 @@ from packfmt.base.text import quoted
 from packfmt.fields.array import parse_dtype
 from packfmt.loading.buffer.warming import FileRows
 from packfmt.reading.array_files import bare_array
+from packfmt.reading.clips import FrameChooser
 from packfmt.reading.indices import field_names, many_numbers, one_number
 from packfmt.reading.mapped import LazyArray, MappedField, NotMappableError, item_type, map_field, mapped_or_lazy
 from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.values import record_dicts
 from packfmt.storage.files import opened
 from packfmt.storage.mapping import map_file
-from packfmt.transforms.clips import ClipChoice
+from packfmt.transforms.clips import ClipChoice, has_several_places, per_video
 
 
 class BatchedDataset(torch.utils.data.Dataset[Any]):
@@ -62,19 +63,20 @@ class Dataset(BatchedDataset):
         self.pack: Pack = Pack(open_pack(pack).selection)
         self.fields = field_names(self.pack.schema, fields)
         self.transform, self._decode, self._clip = transform, decode, clip
-        self._videos = self.pack.selection.videos(self.fields)
-        if clip is not None and (not self._videos or getattr(clip, "per_video", 1) > 1):
-            raise UsageError("clip needs a video among the fields, and per_video needs a Loader.")
-        self.pack.selection.check_rates(clip, self.fields)
+        self._chooser = FrameChooser(self.pack.selection, self.fields, clip)
+        if clip is not None and (not self._chooser.names or per_video(clip) > 1 or has_several_places(clip)):
+            raise UsageError('clip needs frames among the fields, and per_video, within and start="all" need a Loader.')
 
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
         selection, numbers = self.pack.selection, many_numbers(indices, len(self.pack))
-        frames = {}
-        if self._clip is not None:
-            keys = torch.randint(2**62, (len(numbers),), device="cpu").numpy().astype(np.uint64)
-            frames = selection.chosen_frames(self._videos, self._clip, numbers, keys, np.zeros_like(numbers))
-        records = selection.read(numbers, self.fields, frames)
+        if self._clip is None:
+            records, described = selection.read(numbers, self.fields), {}
+        else:
+            drawn = numbers, torch.randint(2**62, numbers.shape, device="cpu").numpy().astype(np.uint64), 0 * numbers
+            records = selection.read(numbers, self.fields, self._chooser.frames(*drawn))
+            described = self._chooser.descriptions(records, *drawn)
         samples = record_dicts(selection, numbers, records, self.fields, decode=self._decode)
+        samples = [sample | {key: values[at] for key, values in described.items()} for at, sample in enumerate(samples)]
         return list(map(self.transform, samples)) if self.transform else samples
 
 

@@ -6,6 +6,8 @@ from enum import Enum
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from packfmt.base.errors import UsageError, one_of, whole_number
 from packfmt.base.text import some_of
 from packfmt.transforms.geometry import INTERPOLATIONS
@@ -49,10 +51,17 @@ def rgb(name: str, colour: Any) -> tuple[int, int, int]:
     return red, green, blue
 
 
+def switch(name: str, value: Any) -> bool:
+    """Other libraries take a chance or a factor where these crops take True."""
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise UsageError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def flip_choice(flip: Any) -> bool | str:
     """torchvision's crops have their interpolation where these have `flip`."""
     if not isinstance(flip, str | Enum):
-        return bool(flip)
+        return switch("flip", flip)
     if flip not in ("horizontal", "vertical", "both"):
         raise UsageError(
             f'flip must be True or False, "vertical" or "both", not {flip!r}. Give an interpolation as interpolation=.'

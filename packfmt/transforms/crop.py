@@ -12,7 +12,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import uniform
-from packfmt.transforms.arguments import Colour, flip_choice, interpolation_name, rgb
+from packfmt.transforms.arguments import Colour, flip_choice, interpolation_name, rgb, switch
 from packfmt.transforms.geometry import Geometry
 
 Fill = Colour | Mapping[str, Colour]
@@ -73,7 +73,7 @@ class Crop(ABC):
 
     def _take(self, flip: Flip, turn: bool, interpolation: Interpolation, fill: Fill, mask_fill: int | None) -> None:
         """The arguments that all crops have, once `size` is set."""
-        self._choose(flip=flip_choice(flip), turn=bool(turn))
+        self._choose(flip=flip_choice(flip), turn=switch("turn", turn))
         if turn and (self.size is None or self.size[0] != self.size[1]):
             raise UsageError('turn needs a square size, since a batch has one shape. Use flip="both" instead.')
         if isinstance(interpolation, Mapping):

@@ -8,7 +8,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import uniform_rows
-from packfmt.transforms.arguments import Size, bounds, pair
+from packfmt.transforms.arguments import Size, bounds, pair, switch
 from packfmt.transforms.crop import Crop, Fill, Flip, Interpolation, fitted_into, regions_of
 from packfmt.transforms.geometry import Geometry
 
@@ -57,6 +57,7 @@ class BoxCrop(Crop):
 
     size: tuple[int, int]
     resize: int | tuple[int, int] | None = None
+    keep_scale = None
     _step = 1
 
     @property
@@ -73,7 +74,7 @@ class BoxCrop(Crop):
         self.size = pair("size", size)
         if resize is not None:
             self.resize = pair("resize", resize) if isinstance(resize, Sequence) else whole_number("resize", resize)
-        self._choose(keep_scale=None if keep_scale is None else bool(keep_scale))
+        self._choose(keep_scale=None if keep_scale is None else switch("keep_scale", keep_scale))
 
     def _resized(self, sizes: NDArray) -> NDArray:
         if isinstance(self.resize, int):
@@ -92,7 +93,6 @@ class RandomCrop(BoxCrop):
 
     zoom: tuple[float, float] | None = None
     pad_if_needed = False
-    keep_scale = None
 
     def __init__(
         self,
@@ -116,6 +116,11 @@ class RandomCrop(BoxCrop):
         self.padding = tuple(whole_number("padding", side, 0) for side in sides * (4 // len(sides)))
         self._choose(zoom=None if zoom is None else bounds("zoom", zoom), pad_if_needed=bool(pad_if_needed))
         self._take(flip, turn, interpolation, fill, mask_fill)
+        if isinstance(self.resize, int) and not self.pad_if_needed:
+            left, top, right, bottom = self.padding
+            shortest = round(self.resize * (self.zoom[0] if self.zoom else 1))
+            if shortest < min(self.size[0] - top - bottom, self.size[1] - left - right):
+                raise UsageError(f"{self!r} does not fit a short side of {shortest}. Give pad_if_needed=True.")
 
     @property
     def resizes(self) -> bool:
@@ -156,7 +161,7 @@ class CenterCrop(BoxCrop):
         *,
         flip: Flip = False,
         turn: bool = False,
-        keep_scale: bool = False,
+        keep_scale: bool | None = None,
         interpolation: Interpolation = "bilinear",
         fill: Fill = 0,
         mask_fill: int | None = None,

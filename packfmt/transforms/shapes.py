@@ -51,6 +51,8 @@ class Resize(Crop):
         self._choose(multiple=whole_number("multiple", multiple))
         if (size is None) != bool(self.short_side or self.max_side) or (size is not None and multiple != 1):
             raise UsageError("Give Resize either a size, or short_side or max_side with any multiple.")
+        if self.short_side and self.max_side and self.short_side > self.max_side:
+            raise UsageError(f"short_side={short_side} is longer than max_side={max_side}. Let them change places.")
         self.size = None if size is None else pair("size", size)
         self._take(flip, turn, interpolation, fill, mask_fill)
 

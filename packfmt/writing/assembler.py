@@ -54,11 +54,11 @@ class PackSettings:
         cls, schema: Schema, seed: int | None, shard_size: int | str | None, memory: int | str, compress: str | None
     ) -> "PackSettings":
         """Fixed-shape arrays stay uncompressed and in one shard by default, so that they map as one tensor."""
-        arrays = [field for field in schema.value_fields.values() if field.is_array]
+        arrays = [field for field in schema.value_fields.values() if field.is_array and not field.per_frame]
         compress = compress or ("none" if any(field.fixed for field in arrays) else "zstd")
         one_of("compress", compress, ("zstd", "none"))
-        if schema.media:
-            mappable = all(field.raw for field in schema.media.values())
+        if schema.media or schema.series:
+            mappable = not schema.series and all(field.raw for field in schema.media.values())
         else:
             mappable = compress == "none" and bool(arrays)
         if shard_size is None:

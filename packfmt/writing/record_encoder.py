@@ -1,6 +1,7 @@
 """Encoding records so that all their fields line up with the primary image. Builds and Writers share this."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -13,15 +14,18 @@ from packfmt.codecs.encoding import FILE_TYPES, Encoded, encode_value
 from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.image.orientation import STEPS, Size, turned_size, undoing
 from packfmt.codecs.runs import draw_masks
-from packfmt.codecs.video.frames import EncodedVideo
+from packfmt.codecs.video.frames import EncodedVideo, check_frame_count
+from packfmt.codecs.video.ranges import WHOLE, Range
 from packfmt.fields import Schema, unaligned
 from packfmt.fields.instance_masks import Runs, Shapes
 from packfmt.fields.media import SIZE_METADATA
 from packfmt.format.layout import BACKGROUND, ORIENTATION
 from packfmt.format.records import Media, Records
+from packfmt.format.series import encode_series, media_of_series
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.transforms.geometry import Geometry
 from packfmt.transforms.point_map import PointMap
+from packfmt.writing.per_frame import has_source_frames, of_stored_frames
 
 UPRIGHT, STORED = ANNOTATIONS = ("upright", "stored")
 """What annotations may lie on: a photo as viewers show it, or the pixels as its file stores them."""
@@ -50,8 +54,8 @@ class RecordEncoder:
         self.keep_as_is = unaligned.checked_keep_as_is(keep_as_is, schema)
         self._fps, self._annotations, self._resizes_masks = fps, annotations, resizes_masks
         self._applies_exif = encoding.apply_exif
-        # The primary image comes first, since the others depend on it.
-        self.media = sorted(schema.media, key=lambda name: name != self._primary)
+        # The primary image and the first video come first, since the others depend on them.
+        self.media = sorted(schema.media, key=lambda name: (name != self._primary, name != schema.clock))
         images = [name for name, field in schema.media.items() if not (field.has_frames or field.holds_ids)]
         chosen = interpolations_by_field(interpolation or {}, images)
         self.encodings: dict[str, Encoding] = {}
@@ -87,14 +91,29 @@ class RecordEncoder:
         if sum(field.size_of(record.get(name)) for name, field in self.schema.value_fields.items()) > MAX_VALUE_BYTES:
             raise ValueError("its fields, media apart, take more than the limit of 2 GiB")
 
-    def encode(self, name: str, value: Any, spool_folder: str, row: Mapping[str, Any]) -> Encoded:
-        """`row` has the primary image, unless this is it. Raises BadMediaError and MisalignedError."""
-        field, encoding = self.schema.media[name], self.encodings[name]
-        is_video_file = field.has_frames and isinstance(value, FILE_TYPES)  # it states its own rotation
-        if name == self._primary or is_video_file:
+    def encode(
+        self, name: str, value: Any, spool_folder: str, row: Mapping[str, Any], wanted: Range = WHOLE
+    ) -> Encoded:
+        """`row` has the fields that come before it in `media`. Raises BadMediaError and MisalignedError."""
+        field, clock = self.schema.media[name], row.get(self.schema.clock or "")
+        if field.has_frames and isinstance(value, FILE_TYPES):  # it states its own rotation and times
+            return encode_value(value, self.encodings[name], self._fps, spool_folder, wanted)
+        if not (field.has_frames and isinstance(clock, EncodedVideo) and isinstance(value, Iterable)):
+            return self._encode_in_line(name, value, spool_folder, row)
+        frames = value if isinstance(value, Sized) or not field.per_frame else list(value)
+        if not field.per_frame and not (isinstance(frames, Sized) and has_source_frames(frames, clock)):
+            return self._encode_in_line(name, frames, spool_folder, row)  # a video with a time of its own
+        video = self._encode_in_line(name, of_stored_frames(frames, clock), spool_folder, row)
+        assert isinstance(video, EncodedVideo)
+        return replace(video, numbers=clock.numbers, times=clock.times, fps=clock.fps)
+
+    def _encode_in_line(self, name: str, value: Any, spool_folder: str, row: Mapping[str, Any]) -> Encoded:
+        """Resized and turned as the primary image is."""
+        encoding = self.encodings[name]
+        if name == self._primary:
             return encode_value(value, encoding, self._fps, spool_folder)
         primary = row[self._primary]
-        if self._resizes_masks and isinstance(primary, EncodedImage):
+        if self._resizes_masks and (isinstance(primary, EncodedImage) or encoding.field.per_frame):
             encoding = replace(encoding, resizing={primary.original_size: primary.size})
         if primary.exif != 1 and isinstance(value, Iterator):  # its frames may be needed twice
             value = list(value)
@@ -118,23 +137,71 @@ class RecordEncoder:
 
         All values of `row` are ready to store. Raises BadMediaError and MisalignedError.
         """
-        if not self._primary:
-            return row
-        primary = row[self._primary]
+        row = row | self._series_of(row)
+        if self._primary:
+            self._check_plain_fields(row)
+            row |= self._annotations_of(row, lie_on or self._annotations)
+        clock = row.get(self.schema.clock or "")
+        fps = clock.fps if isinstance(clock, EncodedVideo) else self._fps or math.nan
+        return row | {
+            name: encode_series(self.schema.value_fields[name], row[name], fps) for name in self.schema.series
+        }
+
+    def _series_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """With a value for each stored frame."""
+        if not self.schema.series:
+            return {}
+        video, series = row.get(self.schema.clock or ""), {name: row.get(name) for name in self.schema.series}
+        given = [values for values in series.values() if values is not None]
+        count = len(video.frames) if isinstance(video, EncodedVideo) else len(given[0]) if given else 0
+        if not count:
+            raise BadMediaError("it has no frames")
+        check_frame_count(count)
+        for name, values in series.items():
+            field = self.schema.value_fields[name]
+            try:
+                if values is None and field.fixed:
+                    raise BadMediaError("it is missing, and needs a value for each frame")
+                if values is None:
+                    series[name] = [field.validate_one(None)] * count
+                elif isinstance(video, EncodedVideo):
+                    series[name] = of_stored_frames(values, video)
+                elif len(values) != count:
+                    raise BadMediaError(f"it has {len(values):,} frames, and {self.schema.clock!r} has {count:,}")
+            except BadMediaError as error:
+                raise BadMediaError(f"{name!r} is per frame, but {error}") from error
+        return series
+
+    def _check_plain_fields(self, row: Mapping[str, Any]) -> None:
+        primary, row = row[self._primary], {**row, **{name: row[name][0] for name in self.schema.series}}
         if primary.exif != 1:
             self._check_turning(primary, row)
         if primary.size != primary.original_size:
             self._check_resizing(primary, row)
         if isinstance(primary, EncodedVideo) and primary.source_frames >= _FEWEST_FRAMES:
             self._check_frames(primary, row)
-        names = [
-            name
-            for name, field in self.schema.value_fields.items()
-            if field.follows_the_image and row[name] is not None
-        ]
-        for name in self.schema.annotations.keys() & names:
+
+    def _annotations_of(self, row: Mapping[str, Any], lie_on: str | None) -> dict[str, Any]:
+        moved: dict[str, Any] = {}
+        for name, field in self.schema.value_fields.items():
+            if field.follows_the_image and field.per_frame:
+                moved[name] = [self._annotation_in_frame(name, row, at, lie_on) for at in range(len(row[name]))]
+            elif field.follows_the_image:
+                moved[name] = self._annotation(name, row, lie_on)
+        return moved
+
+    def _annotation_in_frame(self, name: str, row: Mapping[str, Any], frame: int, lie_on: str | None) -> Any:
+        try:
+            return self._annotation(name, {**row, **{one: row[one][frame] for one in self.schema.series}}, lie_on)
+        except BadMediaError as error:
+            raise BadMediaError(f"in frame {frame}, {error}") from error
+
+    def _annotation(self, name: str, row: Mapping[str, Any], lie_on: str | None) -> Any:
+        if row[name] is None:
+            return None
+        if name in self.schema.annotations:
             self._check_annotation(name, row)
-        return row | {name: self._moved(name, row[name], primary, lie_on or self._annotations) for name in names}
+        return self._moved(name, row[name], row[self._primary], lie_on)
 
     def _moved(self, name: str, value: Any, primary: Encoded, lie_on: str | None) -> Any:
         """From the image's source to the image that readers give."""
@@ -147,12 +214,14 @@ class RecordEncoder:
         orientation = self._orientation_for(primary, lie_on, name)
         source = turned_size(primary.original_size, orientation)
         stays = orientation == 1 and primary.size == source
+        if stays and not is_shapes:
+            return value
         geometry = replace(
             Geometry.whole(np.array([source])), turns=STEPS[[orientation]], own_sizes=np.array([primary.size])
         )
         if not is_shapes:
             point_map = replace(PointMap.of(np.array([source]), geometry), clips=False)
-            return value if stays else self.schema.annotations[name].warp(objects([value]), point_map)[0][0]
+            return self.schema.annotations[name].warp(objects([value]), point_map)[0][0]
         try:
             runs = value.rasterised(source)
         except ValueError as error:
@@ -190,7 +259,7 @@ class RecordEncoder:
     def _check_frames(self, video: EncodedVideo, row: Mapping[str, Any]) -> None:
         """Among many videos, one will have as many frames as an embedding has values. So all must agree."""
         for name, field in self._plain_fields.items():
-            if name in self._not_by_frame or row.get(name) is None:
+            if field.per_frame or name in self._not_by_frame or row.get(name) is None:
                 continue
             rows = unaligned.row_count(unaligned.value_of(field, row[name]))
             if rows not in (video.source_frames, video.source_frames - 1):  # or a row for each step between two
@@ -253,6 +322,8 @@ def records_of(schema: Schema, values: Mapping[str, Sequence[Any]], positions: N
     for name in values:
         if name in schema.media:
             records.media[name] = media_of(values[name])
+        elif name in schema.series:
+            records.media[name] = media_of_series(list(values[name]))
         else:
             records.columns[name] = schema.value_fields[name].column_of(values[name])
     return records

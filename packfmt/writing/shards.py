@@ -128,7 +128,7 @@ class ShardWriter:
         return self._file
 
     def _write_group(self, file: NewFile, records: Records, rows: EncodedRows, start: int, stop: int) -> None:
-        for record, name in product(range(start, stop), self._layout.media):
+        for record, name in product(range(start, stop), self._layout.in_extents):
             self._write_images(file, name, records.media[name], record)
         raw = rows.group(start, stop)
         self._write_extent(file, "group", compress_group(raw) if self.contents.compress == "zstd" else raw)
@@ -176,9 +176,9 @@ class ShardWriter:
                 values = np.frombuffer(b"".join(texts), np.uint8)
             note(name, "value", values.copy())
             note(name, "null", np.zeros(len(records), bool) if column.nulls is None else column.nulls.copy())
-        for name in layout.media:
+        for name in layout.in_extents:
             metadata = records.media[name].metadata
-            for part, dtype in layout.schema.media[name].metadata_dtypes.items():
+            for part, dtype in layout.schema[name].metadata_dtypes.items():
                 note(name, part, metadata[part].astype(dtype))
             for part, dtype in DISPLAY_ARRAYS.items():
                 note(name, part, metadata[part].astype(dtype) if part in metadata else np.zeros(len(records), dtype))

@@ -236,8 +236,8 @@ def _check_media_options(schema: Schema, encoding: Encoding, fps: float | None) 
         raise UsageError("quality is for JPEGs. For H.264, give crf.")
     if encoding.quality and schema.media and all(field.codec == TILES for field in schema.media.values()):
         raise UsageError("quality is for JPEGs, and tiles lose nothing. Leave it out.")
-    if fps and not schema.videos:
-        raise UsageError("fps needs a field of the type Video().")
+    if fps and not schema.clock:
+        raise UsageError("fps needs a Video(), or a field with per_frame=True.")
 
 
 def _release(assembler: Assembler, staging: Staging, owner: int) -> None:

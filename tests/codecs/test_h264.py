@@ -132,7 +132,7 @@ def test_the_plain_path_gives_the_cores_pixels_but_for_rounding(h264_pack, monke
 @given(st.lists(st.tuples(st.integers(1, 9), st.lists(st.integers(0, 30), max_size=6)), max_size=4))
 def test_a_frame_needs_its_group_up_to_itself(videos):
     frames = objects(np.array(chosen, np.int64) for _, chosen in videos)
-    needed = Needed.of(frames, np.array([gop for gop, _ in videos], np.int32))
+    needed = Needed.of(frames, {"gop": np.array([gop for gop, _ in videos], np.int32)})
     assert needed.numbers[needed.picks].tolist() == [n for _, chosen in videos for n in chosen]
     for at, (gop, chosen) in enumerate(videos):
         own = slice(*needed.offsets[at : at + 2])
@@ -303,3 +303,36 @@ def test_the_golden_pack_keeps_its_frames_and_its_order(tmp_path, short_videos_s
     with packfmt.Writer(shutil.copytree(GOLDEN, tmp_path / "p"), pack.schema, append=True) as writer:
         writer.write({"video": moving_frames(0, 2), "label": 9})
     assert [record["label"] for record in packfmt.open(tmp_path / "p")] == [*pack.column("label"), 9]
+
+
+def frames_or_damage(pack):
+    try:
+        return [pack.frames(number, [9, 2, 3]).tobytes() for number in range(len(pack))]
+    except packfmt.CorruptError:
+        return None
+
+
+@needs_core
+def test_the_core_decodes_what_pyav_does_and_refuses_the_same(tmp_path, monkeypatch):
+    if libraries.ffmpeg() is None:
+        pytest.skip("the core does not know this version of FFmpeg")
+    rng, encode, verdicts = np.random.default_rng(0), h264.H264Codec.encode, []
+
+    def spoilt(codec, *arguments):
+        image = encode(codec, *arguments)
+        data = bytearray(image.data)
+        if verdicts and rng.random() < 0.1:
+            data[rng.integers(len(data))] ^= 1 << rng.integers(8)
+        return replace(image, data=bytes(data))
+
+    monkeypatch.setattr(h264.H264Codec, "encode", spoilt)
+    for number in range(60):
+        pack = pack_of(tmp_path / str(number), {"video": packfmt.Video(codec="h264")}, {"video": moving_frames(0, 10)})
+        with monkeypatch.context() as patch:
+            if not verdicts:
+                patch.delattr(h264, "_decoded")  # so that the core is known to have done it
+            verdicts.append(frames_or_damage(pack))
+        with monkeypatch.context() as patch:
+            patch.setattr(native, "ffmpeg", lambda: None)
+            assert frames_or_damage(pack) == verdicts[-1]
+    assert (verdicts[0] is not None, verdicts.count(None) > 5) == (True, True)

@@ -255,7 +255,7 @@ def test_further_images_and_videos_are_turned_at_any_scale(tmp_path, orientation
     found = packfmt.open(tmp_path / "p")[0]
     np.testing.assert_equal([found["half"][..., 0], found["video"][1, ..., 0]], [views["upright"][::2, ::2]] * 2)
     with packfmt.Writer(tmp_path / "q", schema) as writer, pytest.raises(packfmt.UsageError, match="annotations"):
-        writer.write(record)
+        writer.write(record | {"video": [half]})
 
 
 def test_annotations_cannot_lie_on_the_stored_pixels_of_a_turned_tiff(tmp_path):

@@ -82,6 +82,7 @@ def datasets(tmp_path_factory):
         "ssv2/labels.json": json.dumps({"Closing something": "0"}),
         "ranges.txt": "jumping/0001 1 7 0\n",
         "several.txt": "jumping/0001 1 7 0 2 4\n",
+        "actions.csv": "path,start,end,label\n0/0.mp4,0.1,0.6,run\n0/0.mp4,0.5,1.0,jump\n",
         "counts.txt": "imgs 5 3 5\n",
         "offsets.txt": "imgs 2 5 127\n",
         "ytbb/boxes.csv": "youtube_id,timestamp_ms,class_name,xmin,xmax,ymin,ymax\nq,0,cat,0.1,0.5,0,1\n",
@@ -134,7 +135,7 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_p
         path = page.parent / (target or page.name)
         assert path.exists()
         assert not anchor or re.search(
-            f"^#+ {anchor.replace('-', ' ')}$", re.sub("[.,]", "", path.read_text()), re.M | re.I
+            f"^#+ {anchor.replace('-', '[ -]')}$", re.sub("[.,]", "", path.read_text()), re.M | re.I
         )
 
 
@@ -166,6 +167,7 @@ def test_examples(datasets, launcher, script, pack):
         ("train_contrastive_video.py", ["videos.pack"], r"epoch 1: loss [\d.]+"),
         ("evaluate_video.py", ["videos.pack"], r"accuracy [\d.]+% from 30 views of each video"),
         ("train_detector.py", ["coco.pack", "coco/annotations/instances_val2017.json"], r"AP [\d.]+"),
+        ("train_policy.py", ["episodes.pack"], r"epoch 2: loss 0\.0[01]\d+"),
         ("train_segmenter.py", ["masks.pack"], r"epoch 1: loss [\d.]+"),
     ],
 )

@@ -34,23 +34,17 @@ class Centres(Annotation):
 @register_field("subtitles", feature="subtitles")
 @dataclass(frozen=True)
 class Subtitles(ValueField):
-    """A word for each frame. A batch has them as one array."""
+    """A word, which may be given for each frame."""
 
-    per_frame = True
+    per_frame: bool = False
 
     def to_stored(self, value):
-        if any(" " in word for word in value):
-            raise ValueError("it needs one word for each frame")
-        return " ".join(value).encode()
+        if " " in value:
+            raise ValueError("it needs one word")
+        return value.encode()
 
     def load(self, values):
-        return objects(np.array(text.decode().split()) for text in values)
-
-    def select_frames(self, values, frames):
-        return objects(words[chosen] for words, chosen in zip(values, frames, strict=True))
-
-    def collate(self, values):
-        return np.stack(values)
+        return objects(map(bytes.decode, values))
 
 
 @register_field("date", feature="date")
@@ -113,15 +107,15 @@ def test_a_value_of_any_class_comes_back_from_every_reader_beside_nulls(tmp_path
     assert (b"2001-02-03" in files_in(tmp_path / "files")["records.jsonl"], packfmt.verify(pack).ok) == (True, True)
 
 
-def test_a_field_follows_the_clip_and_collates_itself(tmp_path):
-    with packfmt.Writer(tmp_path / "p", {"video": packfmt.Video(), "words": Subtitles()}) as writer:
+def test_a_field_follows_the_clip(tmp_path):
+    with packfmt.Writer(tmp_path / "p", {"video": packfmt.Video(), "words": Subtitles(per_frame=True)}) as writer:
         writer.write({"video": [jpeg(0)] * 10, "words": list("0123456789")})
-        with pytest.raises(packfmt.UsageError, match="one word for each frame"):
+        with pytest.raises(packfmt.UsageError, match="in frame 0, it needs one word"):
             writer.write({"video": [jpeg(0)], "words": ["two words"]})
     pack = packfmt.open(tmp_path / "p")
     (batch,) = packfmt.Loader(pack, 4, clip=packfmt.Clip(3, stride=2, per_video=4))
-    assert np.array_equal(batch["words"].astype(int), batch["frame_index"])
-    assert pack.read(0, frames=[7, 2])["words"].tolist() == ["7", "2"]
+    assert np.array_equal(np.array(batch["words"], int), batch["frame_index"])
+    assert pack.read(0, frames=[7, 2])["words"] == ["7", "2"]
 
 
 def test_a_codec_serves_writers_builds_and_every_reader(tmp_path):
@@ -138,7 +132,9 @@ def test_a_codec_serves_writers_builds_and_every_reader(tmp_path):
 
 
 def test_a_reader_without_them_refuses_the_pack(tmp_path):
-    with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image(codec="deflated"), "words": Subtitles()}) as writer:
+    with packfmt.Writer(
+        tmp_path / "p", {"image": packfmt.Image(codec="deflated"), "words": Subtitles(per_frame=True)}
+    ) as writer:
         writer.write({"image": synthetic_image(0), "words": ["a"]})
     script = "import sys, packfmt\ntry: packfmt.open(sys.argv[1])\nexcept packfmt.PackError as error: print(error)"
     assert "needs 'deflated', 'subtitles'" in run_python("-c", script, tmp_path / "p")

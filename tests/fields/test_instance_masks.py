@@ -19,7 +19,7 @@ from helpers import (
     turned,
     write_files,
 )
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import packfmt
@@ -62,6 +62,7 @@ polygons = st.lists(st.tuples(coordinates, coordinates), min_size=3, max_size=8)
 @settings(max_examples=300)
 @given(st.lists(polygons, min_size=1, max_size=3))
 def test_polygons_give_the_pixels_of_pycocotools(tools, outlines):
+    assume(np.max(np.abs(np.concatenate(outlines))) > 1)
     expected = tools.merge(tools.frPyObjects(outlines, *SIZE))
     assert np.array_equal(stored([outlines]).pixels()[0], tools.decode(expected))
 
@@ -131,6 +132,8 @@ def test_they_are_turned_and_resized_with_their_image(tmp_path):
         (np.zeros(SIZE, bool), r"bool \[K, H, W\]"),
         (np.arange(3 * 40 * 56).reshape(3, *SIZE), "only 0 and one other value"),
         ([SQUARE] * 3, "a list of polygons"),
+        ([[(2, 2), (20, 2), (20, 20)]] * 3, "a list of polygons"),
+        ([[[0.1, 0.1, 0.5, 0.1, 0.5, 0.9]]] * 3, "not in pixels"),
         ([[[1, 2, 3]]] * 3, "a list of polygons"),
         ([[[0, 0, 1e9, 0, 0, 9]]] * 3, "far outside"),
         ([{"size": SIZE, "counts": [5, 5]}] * 3, "do not add up"),
@@ -240,3 +243,8 @@ def test_the_golden_pack_opens_and_needs_its_feature():
     golden = packfmt.open(GOLDEN)
     assert golden.selection.packs[0].contents.required_features == ("coordinates", "instance_masks")
     np.testing.assert_equal([one["masks"] for one in golden], [painted()["masks"], np.zeros((0, *SIZE), bool), None])
+
+
+def test_beside_boxes_they_must_be_a_companion(tmp_path):
+    with pytest.raises(packfmt.UsageError, match="companions of 'boxes'"):
+        packfmt.Writer(tmp_path / "p", SCHEMA | {"boxes": Boxes()})

@@ -29,6 +29,7 @@ def test_rows_for_each_box_are_a_list_even_where_they_could_be_stacked(pack):
 
 def test_a_list_stays_a_list_and_a_stack_stays_a_stack(pack):
     assert [type(value) for value in added(pack[2:], lambda count: np.ones((5, count)))] == [list] * 2
+    assert [type(value) for value in added(pack, lambda count: np.ones(count // 3))] == [list] * 3
     assert [value.shape for value in added(pack, lambda count: np.ones(5))] == [(2, 5)] * 3
     with pytest.raises(packfmt.UsageError, match="'new' was stacked in the first batch"):
         added(pack, lambda count: np.ones((5, count)))

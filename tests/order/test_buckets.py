@@ -89,6 +89,10 @@ def test_a_resume_gives_the_very_same_batches(pack, steps):
     np.testing.assert_equal(list(resumed), list(batches))
 
 
+def test_batches_of_one_keep_the_order(pack):
+    assert indices_of(packfmt.Loader(pack[:40], 1, crop=BUCKETS, shuffle=False)) == list(range(40))
+
+
 def test_a_rank_that_is_a_record_short_marks_its_repeat(pack):
     runs = [list(loader) for loader in ranks(pack[:7], 3, 1, pad_last=True)]
     valid = Counter(int(batch["index"][0]) for run in runs for batch in run if batch["valid"][0])

@@ -253,8 +253,15 @@ def test_a_pair_keeps_its_scale_and_its_grid(tmp_path, each_path, scale, low_is_
         (batch,) = packfmt.Loader(pack, 24, repeats=4, crop=crop)
         assert batch["low"].shape == (24, 12, 12, 3)
         assert np.array_equal(batch["low"].repeat(scale, 1).repeat(scale, 2), batch["high"])
-    with pytest.raises(UsageError, match="keep_scale=True"):
-        packfmt.Loader(pack, 6, crop=packfmt.RandomCrop(12))
+    odd = pack_of(tmp_path / "q", pack.schema, *pairs, {"high": lows[0], "low": lows[0]})
+    for source, options, message in (
+        (pack, {"crop": packfmt.RandomCrop(12)}, "keep_scale=True"),
+        (pack, {"crop": packfmt.CenterCrop(12)}, "keep_scale=True"),
+        (pack, {"crop": crop, "augment": {"low": MOVES[:1]}}, "apart"),
+        (odd, {"crop": crop}, "in record 6 it has"),
+    ):
+        with pytest.raises(UsageError, match=message):
+            packfmt.Loader(source, 6, **options)
     (batch,) = packfmt.Loader(pack, 6, crop=packfmt.RandomCrop(12, keep_scale=False))
     assert batch["low"].shape == batch["high"].shape
 
@@ -299,6 +306,10 @@ def test_h264_clips_are_turned_and_rotated_as_their_frames_are(tmp_path, each_pa
     [
         (lambda: {"crop": packfmt.RandomCrop((8, 9), turn=True)}, "square"),
         (lambda: {"crop": packfmt.Letterbox(8, flip="horizontally")}, "flip"),
+        (lambda: {"crop": packfmt.Letterbox(8, flip=0.1)}, "True or False"),
+        (lambda: {"crop": packfmt.RandomCrop(8, keep_scale=4)}, "True or False"),
+        (lambda: {"crop": packfmt.RandomCrop(64, resize=64, zoom=(0.9, 2))}, "pad_if_needed"),
+        (lambda: {"crop": packfmt.Resize(short_side=1333, max_side=800)}, "change places"),
         (lambda: {"crop": packfmt.Resize(800)}, "short_side=800"),
         (lambda: {"crop": packfmt.Resize((8, 8), short_side=8)}, "either"),
         (lambda: {"crop": packfmt.Buckets(512)}, "512 \\* 512"),

@@ -9,7 +9,7 @@ import numpy as np
 from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.limits import MAX_PIXELS
-from packfmt.codecs.libraries import inflater
+from packfmt.codecs.libraries import ffmpeg, inflater
 from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.fields import MediaField
 from packfmt.fields.pixels import PIXEL_DTYPES
@@ -85,7 +85,12 @@ def _render(plan: RenderPlan, rows: slice, kind: ImageKind) -> list[int]:
     outputs = tuple(_core_output(output, rows, kind, plan.lookup_table) for output in plan.outputs)
     if not core.kernels or any(math.prod(output["shape"][1:3]) > MAX_PIXELS for output in outputs):
         return list(range(rows.start, rows.stop))
-    stored = plan.images[rows]
+    stored, video = plan.images[rows], None
+    if plan.needed:
+        if (addresses := ffmpeg()) is None:
+            return list(range(rows.start, rows.stop))
+        picks = plan.needed.picks[rows]
+        stored, video = plan.images, (plan.needed.is_key, picks, picks.argsort(), addresses)
     images: core.native.Images = {
         "stored": stored if isinstance(stored, list) else np.ascontiguousarray(stored),
         "seek_tables": plan.seek_tables and plan.seek_tables[rows],
@@ -96,6 +101,7 @@ def _render(plan: RenderPlan, rows: slice, kind: ImageKind) -> list[int]:
         "form": kind.form,
         "type": (_DTYPE_NUMBERS[kind.dtype], kind.channels),
         "inflater": inflater(),
+        "video": video,
     }
     return [rows.start + at for at in core.native.render(core.kernels, images, kind.content, outputs)]
 

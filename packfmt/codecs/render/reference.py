@@ -73,6 +73,7 @@ class ReferenceCodec(ABC):
         return False
 
     def shares_decoding(self, image: Any) -> bool:
+        """Whether the rows that show this stored image are to share one decoding on the reference path."""
         return True
 
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
@@ -87,7 +88,9 @@ class ReferenceCodec(ABC):
         for output in plan.outputs:
             patches = plan.patches(output, rows) or repeat(None)
             for row, original, patch in zip(rows.tolist(), plan.originals[rows].tolist(), patches, strict=False):
-                uses[original].append((output, row, patch))
+                uses[original if not patch or self.shares_decoding(plan.images[row]) else row].append(
+                    (output, row, patch)
+                )
         failures: Failures = {}
         for original, own in uses.items():
             try:

@@ -64,18 +64,17 @@ class Renderer:
     def paths(self) -> list[tuple[int, int]]:
         return self._plan.paths
 
-    def share_decodings(self, firsts: NDArray) -> bool:
-        """`firsts` has the first record that each one repeats, or itself. Says whether any now share a decoding.
+    def share_decodings(self, firsts: NDArray) -> NDArray:
+        """`firsts` has the first record that each one repeats, or itself.
 
-        Those must be filled in one call.
+        Gives [2, P]: pairs of records that now share a decoding, and so must be filled in one call.
         """
-        plan, sources = self._plan, firsts[self._owners]
-        repeats = np.flatnonzero(sources != self._owners)
-        is_shared = np.zeros(len(sources), bool)
-        is_shared[repeats] = not plan.needed and [self._decoder.shares_decoding(plan.images[row]) for row in repeats]
-        if is_shared.any():
-            plan.originals = _originals(np.where(is_shared, sources, self._owners), self._frame_numbers)
-        return bool(is_shared.any())
+        plan = self._plan
+        plan.originals = _originals(firsts[self._owners], self._frame_numbers)
+        if plan.needed:
+            plan.needed, places = plan.needed.shared(firsts)
+            plan.images = [plan.images[at] for at in places.tolist()]
+        return np.stack([self._owners, self._owners[plan.originals]])
 
     def fill(self, records: range | NDArray) -> Failures:
         """Render some of the records, in ascending order and on any thread. The failures are by record."""

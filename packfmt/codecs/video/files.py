@@ -86,6 +86,8 @@ class VideoFile:
         """As the header says, or 0."""
         self.frame_count: int = stream.frames
         """As the header says, or 0."""
+        self.stated_count = self.frame_count or round(self.seconds * self.rate)
+        self.has_sound = bool(container.streams.audio)
         self._orientation, self._reformatter = 0, self._av.video.reformatter.VideoReformatter()
         self._early_stamp = math.inf  # the earliest among the packets before the first key frame
         # A broadcast may change its frame size and the shape of its pixels together.

@@ -38,6 +38,10 @@ class EncodedVideo:
     """As an EncodedImage has them. One value serves all frames."""
     source_frames: int = 0
     """How many its source has, if that is known."""
+    is_counted: bool = True
+    """False if that is only what a header's length suggests."""
+    places: NDArray | None = None
+    """Of its frames among those, unless it has them all."""
 
 
 class _Spool:

@@ -1,4 +1,4 @@
-"""The codec of H.264 video. PyAV decodes each clip's frames, and the core renders them from their planes."""
+"""The codec of H.264 video. The core decodes and renders it. What that leaves, PyAV decodes to planes."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.image.orientation import Size
 from packfmt.codecs.libraries import import_av
 from packfmt.codecs.protocol import Failures
-from packfmt.codecs.render.native import Form, ImageKind, render_with_core
+from packfmt.codecs.render.native import Content, Form, ImageKind, render_with_core
 from packfmt.codecs.render.plan import RenderPlan
 from packfmt.codecs.render.reference import ReferenceCodec, Stored
 from packfmt.codecs.video.h264_encoder import H264Encoder
@@ -24,6 +24,7 @@ from packfmt.format.records import Media, Needed
 Planes = tuple[tuple[Any, int], ...]
 """Y, Cb and Cr of a decoded frame: the rows of each, and their stride."""
 
+_FRAMES = ImageKind(Form.VIDEO_FRAME, Content.COLOURS, np.dtype(np.uint8), 3)
 _PIXELS_AT_ONCE = MIB  # few enough for the CPU's cache, and enough that Python costs little
 _PADDING = 80  # FFmpeg rounds a frame's sides up before it compares their product with the limit
 _TO_RGB = (1, 0, 1.402, -179.456, 1, -0.344136, -0.714136, 135.458816, 1, 1.772, 0, -226.816)
@@ -45,15 +46,17 @@ class H264Codec(ReferenceCodec):
         return streams_of(media)
 
     def render(self, plan: RenderPlan, rows: slice) -> Failures:
-        needed, failures = plan.needed, {}
+        failures: Failures = {}
+        needed = plan.needed
         assert needed is not None
-        videos = needed.offsets.searchsorted(needed.picks[rows], "right") - 1
-        offsets = stretch_offsets(videos)
-        for video, own in zip(videos[offsets[:-1]], pieces(np.arange(rows.start, rows.stop), offsets), strict=True):
+        left = np.array(render_with_core(plan, rows, _FRAMES), np.int64)
+        plan.paths.append((rows.stop - rows.start - len(left), 0))
+        videos = needed.offsets.searchsorted(needed.picks[left], "right")
+        for video in np.unique(videos):
             try:
-                self._render_video(plan, needed, int(needed.offsets[video]), own)
+                self._render_video(plan, needed, left[videos == video])
             except BadMediaError as error:
-                failures[int(own[0])] = error
+                failures |= dict.fromkeys(left[videos == video].tolist(), error)
         return failures
 
     def decode(self, image: Stored, out: NDArray) -> None:
@@ -68,18 +71,19 @@ class H264Codec(ReferenceCodec):
         ]
         out[...] = PIL.Image.merge("RGB", [luma, *doubled]).convert("RGB", _TO_RGB)
 
-    def _render_video(self, plan: RenderPlan, needed: Needed, first_packet: int, rows: NDArray) -> None:
+    def _render_video(self, plan: RenderPlan, needed: Needed, rows: NDArray) -> None:
         """A few frames at a time, in their order, so that a clip of any length takes little memory."""
         rows = rows[np.argsort(needed.picks[rows], kind="stable")]
         picks, (height, width) = needed.picks[rows], plan.sizes[rows[0]].tolist()
-        decoded = _decoded(plan, needed, range(first_packet, picks[-1] + 1), (height, width))
+        first = np.flatnonzero(needed.is_key[: picks[0] + 1])[-1]
+        decoded = _decoded(plan, needed, range(first, picks[-1] + 1), (height, width))
         ranks = np.unique(picks, return_inverse=True)[1]
         offsets = stretch_offsets(ranks // max(_PIXELS_AT_ONCE // (height * width), 1))
         for some_rows, some_picks in zip(pieces(rows, offsets), pieces(picks, offsets), strict=True):
             frames = {pick: _planes_at(decoded, pick) for pick in dict.fromkeys(some_picks.tolist())}
             images = [frames[pick] for pick in some_picks.tolist()]
             part = plan.of_rows(some_rows, images, some_picks.searchsorted(some_picks))
-            left = render_with_core(part, slice(0, len(images)), ImageKind.of(Video(), Form.VIDEO_FRAME))
+            left = render_with_core(part, slice(0, len(images)), _FRAMES)
             plan.paths.append((len(images) - len(left), len(left)))
             if left:
                 self.render_each(part, np.array(left))

@@ -40,9 +40,11 @@ class Range:
 WHOLE = Range()
 
 
-def prepare_video(file: IO[bytes], encoding: Encoding, fps: float | None, spool_folder: str) -> EncodedVideo:
+def prepare_video(
+    file: IO[bytes], encoding: Encoding, fps: float | None, spool_folder: str, wanted: Range = WHOLE
+) -> EncodedVideo:
     """Raises BadMediaError."""
-    (video,) = prepare_ranges(file, [WHOLE], encoding, fps, spool_folder)
+    (video,) = prepare_ranges(file, [wanted], encoding, fps, spool_folder)
     if isinstance(video, BadMediaError):
         raise video
     return video
@@ -66,7 +68,7 @@ def prepare_ranges(
                     try:
                         if cut.offer(frame):
                             continue
-                        done[at] = cut.finish(video.frame_count or round(video.seconds * video.rate))
+                        done[at] = replace(cut.finish(video.stated_count), is_counted=False)
                     except BadMediaError as error:  # it costs only this range
                         done[at] = error
                     del cuts[at]
@@ -130,6 +132,7 @@ class _Cut:
             fps=self._fps or (rate if abs(measured / rate - 1) < 0.02 else measured),
             conversions=Counter(sorted(self._conversions)),
             source_frames=source_frames,
+            places=video.numbers,
         )
 
     def finish_at_the_end(self, last: Frame) -> EncodedVideo:
@@ -177,6 +180,8 @@ class _Cut:
         check_pixel_count(*shown)
         self._origin, self._original_size, self._size = first.time, (height, width), self._encoding.stored_size(*shown)
         self._proportions = shown[1] / shown[0]
+        if self._video.has_sound:
+            self._conversions.add("video with sound, which is not stored")
         if shown != (height, width):
             self._conversions.add("video with non-square pixels, resized to its aspect ratio")
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "render/render.h"
+#include "video/h264.h"
 
 // Its arrays have a row for each image.
 typedef struct {
@@ -24,6 +25,9 @@ typedef struct {
     size_t output_count;
     const Output *outputs;
     Inflater inflater;
+    Stream stream;        // for video frames that are yet to be decoded
+    const int64_t *picks; // and each row's packet in it; or NULL
+    const int64_t *order; // and the rows in the order of those
 } Batch;
 
 // Each image is decoded once, however many rows and outputs show it. Sets `is_done` for the rows that it rendered.

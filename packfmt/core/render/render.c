@@ -73,6 +73,8 @@ static Rectangle joined_views(const Image *image, const Patch *patches, size_t c
     return wanted;
 }
 
+static bool may_be_a_jpeg(const Image *image) { return image->form == IMAGE_FILE && !is_png(image->stored); }
+
 // At the scale that the finest of the patches needs.
 static Status decode_jpeg_for(Renderer *renderer, const Image *image, const Patch *patches, size_t count,
                               Decoded *decoded) {
@@ -81,9 +83,7 @@ static Status decode_jpeg_for(Renderer *renderer, const Image *image, const Patc
         return UNSUPPORTED;
     if (jpeg.height != stored_height(image) || jpeg.width != stored_width(image))
         return DAMAGED;
-    int reduction = 8;
-    for (size_t at = 0; at < count; at++)
-        reduction = min(reduction, reduction_for(image, &patches[at]));
+    int reduction = reduction_of(image, patches, count);
     *decoded = (Decoded){.planes = &renderer->planes, .raster.type = RGB_BYTES, .reduction = reduction};
     Rectangle wanted = joined_views(image, patches, count, reduction);
     if (!wanted.height)
@@ -92,7 +92,7 @@ static Status decode_jpeg_for(Renderer *renderer, const Image *image, const Patc
 }
 
 static Status decode(Renderer *renderer, const Image *image, const Patch *patches, size_t count, Decoded *decoded) {
-    if (image->form == IMAGE_FILE && !is_png(image->stored))
+    if (may_be_a_jpeg(image))
         return decode_jpeg_for(renderer, image, patches, count, decoded);
     int height = stored_height(image), width = stored_width(image);
     Content content = patches->target->format.content;
@@ -124,13 +124,28 @@ static bool has_its_type(const Image *image, Content content, PixelType found) {
     return is_same_type(found, image->type) || content == IDS || (content == COLOURS && image->form == IMAGE_FILE);
 }
 
+// As the overlapping clips of a video are, under a crop that is not random.
+static bool give_the_same(const Patch *a, const Patch *b) {
+    bool are_plain =
+        a->target->pads && !a->op_count && !b->op_count && !a->clip && !b->clip && !a->matrix && !b->matrix;
+    return are_plain && a->target == b->target && a->out != b->out && a->height == b->height && a->width == b->width &&
+           !memcmp(a->region, b->region, sizeof a->region) && !memcmp(&a->turn, &b->turn, sizeof a->turn);
+}
+
 static Status render_together(Renderer *renderer, const Image *image, const Patch *patches, size_t count) {
     Decoded decoded;
     Status status = decode(renderer, image, patches, count, &decoded);
     if (status == DONE && !has_its_type(image, patches->target->format.content, decoded.raster.type))
         return UNSUPPORTED;
-    for (size_t at = 0; status == DONE && at < count; at++)
-        status = render_patch(renderer, image, &decoded, &patches[at]);
+    for (const Patch *patch = patches; status == DONE && patch < patches + count; patch++) {
+        const Patch *same = patches;
+        while (same < patch && !give_the_same(same, patch))
+            same++;
+        if (same < patch)
+            memcpy(patch->out, same->out, result_size(patch->target));
+        else
+            status = render_patch(renderer, image, &decoded, patch);
+    }
     return status;
 }
 
@@ -161,9 +176,18 @@ static bool is_sensible(const Image *image, const Patch *patches, size_t count) 
         if (patch->height > patch->target->height || patch->width > patch->target->width)
             return false;
     }
-    if (image->orientation < 0 || image->orientation > 8)
-        return false;
+    return image->orientation >= 0 && image->orientation <= 8 && has_a_sensible_size(image);
+}
+
+bool has_a_sensible_size(const Image *image) {
     return image->height >= 1 && image->width >= 1 && image->height <= MOST_PIXELS / image->width;
+}
+
+int reduction_of(const Image *image, const Patch *patches, size_t count) {
+    int reduction = may_be_a_jpeg(image) && is_sensible(image, patches, count) ? 8 : 1;
+    for (size_t at = 0; reduction > 1 && at < count; at++)
+        reduction = min(reduction, reduction_for(image, &patches[at]));
+    return reduction;
 }
 
 Status render_image(Renderer *renderer, const Image *image, const Patch *patches, size_t count) {

@@ -20,4 +20,9 @@ typedef struct {
 
 Status render_image(Renderer *renderer, const Image *image, const Patch *patches, size_t count);
 
+// By how much a JPEG is reduced while it is decoded for these patches: 1, 2, 4 or 8. For any other image it is 1.
+int reduction_of(const Image *image, const Patch *patches, size_t count);
+
+bool has_a_sensible_size(const Image *image);
+
 void free_renderer(Renderer *renderer);

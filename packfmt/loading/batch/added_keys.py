@@ -43,7 +43,8 @@ class AddedKeys:
             if isinstance(added, Added) and key not in self._forms:
                 is_image = _may_be_images(added.values) and "mask" not in str(key).lower()
                 has_a_row_for_each_box = _lengths(added.values) in row_counts
-                is_stacked = not has_a_row_for_each_box and not isinstance(stacked(added.values), list)
+                may_vary = has_a_row_for_each_box or 0 in _lengths(added.values)
+                is_stacked = not may_vary and not isinstance(stacked(added.values), list)
                 self._forms[key] = Form(is_stacked, is_image)
 
     def collated(self, batch: Batch) -> Batch:

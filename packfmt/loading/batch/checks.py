@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray
+from packfmt.base.arrays import NDArray, objects
 from packfmt.base.errors import MisalignedError, PackError, UsageError
 from packfmt.base.rng import hashed
 from packfmt.base.text import MIB, some_of
@@ -15,6 +15,7 @@ from packfmt.fields.schema import RESERVED_NAMES
 from packfmt.loading.batch.recipes import Recipe, ViewSpec
 from packfmt.loading.batch.spec import BatchSpec
 from packfmt.reading.selection import Selection
+from packfmt.reading.values import stored_frames
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.transforms.crop import Crop
 from packfmt.transforms.crops import BoxCrop
@@ -140,13 +141,14 @@ def _check_alignment(spec: BatchSpec) -> None:
 
 
 def _first_records(selection: Selection, names: list[str]) -> tuple[NDArray, list[Record]]:
-    """A few, unless an array is empty in all of them, as the boxes of rare objects are."""
+    """A few, unless an array is empty in all of them, as the boxes of rare objects are. A series gives one frame."""
     mean_size = sum(pack.contents.size for pack in selection.packs) // int(selection.pack_offsets[-1])
     most = min(len(selection), _MOST_BYTES // max(mean_size, 1) + 1)
     for count in (_FEW_RECORDS, _MANY_RECORDS):
         numbers = np.arange(min(count, most))
-        stored = selection.read(numbers, names)
-        columns = {name: stored.column(name).values for name in names}
+        series = [name for name in names if name in selection.schema.series]
+        stored = selection.read(numbers, names, dict.fromkeys(series, objects(np.zeros((len(numbers), 1), np.int64))))
+        columns = {n: (stored_frames(selection, stored, n) if n in series else stored.column(n)).values for n in names}
         if not any(all(getattr(value, "size", 1) == 0 for value in column) for column in columns.values()):
             break
     return numbers, [{name: column[at] for name, column in columns.items()} for at in range(len(numbers))]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, objects, offsets_of, pieces, stacked
+from packfmt.base.arrays import NDArray, connected, objects, offsets_of, pieces, stacked
 from packfmt.base.errors import UsageError
 from packfmt.base.workers import Cancellation
 from packfmt.codecs.protocol import Failures
@@ -16,14 +16,14 @@ from packfmt.fields import Schema
 from packfmt.format.records import Media, Records
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.added_keys import Added
-from packfmt.loading.batch.annotations import Annotations
+from packfmt.loading.batch.annotations import annotations_of
 from packfmt.loading.batch.params import ViewParams, clip_axes_of
 from packfmt.loading.batch.pixels import FieldPixels, Part
 from packfmt.loading.batch.spec import Batch
 from packfmt.loading.buffer.samples import Samples
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
-from packfmt.reading.values import frames_of, loaded_values, metadata_of, stored_values, with_nulls
+from packfmt.reading.values import loaded_values, metadata_of, stored_values, with_nulls
 
 
 class BatchBuilder:
@@ -42,24 +42,17 @@ class BatchBuilder:
         self._renderers = [renderer for one in self._pixels.values() for renderer in one.renderers]
         self._count, self._groups = len(indices), None
         if spec.has_draws or spec.pad_last:
-            _, firsts, groups = np.unique(indices, return_index=True, return_inverse=True)
-            sharing = [one for one in self._pixels.values() if one.share_decodings(firsts[groups])]
-            self._groups = groups if sharing else None
+            self._groups = self._share_decodings(indices)
         from_rows = {} if records.slots.keys() <= self._pixels.keys() else records.split_rows()
-        self._annotations = self._annotations_of(adapter, records, indices, view_params)
-        coordinates = {
-            spec.key_in(view_spec, name): annotations.value(name)
-            for view_spec, annotations in zip(spec.view_specs, self._annotations, strict=False)
-            for name in spec.coordinates
-        }
+        self._annotations = annotations_of(adapter, records, indices, view_params)
+        coordinates = {key: value for one in self._annotations for key, value in one.values().items()}
         self._columns = {
             key: coordinates[key] if key in coordinates else self._column(records, from_rows, key, name)
             for key, name in spec.field_of.items()
         }
         self._extras |= metadata_of(spec.selection, spec.metadata, indices)
-        frames = frames_of(records)
-        if frames is not None:
-            self._extras["frame_index"] = frames
+        if spec.selection.schema.clock:
+            self._extras |= spec.chooser.descriptions(records, indices, self._keys("clip"), draws)
         if spec.has_draws:
             self._extras["draw"] = draws
         self._extras |= more_extras
@@ -117,30 +110,21 @@ class BatchBuilder:
             self._extras |= params.descriptions(indices)
         return view_params
 
-    def _annotations_of(
-        self, adapter: Adapter, records: Records, indices: NDArray, view_params: list[ViewParams]
-    ) -> list[Annotations]:
-        """They are for the delivered image, so a crop that is only drawn, with decode=False, does not move them."""
-        spec, selection = self._spec, self._spec.selection
-        if not spec.coordinates:
-            return []
-        columns = {}
-        for name in dict.fromkeys([*spec.coordinates, *spec.owners]):
-            if name in selection.schema.instance_masks:
-                columns[name] = with_nulls(records.column(name).values.copy(), records.column(name).nulls)
-            else:
-                columns[name] = loaded_values(selection, records, name)
-        sizes = selection.image_sizes(indices, selection.schema.primary or "")
-        each: Sequence[ViewParams | None] = view_params if view_params and spec.decode else [None]
-        return [Annotations(adapter, columns, sizes, params) for params in each]
+    def _share_decodings(self, indices: NDArray) -> NDArray | None:
+        """For each sample, a number that it has in common with all that share an image or a frame. None if none do."""
+        _, firsts, back = np.unique(indices, return_index=True, return_inverse=True)
+        if len(firsts) == len(indices):
+            return None
+        pairs = [pair for one in self._pixels.values() for pair in one.share_decodings(firsts[back])]
+        return connected(len(indices), *np.hstack(pairs)) if pairs else None
 
     def _column(self, records: Records, from_rows: Mapping[str, NDArray], key: str, name: str) -> Any:
         selection = self._spec.selection
         if name in self._pixels:
             value = self._pixels[name].values[key]
-        elif name in records.media:
+        elif name in selection.schema.media:
             return stored_values(selection, records, name)
-        elif name in from_rows and not selection.schema.value_fields[name].per_frame:
+        elif name in from_rows:
             value = selection.schema.value_fields[name].load(from_rows[name])
         else:
             return loaded_values(selection, records, name)

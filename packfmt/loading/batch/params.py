@@ -38,6 +38,10 @@ class Drawn(NamedTuple):
         """The matrices among the ops."""
         return [] if self.ops is None else moves_among(self.ops)
 
+    def of_rows(self, rows: NDArray) -> "Drawn":
+        matrices, ops = (None if array is None else array[rows] for array in (self.matrices, self.ops))
+        return Drawn([crop.of_rows(rows) for crop in self.crops], matrices, ops)
+
 
 class ViewParams:
     """What was drawn for one view. Each sample has a row for each item of `shape`.
@@ -81,7 +85,7 @@ class ViewParams:
         """The values of GEOMETRY_KEYS, for the first image and for any other that has a crop of its own."""
         spec, found = self._spec, {}
         for name, recipe in self.view_spec.recipes.items():
-            if recipe.leader == name and (recipe.crop or recipe.moves_pixels):
+            if name in self._crops or (recipe.moves_pixels and name in (recipe.leader, recipe.augmented_with)):
                 prefix = "" if name == spec.primary else f"{name}_"
                 for key, rows in self._describe(name, indices).items():
                     found[spec.key_in(self.view_spec, prefix + key)] = rows.reshape(-1, *self.shape, *rows.shape[1:])

@@ -47,8 +47,8 @@ class FieldPixels:
         self.values = {key: value for renderer in self._plain for key, value in renderer.values.items()}
         self.values |= {key: mosaic.value for key, mosaic in self._mosaics.items()}
 
-    def share_decodings(self, firsts: NDArray) -> bool:
-        return any(renderer.share_decodings(firsts) for renderer in self._plain)
+    def share_decodings(self, firsts: NDArray) -> list[NDArray]:
+        return [renderer.share_decodings(firsts) for renderer in self._plain]
 
     def fill(self, samples: Part) -> Failures:
         failures: Failures = {}

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
@@ -94,6 +96,13 @@ def _with_scales(
                 f"{leader!r} and {name!r} are images of one type and of different sizes. Give the crop keep_scale=True "
                 f"to keep their ratio, as for super-resolution, or keep_scale=False to resize {name!r} to its size."
             )
+        pair = recipes[name], recipes[leader]
+        if (
+            crop.keep_scale
+            and pair[0].augmented_with != pair[1].augmented_with
+            and any(one.moves_pixels for one in pair)
+        ):
+            raise UsageError(f"This augment would move {name!r} and {leader!r} apart. Give it as one list for both.")
         if crop.keep_scale:
             recipes[name] = recipes[name]._replace(scale=_scale_of(name, sizes_of(name), sizes_of(leader), crop))
     step = math.lcm(*(recipe.scale.denominator for recipe in recipes.values() if recipe.scale))
@@ -107,18 +116,22 @@ def _with_scales(
 
 def _scale_of(name: str, sizes: NDArray, first_sizes: NDArray, crop: BoxCrop) -> Fraction:
     """The simplest ratio that holds for all records. The smaller image may lack a last, partial pixel."""
-    mean = (sizes.sum() + 1e-9) / (first_sizes.sum() + 1e-9)
-    for limit in range(1, _LARGEST_RATIO + 1):
-        scale = Fraction(max(round(mean * limit), 1), limit)
-        error = abs(sizes * scale.denominator - first_sizes * scale.numerator)
-        if (error < max(scale.numerator, scale.denominator)).all():
-            break
-    else:
+    usual = np.median(sizes / first_sizes) if len(sizes) else 1
+    scales = [Fraction(max(round(usual * limit), 1), limit) for limit in range(1, _LARGEST_RATIO + 1)]
+    scale = min(scales, key=lambda one: len(_misfits(one, sizes, first_sizes)))
+    for at in _misfits(scale, sizes, first_sizes)[:1]:
         raise UsageError(
-            f"keep_scale needs one ratio between {name!r} and the first image in all records. Leave it out."
+            f"keep_scale=True needs one ratio in all records. {name!r} mostly has {scale} of the first image's sides, "
+            f"but in record {at} it has {sizes[at].tolist()} beside {first_sizes[at].tolist()}. "
+            "Leave such records out with pack.subset, or give keep_scale=False."
         )
     if any(side % scale.denominator for side in crop.size):
         raise UsageError(
             f"{name!r} has {scale} of the first image's sides, so the crop's must be multiples of {scale.denominator}."
         )
     return scale
+
+
+def _misfits(scale: Fraction, sizes: NDArray, first_sizes: NDArray) -> NDArray:
+    error = abs(sizes * scale.denominator - first_sizes * scale.numerator)
+    return np.flatnonzero(error.max(axis=1) >= max(scale.numerator, scale.denominator))

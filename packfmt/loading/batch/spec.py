@@ -14,6 +14,7 @@ from packfmt.fields.image import as_raw_image
 from packfmt.fields.schema import primary_of
 from packfmt.format.read_plan import PixelShapes
 from packfmt.loading.batch.recipes import ViewSpec, recipes_for
+from packfmt.reading.clips import FrameChooser
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import ClipChoice
 from packfmt.transforms.crop import Crop
@@ -24,6 +25,9 @@ _SMALL_PIXELS = 64 * 64
 
 GEOMETRY_KEYS = ("crop_box", "to_source", "image_size", "mosaic_index")
 """What a batch says of its crop. A stored field may have one of the last three names, and the key is then left out."""
+
+CLIP_KEYS = ("frame_valid", "range")
+"""The same of its clip."""
 
 Batch = dict[str, Any]
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
@@ -52,7 +56,7 @@ class BatchSpec:
     """Those of `metadata_of` that are wanted."""
     seed: int
     decode: bool
-    clip: ClipChoice | None
+    chooser: FrameChooser
     transform: Transform | None
     has_draws: bool
     pad_last: bool
@@ -111,6 +115,10 @@ class BatchSpec:
         return np.full((len(numbers), 2), self.media[name].raw)  # an array of pixels has no entry in the index
 
     @property
+    def clip(self) -> ClipChoice | None:
+        return self.chooser.clip
+
+    @property
     def pooled_by(self) -> str | None:
         """The field by whose proportions Buckets chooses the samples of each batch."""
         names = (name for name, crop in self.crops if isinstance(crop, Buckets))
@@ -145,7 +153,7 @@ class BatchSpec:
         return Kind.UNKNOWN if self.transform and kind not in (Kind.MASK, Kind.OTHER_PIXELS) else kind
 
     def _kind_of(self, name: str) -> Kind:
-        if not self.media:
+        if not self.media and name not in self.selection.schema.series:
             return Kind.ARRAY if self.selection.schema.value_fields[name].is_array else Kind.PLAIN
         if name not in self.media or not self.decode:
             return Kind.PLAIN

@@ -15,7 +15,7 @@ from packfmt.loading.batch.recipes import Recipe
 from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.ranks.launcher import LocalRanks
 from packfmt.reading.selection import Selection
-from packfmt.transforms.clips import ClipChoice, choose_frames
+from packfmt.transforms.clips import ClipChoice, choose_frames, offsets_in
 
 READ_AHEAD_BYTES = 256 * MIB
 # The rest is for the model, the other programs, and pages on their way out of the cache.
@@ -37,10 +37,13 @@ class BatchMemory:
         selection = spec.selection
         self.mean_sample, self.largest_sample = mean_cost, 0
         self._images = np.zeros(0, np.int64)
-        decoded = np.zeros(len(selection) if spec.decoded else 0, np.int64)
+        series = [name for name in spec.fields if name in selection.schema.series]
+        decoded = np.zeros(len(selection) if spec.decoded or series else 0, np.int64)
         if not len(decoded):
             return
         numbers, images = np.arange(len(selection)), np.zeros_like(decoded)
+        for name in series:
+            decoded += selection.schema.value_fields[name].slot.nbytes * frames_per_sample(selection, name, spec.clip)
         for name, field in spec.decoded.items():
             height, width = field.raw or (selection.media_metadata(numbers, name, n) for n in ("height", "width"))
             pixels = np.multiply(height, width, dtype=np.int64)
@@ -69,6 +72,8 @@ def frames_per_sample(selection: Selection, name: str, clip: ClipChoice | None) 
     counts = selection.media_metadata(np.arange(len(selection)), name, "frames").astype(np.int64)
     if clip is None:
         return counts
+    if name in offsets_in(clip):
+        return np.full(len(counts), len(offsets_in(clip)[name]))
     lengths, back = np.unique(counts, return_inverse=True)
     chosen = choose_frames(clip, lengths, lengths.astype(np.uint64), np.zeros_like(lengths))
     return np.array([frames.size for frames in chosen], np.int64)[back]

@@ -74,7 +74,7 @@ class CachedRecords:
         records = self.records.take(self.indices.searchsorted(indices))
         for name, chosen in frames.items():
             video = records.media[name]
-            video.frames = chosen
+            video.frames = chosen.copy()  # other fields may have the same
             needed = video.needed()
             stored = chosen if needed is None else objects(pieces(needed.numbers, needed.offsets), len(chosen))
             video.images = _frames_of(video.images, stored)

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
-from operator import methodcaller
+from operator import attrgetter, methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +23,12 @@ from packfmt.loading.buffer.caching import CachedRecords
 from packfmt.loading.buffer.read_queues import Need, ReadJob, ReadQueues
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
+from packfmt.reading.clips import FrameChooser
 from packfmt.reading.selection import Part, Selection
 from packfmt.reading.stored import Reading
 from packfmt.storage.arena import Arenas
 from packfmt.storage.protocol import Readable
 from packfmt.storage.turns import URGENT
-from packfmt.transforms.clips import ClipChoice
 
 MOST_SUBSTITUTES_TRIED = 256
 _SECONDS_TO_FIND_A_SUBSTITUTE = 5
@@ -140,7 +140,7 @@ class SampleReader:
 
     selection: Selection
     fields: Sequence[str]
-    clip: ClipChoice | None
+    chooser: FrameChooser
     seed: int
     page_cache_limits: Sequence[float]
     skips: bool
@@ -152,7 +152,7 @@ class SampleReader:
 
     @property
     def _media_in_bytes(self) -> list[str]:
-        media = self.selection.packs[0].layout.media
+        media = self.selection.packs[0].layout.in_extents
         return [name for name in self.fields if name in media and name not in self.as_pixels]
 
     def keep(self, records: NDArray, room: int, queues: ReadQueues) -> tuple[int, bool]:
@@ -165,10 +165,10 @@ class SampleReader:
 
     def wanted(self, plan: Plan, numbers: NDArray) -> Wanted:
         indices, draws = plan.population.identify(numbers)
-        frames = {}
-        if videos := self.selection.videos(self.fields):
+        frames: ChosenFrames = {}
+        if self.chooser.names:
             keys = sample_keys("clip", self.seed, plan.start.epoch, indices, draws)
-            frames = self.selection.chosen_frames(videos, self.clip, indices, keys, draws)
+            frames = self.chooser.frames(indices, keys, draws)
         sizes = self._bytes_of_images(indices, frames)
         if sizes is not None and self.cached.size:
             sizes[np.isin(indices, self.cached.indices)] = _OBJECT_BYTES
@@ -313,10 +313,13 @@ class SampleReader:
         sizes = np.zeros(len(part.records), np.int64)
         for name in self._media_in_bytes:
             images, offsets = part.pack.images_of(name, part.records, part.frames.get(name))
-            each = _once(images, part.pack.extent_array(name, "size")) + _OBJECT_BYTES
-            if part.pack.has_seek_tables(name):
-                each += _once(images, part.pack.extent_array(name, "seek_size")) + _OBJECT_BYTES
-            sizes += sums_between(each, offsets) + _OBJECT_BYTES
+            is_first = _is_first(images)
+            for array in ("size", "seek_size") if part.pack.has_seek_tables(name) else ("size",):
+                each = is_first * (part.pack.extent_array(name, array)[images].astype(np.int64) + _OBJECT_BYTES - 8) + 8
+                sizes += sums_between(each, offsets)
+            sizes += _OBJECT_BYTES
+        for frames in {id(frames): frames for frames in part.frames.values()}.values():  # fields may share them
+            sizes += 2 * _OBJECT_BYTES + np.fromiter(map(attrgetter("nbytes"), frames), np.int64, len(frames))
         return sizes
 
 

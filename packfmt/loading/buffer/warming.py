@@ -11,13 +11,14 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from packfmt.base.arrays import NDArray, stretch_offsets
-from packfmt.format.read_plan import ReadPlan
+from packfmt.format.read_plan import ChosenFrames, ReadPlan
 from packfmt.format.records import Records
 from packfmt.loading.buffer.read_queues import Need, ReadJob, ReadQueues
 from packfmt.loading.buffer.samples import Samples, UnderWay, Wanted
 from packfmt.order.costs import Costs, Placement, Strata
 from packfmt.order.plan import Plan
 from packfmt.reading.array_files import BareArray
+from packfmt.reading.clips import FrameChooser
 from packfmt.reading.selection import Selection
 from packfmt.storage.local import LocalStorage
 from packfmt.storage.protocol import Read, Storage
@@ -84,10 +85,10 @@ class PackRows:
     def reads(self, indices: NDArray) -> Iterator[tuple[Storage, list[Read]]]:
         """Of a clip that the workers draw at random, any frame may be needed."""
         fields = self.fields or list(self.selection.schema)
-        frames = {}
+        frames: ChosenFrames = {}
         if is_fixed(self.clip):
             zeros = np.zeros_like(indices)
-            frames = self.selection.chosen_frames(self.selection.videos(fields), self.clip, indices, zeros, zeros)
+            frames = FrameChooser(self.selection, fields, self.clip).frames(indices, zeros, zeros)
         for pack, records, own_frames in self.selection.by_pack(indices, frames)[0]:
             yield pack.storage, ReadPlan(pack, records, fields, own_frames, pack.storage.limits).reads
 

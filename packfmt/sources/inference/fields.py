@@ -155,7 +155,7 @@ def with_options(declared: DeclaredSchema, options: Options) -> DeclaredSchema:
     """--channels and --dtype are for the primary image, --raw also for videos, and --codec for all that can have it."""
     schema = Schema(declared)
     media, primary = dict(schema.media), schema.media.get(schema.primary or "")
-    unused = [] if schema.videos else [name for name in VIDEO_OPTIONS if name != "codec"]
+    unused = [] if schema.clock else [name for name in VIDEO_OPTIONS if name != "codec"]
     if primary is None or primary.holds_ids:
         unused += IMAGE_OPTIONS
     if not any(options.codec in field.possible_codecs for field in media.values()):

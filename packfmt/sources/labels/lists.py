@@ -13,6 +13,7 @@ from packfmt.sources.files.kinds import OTHER, unread_format
 from packfmt.sources.files.tree import Entry, glob_matcher
 from packfmt.sources.inference.classes import each_label, read_classes
 from packfmt.sources.labels.folders import refuse_splits, settle_labels
+from packfmt.sources.labels.frames import frame_column, give_rows_to_frames
 from packfmt.sources.labels.paths import Matcher, count_other_rows, match_rows, path_column, paths_from_key
 from packfmt.sources.labels.ranges import cut_to_ranges
 from packfmt.sources.labels.sheet import Sheet, read_sheet
@@ -21,7 +22,7 @@ from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe, head_of
 
-_COLUMN_OPTIONS = ("label", "label_separator", "group", "stack", "types", "decimal", "delimiter")
+_COLUMN_OPTIONS = ("label", "label_separator", "group", "first_frame", "stack", "types", "decimal", "delimiter")
 _METADATA = re.compile(r"(.*/)?metadata\.(jsonl|csv)", re.I | re.S)
 _FILE_NAME = re.compile(r"\bfile[_ ]name\b", re.I)
 
@@ -70,7 +71,10 @@ def _give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str 
     settle_labels(listing, probe, classes, where, from_folders=from_folders and bool(in_classes))
     if listing.understood["labels"] == "none" and sheet.columns:
         listing.understood["labels"] += f"; the fields of {quoted(sheet.file.path)} are kept, and --label chooses one"
-    make_box_fields(listing, options)
+    column = frame_column(listing, options)
+    make_box_fields(listing, options, column)
+    if column:
+        give_rows_to_frames(listing, column, options, where)
 
 
 def _rows_of_one_record(items: list[Item]) -> list[list[int]]:

@@ -3,7 +3,6 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -20,7 +19,7 @@ from packfmt.sources.inference.classes import Classes, each_label
 from packfmt.sources.inference.dirty_labels import find_separator, missing_labels, split_labels, without_missing
 from packfmt.sources.inference.fields import stacked_columns
 from packfmt.sources.labels.sheet import Sheet
-from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.media.items import Listing
 from packfmt.sources.options import Options
 from packfmt.sources.source import field_names_for
 from packfmt.sources.text.cells import (
@@ -79,6 +78,8 @@ def field_values(
         rows = zip(*[columns.pop(member) for member in members], strict=True)
         columns[name] = [[math.nan if value is None else value for value in row] for row in rows]
     labels = {"label": columns.pop(label)} if label else {}
+    if options.group and listing.kind != "images" and "frame_index" in columns and "frame" not in columns:
+        columns["frame"] = columns.pop("frame_index")  # as LeRobot calls it; that name is reserved
     names = field_names_for(columns, ("image", "video", "mask", "key", "label"), listing.report)
     return labels | {names[name]: values for name, values in columns.items()}
 
@@ -170,18 +171,19 @@ def _typed_json(sheet: Sheet, label: str | None, options: Options) -> Columns:
     return columns
 
 
-def make_box_fields(listing: Listing, options: Options) -> None:
+def make_box_fields(listing: Listing, options: Options, frame_column: str | None) -> None:
     for name in options.stacks:
         if ":" in name:
             raise UsageError(
                 f"--stack {name} names no format of boxes. Write NAME:FORMAT or NAME:FORMAT:relative, with one of "
                 f"{some_of(BOX_FORMATS)}. For a plain array, choose a name without a colon."
             )
-    listing.value_fields |= {name: _box_field(listing.items, name, options, listing.report) for name in options.boxes}
+    listing.value_fields |= {name: _box_field(listing, name, options, frame_column) for name in options.boxes}
 
 
-def _box_field(items: Sequence[Item], name: str, options: Options, report: Report) -> Boxes:
+def _box_field(listing: Listing, name: str, options: Options, frame_column: str | None) -> Boxes:
     """Gives each item a list of boxes. With --group, the other columns have a row for each box, and go with them."""
+    items, report = listing.items, listing.report
     field, first = options.boxes[name], items[0].values.get(name)
     if first is None or len(first[0] if options.group else first) != 4:
         raise UsageError(f"--stack {name} needs four columns for a box, and a name that the build does not use itself.")
@@ -199,7 +201,7 @@ def _box_field(items: Sequence[Item], name: str, options: Options, report: Repor
             if len(rows) == len(is_box):
                 item.values[other] = [row for row, stays in zip(rows, is_box, strict=True) if stays]
                 lost = [row for row, stays in zip(rows, is_box, strict=True) if not stays and _has_value(row)]
-                if lost and other not in in_the_key and not options.skip_bad:
+                if lost and other not in (*in_the_key, frame_column) and not options.skip_bad:
                     raise PackError(
                         f"{item.key!r} has a row without a box, whose {other!r} ({lost[0]!r}) would be lost: with "
                         "--group every column describes a box. Add --skip-bad to leave such values out."

@@ -11,9 +11,9 @@ import numpy as np
 
 from packfmt.base.errors import BadMediaError, PackError
 from packfmt.base.text import counted, quoted, some_of
-from packfmt.fields import Array, Declared, Json
-from packfmt.sources.files.kinds import IMAGE, suffix_of, without_suffix
-from packfmt.sources.files.tree import Entry, Tree
+from packfmt.fields import Array, Declared, Json, Video
+from packfmt.sources.files.kinds import IMAGE, VIDEO, suffix_of, without_suffix
+from packfmt.sources.files.tree import Entry
 from packfmt.sources.inference.fields import image_field, names_a_mask
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.source import field_names_for
@@ -119,7 +119,7 @@ def _make_fields(listing: Listing) -> None:
         names[label] = "label"
     for item in listing.items:
         item.beside = {names[suffix]: entry for suffix, entry in item.beside.items()}
-    listing.side_fields = {names[suffix]: _field(listing.tree, suffix, examples[suffix]) for suffix in suffixes}
+    listing.side_fields = {names[suffix]: _field(listing, suffix, examples[suffix]) for suffix in suffixes}
     if suffixes:
         first = listing.items[0]
         listing.understood["record"] += f"; {first.key!r} is {listing.primary!r}, beside {some_of(suffixes, 10)}"
@@ -167,12 +167,14 @@ def _rank(suffix: str, count: int) -> tuple[Any, ...]:
     return is_map, "." in suffix, not _LIKE_THE_PRIMARY.match(suffix), -count, not suffix.endswith(_PHOTOS), number
 
 
-def _field(tree: Tree, suffix: str, example: Entry) -> Declared:
+def _field(listing: Listing, suffix: str, example: Entry) -> Declared:
+    if example.kind == VIDEO and listing.kind == "videos":
+        return Video()
     ending = suffix.rpartition(".")[2]
     if example.kind != IMAGE and ending != "npy":
         return _TYPES.get(ending, bytes)
     try:
-        data = tree.read(example)
+        data = listing.tree.read(example)
     except (BadMediaError, FileNotFoundError, PermissionError):  # the build will name it
         data = b""
     if example.kind == IMAGE:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from packfmt.base.text import quoted
+from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.codecs.video.ranges import WHOLE, Range
 from packfmt.fields import Array, Boxes, DeclaredSchema, ValueField
 from packfmt.format.report import Report
@@ -30,10 +31,20 @@ class Item:
     """The height and width for which its boxes were drawn, if the labels say."""
     source_frames: int = 0
     """Of a burst, before a label list has cut it."""
+    first_frame: int = 0
+    """Among those."""
+    frame_masks: Sequence[Entry] = ()
+    """One for each frame of a burst."""
+    frame_of_rows: Sequence[int] = ()
+    """For each row of its values, if the label list gives those to frames."""
+
+    @property
+    def all_files(self) -> list[Entry]:
+        return [*self.files, *self.beside.values(), *self.frame_masks]
 
     @property
     def size(self) -> int:
-        return sum(entry.size for entry in (*self.files, *self.beside.values()))
+        return sum(entry.size for entry in self.all_files)
 
 
 Placing = Callable[[Item, Mapping[str, tuple[int, int]], str | None], tuple[dict[str, Any], str]]
@@ -56,6 +67,8 @@ class Listing:
     """For those of the items' values whose type is not to be inferred."""
     classes: tuple[str, ...] | None = None
     placing: Placing | None = None
+    by_frame: Callable[[Item, EncodedVideo], dict[str, Any]] | None = None
+    """Gives an item's values for each frame of its video. Raises BadMediaError."""
     unused: list[Entry] = field(default_factory=list)
     """The files that belong to no record."""
 

@@ -13,6 +13,7 @@ from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, field
 from packfmt.sources.media.groups import pair_masks
 from packfmt.sources.media.items import Listing
 from packfmt.sources.media.listing import list_media, note_irregular_numbers
+from packfmt.sources.media.per_frame import find_frame_arrays, pair_frame_masks
 from packfmt.sources.media.pixels import primary_field, tiles_notes
 from packfmt.sources.media.source import MediaSource
 from packfmt.sources.media.videos import jpeg_size_notes
@@ -36,7 +37,7 @@ def media_layout(
 def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -> MediaSource:
     options = probe.options
     listing, masks = list_media(probe)
-    frame_counts = {item.key: len(item.files) for item in listing.items if listing.kind == "frames"}
+    bursts = {item.key: item.files for item in listing.items if listing.kind == "frames"}
     label(listing, probe)
     primary = primary_field(listing, probe)
     schema: DeclaredSchema = {listing.primary: primary}
@@ -44,7 +45,8 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
         note_irregular_numbers(listing.items, listing.report)
         mixed = Report()  # the listing shows these, so there is no need to build first
         for item in listing.items:
-            item.source_frames = frame_counts.get(item.key, 0)
+            whole = bursts.get(item.key, item.files)
+            item.source_frames, item.first_frame = len(whole), whole.index(item.files[0]) if item.files else 0
             if item.problem and not item.numbers:
                 add_bad_file(mixed, item.key, item.problem)
         if mixed.skipped and not options.skip_bad:
@@ -56,9 +58,11 @@ def _source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], None]) -
     if options.masks is not None or options.mask_key:
         if "mask" in listing.side_fields:
             raise UsageError("Both the side files and --masks give a field 'mask'. Leave one out.")
-        where = probe.masks or listing.tree
-        pair_masks(listing, probe.masks.entries if probe.masks else masks, where.name, options.mask_key)
-        schema["mask"] = Mask()
+        where, masks = (probe.masks or listing.tree).name, probe.masks.entries if probe.masks else masks
+        (pair_frame_masks if listing.kind == "frames" else pair_masks)(listing, masks, where, options.mask_key)
+        schema["mask"] = Mask(per_frame=listing.kind == "frames")
+    if listing.kind != "images":
+        find_frame_arrays(listing, list(options.keep_as_is or ()))
     schema |= _value_fields(listing, options) | listing.side_fields | {"key": str}
     schema |= {name: one.with_codec(options.codec) for name, one in schema.items() if isinstance(one, MediaField)}
     probe.has_read_text |= str in listing.side_fields.values()
@@ -77,9 +81,9 @@ def _value_fields(listing: Listing, options: Options) -> DeclaredSchema:
     for name in listing.items[0].values:
         values = [item.values[name] for item in listing.items]
         schema[name] = listing.value_fields.get(name) or _inferred(name, values, options)
-        validate = value_field(schema[name]).validate
-        for item in listing.items:
-            item.values[name] = validate(item.values[name])
+        field = value_field(schema[name])
+        for item in () if field.per_frame else listing.items:  # the frames are not known yet
+            item.values[name] = field.validate(item.values[name])
     return schema
 
 

@@ -18,7 +18,7 @@ from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import MIB, counted, quoted, some_of
 from packfmt.codecs.encoding import Encoded, encode_frames
 from packfmt.codecs.video.frames import EncodedVideo
-from packfmt.codecs.video.ranges import WHOLE, prepare_ranges
+from packfmt.codecs.video.ranges import WHOLE, Range, prepare_ranges
 from packfmt.fields import STR
 from packfmt.reading.stored import StoredPack
 from packfmt.sources.files.tree import Opener, Tree
@@ -50,7 +50,7 @@ class MediaSource(Source):
         self._encoder, self._fields, self._primary = encoder, encoder.schema, listing.primary
         self._encoding, self._fps = encoder.encodings[listing.primary], options.fps
         self._placing, self._annotations, self._text_encoding = listing.placing, options.annotations, options.encoding
-        self._first = 0
+        self._first, self._by_frame = 0, listing.by_frame
         self.schema, self.classes = encoder.schema.declared(), listing.classes
         self.report, self.understood = listing.report, listing.understood
         self.count, self.size = len(items), sum(item.size for item in items)
@@ -62,8 +62,11 @@ class MediaSource(Source):
             self.stored_size = self._raw_bytes * sum(len(item.files) for item in items)
         elif kind != "videos" and not is_encoded_anew:
             self.stored_size = self.size
-        files = [entry for item in items for entry in (*item.files, *item.beside.values())]
-        values = ((item.key, len(item.files), [_exact(value) for value in item.values.values()]) for item in items)
+        files = [entry for item in items for entry in item.all_files]
+        values = (
+            (item.key, len(item.files), [_exact(value) for value in item.values.values()], *item.frame_of_rows)
+            for item in items
+        )
         self.fingerprint = digest_of([kind, digest_of(values), digest_of((e.name, e.size) for e in files)])
         self.signatures = _signatures(kind, items)
         self.stamp = xxh3_128_hexdigest(self.signatures.tobytes())
@@ -100,7 +103,7 @@ class MediaSource(Source):
         tried = [(step, self._items[step]) for step in sorted({0, 1, 2, *spread}) if step < self.count]
         if self._kind == "videos":
             tried = [(step, abridged(self._tree, item)) for step, item in tried]
-        return self._read([(step, replace(item, files=item.files[:_FRAMES_TRIED])) for step, item in tried], workspace)
+        return self._read([(step, _first_frames(item)) for step, item in tried], workspace)
 
     def _read(self, items: list[tuple[int, Item]], workspace: Workspace) -> Generator[Piece, None, None]:
         items = [items[at] for at in self._tree.reading_order([item.files[0] for _, item in items]).tolist()]
@@ -125,14 +128,15 @@ class MediaSource(Source):
         return sum(max(item.size, self._raw_bytes * len(item.files)) for _, item in task)
 
     def _stage(self, item: Item, folder: str, *, shares_its_file: bool) -> list[Opener]:
-        read_whole = [*(() if self._kind == "videos" else item.files), *item.beside.values()]
+        read_whole = item.all_files[self._kind == "videos" :]
         if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in read_whole):
             item.problem = item.problem or "it is larger than the limit of 2 GiB"
             return []
-        files = [*(() if shares_its_file else item.files), *item.beside.values()]
+        files = item.all_files[shares_its_file:]
         if not self._masks:
             return self._tree.stage(files, folder)
-        return self._tree.stage(files[:-1], folder) + self._masks.stage(files[-1:], folder)
+        first_mask = -(len(item.frame_masks) or 1)
+        return self._tree.stage(files[:first_mask], folder) + self._masks.stage(files[first_mask:], folder)
 
     def _prepare_all(self, staged: list[Staged], folder: str) -> Piece:
         @cache
@@ -146,7 +150,8 @@ class MediaSource(Source):
                 return self._encoder.encode(self._primary, _contents(openers[0]), folder, {})
             if self._kind == "frames":
                 burst = encode_frames(_frames(item, openers), self._encoding, self._fps, folder)
-                return replace(burst, source_frames=item.source_frames)
+                places = item.first_frame + np.arange(len(burst.frames))
+                return replace(burst, source_frames=item.source_frames, places=places)
             video = videos()[at]
             if isinstance(video, BadMediaError):
                 raise video
@@ -172,21 +177,29 @@ class MediaSource(Source):
         values, lie_on = item.values, None
         if self._placing:
             values, lie_on = self._placing(item, self._encoder.sides_of(media), self._annotations)
-        row = {self._primary: media, **values, "key": item.key}
-        for (name, entry), opener in zip(item.beside.items(), openers[len(openers) - len(item.beside) :], strict=True):
+        if self._by_frame and isinstance(media, EncodedVideo):
+            values = values | self._by_frame(item, media)
+        row, first_mask = {self._primary: media, **values, "key": item.key}, len(openers) - len(item.frame_masks)
+        for (name, entry), opener in zip(item.beside.items(), openers[first_mask - len(item.beside) :], strict=False):
             try:
-                row[name] = self._side_file(name, _contents(opener), folder, row)
+                row[name] = self._side_file(name, _contents(opener), folder, row, item.range)
             except (ValueError, EOFError, RecursionError) as error:
                 raise BadMediaError(f"{entry.name}: {error}") from error
+        if item.frame_masks:
+            try:
+                row["mask"] = self._side_file("mask", list(map(_contents, openers[first_mask:])), folder, row, WHOLE)
+            except ValueError as error:
+                raise BadMediaError(f"among the masks from {item.frame_masks[0].name} on, {error}") from error
         for name in self._encoder.media:
             if name not in row:
                 raise BadMediaError(f"it has no {name} file beside it")
         return self._encoder.aligned(row, lie_on)
 
-    def _side_file(self, name: str, data: bytes, folder: str, row: dict[str, Any]) -> Any:
+    def _side_file(self, name: str, data: Any, folder: str, row: dict[str, Any], wanted: Range) -> Any:
         if name in self._fields.media:
-            image, primary = self._encoder.encode(name, data, folder, row), row[self._primary]
-            must_fit = self._fields.media[name].holds_ids and self._kind == "images"
+            field, primary = self._fields.media[name], row[self._primary]
+            image = self._encoder.encode(name, data, folder, row, wanted)
+            must_fit = field.holds_ids and (self._kind == "images" or field.per_frame)
             if must_fit and image.original_size != primary.original_size:
                 (height, width), (image_height, image_width) = image.original_size, primary.original_size
                 raise BadMediaError(f"its mask is {width}x{height}, but the image is {image_width}x{image_height}")
@@ -195,6 +208,10 @@ class MediaSource(Source):
         if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
             raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")
         return self._fields.value_fields[name].validate(value)
+
+
+def _first_frames(item: Item) -> Item:
+    return replace(item, files=item.files[:_FRAMES_TRIED], frame_masks=item.frame_masks[:_FRAMES_TRIED])
 
 
 def _frames(item: Item, openers: list[Opener]) -> Iterator[tuple[bytes, int, str]]:
@@ -208,10 +225,10 @@ def _frames(item: Item, openers: list[Opener]) -> Iterator[tuple[bytes, int, str
 def _signatures(kind: str, items: list[Item]) -> NDArray:
     signatures, seen = [], Counter[str]()
     for item in items:
-        files = [(entry.name, entry.size, entry.stamp) for entry in (*item.files, *item.beside.values())]
+        files = [(entry.name, entry.size, entry.stamp) for entry in item.all_files]
         seen[item.key] += 1  # a label list may name a file twice, in equal rows
         values = [_exact(value) for value in item.values.values()]
-        metadata = (kind, item.key, seen[item.key], item.problem, item.stated_size, files, values)
+        metadata = (kind, item.key, seen[item.key], item.problem, item.stated_size, files, values, *item.frame_of_rows)
         signatures.append(xxh3_128_digest(ascii(metadata).encode()))
     return np.array(signatures, "S16")
 

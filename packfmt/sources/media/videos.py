@@ -58,6 +58,11 @@ def some_lengths(tree: Tree, files: Sequence[Entry]) -> dict[str, float]:
     return {name: seconds for name, seconds in lengths.items() if seconds}
 
 
+def stated_frames(tree: Tree, entry: Entry) -> int:
+    """As its header says, or 0."""
+    return _looked_into(tree, entry, lambda video: video.stated_count) or 0
+
+
 def abridged(tree: Tree, item: Item) -> Item:
     """The first seconds of a video, for a dry run. Its file's size shrinks to their share of what the item wants."""
     (entry,), wanted = item.files, item.range

@@ -1,0 +1,66 @@
+"""The files that have something for each frame of a video: masks, and side arrays."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+
+from packfmt.base.text import some_of
+from packfmt.fields import Array
+from packfmt.format.report import Report
+from packfmt.sources.files.tree import Entry
+from packfmt.sources.media.groups import pair_masks
+from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.media.videos import stated_frames
+
+_RECORDS_TRIED = 6
+_FEWEST_FRAMES = 4  # as many rows as fewer frames would be no evidence
+_SLACK = 2  # a header's count may be off, and an array may be meant for the steps between frames
+
+
+def pair_frame_masks(listing: Listing, masks: list[Entry], where: str, mask_key: str | None) -> None:
+    """Each frame of a burst is paired as an image is."""
+    frames = {entry.name: Item(entry.name, [entry]) for item in listing.items for entry in item.files}
+    paired = replace(listing, items=list(frames.values()), report=Report(), understood={})
+    pair_masks(paired, masks, where, mask_key)
+    listing.report.ignored += paired.report.ignored
+    listing.understood["masks"] = f"one for each frame, {paired.understood['masks']}"
+    for item in listing.items:
+        own = [frames[entry.name] for entry in item.files]
+        if lacking := next((frame for frame in own if "mask" not in frame.beside), None):
+            item.problem = item.problem or f"{lacking.key}: {lacking.problem or '--mask-key does not match it'}"
+        else:
+            item.frame_masks = [frame.beside["mask"] for frame in own]
+
+
+def find_frame_arrays(listing: Listing, kept_as_is: list[str]) -> None:
+    """A side array becomes per frame if it has about a row for each frame, in each of a few records."""
+    found = []
+    for name, field in listing.side_fields.items():
+        if not isinstance(field, Array) or not field.shape or name in kept_as_is:
+            continue
+        items = {item.beside[name]: item for item in listing.items if name in item.beside and not item.problem}
+        tried = [
+            (_shape(listing, entry), _frames(listing, items[entry]))
+            for entry in listing.tree.sample(list(items), _RECORDS_TRIED)
+        ]
+        known = [(shape, count) for shape, count in tried if len(shape) == len(field.shape) and count]
+        is_near = all(abs(shape[0] - count) <= _SLACK for shape, count in known)
+        if is_near and any(shape[0] == count >= _FEWEST_FRAMES for shape, count in known):
+            axes = [set(lengths) for lengths in zip(*(shape[1:] for shape, _ in known), strict=True)]
+            listing.side_fields[name] = Array(
+                field.dtype, [min(one) if len(one) == 1 else None for one in axes], per_frame=True
+            )
+            found.append(name)
+    listing.tree.close()
+    if found:
+        listing.understood["per frame"] = f"{some_of(found)}, with a row for each frame; if not, give --keep-as-is"
+
+
+def _shape(listing: Listing, entry: Entry) -> tuple[int, ...]:
+    shape = listing.tree.look_into(entry, lambda file: np.load(io.BytesIO(file.read()), allow_pickle=False).shape)
+    return shape or ()
+
+
+def _frames(listing: Listing, item: Item) -> int:
+    return item.source_frames if listing.kind == "frames" else stated_frames(listing.tree, item.files[0])
