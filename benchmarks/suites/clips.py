@@ -7,6 +7,7 @@ from itertools import chain, repeat
 
 import av
 
+import packfmt
 from benchmarks.bench import in_turns
 from packfmt.base.machine import usable_cpus
 
@@ -15,7 +16,7 @@ COPIES = 256
 
 def run(bench):
     files = small_videos(bench)
-    h264, jpegs = bench.pack(files, codec="h264"), bench.pack(files, codec="jpeg")
+    h264, jpegs = many_of(bench, bench.pack(files, codec="h264")), bench.pack(files, codec="jpeg")
     trials = {
         "packfmt, H.264": bench.warm_trial("suites.clips:read", h264),
         "packfmt, JPEG frames": bench.warm_trial("suites.clips:read", jpegs),
@@ -45,6 +46,11 @@ def _spin():
         pass
 
 
+def many_of(bench, pack):
+    """Copies of it, so that the start of an epoch counts for little."""
+    return bench.made("many", lambda folder: packfmt.merge([pack] * 16, folder, shuffle=True), pack)
+
+
 def small_videos(bench):
     return bench.made("clips", lambda folder: copy_small_h264(bench.videos, folder), bench.videos)
 
@@ -52,10 +58,11 @@ def small_videos(bench):
 def copy_small_h264(source, folder):
     """Both sides then decode frames of the same size, as from a dataset that was shrunk to 256 pixels."""
     chosen = [path for path in sorted(source.rglob("*.*")) if is_small_h264(path)]
-    (folder / "0").mkdir()
+    for label in "01":
+        (folder / label).mkdir()
     for number in range(COPIES):
         path = chosen[number % len(chosen)]
-        shutil.copyfile(path, folder / f"0/{number}{path.suffix}")
+        shutil.copyfile(path, folder / f"{number % 2}/{number}{path.suffix}")
 
 
 def is_small_h264(path):

@@ -10,7 +10,7 @@ import PIL.ImageDraw
 import packfmt
 from benchmarks.bench import in_turns
 from benchmarks.pixels.data import collage, some_photos
-from benchmarks.suites.clips import small_videos
+from benchmarks.suites.clips import many_of, small_videos
 from packfmt.base.machine import usable_cpus
 
 CAMERAS, STEPS, FUTURE = ("front", "wrist"), 300, 16
@@ -19,7 +19,7 @@ EPISODE_GOP = 2  # as LeRobot encodes
 
 def run(bench):
     bursts = bench.made("masked-bursts", lambda folder: _write_bursts(some_photos(bench), folder), bench.photos)
-    masked = bench.pack(bursts / "frames", kind="frames", masks=bursts / "masks")
+    masked = many_of(bench, bench.pack(bursts / "frames", kind="frames", masks=bursts / "masks"))
     files = bench.made("episodes", lambda folder: _write_episodes(some_photos(bench), folder), bench.photos)
     episodes = bench.pack(files, side_files=True, codec="h264", gop=EPISODE_GOP, crf=30)
     videos = bench.pack(small_videos(bench), codec="h264")

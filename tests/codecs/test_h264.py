@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 
 import av
@@ -21,6 +22,7 @@ from helpers import (
     files_in,
     flip_bit,
     moving_frames,
+    needs_core,
     played,
     video_file,
     write_files,
@@ -31,6 +33,8 @@ from hypothesis import strategies as st
 import packfmt
 from packfmt import core
 from packfmt.base.arrays import objects
+from packfmt.codecs import libraries
+from packfmt.codecs.render import native
 from packfmt.codecs.video import frames as video
 from packfmt.codecs.video import h264
 from packfmt.codecs.video.h264_encoder import H264Encoder
@@ -327,7 +331,7 @@ def test_the_core_decodes_what_pyav_does_and_refuses_the_same(tmp_path, monkeypa
 
     monkeypatch.setattr(h264.H264Codec, "encode", spoilt)
     for number in range(60):
-        pack = pack_of(tmp_path / str(number), {"video": packfmt.Video(codec="h264")}, {"video": moving_frames(0, 10)})
+        pack = pack_of(tmp_path / str(number), [moving_frames(0, 10)])
         with monkeypatch.context() as patch:
             if not verdicts:
                 patch.delattr(h264, "_decoded")  # so that the core is known to have done it

@@ -116,7 +116,7 @@ def test_a_video_that_ends_long_before_its_header_says_is_refused(prepare):
 @pytest.mark.parametrize("container", ["mp4", "matroska"])
 def test_sound_may_outlast_the_images(prepare, container):
     video = prepare(encoded(container, "mpeg4", sound_seconds=5))
-    assert (video.source_frames, video.conversions) == (len(NOISY), {})
+    assert (video.source_frames, video.conversions) == (len(NOISY), {"video with sound, which is not stored": 1})
 
 
 def without_packets(data, numbers):

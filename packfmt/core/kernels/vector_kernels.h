@@ -240,8 +240,8 @@ static void resize_across(const uint8_t *rows, size_t stride, const Filter *filt
         resize_across_with(rows, stride, *filter, filter->taps, out, out_stride);
 }
 
-static void resize_down(const uint8_t *rows, size_t stride, const int16_t *weights, int taps, size_t size,
-                        uint8_t *out) {
+ALWAYS_INLINE void resize_down_with(const uint8_t *rows, size_t stride, const int16_t *restrict weights, int taps,
+                                    size_t size, uint8_t *restrict out) {
     for (size_t at = 0; at < size; at += VECTOR_BYTES) {
         u32s rounding = (u32s){0} + (1 << (WEIGHT_BITS - 1)), sums[4] = {rounding, rounding, rounding, rounding};
         for (int tap = 0; tap < taps; tap += 2) {
@@ -253,6 +253,15 @@ static void resize_down(const uint8_t *rows, size_t stride, const int16_t *weigh
         i16s first = scale_down(sums[0], sums[1], WEIGHT_BITS), second = scale_down(sums[2], sums[3], WEIGHT_BITS);
         store(out + at, narrow_to_8(first, second));
     }
+}
+
+// Enlarging has two taps, whose weights then stay in a register.
+static void resize_down(const uint8_t *rows, size_t stride, const int16_t *weights, int taps, size_t size,
+                        uint8_t *out) {
+    if (taps == 2)
+        resize_down_with(rows, stride, weights, 2, size, out);
+    else
+        resize_down_with(rows, stride, weights, taps, size, out);
 }
 
 // Five pixels at a time, while a sixth is there to be read and written over.
