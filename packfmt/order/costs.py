@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, offsets_of, stretch_offsets, sums_between
+from packfmt.base.arrays import NDArray, offsets_of, stretch_offsets
 from packfmt.base.properties import cached_property
 from packfmt.base.rng import hashed, key_of, permutation, uniform
 from packfmt.format.index import Index
-from packfmt.transforms.clips import Clip, ClipChoice, Segments, choose_frames, offsets_in, per_video
+from packfmt.order.record_costs import record_costs
+from packfmt.transforms.clips import ClipChoice, per_video
 
 # In version 1, a pack with more runs than this counts as unshuffled, since a window of large blocks misses some.
 _MOST_SHUFFLED_RUNS = 8
-_PACKET_OVERHEAD = 64  # a frame of a still scene may be smaller than its Python object
-_CLIP_OVERHEAD = 256  # the objects that name a clip's frames and hold its extents
 # Fewer repeats than this seldom meet in a batch, and each cached record costs a seek. It lies just below 8, so that
 # rounding does not decide for weights that give exactly 8.
 _OFTEN = 7.99
@@ -254,62 +253,6 @@ def _side_by_side(places: NDArray, pack_offsets: NDArray) -> NDArray:
 
 def _costs(packs: Sequence[Index], clip: ClipChoice | None, repeats: int, clips: Sequence[NDArray] = ()) -> Costs:
     """`clips` has how many each record of each pack gives."""
-    parts = [_record_costs(pack, clip, repeats, own) for pack, own in zip_longest(packs, clips)]
+    parts = [record_costs(pack, clip, repeats, own) for pack, own in zip_longest(packs, clips)]
     counts = np.concatenate([np.diff(offsets) for offsets, _ in parts])
     return Costs(offsets_of(counts), np.concatenate([each for _, each in parts]))
-
-
-def _record_costs(
-    index: Index, clip: ClipChoice | None, repeats: int, clips: NDArray | None
-) -> tuple[NDArray, NDArray]:
-    """A record costs its stored bytes, and a fixed guess at what its Python objects take."""
-    counts, layout = np.diff(index.group_offsets), index.layout
-    objects = 16 + 120 * layout.varying_count
-    of_a_repeat = objects + layout.stride  # repeats share images, but each has its own row
-    weights = index.group_weights() + counts * (objects + (repeats - 1) * of_a_repeat)
-    if not clip or not layout.with_frames or not index.count:
-        return index.group_offsets, -(-weights // counts)
-    samples = per_video(clip) * repeats * (1 if clips is None else clips)
-    fetched = np.zeros(index.count, np.int64) if clips is None else samples * of_a_repeat
-    for name in layout.with_frames:
-        offsets = offsets_in(clip).get(layout.schema.owner_of.get(name, name))
-        own = Clip(max(offsets) - min(offsets) + 1) if offsets else clip
-        sizes, extents = (
-            sums_between(index.extent_array(name, "size"), index.frame_offsets(name)),
-            np.diff(index.frame_offsets(name)),
-        )
-        weights = weights - np.add.reduceat(sizes, index.group_offsets[:-1])
-        read, chosen = _extents_read(index, name, own)
-        each = sizes // extents + _PACKET_OVERHEAD * (name in layout.with_key_frames)
-        fetched += each * np.minimum(read * samples, extents)
-        if clips is not None or name in layout.schema.series:  # these may well outweigh the bytes
-            fetched += samples * (_CLIP_OVERHEAD + 16 * read + 8 * chosen)
-    return np.arange(index.count + 1), fetched + np.repeat(weights.clip(0) // counts, counts)
-
-
-def _extents_read(index: Index, name: str, clip: ClipChoice) -> tuple[NDArray, NDArray]:
-    """About how many one draw reads of a field in each record, and how many frames it chooses."""
-    frames, rates = index.media_array(name, "frames").astype(np.int64), index.media_array(name, "fps")
-    ones = np.ones_like(frames)  # as if each frame were a GOP, which counts the distinct frames
-    chosen = np.minimum(frames, clip.frames) if isinstance(clip, Clip) else _groups_read(clip, frames, ones, ones)
-    if name in index.layout.schema.series:
-        return np.minimum(_groups_read(clip, frames, index.frames_in_an_extent(name), rates), chosen), chosen
-    if name in index.layout.with_key_frames:  # whole groups count, since their first frames are the largest
-        gops = index.media_array(name, "gop").astype(np.int64)
-        return np.minimum(_groups_read(clip, frames, gops, rates), chosen) * gops, chosen
-    return chosen, chosen
-
-
-def _groups_read(clip: ClipChoice, counts: NDArray, gops: NDArray, rates: NDArray) -> NDArray:
-    """About how many GOPs one draw touches in each video."""
-    if isinstance(clip, Segments):
-        return np.minimum(counts, clip.n)
-    if isinstance(clip, Clip):
-        steps = np.full(len(counts), clip.stride) if clip.fps is None else np.nan_to_num(rates / clip.fps)
-        spans = np.clip((clip.frames - 1) * steps.astype(np.float64), 0, counts).astype(np.int64)
-        groups: NDArray = -(-spans // gops) + 1
-        return groups
-    kinds, back = np.unique(counts << 32 | gops, return_inverse=True)
-    zeros = np.zeros(len(kinds), np.uint64)
-    pairs = zip(choose_frames(clip, kinds >> 32, zeros, zeros), kinds & 0xFFFFFFFF, strict=True)
-    return np.array([len(np.unique(chosen // gop)) for chosen, gop in pairs])[back]

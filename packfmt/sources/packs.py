@@ -19,7 +19,7 @@ from packfmt.sources.media.videos import H264_ADVICE
 from packfmt.sources.options import Options
 from packfmt.sources.recoding import Recoding
 from packfmt.sources.source import Piece, Source, Workspace, digest_of
-from packfmt.writing.record_encoder import media_of
+from packfmt.writing.encoded import media_of
 
 _GROWTHS = {"h264": 1, "jpeg": 16, TILES: 16}
 

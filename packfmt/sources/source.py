@@ -22,7 +22,7 @@ from packfmt.fields.schema import RESERVED_NAMES
 from packfmt.format.records import Records
 from packfmt.format.report import Report
 from packfmt.reading.stored import StoredPack
-from packfmt.writing.record_encoder import records_of
+from packfmt.writing.encoded import records_of
 
 _BAD_FILES_IN_MESSAGE = 20
 _MOST_NAMED = 100_000  # bad files in the report, since a manifest's size is limited

@@ -7,25 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, objects
+from packfmt.base.arrays import objects
 from packfmt.base.errors import BadMediaError, MisalignedError, one_of
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.codecs.encoding import FILE_TYPES, Encoded, encode_value
 from packfmt.codecs.image.encode import EncodedImage, Encoding
 from packfmt.codecs.image.orientation import STEPS, Size, turned_size, undoing
 from packfmt.codecs.runs import draw_masks
-from packfmt.codecs.video.frames import EncodedVideo, check_frame_count
+from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.codecs.video.ranges import WHOLE, Range
 from packfmt.fields import Schema, unaligned
 from packfmt.fields.instance_masks import Runs, Shapes
-from packfmt.fields.media import SIZE_METADATA
-from packfmt.format.layout import BACKGROUND, ORIENTATION
-from packfmt.format.records import Media, Records
-from packfmt.format.series import encode_series, media_of_series
+from packfmt.format.series import encode_series
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.transforms.geometry import Geometry
 from packfmt.transforms.point_map import PointMap
-from packfmt.writing.per_frame import has_source_frames, of_stored_frames
+from packfmt.writing.per_frame import has_source_frames, of_stored_frames, series_of
 
 UPRIGHT, STORED = ANNOTATIONS = ("upright", "stored")
 """What annotations may lie on: a photo as viewers show it, or the pixels as its file stores them."""
@@ -137,7 +134,7 @@ class RecordEncoder:
 
         All values of `row` are ready to store. Raises BadMediaError and MisalignedError.
         """
-        row = row | self._series_of(row)
+        row = row | series_of(self.schema, row)
         if self._primary:
             self._check_plain_fields(row)
             row |= self._annotations_of(row, lie_on or self._annotations)
@@ -146,31 +143,6 @@ class RecordEncoder:
         return row | {
             name: encode_series(self.schema.value_fields[name], row[name], fps) for name in self.schema.series
         }
-
-    def _series_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """With a value for each stored frame."""
-        if not self.schema.series:
-            return {}
-        video, series = row.get(self.schema.clock or ""), {name: row.get(name) for name in self.schema.series}
-        given = [values for values in series.values() if values is not None]
-        count = len(video.frames) if isinstance(video, EncodedVideo) else len(given[0]) if given else 0
-        if not count:
-            raise BadMediaError("it has no frames")
-        check_frame_count(count)
-        for name, values in series.items():
-            field = self.schema.value_fields[name]
-            try:
-                if values is None and field.fixed:
-                    raise BadMediaError("it is missing, and needs a value for each frame")
-                if values is None:
-                    series[name] = [field.validate_one(None)] * count
-                elif isinstance(video, EncodedVideo):
-                    series[name] = of_stored_frames(values, video)
-                elif len(values) != count:
-                    raise BadMediaError(f"it has {len(values):,} frames, and {self.schema.clock!r} has {count:,}")
-            except BadMediaError as error:
-                raise BadMediaError(f"{name!r} is per frame, but {error}") from error
-        return series
 
     def _check_plain_fields(self, row: Mapping[str, Any]) -> None:
         primary, row = row[self._primary], {**row, **{name: row[name][0] for name in self.schema.series}}
@@ -313,36 +285,3 @@ def _shape(size: Size) -> str:
     if height == width:
         return "square"
     return "portrait" if height > width else "landscape"
-
-
-def records_of(schema: Schema, values: Mapping[str, Sequence[Any]], positions: NDArray) -> Records:
-    records = Records(len(positions), positions=positions)
-    if not len(records):
-        return records
-    for name in values:
-        if name in schema.media:
-            records.media[name] = media_of(values[name])
-        elif name in schema.series:
-            records.media[name] = media_of_series(list(values[name]))
-        else:
-            records.columns[name] = schema.value_fields[name].column_of(values[name])
-    return records
-
-
-def media_of(values: Sequence[EncodedImage | EncodedVideo]) -> Media:
-    sizes = np.array([(*value.size[::-1], *value.original_size[::-1]) for value in values], np.int32)
-    metadata = dict(zip(SIZE_METADATA, sizes.T, strict=True))
-    orientations = np.array([value.orientation for value in values], np.uint8)
-    if (orientations != 1).any():
-        metadata[ORIENTATION] = np.where(orientations == 1, 0, orientations).astype(np.uint8)
-    if any(value.background for value in values):
-        metadata[BACKGROUND] = np.array([value.background for value in values], np.uint32)
-    if videos := [value for value in values if isinstance(value, EncodedVideo)]:
-        metadata["frames"] = np.array([len(video.frames) for video in videos], np.int32)
-        metadata["fps"] = np.array([video.fps for video in videos], np.float64)
-        metadata["number"] = objects(video.numbers for video in videos)
-        metadata["time"] = objects(video.times for video in videos)
-        if videos[0].gop:
-            metadata["gop"] = np.array([video.gop for video in videos], np.int32)
-    seek_tables = objects(value.seek_tables for value in values)
-    return Media(objects(value.frames for value in values), metadata, seek_tables=seek_tables)

@@ -23,7 +23,8 @@ from packfmt.format.records import memory_of
 from packfmt.format.report import Report
 from packfmt.transforms.arguments import Colour, rgb
 from packfmt.writing.assembler import Assembler, PackSettings
-from packfmt.writing.record_encoder import RecordEncoder, records_of
+from packfmt.writing.encoded import records_of
+from packfmt.writing.record_encoder import RecordEncoder
 from packfmt.writing.staging import Staging
 
 _HELD_RECORDS, _HELD_BYTES = 1024, 8 * MIB

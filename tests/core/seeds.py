@@ -95,7 +95,7 @@ def cut(rng, size, content):
         choices[3:] = 3, 0, 0
     settings = struct.pack("<4h8B", *8 * corner, *8 * extent, *result - 1, *choices)
     factors = np.int16(256 * rng.uniform(0.2, 1.2) * max(size) / 50 * np.array([0.8, 0.5, 0, -0.5, 0.8, 0]))
-    settings += struct.pack("<10h4B", 11, 13, *7 * extent, *factors, *rng.random(3) < 0.3, 0)
+    settings += struct.pack("<10h4B", 11, 13, *7 * extent, *factors, *(rng.random(3) < 0.3).tolist(), 0)
     return settings + b"".join(step(rng, content) for _ in range(3))
 
 
