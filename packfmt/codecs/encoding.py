@@ -58,6 +58,8 @@ def encode_frames(
 
 
 def _encode_image(codec: Codec, value: Any, encoding: Encoding) -> EncodedImage:
+    if value is None:
+        raise BadMediaError("no frame can be None; for a mask that is unknown, give one that is all the ignored id")
     if not isinstance(value, FILE_TYPES):
         return codec.encode(value, encoding)
     with _opened(value) as file:

@@ -101,10 +101,11 @@ class FrameChooser:
         """A companion has those of its boxes."""
         offsets, owner_of = offsets_in(self.clip), self._selection.schema.owner_of
         known = [name for name in self.names if name not in owner_of]
-        if unknown := [name for name in offsets if name not in known]:
-            raise UsageError(
-                f"offsets names {some_of(unknown)}, and the fields that can have them are {some_of(known)}."
-            )
+        for name in offsets:
+            if name in owner_of:
+                raise UsageError(f"{name!r} follows {owner_of[name]!r}, and has its offsets. Name that in their place.")
+            if name not in known:
+                raise UsageError(f"offsets names {name!r}, and the fields that have frames are {some_of(known, 10)}.")
         owners = {name: owner_of.get(name, name) for name in self.names}
         return {name: np.array(offsets[owner]) for name, owner in owners.items() if owner in offsets}
 

@@ -1,6 +1,6 @@
 """The stretches of frames from which a Clip takes a record's samples: its ranges, or else all of it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from packfmt.reading.timing import Timing
 from packfmt.reading.values import loaded_values
 from packfmt.transforms.clips import Clip
 
+_SLACK_SECONDS, _SLACK_FRAMES = 2, 60  # lists often let a range end a little after its video
 _ROUNDING = 1e-3  # many containers keep times in milliseconds
 
 
@@ -87,27 +88,36 @@ def _bounds(starts: object, ends: object) -> tuple[NDArray, NDArray]:
     """An end that is missing takes the rest."""
     if starts is None:
         return np.zeros(0), np.zeros(0)
-    first, last = (np.array(values, np.float64, ndmin=1) for values in (starts, ends))
-    if first.shape != last.shape or first.ndim > 1 or np.isnan(first).any() or (last < first).any():
+    first, last = (
+        np.array([*map(_number, np.ravel(np.array(values, object)))], np.float64) for values in (starts, ends)
+    )
+    if first.shape != last.shape or np.isnan(first).any() or (last < first).any():
         raise ValueError("each needs a start, and an end that does not lie before it")
     return first, np.where(np.isnan(last), np.inf, last)
 
 
+def _number(value: Any) -> float:
+    """A text is a time such as 00:01:30.5."""
+    if not isinstance(value, str):
+        return np.nan if value is None else float(value)
+    return sum(float(part) * 60.0**place for place, part in enumerate(reversed(value.split(":")))) if value else np.nan
+
+
 def _in_seconds(times: NDArray, step: float, starts: NDArray, ends: NDArray) -> NDArray:
-    _check_inside(starts, ends, times[0], times[-1] + step - _ROUNDING)
+    _check_inside(starts, ends, times[0], times[-1] + step - _ROUNDING, _SLACK_SECONDS)
     return _between(*(times.searchsorted(edges - _ROUNDING) for edges in (starts, ends)))
 
 
 def _in_frames(numbers: NDArray, starts: NDArray, ends: NDArray) -> NDArray:
     if (np.concatenate([starts, ends[np.isfinite(ends)]]) % 1).any():
         raise ValueError("they are not whole numbers, and so no frames")
-    _check_inside(starts, ends, numbers[0], numbers[-1] + np.diff(numbers).max(initial=1) - 1)
+    _check_inside(starts, ends, numbers[0], numbers[-1] + np.diff(numbers).max(initial=1) - 1, _SLACK_FRAMES)
     return _between(numbers.searchsorted(starts), numbers.searchsorted(ends, "right"))
 
 
-def _check_inside(starts: NDArray, ends: NDArray, first: float, last: float) -> None:
+def _check_inside(starts: NDArray, ends: NDArray, first: float, last: float, slack: float) -> None:
     for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
-        if start > last or end < first:
+        if start > last or end < first or last + slack < end < np.inf:
             raise ValueError(f"{start:g} to {end:g} lies outside the video, which goes from {first:g} to {last:.5g}")
 
 

@@ -64,8 +64,12 @@ class Dataset(BatchedDataset):
         self.fields = field_names(self.pack.schema, fields)
         self.transform, self._decode, self._clip = transform, decode, clip
         self._chooser = FrameChooser(self.pack.selection, self.fields, clip)
-        if clip is not None and (not self._chooser.names or per_video(clip) > 1 or has_several_places(clip)):
-            raise UsageError('clip needs frames among the fields, and per_video, within and start="all" need a Loader.')
+        if clip is not None and not self._chooser.names:
+            raise UsageError("clip needs a video among the fields, or a field that is per frame.")
+        if per_video(clip) > 1 or has_several_places(clip):
+            raise UsageError(
+                'A Dataset has one sample for each record. per_video, within and start="all" need a Loader.'
+            )
 
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
         selection, numbers = self.pack.selection, many_numbers(indices, len(self.pack))

@@ -1,6 +1,6 @@
 """Keeping what is given for each frame in step with the frames that are stored."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 from packfmt.base.errors import BadMediaError
@@ -15,6 +15,15 @@ def has_source_frames(values: Any, video: EncodedVideo) -> bool:
     if video.places is None or len(values) <= video.places.max():
         return False
     return abs(len(values) - video.source_frames) <= (0 if video.is_counted else _SLACK)
+
+
+def follows_the_source(frames: Any, video: EncodedVideo) -> bool:
+    """For a further video, which may also have a time of its own. Its length tells which it is meant to have."""
+    if video.places is None or not isinstance(frames, Sized):
+        return False
+    return abs(len(frames) - video.source_frames) < abs(len(frames) - len(video.frames)) or has_source_frames(
+        frames, video
+    )
 
 
 def of_stored_frames(values: Any, video: EncodedVideo) -> Any:

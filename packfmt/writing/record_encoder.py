@@ -22,7 +22,7 @@ from packfmt.format.series import encode_series
 from packfmt.transforms.arguments import interpolations_by_field
 from packfmt.transforms.geometry import Geometry
 from packfmt.transforms.point_map import PointMap
-from packfmt.writing.per_frame import has_source_frames, of_stored_frames, series_of
+from packfmt.writing.per_frame import follows_the_source, of_stored_frames, series_of
 
 UPRIGHT, STORED = ANNOTATIONS = ("upright", "stored")
 """What annotations may lie on: a photo as viewers show it, or the pixels as its file stores them."""
@@ -98,7 +98,7 @@ class RecordEncoder:
         if not (field.has_frames and isinstance(clock, EncodedVideo) and isinstance(value, Iterable)):
             return self._encode_in_line(name, value, spool_folder, row)
         frames = value if isinstance(value, Sized) or not field.per_frame else list(value)
-        if not field.per_frame and not (isinstance(frames, Sized) and has_source_frames(frames, clock)):
+        if not field.per_frame and not follows_the_source(frames, clock):
             return self._encode_in_line(name, frames, spool_folder, row)  # a video with a time of its own
         video = self._encode_in_line(name, of_stored_frames(frames, clock), spool_folder, row)
         assert isinstance(video, EncodedVideo)

@@ -178,6 +178,8 @@ def test_they_follow_fps_whichever_frames_they_are_given_for(tmp_path):
         UsageError, match=r"Record 0: 'action' is per frame, but it has 11 frames, and the video has 12, of which 4"
     ):
         pack_of(tmp_path / "q", SCHEMA, whole | {"video": file, "action": whole["action"][1:]}, fps=4)
+    with pytest.raises(UsageError, match=r"field 'depth'.* it has 11 frames"):
+        pack_of(tmp_path / "q", SCHEMA, whole | {"video": file, "depth": whole["depth"][1:]}, fps=4)
 
 
 @pytest.mark.parametrize(
@@ -207,6 +209,12 @@ def test_wrong_values_are_refused(tmp_path, change, message):
 def test_wrong_schemas_are_refused(tmp_path, schema, message):
     with pytest.raises(UsageError, match=message):
         packfmt.Writer(tmp_path / "p", schema)
+
+
+def test_a_list_for_the_whole_record_is_no_forgotten_companion(tmp_path):
+    pack = pack_of(tmp_path / "p", SCHEMA | {"end": Array("int64", (None,))}, episode(3) | {"end": [2]})
+    (batch,) = packfmt.Loader(pack, 1, crop=packfmt.RandomResizedCrop(8))
+    assert batch["end"].tolist() == [[2]]
 
 
 def test_a_frame_or_a_record_may_lack_its_annotations(tmp_path):

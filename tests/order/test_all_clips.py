@@ -199,3 +199,14 @@ def test_overlapping_clips_are_decoded_once(h264_pack, monkeypatch):
     monkeypatch.setattr(packfmt.core.native, "render", render)
     list(packfmt.Loader(h264_pack, 500, clip=Clip(3, start="all"), threads=3))
     assert (sum(decoded), len(decoded)) == (h264_pack.column("frames").sum(), 3)
+
+
+def test_ranges_may_be_written_as_times_but_not_end_long_after_their_video(tmp_path):
+    record = {"step": steps_of(0, 700), "start": ["00:01:00.5", "1"], "end": ["00:01:11", ""], "late": [62, 73]}
+    pack = pack_of(tmp_path / "p", STEPS | dict.fromkeys(("start", "end", "late"), packfmt.Json()), record, fps=10)
+    (batch,) = packfmt.Loader(
+        pack, 2, clip=Clip(1, start="first", within=("start", "end"), unit="seconds"), shuffle=False
+    )
+    assert batch["frame_index"].tolist() == [[605], [10]]
+    with pytest.raises(UsageError, match="1 to 73 lies outside"):
+        packfmt.Loader(pack, 2, clip=Clip(1, within=("start", "late"), unit="seconds"))

@@ -92,10 +92,16 @@ def test_they_follow_a_range_and_a_wrong_count_is_a_bad_file(episodes):
     (record,) = built(episodes / "src", episodes / "p", side_files=True, labels=episodes / "ranges.csv")
     assert (levels(record["front.mp4"]), levels(record["wrist.mp4"])) == ([6, 7, 8, 9, 10, 11], [6, 8, 10])
     assert record["action.npy"][:, 0].tolist() == [6, 7, 8, 9, 10, 11]
-    write_files(episodes, {"src/1.action.npy": npy(np.ones((17, 2)))})
+    write_files(episodes, {"ranges.csv": "path,start,end\n1.front.mp4,6,11\n"})
+    np.testing.assert_equal(
+        built(episodes / "src", episodes / "r", side_files=True, labels=episodes / "ranges.csv")[0]["wrist.mp4"],
+        record["wrist.mp4"],
+    )
+    write_files(episodes, {f"src/{n}.action.npy": npy(np.ones((count - 1, 2))) for n, count in enumerate((12, 18))})
     output = command("build", episodes / "src", episodes / "q", "--side-files", status=1)
-    assert "1.front.mp4" in output
-    assert "'action.npy' is per frame, but it has 17 frames, and the video has 18" in output
+    assert (
+        "1.action.npy: it has 17 frames, and the video has 18; give it a row for each frame, or give --keep" in output
+    )
 
 
 def test_an_array_beside_a_folder_of_frames_follows_its_range(tmp_path):

@@ -130,7 +130,8 @@ def _check_alignment(spec: BatchSpec) -> None:
         numbers, records = _first_records(selection, [*suspects, *boxes])
         for name in boxes:
             for other, field in suspects.items():
-                if other not in spec.coordinates and unaligned.has_a_row_for_each(field, other, name, records):
+                is_free = other not in spec.coordinates and field.per_frame == schema[name].per_frame
+                if is_free and unaligned.has_a_row_for_each(field, other, name, records):
                     spec.rows_by_box[name] = other
         for recipe in recipes:
             _check_recipe(spec, recipe, suspects, numbers, records)

@@ -46,7 +46,7 @@ def find_frame_arrays(listing: Listing, kept_as_is: list[str]) -> None:
         ]
         known = [(shape, count) for shape, count in tried if len(shape) == len(field.shape) and count]
         is_near = all(abs(shape[0] - count) <= _SLACK for shape, count in known)
-        if is_near and any(shape[0] == count >= _FEWEST_FRAMES for shape, count in known):
+        if is_near and any(count >= _FEWEST_FRAMES for _, count in known):
             axes = [set(lengths) for lengths in zip(*(shape[1:] for shape, _ in known), strict=True)]
             listing.side_fields[name] = Array(
                 field.dtype, [min(one) if len(one) == 1 else None for one in axes], per_frame=True

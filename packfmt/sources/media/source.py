@@ -28,6 +28,7 @@ from packfmt.sources.media.videos import abridged
 from packfmt.sources.options import Options
 from packfmt.sources.source import Piece, Source, Step, Workspace, digest_of, in_order, piece_of
 from packfmt.storage.files import with_retries
+from packfmt.writing.per_frame import of_stored_frames
 from packfmt.writing.record_encoder import RecordEncoder
 
 _TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
@@ -182,7 +183,7 @@ class MediaSource(Source):
         row, first_mask = {self._primary: media, **values, "key": item.key}, len(openers) - len(item.frame_masks)
         for (name, entry), opener in zip(item.beside.items(), openers[first_mask - len(item.beside) :], strict=False):
             try:
-                row[name] = self._side_file(name, _contents(opener), folder, row, item.range)
+                row[name] = self._side_file(name, _contents(opener), folder, row, _in_seconds(item.range, media))
             except (ValueError, EOFError, RecursionError) as error:
                 raise BadMediaError(f"{entry.name}: {error}") from error
         if item.frame_masks:
@@ -207,7 +208,20 @@ class MediaSource(Source):
         value = side_value(self.schema[name], data, self._text_encoding)
         if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
             raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")
-        return self._fields.value_fields[name].validate(value)
+        stored = self._fields.value_fields[name].validate(value)
+        try:
+            if name in self._fields.series:
+                of_stored_frames(stored, row[self._primary])
+        except BadMediaError as error:
+            raise ValueError(f"{error}; give it a row for each frame, or give --keep-as-is {quoted(name)}") from error
+        return stored
+
+
+def _in_seconds(wanted: Range, first: Encoded) -> Range:
+    """For a further video, which may have another rate than the first."""
+    if wanted == WHOLE or wanted.in_seconds or not isinstance(first, EncodedVideo):
+        return wanted
+    return Range(first.times[0], first.times[-1] + 1 / first.fps, True)
 
 
 def _first_frames(item: Item) -> Item:
