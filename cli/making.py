@@ -47,7 +47,7 @@ def pack_options(command: Any) -> Any:
 @option("--dry-run", is_flag=True, help="Say what a build would understand and make, and write nothing.")
 @option("--kind", type=Choice(KINDS), help="Guessed from SRC, except frames.")
 @option("--pattern", metavar="GLOB", help="Take only these files, such as 'img_*.jpg'.")
-@option("--masks", metavar="DIR", help="Segmentation masks, named like their images.")
+@option("--masks", metavar="DIR", help="Segmentation masks, named like their images or frames.")
 @option("--mask-key", metavar="TEMPLATE", help="How an image's stem gives its mask's, as in '{}_photo={}_mask'.")
 @option("--instance-masks", is_flag=True, help="Keep a mask for each box, from COCO's or YOLO's outlines.")
 @option("--side-files", is_flag=True, help="Make one record of a folder's files that share a name.")

@@ -16,6 +16,7 @@ import packfmt
 from packfmt import core
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.register_profile("brief", hypothesis.settings.get_profile("quick"), max_examples=15)
 hypothesis.settings.load_profile("quick")
 
 if not importlib.util.find_spec("torch"):

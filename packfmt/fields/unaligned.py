@@ -24,7 +24,7 @@ Record = Mapping[str, Any]
 COORDINATES = (
     "coordinates",
     "Store boxes as Boxes(), as --stack boxes:xyxy=xmin,ymin,xmax,ymax does, points as Keypoints(), "
-    "and outlines as a Mask()",
+    "and outlines as InstanceMasks()",
 )
 MAP = ("a map of the image", 'Store it as a Mask() or as an Image(channels=1, dtype="float32")')
 FRAME_ROWS = ("a row for each frame", "Make it a field with per_frame=True")

@@ -116,9 +116,9 @@ class Index:
         return np.repeat(firsts, counts) + numbers, offsets_of(counts)
 
     def shards_of_images(self, field: str, images: NDArray) -> NDArray:
-        offsets = (
-            self.frame_offsets(field)[self.shard_offsets] if field in self.layout.with_frames else self.shard_offsets
-        )
+        offsets = self.shard_offsets
+        if field in self.layout.with_frames:
+            offsets = self.frame_offsets(field)[offsets]
         return offsets.searchsorted(images, "right") - 1
 
     def media_array(self, field: str, part: str) -> NDArray:

@@ -46,9 +46,8 @@ def chosen_values(field: ValueField, media: Media) -> Column:
     needed = media.needed()
     assert needed is not None and media.frames is not None
     blocks = [memoryview(block) for block in chain.from_iterable(media.images)]
-    most, length = (
-        media.metadata[part].astype(np.int64).repeat(np.diff(needed.offsets)) for part in ("block", "frames")
-    )
+    owners = np.arange(len(media.images)).repeat(np.diff(needed.offsets))
+    most, length = (media.metadata[part][owners].astype(np.int64) for part in ("block", "frames"))
     counts = np.minimum(most, length - needed.numbers * most)
     rows = offsets_of(counts)[needed.picks] + flattened(media.frames)[0] % most[needed.picks]
     ends, sizes = counts * field.slot.nbytes, lengths_of(objects(blocks))

@@ -23,10 +23,8 @@ def record_costs(index: Index, clip: ClipChoice | None, repeats: int, clips: NDA
     for name in layout.with_frames:
         offsets = offsets_in(clip).get(layout.schema.owner_of.get(name, name))
         own = Clip(max(offsets) - min(offsets) + 1) if offsets else clip
-        sizes, extents = (
-            sums_between(index.extent_array(name, "size"), index.frame_offsets(name)),
-            np.diff(index.frame_offsets(name)),
-        )
+        sizes = sums_between(index.extent_array(name, "size"), index.frame_offsets(name))
+        extents = np.diff(index.frame_offsets(name))
         weights = weights - np.add.reduceat(sizes, index.group_offsets[:-1])
         read, chosen = _extents_read(index, name, own)
         each = sizes // extents + _PACKET_OVERHEAD * (name in layout.with_key_frames)

@@ -88,9 +88,7 @@ def _bounds(starts: object, ends: object) -> tuple[NDArray, NDArray]:
     """An end that is missing takes the rest."""
     if starts is None:
         return np.zeros(0), np.zeros(0)
-    first, last = (
-        np.array([*map(_number, np.ravel(np.array(values, object)))], np.float64) for values in (starts, ends)
-    )
+    first, last = (np.array([_number(one) for one in np.array(side, object).flat]) for side in (starts, ends))
     if first.shape != last.shape or np.isnan(first).any() or (last < first).any():
         raise ValueError("each needs a start, and an end that does not lie before it")
     return first, np.where(np.isnan(last), np.inf, last)

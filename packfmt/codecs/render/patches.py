@@ -67,7 +67,6 @@ class Patches:
     def __iter__(self) -> Iterator[Patch]:
         geometry = self.geometry
         arrays = (self.regions, self.views, self.targets, geometry.sizes, geometry.all_turns, self.limits)
-        obliques = (
-            repeat(None) if geometry.obliques is None else (one if one.any() else None for one in geometry.obliques)
-        )
+        matrices = np.zeros(len(self.regions)) if geometry.obliques is None else geometry.obliques
+        obliques = (matrix if matrix.any() else None for matrix in matrices)
         return map(Patch, *(map(tuple, array.tolist()) for array in arrays), obliques, repeat(geometry.interpolation))

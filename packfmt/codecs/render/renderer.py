@@ -83,10 +83,8 @@ class Renderer:
             failures, owners = self._decoder.render(self._plan, rows), self._owners
         else:
             chosen = np.flatnonzero(np.isin(self._owners, records))
-            failures, owners = (
-                self._decoder.render(self._plan.only(chosen), slice(0, len(chosen))),
-                self._owners[chosen],
-            )
+            failures = self._decoder.render(self._plan.only(chosen), slice(0, len(chosen)))
+            owners = self._owners[chosen]
         return {int(owners[row]): error for row, error in failures.items()}
 
     def _memory_for(self, key: str, params: TransformParams) -> tuple[Any, Any]:

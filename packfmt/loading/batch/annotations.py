@@ -39,18 +39,12 @@ class Annotations:
         self._spec = spec = adapter.spec
         self._schema, self._shape = spec.selection.schema, params.shape if params else ()
         self._primary, self._params = spec.primary or "", params
-        self._keys = {
-            name: spec.key_in(params.view_spec, name) if params else name
-            for name in spec.coordinates
-            if name in columns
-        }
-        first = next(iter(columns))
-        self._frame_shapes = shapes_of(self._by_row(columns[first], 0)) if self._schema[first].per_frame else None
-        counts = (
-            [1] * len(sizes) * math.prod(self._shape)
-            if self._frame_shapes is None
-            else list(map(math.prod, self._frame_shapes))
-        )
+        names = [name for name in spec.coordinates if name in columns]
+        self._keys = {name: spec.key_in(params.view_spec, name) if params else name for name in names}
+        self._frame_shapes, counts = None, [1] * len(sizes) * math.prod(self._shape)
+        if self._schema[names[0]].per_frame:
+            self._frame_shapes = shapes_of(self._by_row(columns[names[0]], 0))
+            counts = list(map(math.prod, self._frame_shapes))
         self._offsets, self._rows = offsets_of(np.array(counts)), np.arange(len(counts)).repeat(counts)
         drawn = self._drawn_for(sizes).of_rows(self._rows)
         try:
@@ -125,8 +119,7 @@ class Annotations:
 
     def _point_maps(self, sizes: NDArray, crop: Geometry, drawn: Drawn) -> list[PointMap]:
         """After each, what lies outside the image is gone. Relative boxes end as shares of the whole output."""
-        steps = [*([] if drawn.matrices is None else [drawn.matrices]), *drawn.moves]
-        maps = [PointMap.of(sizes, crop), *map(partial(PointMap.within, crop.sizes), steps)]
+        maps = [PointMap.of(sizes, crop), *map(partial(PointMap.within, crop.sizes), drawn.all_moves)]
         if crop.size and crop.own_sizes is not None:
             same = PointMap.within(crop.sizes, np.broadcast_to(np.eye(2, 3), (len(sizes), 2, 3)))
             maps.append(replace(same, sides=np.full(sizes.shape, crop.size[::-1])))

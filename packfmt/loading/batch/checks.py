@@ -73,10 +73,8 @@ def _check_augment(spec: BatchSpec, view_spec: ViewSpec) -> None:
 
 
 def _check_crop(spec: BatchSpec, view_spec: ViewSpec, leader: str) -> None:
-    crop, own = (
-        view_spec.leaders[leader],
-        {name: one for name, one in view_spec.recipes.items() if one.leader == leader},
-    )
+    crop = view_spec.leaders[leader]
+    own = {name: one for name, one in view_spec.recipes.items() if one.leader == leader}
     images = {name: spec.media[name] for name in own if not spec.media[name].holds_ids}
     if len(crop.parts) > 1 and not spec.decode:
         raise UsageError("Mosaic needs decoded images. Leave it out, or leave out decode=False.")

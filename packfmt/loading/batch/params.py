@@ -38,6 +38,11 @@ class Drawn(NamedTuple):
         """The matrices among the ops."""
         return [] if self.ops is None else moves_among(self.ops)
 
+    @property
+    def all_moves(self) -> list[NDArray]:
+        """All that follows the crop."""
+        return self.moves if self.matrices is None else [self.matrices, *self.moves]
+
     def of_rows(self, rows: NDArray) -> "Drawn":
         matrices, ops = (None if array is None else array[rows] for array in (self.matrices, self.ops))
         return Drawn([crop.of_rows(rows) for crop in self.crops], matrices, ops)
@@ -72,12 +77,9 @@ class ViewParams:
         recipe, field, drawn = self.view_spec.recipes[name], self._spec.media[name], self.drawn[name]
         crop, schema = recipe.crop, self._spec.selection.schema
         usual = field.default_interpolation(schema.media.get(schema.primary or "", field))
-        interpolation = (
-            (crop and crop.interpolations.get(name)) or usual or (crop.interpolation if crop else "bilinear")
-        )
-        params = TransformParams(
-            None, None if recipe.only_moves else drawn.ops, field.fill(name, crop) if crop else 0, self.shape
-        )
+        interpolation = crop.interpolations.get(name, usual or crop.interpolation) if crop else usual or "bilinear"
+        ops, fill = None if recipe.only_moves else drawn.ops, field.fill(name, crop) if crop else 0
+        params = TransformParams(None, ops, fill, self.shape)
         geometries = [replace(geometry, interpolation=interpolation) for geometry in drawn.geometries]
         return [replace(params, geometry=geometry) for geometry in geometries] or [params]
 
@@ -94,9 +96,7 @@ class ViewParams:
     def _describe(self, name: str, indices: NDArray) -> dict[str, NDArray]:
         drawn, sizes = self.drawn[name], self.sizes[name]
         own, *partners = drawn.crops or [Geometry.whole(self.for_each_row(sizes))]
-        to_stored = reduce(
-            composed, [own.matrices, *([] if drawn.matrices is None else [drawn.matrices]), *drawn.moves]
-        )
+        to_stored = reduce(composed, [own.matrices, *drawn.all_moves])
         growth = self.for_each_row(self._spec.image_sizes(name, indices, "original_") / sizes)
         described = {"crop_box": own.as_array()} if name in self._crops else {}
         described["to_source"] = to_stored * growth[:, ::-1, None]

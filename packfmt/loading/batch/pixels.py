@@ -40,9 +40,9 @@ class FieldPixels:
                 plain[key] = parts[0]
             if one.view_spec.recipes[name].only_moves and (moves := one.drawn[name].moves):
                 self._followers[key] = parts[0], moves
-        self._plain = (
-            [Renderer(adapter.decoders[name], media, plain, adapter.allocate, self._lookup_table)] if plain else []
-        )
+        self._plain: list[Renderer] = []
+        if plain:
+            self._plain.append(Renderer(adapter.decoders[name], media, plain, adapter.allocate, self._lookup_table))
         self.renderers = [*self._plain, *(one for mosaic in self._mosaics.values() for one in mosaic.renderers)]
         self.values = {key: value for renderer in self._plain for key, value in renderer.values.items()}
         self.values |= {key: mosaic.value for key, mosaic in self._mosaics.items()}
