@@ -13,6 +13,7 @@ SUITES = (
     "cold",
     "warm",
     "core",
+    "gpu",
     "turned",
     "pixels",
     "recipes",
@@ -80,6 +81,9 @@ def main(suites, photos, count, frames, videos, cifar, coco, disk, work, readers
                 continue
             if name == "stores" and not shutil.which("minio"):
                 print("stores is left out: it needs MinIO", file=sys.stderr)
+                continue
+            if name == "gpu" and not shutil.which("nvidia-smi"):
+                print("gpu is left out: it needs an NVIDIA GPU", file=sys.stderr)
                 continue
             if name == "disks" and disk:
                 print("disks is left out: it needs two modelled disks", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import queue
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError, UsageError
+from packfmt.base.text import MIB
 from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.image.orientation import STEPS, on_stored
 from packfmt.codecs.image.portable import portable_bytes
@@ -28,6 +30,7 @@ from packfmt.transforms.ops import Augmentation, Op
 
 # Asked for a region of a JPEG with subsampled chroma on a GPU, nvImageCodec 0.9 falls back to the CPU.
 DECODES_REGIONS = ("cpu",)
+MOST_DECODED_BYTES = 256 * MIB  # of whole images in a pipeline, whose memory only grows
 _INTERPOLATIONS = {"nearest": types.INTERP_NN, "bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 _GEOMETRY = ("corner", "extent", "start", "end", "size", "shift", "flip")
 _PIPELINES = 2  # `run` returns only when its batch is done, so a second one feeds and decodes meanwhile
@@ -69,8 +72,8 @@ class DaliDecoder:
         try:
             with on_stream(self._stream):
                 pipeline = pipeline or self._build()
-                for start in range(rows.start, rows.stop, self._most):
-                    self._run(pipeline, plan, slice(start, min(start + self._most, rows.stop)))
+                for part in _parts(plan, rows, self._most):
+                    self._run(pipeline, plan, part)
             return {}
         except (RuntimeError, BadMediaError) as error:
             pipeline = None  # one failure leaves it invalid
@@ -157,6 +160,14 @@ class DaliDecoder:
             fill_values=list(Image().fill(self._name, crop)),
         )
         return fn.flip(images, horizontal=given["flip"])
+
+
+def _parts(plan: RenderPlan, rows: slice, most_images: int) -> list[slice]:
+    """Each has at most `most_images`, and beside its first image at most MOST_DECODED_BYTES."""
+    decoded = np.cumsum(3 * plan.sizes[rows].prod(axis=1, dtype=np.int64))
+    part_of = decoded // MOST_DECODED_BYTES + np.arange(len(decoded)) // most_images
+    starts = rows.start + np.flatnonzero(np.diff(part_of, prepend=-1))
+    return [slice(start, stop) for start, stop in pairwise([*starts.tolist(), rows.stop])]
 
 
 def _transposed(images: Any, turns: Any) -> Any:

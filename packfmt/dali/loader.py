@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import torch
+from nvidia.dali import backend
 
 from packfmt.base.errors import UsageError
 from packfmt.dali.decoder import DaliDecoder, can_decode, possible_ops
@@ -49,6 +50,8 @@ class Loader(TorchLoader):
     def close(self) -> None:
         super().close()
         self._adapter = None
+        if self.device.type == "cuda":
+            backend.ReleaseUnusedMemory()  # DALI's pool outlives its pipelines
 
     def _set_spec(self, spec: BatchSpec) -> None:
         for recipe in (recipe for view_spec in spec.view_specs for recipe in view_spec.recipes.values()):

@@ -129,8 +129,7 @@ class TorchAdapter(Adapter):
     def __init__(self, spec: BatchSpec, device: torch.device, normaliser: Normaliser, *, overlap: bool) -> None:
         super().__init__(spec)
         self._normaliser, self.device = normaliser, device
-        # One stream serves all epochs, since torch reuses memory only on the stream that first had it.
-        self._stream = torch.cuda.Stream(device) if overlap and device.type == "cuda" else None  # type: ignore[no-untyped-call]
+        self._stream = _copy_stream(device) if overlap and device.type == "cuda" else None
         self._scaling = cache(partial(normaliser.scaling, first=normaliser.in_place_of_rgb(spec)))
         self._scaled: set[str] = set()
         self._lookup_table: dict[str, NDArray | None] = {}
@@ -240,6 +239,12 @@ class TorchAdapter(Adapter):
         if values.ndim == 1:
             return values.tolist()
         return [None if np.ma.is_masked(value) else self._tensors(key, value.data, 0) for value in values]
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    """One serves all loaders and epochs, since torch reuses memory only on the stream that first had it."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
 @contextmanager

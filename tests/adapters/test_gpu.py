@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gpus import DEVICES, needs_gpus
-from helpers import distance, run_python
+from helpers import distance, encoded, run_python, synthetic_image
 
 import packfmt
 import packfmt.torch
@@ -47,9 +47,11 @@ def test_a_rank_touches_no_other_ranks_gpu(photo_pack, adapter):
 
 
 @pytest.mark.parametrize("device", ONE_GPU)
-def test_later_epochs_reserve_no_more_memory(photo_pack, device):
-    loader, reserved = packfmt.torch.Loader(photo_pack, 10, crop=packfmt.Resize((1024, 1024)), device=device), []
-    for _ in range(12):
+def test_later_epochs_reserve_no_more_memory_though_the_crop_is_set_anew(photo_pack, device):
+    torch.cuda.empty_cache()
+    loader, reserved = packfmt.torch.Loader(photo_pack, 10, device=device), []
+    for epoch in range(12):
+        loader.crop = packfmt.Resize((1024, 1024 - epoch))
         for batch in loader:
             batch["image"].sum().item()
         reserved.append(torch.cuda.memory_reserved())
@@ -79,3 +81,33 @@ def test_the_gpus_way_to_crop_gives_the_same_pixels_on_the_cpu(photo_pack, monke
     monkeypatch.setattr("packfmt.dali.decoder.DECODES_REGIONS", ())
     whole = list(packfmt.dali.Loader(photo_pack, 16, crop=CROP, device="cpu"))
     assert np.max([distance(a["image"], b["image"]) for a, b in zip(by_region, whole, strict=True)]) < 0.1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_dali_takes_large_images_a_few_at_a_time(photo_pack, monkeypatch, device):
+    decoder = pytest.importorskip("packfmt.dali.decoder")
+    at_once = list(packfmt.dali.Loader(photo_pack, 30, crop=CROP, device=device))
+    largest = 3 * int((photo_pack.column("image.height") * photo_pack.column("image.width").astype(int)).max())
+    run, decoded = decoder.DaliDecoder._run, []
+
+    def counted(self, pipeline, plan, rows):
+        decoded.append(3 * plan.sizes[rows].prod(axis=1).sum())
+        run(self, pipeline, plan, rows)
+
+    monkeypatch.setattr(decoder.DaliDecoder, "_run", counted)
+    monkeypatch.setattr(decoder, "MOST_DECODED_BYTES", 2 * largest)
+    in_parts = list(packfmt.dali.Loader(photo_pack, 30, crop=CROP, device=device))
+    assert max(decoded) <= 3 * largest
+    assert np.max([distance(a["image"].cpu(), b["image"].cpu()) for a, b in zip(at_once, in_parts, strict=True)]) < 0.1
+
+
+@pytest.mark.parametrize("device", ONE_GPU)
+def test_dalis_memory_is_bounded_and_given_back(tmp_path, device):
+    pytest.importorskip("nvidia.dali")
+    with packfmt.Writer(tmp_path / "p", {"image": packfmt.Image()}) as writer:
+        writer.write_batch({"image": [encoded(synthetic_image(0, 3000, 4000))] * 512})  # 9 GB in a batch
+    free = [torch.cuda.mem_get_info()[0]]
+    with packfmt.dali.Loader(tmp_path / "p", 256, crop=CROP, device=device) as loader:
+        free += [torch.cuda.mem_get_info()[0] for _ in range(2) for _ in loader]
+    assert free[0] - min(free) < 3 << 30
+    assert free[0] - torch.cuda.mem_get_info()[0] < (free[0] - min(free)) / 2
