@@ -30,6 +30,7 @@ SUITES = (
     "samplers",
     "tensors",
     "scale",
+    "columns",
     "building",
     "listing",
     "gil",

@@ -17,6 +17,7 @@ INSTALLS = {
     "torchcodec": [["torchcodec"]],
     "gulpio": [["gulpio2"]],
     "ffcv": [["setuptools", "wheel", "numba", "opencv-python-headless"], ["--no-build-isolation", "ffcv"]],
+    "lance": [["pylance"]],
     "py-spy": [["py-spy"]],
 }
 

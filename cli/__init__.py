@@ -4,6 +4,7 @@ import click
 
 import packfmt
 
+from .changing import fields
 from .inspecting import doctor, info, preview, verify
 from .making import build, copy, extract, merge, repair
 from .output import Commands
@@ -23,5 +24,5 @@ def main() -> None:
     """
 
 
-for command in (build, merge, copy, info, preview, verify, repair, extract, doctor):
+for command in (build, merge, fields, copy, info, preview, verify, repair, extract, doctor):
     main.add_command(command)

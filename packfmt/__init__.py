@@ -17,6 +17,7 @@ from packfmt.base.errors import (
     UsageError,
 )
 from packfmt.building.build import build, merge
+from packfmt.building.fields import add_fields, drop_fields
 from packfmt.codecs.video.h264_streams import Stream
 from packfmt.fields import Array, Boxes, Image, InstanceMasks, Json, Keypoints, Mask, Video
 from packfmt.loading.loader import Loader
@@ -31,6 +32,7 @@ from packfmt.transforms.mosaic import Mosaic
 from packfmt.transforms.shapes import Buckets, Resize
 from packfmt.transforms.views import View
 from packfmt.writing.copy import copy
+from packfmt.writing.field_writer import FieldWriter
 from packfmt.writing.writer import Writer
 
 __version__ = "2.0.0"
@@ -43,6 +45,7 @@ __all__ = [
     "CenterCrop",
     "Clip",
     "CorruptError",
+    "FieldWriter",
     "Image",
     "InstanceMasks",
     "Json",
@@ -66,10 +69,12 @@ __all__ = [
     "Video",
     "View",
     "Writer",
+    "add_fields",
     "augment",
     "build",
     "concat",
     "copy",
+    "drop_fields",
     "extract",
     "merge",
     "open",

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from packfmt.base.bfloat16 import BFLOAT16
+
 NDArray = npt.NDArray[Any]
 
 
@@ -129,7 +131,10 @@ class Joining:
 
 
 def as_array(value: Any) -> NDArray:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    tensor = value.detach().cpu()
+    return np.asarray(tensor.float()).astype(BFLOAT16) if str(tensor.dtype) == "torch.bfloat16" else np.asarray(tensor)
 
 
 def taken(indices: NDArray, array: NDArray) -> NDArray:

@@ -13,11 +13,12 @@ from packfmt.base.text import GIB, quoted
 from packfmt.building.forecast import Forecast, forecast
 from packfmt.building.job import Job, Summary
 from packfmt.reading.manifests import StorageOptions, is_pack
-from packfmt.reading.pack import Pack
+from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
-from packfmt.reading.whole import PackOrPath, packs_behind, whole_packs
+from packfmt.reading.whole import PackOrPath, packs_behind
 from packfmt.sources.options import READ_BY_SOURCES, Options, Path
-from packfmt.sources.packs import PacksSource, PartsSource
+from packfmt.sources.packs import PacksSource, PartsSource, is_a_part
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.recoding import Recoding
 from packfmt.sources.registry import open_source
@@ -93,6 +94,8 @@ def merge(
 ) -> Summary:
     """Join packs into one that is fully shuffled. The parts of a `--part` build give what a single build would have.
 
+    A Pack may be a subset or a concatenation. Added fields are stored with the others, and nothing is decoded.
+
     With `codec`, the videos that are stored in another way are encoded anew, and with "tiles" images and masks too.
     With `gop` or `crf`, all videos are.
     """
@@ -102,12 +105,15 @@ def merge(
     options = replace(options, codec=codec, gop=gop, crf=crf)
     given = [packs] if isinstance(packs, Pack | str | os.PathLike) else list(packs)
     _check_used(storage_options, [*given, dst])
-    joined = [stored for pack in given for stored in _packs_to_merge(pack, dst, storage_options)]
-    if not joined:
+    selections = [one for pack in given for one in _selections_to_merge(pack, dst, storage_options)]
+    if not selections:
         raise UsageError("merge needs at least one pack.")
-    are_parts = any("part" in one.contents.report for one in joined)
     recoding = Recoding(codec, options.image_encoding) if codec else None
-    source = PartsSource(joined, recoding) if are_parts else PacksSource(joined, recoding)
+    if any(map(is_a_part, selections)):
+        source: PacksSource = PartsSource(selections, recoding)
+    else:
+        source = PacksSource(selections, recoding, in_order=shuffle is not None and not shuffle)
+    joined = source.packs
     if isinstance(source, PartsSource):
         options = source.with_their_settings(options, keep_seed=seed is None)
     options = replace(options, compress=compress or joined[0].contents.compress)
@@ -120,12 +126,14 @@ def merge(
         return _at(dst, job.begin() or job.run())
 
 
-def _packs_to_merge(pack: PackOrPath, dst: Path, storage_options: StorageOptions) -> Sequence[StoredPack]:
+def _selections_to_merge(pack: PackOrPath, dst: Path, storage_options: StorageOptions) -> list[Selection]:
+    """Each is a whole pack or a subset."""
     if isinstance(pack, Pack) or is_remote(pack):
-        return whole_packs("merge", pack, storage_options if is_remote(pack) else None)
+        selection = open_pack(pack, storage_options=storage_options if is_remote(pack) else None).selection
+        return [selection] if selection.chosen is not None else [Selection((one,), None) for one in selection.packs]
     # If the merge held the pack that it replaces, it would count as a reader, and the old files would stay.
     is_replaced = not is_remote(dst) and os.path.realpath(local_path(pack)) == os.path.realpath(local_path(dst))
-    return [StoredPack.open(pack, hold=not is_replaced)]
+    return [Selection((StoredPack.open(pack, hold=not is_replaced),), None)]
 
 
 def _listed(probe: SourceProbe, display: Progress) -> Source:

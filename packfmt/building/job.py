@@ -192,7 +192,7 @@ class Job:
             path=os.fspath(self.staging.destination),
             records=contents.records,
             size=contents.size,
-            shards=len(contents.shards),
+            shards=len(contents.all_shards),
             classes=contents.classes,
             seconds=time.monotonic() - self._started,
             resumed=self._resumed,

@@ -6,6 +6,7 @@ import numpy as np
 
 from packfmt import core
 from packfmt.base.arrays import Joining, NDArray, by_owner
+from packfmt.base.bfloat16 import as_buffer
 from packfmt.base.properties import cached_property
 
 
@@ -26,7 +27,7 @@ class Gathering(Joining):
             groups, back = self._by_owner
             return super().join([_taken_out(arrays[owner], self._places[own]) for owner, own in groups]).take(back, 0)
         out = np.empty((len(self._places), *sources[0].shape[1:]), sources[0].dtype)
-        core.native.gather(sources, self._owners, self._places, out)
+        core.native.gather(tuple(map(as_buffer, sources)), self._owners, self._places, as_buffer(out))
         return out
 
     @cached_property

@@ -76,7 +76,7 @@ class DaliAdapter(TorchAdapter):
             if spec.decode and field.is_rgb and field.holds_image_files and is_plain:
                 frames = frames_per_sample(selection, name, spec.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
-                may_be_turned = any(ORIENTATION in pack.display_parts(name) for pack in selection.packs)
+                may_be_turned = any(ORIENTATION in group.display_parts(name) for group in selection.groups([name]))
                 self._lookup_table[name] = None
                 self.decoders[name] = DaliDecoder(
                     name, spec.view_specs, most, threads, device, self._stream, may_be_turned=may_be_turned

@@ -12,13 +12,14 @@ import numpy as np
 from nvidia.dali import fn
 
 from packfmt.base.arrays import NDArray, objects
+from packfmt.base.bfloat16 import portable_dtype
 from packfmt.base.errors import UsageError
 from packfmt.base.workers import in_parallel
 from packfmt.codecs.image.portable import portable_bytes, ppm_of, without_orientation
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.render.renderer import Renderer
 from packfmt.codecs.video.h264_streams import as_mp4
-from packfmt.fields import MediaField, ValueField
+from packfmt.fields import ValueField
 from packfmt.format.layout import BACKGROUND, ORIENTATION
 from packfmt.format.records import Media
 from packfmt.loading.batch.spec import Batch
@@ -27,7 +28,7 @@ from packfmt.loading.loader import Loader
 from packfmt.loading.state import Resumable
 from packfmt.loading.stats import Stats
 from packfmt.order.stages import Start
-from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.pack import Pack, open_for_loading
 from packfmt.transforms.clips import offsets_in
 
 _HELD_BATCHES = 8  # with no_copy=True, DALI wants them kept for as long as they are queued
@@ -59,7 +60,7 @@ class Source(Resumable, AbstractContextManager["Source"]):
                 raise UsageError(f"Source takes no {name}: the pipeline does that work.")
         self.fields = [fields] if isinstance(fields, str) else list(fields)
         self._streams = bool(streams)
-        pack = open_pack(pack)
+        pack = open_for_loading(pack)
         videos = pack.selection.with_frames(self.fields)
         compressed = tuple(name for name in videos if name in pack.selection.packs[0].layout.with_key_frames)
         if offsets_in(keywords.get("clip")):
@@ -201,7 +202,7 @@ class Source(Resumable, AbstractContextManager["Source"]):
         if stage.batches + iteration >= start.total_batches:
             raise StopIteration
         stages = (*start.stages[:-1], replace(stage, batches=stage.batches + iteration))
-        self._cursor.go_to(start.epoch, stages, start.version)
+        self._cursor.go_to(start.epoch, stages, start.variant)
         self._batches = iter(self._loader)
 
     def _output(self, name: str, batch: Batch) -> NDArray | list[NDArray]:
@@ -210,6 +211,8 @@ class Source(Resumable, AbstractContextManager["Source"]):
         values, schema = batch[name], self.pack.selection.schema
         if name in self._videos or (name in ("frame_index", "frame_valid") and name not in schema):
             return self._of_frames(name, batch)
+        if isinstance(values, np.ndarray):
+            values = values.astype(portable_dtype(values.dtype), copy=False)  # DALI has no bfloat16
         if np.ma.is_masked(values) and values.dtype.kind == "f":
             values = values.filled(np.nan)
         if isinstance(values, np.ndarray) and not np.ma.is_masked(values):
@@ -250,24 +253,24 @@ class Source(Resumable, AbstractContextManager["Source"]):
         if field.codec_name == "raw":
             return [np.frombuffer(pixels, field.dtype).reshape(*media.sizes[0], -1) for pixels in files]
         if not field.holds_image_files:
-            decoded = self._decoded(field, numbers, media)
+            decoded = self._decoded(name, numbers, media)
             return [pixels if pixels.ndim == 3 else pixels[..., None].astype(np.int32) for pixels in decoded]
         is_changed = (metadata[ORIENTATION] > 1) | (metadata[BACKGROUND] > 0)
-        changed = iter(self._decoded(field, numbers[is_changed], media.map(lambda array: array[is_changed])))
+        changed = iter(self._decoded(name, numbers[is_changed], media.map(lambda array: array[is_changed])))
         portable = [
             ppm_of(next(changed)) if needs_pixels else without_orientation(portable_bytes(file))
             for file, needs_pixels in zip(files, is_changed.tolist(), strict=True)
         ]
         return [np.frombuffer(file, np.uint8) for file in portable]
 
-    def _decoded(self, field: MediaField, numbers: NDArray, media: Media) -> list[NDArray]:
+    def _decoded(self, name: str, numbers: NDArray, media: Media) -> list[NDArray]:
         if not len(numbers):
             return []
-        renderer = Renderer(codec_for(field), media)
+        renderer = Renderer(codec_for(self.pack.selection.schema.media[name]), media)
         each = [range(row, row + 1) for row in range(len(numbers))]
         for failures in in_parallel(renderer.fill, each, self._loader.threads):
             for row, error in failures.items():
-                raise self.pack.selection.damage(numbers[row], error).error()
+                raise self.pack.selection.damage(numbers[row], name, error).error()
         return list(renderer.values["whole"])
 
     def _of_streams(self, name: str, batch: Batch) -> list[NDArray]:
@@ -287,6 +290,6 @@ def _as_array(name: str, field: ValueField, value: Any) -> NDArray:
     if stored is None:
         raise UsageError(f"The field {name!r} holds nulls, and DALI cannot. Leave it out of `fields`.")
     if isinstance(stored, np.ndarray):
-        return stored
+        return stored.astype(portable_dtype(stored.dtype), copy=False)
     _, heap = field.to_heap(objects([stored]))
     return np.frombuffer(heap[0], np.uint8)

@@ -181,7 +181,7 @@ def cache_dir_facts(path: str, pack: StoredPack) -> dict[str, Any]:
         "path": path,
         "bytes": sum(sizes.values()),
         "limit": limit,
-        "share_held": sizes.get(pack.digest, 0) / size,
+        "share_held": sum(sizes.get(group.digest, 0) for group in pack.groups) / size,
         "share_that_fits": min(limit / size, 1),
         "is_on_the_packs_drive": drive in {device.drive for device in pack.storage.devices()},
     }

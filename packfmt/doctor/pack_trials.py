@@ -46,7 +46,7 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     if not len(pack):
         raise PackError(f"{quoted(pack.path)} has no records, so there is nothing to measure. Give another path.")
     contents, storage = pack.selection.packs[0].contents, pack.selection.packs[0].storage
-    shards = contents.shards
+    shards = contents.all_shards
     clip = _CLIP if pack.selection.schema.clock else None
     crop = _usual_crop(pack)
     read = partial(read_cold, storage)
@@ -58,7 +58,7 @@ def measure_pack(pack: Pack, threads: int) -> Measured:
     rng = random.Random(0)
     spans = ((one.name, rng.randrange(one.size - record + 1), record) for one in rng.choices(shards, sizes, k=20_000))
     reads, random_bytes = timed(read, spans, RANDOM_READERS)
-    order = Order(pack.selection.placement(clip), shuffle=True, seed=0, window="1GiB", weights=None)
+    order = Order(pack.selection.placement(list(pack.schema), clip), shuffle=True, seed=0, window="1GiB", weights=None)
     disk_now = _read_rate(pack, order, clip)
     with tempfile.TemporaryDirectory() as folder:
         decode = _decode_rate(pack, crop, clip, threads, folder if storage.is_remote else None) * _LEFT_BY_THE_DEVICE
@@ -115,7 +115,7 @@ def _usual_crop(pack: Pack) -> Crop | None:
 def _read_rate(pack: Pack, order: Order, clip: Clip | None) -> float:
     plan = order.plan(Cursor.over(order, 1, False, 0, 1).peek())
     reader = SampleReader(
-        pack.selection, list(pack.schema), FrameChooser(pack.selection, list(pack.schema), clip), 0, [0], False, {}
+        pack.selection, list(pack.schema), FrameChooser(pack.selection, list(pack.schema), clip), 0, {}, False, {}
     )
     side_by_side = are_side_by_side([pack.selection.packs[0].storage])
     queues = _ColdQueues(Counters(), Cancellation(), side_by_side=side_by_side)

@@ -1,6 +1,7 @@
 """Arrays of coordinates, which follow their record's primary image through resizing, turns, crops and flips."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -52,6 +53,11 @@ class Annotation(Array):
     @property
     def may_be_companion(self) -> bool:
         return not self.drops_objects
+
+    def without_companions(self, names: Collection[str]) -> "Annotation":
+        changed = copy.copy(self)
+        vars(changed).update(companions=tuple(name for name in self.companions if name not in names))
+        return changed
 
     def warp_objects(self, rows: NDArray, point_map: PointMap) -> Warped:
         """The objects of many records, end to end. The map has a row for each object."""

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from packfmt.base.arrays import NDArray, as_array, objects, pieces, stacked
+from packfmt.base.bfloat16 import BFLOAT16, kind_of, portable_dtype
 from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.limits import MAX_AXES, MAX_VALUE_BYTES, expect
 from packfmt.base.properties import cached_property
@@ -19,7 +20,7 @@ from packfmt.fields.value import ValueField, blank_array
 
 ARRAY_DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float16", "float32", "float64", "complex64", "complex128"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
 
 
@@ -47,6 +48,14 @@ class Array(ValueField):
 
     def __repr__(self) -> str:
         return self._call(repr(self.dtype.name), repr(self.shape))
+
+    @property
+    def required_features(self) -> list[str]:
+        return super().required_features + [BFLOAT16.name] * (self.dtype == BFLOAT16)
+
+    @classmethod
+    def known_features(cls) -> list[str]:
+        return [*super().known_features(), BFLOAT16.name]
 
     def to_json(self) -> dict[str, Any]:
         return {"type": self.type_name, "dtype": self.dtype.name, "shape": list(self.shape)}
@@ -149,11 +158,12 @@ def checked_array(value: Any, dtype: np.dtype[Any], shape: tuple[int | None, ...
         raise ValueError(f"it needs the shape {shape}, not {given.shape}")
     if given.dtype == dtype:
         return given.copy()
+    given = given.astype(portable_dtype(given.dtype), copy=False)
     if given.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
         raise ValueError(f"it needs {dtype}, not {value!r:.60}")
     with np.errstate(all="ignore"):
         cast = given.astype(dtype, order="C")
-        if dtype.kind in "fc":
+        if kind_of(dtype) in "fc":
             changed = np.isfinite(given) != np.isfinite(cast)
         else:
             changed = (cast.astype(given.dtype) != given) | ((cast < 0) != (given < 0))

@@ -17,9 +17,12 @@ DeclaredSchema = dict[str, Declared]
 
 
 class Schema(Mapping[str, Field]):
-    """It is made from a schema as users write it, and raises UsageError if a pack cannot hold that."""
+    """It is made from a schema as users write it, and raises UsageError if a pack cannot hold that.
 
-    def __init__(self, declared: Mapping[str, Declared]) -> None:
+    With `is_part` these are only some fields of a pack, so an image or a companion that they need may be missing.
+    """
+
+    def __init__(self, declared: Mapping[str, Declared], *, is_part: bool = False) -> None:
         if not isinstance(declared, Mapping) or not 1 <= len(declared) <= MAX_FIELDS:
             raise UsageError(f'A schema is a dict of 1 to {MAX_FIELDS} fields, such as {{"image": packfmt.Image()}}.')
         self._fields = {_checked_name(name): _checked_field(name, field) for name, field in declared.items()}
@@ -36,17 +39,8 @@ class Schema(Mapping[str, Field]):
         self.primary = primary_of(self.media)
         self.owner_of: dict[str, str] = {}
         """For each companion, the annotation whose objects its rows belong to."""
-        for name, field in self.value_fields.items():
-            if field.follows_the_image and self.primary is None:
-                raise UsageError(f"Field {name!r} is {field!r}, which needs an image. Add an Image, or use an Array.")
-            if field.follows_the_image and field.per_frame and self.primary not in self.videos:
-                raise UsageError(f"Field {name!r} is {field!r}, so the first image must be a Video. Put that first.")
-        for name, annotation in self.annotations.items():
-            self._check_annotation(name, annotation)
-        boxes = [name for name, annotation in self.annotations.items() if annotation.drops_objects]
-        for name in self.instance_masks:
-            if boxes and name not in self.owner_of:
-                raise UsageError(f"{name!r} must lose a mask with each box. Name it in the companions of {boxes[0]!r}.")
+        if not is_part:
+            self._check_together()
 
     def __getitem__(self, name: str) -> Field:
         return self._fields[name]
@@ -71,6 +65,19 @@ class Schema(Mapping[str, Field]):
 
     def required_features(self) -> tuple[str, ...]:
         return tuple(sorted({feature for field in self._fields.values() for feature in field.required_features}))
+
+    def _check_together(self) -> None:
+        for name, field in self.value_fields.items():
+            if field.follows_the_image and self.primary is None:
+                raise UsageError(f"Field {name!r} is {field!r}, which needs an image. Add an Image, or use an Array.")
+            if field.follows_the_image and field.per_frame and self.primary not in self.videos:
+                raise UsageError(f"Field {name!r} is {field!r}, so the first image must be a Video. Put that first.")
+        for name, annotation in self.annotations.items():
+            self._check_annotation(name, annotation)
+        boxes = [name for name, annotation in self.annotations.items() if annotation.drops_objects]
+        for name in self.instance_masks:
+            if boxes and name not in self.owner_of:
+                raise UsageError(f"{name!r} must lose a mask with each box. Name it in the companions of {boxes[0]!r}.")
 
     def _check_annotation(self, name: str, annotation: Annotation) -> None:
         for companion in annotation.companions:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from packfmt.base.arrays import Joining, NDArray, lengths_of, objects, pieces
+from packfmt.base.bfloat16 import kind_of
 from packfmt.fields.protocol import ArrayType, Field
 
 
@@ -168,4 +169,4 @@ class BuiltinField(ValueField):
 
 
 def blank_array(array_type: ArrayType) -> NDArray:
-    return np.full(array_type.shape, math.nan if array_type.dtype.kind == "f" else 0, array_type.dtype)
+    return np.full(array_type.shape, math.nan if kind_of(array_type.dtype) == "f" else 0, array_type.dtype)

@@ -50,6 +50,8 @@ class Index:
         self.table = table
         self._derived: dict[Any, NDArray] = {}
         self.group_offsets = self._read_group_offsets()
+        self.keys_from: Index | None = None
+        """Another column group, if that has the records' keys."""
 
     def shards_of(self, records: NDArray) -> NDArray:
         return self.shard_offsets.searchsorted(records, "right") - 1
@@ -177,6 +179,8 @@ class Index:
 
     def key_of(self, record: int) -> str | None:
         """A record's key, if the index has it."""
+        if self.keys_from:
+            return self.keys_from.key_of(record)
         try:
             has_keys = "key" in self.layout.columns and self.layout.schema["key"] == STR
             return str(self.column("key", np.array([record])).values[0]) if has_keys else None

@@ -13,6 +13,7 @@ from packfmt.fields.registry import field_features, field_from_json, field_to_js
 SEEK_TABLES = "seek_tables"
 ORIENTATION = "orientation"
 BACKGROUND = "background"
+COLUMN_GROUPS = "column_groups"
 
 GROUP_ARRAYS = {"count": "<u4", "offset": "<u8", "size": "<u4", "raw_size": "<u4", "checksum": "<u8", "weight": "<u8"}
 EXTENT_ARRAYS = {"offset": "<u8", "size": "<u4", "checksum": "<u8"}
@@ -123,10 +124,11 @@ class Layout:
         ]
 
     @classmethod
-    def from_json(cls, entries: Any) -> "Layout":
+    def from_json(cls, entries: Any, *, is_part: bool = False) -> "Layout":
         """Raises ValueError for a description that is not valid."""
         fields = expect_list(entries, dict, "a field")
-        schema = Schema({expect(entry.get("name"), str, "a name"): field_from_json(entry) for entry in fields})
+        declared = {expect(entry.get("name"), str, "a name"): field_from_json(entry) for entry in fields}
+        schema = Schema(declared, is_part=is_part)
         layout = cls(schema, tuple(entry["name"] for entry in fields if entry.get("column")))
         possible_columns = {name for name, field in schema.value_fields.items() if field.fits_in_index}
         if len(schema) != len(fields) or not possible_columns.issuperset(layout.columns):
@@ -144,5 +146,5 @@ def slot_view(rows: NDArray, slot: tuple[int, ArrayType]) -> NDArray:
 
 
 def unknown_features(features: tuple[str, ...]) -> list[str]:
-    known = {SEEK_TABLES, ORIENTATION, BACKGROUND, *field_features()}
+    known = {SEEK_TABLES, ORIENTATION, BACKGROUND, COLUMN_GROUPS, *field_features()}
     return [name for name in features if name not in known]

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
@@ -11,7 +11,9 @@ from xxhash import xxh3_64_hexdigest
 from packfmt.base.errors import PackError
 from packfmt.base.limits import MAX_RECORDS, check_document_size, expect, expect_list, parse_json
 from packfmt.base.text import quoted, some_of
-from packfmt.format.layout import Layout, unknown_features
+from packfmt.fields import Field, Schema
+from packfmt.fields.registry import field_to_json
+from packfmt.format.layout import COLUMN_GROUPS, Layout, unknown_features
 from packfmt.format.report import checked_report
 from packfmt.format.table import VERSION
 
@@ -39,8 +41,33 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class ColumnGroup:
+    """Some fields of all the records, with shards and an index of their own."""
+
+    contents: "Contents"
+    index_digest: str
+    fields: tuple[str, ...]
+    """Those that the pack takes from it. It may also hold some that were dropped or replaced."""
+
+    @property
+    def unused(self) -> list[str]:
+        return [name for name in self.contents.layout.schema if name not in self.fields]
+
+    def to_json(self) -> dict[str, Any]:
+        contents = replace(self.contents, classes=None, report={})  # the pack has its own
+        return {"index": self.index_digest, "used": list(self.fields), **contents.to_json()}
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any], path: str) -> "ColumnGroup":
+        if COLUMN_GROUPS in entry:
+            raise ValueError("a column group has column groups")
+        fields = tuple(expect_list(entry.get("used"), str, "a field's name"))
+        return cls(Contents.from_json(entry, path), _digest(entry.get("index")), fields)
+
+
+@dataclass(frozen=True)
 class Contents:
-    """What a pack holds. The index repeats it, so that a lost manifest can be made again."""
+    """What a pack or a column group holds. The index repeats it, so that a lost manifest can be made again."""
 
     layout: Layout
     shards: tuple[Shard, ...] = ()
@@ -52,14 +79,41 @@ class Contents:
     report: dict[str, Any] = field(default_factory=dict)
     required_features: tuple[str, ...] = ()
     ignorable_features: tuple[str, ...] = ()
+    groups: tuple[ColumnGroup, ...] = ()
+    """In place of `shards`, once fields have been added, replaced or dropped. The first is the pack as it was built."""
 
     @property
     def records(self) -> int:
-        return sum(shard.records for shard in self.shards)
+        return self.groups[0].contents.records if self.groups else sum(shard.records for shard in self.shards)
+
+    @property
+    def all_shards(self) -> list[Shard]:
+        return [*self.shards, *(shard for group in self.groups for shard in group.contents.shards)]
 
     @property
     def size(self) -> int:
-        return sum(shard.size for shard in self.shards)
+        return sum(shard.size for shard in self.all_shards)
+
+    @property
+    def is_an_added_group(self) -> bool:
+        return COLUMN_GROUPS in self.required_features and not self.groups
+
+    def with_groups(self, schema: Schema, groups: Sequence[ColumnGroup]) -> "Contents":
+        """The same pack with these fields, which these groups hold."""
+        columns = {name for group in groups for name in group.contents.layout.columns if name in group.fields}
+        nullable = {name for group in groups for name in group.contents.nullable if name in group.fields}
+        required = {feature for group in groups for feature in group.contents.required_features}
+        ignorable = {feature for group in groups for feature in group.contents.ignorable_features}
+        return replace(
+            self,
+            layout=Layout(schema, tuple(name for name in schema if name in columns)),
+            shards=(),
+            nullable=tuple(name for name in schema if name in nullable),
+            mixed_runs=groups[0].contents.mixed_runs,
+            required_features=tuple(sorted({*required, COLUMN_GROUPS})),
+            ignorable_features=tuple(sorted(ignorable)),
+            groups=tuple(groups),
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -73,6 +127,7 @@ class Contents:
             "compress": self.compress,
             "shards": [shard.to_json() for shard in self.shards],
             "report": self.report,
+            **({COLUMN_GROUPS: [group.to_json() for group in self.groups]} if self.groups else {}),
         }
 
     @classmethod
@@ -87,8 +142,10 @@ class Contents:
             records = expect(entry.get("records"), int, "a shard's count")
             shards.append(Shard(number, _digest(entry.get("digest")), size, records))
         classes = document.get("classes")
+        has_groups = COLUMN_GROUPS in required
+        groups = expect_list(document.get(COLUMN_GROUPS, []), dict, "a column group") if has_groups else []
         contents = cls(
-            layout=Layout.from_json(document.get("fields")),
+            layout=Layout.from_json(document.get("fields"), is_part=has_groups and not groups),
             shards=tuple(shards),
             classes=None if classes is None else tuple(expect_list(classes, str, "a class")),
             nullable=tuple(expect_list(document.get("nullable"), str, "a nullable field")),
@@ -97,10 +154,27 @@ class Contents:
             report=checked_report(document.get("report")),
             required_features=required,
             ignorable_features=tuple(expect_list(document.get("ignorable_features", []), str, "a feature")),
+            groups=tuple(ColumnGroup.from_json(entry, path) for entry in groups),
         )
         if contents.records != document.get("records") or contents.records > MAX_RECORDS or contents.size >= 1 << 62:
             raise ValueError("its count of records is wrong or past the limit")
+        if groups:
+            contents._check_groups()
         return contents
+
+    def _check_groups(self) -> None:
+        schema = self.layout.schema
+        if sorted(name for group in self.groups for name in group.fields) != sorted(schema):
+            raise ValueError("its column groups do not hold each field once")
+        for group in self.groups:
+            stored = group.contents.layout.schema
+            if any(name not in stored or _stored_as(stored[name]) != _stored_as(schema[name]) for name in group.fields):
+                raise ValueError("a column group has another type for a field")
+            if group.contents.records != self.records:
+                raise ValueError("its column groups differ in their records")
+        expected = self.with_groups(schema, self.groups)
+        if (self.shards, self.layout, self.nullable) != ((), expected.layout, expected.nullable):
+            raise ValueError("it contradicts its column groups")
 
 
 @dataclass(frozen=True)
@@ -112,6 +186,21 @@ class Manifest:
     @property
     def index_name(self) -> str:
         return index_name(self.index_digest)
+
+    @property
+    def groups(self) -> tuple[ColumnGroup, ...]:
+        """A pack whose fields were never changed is its own only column group."""
+        contents = self.contents
+        return contents.groups or (ColumnGroup(contents, self.index_digest, tuple(contents.layout.schema)),)
+
+    @property
+    def index_digests(self) -> list[str]:
+        return list(dict.fromkeys([*(group.index_digest for group in self.groups), self.index_digest]))
+
+    @property
+    def files(self) -> set[str]:
+        """The shards and the indexes that it lists."""
+        return {*map(index_name, self.index_digests), *(shard.name for shard in self.contents.all_shards)}
 
     @classmethod
     def from_bytes(cls, text: bytes, location: str) -> "Manifest":
@@ -128,6 +217,11 @@ class Manifest:
         rest = json.dumps({"index": self.index_digest, **self.contents.to_json()}, indent=1)[2:].encode() + b"\n"
         check_document_size(len(rest) + 64)
         return f'{{"packfmt": {VERSION}, "checksum": "{xxh3_64_hexdigest(rest, seed=VERSION)}",\n'.encode() + rest
+
+
+def _stored_as(field: Field) -> dict[str, Any]:
+    """Boxes lose a companion that is dropped, and their bytes stay."""
+    return field_to_json(field) | {"companions": None}
 
 
 def _digest(value: Any) -> str:

@@ -1,8 +1,8 @@
 """Records in memory, field by field, so that no step needs Python code per record."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from packfmt import core
 from packfmt.base.arrays import Joining, NDArray, expand_ranges, flattened, offsets_of, stretch_offsets, taken
+from packfmt.base.bfloat16 import as_buffer
 from packfmt.base.text import MIB
 from packfmt.fields import Column
 from packfmt.format.damage import Damage
@@ -164,7 +165,7 @@ class Records:
             return {name: slot_view(self.rows, slot).copy() for name, slot in self.slots.items()}
         offsets, contents = zip(*self.slots.values(), strict=True)
         outs = tuple(np.empty((self.count, *content.shape), content.dtype) for content in contents)
-        core.native.split(self.rows, np.array(offsets, np.int64), outs)
+        core.native.split(self.rows, np.array(offsets, np.int64), tuple(map(as_buffer, outs)))
         return dict(zip(self.slots, outs, strict=True))
 
     def placed(self) -> NDArray:
@@ -209,6 +210,28 @@ class Records:
         if losses := self.losses():
             raise losses[0].error()
         return self
+
+    def only(self, names: Collection[str]) -> "Records":
+        """With some of the fields."""
+        columns = {name: self.column(name) for name in (*self.columns, *self.slots) if name in names}
+        media = {name: one for name, one in self.media.items() if name in names}
+        return Records(self.count, columns, media, self.positions, self.damage)
+
+    @staticmethod
+    def side_by_side(parts: Sequence["Records"]) -> "Records":
+        """Each part has other fields of the same records. The positions are those of the first."""
+        joined = replace(parts[0], columns=dict(parts[0].columns), media=dict(parts[0].media))
+        for part in parts[1:]:
+            joined.columns |= part.columns
+            joined.media |= part.media
+            if joined.rows is None:
+                joined.rows, joined.slots = part.rows, part.slots
+            else:
+                joined.columns |= {name: part.column(name).map(np.ascontiguousarray) for name in part.slots}
+            if part.damage is not None:
+                earlier = part.damage if joined.damage is None else joined.damage
+                joined.damage = np.where(earlier.astype(bool), earlier, part.damage)
+        return joined
 
     @staticmethod
     def concat(parts: Sequence["Records"]) -> "Records":

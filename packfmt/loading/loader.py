@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from packfmt import core
 from packfmt.base.errors import PackError, UsageError, one_of, warn, whole_number
+from packfmt.base.launcher import local_ranks
 from packfmt.base.machine import usable_cpus
 from packfmt.base.text import size_text
 from packfmt.base.workers import Cancellation, CancelledError
@@ -30,7 +31,6 @@ from packfmt.loading.buffer.samples import SampleReader
 from packfmt.loading.buffer.shuffle_buffer import HeadStart, ShuffleBuffer
 from packfmt.loading.epoch import Epoch
 from packfmt.loading.ranks.consumers import find_consumers
-from packfmt.loading.ranks.launcher import local_ranks
 from packfmt.loading.shuffle_quality import ShuffleQuality, warn_if_scattered
 from packfmt.loading.state import FIXED, Cursor, Resumable, read_only
 from packfmt.loading.stats import Counters, LoopTimes, Stats
@@ -38,7 +38,7 @@ from packfmt.order.batches import pool_size
 from packfmt.order.plan import Order
 from packfmt.reading.clips import FrameChooser
 from packfmt.reading.indices import field_names
-from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.pack import Pack, open_for_loading
 from packfmt.reading.selection import Selection
 from packfmt.reading.values import metadata_of
 from packfmt.transforms.arguments import number
@@ -136,7 +136,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         keep_as_is: Sequence[str] = (),
         min_box: float = 0,
     ) -> None:
-        selection = open_pack(pack).selection
+        selection = open_for_loading(pack).selection
         self._pack = Pack(selection)
         self._transforms = {"crop": crop, "augment": augment, "views": views}
         names, metadata = _fields_and_metadata(selection, fields, pad_last)
@@ -148,9 +148,10 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         self._threads_given = None if threads is None else whole_number("threads", threads)
         repeats = whole_number("repeats", repeats)
         owners = [selection.schema.owner_of[name] for name in names if name in selection.schema.owner_of]
-        chooser = FrameChooser(selection, list(dict.fromkeys([*names, *owners])), clip, repeats)
+        stored = list(dict.fromkeys([*names, *owners]))
+        chooser = FrameChooser(selection, stored, clip, repeats)
         self._order = order = Order(
-            selection.placement(clip, repeats, chooser.clips_in_records),
+            selection.placement(stored, clip, repeats, chooser.clips_in_records),
             shuffle=shuffle,
             seed=seed,
             window=window,
@@ -194,7 +195,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         self._end_loop: Callable[[], object] = lambda: None
         self._adapter: Adapter | None = None
         self._skips, self._has_overflowed = 0, False
-        self._caching = Caching(self._spec.selection, self._cache_choice)
+        self._caching = Caching(self._spec.selection.groups(self._spec.stored_fields), self._cache_choice)
         self._forget_what_was_read()
 
     def _forget_what_was_read(self) -> None:
@@ -244,7 +245,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         loop, left = cursor.loop, start.batches_left
         adapter = self._adapter_for_a_loop()
         reader.page_cache_limits = self._page_cache_limits
-        side_by_side = are_side_by_side(self._caching.storages)
+        side_by_side = are_side_by_side(self._caching.storages.values())
         queues = ReadQueues(self._counters, Cancellation(), self._cache_threads(), side_by_side=side_by_side)
         window = ShuffleBuffer(self._order, start, cursor.fresh(start.epoch + 1), reader, queues, self._head_start)
         self._head_start = window.head_start
@@ -320,7 +321,9 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
             order.window, order.total_cost // world_size + order.cached.cost, batches, self._local_ranks.memory
         )
         if self._held != held:
-            self._page_cache_limits = page_cache_limits(self._spec.selection, self._cache, held)
+            self._page_cache_limits = page_cache_limits(
+                self._spec.selection, self._spec.stored_fields, self._cache, held
+            )
             self._held = held
 
     def _cache_threads(self) -> int:

@@ -5,21 +5,23 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from packfmt.base.errors import UsageError, warn, whole_number
+from packfmt.base.launcher import check_rank, find_rank, find_world_size
 from packfmt.base.text import counted
 from packfmt.loading.ranks.agreement import MEANINGS, Agreement
 from packfmt.loading.ranks.consumers import Consumers
-from packfmt.loading.ranks.launcher import check_rank, find_rank, find_world_size
 from packfmt.order.plan import Order
-from packfmt.order.stages import Stage, Start
+from packfmt.order.stages import Stage, Start, Variant
+from packfmt.transforms.arguments import number
 from packfmt.transforms.clips import Clip, Segments
 
-_STATE_FORMS = (1, 2, 3)  # the second names its order's version, and the third also has buckets
+_STATE_FORMS = (1, 2, 3)  # the second names its order's version, and the third may also have buckets and a scale
+_FIRST_VARIANT = Variant()
 
 Value = TypeVar("Value")
 
 
 class Cursor:
-    """`identity` holds all that must be the same for a saved place to mean the same. `version` is that of the order."""
+    """`identity` holds all that must be the same for a saved place to mean the same."""
 
     def __init__(
         self,
@@ -28,15 +30,15 @@ class Cursor:
         sizes: Stage,
         rank: int | None,
         world_size: int | None,
-        version: int = 1,
+        variant: Variant = _FIRST_VARIANT,
     ) -> None:
-        self._newest_version = version
+        self._newest = variant
         self._identity, self._samples, self.sizes = identity, samples, sizes
         self._given_rank = rank, world_size
         check_rank(rank, world_size)
         self.loop = 0
         """Changes whenever a loop loses its right to go on."""
-        self.go_to(0, (), version)
+        self.go_to(0, (), variant)
         self._is_shuffled = identity.get("shuffle", True)
         self._is_random = self._is_shuffled or identity.get("weights") is not None
         self._agreement = Agreement(self._shared_arguments(), f"world_size={world_size}")
@@ -60,10 +62,10 @@ class Cursor:
         identity = order.identity(clip=clip_name)
         if repeats > 1:
             identity["repeats"] = repeats
-        return cls(identity, order.samples, sizes, rank, world_size, order.version)
+        return cls(identity, order.samples, sizes, rank, world_size, order.variant)
 
-    def go_to(self, epoch: int, earlier: tuple[Stage, ...], version: int) -> None:
-        self.epoch, self._earlier, self._version = epoch, earlier, version
+    def go_to(self, epoch: int, earlier: tuple[Stage, ...], variant: Variant) -> None:
+        self.epoch, self._earlier, self._variant = epoch, earlier, variant
         self._running: Stage | None = None
         self._restored = False
         self.batches = 0
@@ -85,7 +87,7 @@ class Cursor:
             return
         self.refuse_to_go_back(epoch)
         if epoch != self.epoch or self._running:
-            self.go_to(epoch, (), self._newest_version)
+            self.go_to(epoch, (), self._newest)
 
     def refuse_to_go_back(self, epoch: int) -> None:
         """A later epoch is fine: the run that saved the state may have left its loop early."""
@@ -112,15 +114,15 @@ class Cursor:
         if self._is_restored_between_epochs() and done >= start.total_batches:
             self._go_to_the_end_of(self.epoch - 1)  # the state has counted these batches already
         elif done > stage.batches:
-            self.go_to(start.epoch, (*earlier, replace(stage, batches=done)), start.version)
+            self.go_to(start.epoch, (*earlier, replace(stage, batches=done)), start.variant)
 
     def peek(self) -> Start:
         """Where the next loop will start."""
-        return self.fresh(self.epoch + 1) if self._running else self._start_of(self.epoch, self._earlier, self._version)
+        return self.fresh(self.epoch + 1) if self._running else self._start_of(self.epoch, self._earlier, self._variant)
 
     def fresh(self, epoch: int) -> Start:
         """The start of an epoch."""
-        return self._start_of(epoch, (), self._newest_version)
+        return self._start_of(epoch, (), self._newest)
 
     def samples_per_epoch(self) -> int:
         """This rank's."""
@@ -153,12 +155,13 @@ class Cursor:
             "the batches already delivered": sum(one.batches for one in start.stages),
             "the sizes before resuming": [one.to_json() for one in start.stages[:-1]],
             "the field for Buckets": stage.pooled_by,
-            "the version of the order": start.version,
+            "the version of the order": start.variant.version,
+            "the size of the added fields that are read": start.variant.scale,
         }
         self._agreement.check_start(place, rank, world_size)
         if remedy_for_repeats:
             self._report_repeats(start, remedy_for_repeats)
-        self.go_to(start.epoch, start.stages[:-1], start.version)
+        self.go_to(start.epoch, start.stages[:-1], start.variant)
         self._running, self.batches = stage, stage.batches
         self._total_batches = start.total_batches
         return start
@@ -166,7 +169,7 @@ class Cursor:
     def rewind(self) -> None:
         """Take back the loop under way, so that the next starts where it did."""
         if self._running:
-            self.go_to(*self._saved(self._running.batches), self._version)
+            self.go_to(*self._saved(self._running.batches), self._variant)
 
     def __len__(self) -> int:
         """The batches of this epoch, delivered and to come; once it is finished, those of the next."""
@@ -180,10 +183,10 @@ class Cursor:
             if batches > self.batches:
                 raise UsageError(f"delivered={delivered} is more than this loop has handed out.")
         epoch, stages = self._saved(batches)
-        version = self._version if stages else self._newest_version
-        form = {"packfmt_state": 1} if version == 1 else {"packfmt_state": 2, "order_version": version}
-        if any(stage.pooled_by for stage in stages):
-            form = {"packfmt_state": 3, "order_version": version}
+        version, scale = self._variant if stages else self._newest
+        form: dict[str, Any] = {"packfmt_state": 1} if version == 1 else {"packfmt_state": 2, "order_version": version}
+        if scale != 1 or any(stage.pooled_by for stage in stages):
+            form = {"packfmt_state": 3, "order_version": version, "scale": scale}
         return {**form, **self._identity, "epoch": epoch, "legs": [stage.to_json() for stage in stages]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -203,13 +206,14 @@ class Cursor:
                 "Resume with the same pack and settings, or start an epoch afresh with set_epoch."
             )
         version = state.get("order_version", 1)
-        if version not in (1, self._newest_version):
+        if version not in (1, self._newest.version):
             raise UsageError(
                 f"The saved state has version {version!r} of the order, so a newer packfmt saved it. "
                 "Upgrade packfmt, or start an epoch afresh with set_epoch."
             )
         try:
             epoch = whole_number("epoch", state["epoch"], 0)
+            variant = Variant(version, number("scale", state.get("scale", 1), 2**-40, 2**40))
             stages, samples = [], self._samples
             for entry in state["legs"]:
                 sizes = {
@@ -224,7 +228,7 @@ class Cursor:
                     raise ValueError("it lies past the end of the epoch")
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"The saved state is damaged ({error}). Use another checkpoint, or set_epoch.") from error
-        self.go_to(epoch, tuple(stages), version if stages else self._newest_version)
+        self.go_to(epoch, tuple(stages), variant if stages else self._newest)
         self._restored = True
 
     def _is_restored_between_epochs(self) -> bool:
@@ -233,7 +237,7 @@ class Cursor:
     def _go_to_the_end_of(self, epoch: int) -> None:
         """The next loop is empty, and the one after it is the next epoch."""
         stage = self._new_stage()
-        self.go_to(epoch, (replace(stage, batches=stage.total_batches(self._samples)),), self._newest_version)
+        self.go_to(epoch, (replace(stage, batches=stage.total_batches(self._samples)),), self._newest)
 
     def _refuse_a_second_division(self, consumers: Consumers) -> None:
         world_size = self.world_size()
@@ -289,9 +293,9 @@ class Cursor:
             samples = stage.left(samples)
         return samples
 
-    def _start_of(self, epoch: int, stages: tuple[Stage, ...], version: int) -> Start:
+    def _start_of(self, epoch: int, stages: tuple[Stage, ...], variant: Variant) -> Start:
         stages = self._with_present_sizes(stages)
-        return Start(epoch, stages, self.rank(), self._left(stages[:-1]), version)
+        return Start(epoch, stages, self.rank(), self._left(stages[:-1]), variant)
 
     def _with_present_sizes(self, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
         fresh = self._new_stage()

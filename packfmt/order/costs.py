@@ -1,7 +1,8 @@
 """Where the records of a dataset lie, what reading them costs, and which are worth caching."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from packfmt.base.arrays import NDArray, offsets_of, stretch_offsets
 from packfmt.base.properties import cached_property
 from packfmt.base.rng import hashed, key_of, permutation, uniform
+from packfmt.base.text import MIB
 from packfmt.format.index import Index
 from packfmt.order.record_costs import record_costs
 from packfmt.transforms.clips import ClipChoice, per_video
@@ -19,6 +21,7 @@ _MOST_SHUFFLED_RUNS = 8
 # Fewer repeats than this seldom meet in a batch, and each cached record costs a seek. It lies just below 8, so that
 # rounding does not decide for weights that give exactly 8.
 _OFTEN = 7.99
+_TOLERATED_COST = 96 * MIB  # by which a window may be fuller than its costs say; the read-ahead gives up that much
 
 
 class Cached(NamedTuple):
@@ -80,6 +83,9 @@ class Costs:
         each: NDArray = self.each[self.offsets.searchsorted(things, "right") - 1]
         return each
 
+    def scaled(self, scale: float) -> "Costs":
+        return Costs(self.offsets, np.ceil(self.each[:-1] * scale).astype(np.int64))
+
     def of(self, things: NDArray) -> "Costs":
         """The costs of chosen things, in the order given."""
         each = self.each_of(things)
@@ -118,6 +124,10 @@ class Placement:
     """For each record, if it gives a clip for each of its starts or ranges. Each clip has `draws` samples."""
     clip_bytes: int = 0
     """What one of those reads on average, much of which it shares with its neighbours."""
+    cost_read: int | None = None
+    """What `costs` would add up to for the column groups that are read, unless that is just the first."""
+    may_shrink: bool = False
+    """Whether only fields that were added are read, so that no earlier loader had this order."""
 
     @classmethod
     def of(
@@ -142,11 +152,28 @@ class Placement:
                 _costs(packs, clip, repeats), places, mixed_runs, identity, runs, draws, pack_offsets, whole_costs
             )
         # Neighbouring clips are alike, so they count as one run that is not shuffled.
-        by_place, runs = np.zeros(pack_offsets[-1], np.int64), Strata(pack_offsets[[0, -1]], np.zeros(1, bool))
-        by_place[slice(None) if places is None else places] = clips
-        costs, one_clip = _costs(packs, clip, repeats, np.split(by_place, pack_offsets[1:-1])), _costs(packs, clip, 1)
+        runs = Strata(pack_offsets[[0, -1]], np.zeros(1, bool))
+        costs, one_clip = _costs(packs, clip, repeats, _by_pack(clips, packs, places)), _costs(packs, clip, 1)
         return cls(
             costs, places, 0, identity, runs, draws, clips=clips, clip_bytes=one_clip.total // max(one_clip.count, 1)
+        )
+
+    def scale_for(self, window: int) -> float:
+        """The costs are the first column group's. They are scaled only where that matters, since the order changes."""
+        total = self.costs.total
+        if self.cost_read is None or not total:
+            return 1
+        is_heavier = (self.cost_read - total) * min(window / total, 1) > _TOLERATED_COST
+        is_lighter = self.may_shrink and total - self.cost_read > _TOLERATED_COST
+        fraction, exponent = math.frexp(self.cost_read / total)
+        return math.ldexp(math.ceil(8 * fraction) / 8, exponent) if is_heavier or is_lighter else 1
+
+    def scaled(self, scale: float) -> "Placement":
+        if scale == 1:
+            return self
+        whole_costs = self.whole_costs and self.whole_costs.scaled(scale)
+        return replace(
+            self, costs=self.costs.scaled(scale), whole_costs=whole_costs, clip_bytes=math.ceil(self.clip_bytes * scale)
         )
 
     @property
@@ -249,6 +276,28 @@ def _side_by_side(places: NDArray, pack_offsets: NDArray) -> NDArray:
     """Go through all packs at once, each at its own pace, so that every block holds them in the weights' proportion."""
     counts = np.diff(places.searchsorted(pack_offsets))
     return np.argsort(np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts]), kind="stable")
+
+
+def cost_of(
+    packs: Sequence[Sequence[Index]],
+    places: NDArray | None,
+    clip: ClipChoice | None,
+    repeats: int,
+    clips: NDArray | None,
+) -> int:
+    """Of all records in some column groups of each pack. The other arguments are those of `Placement.of`."""
+    counts = () if clips is None else _by_pack(clips, [groups[0] for groups in packs], places)
+    return sum(
+        _costs([group], clip, repeats, counts[at : at + 1]).total for at, groups in enumerate(packs) for group in groups
+    )
+
+
+def _by_pack(clips: NDArray, packs: Sequence[Index], places: NDArray | None) -> list[NDArray]:
+    """From a count for each chosen record to one for each record of each pack."""
+    pack_offsets = offsets_of(np.array([pack.count for pack in packs]))
+    by_place = np.zeros(pack_offsets[-1], np.int64)
+    by_place[slice(None) if places is None else places] = clips
+    return np.split(by_place, pack_offsets[1:-1])
 
 
 def _costs(packs: Sequence[Index], clip: ClipChoice | None, repeats: int, clips: Sequence[NDArray] = ()) -> Costs:

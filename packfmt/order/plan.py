@@ -14,7 +14,7 @@ from packfmt.base.text import parse_size
 from packfmt.order.batches import BatchSampler
 from packfmt.order.blocks import Ranges, Weave, shuffled_again, shuffled_blocks
 from packfmt.order.costs import NONE_CACHED, Cached, Placement, Population, choose_cached, expected_draws
-from packfmt.order.stages import Start
+from packfmt.order.stages import Start, Variant
 from packfmt.order.window import Window
 
 
@@ -40,20 +40,23 @@ class Order:
         window: int | str,
         weights: Any,
         image_sizes: Callable[[NDArray, str], NDArray] | None = None,
+        scale: float | None = None,
     ) -> None:
         """`image_sizes` gives those of some records in a field, for buckets."""
         self._image_sizes = image_sizes
-        self.placement, self.shuffle = placement, bool(shuffle)
+        self.shuffle = bool(shuffle)
         self.seed = whole_number("seed", seed, 0)
         self.window = parse_size("window", window)
+        scale = scale or placement.scale_for(self.window)
+        self._unscaled, self.placement = placement, placement.scaled(scale)
         self.weights = None if weights is None else _checked_weights(weights, placement.records)
         if weights is not None and placement.clips is not None:
             raise UsageError('weights draws records, and start="all" and within take each of their clips. Choose one.')
         self.samples = placement.samples
         has_strata = weights is not None or np.count_nonzero(np.diff(placement.runs.offsets)) > 1
-        self.version = 2 if self.shuffle and has_strata and self.samples else 1
+        self.variant = Variant(2 if self.shuffle and has_strata and self.samples else 1, scale)
         self.cached = self._choose_cached(self.window)
-        first = self._population(0, self.version, self.window)
+        first = self._population(0, self.variant.version, self.window)
         self._constant = first if weights is None else None
         self.total_cost, self.strata = first.costs.total, first.strata
 
@@ -67,7 +70,7 @@ class Order:
             "shuffle": self.shuffle,
             "weights": None if self.weights is None else xxh3_64_hexdigest(self.weights.data),
             "clip": clip,
-            "bytes": self.placement.costs.total,
+            "bytes": self._unscaled.costs.total,
         }
 
     @property
@@ -91,8 +94,10 @@ class Order:
         return choose_cached(expected_draws(self.weights), costs.each_of(places), window)
 
     def plan(self, start: Start) -> Plan:
-        population = self._constant if start.version == self.version else None
-        population = population or self._population(start.epoch, start.version, start.stages[0].window)
+        if start.variant.scale != self.variant.scale:
+            return self._with_scale(start.variant.scale).plan(start)
+        population = self._constant if start.variant == self.variant else None
+        population = population or self._population(start.epoch, start.variant.version, start.stages[0].window)
         ranges, clip_bytes = Ranges(np.zeros(1, np.int64), np.array([self.samples])), self.placement.clip_bytes
         if self.shuffle and self.samples and not population.strata:
             ranges = shuffled_blocks(
@@ -109,6 +114,18 @@ class Order:
         window_of = self._windows(population, ranges, start, len(start.stages) - 1)
         batches = self._batches(population, ranges, start, len(start.stages) - 1, start.rank)
         return Plan(start, population, window_of(start.rank), batches)
+
+    def _with_scale(self, scale: float) -> "Order":
+        """For an epoch that began before the pack's fields were changed."""
+        return Order(
+            self._unscaled,
+            shuffle=self.shuffle,
+            seed=self.seed,
+            window=self.window,
+            weights=self.weights,
+            image_sizes=self._image_sizes,
+            scale=scale,
+        )
 
     def _batches(self, population: Population, ranges: Ranges, start: Start, number: int, rank: int) -> BatchSampler:
         stage, image_sizes = start.stages[number], self._image_sizes

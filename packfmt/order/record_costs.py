@@ -16,6 +16,8 @@ def record_costs(index: Index, clip: ClipChoice | None, repeats: int, clips: NDA
     objects = 16 + 120 * layout.varying_count
     of_a_repeat = objects + layout.stride  # repeats share images, but each has its own row
     weights = index.group_weights() + counts * (objects + (repeats - 1) * of_a_repeat)
+    if clips is not None and not layout.with_frames:  # a column group without frames is repeated in each clip
+        return np.arange(index.count + 1), np.repeat(weights // counts, counts) + clips * repeats * of_a_repeat
     if not clip or not layout.with_frames or not index.count:
         return index.group_offsets, -(-weights // counts)
     samples = per_video(clip) * repeats * (1 if clips is None else clips)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,14 @@ class Stage:
         return samples - extra * longer - (self.world_size - extra) * shorter
 
 
+class Variant(NamedTuple):
+    """Of the order. An epoch ends with the one that it began with."""
+
+    version: int = 1
+    scale: float = 1
+    """Of the costs, for a loader that reads fields which were added."""
+
+
 @dataclass(frozen=True)
 class Start:
     """Where a loop starts. The last stage is the one that it runs."""
@@ -66,8 +74,7 @@ class Start:
     rank: int
     samples: int
     """What the last stage divides among the ranks."""
-    version: int = 1
-    """Of the order."""
+    variant: Variant
 
     @property
     def total_batches(self) -> int:

@@ -1,6 +1,6 @@
 """Reading whole records in bounded memory, to check them or to write them elsewhere."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -17,8 +17,8 @@ from packfmt.codecs.render.native import Form, ImageKind, render_with_core
 from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.fields import Image
 from packfmt.format.layout import FRAME_ARRAYS, Layout
-from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import LONG_VIDEO_BYTES, Media, Records, StreamedFrames
+from packfmt.reading.groups import StoredGroup
 from packfmt.reading.stored import StoredPack
 
 Result = TypeVar("Result")
@@ -26,22 +26,31 @@ Result = TypeVar("Result")
 _IMAGES_IN_A_TASK = 16
 
 
-def read_for_copy(stored: StoredPack, numbers: NDArray) -> Records:
+def read_for_copy(pack: StoredPack, numbers: NDArray, fields: Collection[str] | None = None) -> Records:
     """All that is stored about some records, ready for a ShardWriter. Long videos are read as they are written."""
+    held = pack.by_group(pack.layout.schema if fields is None else fields)
+    records = Records.side_by_side([read_group(group, numbers, names) for group, names in held.items()])
+    records.positions = pack.first.positions(numbers)
+    return records
+
+
+def read_group(stored: StoredGroup, numbers: NDArray, fields: Sequence[str]) -> Records:
+    """The same of one column group."""
     layout = stored.layout
-    sizes, at_once = {name: stored.frame_metadata(name, "size", numbers) for name in layout.with_frames}, {}
+    with_frames = [name for name in layout.with_frames if name in fields]
+    sizes, at_once = {name: stored.frame_metadata(name, "size", numbers) for name in with_frames}, {}
     for name, own in sizes.items():
         pairs = zip(own, stored.frames_in_an_extent(name)[numbers], strict=True)
         at_once[name] = objects(step * np.arange(0 if _is_long(one) else len(one)) for one, step in pairs)
-    records = stored.read(numbers, list(layout.schema), at_once)
+    records = stored.read(numbers, fields, at_once)
     records.positions = stored.positions(numbers)
     for name, media in records.media.items():
         media.metadata |= {
             part: stored.media_array(name, part)[numbers] for part in layout.schema[name].metadata_dtypes
         }
-    for name in layout.videos:
-        records.media[name].metadata |= {part: stored.frame_metadata(name, part, numbers) for part in FRAME_ARRAYS}
-    for name in layout.with_frames:
+        if name in layout.videos:
+            media.metadata |= {part: stored.frame_metadata(name, part, numbers) for part in FRAME_ARRAYS}
+    for name in with_frames:
         for at, one in enumerate(sizes[name]):
             if _is_long(one):
                 reader = partial(_stream_frames, stored, name, numbers[at : at + 1], one)
@@ -53,31 +62,25 @@ def _is_long(frame_sizes: NDArray) -> bool:
     return bool(frame_sizes.sum() > LONG_VIDEO_BYTES)
 
 
-def _stream_frames(stored: StoredPack, field: str, record: NDArray, sizes: NDArray) -> Iterator[bytes]:
+def _stream_frames(stored: StoredGroup, field: str, record: NDArray, sizes: NDArray) -> Iterator[bytes]:
     for media in _frames_in_pieces(stored, field, record, sizes):
         assert media.frames is not None
         yield from media.images[0][-len(media.frames[0]) :]  # the read may have begun at a key frame before them
 
 
-def _frames_in_pieces(stored: StoredPack, field: str, record: NDArray, sizes: NDArray) -> Iterator[Media]:
+def _frames_in_pieces(stored: StoredGroup, field: str, record: NDArray, sizes: NDArray) -> Iterator[Media]:
     """One record's video, whose frames have these sizes."""
     offsets = stretch_offsets(offsets_of(sizes)[:-1] // stored.storage.limits.request_bytes)
     for frames in pieces(np.arange(len(sizes)) * stored.frames_in_an_extent(field)[record], offsets):
         yield stored.read(record, [field], {field: objects([frames])}).raise_damage().media[field]
 
 
-def stretches(stored: StoredPack, size: int, start: int = 0, stop: int | None = None) -> Iterator[NDArray]:
-    """The record numbers from `start` to `stop`, in whole groups of about `size` bytes together."""
-    offsets = stored.group_offsets[stretch_offsets(offsets_of(stored.group_memory())[:-1] // size)]
+def stretches(groups: Sequence[StoredGroup], size: int, start: int = 0, stop: int | None = None) -> Iterator[NDArray]:
+    """The record numbers from `start` to `stop`, in pieces of about `size` bytes that end where rows do."""
+    offsets = np.unique(np.concatenate([group.group_offsets for group in groups]))
+    before = sum(np.interp(offsets[:-1], one.group_offsets, offsets_of(one.group_memory())) for one in groups)
+    offsets = offsets[stretch_offsets(np.asarray(before) // size)]
     return (np.arange(first, end) for first, end in pairwise(np.unique(offsets.clip(start, stop)).tolist()))
-
-
-class WithNewTables(StoredPack):
-    """A pack that is read to be written elsewhere."""
-
-    def read(self, records: NDArray, fields: Sequence[str], frames: ChosenFrames | None = None) -> Records:
-        result = super().read(records, fields, frames)
-        return result if result.losses() else make_new_tables(result, self.layout)
 
 
 def make_new_tables(records: Records, layout: Layout) -> Records:
@@ -90,11 +93,11 @@ def make_new_tables(records: Records, layout: Layout) -> Records:
     return records
 
 
-def has_a_wrong_table(stored: StoredPack, numbers: NDArray, records: Records) -> bool:
+def has_a_wrong_table(stored: StoredGroup, numbers: NDArray, records: Records) -> bool:
     """A faulty writer's tables pass their checksums. Only the core can tell, and only it uses them."""
     if not core.kernels:
         return False
-    for name in filter(stored.has_seek_tables, stored.layout.media):
+    for name in filter(stored.has_seek_tables, records.media):
         for media in _in_memory(stored, name, numbers, records.media[name]):
             assert media.seek_tables is not None
             by_record = zip(media.images, media.seek_tables, strict=True)
@@ -105,7 +108,7 @@ def has_a_wrong_table(stored: StoredPack, numbers: NDArray, records: Records) ->
     return False
 
 
-def _in_memory(stored: StoredPack, name: str, numbers: NDArray, media: Media) -> Iterator[Media]:
+def _in_memory(stored: StoredGroup, name: str, numbers: NDArray, media: Media) -> Iterator[Media]:
     yield media
     for at, images in enumerate(media.images):
         if isinstance(images, StreamedFrames):

@@ -25,9 +25,14 @@ def describe(selection: Selection, labels: NDArray | None) -> dict[str, Any]:
         "format_version": VERSION,
         "records": len(selection),
         "bytes": sum(stored.contents.size for stored in packs),
-        "shards": sum(len(stored.contents.shards) for stored in packs),
+        "shards": sum(len(stored.contents.all_shards) for stored in packs),
         "mixed": all(stored.contents.mixed_runs for stored in packs),
         "fields": {name: _field(selection, name) for name in selection.schema},
+        "column_groups": [
+            {"fields": list(group.fields), "unused": group.unused, "bytes": group.contents.size}
+            for stored in packs
+            for group in stored.contents.groups
+        ],
         "classes": None if selection.classes is None else list(selection.classes),
         "class_counts": None if labels is None else _class_counts(labels, selection.classes),
         "converted": {},
@@ -84,6 +89,9 @@ def info_rows(info: dict[str, Any]) -> list[tuple[str, str]]:
         ]
         nulls = ["with nulls"] if metadata["has_nulls"] else []
         rows.append(("Fields", f"{name}: " + ", ".join([metadata["type"], *ranges, *nulls])))
+    for group in info["column_groups"]:
+        unused = f"; holds the old {', '.join(group['unused'])} until a merge" if group["unused"] else ""
+        rows.append(("Groups", f"{', '.join(group['fields']) or 'no field'}: {size_text(group['bytes'])}{unused}"))
     if counts := info["class_counts"]:
         rows.append(("Classes", f"{len(counts):,}, of {min(counts.values()):,} to {max(counts.values()):,} records"))
         rows += _first("Classes", [f"{name}: {count:,}" for name, count in counts.items()])

@@ -42,11 +42,6 @@ def pack_files(storage: Storage) -> list[str]:
     return sorted(filter(is_pack_file, storage.names()))
 
 
-def files_of(manifest: Manifest) -> set[str]:
-    """The shards and the index that it lists."""
-    return {manifest.index_name, *(shard.name for shard in manifest.contents.shards)}
-
-
 def is_pack(path: str | Address) -> bool:
     """Whether a folder is a pack, sound or not. Many other folders hold a manifest.json too."""
     try:
@@ -110,6 +105,6 @@ def readers_of_packs(packs: Iterable[Storage], places: Sequence[str | os.PathLik
 def _names(storage: Storage) -> set[str]:
     """Not those of an unfinished append, which are private until it publishes."""
     try:
-        return {MANIFEST, *files_of(read_manifest(storage))}
+        return {MANIFEST, *read_manifest(storage).files}
     except PackError:
         return {MANIFEST, *pack_files(storage)}

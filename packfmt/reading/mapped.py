@@ -15,9 +15,9 @@ from packfmt.fields import ArrayType
 from packfmt.format.damage import damaged_file
 from packfmt.format.layout import slot_view
 from packfmt.format.table import HEADER_SIZE
+from packfmt.reading.groups import StoredGroup, read_footer
 from packfmt.reading.indices import many_numbers
 from packfmt.reading.selection import Selection
-from packfmt.reading.stored import StoredPack, read_footer
 from packfmt.reading.values import loaded_column
 
 _BLOCK_BYTES = 64 * KIB  # about a group of rows
@@ -26,7 +26,7 @@ _BLOCK_BYTES = 64 * KIB  # about a group of rows
 class FirstUse:
     """Checks a field's records when they are first copied. They lie `stride` bytes apart in the pack's only shard."""
 
-    def __init__(self, stored: StoredPack, name: str, shard: NDArray, stride: int) -> None:
+    def __init__(self, stored: StoredGroup, name: str, shard: NDArray, stride: int) -> None:
         self._stored, self._name, self._stride = stored, name, stride
         self._shard = shard.data
         is_in_rows = name in stored.layout.slots
@@ -172,7 +172,7 @@ def _read_stacked(selection: Selection, numbers: NDArray, name: str, item: Array
 
 def map_field(selection: Selection, name: str, *, editable: bool = False) -> MappedField:
     """Raises NotMappableError with the reason where the field does not map."""
-    item, stored = item_type(selection, name), selection.packs[0]
+    item, stored = item_type(selection, name), selection.packs[0].group_of[name]
     shape = (stored.count, *item.shape)
 
     def refuse(reason: str) -> NotMappableError:
@@ -205,7 +205,7 @@ def map_field(selection: Selection, name: str, *, editable: bool = False) -> Map
     return MappedField(view, FirstUse(stored, name, data, stride))
 
 
-def _obstacle(stored: StoredPack, name: str) -> str | None:
+def _obstacle(stored: StoredGroup, name: str) -> str | None:
     layout, sizes = stored.layout, stored.group_array("size")
     if stored.storage.is_remote:
         return "it lies in a store. Index it, or bring it here with `packfmt copy`"

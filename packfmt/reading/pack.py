@@ -33,6 +33,8 @@ class Pack(AbstractContextManager["Pack"]):
         self._selection: Selection | None = selection
         self.path = selection.packs[0].location
         self._key_hashes: tuple[NDArray, NDArray] | None = None
+        self.is_being_loaded = False
+        """Whether a loader or a dataset reads it, and so gives out the numbers of its records."""
 
     @property
     def selection(self) -> Selection:
@@ -245,7 +247,8 @@ class Pack(AbstractContextManager["Pack"]):
 
     def _column_steps(self, name: str) -> Iterator[NDArray]:
         """Pieces of the pack small enough that the rows around a column fit in memory."""
-        stride = max(stored.layout.stride if name in stored.layout.slots else 0 for stored in self.selection.packs)
+        layouts = [group.layout for group in self.selection.groups([name])]
+        stride = max(layout.stride if name in layout.slots else 0 for layout in layouts)
         yield from self._steps(max(1, min(_STEP_RECORDS, 8 * _STEP_BYTES // max(stride, 1))))
         if not len(self):
             yield np.zeros(0, np.int64)
@@ -261,6 +264,12 @@ def open_pack(path: "str | os.PathLike[str] | Pack", *, storage_options: Storage
         raise UsageError(f"Give a Pack or its path, not {type(path).__name__}. packfmt.concat joins several packs.")
     stored = StoredPack.open(path, storage_options)
     return Pack(Selection((stored,), stored.contents.classes))
+
+
+def open_for_loading(path: "str | os.PathLike[str] | Pack") -> Pack:
+    pack = open_pack(path)
+    pack.is_being_loaded = True
+    return pack
 
 
 def reopen(references: list[tuple[Any, str]], chosen: NDArray | None) -> Pack:

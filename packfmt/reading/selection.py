@@ -1,7 +1,7 @@
 """Which records of which stored packs a Pack stands for."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ from packfmt.fields import Schema
 from packfmt.format.damage import Damage
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Records
-from packfmt.order.costs import Placement
+from packfmt.order.costs import Placement, cost_of
+from packfmt.reading.groups import StoredGroup
 from packfmt.reading.stored import StoredPack
 from packfmt.transforms.clips import ClipChoice
 
@@ -63,14 +64,27 @@ class Selection:
 
     @cached_property
     def identity(self) -> str:
-        """Equal for selections of the same bytes, wherever those lie."""
-        digest = xxh3_64(" ".join(pack.digest for pack in self.packs).encode())
+        """Equal for selections of the same records, wherever those lie and whatever fields were changed."""
+        digest = xxh3_64(" ".join(pack.first.digest for pack in self.packs).encode())
         if self.chosen is not None:
             digest.update(self.chosen.astype("<i8", copy=False).data)
         return digest.hexdigest()
 
-    def placement(self, clip: ClipChoice | None = None, repeats: int = 1, clips: NDArray | None = None) -> Placement:
-        return Placement.of(self.packs, self.chosen, self.identity, clip, repeats, clips)
+    def placement(
+        self, fields: Sequence[str], clip: ClipChoice | None = None, repeats: int = 1, clips: NDArray | None = None
+    ) -> Placement:
+        """Of a loader that reads these fields."""
+        read = [list(pack.by_group(fields)) for pack in self.packs]
+        firsts = [pack.first for pack in self.packs]
+        placement = Placement.of(firsts, self.chosen, self.identity, clip, repeats, clips)
+        if read == [[first] for first in firsts]:
+            return placement
+        are_all_new = not any(name in first.layout.schema for first in firsts for name in fields)
+        return replace(placement, cost_read=cost_of(read, self.chosen, clip, repeats, clips), may_shrink=are_all_new)
+
+    def groups(self, fields: Sequence[str]) -> list[StoredGroup]:
+        """The column groups that hold these fields."""
+        return list(dict.fromkeys(group for pack in self.packs for group in pack.by_group(fields)))
 
     def places(self, numbers: NDArray) -> NDArray:
         return numbers if self.chosen is None else self.chosen[numbers]
@@ -110,12 +124,29 @@ class Selection:
     def media_metadata(self, numbers: NDArray, field: str, attribute: str) -> NDArray:
         return self.metadata(numbers, lambda part: part.pack.media_array(field, attribute)[part.records])
 
+    def frame_metadata(self, numbers: NDArray, field: str, attribute: str) -> NDArray:
+        """An array for each record."""
+        return self.metadata(
+            numbers, lambda part: part.pack.group_of[field].frame_metadata(field, attribute, part.records)
+        )
+
     def image_sizes(self, numbers: NDArray, field: str, prefix: str = "") -> NDArray:
         """[N, 2]: height and width. With the prefix "original_", those before a build's resizing."""
         sides = [self.media_metadata(numbers, field, prefix + side) for side in ("height", "width")]
         return np.column_stack(sides).astype(np.int64)
 
-    def damage(self, number: int, cause: object) -> Damage:
-        """For a record whose bytes were sound, but could not be decoded."""
+    def record_memory(self) -> NDArray:
+        """About what each record takes once it is read."""
+        return self.metadata(np.arange(len(self)), _record_memory)
+
+    def damage(self, number: int, field: str | None, cause: object) -> Damage:
+        """For a record whose bytes were sound, but could not be decoded. By default the field is the primary one."""
         (part,), _ = self.by_pack(np.array([number]))
-        return Damage(part.pack.record_error, int(part.records[0]), cause)
+        return Damage(part.pack.group_of[field or self.schema.primary or ""].record_error, int(part.records[0]), cause)
+
+
+def _record_memory(part: Part) -> NDArray:
+    sizes = np.zeros(len(part.records), np.int64)
+    for group in part.pack.by_group(part.pack.layout.schema):
+        sizes += (group.group_memory() // np.diff(group.group_offsets))[group.groups_of(part.records)]
+    return sizes

@@ -1,55 +1,69 @@
 """One pack in its storage, open for reading."""
 
 import contextlib
-import errno
 import os
 import weakref
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import CorruptError, PackError, UsageError, file_errors
-from packfmt.base.limits import expect
-from packfmt.base.text import KIB, quoted
+from packfmt.base.errors import CorruptError, PackError
+from packfmt.base.text import quoted
 from packfmt.base.workers import in_parallel
-from packfmt.core.extents import Buffer, cut
 from packfmt.format.damage import damaged_file
-from packfmt.format.index import Index
-from packfmt.format.manifest import Contents, Manifest, Shard, index_name
-from packfmt.format.read_plan import ChosenFrames, ReadPlan
+from packfmt.format.manifest import Contents, Manifest, index_name
+from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Records
-from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC, Table, directory_start
+from packfmt.format.table import Table
+from packfmt.reading.groups import StoredGroup, read_index
 from packfmt.reading.manifests import StorageOptions, open_storage, read_manifest
 from packfmt.storage.address import Address
-from packfmt.storage.files import with_retries
-from packfmt.storage.mapping import blank_pages
-from packfmt.storage.protocol import REQUESTS_IN_FLIGHT, Read, Readable, Storage
-from packfmt.storage.remote import RemoteStorage, read_into
+from packfmt.storage.protocol import REQUESTS_IN_FLIGHT, Storage
 
-DAMAGE_ERRNOS = (errno.ENOENT, errno.EIO, errno.EINVAL, errno.EBADMSG)
-_SHARDS_LOOKED_FOR, _USUAL_FOOTER = 8, 64 * KIB
+_SHARDS_LOOKED_FOR = 8
 
 # One pickle may name a pack many times, and an index that is fetched from a store takes memory.
 _reopened: "weakref.WeakValueDictionary[tuple[str, str], StoredPack]" = weakref.WeakValueDictionary()
 
 
-class StoredPack(Index):
-    """It holds no descriptor, so it is safe across fork and threads. It pickles as its address and digest."""
+class StoredPack:
+    """It holds no descriptor, so it is safe across fork and threads. It pickles as its address and digest.
 
-    def __init__(self, storage: Storage, contents: Contents, table: Table, name: str, first_record: int = 0) -> None:
-        super().__init__(storage.location, contents, table, name, first_record)
-        self.storage = storage
+    Its first column group decides the order, and has the records' positions.
+    """
+
+    def __init__(self, storage: Storage, manifest: Manifest, *, hold: bool = True, index: Table | None = None) -> None:
+        """With `hold`, a change leaves the pack's files in place for as long as this lives."""
+        self.storage, self.manifest, self.location = storage, manifest, storage.location
+        self.contents, self.layout, self.digest = manifest.contents, manifest.contents.layout, manifest.index_digest
+        self.count = self.contents.records
+        unread = [digest for digest in manifest.index_digests if index is None or digest != index.digest]
+        threads = REQUESTS_IN_FLIGHT if storage.is_remote else 1
+        tables = [*in_parallel(partial(read_index, storage, hold=hold), unread, threads), *([index] if index else [])]
+        self.indexes = {table.digest: table for table in tables}
+        self.groups = [
+            StoredGroup(storage, one.contents, self.indexes[one.index_digest], index_name(one.index_digest))
+            for one in manifest.groups
+        ]
+        self.first = self.groups[0]
+        pairs = zip(self.groups, manifest.groups, strict=True)
+        self.group_of = {name: group for group, listed in pairs for name in listed.fields}
+        self._in_step: set[str] = set()
+        for group in self.groups:
+            if group is not self.group_of.get("key"):
+                group.keys_from = self.group_of.get("key")
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], options: StorageOptions = None, *, hold: bool = True) -> "StoredPack":
-        """With `hold`, an overwrite leaves the pack's files in place for as long as the result lives."""
         storage = open_storage(path, options)
         manifest = read_manifest(storage)
         try:
-            return cls.of(storage, manifest, hold=hold)
+            return cls(storage, manifest, hold=hold)
         except CorruptError:
-            return cls.of(storage, read_manifest(storage), hold=hold)  # a build may have replaced the pack in between
+            return cls(storage, read_manifest(storage), hold=hold)  # a build may have replaced the pack in between
 
     @staticmethod
     def reopen(address: str | dict[str, Any], digest: str) -> "StoredPack":
@@ -60,32 +74,13 @@ class StoredPack(Index):
         if stored is None:
             try:
                 table = read_index(storage, digest, hold=True)
+                manifest = Manifest(Contents.from_json(table.metadata, storage.location), digest)
+                stored = _reopened[key] = StoredPack(storage, manifest, index=table)
             except CorruptError:
                 if read_manifest(storage).index_digest != digest:
                     raise changed_since_opened(storage.location) from None
                 raise
-            contents = Contents.from_json(table.metadata, storage.location)
-            stored = _reopened[key] = StoredPack(storage, contents, table, index_name(digest))
         return stored
-
-    @classmethod
-    def of(cls, storage: Storage, manifest: Manifest, *, hold: bool = True) -> "StoredPack":
-        table = read_index(storage, manifest.index_digest, hold=hold)
-        return cls(storage, manifest.contents, table, manifest.index_name)
-
-    @classmethod
-    def of_footer(cls, storage: Storage, footer: Table, name: str) -> "StoredPack":
-        """One shard as a pack of its own."""
-        try:
-            number, records, first = (
-                expect(footer.metadata.get(n), int, n) for n in ("number", "records", "first_record")
-            )
-            shard = Shard(number, footer.digest, len(footer.data), records)
-            metadata = {**footer.metadata, "shards": [shard.to_json()], "mixed_runs": 0, "report": {}}
-            contents = replace(Contents.from_json(metadata, storage.location), shards=(shard,))
-        except ValueError as error:
-            raise damaged_file(storage.location, name, error) from error
-        return cls(storage, contents, footer, name, first)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredPack.reopen, self.reference()
@@ -97,107 +92,38 @@ class StoredPack(Index):
 
     def has_gone(self) -> bool:
         """Whether its shards cannot be found. Not every store can be listed, so some are looked for."""
-        shards = self.contents.shards
+        shards = self.contents.all_shards
         for shard in shards[:: max(len(shards) // _SHARDS_LOOKED_FOR, 1)]:
             with contextlib.suppress(OSError):
                 self.storage.size(shard.name)
                 return False
         return True
 
+    def by_group(self, fields: Collection[str]) -> dict[StoredGroup, list[str]]:
+        """The column groups that hold these fields, with the ones that each holds. Without fields, it is the first."""
+        if len(self.groups) == 1 or not fields:
+            return {self.first: list(fields)}
+        held = {group: [name for name in fields if self.group_of[name] is group] for group in self.groups}
+        return {group: names for group, names in held.items() if names}
+
     def read(self, records: NDArray, fields: Sequence[str], frames: ChosenFrames | None = None) -> Records:
         """Damaged records are marked in the result."""
-        reading = Reading(ReadPlan(self, records, fields, frames or {}, self.storage.limits), self.storage)
-        in_parallel(reading.carry_out, reading.plan.reads, REQUESTS_IN_FLIGHT if self.storage.is_remote else 1)
-        return reading.plan.result()
+        parts = [group.read(records, names, frames) for group, names in self.by_group(fields).items()]
+        return Records.side_by_side(parts)
 
+    def media_array(self, field: str, part: str) -> NDArray:
+        """A value for each record of a media field, such as its width."""
+        if part == "frames" and self.layout.schema[field].per_frame and field not in self._in_step:
+            self._check_frames(field)
+        return self.group_of[field].media_array(field, part)
 
-class Reading:
-    """A plan of reads, and the storage that serves it. Any threads may carry its reads out."""
-
-    def __init__(self, plan: ReadPlan, storage: Readable) -> None:
-        self.plan, self.storage = plan, storage
-        self._has_failed = False
-
-    def carry_out(self, read: Read, *, keep: bool = True, is_cached: bool = False) -> None:
-        try:
-            if self._has_failed:  # waiting again for each read would make a dead disk take hours to report
-                self._attempt(read, keep, is_cached)
-            else:
-                with_retries(lambda: self._attempt(read, keep, is_cached))
-        except OSError as error:
-            self._has_failed = True
-            if error.errno not in DAMAGE_ERRNOS:
-                with file_errors(f"{self.storage.location}/{read.name}"):
-                    raise
-            if error.errno == errno.EIO and read.stop - read.first > 1:
-                for alone in self.plan.split(read):  # one bad sector should cost one extent
-                    self.carry_out(alone)
-            else:
-                self.plan.reject(read, error)
-
-    def _attempt(self, read: Read, keep: bool, is_cached: bool) -> None:
-        if not self.plan.accept(read, self._extents(read, keep, is_cached)) and self.storage.forget(read):
-            self.plan.accept(read, self._extents(read, keep, is_cached))
-
-    def _extents(self, read: Read, keep: bool, is_cached: bool) -> list[Buffer]:
-        offsets, sizes = self.plan.extents_of(read)
-        into = self.plan.destinations_of(read)
-        if keep and (is_cached or len(sizes) <= 2):  # two are an image and its seek table
-            return self.storage.read_each(read.name, offsets, sizes, into)
-        data = self.storage.read(read.name, read.offset, read.size, keep=keep)
-        return cut(data, offsets - read.offset, sizes, into)
-
-
-def read_index(storage: Storage, digest: str, *, hold: bool) -> Table:
-    with file_errors(storage.location):
-        table = read_table(storage, index_name(digest), INDEX_MAGIC, hold=hold)
-    if table.digest != digest:
-        raise damaged_file(storage.location, index_name(digest), "it belongs to another pack")
-    return table
+    def _check_frames(self, field: str) -> None:
+        """Each index checks this for its own fields."""
+        own, clock = self.group_of[field], self.layout.schema.clock or field
+        if not np.array_equal(own.media_array(field, "frames"), self.group_of[clock].media_array(clock, "frames")):
+            raise damaged_file(self.location, own.table_name, f"{field!r} has other frames than {clock!r}")
+        self._in_step.add(field)
 
 
 def changed_since_opened(location: str) -> PackError:
     return PackError(f"{quoted(location)} has changed since it was opened. Open it again.")
-
-
-def read_table(storage: Storage, name: str, magic: bytes, **how: bool) -> Table:
-    """Map an index or a shard. `how` goes to `Storage.map`."""
-    try:
-        if isinstance(storage, RemoteStorage) and magic == SHARD_MAGIC:
-            return _fetched_footer(storage, name)
-        return Table(with_retries(lambda: storage.map(name, **how)), magic)
-    except FileNotFoundError:
-        path = os.path.join(storage.location, name)
-        if os.path.islink(path):
-            cause = f"it is a link to {quoted(os.readlink(path))}, which is missing or on a disk that is not mounted"
-            raise damaged_file(storage.location, name, cause) from None
-        raise damaged_file(storage.location, name, "it is missing") from None
-    except UsageError:
-        raise
-    except ValueError as error:
-        raise damaged_file(storage.location, name, error) from error
-
-
-def _fetched_footer(storage: RemoteStorage, name: str) -> Table:
-    """A shard of which only the header and the footer are there. The zeros between them take no memory."""
-    size = storage.size(name)
-    data = blank_pages(size)
-    fetched = max(size - _USUAL_FOOTER, 0)
-    read_into(storage, name, 0, data[:HEADER_SIZE])
-    read_into(storage, name, fetched, data[fetched:])
-    for needed in (directory_start, lambda data: Table(data, SHARD_MAGIC).first_array() - ALIGNMENT):
-        start = min(max(needed(data), 0), fetched)
-        read_into(storage, name, start, data[start:fetched])
-        fetched = start
-    return Table(data, SHARD_MAGIC)
-
-
-def read_footer(storage: Storage, shard: Shard, *, editable: bool = False) -> Table:
-    footer = read_table(storage, shard.name, SHARD_MAGIC, editable=editable)
-    if (footer.digest, len(footer.data)) != (shard.digest, shard.size):
-        raise damaged_file(storage.location, shard.name, "it is not the shard that the manifest lists")
-    return footer
-
-
-def open_shard(storage: Storage, shard: Shard) -> StoredPack:
-    return StoredPack.of_footer(storage, read_footer(storage, shard), shard.name)

@@ -1,126 +1,32 @@
 """Finding out what is sound in a pack, from whichever of its manifest, index and footers survive."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import replace
-from operator import itemgetter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, file_errors
-from packfmt.base.text import MIB, quoted, some_of
-from packfmt.core.extents import failing
-from packfmt.fields import Schema, ValueField
-from packfmt.format.damage import Damage, RecordDamage, damaged_file
+from packfmt.base.text import quoted, some_of
+from packfmt.format.damage import damaged_file
 from packfmt.format.index import starts_a_run
-from packfmt.format.layout import unknown_features
-from packfmt.format.manifest import INDEX_NAME, MANIFEST, SHARD_NAME, Contents, Shard
-from packfmt.format.records import Media, Records, StreamedFrames, stored_size
-from packfmt.format.series import chosen_values
-from packfmt.format.table import ALIGNMENT, HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC
-from packfmt.reading.copying import has_a_wrong_table, read_for_copy, stretches
+from packfmt.format.manifest import INDEX_NAME, MANIFEST, SHARD_NAME, ColumnGroup, Contents, Manifest, Shard, index_name
+from packfmt.format.records import Records
+from packfmt.format.table import HEADER_SIZE, INDEX_MAGIC, SHARD_MAGIC, Table
+from packfmt.reading.checking import check_arrays, check_framing, check_seek_tables
+from packfmt.reading.copying import has_a_wrong_table
+from packfmt.reading.groups import DAMAGE_ERRNOS, StoredGroup, open_shard, read_index, read_table
 from packfmt.reading.manifests import pack_files, read_manifest
-from packfmt.reading.stored import DAMAGE_ERRNOS, StoredPack, open_shard, read_table
 from packfmt.storage.protocol import Storage
 
-_STRETCH_BYTES = 32 * MIB
 
-
-def check_arrays(stored: StoredPack) -> None:
-    """Touch every array that reading needs, so that none can fail later."""
-    read_for_copy(stored, np.zeros(0, np.int64))
-    stored.group_memory()
-    for part in ("offset", "size", "raw_size", "checksum"):
-        stored.group_array(part)
-
-
-def check_framing(stored: StoredPack) -> None:
-    """Check all the bytes of a shard that no extent's checksum covers."""
-    try:
-        first_array = stored.table.check_every_byte()
-        if unknown_features(stored.contents.ignorable_features):  # it may have extents of its own
-            return
-        extents: list[tuple[NDArray, ...]] = [(stored.group_array("offset"), stored.group_array("size"))]
-        for name in stored.layout.in_extents:
-            extents.append((stored.extent_array(name, "offset"), stored.extent_array(name, "size")))
-            if stored.has_seek_tables(name):
-                extents.append(stored.seek_extents(name, np.arange(len(extents[-1][0])))[:2])
-        offsets, sizes = map(np.concatenate, zip(*extents, strict=True))
-        order = np.lexsort((sizes, offsets))
-        ends = HEADER_SIZE + np.cumsum(sizes[order], dtype=np.uint64)
-        end = int(ends[-1]) if len(ends) else HEADER_SIZE
-        if (offsets[order] + sizes[order] != ends).any() or not 0 <= first_array - end < ALIGNMENT:
-            raise ValueError("its extents overlap or leave gaps")
-        if stored.table.data[end:first_array].any():
-            raise ValueError("the padding before its footer is damaged")
-    except ValueError as error:
-        raise damaged_file(stored.location, stored.table_name, error) from error
-
-
-def check_seek_tables(stored: StoredPack, shard: Shard, numbers: NDArray, records: Records) -> None:
-    """Reading does without a damaged table in silence, so they are checked apart. The records lie in `shard`."""
-    for name in filter(stored.has_seek_tables, stored.layout.media):
-        offsets, sizes, checksums = stored.seek_extents(name, stored.images_of(name, numbers)[0])
-        tables = records.media[name].seek_tables
-        if tables is not None and sum(map(stored_size, tables)) == sizes.sum():
-            continue  # all were read, and so have passed their checksums
-        exists = sizes > 0
-        offsets = np.minimum(offsets[exists], shard.size).astype(np.int64)
-        sizes = sizes[exists].astype(np.int64)
-        is_too_long = sizes.sum() > shard.size
-        if is_too_long or failing(stored.storage.read_each(shard.name, offsets, sizes), offsets, checksums[exists]):
-            raise damaged_file(stored.location, shard.name, "a seek table fails its checksum, which costs no record")
-
-
-def checked_stretches(stored: StoredPack, start: int = 0, stop: int | None = None) -> Iterator[tuple[NDArray, Records]]:
-    """Record numbers, and their records with every fault noted as damage."""
-    for numbers in stretches(stored, _STRETCH_BYTES, start, stop):
-        records = read_for_copy(stored, numbers)
-        if records.damage is None:
-            records.damage = np.empty(len(records), object)
-        for at, cause in _faults_beyond_checksums(stored.layout.schema, records):
-            records.damage[at] = Damage(stored.record_error, int(numbers[at]), cause)
-        yield numbers, records
-
-
-def _faults_beyond_checksums(schema: Schema, records: Records) -> Iterator[tuple[int, object]]:
-    """Long videos have not been read yet, and a value may be one that its field cannot load."""
-    for name in (*schema.videos, *schema.series):
-        for at, frames in enumerate(records.media[name].images):
-            try:
-                if isinstance(frames, StreamedFrames):
-                    sum(map(len, frames))
-                elif name in schema.series and at not in records.damaged():
-                    _load_series(schema.value_fields[name], records.media[name].map(itemgetter(slice(at, at + 1))))
-            except RecordDamage as error:
-                yield at, error.__cause__ or error.cause
-            except ValueError as error:
-                yield at, error
-    for name, column in records.columns.items():
-        field = schema.value_fields[name]
-        if type(field).load is ValueField.load:
-            continue
-        lacking = records.damaged() if column.nulls is None else [*records.damaged(), *np.flatnonzero(column.nulls)]
-        for at in np.delete(np.arange(len(records)), lacking).tolist():
-            try:
-                field.load(column.values[at : at + 1])
-            except ValueError as error:
-                yield at, error
-
-
-def _load_series(field: ValueField, media: Media) -> None:
-    """Of one record that was read for a copy, which takes a frame from each block."""
-    column = chosen_values(field, media)
-    field.load(column.values if column.nulls is None else column.values[~column.nulls])
-
-
-def check_shard(storage: Storage, shard: Shard) -> None:
-    """Raises CorruptError unless every byte is sound."""
-    stored = open_shard(storage, shard)
-    check_framing(stored)
-    for numbers, records in checked_stretches(stored):
-        check_seek_tables(stored, shard, numbers, records.raise_damage())
+@dataclass(frozen=True)
+class SurveyedGroup:
+    contents: Contents
+    fields: Sequence[str]
+    """Those that the pack uses."""
+    index: StoredGroup | None
 
 
 class Survey:
@@ -128,33 +34,34 @@ class Survey:
         self.storage = storage
         self.problems: list[tuple[str, str]] = []
         """The file and the cause, for damage outside the records themselves."""
-        self.complete = True
-        """False if nothing is left to say how many shards there were."""
-        self._index: StoredPack | None = None
         self._first_records: dict[int, int] = {}
         with file_errors(storage.location):
             try:
-                manifest = read_manifest(storage)
+                manifest: Manifest | None = read_manifest(storage)
             except CorruptError as error:
                 self._note(MANIFEST, error)
-                self.contents = self._from_an_index() or self._from_footers()
-            else:
-                self.contents = manifest.contents
-                try:
-                    self._use_index(StoredPack.of(storage, manifest))
-                except CorruptError as error:
-                    self._note(manifest.index_name, error)
+                manifest = self._from_an_index()
+            self.complete = manifest is not None
+            """False if nothing is left to say how many shards there were."""
+            if manifest is None:
+                self.contents = self._from_footers()
+                self.groups = [SurveyedGroup(self.contents, list(self.contents.layout.schema), None)]
+                return
+            self.contents = manifest.contents
+            self.groups = [SurveyedGroup(one.contents, one.fields, self._index_of(one)) for one in manifest.groups]
+            if manifest.contents.groups:
+                self._checked_index(manifest.index_digest)
 
-    def shards(self) -> Iterator[tuple[Shard, int, StoredPack | None]]:
+    def shards(self, group: SurveyedGroup) -> Iterator[tuple[Shard, int, StoredGroup | None]]:
         """Each shard, the number of its first record, and an index through which to read it, if there is one."""
         first = 0
-        for shard in self.contents.shards:
+        for shard in group.contents.shards:
             first = self._first_records.get(shard.number, first)
-            stored = self._index
+            stored = group.index
             try:
                 alone = open_shard(self.storage, shard)
                 check_arrays(alone)
-                if (alone.layout, alone.first_record, alone.count) != (self.contents.layout, first, shard.records):
+                if (alone.layout, alone.first_record, alone.count) != (group.contents.layout, first, shard.records):
                     raise damaged_file(self.storage.location, shard.name, "it does not fit the other files")
                 stored = stored or alone
                 check_framing(alone)
@@ -163,61 +70,75 @@ class Survey:
             yield shard, first, stored
             first += shard.records
 
-    def check_seek_tables(self, stored: StoredPack, shard: Shard, numbers: NDArray, records: Records) -> None:
-        """Of sound records. One problem is noted for a shard, at most."""
-        if self.problems and self.problems[-1][0] == shard.name:
-            return
+    def check_seek_tables(self, stored: StoredGroup, shard: Shard, numbers: NDArray, records: Records) -> None:
+        """Of sound records."""
         try:
             check_seek_tables(stored, shard, numbers, records)
             if has_a_wrong_table(stored, numbers, records):
                 cause = "a seek table does not describe its image, so crops may be wrong; a repair keeps every record"
-                self.problems.append((shard.name, cause))
+                self.note_once(shard.name, cause)
         except (CorruptError, OSError) as error:
-            self._note(shard.name, error)
+            self.note_once(shard.name, self._cause_of(error))
+
+    def note_once(self, name: str, cause: str) -> None:
+        """Unless the file has a problem already."""
+        if name not in dict(self.problems):
+            self.problems.append((name, cause))
 
     def _note(self, name: str, error: Exception) -> None:
+        self.note_once(name, self._cause_of(error))
+
+    def _cause_of(self, error: Exception) -> str:
         if isinstance(error, OSError) and error.errno not in DAMAGE_ERRNOS:  # such as no permission: it may be sound
             with file_errors(self.storage.location):
                 raise error
-        self.problems.append((name, getattr(error, "cause", "") or str(error)))
+        return getattr(error, "cause", "") or str(error)
 
-    def _use_index(self, stored: StoredPack) -> None:
-        check_arrays(stored)
-        self._index = stored
+    def _index_of(self, group: ColumnGroup) -> StoredGroup | None:
+        name, table = index_name(group.index_digest), self._checked_index(group.index_digest)
+        if table is None:
+            return None
         try:
-            if stored.table.check_every_byte() != HEADER_SIZE:
-                raise ValueError("it has stray bytes after its header")
-        except ValueError as error:
-            self._note(stored.table_name, error)
+            stored = StoredGroup(self.storage, group.contents, table, name)
+            check_arrays(stored)
+            return stored
+        except CorruptError as error:
+            self._note(name, error)
+            return None
 
-    def _from_an_index(self) -> Contents | None:
+    def _checked_index(self, digest: str) -> Table | None:
+        """One that is damaged only where nothing reads still serves."""
+        table = None
+        try:
+            table = read_index(self.storage, digest, hold=True)
+            if table.check_every_byte() != HEADER_SIZE:
+                raise ValueError("it has stray bytes after its header")
+        except (CorruptError, ValueError) as error:
+            self._note(index_name(digest), error)
+        return table
+
+    def _from_an_index(self) -> Manifest | None:
         found = []
         for name in filter(INDEX_NAME.fullmatch, pack_files(self.storage)):
             try:
                 table = read_table(self.storage, name, INDEX_MAGIC)
-                found.append((name, table, Contents.from_json(table.metadata, self.storage.location)))
+                found.append(Manifest(Contents.from_json(table.metadata, self.storage.location), table.digest))
             except (CorruptError, ValueError, OSError) as error:
                 self._note(name, error)
+        of_groups = {group.index_digest for manifest in found for group in manifest.contents.groups}
+        found = [manifest for manifest in found if manifest.index_digest not in of_groups]
         if len(found) > 1:
-            raise self._ambiguous([name for name, _, _ in found])
-        if not found:
-            return None
-        name, table, contents = found[0]
-        try:
-            self._use_index(StoredPack(self.storage, contents, table, name))
-        except CorruptError as error:
-            self._note(name, error)
-        return contents
+            raise self._ambiguous([manifest.index_name for manifest in found])
+        return found[0] if found and not found[0].contents.is_an_added_group else None
 
     def _from_footers(self) -> Contents:
-        self.complete = False
         found: dict[int, Contents] = {}
         extremes: dict[int, tuple[int, int]] = {}
         is_shuffled = False
         for name in filter(SHARD_NAME.fullmatch, pack_files(self.storage)):
             try:
                 footer = read_table(self.storage, name, SHARD_MAGIC)
-                alone = StoredPack.of_footer(self.storage, footer, name)
+                alone = StoredGroup.of_footer(self.storage, footer, name)
                 contents = alone.contents
                 if contents.shards[0].name != name:
                     raise ValueError("it holds another shard than its name says")
@@ -248,6 +169,6 @@ class Survey:
 
     def _ambiguous(self, names: list[str]) -> CorruptError:
         return CorruptError(
-            f"{quoted(self.storage.location)} has lost its manifest and holds files of more than one build: "
+            f"{quoted(self.storage.location)} has lost its manifest and holds files of more than one build or change: "
             f"{some_of(names)}. Move the older ones away, then try again."
         )

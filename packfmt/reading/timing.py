@@ -9,8 +9,8 @@ from packfmt.base.arrays import NDArray, by_owner, objects
 from packfmt.base.errors import UsageError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
-from packfmt.format.index import Index
 from packfmt.reading.selection import Part, Selection
+from packfmt.reading.stored import StoredPack
 from packfmt.transforms.clips import Timelines
 
 
@@ -38,7 +38,7 @@ class Timing:
         name, selection = self.videos[0], self._selection
         if name in selection.schema.series:
             return objects(map(np.arange, self.counts(numbers)), len(numbers))
-        return selection.metadata(numbers, lambda part: part.pack.frame_metadata(name, "number", part.records))
+        return selection.frame_metadata(numbers, name, "number")
 
     def frames_of(self, name: str, numbers: NDArray, frames: NDArray) -> NDArray:
         """For each record, the frames of a field that are shown with its array in `frames`."""
@@ -81,14 +81,18 @@ class Timing:
 
 def _times(name: str, part: Part) -> NDArray:
     if name not in part.pack.layout.schema.series:
-        return part.pack.frame_times(name, part.records)
+        return part.pack.group_of[name].frame_times(name, part.records)
     pairs = zip(*(part.pack.media_array(name, array)[part.records] for array in ("frames", "fps")), strict=True)
     return objects((np.arange(count) / rate for count, rate in pairs), len(part.records))
 
 
-def _have_the_same_times(pack: Index, first: str, other: str) -> bool:
+def _have_the_same_times(pack: StoredPack, first: str, other: str) -> bool:
     arrays = [
-        [pack.media_array(name, "frames"), pack.media_array(name, "fps"), pack.extent_array(name, "time")]
+        [
+            pack.media_array(name, "frames"),
+            pack.media_array(name, "fps"),
+            pack.group_of[name].extent_array(name, "time"),
+        ]
         for name in (first, other)
     ]
     return all(np.array_equal(one, two, equal_nan=True) for one, two in zip(*arrays, strict=True))

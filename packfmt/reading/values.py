@@ -96,7 +96,7 @@ def _decoded(selection: Selection, name: str, media: Media, at: int, number: int
     one = media if len(media.images) == 1 else media.map(lambda array: array[at : at + 1])
     renderer = Renderer(codec_for(selection.schema.media[name]), one)
     if failures := renderer.fill(range(1)):
-        raise selection.damage(number, failures[0]).error() from failures[0]
+        raise selection.damage(number, name, failures[0]).error() from failures[0]
     return renderer.values["whole"][0]
 
 
@@ -109,7 +109,7 @@ def metadata_of(selection: Selection, names: Iterable[str], numbers: NDArray) ->
 def _attribute(selection: Selection, name: str, numbers: NDArray) -> NDArray | None:
     owner, _, attribute = name.rpartition(".")
     if attribute == "position" and not owner:
-        return selection.metadata(numbers, lambda part: part.pack.positions(part.records))
+        return selection.metadata(numbers, lambda part: part.pack.first.positions(part.records))
     named = [field for field in (*selection.schema.media, *selection.schema.series) if owner in ("", field)]
     for field in named:
         is_shown = field in selection.schema.media and attribute in DISPLAY_ARRAYS
@@ -118,5 +118,5 @@ def _attribute(selection: Selection, name: str, numbers: NDArray) -> NDArray | N
     videos = selection.videos(named)
     prefix, _, array = attribute.partition("_")
     if videos and prefix == "frame" and array in FRAME_ARRAYS:
-        return selection.metadata(numbers, lambda part: part.pack.frame_metadata(videos[0], array, part.records))
+        return selection.frame_metadata(numbers, videos[0], array)
     return None

@@ -24,19 +24,13 @@ def packs_behind(dataset: Any) -> list[StoredPack]:
     return [stored for one in wrapped for stored in packs_behind(one)]
 
 
-def whole_packs(job: str, pack: PackOrPath, options: StorageOptions) -> tuple[StoredPack, ...]:
-    """A concatenation has several."""
+def one_whole_pack(job: str, pack: PackOrPath, options: StorageOptions) -> StoredPack:
     selection = open_pack(pack, storage_options=options).selection
     if selection.chosen is not None:
         raise UsageError(
             f"{job} takes a whole pack, and this is a subset of {quoted(selection.packs[0].location)} or repeats it. "
-            "Give its `path` for all of the records, or write these records to a pack with a Writer."
+            "Give its `path` for all of the records, or save these records as a pack with `merge`."
         )
-    return selection.packs
-
-
-def one_whole_pack(job: str, pack: PackOrPath, options: StorageOptions) -> StoredPack:
-    first, *others = whole_packs(job, pack, options)
-    if others:
+    if len(selection.packs) > 1:
         raise UsageError(f"{job} takes one pack, and this is a concatenation. Give each, or join them with `merge`.")
-    return first
+    return selection.packs[0]

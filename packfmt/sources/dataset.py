@@ -3,6 +3,7 @@
 import errno
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ from packfmt.format.report import Report
 from packfmt.reading.pack import Pack
 from packfmt.sources.inference.classes import Classes, read_classes
 from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
+from packfmt.sources.options import Options
+from packfmt.sources.pack_items import PackItem, pack_in
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.source import Piece, Source, Step, Workspace, digest_of, in_order, piece_of
 
@@ -34,20 +37,26 @@ class DatasetSource(Source):
                 f"A source is a path, or has a length and an index, and {type(self._dataset).__name__} is neither. "
                 "Write the records of an iterator with a packfmt.Writer."
             )
+        self._pack = pack_in(self._dataset)
+        if self._pack is not None:
+            options = _for_a_pack(options, self._pack)
         if options.schema is None:
             raise UsageError('A dataset needs its fields, as in schema={"image": packfmt.Image(), "label": int}.')
         if options.convert is not None and not callable(options.convert):
             raise UsageError(f"convert must be a function f(item) -> dict, not {options.convert!r:.60}.")
         self.schema = with_options(options.schema, options)
-        self._convert, self._encoder = options.convert, record_encoder(self.schema, probe)
+        self._convert, self._encoder = (
+            options.convert,
+            record_encoder(self.schema, probe, is_upright=self._pack is not None),
+        )
         self._fields = self._encoder.schema
-        kept = self._dataset.selection.keep_as_is & self.schema.keys() if isinstance(self._dataset, Pack) else ()
+        kept = () if self._pack is None else self._pack.selection.keep_as_is & self.schema.keys()
         self._encoder.also_keep(kept)
         self.count, self.report = len(self._dataset), Report(keep_as_is=[*self._encoder.keep_as_is, *kept])
         if not self.count:
             raise PackError("The dataset has no items. Check it.")
         self._classes, origin = read_classes(probe), "the option `classes`"
-        own = _own_classes(self._dataset) if "label" in self.schema else None
+        own = _own_classes(self._dataset) if "label" in self.schema or self._pack is not None else None
         self._may_be_relabelled = bool(self._convert or getattr(_whole(self._dataset), "target_transform", None))
         self._renumbered = _renumbered(own, self._classes)
         if not self._classes and not self._may_be_relabelled:
@@ -89,8 +98,11 @@ class DatasetSource(Source):
             yield partial(piece_of, self._fields, task, len(task) * self._record_bytes), len(task) * weight
 
     def _step(self, number: int, folder: str) -> Step:
+        take = self._dataset.__getitem__
+        if self._pack is not None:
+            take = partial(PackItem, self._pack, decode=self._convert is not None)
         try:
-            item = _called("the dataset", self._dataset.__getitem__, number)
+            item = _called("the dataset", take, number)
         except BadMediaError as error:
             item = error
         return Step(number, f"item {number}", partial(self._prepared, item, folder))
@@ -98,18 +110,23 @@ class DatasetSource(Source):
     def _prepared(self, item: Any, folder: str) -> dict[str, Any]:
         if isinstance(item, BadMediaError):
             raise item
+        of_a_pack = item if isinstance(item, PackItem) else None
+        item = of_a_pack.values if of_a_pack else item
         record = self._as_record(_called("convert", self._convert, item) if self._convert else item)
         try:
             self._encoder.check_size(record)
         except ValueError as error:
             raise BadMediaError(str(error)) from error
-        row = self._encoder.encode_all(record, folder)
+        row = (
+            of_a_pack.encoded(record, self._encoder, folder) if of_a_pack else self._encoder.encode_all(record, folder)
+        )
         for name, field in self._fields.value_fields.items():
             try:
                 row[name] = field.validate(self._value(name, record[name]))
             except (ValueError, TypeError) as error:
                 raise BadMediaError(f"{name!r} is {field}, and {error}") from error
-        return self._encoder.aligned(row)
+        row = self._encoder.aligned(row)
+        return of_a_pack.with_original_sizes(row) if of_a_pack else row
 
     def _as_record(self, item: Any) -> dict[str, Any]:
         """A tuple has the fields in the schema's order."""
@@ -136,6 +153,12 @@ class DatasetSource(Source):
         if number is None and label != -1:  # -1 is how Hugging Face marks a test set
             raise ValueError(f"the {len(self._classes.names)} classes do not include {value!r}")
         return number
+
+
+def _for_a_pack(options: Options, pack: Pack) -> Options:
+    if given := [name for name in ("apply_exif", "annotations", "background") if options.is_given(name)]:
+        raise UsageError(f"{given[0]} is for files, and a pack's images are shown as it was built. Leave it out.")
+    return options if options.schema is not None or options.convert else replace(options, schema=pack.schema)
 
 
 def _as_given(value: Any) -> Any:

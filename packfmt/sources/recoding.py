@@ -53,7 +53,9 @@ class Recoding:
         original_size = attribute("original_height"), attribute("original_width")
         if not field.has_frames:
             return replace(codec.encode(pack.read(record, [name])[name], encoding), original_size=original_size)
-        numbers, times = (stored.frame_metadata(name, part, np.array([record]))[0].tolist() for part in FRAME_ARRAYS)
+        numbers, times = (
+            pack.selection.frame_metadata(np.array([record]), name, part)[0].tolist() for part in FRAME_ARRAYS
+        )
         step = max(_PIXELS_AT_ONCE // (attribute("height") * attribute("width")), 1)
         collector = Collector(spool_folder)
         for start in range(0, len(numbers), step):

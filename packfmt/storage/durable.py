@@ -130,6 +130,13 @@ def try_lock(fd: int, *, shared: bool = False) -> bool:
     return True
 
 
+def is_locked(path: str) -> bool:
+    """Whether a file is there, and somebody has its exclusive lock."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), open(path, "rb") as file:
+        return not try_lock(file.fileno(), shared=True)
+    return False
+
+
 @contextlib.contextmanager
 def locked(fd: int, seconds: float) -> Iterator[None]:
     """Wait for the lock of an open file, for at most this long."""

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from packfmt.base.arrays import NDArray, offsets_of, pieces, stretch_offsets
+from packfmt.base.bfloat16 import portable_dtype
 from packfmt.base.errors import BadMediaError, PackError, file_errors
 from packfmt.base.progress import Progress, progress_display
 from packfmt.base.text import MIB, quoted
@@ -27,7 +28,7 @@ from packfmt.format.records import Records
 from packfmt.reading.copying import read_for_copy
 from packfmt.reading.manifests import readers_of_packs
 from packfmt.reading.pack import Pack, open_pack
-from packfmt.reading.selection import Part, Selection
+from packfmt.reading.selection import Selection
 from packfmt.reading.values import loaded_column, loaded_values, record_dicts, stored_frames
 from packfmt.storage.access import Readers
 from packfmt.storage.durable import replace_file, try_lock
@@ -99,17 +100,12 @@ def _write_files(selection: Selection, progress: Progress, folder: str) -> int:
     output = _Output(folder, selection)
     progress.stage("Extracting", len(selection))
     every = np.arange(len(selection))
-    steps = offsets_of(selection.metadata(every, _record_sizes))[:-1] // _STEP_BYTES
+    steps = offsets_of(selection.record_memory())[:-1] // _STEP_BYTES
     for numbers in pieces(every, stretch_offsets(steps)):
         records = selection.gather(numbers, lambda part: read_for_copy(part.pack, part.records))
         output.add(numbers, records.raise_damage())
         progress.advance(len(numbers))
     return output.files
-
-
-def _record_sizes(part: Part) -> NDArray:
-    sizes: NDArray = (part.pack.group_memory() // np.diff(part.pack.group_offsets))[part.pack.groups_of(part.records)]
-    return sizes
 
 
 class _Output:
@@ -165,9 +161,9 @@ class _Output:
                 try:
                     row[name] = self._write_media(records, at, name, stem)
                 except BadMediaError as error:
-                    raise self._selection.damage(numbers[at], error).error() from error
+                    raise self._selection.damage(numbers[at], name, error).error() from error
         for name, path in self._array_paths.items():
-            self._append(path, loaded_column(self._selection, records.column(name), name).tobytes())
+            self._append(path, _npy_bytes(loaded_column(self._selection, records.column(name), name)))
         if self._table:
             self._append(self._table, "".join(json.dumps(row, default=_jsonable) + "\n" for row in rows).encode())
 
@@ -180,7 +176,7 @@ class _Output:
         if isinstance(frames, list):
             return frames
         header = _npy_header(ArrayType(frames.dtype, frames.shape[1:]), len(frames))
-        return self._create(f"{_safe(name)}/{os.path.splitext(stem)[0]}.npy", header + frames.tobytes())
+        return self._create(f"{_safe(name)}/{os.path.splitext(stem)[0]}.npy", header + _npy_bytes(frames))
 
     def _write_media(self, records: Records, at: int, name: str, stem: str) -> str:
         field, media = self._selection.schema.media[name], records.media[name]
@@ -281,9 +277,13 @@ def _suffix(data: bytes) -> str:
 
 def _npy_header(item: ArrayType, count: int) -> bytes:
     buffer = io.BytesIO()
-    metadata = {"descr": item.dtype.str, "fortran_order": False, "shape": (count, *item.shape)}
+    metadata = {"descr": portable_dtype(item.dtype).str, "fortran_order": False, "shape": (count, *item.shape)}
     np.lib.format.write_array_header_1_0(buffer, metadata)
     return buffer.getvalue()
+
+
+def _npy_bytes(values: NDArray) -> bytes:
+    return values.astype(portable_dtype(values.dtype), copy=False).tobytes()
 
 
 def _jsonable(value: Any) -> Any:

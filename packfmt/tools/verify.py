@@ -4,20 +4,25 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import reduce
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import file_errors
 from packfmt.base.progress import Progress, progress_display
 from packfmt.base.text import counted
+from packfmt.format.layout import Layout
 from packfmt.format.records import Records
 from packfmt.format.report import Report
-from packfmt.reading.copying import make_new_tables
+from packfmt.reading.checking import STRETCH_BYTES, checked_records
+from packfmt.reading.copying import make_new_tables, stretches
 from packfmt.reading.manifests import StorageOptions, open_storage
 from packfmt.reading.pack import Pack
 from packfmt.reading.stored import changed_since_opened
-from packfmt.reading.survey import Survey, checked_stretches
+from packfmt.reading.survey import Survey, SurveyedGroup
 from packfmt.reading.whole import PackOrPath, one_whole_pack
 from packfmt.writing.assembler import ONE_SHARD
 from packfmt.writing.shards import ShardWriter, writable, write_index
@@ -53,8 +58,9 @@ def verify(path: PackOrPath, *, progress: bool = False, storage_options: Storage
     survey = _survey_of("verify", path, storage_options)
     findings = Findings(survey.storage.location)
     with progress_display(progress) as display:
-        for _ in _sound_records(survey, findings, display):
+        for _ in chain(*_streams(survey, findings, display)):
             pass
+    _conclude(survey, findings)
     return findings
 
 
@@ -71,12 +77,17 @@ def repair(
     with file_errors(dst), Staging(dst, sources=[survey.storage]) as staging, progress_display(progress) as display:
         staging.start(None)
         contents = writable(survey.contents, findings.path, display)
+        if contents.groups:  # they are folded into one
+            schema = contents.layout.schema
+            layout, features = Layout.choose(schema, contents.compress == "zstd"), schema.required_features()
+            contents = replace(contents, layout=layout, required_features=features, groups=())
         with closing(ShardWriter(staging.folder, replace(contents, shards=(), nullable=()), ONE_SHARD)) as writer:
-            for records in _sound_records(survey, findings, display):
+            for records in _sound_in_all(_streams(survey, findings, display)):
                 if records is None:
                     writer.finish()
                 else:
                     writer.add(make_new_tables(records, contents.layout))
+        _conclude(survey, findings)
         report = _with_losses(survey.contents.report, findings) if findings.damaged_records else survey.contents.report
         staging.publish(write_index(staging.folder, replace(writer.contents, report=report)))
     return findings
@@ -88,42 +99,99 @@ def _survey_of(job: str, pack: PackOrPath, options: StorageOptions) -> Survey:
         return Survey(open_storage(pack, options))
     stored = one_whole_pack(job, pack, options)
     survey = Survey(stored.storage)
-    if survey.complete and survey.contents.shards != stored.contents.shards:
+    if survey.complete and survey.contents.all_shards != stored.contents.all_shards:
         raise changed_since_opened(stored.location)
     return survey
 
 
-def _sound_records(survey: Survey, findings: Findings, progress: Progress) -> Iterator[Records | None]:
-    """The sound records in order, with None after each shard. The rest goes into `findings`."""
+class _Sound(NamedTuple):
+    """Records of one column group."""
+
+    numbers: NDArray
+    records: Records
+
+
+_Stream = Iterator[_Sound | None]
+"""In order, with None after each shard."""
+
+
+def _streams(survey: Survey, findings: Findings, progress: Progress) -> list[_Stream]:
+    progress.stage("Checking", survey.contents.records * len(survey.groups))
+    return [_sound_records(survey, group, findings, progress) for group in survey.groups]
+
+
+def _sound_records(survey: Survey, group: SurveyedGroup, findings: Findings, progress: Progress) -> _Stream:
+    """The rest goes into `findings`."""
 
     def lose(record: int, file: str, cause: str, key: str | None = None, position: int | None = None) -> None:
         loss = {"record": record, "key": key, "position": position, "file": file, "cause": cause}
         findings.damaged_records.append(loss)
 
-    progress.stage("Checking", survey.contents.records)
-    for shard, first, stored in survey.shards():
-        for record in range(findings.records, first):
+    end, stored_fields = 0, list(group.contents.layout.schema)
+    for shard, first, stored in survey.shards(group):
+        for record in range(end, first):
             lose(record, "", "its shard is missing or unreadable")
-        findings.records = first + shard.records
+        end = findings.records = first + shard.records
         findings.size += shard.size
         if stored is None:
-            for record in range(first, findings.records):
+            for record in range(first, end):
                 lose(record, shard.name, "neither the index nor its shard's footer says where it lies")
             continue
         start = first - stored.first_record
-        for numbers, records in checked_stretches(stored, start, start + shard.records):
+        for numbers in stretches([stored], STRETCH_BYTES, start, start + shard.records):
+            records = checked_records(stored, numbers, stored_fields)
+            if records.losses() and len(group.fields) < len(stored_fields):
+                losses, records = records.losses(), checked_records(stored, numbers, group.fields)
+                if len(records.losses()) < len(losses):
+                    survey.note_once(shard.name, "a dropped or replaced field is damaged, which costs no record")
             damaged = records.damaged()
             sound = records.take(np.delete(np.arange(len(records)), damaged)) if len(damaged) else records
             survey.check_seek_tables(stored, shard, np.delete(numbers, damaged), sound)
-            positions = stored.positions(numbers[damaged]).tolist()
-            for loss, position in zip(records.losses(), positions, strict=True):
-                key = stored.key_of(loss.record)
-                lose(stored.first_record + loss.record, shard.name, loss.error().cause, key, position)
+            for loss, position in zip(records.losses(), records.placed()[damaged].tolist(), strict=True):
+                lose(
+                    stored.first_record + loss.record,
+                    shard.name,
+                    loss.error().cause,
+                    stored.key_of(loss.record),
+                    position,
+                )
             progress.advance(len(numbers), shard.size * len(numbers) // shard.records)
-            yield sound
+            yield _Sound(stored.first_record + np.delete(numbers, damaged), sound.only(group.fields))
         yield None
+
+
+def _sound_in_all(streams: list[_Stream]) -> Iterator[Records | None]:
+    """Whole records, with None after each shard of the first column group. It holds one piece of each group."""
+    others = [(piece for piece in stream if piece and len(piece.numbers)) for stream in streams[1:]]
+    held = [next(stream, None) for stream in others]
+    for first in streams[0]:
+        if first is None:
+            yield None
+        while first and len(first.numbers) and all(held):
+            pieces = [first, *filter(None, held)]
+            last = min(piece.numbers[-1] for piece in pieces)
+            common = reduce(np.intersect1d, (piece.numbers for piece in pieces))
+            yield Records.side_by_side([piece.records.take(piece.numbers.searchsorted(common)) for piece in pieces])
+            done = int(first.numbers.searchsorted(last, "right"))
+            first = _Sound(first.numbers[done:], first.records.slice(done, len(first.numbers)))
+            for at, piece in enumerate(pieces[1:]):
+                held[at] = piece if piece.numbers[-1] > last else next(others[at], None)
+    for _ in chain(*others):  # for their findings
+        pass
+
+
+def _conclude(survey: Survey, findings: Findings) -> None:
+    """A record may be lost in several column groups, and only some of them know its key and its position."""
     findings.damaged_files = [{"file": name, "cause": cause} for name, cause in survey.problems]
     findings.complete = survey.complete
+    if not survey.contents.groups:
+        return
+    by_record = {loss["record"]: loss for loss in reversed(findings.damaged_records)}
+    findings.damaged_records = [by_record[record] for record in sorted(by_record)]
+    first, keys = survey.groups[0].index, next((one.index for one in survey.groups if "key" in one.fields), None)
+    for record, loss in by_record.items():
+        loss["key"] = keys and keys.key_of(record)
+        loss["position"] = first and int(first.positions(np.array([record]))[0])
 
 
 def _with_losses(stored_report: dict[str, Any], findings: Findings) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import torch
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
+from packfmt.base.bfloat16 import BFLOAT16, as_buffer, kind_of
 from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 from packfmt.fields.image import as_raw_image
@@ -213,7 +214,7 @@ class TorchAdapter(Adapter):
         kind = self.spec.kind(key)
         if kind is Kind.PIXELS and value is not None:
             return self._pixels(key, value, batch_axes)
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
+        if not isinstance(value, np.ndarray) or kind_of(value.dtype) not in "biufc":
             return value
         if kind is Kind.MASK and value.dtype.kind in "iu":
             return as_tensor(value.astype(np.int64, copy=False))
@@ -234,8 +235,8 @@ class TorchAdapter(Adapter):
 
     def _with_nulls(self, key: str, values: Any) -> Any:
         """Floats hold a null as NaN. Other types cannot, so they come as a list with None."""
-        if values.dtype.kind in "fc":
-            return torch.from_numpy(values.filled(np.nan))
+        if kind_of(values.dtype) in "fc":
+            return from_numpy(values.filled(np.nan))
         if values.ndim == 1:
             return values.tolist()
         return [None if np.ma.is_masked(value) else self._tensors(key, value.data, 0) for value in values]
@@ -259,7 +260,13 @@ def on_stream(stream: torch.cuda.Stream | None) -> Iterator[None]:
 
 def as_tensor(array: NDArray) -> torch.Tensor:
     """Shares the array's memory, unless torch cannot."""
-    return torch.from_numpy(array if array.flags.c_contiguous and array.flags.writeable else array.copy())
+    return from_numpy(array if array.flags.c_contiguous and array.flags.writeable else array.copy())
+
+
+def from_numpy(array: NDArray) -> torch.Tensor:
+    """Like torch's, which refuses bfloat16."""
+    tensor = torch.from_numpy(as_buffer(array))
+    return tensor.view(torch.bfloat16) if array.dtype == BFLOAT16 else tensor
 
 
 def _on_tensors(change: Callable[[Any], torch.Tensor]) -> Callable[[Any], Any]:

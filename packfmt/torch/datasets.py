@@ -10,6 +10,7 @@ import torch
 import torch.utils.data
 
 from packfmt.base.arrays import NDArray
+from packfmt.base.bfloat16 import BFLOAT16, kind_of
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted
@@ -19,10 +20,11 @@ from packfmt.reading.array_files import bare_array
 from packfmt.reading.clips import FrameChooser
 from packfmt.reading.indices import field_names, many_numbers, one_number
 from packfmt.reading.mapped import LazyArray, MappedField, NotMappableError, item_type, map_field, mapped_or_lazy
-from packfmt.reading.pack import Pack, open_pack
+from packfmt.reading.pack import Pack, open_for_loading
 from packfmt.reading.values import record_dicts
 from packfmt.storage.files import opened
 from packfmt.storage.mapping import map_file
+from packfmt.torch.convert import from_numpy
 from packfmt.transforms.clips import ClipChoice, has_several_places, per_video
 
 
@@ -49,6 +51,7 @@ class Dataset(BatchedDataset):
     """The dicts of any pack, as `pack[i]` gives them, or as `pack.raw(i)` does with `decode=False`.
 
     `clip` chooses frames as in a Loader, but draws from torch's random numbers. `transform` takes and gives a sample.
+    Arrays of bfloat16 come as tensors, since a DataLoader could not collate them.
     """
 
     def __init__(
@@ -60,10 +63,12 @@ class Dataset(BatchedDataset):
         decode: bool = True,
         clip: ClipChoice | None = None,
     ) -> None:
-        self.pack: Pack = Pack(open_pack(pack).selection)
+        self.pack: Pack = Pack(open_for_loading(pack).selection)
         self.fields = field_names(self.pack.schema, fields)
         self.transform, self._decode, self._clip = transform, decode, clip
         self._chooser = FrameChooser(self.pack.selection, self.fields, clip)
+        schema = self.pack.selection.schema
+        self._in_bfloat16 = [name for name in self.fields if BFLOAT16.name in schema[name].required_features]
         if clip is not None and not self._chooser.names:
             raise UsageError("clip needs a video among the fields, or a field that is per frame.")
         if per_video(clip) > 1 or has_several_places(clip):
@@ -81,6 +86,9 @@ class Dataset(BatchedDataset):
             described = self._chooser.descriptions(records, *drawn)
         samples = record_dicts(selection, numbers, records, self.fields, decode=self._decode)
         samples = [sample | {key: values[at] for key, values in described.items()} for at, sample in enumerate(samples)]
+        for name in self._in_bfloat16:
+            for sample in samples:
+                sample[name] = _as_tensors(sample[name])
         return list(map(self.transform, samples)) if self.transform else samples
 
 
@@ -93,7 +101,7 @@ class ImageFolder(BatchedDataset):
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.pack: Pack = Pack(open_pack(pack).selection)
+        self.pack: Pack = Pack(open_for_loading(pack).selection)
         self.root, self.transform, self.target_transform = self.pack.path, transform, target_transform
         schema = self.pack.selection.schema
         images = [name for name, field in schema.media.items() if not (field.has_frames or field.holds_ids)]
@@ -148,14 +156,14 @@ class TensorDataset(BatchedDataset):
     """
 
     def __init__(self, pack: Pack | str | os.PathLike[str], fields: Sequence[str] | None = None) -> None:
-        self.pack: Pack | None = Pack(open_pack(pack).selection)
+        self.pack: Pack | None = Pack(open_for_loading(pack).selection)
         self.file: FileRows | None = None
         schema = self.pack.selection.schema
         fixed = [name for name in schema if schema.fixed_type(name)]
         # Where labels are all that is fixed, ask for every field, so that the error says what is wrong.
         self.fields = field_names(schema, fixed if fields is None and set(fixed) - {"label"} else fields)
         for name in self.fields:
-            if item_type(self.pack.selection, name).dtype.kind not in "fc" and name in self.pack.selection.nullable:
+            if kind_of(item_type(self.pack.selection, name).dtype) not in "fc" and name in self.pack.selection.nullable:
                 raise UsageError(
                     f"The field {name!r} holds nulls, and only a float tensor can. Leave it out of `fields`."
                 )
@@ -184,9 +192,9 @@ class TensorDataset(BatchedDataset):
                 f"{quoted(self.file.path)} is big-endian, and a tensor cannot be. Index it, or pack it."
             )
         if self.file:
-            return (torch.from_numpy(_mapped(self.file, editable=True)),)
+            return (from_numpy(_mapped(self.file, editable=True)),)
         assert self.pack is not None
-        return tuple(torch.from_numpy(map_field(self.pack.selection, name, editable=True).view) for name in self.fields)
+        return tuple(from_numpy(map_field(self.pack.selection, name, editable=True).view) for name in self.fields)
 
     @cached_property
     def _arrays(self) -> list[MappedField | LazyArray]:
@@ -205,7 +213,7 @@ class TensorDataset(BatchedDataset):
             index = index.cpu().numpy()
         elif isinstance(index, list | range):
             index = np.array(index) if len(index) else np.zeros(0, np.int64)
-        return tuple([torch.from_numpy(_copied(array, index)) for array in self._arrays])
+        return tuple([from_numpy(_copied(array, index)) for array in self._arrays])
 
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
         tensors = TensorDataset.__getitem__(self, many_numbers(indices, TensorDataset.__len__(self)))
@@ -226,3 +234,9 @@ def _copied(array: MappedField | LazyArray, index: Any) -> NDArray:
         return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
     values = array[index]
     return np.array(np.ma.filled(values, np.nan) if np.ma.isMaskedArray(values) else values, array.dtype, order="C")
+
+
+def _as_tensors(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_tensors, value))
+    return None if value is None else from_numpy(np.array(value))

@@ -22,12 +22,14 @@ from packfmt.format.layout import SEEK_TABLES, Layout
 from packfmt.format.manifest import Contents, Manifest, common_classes
 from packfmt.format.records import Records
 from packfmt.format.report import Report
-from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.reading.checking import check_shard
+from packfmt.reading.copying import make_new_tables, read_for_copy, stretches
+from packfmt.reading.groups import open_shard
 from packfmt.reading.manifests import read_manifest
-from packfmt.reading.stored import StoredPack, open_shard
-from packfmt.reading.survey import check_shard
-from packfmt.storage.durable import sync_folder
+from packfmt.reading.stored import StoredPack
+from packfmt.storage.durable import make_folder, sync_folder
 from packfmt.storage.local import LocalStorage
+from packfmt.writing.appending import append_to_groups, check_appendable
 from packfmt.writing.runs import Merge, Signatures, in_order, positions_in, write_run
 from packfmt.writing.shards import ShardWriter, writable, write_index
 from packfmt.writing.staging import Staging
@@ -98,19 +100,25 @@ class Assembler:
         )
         if layout.stride > MAX_VALUE_BYTES:
             raise UsageError("A record's fields, media apart, take more than the limit of 2 GiB. Split the record.")
-        self._offset = 0
+        self._offset, self._folder, self._before = 0, staging.folder, self._start
         if base := staging.base:
+            check_appendable(base, schema)
             joined = common_classes([(staging.destination, base.contents), ("the new data", self._start)])
-            self._start = replace(writable(base.contents, base.location, progress), classes=joined)
-            self._offset = base.next_position()
+            self._before = replace(writable(base.contents, base.location, progress), classes=joined)
+            self._offset = base.first.next_position()
+        if self._before.groups:  # the new records form a pack first, which is then divided among the groups
+            self._folder = self._path("appended")
+            make_folder(self._folder)
+        else:
+            self._start = self._before
         check_document_size(len(dump_json(self._start.to_json())))  # now, not after all the work
         self._signatures = signatures and replace(signatures, first=signatures.first + self._offset)
         journal = staging.journal
         written = Contents.from_json(journal["output"], staging.work) if "output" in journal else self._start
         with self._reading_work():
             for shard in written.shards[len(self._start.shards) :]:
-                check_shard(LocalStorage(staging.folder), shard)
-        self._writer = ShardWriter(staging.folder, written, settings.shard_size, self._after_shard)
+                check_shard(LocalStorage(self._folder), shard)
+        self._writer = ShardWriter(self._folder, written, settings.shard_size, self._after_shard)
         self._saved_size = written.size
         self._runs: list[str] = list(journal.get("runs", []))
         self._merge: Merge | None = None
@@ -163,7 +171,7 @@ class Assembler:
         seed, memory = self._settings.seed, self._settings.memory
         if parts:
             merge = Merge(parts, seed, memory)
-            self._write(merge.records(None), merge.count)
+            self._write((make_new_tables(one, self._start.layout) for one in merge.records(None)), merge.count)
         elif self._runs:
             self.save()
             with self._reading_work():
@@ -173,17 +181,21 @@ class Assembler:
             self._write(in_order(self._held, seed), sum(map(len, self._held)))
         contents = self._writer.finish()
         self._held = []
-        report = Report.from_json(self._start.report)
+        report = Report.from_json(self._before.report)
         report.add(listed, self._offset)
         report.add(self.report, self._offset)
         report.notes = [note for note in report.notes if note != WITHOUT_THE_CORE]
         if contents.layout.seekable and not core.kernels and SEEK_TABLES not in contents.ignorable_features:
             report.notes.append(WITHOUT_THE_CORE)
-        is_shuffled = seed is not None and (self._start.mixed_runs or not self._start.records)
-        runs_now = self._start.mixed_runs + 1 if is_shuffled else 0
-        mixed_runs = runs_now if contents.records > self._start.records else self._start.mixed_runs
+        is_shuffled = seed is not None and (self._before.mixed_runs or not self._before.records)
+        runs_now = self._before.mixed_runs + 1 if is_shuffled else 0
+        mixed_runs = runs_now if contents.records > self._start.records else self._before.mixed_runs
         contents = replace(contents, mixed_runs=mixed_runs, report=report.to_json() | more_report)
-        manifest = write_index(self._staging.folder, contents)
+        manifest = write_index(self._folder, contents)
+        if self._before.groups:
+            with self._reading_work():
+                new = StoredPack(LocalStorage(self._folder), manifest)
+                manifest = append_to_groups(self._staging.folder, self._before, new, self._settings.shard_size)
         self._staging.publish(manifest)
         return manifest
 
@@ -205,7 +217,7 @@ class Assembler:
         run = StoredPack.open(self._path(name))
         if len(positions) != run.count:
             raise CorruptError("The run's signatures are cut short.")
-        for numbers in stretches(run, self._run_bytes):
+        for numbers in stretches(run.groups, self._run_bytes):
             records = read_for_copy(run, numbers).raise_damage()
             records.positions = positions[numbers]
             self._write_run([records])
@@ -226,7 +238,7 @@ class Assembler:
         # Saving after each of thousands of tiny shards would take longer than writing them.
         if can_resume and contents.size - self._saved_size >= min(16 * MIB, self._settings.memory // 8):
             self._saved_size = contents.size
-            sync_folder(self._staging.folder)
+            sync_folder(self._folder)
             self._staging.save(output=contents.to_json())
             if self._merge:
                 self._merge.free(self._last_position())
@@ -235,7 +247,7 @@ class Assembler:
         shards = self._writer.contents.shards
         if len(shards) == len(self._start.shards):
             return None
-        stored = open_shard(LocalStorage(self._staging.folder), shards[-1])
+        stored = open_shard(LocalStorage(self._folder), shards[-1])
         return int(stored.positions(np.array([stored.count - 1]))[0])
 
     def _path(self, run: str) -> str:

@@ -16,10 +16,11 @@ from packfmt.base.limits import MAX_DOCUMENT_BYTES
 from packfmt.base.progress import Progress, progress_display
 from packfmt.base.text import quoted
 from packfmt.format.damage import damaged_file
-from packfmt.format.manifest import MANIFEST, Manifest
+from packfmt.format.manifest import MANIFEST, Manifest, index_name
+from packfmt.reading.checking import check_shard
+from packfmt.reading.groups import read_index
 from packfmt.reading.manifests import StorageOptions
-from packfmt.reading.stored import StoredPack, changed_since_opened, read_index
-from packfmt.reading.survey import check_shard
+from packfmt.reading.stored import StoredPack, changed_since_opened
 from packfmt.reading.whole import PackOrPath, one_whole_pack
 from packfmt.storage.access import ONLY_THE_OWNER
 from packfmt.storage.address import Address
@@ -77,11 +78,12 @@ def copy(
 
 def copy_pack(source: StoredPack, destination: Destination, progress: Progress) -> Copied:
     started = time.monotonic()
-    contents = source.contents
-    manifest = Manifest(contents, source.digest)
+    contents, manifest = source.contents, source.manifest
     text = _manifest_text(source)
     is_resumed = destination.begin(manifest, progress)
-    progress.stage("Copying, in MB", (contents.size + len(source.table.data)) // 10**6)
+    progress.stage(
+        "Copying, in MB", (contents.size + sum(len(index.data) for index in source.indexes.values())) // 10**6
+    )
     copied = 0
 
     def advance(size: int) -> None:
@@ -89,13 +91,14 @@ def copy_pack(source: StoredPack, destination: Destination, progress: Progress) 
         progress.advance((copied + size) // 10**6 - copied // 10**6, size)
         copied += size
 
-    for shard in contents.shards:
+    for shard in contents.all_shards:
         _copy_file(source.storage, destination, shard.name, shard.size, partial(check_shard, shard=shard), advance)
-    check = partial(_check_index, manifest=manifest)
-    _copy_file(source.storage, destination, manifest.index_name, len(source.table.data), check, advance)
+    for digest, index in source.indexes.items():
+        check = partial(_check_index, digest=digest)
+        _copy_file(source.storage, destination, index_name(digest), len(index.data), check, advance)
     destination.publish(manifest, text)
     seconds = time.monotonic() - started
-    return Copied(destination.location, contents.records, contents.size, len(contents.shards), seconds, is_resumed)
+    return Copied(destination.location, contents.records, contents.size, len(contents.all_shards), seconds, is_resumed)
 
 
 def _manifest_text(source: StoredPack) -> bytes:
@@ -132,11 +135,11 @@ def _copy_file(
         ) from error
 
 
-def _check_index(storage: Storage, manifest: Manifest) -> None:
+def _check_index(storage: Storage, digest: str) -> None:
     try:
-        read_index(storage, manifest.index_digest, hold=False).check_every_byte()
+        read_index(storage, digest, hold=False).check_every_byte()
     except ValueError as error:
-        raise damaged_file(storage.location, manifest.index_name, error) from error
+        raise damaged_file(storage.location, index_name(digest), error) from error
 
 
 @contextlib.contextmanager

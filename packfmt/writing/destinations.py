@@ -15,7 +15,7 @@ from packfmt.base.errors import PackError, UnavailableError, UsageError, file_er
 from packfmt.base.progress import Progress
 from packfmt.base.text import KIB, MIB, counted, quoted
 from packfmt.format.manifest import MANIFEST, Manifest, is_pack_file
-from packfmt.reading.manifests import COPY_JOURNAL, SPREAD_NOTE, files_of, is_pack, read_manifest
+from packfmt.reading.manifests import COPY_JOURNAL, SPREAD_NOTE, is_pack, read_manifest
 from packfmt.storage.address import Address
 from packfmt.storage.durable import TEMPORARY, NewFile, make_folder
 from packfmt.storage.files import with_retries
@@ -56,7 +56,7 @@ class LocalDestination:
 
     def begin(self, manifest: Manifest, progress: Progress) -> bool:
         """Says whether an earlier run had begun this copy."""
-        shards = manifest.contents.shards
+        shards = manifest.contents.all_shards
         if self._further and len(shards) <= len(self._further):
             raise UsageError(
                 f"The pack has {counted(len(shards), 'shard')}, too few for {len(self._further) + 1} folders. "
@@ -163,7 +163,7 @@ class RemoteDestination:
     def _remove_earlier_files(self, manifest: Manifest, replaced: Manifest | None) -> None:
         if MANIFEST in self.names and not replaced:  # nothing says which files its readers use
             return
-        used = files_of(manifest) | (files_of(replaced) if replaced else set())
+        used = manifest.files | (replaced.files if replaced else set())
         for name in sorted(set(filter(is_pack_file, self.names)) - used):
             self._remove(name)
 

@@ -46,3 +46,17 @@ def media_of(values: Sequence[EncodedImage | EncodedVideo]) -> Media:
             metadata["gop"] = np.array([video.gop for video in videos], np.int32)
     seek_tables = objects(value.seek_tables for value in values)
     return Media(objects(value.frames for value in values), metadata, seek_tables=seek_tables)
+
+
+def encoded_of(media: Media, at: int) -> EncodedImage | EncodedVideo:
+    """The other way, for one record that was read for a copy. Its seek tables are left to be made again."""
+    own = {part: values[at] for part, values in media.metadata.items()}
+    size, original_size = ((int(own[prefix + "height"]), int(own[prefix + "width"])) for prefix in ("", "original_"))
+    shown: dict[str, Any] = {
+        "orientation": int(own.get(ORIENTATION, 0)) or 1,
+        "background": int(own.get(BACKGROUND, 0)),
+    }
+    if "frames" not in own:
+        return EncodedImage(media.images[at][0], size, original_size, **shown)
+    times = {"numbers": own["number"], "times": own["time"], "fps": own["fps"]}
+    return EncodedVideo(media.images[at], size, original_size, **times, gop=own.get("gop"), **shown)

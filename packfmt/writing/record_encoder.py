@@ -51,6 +51,9 @@ class RecordEncoder:
         self.keep_as_is = unaligned.checked_keep_as_is(keep_as_is, schema)
         self._fps, self._annotations, self._resizes_masks = fps, annotations, resizes_masks
         self._applies_exif = encoding.apply_exif
+        changes = (encoding.max_side, encoding.short_side, encoding.quality, encoding.gop, encoding.crf, fps)
+        self.keeps_images = all(change is None for change in changes)
+        """Whether what is stored as its field says needs no encoding anew."""
         # The primary image and the first video come first, since the others depend on them.
         self.media = sorted(schema.media, key=lambda name: (name != self._primary, name != schema.clock))
         images = [name for name, field in schema.media.items() if not (field.has_frames or field.holds_ids)]
@@ -123,11 +126,15 @@ class RecordEncoder:
     def encode_all(self, record: Mapping[str, Any], spool_folder: str) -> dict[str, Any]:
         row: dict[str, Any] = {}
         for name in self.media:
-            try:
-                row[name] = self.encode(name, record[name], spool_folder, row)
-            except BadMediaError as error:
-                raise BadMediaError(f"{name!r}: {error}") from error
+            row[name] = self.encode_named(name, record[name], spool_folder, row)
         return row
+
+    def encode_named(self, name: str, value: Any, spool_folder: str, row: Mapping[str, Any]) -> Encoded:
+        """Like `encode`, with the field's name in errors."""
+        try:
+            return self.encode(name, value, spool_folder, row)
+        except BadMediaError as error:
+            raise BadMediaError(f"{name!r}: {error}") from error
 
     def aligned(self, row: dict[str, Any], lie_on: str | None = None) -> dict[str, Any]:
         """With its annotations on the stored image. `lie_on` is for labels that tell where those lie.

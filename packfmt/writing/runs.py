@@ -59,7 +59,11 @@ def write_run(work: str, taken: Iterable[str], empty: Contents, slabs: Iterable[
     taken = set(taken)
     names = (f"run-{number}" for number in itertools.count(len(taken)))
     name = next(name for name in names if name not in taken)
-    folder = os.path.join(work, name)
+    write_run_in(os.path.join(work, name), empty, slabs)
+    return name
+
+
+def write_run_in(folder: str, empty: Contents, slabs: Iterable[Records]) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     make_folder(folder)
     with contextlib.closing(ShardWriter(folder, empty, _SHARD_BYTES)) as writer:
@@ -67,12 +71,11 @@ def write_run(work: str, taken: Iterable[str], empty: Contents, slabs: Iterable[
             writer.add(records)
         manifest = write_index(folder, writer.finish())
     replace_file(os.path.join(folder, MANIFEST), manifest.to_bytes())
-    return name
 
 
 def positions_in(run: str) -> NDArray:
     stored = StoredPack.open(run)
-    return stored.positions(np.arange(stored.count))
+    return stored.first.positions(np.arange(stored.count))
 
 
 def in_order(parts: Sequence[Records], seed: int | None) -> Iterator[Records]:
@@ -90,7 +93,7 @@ class Merge:
     def __init__(self, runs: Sequence[StoredPack], seed: int | None, memory: int) -> None:
         self._runs, self._seed = runs, seed
         self.count = sum(run.count for run in runs)
-        weights = [int(run.group_memory().sum()) for run in runs]
+        weights = [sum(int(group.group_memory().sum()) for group in run.groups) for run in runs]
         # Shuffled runs drain in proportion to their sizes.
         self._quotas = [max(1, memory // 6 * weight // max(sum(weights), 1)) for weight in weights]
 
@@ -108,7 +111,7 @@ class Merge:
     def free(self, through: int | None) -> None:
         """Remove the shards whose records have all been written, up to the one whose position is `through`."""
         for run in self._runs:
-            for shard in np.flatnonzero(run.shard_offsets[1:] <= self._done(run, through)).tolist():
+            for shard in np.flatnonzero(run.first.shard_offsets[1:] <= self._done(run, through)).tolist():
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(os.path.join(run.location, run.contents.shards[shard].name))
 
@@ -117,13 +120,13 @@ class Merge:
             return 0
         last = sort_keys(np.array([position]), self._seed)[0]
         numbers = range(run.count)
-        return bisect.bisect(numbers, last, key=lambda n: sort_keys(run.positions(np.array([n])), self._seed)[0])
+        return bisect.bisect(numbers, last, key=lambda n: sort_keys(run.first.positions(np.array([n])), self._seed)[0])
 
 
 class _Run:
     def __init__(self, stored: StoredPack, seed: int | None, quota: int, start: int) -> None:
         self._stored, self._seed = stored, seed
-        self._stretches = stretches(stored, quota, start)
+        self._stretches = stretches(stored.groups, quota, start)
         self._buffer: list[Records] = []
         self._low_water = 0
         self.keys = np.zeros(0, np.uint64)

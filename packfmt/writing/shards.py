@@ -33,7 +33,7 @@ from packfmt.format.manifest import Contents, Manifest, Shard
 from packfmt.format.records import Media, Records, stored_size
 from packfmt.format.rows import EncodedRows, compress_group
 from packfmt.format.table import INDEX_MAGIC, SHARD_MAGIC, header, write_table
-from packfmt.reading.stored import read_footer
+from packfmt.reading.groups import read_footer
 from packfmt.storage.durable import TEMPORARY, NewFile
 from packfmt.storage.local import LocalStorage
 
@@ -201,7 +201,7 @@ class ShardWriter:
         del metadata["shards"], metadata["report"], metadata["mixed_runs"]
         digest = write_table(file, SHARD_MAGIC, sorted(arrays.items()), metadata)
         shard = Shard(number, digest, file.size, self._count)
-        file.seal(os.path.join(self._folder, shard.name))
+        file.seal(os.path.join(self._folder, shard.name), keep_equal=True)  # the pack may have it already
         self._nullable.update(self.contents.nullable)
         nullable = tuple(name for name in self._layout.schema if name in self._nullable)
         self.contents = replace(self.contents, shards=(*self.contents.shards, shard), nullable=nullable)

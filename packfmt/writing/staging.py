@@ -1,6 +1,7 @@
 """A destination while it is being written: its lock, its work folder, and the one step that publishes it."""
 
 import contextlib
+import glob
 import json
 import os
 import shutil
@@ -14,16 +15,18 @@ from packfmt.base.limits import dump_json
 from packfmt.base.text import quoted
 from packfmt.format.manifest import MANIFEST, Contents, Manifest
 from packfmt.format.table import INDEX_MAGIC, Table
-from packfmt.reading.manifests import SPREAD_NOTE, files_of, is_pack, pack_files, read_manifest, readers_of_packs
+from packfmt.reading.manifests import SPREAD_NOTE, is_pack, pack_files, read_manifest, readers_of_packs
 from packfmt.reading.stored import StoredPack
 from packfmt.storage.access import EVERYONE, PRIVATE_FILE, Readers
-from packfmt.storage.durable import make_folder, replace_file, sync_folder, try_lock
+from packfmt.storage.durable import is_locked, make_folder, replace_file, sync_folder, try_lock
 from packfmt.storage.local import LocalStorage
 from packfmt.storage.paths import local_path
 from packfmt.storage.protocol import Storage
 from packfmt.writing.spreading import is_shared, remove_from_pack
 
 SUFFIX = ".partial"
+FIELD_WORK = "fields.partial"
+"""The folder in a pack where FieldWriters keep their work, which outlasts other changes."""
 _LOCK, _JOURNAL, _WAS_EMPTY = "packfmt.lock", "journal.json", "was-empty"
 
 
@@ -44,6 +47,7 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
         readers: Readers = EVERYONE,
         sources: Sequence[Storage] = (),
         further: Sequence[str] = (),
+        is_field_writer: bool = False,
     ) -> None:
         if append and overwrite:
             raise UsageError("Choose one of append and overwrite.")
@@ -51,7 +55,7 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
             raise UsageError("The destination is empty. Give a path, such as train.pack.")
         self.destination = local_path(destination)
         self._may_replace = append or overwrite
-        self._may_append = may_append
+        self._may_append, self._overwrites = may_append, overwrite
         self.work = self._choose_work_folder()
         self.journal: dict[str, Any] = {}
         self._job: dict[str, Any] = {}
@@ -61,6 +65,8 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
         self._files_before: list[str] | None = None
         try:
             sync_folder(self.work)  # the lock is what marks the folder as ours
+            if not is_field_writer:
+                refuse_beside_writers(self.destination)
             self.load_journal()
             self._check_destination()
             places = [self.destination, *further]
@@ -121,7 +127,7 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
             sync_folder(self.work)
 
     def publish(self, manifest: Manifest, text: bytes | None = None) -> None:
-        for name in files_of(manifest):
+        for name in manifest.files:
             self._open_to_readers(os.path.join(self.folder, name))
         if not self._in_place:
             self._readers.limit(self.folder)
@@ -140,6 +146,8 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
         self.journal = {}
         with contextlib.suppress(OSError):
             _remove_unused(self.destination, manifest)
+        if self._overwrites:
+            shutil.rmtree(os.path.join(self.destination, FIELD_WORK), ignore_errors=True)
 
     def close(self) -> None:
         """Release the lock. The work folder stays only if there is something to resume."""
@@ -212,9 +220,7 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
         fd = os.open(self._path(_LOCK), os.O_RDWR | os.O_CREAT, 0o666)
         if not try_lock(fd) or not os.fstat(fd).st_nlink:
             os.close(fd)
-            raise PackError(
-                f"Another build is writing {quoted(self.destination)}. Wait for it, or choose another name."
-            )
+            raise being_changed(self.destination)
         return fd
 
     def _holds_a_pack(self) -> bool:
@@ -238,6 +244,25 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
             replace_file(self._path(_WAS_EMPTY), b"")
 
 
+def is_being_written(pack: str) -> bool:
+    """Whether a Staging has it."""
+    return is_locked(os.path.join(pack, SUFFIX, _LOCK)) or is_locked(os.path.join(pack + SUFFIX, _LOCK))
+
+
+def field_writers(pack: str) -> list[str]:
+    """The lock files of the FieldWriters that are open."""
+    return list(filter(is_locked, glob.glob(os.path.join(glob.escape(pack), FIELD_WORK, "*", "*.lock"))))
+
+
+def refuse_beside_writers(pack: str) -> None:
+    if field_writers(pack):
+        raise being_changed(pack)
+
+
+def being_changed(pack: str) -> PackError:
+    return PackError(f"Another build or change of fields is writing {quoted(pack)}. Try again when it has ended.")
+
+
 def already_exists(location: str, may_append: bool = False) -> PackError:
     append = " --append to add to it," if may_append else ""
     return PackError(
@@ -251,7 +276,7 @@ def _is_work_folder(path: str) -> bool:
 
 def _remove_unused(folder: str, manifest: Manifest) -> None:
     """Remove the files of earlier manifests, except those that a running reader still uses."""
-    used = files_of(manifest)
+    used = manifest.files
     for name in pack_files(LocalStorage(folder)):  # indexes sort before shards
         path = os.path.join(folder, name)
         if name in used:
@@ -260,8 +285,8 @@ def _remove_unused(folder: str, manifest: Manifest) -> None:
             with open(path, "r+b" if os.access(path, os.W_OK) else "rb") as file:  # NFS locks only for writers
                 if not try_lock(file.fileno()):
                     with contextlib.suppress(ValueError):
-                        contents = Contents.from_json(Table(LocalStorage(folder).map(name), INDEX_MAGIC).metadata, path)
-                        used.update(shard.name for shard in contents.shards)
+                        index = Table(LocalStorage(folder).map(name), INDEX_MAGIC)
+                        used |= Manifest(Contents.from_json(index.metadata, path), index.digest).files
                     continue
                 if os.name != "nt":
                     os.unlink(path)

@@ -65,7 +65,7 @@ def pack_of(path, videos, **options):
 
 def packet_of(pack, record, frame):
     """Its shard, offset and size."""
-    (stored,) = pack.selection.packs
+    stored = pack.selection.packs[0].first
     extent = stored.frame_offsets("video")[record] + frame
     shard = stored.contents.shards[stored.shards_of(np.array([record]))[0]]
     return f"{pack.path}/{shard.name}", *(int(stored.extent_array("video", p)[extent]) for p in ("offset", "size"))
@@ -303,7 +303,7 @@ def test_the_golden_pack_keeps_its_frames_and_its_order(tmp_path, short_videos_s
     for clip, (frames, indices) in zip(CLIPS[1:-1], expected["epochs"], strict=True):
         (batch,) = packfmt.Loader(pack, 99, clip=clip, decode=False)
         assert (batch["frame_index"].tolist(), batch["index"].tolist()) == (frames, indices)
-    assert [pack.selection.placement(clip).costs.total for clip in CLIPS[:-1]] == expected["costs"]
+    assert [pack.selection.placement(list(pack.schema), clip).costs.total for clip in CLIPS[:-1]] == expected["costs"]
     with packfmt.Writer(shutil.copytree(GOLDEN, tmp_path / "p"), pack.schema, append=True) as writer:
         writer.write({"video": moving_frames(0, 2), "label": 9})
     assert [record["label"] for record in packfmt.open(tmp_path / "p")] == [*pack.column("label"), 9]

@@ -88,7 +88,7 @@ def test_turned_jpegs_keep_their_seek_tables_and_the_core(tmp_path, kernels):
     (batch,) = loader
     for key, image, (top, left, _, _, flip) in zip(batch["key"], batch["image"], batch["crop_box"], strict=True):
         assert np.array_equal(image[:, :: -1 if flip else 1], shown(files[key])[top : top + 50, left : left + 70])
-    assert (loader.stats().core_pictures, pack.selection.packs[0].has_seek_tables("image")) == (8, True)
+    assert (loader.stats().core_pictures, pack.selection.packs[0].first.has_seek_tables("image")) == (8, True)
 
 
 @pytest.mark.parametrize("crop", [None, *CROPS[:2], *CROPS[3:]], ids=repr)

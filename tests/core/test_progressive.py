@@ -46,7 +46,7 @@ def test_a_build_keeps_the_metadata_and_adds_a_seek_table(tmp_path):
     assert list(summary.report["converted"]) == ["progressive JPEG, stored as a baseline one with the same pixels"]
     (batch,) = loader = packfmt.Loader(pack, 1)
     assert np.array_equal(batch["image"][0], np.rot90(pillow_rgb(file), -1))
-    assert (loader.stats().core_pictures, pack.selection.packs[0].has_seek_tables("image")) == (1, True)
+    assert (loader.stats().core_pictures, pack.selection.packs[0].first.has_seek_tables("image")) == (1, True)
 
 
 def test_a_file_that_lacks_its_last_scan_keeps_its_bytes(tmp_path):

@@ -39,7 +39,7 @@ def features(path):
 
 
 def table_sizes(pack, name="image"):
-    (stored,) = pack.selection.packs
+    stored = pack.selection.packs[0].first
     return stored.extent_array(name, "seek_size") if stored.has_seek_tables(name) else np.zeros(len(pack), int)
 
 

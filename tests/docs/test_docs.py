@@ -88,6 +88,7 @@ def datasets(tmp_path_factory):
         "ytbb/boxes.csv": "youtube_id,timestamp_ms,class_name,xmin,xmax,ymin,ymax\nq,0,cat,0.1,0.5,0,1\n",
         "rows.csv": ",".join(f"f{n}" for n in range(16)) + ",kind,note\n" + "0.5," * 16 + "a,text\n",
     }
+    lists["scores.csv"] = "path,score\n" + "".join(f"{('cat', 'dog')[n % 2]}/{n:03d}.jpg,0.{n}\n" for n in range(20))
     write_files(root, lists | dict.fromkeys(videos, video))
     shutil.make_archive(root / "cifar10", "xztar", root / "tar")
     for n in range(2):
@@ -145,18 +146,18 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_p
         ([], "train_torch.py", "train"),
         ([], "train_dali.py", "train"),
         (torchrun(2), "train_ddp.py", "train"),
+        (torchrun(2), "cache_latents.py", "train"),
         ([], "train_clips.py", "videos"),
         ([], "train_tensors.py", "rows"),
         ([], "dali_pipeline.py", "train"),
     ],
 )
 @pytest.mark.slow
-def test_examples(datasets, launcher, script, pack):
+def test_examples(datasets, tmp_path, launcher, script, pack):
     if "packfmt.dali" in (EXAMPLES / script).read_text():
         pytest.importorskip("nvidia.dali")
-    assert re.search(
-        r"^epoch 1: (loss \d|20 images)", run_python(*launcher, EXAMPLES / script, datasets / f"{pack}.pack"), re.M
-    )
+    path = shutil.copytree(datasets / f"{pack}.pack", tmp_path / "p")
+    assert re.search(r"^epoch 1: (loss \d|20 images)", run_python(*launcher, EXAMPLES / script, path), re.M)
 
 
 @pytest.mark.parametrize(

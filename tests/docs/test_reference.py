@@ -32,7 +32,7 @@ def test_each_public_name_is_listed(module):
 
 def test_methods_and_a_builds_options_are_listed():
     names = [field.name for field in dataclasses.fields(Options)]
-    for kind in (packfmt.Pack, packfmt.Loader, packfmt.Writer):
+    for kind in (packfmt.Pack, packfmt.Loader, packfmt.Writer, packfmt.FieldWriter):
         members = {name: getattr(kind, name) for name in dir(kind) if name[0] != "_" and name != "selection"}
         names += [call_of(name, value) if callable(value) else name for name, value in members.items()]
     assert [name for name in names if f"`{name}`" not in PAGE.read_text()] == []

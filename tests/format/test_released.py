@@ -11,6 +11,7 @@ from released import GOLDEN, orders
 
 import packfmt
 from packfmt.order.plan import Order
+from packfmt.order.stages import Variant
 
 pytestmark = pytest.mark.filterwarnings("ignore::packfmt.PackWarning")
 
@@ -32,7 +33,7 @@ def case_of(name):
 @pytest.fixture
 def old_order(monkeypatch):
     """Every epoch has version 1, so that the crops and pixels which 1.0 gave can be compared whole."""
-    monkeypatch.setattr(Order, "version", property(lambda _: 1, lambda *_: None), raising=False)
+    monkeypatch.setattr(Order, "variant", property(lambda _: Variant(), lambda *_: None), raising=False)
 
 
 @pytest.mark.parametrize("name", [name for name in CORRECTED if name.startswith("boxes")])

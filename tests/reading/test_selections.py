@@ -79,7 +79,7 @@ def test_merge_joins_packs_of_either_compression(packs, tmp_path):
 
 def test_what_takes_a_whole_pack_refuses_a_subset(packs, tmp_path):
     subset = packs[0][:2]
-    for use in (packfmt.verify, lambda pack: packfmt.merge(pack, tmp_path / "p")):
+    for use in (packfmt.verify, lambda pack: packfmt.copy(pack, tmp_path / "p")):
         with pytest.raises(packfmt.UsageError, match="takes a whole pack"):
             use(subset)
 

@@ -16,6 +16,7 @@ from helpers import (
     jpeg,
     levels,
     synthetic_image,
+    turned,
     video_file,
     write_files,
 )
@@ -222,3 +223,33 @@ def test_a_dataset_that_cannot_work_is_refused_at_once(tmp_path, dataset, option
     with pytest.raises(packfmt.UsageError, match=message):
         packfmt.build(dataset, tmp_path / "p", **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("convert", [None, lambda record: {**record, "label": 0}])
+def test_a_pack_as_the_source_keeps_its_bytes(photo_pack, h264_pack, tmp_path, convert):
+    for number, pack in enumerate((photo_pack.subset([5, 2, 2]), h264_pack)):
+        again = built(pack, tmp_path / str(number), schema=pack.schema, convert=convert, shuffle=False)
+        name = next(iter(pack.schema))
+        for at in range(len(pack)):
+            stored = (one.selection.read(np.array([at]), [name]).media[name].images[0] for one in (again, pack))
+            assert list(next(stored)) == list(next(stored))
+    assert np.array_equal(again.column("fps"), h264_pack.column("fps"))
+
+
+def test_a_pack_keeps_its_turns_and_its_original_sizes(tmp_path):
+    schema = {"image": packfmt.Image(), "boxes": packfmt.Boxes()}
+    items = [(encoded(synthetic_image(0, 40, side), exif=turned(6)), [[0, 0, 10, 20]]) for side in (20, 80)]
+    first = built(items, tmp_path / "first", schema=schema, max_side=40, annotations="upright", shuffle=False)
+    again = built(first, tmp_path / "again", shuffle=False)
+    np.testing.assert_equal([list(again), again.column("original_height")], [list(first), [20, 80]])
+    small = built(first, tmp_path / "small", max_side=20, shuffle=False)
+    assert [small.raw(n)["image"][:2] for n in range(2)] == [b"\xff\xd8"] * 2
+    assert (small[0]["image"].shape, small[0]["boxes"].tolist()) == ((10, 20, 3), [[0, 0, 5, 10]])
+
+
+def test_an_image_that_convert_changes_in_place_is_stored_as_changed(photo_pack, tmp_path):
+    def darkened(record):
+        record["image"][:5] = 0
+        return record
+
+    assert not built(photo_pack[:2], tmp_path / "p", schema=photo_pack.schema, convert=darkened)[0]["image"][:5].any()

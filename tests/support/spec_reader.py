@@ -20,7 +20,17 @@ def read_pack(folder):
     first_line, rest = text.split(b"\n", 1)
     assert re.fullmatch(rb'\{"packfmt": 1, "checksum": "%016x",' % xxh3(rest, 1), first_line)
     manifest = json.loads(text)
-    assert set(manifest["required_features"]) <= {"tiles", "pixel_types", "all_pixel_types"}
+    assert set(manifest["required_features"]) <= {"tiles", "pixel_types", "all_pixel_types", "column_groups"}
+    if "column_groups" not in manifest:
+        return read_shards(folder, manifest)
+    records = [{} for _ in range(manifest["records"])]
+    for group in manifest["column_groups"]:
+        for record, own in zip(records, read_shards(folder, group), strict=True):
+            record.update({name: own[name] for name in group["used"]})
+    return [{field["name"]: record[field["name"]] for field in manifest["fields"]} for record in records]
+
+
+def read_shards(folder, manifest):
     records = []
     for number, shard in enumerate(manifest["shards"]):
         data = (Path(folder) / f"shard-{number:05d}-{shard['digest']}.bin").read_bytes()

@@ -240,7 +240,7 @@ def test_open_packs_are_merged_verified_and_repaired(source, tmp_path):
     expected, both = files_in(packfmt.merge([source, other], tmp_path / "of paths")), packfmt.concat([pack, other])
     for number, packs in enumerate(([pack, other], both)):
         assert files_in(packfmt.merge(packs, tmp_path / str(number))) == expected
-    for job in (packfmt.merge, packfmt.repair, lambda pack, dst: packfmt.verify(pack)):
+    for job in (packfmt.copy, packfmt.repair, lambda pack, dst: packfmt.verify(pack)):
         with pytest.raises(packfmt.UsageError, match="takes a whole pack, and this is a subset"):
             job(pack[:5], tmp_path / "p")
     with pytest.raises(packfmt.UsageError, match="this is a concatenation"):

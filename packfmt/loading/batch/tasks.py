@@ -144,7 +144,7 @@ class BatchTask:
         indices, _ = self._plan.population.identify(samples.numbers)
         damage = np.empty(len(samples), object)
         for row, error in self._failures.items():
-            damage[self._rows[row]] = self._spec.selection.damage(indices[self._rows[row]], error)
+            damage[self._rows[row]] = self._spec.selection.damage(indices[self._rows[row]], None, error)
         samples = replace(samples, records=replace(samples.records, damage=damage))
         if not reader.skips or attempt == MOST_SUBSTITUTES_TRIED - 1:
             samples.records.raise_damage()

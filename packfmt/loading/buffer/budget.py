@@ -3,23 +3,26 @@
 import ctypes
 import math
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 import psutil
 
 from packfmt.base.arrays import NDArray, offsets_of
 from packfmt.base.errors import UsageError
+from packfmt.base.launcher import LocalRanks
 from packfmt.base.machine import usable_cpus, usable_memory
 from packfmt.base.text import MIB, parse_size, size_text
 from packfmt.loading.batch.recipes import Recipe
 from packfmt.loading.batch.spec import BatchSpec
-from packfmt.loading.ranks.launcher import LocalRanks
+from packfmt.reading.groups import StoredGroup
 from packfmt.reading.selection import Selection
 from packfmt.transforms.clips import ClipChoice, choose_frames, offsets_in
 
 READ_AHEAD_BYTES = 256 * MIB
 # The rest is for the model, the other programs, and pages on their way out of the cache.
 _CACHEABLE_SHARE = 0.6
+_SMALL_GROUP = 1 / 64  # of what is cached
 _MOST_THREADS = 1024
 _SLACK, _SLACK_SIDE_BY_SIDE = 48 * MIB, 96 * MIB  # more buffers come and go when many reads are under way
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
@@ -99,29 +102,37 @@ def cached_share(cache: int | str, size: int, held: int) -> float:
     return math.inf if room >= size else max(room, 0) / size
 
 
-def page_cache_limits(selection: Selection, cache: int | str, held: int) -> list[float]:
-    """For each pack, the address below which the selection's records stay in the page cache."""
-    if cached_share(cache, sum(pack.contents.size for pack in selection.packs), held) >= 1:
-        return [math.inf] * len(selection.packs)
-    starts, used = zip(*(_bytes_used(selection, number) for number in range(len(selection.packs))), strict=True)
-    share = min(cached_share(cache, sum(int(offsets[-1]) for offsets in used), held), 1)
-    return [
-        np.interp(share * offsets[-1], offsets, addresses) if share else 0
-        for addresses, offsets in zip(starts, used, strict=True)
-    ]
+def page_cache_limits(selection: Selection, fields: Sequence[str], cache: int | str, held: int) -> dict[str, float]:
+    """By a column group's digest, the address below which the selection's records stay in the page cache."""
+    groups = selection.groups(fields)
+    limits = {group.digest: math.inf for group in groups}
+    if cached_share(cache, sum(group.contents.size for group in groups), held) >= 1:
+        return limits
+    used = {
+        group: _bytes_used(group, selection.chosen, first)
+        for pack, first in zip(selection.packs, selection.pack_offsets, strict=False)
+        for group in pack.by_group(fields)
+    }
+    total = sum(int(offsets[-1]) for _, offsets in used.values())
+    share = min(cached_share(cache, total, held), 1)
+    firsts = {pack.first for pack in selection.packs}
+    for group, (addresses, offsets) in used.items():
+        # A small added group stays whole, since it would cost a seek for each block of the others.
+        if group in firsts or group.contents.size > share * total * _SMALL_GROUP:
+            limits[group.digest] = float(np.interp(share * offsets[-1], offsets, addresses)) if share else 0
+    return limits
 
 
-def _bytes_used(selection: Selection, number: int) -> tuple[NDArray, NDArray]:
-    """The addresses between one pack's groups, and how many bytes before each the selection reads."""
-    pack = selection.packs[number]
+def _bytes_used(pack: StoredGroup, places: NDArray | None, first_place: int) -> tuple[NDArray, NDArray]:
+    """The addresses between groups of rows, and how many bytes before each are read for the chosen places."""
     counts = np.diff(pack.group_offsets)
     rows = pack.group_array("size").astype(np.int64)
     shard_addresses = pack.shard_addresses[pack.shards_of(pack.group_offsets[:-1])]
     addresses = np.append(0, shard_addresses + pack.group_array("offset").astype(np.int64) + rows)
     whole = np.diff(addresses)
-    if selection.chosen is None:
+    if places is None:
         return addresses, addresses
-    chosen = np.diff(np.unique(selection.chosen).searchsorted(pack.group_offsets + selection.pack_offsets[number]))
+    chosen = np.diff(np.unique(places).searchsorted(pack.group_offsets + first_place))
     # The gaps between small images are read with them.
     is_dense = (whole - rows) // counts < pack.storage.limits.merged_gap // 2
     used = np.where(is_dense, whole, rows + (whole - rows) // counts * chosen)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +12,7 @@ from packfmt.base.errors import UsageError, file_errors, warn
 from packfmt.base.text import parse_size, quoted
 from packfmt.format.read_plan import ChosenFrames
 from packfmt.format.records import Records
-from packfmt.reading.selection import Selection
+from packfmt.reading.groups import StoredGroup
 from packfmt.storage.cache_dir import CacheDir
 from packfmt.storage.cached import CachedStorage
 from packfmt.storage.paths import local_path
@@ -29,26 +30,25 @@ def cache_choice(path: str | os.PathLike[str] | None, size: int | str | None) ->
 
 
 class Caching:
-    """A `cache_dir` in one process. `storages` has what each pack of the selection is read through."""
+    """A `cache_dir` in one process. `storages` has what each column group is read through, by its digest."""
 
-    def __init__(self, selection: Selection, choice: CacheChoice) -> None:
-        self.storages: list[Readable] = [pack.storage for pack in selection.packs]
+    def __init__(self, groups: Sequence[StoredGroup], choice: CacheChoice) -> None:
+        self.storages: dict[str, Readable] = {group.digest: group.storage for group in groups}
         self._cache: CacheDir | None = None
         if choice is None:
             return
         self._path, limit = choice
         with file_errors(self._path):
             try:
-                self._cache = CacheDir(self._path, limit, [pack.digest for pack in selection.packs])
+                self._cache = CacheDir(self._path, limit, list(self.storages))
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT) and not isinstance(error, TimeoutError):
                     raise
                 warn(f"The cache_dir {quoted(self._path)} is not used: {error.strerror or error}.")
                 return
-        self.storages = [
-            CachedStorage(pack.storage, self._cache, pack.digest, {s.name: s.size for s in pack.contents.shards})
-            for pack in selection.packs
-        ]
+        for group in groups:
+            sizes = {shard.name: shard.size for shard in group.contents.shards}
+            self.storages[group.digest] = CachedStorage(group.storage, self._cache, group.digest, sizes)
 
     def warn_of_a_failure(self) -> None:
         if self._cache and self._cache.failure:

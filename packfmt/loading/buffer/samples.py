@@ -1,11 +1,11 @@
 """Reading samples: their records, their chosen frames, and substitutes for damaged ones.
 
-Each pack's records get a ReadPlan (format/read_plan.py), whose reads go through the device's queue.
+Each column group's records get a ReadPlan (format/read_plan.py), whose reads go through the device's queue.
 """
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,8 +24,8 @@ from packfmt.loading.buffer.read_queues import Need, ReadJob, ReadQueues
 from packfmt.order.keys import sample_keys
 from packfmt.order.plan import Plan
 from packfmt.reading.clips import FrameChooser
+from packfmt.reading.groups import Reading, StoredGroup
 from packfmt.reading.selection import Part, Selection
-from packfmt.reading.stored import Reading
 from packfmt.storage.arena import Arenas
 from packfmt.storage.protocol import Readable
 from packfmt.storage.turns import URGENT
@@ -136,17 +136,18 @@ class UnderWay(NamedTuple):
 
 @dataclass
 class SampleReader:
-    """One serves all epochs of a loader. For each pack, what lies below its limit stays in the page cache."""
+    """One serves all epochs of a loader. What lies below a column group's limit stays in the page cache."""
 
     selection: Selection
     fields: Sequence[str]
     chooser: FrameChooser
     seed: int
-    page_cache_limits: Sequence[float]
+    page_cache_limits: Mapping[str, float]
+    """By the digests of the groups, as `through` is."""
     skips: bool
     as_pixels: PixelShapes
-    through: Sequence[Readable] = ()
-    """For each pack, if it is not read straight from its own storage."""
+    through: Mapping[str, Readable] = field(default_factory=dict)
+    """For those that are not read straight from their own storage."""
     cached: CachedRecords = field(default_factory=CachedRecords)
     arenas: Arenas = field(default_factory=Arenas)
 
@@ -184,9 +185,10 @@ class SampleReader:
 
     def sizes_of(self, wanted: Wanted) -> NDArray | None:
         """About the memory of each one's images and values of varying size."""
-        if all(set(pack.layout.heap_fields).isdisjoint(self.fields) for pack in self.selection.packs):
+        varying = {name for group in self.selection.groups(self.fields) for name in group.layout.heap_fields}
+        if varying.isdisjoint(self.fields):
             return wanted.image_bytes
-        in_rows = self.selection.metadata(wanted.indices, _row_bytes)
+        in_rows = self.selection.metadata(wanted.indices, partial(_row_bytes, varying.intersection(self.fields)))
         return in_rows if wanted.image_bytes is None else wanted.image_bytes + in_rows
 
     def start(self, plan: Plan, wanted: Wanted, queues: ReadQueues, need: Need = lambda: URGENT) -> UnderWay:
@@ -273,16 +275,16 @@ class SampleReader:
             dues = np.split(wanted.due[np.argsort(back)], np.cumsum([len(part.records) for part in parts[:-1]]))
         plans, futures = [], []
         for part, due in zip(parts, dues, strict=True):
-            plan, job = self._job(part, due)
-            plans.append(plan)
-            futures += queues.start(job, need)
+            jobs = [self._job(group, names, part, due) for group, names in part.pack.by_group(self.fields).items()]
+            plans.append([plan for plan, _ in jobs])
+            futures += [future for _, job in jobs for future in queues.start(job, need)]
         return UnderWay(futures, partial(self._assemble, wanted, parts, plans, back))
 
-    def _job(self, part: Part, due: NDArray | None) -> tuple[ReadPlan, ReadJob]:
-        pack, number = part.pack, self.selection.packs.index(part.pack)
-        storage = self.through[number] if self.through else pack.storage
-        plan = ReadPlan(pack, part.records, self.fields, part.frames, storage.limits, self.as_pixels, self.arenas, due)
-        reading, limit = Reading(plan, storage), self.page_cache_limits[number]
+    def _job(self, group: StoredGroup, names: list[str], part: Part, due: NDArray | None) -> tuple[ReadPlan, ReadJob]:
+        storage = self.through.get(group.digest, group.storage)
+        as_pixels = {name: shape for name, shape in self.as_pixels.items() if name in names}
+        plan = ReadPlan(group, part.records, names, part.frames, storage.limits, as_pixels, self.arenas, due)
+        reading, limit = Reading(plan, storage), self.page_cache_limits.get(group.digest, 0)
         return plan, ReadJob(
             storage,
             plan.reads,
@@ -292,8 +294,10 @@ class SampleReader:
             page_cache_limit=limit,
         )
 
-    def _assemble(self, wanted: Wanted, parts: list[Part], plans: list[ReadPlan], back: NDArray | None) -> Samples:
-        results = [plan.result() for plan in plans]
+    def _assemble(
+        self, wanted: Wanted, parts: list[Part], plans: list[list[ReadPlan]], back: NDArray | None
+    ) -> Samples:
+        results = [Records.side_by_side([plan.result() for plan in own]) for own in plans]
         for part, records in zip(parts, results, strict=True):
             if self.skips and records.damage is not None and part.pack.has_gone():  # no other pack may stand in for it
                 records.raise_damage()
@@ -312,10 +316,11 @@ class SampleReader:
     def _image_bytes(self, part: Part) -> NDArray:
         sizes = np.zeros(len(part.records), np.int64)
         for name in self._media_in_bytes:
-            images, offsets = part.pack.images_of(name, part.records, part.frames.get(name))
+            group = part.pack.group_of[name]
+            images, offsets = group.images_of(name, part.records, part.frames.get(name))
             is_first = _is_first(images)
-            for array in ("size", "seek_size") if part.pack.has_seek_tables(name) else ("size",):
-                each = is_first * (part.pack.extent_array(name, array)[images].astype(np.int64) + _OBJECT_BYTES - 8) + 8
+            for array in ("size", "seek_size") if group.has_seek_tables(name) else ("size",):
+                each = is_first * (group.extent_array(name, array)[images].astype(np.int64) + _OBJECT_BYTES - 8) + 8
                 sizes += sums_between(each, offsets)
             sizes += _OBJECT_BYTES
         for frames in {id(frames): frames for frames in part.frames.values()}.values():  # fields may share them
@@ -323,9 +328,11 @@ class SampleReader:
         return sizes
 
 
-def _row_bytes(part: Part) -> NDArray:
+def _row_bytes(fields: set[str], part: Part) -> NDArray:
     """The index knows only what a whole group of rows takes."""
-    return _once(part.pack.groups_of(part.records), part.pack.group_array("raw_size"))
+    held = part.pack.by_group(fields)
+    sizes: NDArray = np.sum([_once(one.groups_of(part.records), one.group_array("raw_size")) for one in held], axis=0)
+    return sizes
 
 
 def _once(numbers: NDArray, sizes: NDArray) -> NDArray:

@@ -77,7 +77,7 @@ class PackRows:
     clip: ClipChoice | None = None
 
     def placement(self) -> Placement:
-        return self.selection.placement()
+        return self.selection.placement(self.fields or list(self.selection.schema))
 
     def subset(self, numbers: NDArray) -> "PackRows":
         return replace(self, selection=self.selection.subset(numbers))
@@ -90,7 +90,8 @@ class PackRows:
             zeros = np.zeros_like(indices)
             frames = FrameChooser(self.selection, fields, self.clip).frames(indices, zeros, zeros)
         for pack, records, own_frames in self.selection.by_pack(indices, frames)[0]:
-            yield pack.storage, ReadPlan(pack, records, fields, own_frames, pack.storage.limits).reads
+            for group, names in pack.by_group(fields).items():
+                yield pack.storage, ReadPlan(group, records, names, own_frames, pack.storage.limits).reads
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,8 +19,8 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from packfmt.base.errors import UsageError
+from packfmt.base.launcher import process_group
 from packfmt.loading.ranks.consumers import calling_frames
-from packfmt.loading.ranks.launcher import process_group
 
 MEANINGS = {"pack": "the pack's contents", "records": "the number of records", "order": "the kind of order"}
 

@@ -14,7 +14,7 @@ from packfmt.fields.pixels import PixelField
 from packfmt.sources.inference.pixels import field_in
 from packfmt.sources.options import Options, flag
 from packfmt.sources.probe import SourceProbe
-from packfmt.writing.record_encoder import RecordEncoder
+from packfmt.writing.record_encoder import UPRIGHT, RecordEncoder
 
 _LARGEST_EXACT_FLOAT = 2**53
 # What pandas calls the row numbers that it saves. As a feature they would give away a sorted label.
@@ -173,8 +173,13 @@ def with_options(declared: DeclaredSchema, options: Options) -> DeclaredSchema:
     return schema.declared() | media
 
 
-def record_encoder(declared: DeclaredSchema, probe: SourceProbe, *, is_inferred: bool = False) -> RecordEncoder:
-    """`is_inferred` says that the files chose what the options leave open of the primary image's type."""
+def record_encoder(
+    declared: DeclaredSchema, probe: SourceProbe, *, is_inferred: bool = False, is_upright: bool = False
+) -> RecordEncoder:
+    """`is_inferred` says that the files chose what the options leave open of the primary image's type.
+
+    `is_upright` says that annotations are known to lie on the upright image.
+    """
     options, schema = probe.options, Schema(declared)
     primary = schema.media.get(schema.primary or "")
     if options.quality and primary and not (primary.holds_image_files or primary.holds_ids):
@@ -191,7 +196,7 @@ def record_encoder(declared: DeclaredSchema, probe: SourceProbe, *, is_inferred:
         schema,
         encoding,
         fps=options.fps,
-        annotations=options.annotations,
+        annotations=UPRIGHT if is_upright else options.annotations,
         interpolation=options.interpolation,
         keep_as_is=options.keep_as_is,
         resizes_masks=True,

@@ -84,7 +84,7 @@ class MediaSource(Source):
 
     def check_appendable(self, base: StoredPack) -> None:
         has_keys = base.layout.schema.get("key") == STR and "key" in base.layout.columns
-        keys = base.column("key", np.arange(base.count)).values if has_keys else ()
+        keys = base.group_of["key"].column("key", np.arange(base.count)).values if has_keys else ()
         if again := sorted(set(keys) & {item.key for item in self._items}):
             raise PackError(
                 f"{quoted(base.location)} already has {counted(len(again), 'key')} of this source: {some_of(again)}. "
