@@ -33,9 +33,7 @@ class ShuffleQuality:
         self._batch = max(min(batch_size, order.samples // world_size), 1)
         self._partition_bytes = max(order.total_cost // world_size, 1)
         are_shuffled = order.strata.is_shuffled[:-1] if order.strata else [order.is_shuffled]
-        self._blocks = np.array(
-            [block_bytes(order.total_cost, one, order.placement.clip_bytes) for one in are_shuffled]
-        )
+        self._blocks = np.array([order.block_bytes(order.total_cost, one) for one in are_shuffled])
         """The size of the blocks in each stratum that is read."""
 
     @cached_property

@@ -13,7 +13,7 @@ from packfmt.order.costs import Costs, Population, Strata
 
 # At 200 MB/s and 13 ms a seek, this keeps a drive streaming for 96% of the time.
 _LARGEST_BLOCK = 64 * MIB
-_SHUFFLED_BLOCKS, _UNSHUFFLED_BLOCKS = 32, 1024
+_SHUFFLED_BLOCKS, _LIGHT_BLOCKS, _UNSHUFFLED_BLOCKS = 32, 16, 1024
 CHUNK_BYTES = 32 * MIB
 # A window then holds hundreds of stretches of video, and a disk still streams for half of the time.
 _BLOCKS_OF_CLIPS, _USUAL_BLOCK_OF_CLIPS = 64, 4 * MIB
@@ -106,14 +106,17 @@ class RangeCosts:
         return positions.clip(max=ranges.offsets[owner + 1])
 
 
-def block_bytes(total: int, is_shuffled: bool, clip_bytes: int = 0) -> int:
-    """From the data alone: ranks that disagreed on it would lose records. `clip_bytes` is as in a Placement."""
+def block_bytes(total: int, is_shuffled: bool, clip_bytes: int = 0, *, is_light: bool = False) -> int:
+    """From the data alone: ranks that disagreed on it would lose records. `clip_bytes` is as in a Placement.
+
+    `is_light` is for an added column that is read alone, which is often so small that the seeks would count.
+    """
     if clip_bytes:
         return min(
             max(min(total // _BLOCKS_OF_CLIPS, _USUAL_BLOCK_OF_CLIPS), _CLIPS_IN_A_BLOCK * clip_bytes), _LARGEST_BLOCK
         )
     if is_shuffled:
-        return max(1, min(total // _SHUFFLED_BLOCKS, _LARGEST_BLOCK))
+        return max(1, min(total // (_LIGHT_BLOCKS if is_light else _SHUFFLED_BLOCKS), _LARGEST_BLOCK))
     # Large blocks of sorted data would fill whole batches with one class.
     return min(max(total // _UNSHUFFLED_BLOCKS, min(32 * KIB, total // 256 + 1)), MIB)
 
@@ -139,9 +142,8 @@ def shuffled_again(ranges: Ranges, costs: Costs, key: int, clip_bytes: int = 0) 
     return Ranges(starts[order], np.diff(firsts, append=ranges.count)[order])
 
 
-def shuffled_blocks(population: Population, is_shuffled: bool, key: int, clip_bytes: int) -> Ranges:
+def shuffled_blocks(population: Population, size: int, key: int) -> Ranges:
     costs = population.costs
-    size = block_bytes(costs.total, is_shuffled, clip_bytes)
     offsets = costs.reaching(np.arange(key_of("phase", key) % size, costs.total, size))
     offsets = np.unique(np.concatenate([[0], offsets - offsets % population.draws, [costs.count]]))
     order = permutation(key_of("blocks", key), len(offsets) - 1)

@@ -12,7 +12,7 @@ from packfmt.base.errors import UsageError, whole_number
 from packfmt.base.rng import key_of
 from packfmt.base.text import parse_size
 from packfmt.order.batches import BatchSampler
-from packfmt.order.blocks import Ranges, Weave, shuffled_again, shuffled_blocks
+from packfmt.order.blocks import Ranges, Weave, block_bytes, shuffled_again, shuffled_blocks
 from packfmt.order.costs import NONE_CACHED, Cached, Placement, Population, choose_cached, expected_draws
 from packfmt.order.stages import Start, Variant
 from packfmt.order.window import Window
@@ -83,6 +83,9 @@ class Order:
         """Whether it reads small blocks from all over an unshuffled pack."""
         return self.shuffle and not self.is_shuffled and self.placement.clips is None and self.total_cost > self.window
 
+    def block_bytes(self, total: int, is_shuffled: bool) -> int:
+        return block_bytes(total, is_shuffled, self.placement.clip_bytes, is_light=self.variant.scale < 1)
+
     def cached_with(self, window: int) -> Cached:
         return self.cached if window == self.window else self._choose_cached(window)
 
@@ -100,9 +103,8 @@ class Order:
         population = population or self._population(start.epoch, start.variant.version, start.stages[0].window)
         ranges, clip_bytes = Ranges(np.zeros(1, np.int64), np.array([self.samples])), self.placement.clip_bytes
         if self.shuffle and self.samples and not population.strata:
-            ranges = shuffled_blocks(
-                population, bool(self.placement.mixed_runs), key_of(self.seed, start.epoch), clip_bytes
-            )
+            size = self.block_bytes(population.costs.total, bool(self.placement.mixed_runs))
+            ranges = shuffled_blocks(population, size, key_of(self.seed, start.epoch))
         for number, stage in enumerate(start.stages[:-1]):
             window_of = self._windows(population, ranges, start, number)
             samplers = (self._batches(population, ranges, start, number, rank) for rank in range(stage.world_size))
