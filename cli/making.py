@@ -47,11 +47,36 @@ def pack_options(command: Any) -> Any:
 @option("--dry-run", is_flag=True, help="Say what a build would understand and make, and write nothing.")
 @option("--kind", type=Choice(KINDS), help="Guessed from SRC, except frames.")
 @option("--pattern", metavar="GLOB", help="Take only these files, such as 'img_*.jpg'.")
+@option(
+    "--split", metavar="NAME|all|FILE", help="Which of several splits to take; for YOLO and VOC also a list of images."
+)
+@option(
+    "--field",
+    "fields",
+    metavar="NAME=TEMPLATE[:TYPE]",
+    multiple=True,
+    help="A file that each record has, as in depth='depth/{}.png'. The types are image, mask, video, frames, array, "
+    "json, text and bytes. [default type: by the suffix]",
+)
 @option("--masks", metavar="DIR", help="Segmentation masks, named like their images or frames.")
 @option("--mask-key", metavar="TEMPLATE", help="How an image's stem gives its mask's, as in '{}_photo={}_mask'.")
+@option("--mask-colors", metavar="FILE", help="The class id of each colour or value in the masks, as in labelmap.txt.")
+@option(
+    "--flip-pairs", metavar="1-2,...|none", help="The keypoints that change places in a flip. [default: by their names]"
+)
+@option(
+    "--yolo",
+    metavar="SHAPE[,NAME...]",
+    help="What a line holds: box, outline, oriented, pose2 or pose3, and further columns.",
+)
 @option("--instance-masks", is_flag=True, help="Keep a mask for each box, from COCO's or YOLO's outlines.")
 @option("--side-files", is_flag=True, help="Make one record of a folder's files that share a name.")
-@option("--labels", metavar="FILE", help="A label list, COCO's JSON, YOLO's folder of labels, or a .npy array.")
+@option(
+    "--labels",
+    metavar="FILE",
+    multiple=True,
+    help="A label list, COCO's JSON, YOLO's or VOC's folder, or a .npy array.",
+)
 @option("--encoding", metavar="NAME", help="Of text files, such as cp1251. [default: Unicode or cp1252]")
 @option("--columns", metavar="NAMES", help="Names for columns without a header, such as path,start,end,label.")
 @option("--key", metavar="TEMPLATE", help="The path made from a list's columns, such as '{id}_{time}.jpg'.")
@@ -66,7 +91,11 @@ def pack_options(command: Any) -> Any:
     multiple=True,
     help="Join numeric columns into an array, as x=f0..f15, or into boxes, as boxes:xyxy=x1,y1,x2,y2.",
 )
-@option("--types", metavar="NAME=TYPE,...", help="Read these columns as int, float, bool or str.")
+@option(
+    "--types",
+    metavar="NAME=TYPE,...",
+    help="Read columns as int, float, bool or str, files as in --field, or boxes:FORMAT.",
+)
 @option("--decimal", type=Choice([".", ","]), help="The decimal mark, where it is ambiguous.")
 @option("--delimiter", metavar="CHAR", help="Between cells, such as ':' or tab. [default: found in the file]")
 @option("--max-side", type=int, metavar="N", help="Shrink images whose long side is above N.")
@@ -102,7 +131,7 @@ def pack_options(command: Any) -> Any:
 @option("--workers", type=int, metavar="N", help="[default: the usable CPUs]")
 @option("--skip-bad", is_flag=True, help="Leave out the files and rows that cannot be used.")
 @option("--part", metavar="I/N", help="Build only part I (from 0) of N, for `packfmt merge`.")
-def build(src: str, dst: str, dry_run: bool, **options: Any) -> None:
+def build(src: str, dst: str, dry_run: bool, labels: tuple[str, ...], **options: Any) -> None:
     """Pack a folder, an archive, a table or an array.
 
     If it is stopped, the same command goes on from there.
@@ -115,6 +144,9 @@ def build(src: str, dst: str, dry_run: bool, **options: Any) -> None:
       packfmt build videos videos.pack --codec h264 --short-side 256
       packfmt build rows.csv rows.pack --stack x --label kind
     """
+    if len(labels) > 1:
+        raise click.UsageError("Give --labels once. Beside a folder of labels, a list of images goes after --split.")
+    options["labels"] = next(iter(labels), None)
     given = {name: value for name, value in options.items() if value is not None}
     if dry_run:
         _say_forecast(dst, packfmt.build(src, dst, progress=True, dry_run=True, **given), options["skip_bad"])

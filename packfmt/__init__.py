@@ -19,7 +19,7 @@ from packfmt.base.errors import (
 from packfmt.building.build import build, merge
 from packfmt.building.fields import add_fields, drop_fields
 from packfmt.codecs.video.h264_streams import Stream
-from packfmt.fields import Array, Boxes, Image, InstanceMasks, Json, Keypoints, Mask, Video
+from packfmt.fields import Array, Boxes, Image, ImageList, InstanceMasks, Json, Keypoints, Mask, OptionalImage, Video
 from packfmt.loading.loader import Loader
 from packfmt.reading.pack import Pack, concat
 from packfmt.reading.pack import open_pack as open
@@ -47,6 +47,7 @@ __all__ = [
     "CorruptError",
     "FieldWriter",
     "Image",
+    "ImageList",
     "InstanceMasks",
     "Json",
     "Keypoints",
@@ -55,6 +56,7 @@ __all__ = [
     "Mask",
     "MissingExtraError",
     "Mosaic",
+    "OptionalImage",
     "Pack",
     "PackError",
     "PackWarning",

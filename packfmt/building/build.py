@@ -17,6 +17,7 @@ from packfmt.reading.pack import Pack, open_pack
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
 from packfmt.reading.whole import PackOrPath, packs_behind
+from packfmt.sources.command import Command
 from packfmt.sources.options import READ_BY_SOURCES, Options, Path
 from packfmt.sources.packs import PacksSource, PartsSource, is_a_part
 from packfmt.sources.probe import SourceProbe
@@ -62,10 +63,13 @@ def build(
     if (parts and not executor) or (executor and (checked.part or checked.append)):
         raise UsageError("`parts` needs an `executor`, and an executor cannot be combined with `part` or `append`.")
     _check_used(storage_options, [dst])
+    command = Command(src, dst, options)
     if dry_run:
-        return _dry_run(src, local_path(upload_folder(dst) if is_remote(dst) else dst), checked, progress)
+        return _dry_run(command, local_path(upload_folder(dst) if is_remote(dst) else dst), checked, progress)
     with _staging(dst, packs_behind(src), checked, storage_options, progress) as (staging, display):
-        source = _listed(SourceProbe(src, checked, [staging.destination, staging.work], staging.base, False), display)
+        source = _listed(
+            SourceProbe(command, checked, [staging.destination, staging.work], staging.base, False), display
+        )
         job = Job(source, checked, staging, display, started)
         if executor:
             usual = min(max(source.size // GIB, _FEWEST_PARTS), _MOST_PARTS)
@@ -145,16 +149,16 @@ def _listed(probe: SourceProbe, display: Progress) -> Source:
     return source
 
 
-def _dry_run(src: Any, dst: str, options: Options, progress: bool) -> Forecast:
+def _dry_run(command: Command, dst: str, options: Options, progress: bool) -> Forecast:
     started = time.monotonic()
     base = StoredPack.open(dst) if options.append and is_pack(dst) else None
     with progress_display(progress) as display:
         if is_pack(dst) and not (options.append or options.overwrite):
             display.note(f"{quoted(dst)} already exists, so a build needs --overwrite or --append.")
-        source = _listed(SourceProbe(src, options, [dst, dst + SUFFIX], base, True), display)
+        source = _listed(SourceProbe(command, options, [dst, dst + SUFFIX], base, True), display)
         if base:
             source.check_appendable(base)
-        with file_errors(src if isinstance(src, str | os.PathLike) else "the dataset"):
+        with file_errors(command.src if isinstance(command.src, str | os.PathLike) else "the dataset"):
             return forecast(source, options, time.monotonic() - started)
 
 

@@ -14,6 +14,7 @@ from packfmt.fields import INT, Column, Schema
 from packfmt.format.records import Records
 from packfmt.reading.pack import Pack
 from packfmt.reading.values import with_nulls
+from packfmt.sources.command import Command
 from packfmt.sources.options import Options
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.registry import open_source
@@ -55,7 +56,7 @@ def add_table(path: str, table: str, *, key: str | None = None, may_replace: boo
 
 def _source(table: str, options: Options) -> TableSource:
     with file_errors(table):
-        source = open_source(SourceProbe(table, options, [], None, False))
+        source = open_source(SourceProbe(Command(table, None, {}), options, [], None, False))
     if type(source) is not TableSource:
         raise UsageError(f"{quoted(table)} is no table of plain values. Give CSV, JSON or Parquet, or use add_fields.")
     return source

@@ -26,6 +26,7 @@ def encode_value(
     """With the codec of the encoding's field. `wanted` is for a video file. Raises BadMediaError."""
     if value is None:
         raise BadMediaError("media cannot be None")
+    value = _contents_of(value)
     if not encoding.field.has_frames:
         return _encode_image(codec_for(encoding.field), value, encoding)
     if encoding.field.holds_ids:
@@ -60,6 +61,7 @@ def encode_frames(
 def _encode_image(codec: Codec, value: Any, encoding: Encoding) -> EncodedImage:
     if value is None:
         raise BadMediaError("no frame can be None; for a mask that is unknown, give one that is all the ignored id")
+    value = _contents_of(value)
     if not isinstance(value, FILE_TYPES):
         return codec.encode(value, encoding)
     with _opened(value) as file:
@@ -67,6 +69,13 @@ def _encode_image(codec: Codec, value: Any, encoding: Encoding) -> EncodedImage:
             check_file_size(file.seek(0, os.SEEK_END))
             file.seek(0)
         return codec.encode(file.read(), encoding)
+
+
+def _contents_of(value: Any) -> Any:
+    """Of an open file, from its start, since a build may ask for an item twice."""
+    if isinstance(value, io.IOBase) and value.seekable():
+        value.seek(0)
+    return value.read() if isinstance(value, io.IOBase) else value
 
 
 @contextmanager

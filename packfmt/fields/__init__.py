@@ -4,6 +4,9 @@ from packfmt.fields.annotation import Annotation as Annotation
 from packfmt.fields.array import Array as Array
 from packfmt.fields.boxes import Boxes as Boxes
 from packfmt.fields.image import Image as Image
+from packfmt.fields.image_files import ImageFiles as ImageFiles
+from packfmt.fields.image_files import ImageList as ImageList
+from packfmt.fields.image_files import OptionalImage as OptionalImage
 from packfmt.fields.instance_masks import InstanceMasks as InstanceMasks
 from packfmt.fields.json import Json as Json
 from packfmt.fields.keypoints import Keypoints as Keypoints

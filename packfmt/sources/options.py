@@ -1,11 +1,12 @@
 """The options of a build, checked."""
 
+import dataclasses
 import difflib
 import io
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from packfmt.base.errors import UsageError, one_of, whole_number
@@ -22,6 +23,9 @@ from packfmt.writing.record_encoder import ANNOTATIONS
 
 KINDS = ("images", "frames", "videos", "table", "array")
 CODECS = ("jpeg", "h264", TILES)
+CELL_TYPES = ("int", "float", "bool", "str")
+FILE_TYPES = ("image", "mask", "video", "frames", "array", "json", "text", "bytes")
+BOX_TYPES = {f"boxes:{name}{end}": Boxes(name, bool(end)) for name in BOX_FORMATS for end in ("", ":relative")}
 _NO_BEARING_ON_BYTES = ("memory", "workers", "skip_bad", "append", "overwrite", "part")
 _FOR_EVERY_LAYOUT = ("kind", "classes", "encoding", "compress", "shuffle", "seed", "shard_size", *_NO_BEARING_ON_BYTES)
 _KINDS_OF_MEDIA = {
@@ -36,7 +40,6 @@ _OF_A_LABEL_LIST = (
     "group",
     "first_frame",
     "stack",
-    "types",
     "decimal",
     "delimiter",
 )
@@ -51,6 +54,7 @@ _EXCLUSIONS = {
     "max_side": ("short_side",),
     "raw": ("max_side", "short_side", "quality", "codec"),
     "append": ("overwrite", "part"),
+    "fields": ("kind", "masks", "mask_key", "side_files"),
 }
 READ_BY_SOURCES = ("labels", "masks", "classes", "schema", "convert")
 
@@ -65,9 +69,14 @@ class Options:
 
     kind: str | None = None
     pattern: str | None = None
+    split: Path | None = None
+    fields: Any = None
     masks: Path | None = None
     mask_key: str | None = None
+    mask_colors: Any = None
     instance_masks: bool = False
+    flip_pairs: Any = None
+    yolo: Any = None
     side_files: bool = False
     encoding: str | None = None
     schema: Any = None
@@ -113,7 +122,7 @@ class Options:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
-        known = [field.name for field in fields(cls)]
+        known = [field.name for field in dataclasses.fields(cls)]
         if unknown := [name for name in given if name not in known]:
             close = difflib.get_close_matches(unknown[0], known, 1)
             raise UsageError(f"build has no option {unknown[0]!r}. " + (f"Did you mean {close[0]!r}?" if close else ""))
@@ -152,7 +161,15 @@ class Options:
         pairs = _pairs("types", _names(self.types) if isinstance(self.types, str) else self.types)
         self.types = {name: getattr(kind, "__name__", kind) for name, kind in pairs.items()}
         for name, kind in self.types.items():
-            one_of(f"The type of {name!r}", kind, ("int", "float", "bool", "str"))
+            one_of(f"The type of {name!r}", kind, (*CELL_TYPES, *FILE_TYPES, *BOX_TYPES))
+        if isinstance(self.fields, list | tuple) and len(_pairs("fields", self.fields)) < len(self.fields):
+            raise UsageError("Two --field flags have the same name. Give each field its own.")
+        self.fields, self.yolo = _pairs("fields", self.fields), _names(self.yolo)
+        if isinstance(self.flip_pairs, str):
+            pairs_of_points = [] if self.flip_pairs == "none" else self.flip_pairs.replace("-", "/").split(",")
+            self.flip_pairs = [
+                whole_numbers("flip_pairs", one, "pairs such as 1-2,3-4, or none") for one in pairs_of_points
+            ]
         for name, others in _EXCLUSIONS.items():
             for other in others:
                 if getattr(self, name) and getattr(self, other):
@@ -166,6 +183,7 @@ class Options:
             quality=self.quality,
             apply_exif=self.apply_exif is None or bool(self.apply_exif),
             background=self.background,
+            mask_colors=self.mask_colors if isinstance(self.mask_colors, Mapping) else None,
             gop=self.gop,
             crf=self.crf,
             drops_bands=self.channels is not None,
@@ -193,6 +211,8 @@ class Options:
             if name in _OF_A_LABEL_LIST and "masks" in taken and self.labels is None:
                 raise UsageError(f"{flag(name)} describes a label list. Give the list with --labels FILE.")
             raise UsageError(f"{flag(name)} does not apply to {layout}. Leave it out, or check the source and --kind.")
+        if "mask_colors" not in taken and not set(self.types.values()) <= set(CELL_TYPES):
+            raise UsageError(f"For {layout}, the --types are {', '.join(CELL_TYPES)}. Give one of those.")
         if self.boxes and ("masks" not in taken or len(self.boxes) > 1):
             raise UsageError("--stack makes one field of boxes, from a label list of images. Use a Writer for others.")
 
@@ -248,7 +268,7 @@ class Options:
 
 
 def flag(name: str) -> str:
-    return name if name in ("schema", "convert") else "--" + name.replace("_", "-")
+    return {"schema": "schema", "convert": "convert", "fields": "--field"}.get(name, "--" + name.replace("_", "-"))
 
 
 def whole_numbers(name: str, value: Any, form: str) -> tuple[int, ...]:

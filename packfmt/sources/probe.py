@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.properties import cached_property
@@ -12,6 +12,7 @@ from packfmt.fields import DeclaredSchema
 from packfmt.reading.array_files import NPY_MAGIC
 from packfmt.reading.manifests import is_pack
 from packfmt.reading.stored import StoredPack
+from packfmt.sources.command import Command
 from packfmt.sources.files.archive import ZIP_MAGICS, Archives
 from packfmt.sources.files.folder import Folder
 from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, DAMAGE, HEAD_BYTES, decompressed
@@ -27,12 +28,12 @@ class SourceProbe:
     """`excluded` are folders that the build itself writes. `base` is a pack that is appended to."""
 
     def __init__(
-        self, src: Any, options: Options, excluded: Sequence[str], base: StoredPack | None, is_dry_run: bool
+        self, command: Command, options: Options, excluded: Sequence[str], base: StoredPack | None, is_dry_run: bool
     ) -> None:
-        self.src, self.options, self.is_dry_run = src, options, is_dry_run
+        self.command, self.src, self.options, self.is_dry_run = command, command.src, options, is_dry_run
         self.base: DeclaredSchema = base.layout.schema.declared() if base else {}
         self.base_keeps_as_is: list[str] = base.contents.report.get("keep_as_is", []) if base else []
-        self.path = os.fspath(src) if isinstance(src, str | os.PathLike) else None
+        self.path = os.fspath(self.src) if isinstance(self.src, str | os.PathLike) else None
         self._excluded = excluded
         self.texts: dict[str, TextFile] = {}
         """All that have been opened, so that the summary can name their encodings."""
@@ -79,6 +80,15 @@ class SourceProbe:
         labels = self.options.labels
         is_file = isinstance(labels, str | os.PathLike) and not self.is_a_tree(labels)
         return self.text(labels) if is_file and not head_of(labels).startswith(NPY_MAGIC) else None
+
+    @cached_property
+    def label_tree(self) -> Tree | None:
+        """With a label file for each image."""
+        labels = self.options.labels
+        is_tree = isinstance(labels, str | os.PathLike) and (
+            self.is_a_tree(labels) or ARCHIVE_SUFFIX.search(os.fspath(labels))
+        )
+        return self.open_tree(labels) if is_tree else None
 
     @staticmethod
     def is_a_tree(path: Path) -> bool:

@@ -1,25 +1,30 @@
 """Telling what a source is."""
 
+import os
+
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
 from packfmt.sources import arrays, dataset
 from packfmt.sources.files.kinds import OTHER, kind_by_content, kind_by_name, unread_format
-from packfmt.sources.labels import array, coco, folders, lists, yolo
+from packfmt.sources.inference.mask_colors import read_mask_colors
+from packfmt.sources.labels import array, coco, folders, lists, metadata, voc, yolo
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import Source, bad_files
 from packfmt.sources.tables import csv_rows, json_rows, parquet_files
 
 LAYOUTS = (
     dataset.LAYOUT,
+    yolo.DATASET_LAYOUT,
     arrays.LAYOUT,
     parquet_files.LAYOUT,
     json_rows.LAYOUT,
     csv_rows.LAYOUT,
+    voc.LAYOUT,
     yolo.LAYOUT,
     array.LAYOUT,
     coco.LAYOUT,
     lists.LAYOUT,
-    lists.METADATA_LAYOUT,
+    metadata.LAYOUT,
     folders.LAYOUT,
 )
 """The first that finds its evidence applies. The last always does."""
@@ -32,7 +37,12 @@ def open_source(probe: SourceProbe) -> Source:
         if evidence := layout.evidence(probe):
             break
     options.refuse_all_but(layout.options, layout.name)
+    names_of_ids: tuple[str, ...] = ()
+    if isinstance(options.mask_colors, str | os.PathLike):
+        options.mask_colors, names_of_ids = read_mask_colors(probe.text(options.mask_colors))
     source = layout.open(probe)
+    if names_of_ids and not source.classes and "label" not in source.schema:
+        source.classes = names_of_ids
     source.understood = {"layout": f"{layout.name}, since {evidence}", **source.understood}
     if guesses := [f"{quoted(file.path)} as {file.guess}" for file in probe.texts.values() if file.guess]:
         source.understood["text"] = f"read {', '.join(guesses)}; if that is wrong, give --encoding"

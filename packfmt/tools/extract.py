@@ -21,7 +21,7 @@ from packfmt.codecs.image.bands import NPY_START
 from packfmt.codecs.image.decode import TIFF_STARTS, opened
 from packfmt.codecs.registry import codec_for
 from packfmt.codecs.video.h264_streams import write_mp4
-from packfmt.fields import INT, STR, ArrayType
+from packfmt.fields import INT, STR, ArrayType, ImageFiles
 from packfmt.fields.instance_masks import Runs
 from packfmt.fields.pixels import TILES
 from packfmt.format.records import Records
@@ -147,7 +147,8 @@ class _Output:
 
     def add(self, numbers: NDArray, records: Records) -> None:
         selection, schema = self._selection, self._selection.schema
-        others = [name for name in self._others if name not in (*schema.instance_masks, *schema.series)]
+        with_files = {name: field for name, field in schema.items() if isinstance(field, ImageFiles)}
+        others = [name for name in self._others if name not in (*schema.instance_masks, *schema.series, *with_files)]
         rows = record_dicts(selection, numbers, records, others, decode=False) or [{} for _ in numbers]
         for name in set(schema.instance_masks).difference(schema.series):
             for row, stored in zip(rows, records.column(name).values, strict=True):
@@ -155,6 +156,12 @@ class _Output:
         for at, row in enumerate(rows):
             key = row.get("key")
             stem = _safe(key) if isinstance(key, str) else f"{numbers[at]:09d}"
+            for name, field in with_files.items():
+                start, files = (
+                    f"{_safe(name)}/{os.path.splitext(stem)[0]}",
+                    field.files_in(records.column(name).values[at]),
+                )
+                row[name] = [self._create(f"{start}.{n}{_suffix(file)}", file) for n, file in enumerate(files)]
             for name in schema.series:
                 row[name] = self._write_series(numbers[at : at + 1], name, stem)
             for name in self._media:

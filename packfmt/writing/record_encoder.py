@@ -16,7 +16,7 @@ from packfmt.codecs.image.orientation import STEPS, Size, turned_size, undoing
 from packfmt.codecs.runs import draw_masks
 from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.codecs.video.ranges import WHOLE, Range
-from packfmt.fields import Schema, unaligned
+from packfmt.fields import Image, ImageFiles, Schema, unaligned
 from packfmt.fields.instance_masks import Runs, Shapes
 from packfmt.format.series import encode_series
 from packfmt.transforms.arguments import interpolations_by_field
@@ -69,6 +69,8 @@ class RecordEncoder:
                 needs_grey=encoding.needs_grey and name == self._primary,
                 needs_stored_pixels=annotations == STORED and name == self._primary,
             )
+        self._plain = replace(encoding, field=Image(), needs_16_bits=False, needs_grey=False)
+        self._with_files = {name: field for name, field in schema.items() if isinstance(field, ImageFiles)}
         self._plain_fields = unaligned.plain_fields(schema)
         self._columns = columns or {}
         self._not_by_frame: set[str] = set()
@@ -141,7 +143,7 @@ class RecordEncoder:
 
         All values of `row` are ready to store. Raises BadMediaError and MisalignedError.
         """
-        row = row | series_of(self.schema, row)
+        row = row | series_of(self.schema, row) | self._image_files(row)
         if self._primary:
             self._check_plain_fields(row)
             row |= self._annotations_of(row, lie_on or self._annotations)
@@ -150,6 +152,15 @@ class RecordEncoder:
         return row | {
             name: encode_series(self.schema.value_fields[name], row[name], fps) for name in self.schema.series
         }
+
+    def _image_files(self, row: Mapping[str, Any]) -> dict[str, bytes]:
+        """Shrunk or encoded anew, as the options ask."""
+        stored = {}
+        for name, field in self._with_files.items():
+            if row.get(name) and not self.keeps_images:
+                images = [encode_value(file, self._plain, None, "") for file in field.files_in(row[name])]
+                stored[name] = field.stored_as([file for image in images for file in image.frames])
+        return stored
 
     def _check_plain_fields(self, row: Mapping[str, Any]) -> None:
         primary, row = row[self._primary], {**row, **{name: row[name][0] for name in self.schema.series}}

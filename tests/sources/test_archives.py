@@ -29,7 +29,7 @@ def test_an_archive_gives_the_pack_that_its_folder_gives(photos, tmp_path, kind,
 def test_a_folder_inside_an_archive(tmp_path):
     names = ["data/train/cat/1.jpg", "data/train/dog/1.jpg", "data/test/cat/2.jpg", "__MACOSX/data/train/._1.jpg"]
     archive = tar_of(tmp_path / "a.tar.gz", {name: jpeg(n) for n, name in enumerate(names)})
-    assert "a.tar.gz/train train.pack" in command("build", archive, tmp_path / "p", status=1)
+    assert f"a.tar.gz/train {tmp_path / 'p'}" in command("build", archive, tmp_path / "p", status=1)
     assert "'data/test', 'data/train'" in command("build", archive / "val", tmp_path / "p", status=1)
     for inside in ("train", "data/train"):
         assert sorted(by_key(built(archive / inside, tmp_path / "p", overwrite=True))) == ["cat/1.jpg", "dog/1.jpg"]

@@ -105,10 +105,10 @@ def test_coco_without_boxes_gives_a_class_for_each_image(coco, tmp_path):
     [
         (
             coco_json([OBJECTS[0] | {"category_id": 5}]),
-            "0.jpg: one of its annotations is not valid (no category has the id 5",
+            "0.jpg: its annotation 0 is not valid: no category has the id 5",
         ),
-        (coco_json([OBJECTS[0] | {"bbox": [1, 2, 3]}]), "0.jpg: one of its annotations is not valid"),
-        (coco_json([OBJECTS[0] | {"bbox": [9, 9, -3, 3]}]), "negative side"),
+        (coco_json([OBJECTS[0] | {"bbox": [1, 2, 3]}]), "'bbox' must be x, y, width and height, and is [1, 2, 3]"),
+        (coco_json([OBJECTS[0] | {"bbox": [9, 9, -3, 3]}]), "and is [9, 9, -3, 3]"),
         (coco_json(OBJECTS).replace('"width": 56', '"width": 112'), "it is 56x40, and its boxes were drawn for 112x40"),
         (coco_json(OBJECTS).replace('"id": 11', '"id": 10'), "two images have the same id"),
         (coco_json([{"bbox": [1, 2, 3, 4]}]), "lacks 'image_id'"),
@@ -176,13 +176,12 @@ def test_the_real_yolo_labels(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"0.txt": "0 0.5 0.5 0.2 0.2\n0 0.5 0.5 0.2 0.2 0.97"}, "0.txt, line 2: it needs a class, and then a box"),
+        ({"0.txt": "0 0.5 0.5 0.2 0.2\n0 0.5 0.5 0.2 0.2 0.97"}, "0.txt, line 2: it has 5 numbers after its class"),
         ({"0.txt": "0 20 20 10 10"}, "not fractions"),
         ({"0.txt": "0 0,5 0,5 0,2 0,2"}, "is not numbers"),
         ({"0.txt": "0 nan 0.5 0.2 0.2"}, "not fractions"),
         ({"0.txt": "2 0.5 0.5 0.2 0.2"}, "do not include 2"),
-        ({"0.txt": "", "../c.yaml": "kpt_shape: [17, 3]\nnames: [a]"}, "keypoints"),
-        ({"0.xml": "<annotation/>"}, "is XML"),
+        ({"0.txt": "0 0.5 0.5 0.2 0.2", "../c.yaml": "kpt_shape: [17, 3]\nnames: [a]"}, "which is no pose3"),
         ({"other.txt": ""}, "no label file for an image such as '0.jpg'"),
     ],
 )

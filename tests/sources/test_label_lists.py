@@ -318,10 +318,9 @@ SIX = [f"{kind}/{n}.jpg" for kind in ("gull", "tern") for n in range(3)]
     [
         ("{n} {path}", "row_number", [1, 2]),
         ("{path},{n}", "row_number", [1, 2]),
-        ("{path} masks/{n}.png", "other_path", ["masks/1.png", "masks/2.png"]),
     ],
 )
-def test_row_numbers_and_paths_are_no_classes(build, row, field, values):
+def test_row_numbers_are_no_classes(build, row, field, values):
     text = "\n".join(row.format(n=n, path=path) for n, path in enumerate(SIX, 1))
     with pytest.warns(packfmt.PackWarning, match=f"stored as '{field}'.*no classes"):
         pack = build(text, SIX)

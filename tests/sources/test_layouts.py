@@ -142,7 +142,7 @@ def test_depth_and_captions_beside_images_in_img2datasets_folders(tmp_path):
     pack = built(write_files(tmp_path / "src", files), tmp_path / "p", side_files=True, encoding="cp1251")
     assert (len(pack), pack.classes, pack[0]["txt"]) == (2, None, "кот")
     assert np.array_equal(pack[0]["depth.png"][..., 0], depth)
-    assert "'.txt'. --side-files" in command("build", tmp_path / "src", tmp_path / "q")
+    assert "--side-files" in command("build", tmp_path / "src", tmp_path / "q", status=1)
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,7 @@ def test_masks_that_are_lossy_unpaired_or_unasked_for_get_a_message(tmp_path):
     src = write_files(tmp_path / "src", {"a.jpg": jpeg(0), "a_mask.webp": encoded(IDS, "WEBP")})
     assert "lossy WEBP" in command("build", src, tmp_path / "p", "--masks", src, status=1)
     assert "--mask-key '{}_image" in command("build", src, tmp_path / "q", "--mask-key", "{}={}_gt", status=1)
-    assert "--mask-key" in command("build", src, tmp_path / "r")
+    assert "--mask-key" in command("build", src, tmp_path / "r", status=1)
 
 
 def test_classes_without_labels_and_a_lone_class_get_advice(tmp_path):
@@ -283,10 +283,8 @@ def test_ranges_and_globs(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Many images are named after another")
-@pytest.mark.parametrize(
-    "names", [["0.jpg", "0.png", "1.jpg", "1.png"], ["St.Louis.jpg", "St.Ives.jpg", "Mr.Bean.jpg", "Mr.T.jpg"]]
-)
-def test_images_that_share_a_name_by_chance_stay_apart(tmp_path, names):
+def test_images_that_share_a_name_by_chance_stay_apart(tmp_path):
+    names = ["St.Louis.jpg", "St.Ives.jpg", "Mr.Bean.jpg", "Mr.T.jpg"]
     files = {f"{folder}/{name}": jpeg(0) for folder in "ab" for name in names}
     assert sorted(by_key(built(tar_of(tmp_path / "s.tar", files), tmp_path / "p"))) == sorted(files)
 

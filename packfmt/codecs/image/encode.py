@@ -41,6 +41,8 @@ class Encoding:
     """For an image that has none of its own, and lies on the pixels of another."""
     background: tuple[int, int, int] | None = None
     """For transparent pixels, if it is not white."""
+    mask_colors: Mapping[int | tuple[int, ...], int] | None = None
+    """For a mask's file: the class id of each value, or of each (red, green, blue)."""
     gop: int | None = None
     crf: int | None = None
     """Both are for H.264."""

@@ -1,5 +1,6 @@
 """A mask in whatever form it is given, as class ids."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import PIL.Image
 
 from packfmt.base.arrays import NDArray, as_array
 from packfmt.base.errors import BadMediaError
+from packfmt.base.text import some_of
 from packfmt.codecs.image.bands import NPY_START, is_beyond_pillow
 from packfmt.codecs.image.decode import check_pixel_count, opened
 from packfmt.codecs.image.encode import Encoding, check_file
@@ -28,6 +30,8 @@ def given_ids(value: Any, encoding: Encoding) -> GivenIds:
     if isinstance(value, bytes):
         check_file(value)
         ids, packing, exif = (values_of(value, 1), "", 1) if value.startswith(NPY_START) else _ids_in_file(value)
+        if encoding.mask_colors:
+            ids, packing = _looked_up(value, ids, encoding.mask_colors), ""
         ids = _without_channels(ids) if ids.ndim == 3 else ids
     else:
         ids, packing = as_array(value), ""
@@ -46,12 +50,29 @@ def given_ids(value: Any, encoding: Encoding) -> GivenIds:
     return GivenIds(upright(ids, orientation).astype(np.uint16 if ids.max() > 255 else np.uint8), exif, is_plain_png)
 
 
+def _looked_up(data: bytes, stored: NDArray, table: Mapping[Any, int]) -> NDArray:
+    """By its colours, if the table has any, and else by its values."""
+    by_colour = any(isinstance(key, tuple) for key in table) and not data.startswith(NPY_START)
+    if by_colour:
+        with opened(data) as file:
+            red, green, blue = np.asarray(file.convert("RGBA"), np.int32).transpose(2, 0, 1)[:3]
+        stored = red << 16 | green << 8 | blue
+    codes, back = np.unique(_without_channels(stored) if stored.ndim == 3 else stored, return_inverse=True)
+    keys = [tuple(code.to_bytes(3, "big")) if by_colour else code for code in codes.tolist()]
+    if unknown := [key for key in keys if key not in table]:
+        raise BadMediaError(f"it holds {some_of(unknown, 3)}, which --mask-colors lacks; add a row for each")
+    return np.array([table[key] for key in keys], np.uint16)[back].reshape(stored.shape[:2])
+
+
 def _without_channels(pixels: NDArray) -> NDArray:
     ids, channels = pixels[..., 0], pixels.shape[2]
     if channels > 4:
         raise BadMediaError(f"a mask must be integers [H, W], not {list(pixels.shape)}")
     if channels > 2 and (pixels[..., :3] != pixels[..., :1]).any():
-        raise BadMediaError("it is a mask in colour, whose class ids are unknown; save it as a palette or grey PNG")
+        raise BadMediaError(
+            "it is a mask in colour, whose class ids are unknown; list them with --mask-colors, "
+            "or save it as a palette or grey PNG"
+        )
     if channels in (2, 4):
         alpha_of_id = np.zeros(256, np.uint8)
         alpha_of_id[ids] = pixels[..., -1]

@@ -23,6 +23,7 @@ NUMBER = re.compile(r"[0-9]{1,18}")
 _HEADINGS = re.compile(r"(class|label|category)?[ _]?(e?s|ids?|idx|index|names?|number)?|categories", re.I)
 _ID_AND_NAME = re.compile(r"""["']?([0-9]{1,18})["']?\s*[:=]\s*(\S.*)""")
 _NO_NAME = re.compile(r"```.*|class(es)?|(class|label|category)[ _]?names?|id\W+name", re.I)
+_CODE = re.compile(r"/\S+|[A-Za-z_-]{1,4}\d{2,}")
 _PROTOBUF_ITEM = re.compile(r"^(?:item|label)\s*\{(.*?)\}", re.M | re.S)
 
 Pairs = list[tuple[int, str]]
@@ -228,6 +229,9 @@ def _column_pairs(text: Delimited) -> Pairs:
             pairs = [(int(row[number_at].removesuffix(".0")), " ".join(row[name_at])) for row in rows]
             if not is_spaced or _are_numbered(pairs, at_end=number_at == -1):
                 return pairs
+    coded = rows[1:] if rows and not _CODE.fullmatch(rows[0][0]) else rows  # as Open Images has them, under a header
+    if not is_spaced and coded and all(len(row) == 2 and _CODE.fullmatch(row[0]) for row in coded):
+        return list(enumerate(row[0] for row in coded))
     if not is_spaced and len(rows) > 1 and all(row and NUMBER.fullmatch(row[0]) for row in rows[1:]):
         raise text.file.error(None, "it does not show which column holds the names. Give it the header id,name.")
     return []

@@ -1,17 +1,14 @@
 """Choosing fields: for a column of values, for the columns that `--stack` joins, and for images."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from packfmt.base.errors import BadMediaError, UsageError
+from packfmt.base.errors import UsageError
 from packfmt.base.text import quoted, some_of
-from packfmt.codecs.image.decode import is_16_bit_grey, opened
-from packfmt.fields import Array, Declared, DeclaredSchema, Image, Json, Mask, MediaField, Schema, Video
+from packfmt.fields import Array, Declared, DeclaredSchema, Json, Schema, Video
 from packfmt.fields.pixels import PixelField
-from packfmt.sources.inference.pixels import field_in
 from packfmt.sources.options import Options, flag
 from packfmt.sources.probe import SourceProbe
 from packfmt.writing.record_encoder import UPRIGHT, RecordEncoder
@@ -21,12 +18,9 @@ _LARGEST_EXACT_FLOAT = 2**53
 _ROW_NUMBERS = ("column_1", "Unnamed: 0", "index", "__index_level_0__")
 IMAGE_OPTIONS = (
     *("max_side", "short_side", "quality", "raw", "interpolation", "channels", "dtype"),
-    *("apply_exif", "annotations", "background", "keep_as_is"),
+    *("apply_exif", "annotations", "background", "keep_as_is", "mask_colors"),
 )
 VIDEO_OPTIONS = ("fps", "codec", "gop", "crf")
-
-_MASK = re.compile("mask|seg", re.I)
-_MAYBE_A_MASK = re.compile("label|annot", re.I)
 
 
 class FieldFinder:
@@ -131,33 +125,13 @@ def _expanded(member: str, columns: Sequence[str]) -> Sequence[str]:
     return found
 
 
-def names_a_mask(name: str) -> bool:
-    return bool(_MASK.search(name))
-
-
-def image_field(name: str, example: bytes) -> MediaField:
-    """For a further image of a record. Class ids and depths must keep their values."""
-    try:
-        field = field_in(example)
-        if names_a_mask(name) or (_MAYBE_A_MASK.search(name) and field.channels in (1, 3) and _may_hold_ids(example)):
-            return Mask()
-    except BadMediaError:  # the build will name it
-        return Mask() if names_a_mask(name) else Image()
-    return field
-
-
-def _may_hold_ids(example: bytes) -> bool:
-    with opened(example) as image:
-        return image.format != "JPEG" and (is_16_bit_grey(image) or image.mode in ("L", "P", "1"))
-
-
 def with_options(declared: DeclaredSchema, options: Options) -> DeclaredSchema:
     """--channels and --dtype are for the primary image, --raw also for videos, and --codec for all that can have it."""
     schema = Schema(declared)
     media, primary = dict(schema.media), schema.media.get(schema.primary or "")
     unused = [] if schema.clock else [name for name in VIDEO_OPTIONS if name != "codec"]
     if primary is None or primary.holds_ids:
-        unused += IMAGE_OPTIONS
+        unused += [name for name in IMAGE_OPTIONS if name != "mask_colors"]
     if not any(options.codec in field.possible_codecs for field in media.values()):
         unused.append("codec")
     if given := [name for name in unused if options.is_given(name)]:
@@ -186,6 +160,8 @@ def record_encoder(
         raise UsageError(
             f"--quality stores JPEGs, and the images are {primary!r}. Leave it out, or give --channels 3 --dtype uint8."
         )
+    if options.mask_colors is not None and not any(field.holds_ids for field in schema.media.values()):
+        raise UsageError("--mask-colors is for masks, and the records have none. Give --masks, or the type mask.")
     encoding = options.image_encoding
     if primary and is_inferred:
         needs_16_bits = primary.dtype == "uint16" and options.dtype is None

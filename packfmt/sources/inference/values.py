@@ -9,7 +9,8 @@ import PIL.Image
 from packfmt.base.arrays import as_array
 from packfmt.base.errors import UsageError
 from packfmt.fields import Array, Declared, Image, Schema
-from packfmt.sources.inference.fields import field_for, names_a_mask
+from packfmt.sources.inference.fields import field_for
+from packfmt.sources.inference.files import names_a_mask
 
 _SCALARS: dict[str, Declared] = {"b": bool, "i": int, "u": int, "f": float, "U": str, "S": bytes}
 _PIXEL_MODES = {"RGB": Image(), "L": Image(channels=1)}

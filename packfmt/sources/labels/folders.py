@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
+from packfmt.sources.files.kinds import OTHER
+from packfmt.sources.files.splits import SPLIT_NAME, meaning_of, split_choice, without_split
 from packfmt.sources.inference.classes import Classes, number_labels, read_classes
+from packfmt.sources.labels.doubts import refuse_doubts, refuse_yolo_dataset
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import add_bad_file
 
-SPLIT_NAME = re.compile(
-    r"(\w+[_-])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([_-]?(\d+|set|data|images))?", re.I
-)
 # img2dataset writes 00012/000120034.jpg, where the folder is the number of a shard.
 _IN_A_SHARD = re.compile(r"(\d{5})/\1\d+\.\w+")
 
@@ -32,7 +32,9 @@ def settle_labels(
         return
     if "label" not in listing.items[0].values:
         trusted = are_given or probe.options.labels is not None
-        names = _label_by_folders(listing, trusted=trusted) if from_folders else None
+        names = (
+            _label_by_folders(listing, probe, trusted=trusted) if from_folders and not probe.options.fields else None
+        )
         if names is None:
             listing.understood["labels"] = "none"
             if are_given:
@@ -47,42 +49,55 @@ def settle_labels(
     _number(listing, classes, where)
 
 
-def refuse_splits(listing: Listing, folders: list[str]) -> None:
-    splits, root = [name for name in folders if SPLIT_NAME.fullmatch(name)], listing.tree.name
-    # A lone train/ among other folders is a class of vehicles.
-    if len(splits) > 1 or (splits == folders and all(item.key.count("/") > 1 for item in listing.items)):
-        train = next((name for name in splits if "train" in name.lower()), splits[0])
-        commands = f"`packfmt build {quoted(os.path.join(root, train))} train.pack`"
-        if other := next((name for name in splits if name != train), None):
-            paths = f"{quoted(os.path.join(root, other))} {quoted(other + '.pack')}"
-            commands += f", then `packfmt build {paths} --classes train.pack`"
-        raise PackError(
-            f"{quoted(root)} holds the splits {some_of(splits)}, not classes. Pack each on its own: {commands}. "
-            "If they really are classes, list them in a file and give --classes FILE."
+def _refuse_splits(listing: Listing, probe: SourceProbe) -> None:
+    """A lone train/ among other folders is a class of vehicles."""
+    folders = sorted({item.key.partition("/")[0] for item in listing.items if "/" in item.key})
+    splits, root, options = [name for name in folders if SPLIT_NAME.fullmatch(name)], listing.tree.name, probe.options
+    if len(splits) < 2 and not (
+        splits and splits == folders and all(item.key.count("/") > 1 for item in listing.items)
+    ):
+        return
+    if options.masks is not None or options.pattern or (listing.tree.is_archive and not os.path.isfile(root)):
+        raise split_choice(probe.command, sorted(set(map(meaning_of, splits))), root)
+    train = next((name for name in splits if "train" in name.lower()), splits[0])
+    commands = probe.command.line(src=os.path.join(root, train))
+    if other := next((name for name in splits if name != train), None):
+        has_classes = all(item.key.count("/") > 1 for item in listing.items)
+        dst = os.path.join(os.path.dirname(os.fspath(probe.command.dst)), other + ".pack")
+        then = probe.command.line(
+            src=os.path.join(root, other), dst=dst, classes=probe.command.dst if has_classes else None
         )
+        commands += f", then {then}"
+    raise PackError(
+        f"{quoted(root)} holds the splits {some_of(splits)}, not classes. Pack each on its own: {commands}. "
+        "If they really are classes, list them in a file and give --classes FILE."
+    )
 
 
-def _label_by_folders(listing: Listing, *, trusted: bool) -> list[str] | None:
+def _label_by_folders(listing: Listing, probe: SourceProbe, *, trusted: bool) -> list[str] | None:
     """Label each item with the name of its top folder, if there are any. Gives the classes."""
     tree, items, report = listing.tree, listing.items, listing.report
-    inside = [item for item in items if "/" in item.key]
+    below: Callable[[str], str] = without_split if probe.options.split else str
+    inside = [item for item in items if "/" in below(item.key)]
     if not inside or (listing.side_fields and not trusted and all(_IN_A_SHARD.fullmatch(item.key) for item in items)):
         return None
-    if loose := [item.key for item in items if "/" not in item.key]:
+    if loose := [item.key for item in items if "/" not in below(item.key)]:
         if len(loose) > len(inside):
-            raise PackError(
+            raise probe.command.choice(
                 f"{quoted(tree.name)} holds {counted(len(loose), 'record')} at its top and {len(inside):,} in folders "
-                f"such as {inside[0].key.partition('/')[0]!r}. "
-                "Choose with --pattern './*' (no labels) or --pattern '*/**' (classes)."
+                f"such as {inside[0].key.partition('/')[0]!r}.",
+                {"those at the top": {"pattern": "./*"}, "the folders as classes": {"pattern": "*/**"}},
             )
         for key in loose:
             add_bad_file(report, key, "it lies outside the class folders, and so has no label")
     for item in inside:
-        item.values["label"] = item.key.partition("/")[0]
+        item.values["label"] = below(item.key).partition("/")[0]
     listing.items, listing.understood["labels"] = inside, "the names of the top folders or archives"
-    used, classes = {item.values["label"] for item in inside}, sorted(tree.top_folders - set(loose))
-    if not trusted:
-        refuse_splits(listing, sorted(used))
+    tops = tree.top_folders
+    if probe.options.split:  # those of all splits, so that each gets the same numbers
+        paths = (below(entry.name) for entry in tree.entries if entry.kind != OTHER)
+        tops = {path.partition("/")[0] for path in paths if path.count("/") > (listing.kind == "frames")}
+    used, classes = {item.values["label"] for item in inside}, sorted(tops - set(loose))
     if empty := [name for name in classes if name not in used]:
         report.notes.append(f"These classes have no records, and keep their numbers: {some_of(empty)}.")
     return classes
@@ -119,7 +134,14 @@ def _evidence(probe: SourceProbe) -> str:
 
 
 def _label(listing: Listing, probe: SourceProbe) -> None:
-    settle_labels(listing, probe, read_classes(probe), listing.where, from_folders=True)
+    classes, options = read_classes(probe), probe.options
+    refuse_yolo_dataset(listing, probe)
+    if classes and any(map(SPLIT_NAME.fullmatch, classes.names)):
+        listing.is_chosen = True
+    elif not listing.is_chosen and not options.fields:
+        _refuse_splits(listing, probe)
+    refuse_doubts(listing, probe)
+    settle_labels(listing, probe, classes, listing.where, from_folders=True)
 
 
 LAYOUT = media_layout("files without a label list", _evidence, (), _label)

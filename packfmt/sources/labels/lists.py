@@ -1,18 +1,17 @@
-"""A label list, such as Hugging Face's metadata.csv, selects the records, and its columns become their fields."""
+"""A label list selects the records, and its columns become their fields."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import islice
+from dataclasses import replace
 from typing import Any
 
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted, some_of
-from packfmt.sources.files.kinds import OTHER, unread_format
-from packfmt.sources.files.tree import Entry, glob_matcher
-from packfmt.sources.inference.classes import each_label, read_classes
-from packfmt.sources.labels.folders import refuse_splits, settle_labels
+from packfmt.fields import ImageList, OptionalImage
+from packfmt.sources.files.kinds import IMAGE, unread_format
+from packfmt.sources.inference.classes import Classes, each_label, read_classes
+from packfmt.sources.labels.folders import settle_labels
 from packfmt.sources.labels.frames import frame_column, give_rows_to_frames
 from packfmt.sources.labels.paths import Matcher, count_other_rows, match_rows, path_column, paths_from_key
 from packfmt.sources.labels.ranges import cut_to_ranges
@@ -20,11 +19,11 @@ from packfmt.sources.labels.sheet import Sheet, read_sheet
 from packfmt.sources.labels.values import field_values, label_column, make_box_fields
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
+from packfmt.sources.media.templates import add_field
+from packfmt.sources.options import CELL_TYPES
 from packfmt.sources.probe import SourceProbe, head_of
 
-_COLUMN_OPTIONS = ("label", "label_separator", "group", "first_frame", "stack", "types", "decimal", "delimiter")
-_METADATA = re.compile(r"(.*/)?metadata\.(jsonl|csv)", re.I | re.S)
-_FILE_NAME = re.compile(r"\bfile[_ ]name\b", re.I)
+COLUMN_OPTIONS = ("label", "label_separator", "group", "first_frame", "stack", "decimal", "delimiter")
 
 
 def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Matcher) -> Sheet:
@@ -40,12 +39,40 @@ def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Match
     listing.unused = others
     named = [files[number] for number in found.values()]
     listing.items = [Item(one.key, one.files, one.numbers, dict(one.beside), problem=one.problem) for one in named]
+    listing.is_chosen, listing.typed_columns = True, list(sheet.columns)
     return sheet.only(list(found))
 
 
-def _give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:
+def attach_files(listing: Listing, probe: SourceProbe, name: str, cells: list[Any], kind: str | None) -> None:
+    """A column of paths makes a field of those files. Images may be missing from some rows, or several in a cell."""
+    entries = listing.tree.entries
+    matcher = Matcher([entry.name for entry in entries], listing.tree.name)
+    for item, cell in zip(listing.items, cells, strict=True):
+        paths = list(map(str, each_label([cell])))
+        found = [matcher.find(path)[0] for path in paths]
+        if unclear := [path for path, numbers in zip(paths, found, strict=True) if len(numbers) != 1]:
+            item.problem = item.problem or f"its {name} {unclear[0]!r} is missing, or could be several files"
+        elif found:
+            item.beside[name] = [entries[number] for (number,) in found]
+    attached = {entry for item in listing.items for entry in item.beside.get(name, ())}
+    if not attached:
+        raise PackError(f"No path in the column for {name!r} names a file in {quoted(listing.tree.name)}. Check SRC.")
+    are_images = kind in (None, IMAGE) and all(entry.kind == IMAGE for entry in attached)
+    if are_images and any(isinstance(cell, list) for cell in cells):
+        listing.side_fields[name] = ImageList()
+    elif are_images and not kind and not all(cells):
+        listing.side_fields[name] = OptionalImage()
+    else:
+        add_field(listing, probe, name, kind)
+    listing.report.ignored["not named by the label list"] -= sum(entry.kind == IMAGE for entry in attached)
+    listing.unused = [entry for entry in listing.unused if entry not in attached]
+
+
+def give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:
     """The sheet has a row for each item. `label` is its column of classes."""
-    options, classes, items = probe.options, read_classes(probe), listing.items
+    options, items = probe.options, listing.items
+    classes = read_classes(probe) or (Classes(sheet.classes) if sheet.classes else None)
+    options = replace(options, types={name: kind for name, kind in options.types.items() if kind in CELL_TYPES})
     listing.understood["labels"] = f"the column {label!r} of {quoted(sheet.file.path)}"
     for name, values in field_values(sheet, label, classes, options, listing).items():
         for item, value in zip(items, values, strict=True):
@@ -118,8 +145,12 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
     else:
         paths = ["" if cell is None else str(cell) for cell in sheet.columns.pop(path_column(sheet, matcher, options))]
     sheet = select_rows(listing, sheet, paths, matcher)
-    label, is_set_aside = label_column(sheet, options, listing, may_be_none=False)
-    _give_values(listing, probe, sheet, label, from_folders=len(sheet.columns) == is_set_aside)
+    attached = {name: kind for name, kind in options.types.items() if name in sheet.columns and kind not in CELL_TYPES}
+    for column, kind in attached.items():
+        name = column if column != "label" else "mask" if kind == "mask" else "target"
+        attach_files(listing, probe, name, sheet.columns.pop(column), kind)
+    label, is_set_aside = label_column(sheet, probe, listing, may_be_none=False)
+    give_values(listing, probe, sheet, label, from_folders=len(sheet.columns) == is_set_aside and not attached)
 
 
 def _evidence(probe: SourceProbe) -> str | None:
@@ -130,43 +161,4 @@ def _evidence(probe: SourceProbe) -> str | None:
     return "--labels is a text file"
 
 
-def _metadata_files(probe: SourceProbe) -> list[Entry]:
-    matches = glob_matcher(probe.options.pattern or "*")
-    found = (entry for entry in probe.tree.entries if entry.kind == OTHER and _METADATA.fullmatch(entry.name))
-    return sorted((entry for entry in found if matches(entry.name)), key=lambda entry: entry.name)
-
-
-def _has_metadata(probe: SourceProbe) -> str | None:
-    entry = next(iter(_metadata_files(probe)), None)
-    if not entry:
-        return None
-    lines = [text for _, text in islice(probe.text_in(probe.tree, entry).lines(), 10)]
-    if not lines:
-        raise probe.text_in(probe.tree, entry).error(None, "it is empty. Export it again, or remove it.")
-    return f"{entry.name!r} has the column file_name" if any(map(_FILE_NAME.search, lines)) else None
-
-
-def _label_by_metadata(listing: Listing, probe: SourceProbe) -> None:
-    """Each file's paths start at its own folder."""
-    entries = _metadata_files(probe)
-    matcher = Matcher([item.key for item in listing.items], listing.tree.name)
-    tops = sorted({entry.name.partition("/")[0] for entry in entries if "/" in entry.name})
-    if len(tops) > 1:
-        refuse_splits(listing, tops)
-    sheets, paths = [], []
-    for entry in entries:
-        sheet = read_sheet(probe.text_in(probe.tree, entry), probe.options, matcher.names_a_file)
-        column = next(filter(_FILE_NAME.fullmatch, sheet.columns), "file_name")
-        sheet.require([column])
-        folder = entry.name.removesuffix(entry.name.rpartition("/")[2])
-        paths += [f"{folder}{cell}" for cell in sheet.columns.pop(column)]
-        sheets.append(sheet)
-    listing.unused = [entry for entry in listing.unused if entry not in entries]
-    listing.report.ignored["not videos" if listing.kind == "videos" else "not images"] -= len(entries)
-    sheet = select_rows(listing, Sheet.joined(sheets), paths, matcher)
-    label, _ = label_column(sheet, probe.options, listing, may_be_none=True)
-    _give_values(listing, probe, sheet, label, from_folders=True)
-
-
-LAYOUT = media_layout("files with a label list", _evidence, ("labels", "columns", "key", *_COLUMN_OPTIONS), _label)
-METADATA_LAYOUT = media_layout("files with Hugging Face's metadata", _has_metadata, _COLUMN_OPTIONS, _label_by_metadata)
+LAYOUT = media_layout("files with a label list", _evidence, ("labels", "columns", "key", *COLUMN_OPTIONS), _label)

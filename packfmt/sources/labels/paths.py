@@ -14,7 +14,7 @@ from packfmt.base.errors import UsageError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted, some_of
 from packfmt.sources.files.kinds import OTHER, kind_by_name, without_suffix
-from packfmt.sources.labels.folders import SPLIT_NAME
+from packfmt.sources.files.splits import SPLIT_NAME
 from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import Listing
 from packfmt.sources.options import Options

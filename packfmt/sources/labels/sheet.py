@@ -7,6 +7,8 @@ from typing import Any
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
+from packfmt.sources.files.kinds import kind_by_name
+from packfmt.sources.inference.classes import Classes
 from packfmt.sources.options import Options
 from packfmt.sources.text.cells import NULLS, PATTERNS
 from packfmt.sources.text.file import SPACES, Delimited, Row, TextFile, filled_width, ways_to_cut
@@ -31,6 +33,8 @@ class Sheet:
     """As a list without a header may."""
     files: list[TextFile] | None = None
     """For each row, if they come from several."""
+    classes: tuple[str, ...] | None = None
+    """If the file lists them."""
 
     @classmethod
     def joined(cls, sheets: Sequence["Sheet"]) -> "Sheet":
@@ -113,6 +117,8 @@ def _is_stray(row: Row, header: list[str], options: Options, names_a_file: Names
 
 def _with_path_joined(row: Row, names_a_file: NamesAFile) -> Row:
     cells = row.cells
+    if kind_by_name(cells[0]) and names_a_file(cells[0]):
+        return row
     for count in range(min(len(cells), 12), 1, -1):
         if not (cells[count - 1].isdigit() and names_a_file(cells[0])) and names_a_file(" ".join(cells[:count])):
             return Row(row.line, [" ".join(cells[:count]), *cells[count:]])
@@ -170,8 +176,26 @@ def _columns(
 
 def _from_json(file: TextFile, names_a_file: NamesAFile) -> Sheet:
     values = list(file.json_values())
-    if file.document is not None:
+    document = file.document
+    if (
+        isinstance(document, dict)
+        and isinstance(document.get("labels"), dict)
+        and isinstance(document.get("classes"), list)
+    ):
+        classes = Classes(tuple(map(str, document["classes"])))  # as FiftyOne exports them
+        rows = _document_rows(
+            file,
+            dict(zip(document["labels"], classes.named(list(document["labels"].values())), strict=True)),
+            names_a_file,
+        )
+        return replace(sheet_of_rows(file, [(None, row) for row in rows]), classes=classes.names)
+    if document is not None:
         values = [(None, row) for row in _document_rows(file, file.document, names_a_file)]
+    return sheet_of_rows(file, values)
+
+
+def sheet_of_rows(file: TextFile, values: Sequence[tuple[int | None, Any]]) -> Sheet:
+    """From values as JSON has them, each with its line."""
     rows = [_json_row(file, line, value) for line, value in values]
     if not rows:
         raise file.error(None, "it has no rows. Check --labels.")

@@ -21,6 +21,7 @@ from packfmt.sources.inference.fields import stacked_columns
 from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import Listing
 from packfmt.sources.options import Options
+from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import field_names_for
 from packfmt.sources.text.cells import (
     NULLS,
@@ -42,15 +43,20 @@ _FEWEST_ROW_NUMBERS = 4
 _SEVERAL_NUMBERS = re.compile(r"(\d+(\s*[\s;|]\s*\d+)*)?")
 
 
-def label_column(sheet: Sheet, options: Options, listing: Listing, *, may_be_none: bool) -> tuple[str | None, bool]:
+def label_column(sheet: Sheet, probe: SourceProbe, listing: Listing, *, may_be_none: bool) -> tuple[str | None, bool]:
     """The column of classes, and whether one that stood in its place proved to be something else."""
+    options = probe.options
     sheet.require(filter(None, [options.label]))
     label = options.label or _named_like_a_label(list(sheet.columns), listing.report, may_be_none)
     if not label or options.label or options.columns:
         return label, False
     cells = [str(cell) for cell in sheet.columns[label]]
     if all(map(kind_by_name, cells)):
-        name, note = "other_path", "paths, which are no classes. For masks, give --masks or --mask-key"
+        if label not in options.types:
+            kinds = {"masks": "mask", "further images": "image", "the paths as text": "str"}
+            doubt = f"The column {label!r} of {quoted(sheet.file.path)} holds paths, which are no classes."
+            raise probe.command.choice(doubt, {what: {"types": {label: kind}} for what, kind in kinds.items()})
+        name, note = "other_path", "paths"
     elif _are_row_numbers(cells, sheet, listing):
         name, note = "row_number", "row numbers, which are no classes. If they are classes, give --label"
         if not sheet.has_header:
@@ -67,7 +73,6 @@ def field_values(
     sheet: Sheet, label: str | None, classes: Classes | None, options: Options, listing: Listing
 ) -> Columns:
     """Typed, stacked and named as they are stored. Labels are not yet numbered."""
-    sheet.require(options.types)
     if options.label_separator and not label:
         sheet.require(["label"])
     columns = _typed(sheet, label, options) if sheet.is_text else _typed_json(sheet, label, options)
@@ -80,7 +85,7 @@ def field_values(
     labels = {"label": columns.pop(label)} if label else {}
     if options.group and listing.kind != "images" and "frame_index" in columns and "frame" not in columns:
         columns["frame"] = columns.pop("frame_index")  # as LeRobot calls it; that name is reserved
-    names = field_names_for(columns, ("image", "video", "mask", "key", "label"), listing.report)
+    names = field_names_for(columns, ("image", "video", "mask", "key", "label", *listing.side_fields), listing.report)
     return labels | {names[name]: values for name, values in columns.items()}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from packfmt.base.text import quoted
@@ -16,13 +17,13 @@ BOXES, BOX_LABEL, BOX_MASK = "boxes", "box_label", "box_mask"
 
 @dataclass(slots=True)
 class Item:
-    """One record: an image, a video file, or the frames of a burst with their `numbers`."""
+    """One record. Its own `files` are an image, a video file, or the frames of a burst with their `numbers`."""
 
     key: str
     files: Sequence[Entry]
     numbers: Sequence[int] = ()
-    beside: dict[str, Entry] = field(default_factory=dict)
-    """Files that become other fields. A mask from --masks is the last."""
+    beside: dict[str, Sequence[Entry]] = field(default_factory=dict)
+    """The files of each other field: one, or one for each frame."""
     values: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
     range: Range = WHOLE
@@ -33,14 +34,12 @@ class Item:
     """Of a burst, before a label list has cut it."""
     first_frame: int = 0
     """Among those."""
-    frame_masks: Sequence[Entry] = ()
-    """One for each frame of a burst."""
     frame_of_rows: Sequence[int] = ()
     """For each row of its values, if the label list gives those to frames."""
 
     @property
     def all_files(self) -> list[Entry]:
-        return [*self.files, *self.beside.values(), *self.frame_masks]
+        return [*self.files, *chain.from_iterable(self.beside.values())]
 
     @property
     def size(self) -> int:
@@ -61,7 +60,7 @@ class Listing:
     report: Report
     understood: dict[str, str]
     primary: str
-    """The name of the field that an item's own files make."""
+    """The name of the field that an item's own files make. Of the kind "files", items have none."""
     side_fields: DeclaredSchema = field(default_factory=dict)
     value_fields: DeclaredSchema = field(default_factory=dict)
     """For those of the items' values whose type is not to be inferred."""
@@ -71,6 +70,14 @@ class Listing:
     """Gives an item's values for each frame of its video. Raises BadMediaError."""
     unused: list[Entry] = field(default_factory=list)
     """The files that belong to no record."""
+    typed_columns: Sequence[str] = ()
+    """Those of a label list, which --types may name."""
+    is_chosen: bool = False
+    """Whether the user has said which files to take, so that they may be of several splits."""
+
+    def left_out(self, entries: Sequence[Entry], reason: str) -> None:
+        self.unused += entries
+        self.report.ignored[reason] += len(entries)
 
     def where(self, at: int) -> str:
         return quoted(f"{self.tree.name}/{self.items[at].key}")

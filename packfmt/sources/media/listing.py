@@ -2,23 +2,24 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress
 
-import numpy as np
-
-from packfmt.base.errors import BadMediaError, PackError, UsageError
-from packfmt.base.text import counted, quoted, some_of
-from packfmt.codecs.image.decode import opened, rgb_of
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import quoted, some_of
 from packfmt.codecs.libraries import import_av
 from packfmt.format.report import Report
 from packfmt.sources.files.archive import Archives
-from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of, unread_format, without_suffix
+from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of, unread_format
+from packfmt.sources.files.splits import chosen_by, splits_of
 from packfmt.sources.files.tree import Entry, Tree, glob_matcher
 from packfmt.sources.inference.classes import read_classes
-from packfmt.sources.media.groups import add_side_files, group_files, images_and_masks, side_file_notes
+from packfmt.sources.media.bursts import burst_items
+from packfmt.sources.media.groups import add_side_files, group_files
 from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.media.masks import images_and_masks
+from packfmt.sources.media.templates import fill_by_templates
 from packfmt.sources.media.videos import with_videos_found
 from packfmt.sources.options import Options
 from packfmt.sources.probe import SourceProbe
@@ -26,10 +27,6 @@ from packfmt.sources.probe import SourceProbe
 _ONE_RECORD = {"images": "each image file", "videos": "each video file", "frames": "each folder of frames"}
 _SHARD_NAME = re.compile(r"(^|[._-])(shard|part|chunk|batch)[._-][a-z]{2}$", re.I)  # as `split` counts
 _SPARSEST_SHARDS = 10  # numbers that lie further apart are ids, as in ImageNet's n01440764.tar
-_DIGITS = re.compile(r"([0-9]+)")
-_NUMBERED_PART = re.compile(r"(.*[^/])\.[0-9]+\.\w+", re.S)
-_SHORTEST_BURST = 4
-_ALIKE_GREY_LEVELS = 16
 
 
 def _media_tree(probe: SourceProbe) -> tuple[Tree, str | None]:
@@ -52,41 +49,64 @@ def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
     """Also gives the masks that lie among the images."""
     options = probe.options
     tree, pattern = _media_tree(probe)
-    report = Report(ignored=tree.ignored.copy())
-    masks: list[Entry] = []
-    are_shards = isinstance(tree, Archives) and _count_archives_as_folders(tree, probe)
-    entries = tree.entries
+    listing = Listing(tree, "files", [], Report(ignored=tree.ignored.copy()), {}, "")
+    if isinstance(tree, Archives) and not options.fields and _count_archives_as_folders(tree, probe):
+        listing.understood["archives"] = "shards, whose names are no labels; if they are, list them with --classes"
+    entries, masks = tree.entries, list[Entry]()
     if (options.masks is not None or options.mask_key) and not probe.masks:
         entries, masks = images_and_masks(entries, options.mask_key)
-    entries = _matching(tree, entries, pattern, report)
+    entries = _of_the_split(listing, _matching(tree, entries, pattern, listing.report), options)
+    if options.fields:
+        fill_by_templates(listing, entries, probe)
+    else:
+        _fill(listing, _with_their_kind(listing, entries, probe), probe)
+    options.check_against(listing.kind)
+    if not listing.items:
+        raise _nothing_found(tree, options)
+    if listing.kind == "videos" or options.codec == "h264":
+        import_av()
+    return listing, masks
+
+
+def splits_in(tree: Tree, entries: Sequence[Entry]) -> list[str | None]:
+    """The names of archives count too."""
+    inside = splits_of([entry.name for entry in entries])
+    if not isinstance(tree, Archives) or len(set(filter(None, inside))) > 1:
+        return inside
+    of_archive = splits_of(tree.archive_names)
+    return [of_archive[entry.where[0]] or own for entry, own in zip(entries, inside, strict=True)]
+
+
+def _of_the_split(listing: Listing, entries: list[Entry], options: Options) -> list[Entry]:
+    if options.split is None or os.path.isfile(options.split):  # a list is for the labels to apply
+        return entries
+    listing.is_chosen = True
+    chosen = list(compress(entries, chosen_by(options.split, splits_in(listing.tree, entries), listing.tree.name)))
+    listing.report.ignored["of other splits"] += len(entries) - len(chosen)
+    return chosen
+
+
+def _with_their_kind(listing: Listing, entries: list[Entry], probe: SourceProbe) -> list[Entry]:
+    """Settles the listing's kind, for which some files may prove to be images or videos."""
+    options, tree = probe.options, listing.tree
     if options.kind in ("images", "frames") or options.channels:
         entries = _with_arrays_as_images(entries)
     counts = Counter(entry.kind for entry in entries)
     if options.kind == "videos" or (not options.kind and counts[IMAGE] <= counts[VIDEO]):
         entries = with_videos_found(tree, entries)
         counts = Counter(entry.kind for entry in entries)
-    kind = options.kind or ("videos" if counts[VIDEO] >= max(counts[IMAGE], 1) else "images")
-    if counts[VIDEO] and counts[IMAGE] and not options.kind:
-        found = f"{counted(counts[IMAGE], 'image')} and {counted(counts[VIDEO], 'video')}"
-        report.notes.append(f"The source holds {found}; the {kind} are packed. Choose with --kind.")
-    options.check_against(kind)
-    listing = Listing(tree, kind, [], report, {"record": _ONE_RECORD[kind]}, IMAGE if kind == "images" else VIDEO)
-    _fill(listing, entries, options)
-    if are_shards:
-        listing.understood["archives"] = "shards, whose names are no labels; if they are, list them with --classes"
-    if not listing.items:
-        raise _nothing_found(tree, options)
-    if kind == "videos" or options.codec == "h264":
-        import_av()
-    return listing, masks
+    listing.kind = options.kind or ("videos" if counts[VIDEO] >= max(counts[IMAGE], 1) else "images")
+    listing.primary = IMAGE if listing.kind == "images" else VIDEO
+    listing.understood = {"record": _ONE_RECORD[listing.kind], **listing.understood}
+    return entries
 
 
-def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
-    tree, kind, report = listing.tree, listing.kind, listing.report
+def _fill(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) -> None:
+    tree, kind, options = listing.tree, listing.kind, probe.options
     wanted = VIDEO if kind == "videos" else IMAGE
     has_masks = options.masks is not None or options.mask_key
     may_group = options.side_files or (tree.is_archive and not has_masks)
-    if may_group and kind != "frames" and group_files(listing, entries, wanted, always=options.side_files):
+    if may_group and kind != "frames" and group_files(listing, entries, probe):
         return
     media: list[Entry] = []
     for entry in entries:
@@ -94,18 +114,14 @@ def _fill(listing: Listing, entries: Sequence[Entry], options: Options) -> None:
         (media if is_wanted else listing.unused).append(entry)
     media.sort(key=lambda entry: (entry.name.partition("/")[0], *entry.name.rpartition("/")[::2]))  # as torchvision
     if kind == "frames":
-        listing.items = _burst_items(media, listing, by_key=may_group, chosen_by_pattern=bool(options.pattern))
+        listing.items = burst_items(media, listing, by_key=may_group, chosen_by_pattern=bool(options.pattern))
         if options.side_files or listing.understood["record"] != _ONE_RECORD[kind]:
-            add_side_files(listing)
+            add_side_files(listing, probe)
     else:
         listing.items = [Item(entry.name, [entry]) for entry in media]
     if options.side_files and media and not listing.side_fields and kind != "frames":
         raise UsageError(f"No file in {quoted(tree.name)} shares its name with another. Leave out --side-files.")
-    report.ignored[f"not {wanted}s"] += len(listing.unused)
-    if kind != "frames" and not has_masks and options.labels is None and not options.pattern:
-        report.notes += side_file_notes(media, listing.unused)
-        if kind == "images" and not options.kind and _looks_like_bursts(tree, media):
-            report.notes.append("These images look like the frames of videos. To pack them as such, add --kind frames.")
+    listing.report.ignored[f"not {wanted}s"] += len(listing.unused)
 
 
 def _count_archives_as_folders(tree: Archives, probe: SourceProbe) -> bool:
@@ -165,95 +181,9 @@ def _nothing_found(tree: Tree, options: Options) -> PackError:
     found = f"only {some_of(sorted(entry.name for entry in tree.entries), 3)}" if tree.entries else "it is empty"
     wanted = options.kind or "images or videos"
     has_arrays = any(suffix_of(entry.name) == "npy" for entry in tree.entries)
-    remedy = "If each .npy file is an image, give --kind images" if has_arrays else "Check the path and --kind"
+    remedy = (
+        "If each .npy file is an image, give --kind images"
+        if has_arrays
+        else "Check the path, or name the files with --field"
+    )
     return PackError(f"{quoted(tree.name)} holds no {wanted}: {found}. {remedy}.")
-
-
-def _by_folder(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    folders: dict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        folders[entry.name.rpartition("/")[0]].append(entry)
-    return folders
-
-
-def _burst_items(entries: Sequence[Entry], listing: Listing, *, by_key: bool, chosen_by_pattern: bool) -> list[Item]:
-    """With `by_key`, a folder may hold several videos, as in a.0.jpg, a.1.jpg and b.0.jpg."""
-    videos = _by_folder(entries)
-    parts = [_NUMBERED_PART.fullmatch(entry.name) for entry in entries] if by_key else []
-    if parts and all(parts):
-        keyed: dict[str, list[Entry]] = defaultdict(list)
-        for part, entry in zip(filter(None, parts), entries, strict=True):
-            keyed[part[1]].append(entry)
-        has_side_files = any(without_suffix(entry.name) in keyed for entry in listing.unused)
-        if len(entries) > len(keyed) and (len(keyed) > len(videos) or has_side_files):
-            videos = keyed
-            listing.understood["record"] = "the numbered images that share a name"
-    return [_burst(key or ".", frames, chosen_by_pattern) for key, frames in videos.items()]
-
-
-def _burst(key: str, frames: list[Entry], chosen_by_pattern: bool) -> Item:
-    parts = [_DIGITS.split(without_suffix(entry.name.rpartition("/")[2])) for entry in frames]
-    series = sorted({"*".join(part[::2]) for part in parts})
-    if len(series) > 1:
-        problem = f"it mixes the series {some_of(series)}; choose one, as with --pattern '{series[0]}.*'"
-        return Item(key, frames, problem=problem)
-    ordered = sorted(zip(([int(d) for d in part[1::2]] for part in parts), frames, strict=True))
-    frames = [entry for _, entry in ordered]
-    fields = list(zip(*(digits for digits, _ in ordered), strict=True))
-    varying = [values for values in fields if len(set(values)) > 1] or fields[-1:]
-    # With several numbers in a name, the frame's is one that rises all the way.
-    rising = [values for values in varying if len(varying) == 1 or all(a < b for a, b in pairwise(values))]
-    best = min(rising, key=lambda values: values[-1] - values[0], default=None)
-    if best and max(best) < 2**63:
-        return Item(key, frames, best)
-    if varying and len(set(varying[-1])) < len(frames) and not chosen_by_pattern:
-        names = some_of([frames[0].name.rpartition("/")[2], frames[-1].name.rpartition("/")[2]])
-        problem = f"it seems to mix series, as in {names}; choose one with --pattern, or give --pattern '*' for all"
-        return Item(key, frames, problem=problem)
-    return Item(key, frames, range(len(frames)))
-
-
-def note_irregular_numbers(items: Sequence[Item], report: Report) -> None:
-    gaps, repeats = [], []
-    for item in items:
-        steps = np.diff(item.numbers)
-        if (steps == 0).any():
-            repeats.append(f"{item.key}: {item.numbers[int(np.argmax(steps == 0))]}")
-        if (steps > 1).any():
-            at = int(np.argmax(steps))
-            gaps.append(f"{item.key}: {item.numbers[at]} to {item.numbers[at + 1]}")
-    if gaps:
-        report.notes.append(f"Frame numbers have gaps in {counted(len(gaps), 'folder')}: {some_of(gaps)}.")
-    if repeats:
-        folders = counted(len(repeats), "folder")
-        report.notes.append(f"Frame numbers are repeated in {folders}, and all are kept: {some_of(repeats)}.")
-
-
-def _looks_like_bursts(tree: Tree, entries: Sequence[Entry]) -> bool:
-    """Numbered files are common in class folders too, so the names must say more, or the images be alike."""
-    folders = list(_by_folder(entries).values())
-    sample = folders[:: max(1, len(folders) // 8)]
-    items = [_burst("", frames, chosen_by_pattern=False) for frames in sample]
-    bursts = [item for item in items if _is_numbered(item)]
-    if 2 * len(bursts) <= len(sample):
-        return False
-    if all("frame" in item.files[0].name.lower() for item in bursts):
-        return True
-    return all(_alike(tree, item.files[1:3]) for item in bursts[: 1 if tree.is_archive else 3])
-
-
-def _is_numbered(item: Item) -> bool:
-    return len(item.numbers) >= _SHORTEST_BURST and item.numbers[-1] - item.numbers[0] == len(item.numbers) - 1
-
-
-def _alike(tree: Tree, pair: Sequence[Entry]) -> bool:
-    images = []
-    try:
-        for entry in pair:
-            with opened(tree.read(entry)) as image:
-                images.append(rgb_of(image).astype(np.int16))
-    except (BadMediaError, OSError):
-        return False
-    first, second = images
-    limit = min(_ALIKE_GREY_LEVELS, first.std() / 2)
-    return first.shape == second.shape and bool(np.abs(first - second).mean() < limit)

@@ -1,15 +1,12 @@
-"""The files that have something for each frame of a video: masks, and side arrays."""
+"""Side arrays that have a row for each frame of their video."""
 
 import io
-from dataclasses import replace
 
 import numpy as np
 
 from packfmt.base.text import some_of
 from packfmt.fields import Array
-from packfmt.format.report import Report
 from packfmt.sources.files.tree import Entry
-from packfmt.sources.media.groups import pair_masks
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.videos import stated_frames
 
@@ -18,28 +15,13 @@ _FEWEST_FRAMES = 4  # as many rows as fewer frames would be no evidence
 _SLACK = 2  # a header's count may be off, and an array may be meant for the steps between frames
 
 
-def pair_frame_masks(listing: Listing, masks: list[Entry], where: str, mask_key: str | None) -> None:
-    """Each frame of a burst is paired as an image is."""
-    frames = {entry.name: Item(entry.name, [entry]) for item in listing.items for entry in item.files}
-    paired = replace(listing, items=list(frames.values()), report=Report(), understood={})
-    pair_masks(paired, masks, where, mask_key)
-    listing.report.ignored += paired.report.ignored
-    listing.understood["masks"] = f"one for each frame, {paired.understood['masks']}"
-    for item in listing.items:
-        own = [frames[entry.name] for entry in item.files]
-        if lacking := next((frame for frame in own if "mask" not in frame.beside), None):
-            item.problem = item.problem or f"{lacking.key}: {lacking.problem or '--mask-key does not match it'}"
-        else:
-            item.frame_masks = [frame.beside["mask"] for frame in own]
-
-
 def find_frame_arrays(listing: Listing, kept_as_is: list[str]) -> None:
     """A side array becomes per frame if it has about a row for each frame, in each of a few records."""
     found = []
     for name, field in listing.side_fields.items():
         if not isinstance(field, Array) or not field.shape or name in kept_as_is:
             continue
-        items = {item.beside[name]: item for item in listing.items if name in item.beside and not item.problem}
+        items = {item.beside[name][0]: item for item in listing.items if name in item.beside and not item.problem}
         tried = [
             (_shape(listing, entry), _frames(listing, items[entry]))
             for entry in listing.tree.sample(list(items), _RECORDS_TRIED)

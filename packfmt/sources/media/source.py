@@ -2,10 +2,13 @@
 
 import copy
 import errno
+import io
+import json
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain, islice
 from threading import Event
 from typing import Any
 
@@ -19,10 +22,10 @@ from packfmt.base.text import MIB, counted, quoted, some_of
 from packfmt.codecs.encoding import Encoded, encode_frames
 from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.codecs.video.ranges import WHOLE, Range, prepare_ranges
-from packfmt.fields import STR
+from packfmt.fields import STR, Array, Declared, ImageList, Json
 from packfmt.reading.stored import StoredPack
+from packfmt.sources.files.kinds import VIDEO
 from packfmt.sources.files.tree import Opener, Tree
-from packfmt.sources.media.groups import side_value
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.videos import abridged
 from packfmt.sources.options import Options
@@ -32,15 +35,17 @@ from packfmt.writing.per_frame import of_stored_frames
 from packfmt.writing.record_encoder import RecordEncoder
 
 _TASK_BYTES, _TASK_ITEMS = 2 * MIB, 64
-_TRIED = {"images": 256, "frames": 16, "videos": 8}
+_TRIED = {"images": 256, "files": 256, "frames": 16, "videos": 8}
 _FRAMES_TRIED = 32
 _MORE_IN_AN_ARCHIVE = 64  # so that the time to reach the first counts for little
 
-Staged = tuple[int, Item, list[Opener]]
+Openers = dict[str, list[Opener]]
+"""By field."""
+Staged = tuple[int, Item, Openers]
 
 
 class MediaSource(Source):
-    """The first field is the image or the video. `masks` is where the field "mask" lies, if elsewhere."""
+    """The first field is the image or the video, if any. `masks` is where the field "mask" lies, if elsewhere."""
 
     shuffled_by_default = True
     one_record_per_step = False
@@ -49,7 +54,7 @@ class MediaSource(Source):
         kind, items = listing.kind, listing.items
         self._kind, self._items, self._tree, self._masks = kind, items, listing.tree, masks
         self._encoder, self._fields, self._primary = encoder, encoder.schema, listing.primary
-        self._encoding, self._fps = encoder.encodings[listing.primary], options.fps
+        self._encoding, self._fps = encoder.encodings.get(listing.primary, options.image_encoding), options.fps
         self._placing, self._annotations, self._text_encoding = listing.placing, options.annotations, options.encoding
         self._first, self._by_frame = 0, listing.by_frame
         self.schema, self.classes = encoder.schema.declared(), listing.classes
@@ -107,7 +112,7 @@ class MediaSource(Source):
         return self._read([(step, _first_frames(item)) for step, item in tried], workspace)
 
     def _read(self, items: list[tuple[int, Item]], workspace: Workspace) -> Generator[Piece, None, None]:
-        items = [items[at] for at in self._tree.reading_order([item.files[0] for _, item in items]).tolist()]
+        items = [items[at] for at in self._tree.reading_order([item.all_files[0] for _, item in items]).tolist()]
         tasks = _tasks(items, min(_TASK_BYTES, workspace.read_ahead_bytes // 4), self._kind == "videos")
         try:
             yield from in_order(((self._staged(task, workspace), self._weight(task)) for task in tasks), workspace)
@@ -119,7 +124,13 @@ class MediaSource(Source):
         staged = []
         for at, (position, item) in enumerate(task):
             openers = self._stage(item, workspace.folder, shares_its_file=at > 0 and item.range != WHOLE)
-            staged.append((position, item, [_guarded(opener, workspace.stopped) for opener in openers]))
+            staged.append(
+                (
+                    position,
+                    item,
+                    {name: [_guarded(one, workspace.stopped) for one in own] for name, own in openers.items()},
+                )
+            )
         return partial(self._prepare_all, staged, workspace.folder)
 
     def _weight(self, task: list[tuple[int, Item]]) -> int:
@@ -128,25 +139,26 @@ class MediaSource(Source):
             return 8 * MIB
         return sum(max(item.size, self._raw_bytes * len(item.files)) for _, item in task)
 
-    def _stage(self, item: Item, folder: str, *, shares_its_file: bool) -> list[Opener]:
+    def _stage(self, item: Item, folder: str, *, shares_its_file: bool) -> Openers:
         read_whole = item.all_files[self._kind == "videos" :]
         if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in read_whole):
             item.problem = item.problem or "it is larger than the limit of 2 GiB"
-            return []
-        files = item.all_files[shares_its_file:]
-        if not self._masks:
-            return self._tree.stage(files, folder)
-        first_mask = -(len(item.frame_masks) or 1)
-        return self._tree.stage(files[:first_mask], folder) + self._masks.stage(files[first_mask:], folder)
+            return {}
+        files = {self._primary: item.files[shares_its_file:], **item.beside}
+        masks = {"mask": self._masks.stage(files.pop("mask"), folder)} if self._masks else {}
+        openers = iter(self._tree.stage(list(chain.from_iterable(files.values())), folder))
+        return {name: list(islice(openers, len(own))) for name, own in files.items()} | masks
 
     def _prepare_all(self, staged: list[Staged], folder: str) -> Piece:
         @cache
         def videos() -> list[EncodedVideo | BadMediaError]:
             _, _, openers = staged[0]  # the items of a task are ranges of one file
-            with openers[0]() as file:
+            with openers[self._primary][0]() as file:
                 return prepare_ranges(file, [item.range for _, item, _ in staged], self._encoding, self._fps, folder)
 
-        def encode(at: int, item: Item, openers: list[Opener]) -> Encoded:
+        def encode(at: int, item: Item, openers: list[Opener]) -> Encoded | None:
+            if self._kind == "files":
+                return None
             if self._kind == "images":
                 return self._encoder.encode(self._primary, _contents(openers[0]), folder, {})
             if self._kind == "frames":
@@ -158,11 +170,11 @@ class MediaSource(Source):
                 raise video
             return video
 
-        def prepare(at: int, item: Item, openers: list[Opener]) -> dict[str, Any]:
+        def prepare(at: int, item: Item, openers: Openers) -> dict[str, Any]:
             if item.problem:
                 raise BadMediaError(item.problem)
             try:
-                return with_retries(lambda: self._row(item, openers, folder, encode(at, item, openers)))
+                return with_retries(lambda: self._row(item, openers, folder, encode(at, item, openers[self._primary])))
             except OSError as error:
                 if error.errno != errno.EIO:  # only a bad sector says something about the file
                     raise
@@ -174,38 +186,36 @@ class MediaSource(Source):
         ]
         return piece_of(self._fields, steps, sum(item.size for _, item, _ in staged))
 
-    def _row(self, item: Item, openers: list[Opener], folder: str, media: Encoded) -> dict[str, Any]:
+    def _row(self, item: Item, openers: Openers, folder: str, media: Encoded | None) -> dict[str, Any]:
         values, lie_on = item.values, None
-        if self._placing:
+        if self._placing and media:
             values, lie_on = self._placing(item, self._encoder.sides_of(media), self._annotations)
         if self._by_frame and isinstance(media, EncodedVideo):
             values = values | self._by_frame(item, media)
-        row, first_mask = {self._primary: media, **values, "key": item.key}, len(openers) - len(item.frame_masks)
-        for (name, entry), opener in zip(item.beside.items(), openers[first_mask - len(item.beside) :], strict=False):
+        row = {self._primary: media, **values, "key": item.key}
+        if lacking := [name for name in self._encoder.media if name not in (self._primary, *item.beside)]:
+            raise BadMediaError(f"it has no {lacking[0]} file beside it")
+        for name in sorted(item.beside, key=lambda name: name != self._fields.primary):
+            first, *others = item.beside[name]
             try:
-                row[name] = self._side_file(name, _contents(opener), folder, row, _in_seconds(item.range, media))
+                row[name] = self._side_value(name, item, list(map(_contents, openers[name])), folder, row)
             except (ValueError, EOFError, RecursionError) as error:
-                raise BadMediaError(f"{entry.name}: {error}") from error
-        if item.frame_masks:
-            try:
-                row["mask"] = self._side_file("mask", list(map(_contents, openers[first_mask:])), folder, row, WHOLE)
-            except ValueError as error:
-                raise BadMediaError(f"among the masks from {item.frame_masks[0].name} on, {error}") from error
-        for name in self._encoder.media:
-            if name not in row:
-                raise BadMediaError(f"it has no {name} file beside it")
+                where = f"among the files from {first.name} on," if others else f"{first.name}:"
+                raise BadMediaError(f"{where} {error}") from error
         return self._encoder.aligned(row, lie_on)
 
-    def _side_file(self, name: str, data: Any, folder: str, row: dict[str, Any], wanted: Range) -> Any:
+    def _side_value(self, name: str, item: Item, files: list[bytes], folder: str, row: dict[str, Any]) -> Any:
         if name in self._fields.media:
             field, primary = self._fields.media[name], row[self._primary]
-            image = self._encoder.encode(name, data, folder, row, wanted)
-            must_fit = field.holds_ids and (self._kind == "images" or field.per_frame)
+            are_frames = field.has_frames and (field.holds_ids or item.beside[name][0].kind != VIDEO)
+            wanted = _in_seconds(item.range, primary)
+            image = self._encoder.encode(name, files if are_frames else files[0], folder, row, wanted)
+            must_fit = primary and field.holds_ids and (self._kind == "images" or field.per_frame)
             if must_fit and image.original_size != primary.original_size:
                 (height, width), (image_height, image_width) = image.original_size, primary.original_size
                 raise BadMediaError(f"its mask is {width}x{height}, but the image is {image_width}x{image_height}")
             return image
-        value = side_value(self.schema[name], data, self._text_encoding)
+        value = _side_value(self.schema[name], files, self._text_encoding)
         if name == "label" and self.classes is not None and not 0 <= value < len(self.classes):
             raise ValueError(f"its label {value} is not among the {len(self.classes)} classes")
         stored = self._fields.value_fields[name].validate(value)
@@ -217,7 +227,21 @@ class MediaSource(Source):
         return stored
 
 
-def _in_seconds(wanted: Range, first: Encoded) -> Range:
+def _side_value(field: Declared, files: list[bytes], encoding: str | None) -> Any:
+    """Raises ValueError."""
+    if isinstance(field, Array):
+        return np.load(io.BytesIO(files[0]), allow_pickle=False)
+    if isinstance(field, Json) or field is bool:
+        return json.loads(files[0])
+    if field not in (str, int, float):
+        return files if isinstance(field, ImageList) else files[0]
+    try:
+        return field(files[0].decode(encoding or "utf-8-sig"))
+    except UnicodeError as error:
+        raise ValueError(f"it is not {encoding or 'UTF-8'}; give its encoding with --encoding") from error
+
+
+def _in_seconds(wanted: Range, first: Encoded | None) -> Range:
     """For a further video, which may have another rate than the first."""
     if wanted == WHOLE or wanted.in_seconds or not isinstance(first, EncodedVideo):
         return wanted
@@ -225,7 +249,9 @@ def _in_seconds(wanted: Range, first: Encoded) -> Range:
 
 
 def _first_frames(item: Item) -> Item:
-    return replace(item, files=item.files[:_FRAMES_TRIED], frame_masks=item.frame_masks[:_FRAMES_TRIED])
+    return replace(
+        item, files=item.files[:_FRAMES_TRIED], beside={name: own[:_FRAMES_TRIED] for name, own in item.beside.items()}
+    )
 
 
 def _frames(item: Item, openers: list[Opener]) -> Iterator[tuple[bytes, int, str]]:

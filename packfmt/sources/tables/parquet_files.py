@@ -1,26 +1,27 @@
 """Parquet files, also as Hugging Face publishes them: in shards, with images and class names."""
 
 import os
-import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import lengths_of, offsets_of, pieces, stretch_offsets
-from packfmt.base.errors import BadMediaError, PackError
-from packfmt.base.text import MIB, quoted, some_of
-from packfmt.fields import MediaField, Schema
-from packfmt.format.records import Records
+from packfmt.base.arrays import offsets_of, pieces, stretch_offsets
+from packfmt.base.errors import BadMediaError
+from packfmt.base.text import MIB, some_of
+from packfmt.fields import ImageFiles, MediaField, Schema
+from packfmt.format.records import Records, memory_of
 from packfmt.sources.files.kinds import OTHER
+from packfmt.sources.files.splits import chosen_by, refuse_several, splits_of
 from packfmt.sources.files.tree import glob_matcher
 from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.source import Piece, Source, Step, Workspace, in_order, piece_of
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
 
-_SPLIT = re.compile(r"(?<![a-z])(train|test|val|validation|dev)(?![a-z])")
+_OPTIONS = (*TABLE_OPTIONS, "split", "types")
 
 
 class ImageTableSource(TableSource):
@@ -32,8 +33,10 @@ class ImageTableSource(TableSource):
     def __init__(self, probe: SourceProbe, paths: Sequence[str], reader: TableReader) -> None:
         super().__init__(probe, paths, reader)
         self.schema = with_options(self.schema | {self.names[n]: f for n, f in reader.media.items()}, probe.options)
-        self._media = {name: field for name, field in self.schema.items() if isinstance(field, MediaField)}
+        self._media = {self.names[column]: self.schema[self.names[column]] for column in reader.media}
         self._encoder = record_encoder(self.schema, probe)
+        changed = (*self._media, *self._encoder.schema.annotations)
+        self._changed = Schema({name: self.schema[name] for name in changed}, is_part=True)
         self.report.keep_as_is = self._encoder.keep_as_is
         columns, fields = some_of(list(reader.media)), some_of(list(self._media))
         self.understood["record"] += f", with the files in {columns} as {fields}"
@@ -47,7 +50,7 @@ class ImageTableSource(TableSource):
             positions = piece.records.placed()
             start, stop = wanted.searchsorted([positions[0], positions[-1] + 1])
             rows = piece.records.take(wanted[start:stop] - positions[0])
-            sizes = sum(lengths_of(rows.column(name).values) for name in self._media)
+            sizes = sum(np.fromiter(map(memory_of, rows.column(name).values), np.int64) for name in self._media)
             for some in pieces(np.arange(len(rows)), stretch_offsets(offsets_of(np.asarray(sizes))[:-1] // (MIB // 2))):
                 task = rows.take(some)
                 yield partial(self._prepare, task, workspace.folder), task.memory()
@@ -58,21 +61,35 @@ class ImageTableSource(TableSource):
             Step(position, self.place_of(position), partial(self._prepare_one, rows, at, folder))
             for at, position in enumerate(positions.tolist())
         ]
-        piece = piece_of(Schema(self._media), steps, self.size * len(rows) // self.count)
+        piece = piece_of(self._changed, steps, self.size * len(rows) // self.count)
         sound = rows.take(positions.searchsorted(piece.records.placed()))
-        piece.records.columns = {name: column for name, column in sound.columns.items() if name not in self._media}
+        piece.records.columns |= {name: column for name, column in sound.columns.items() if name not in self._changed}
         return piece
 
     def _prepare_one(self, rows: Records, at: int, folder: str) -> dict[str, Any]:
-        record = {name: rows.column(name).values[at] for name in self.schema}
-        if missing := [name for name in self._media if not record[name]]:
-            raise BadMediaError(f"it holds no bytes for {missing[0]!r}; save the dataset with its files embedded")
+        columns = {name: rows.column(name) for name in self.schema}
+        record = {
+            name: None if one.nulls is not None and one.nulls[at] else one.values[at] for name, one in columns.items()
+        }
+        for name, field in self._media.items():
+            has_a_path = f"{name}.path" in record and record[f"{name}.path"]
+            if not record[name] and (isinstance(field, MediaField) or has_a_path):
+                remedy = (
+                    "save the dataset with its files embedded"
+                    if has_a_path or record.get("key")
+                    else "the cell is null"
+                )
+                raise BadMediaError(f"it holds no bytes for {name!r}; {remedy}")
+            try:
+                record[name] = field.validate(record[name]) if isinstance(field, ImageFiles) else record[name]
+            except ValueError as error:
+                raise BadMediaError(f"{name!r}: {error}") from error
         return self._encoder.aligned(record | self._encoder.encode_all(record, folder))
 
 
 def _files(probe: SourceProbe) -> list[str]:
     """A folder counts if it holds Parquet files and no images."""
-    if probe.files or not os.path.isdir(probe.path or ""):
+    if probe.files or probe.options.fields or not os.path.isdir(probe.path or ""):
         return probe.files if probe.head.startswith(b"PAR1") else []
     pattern = probe.options.pattern
     entries = [e for e in probe.tree.entries if not pattern or glob_matcher(pattern)(e.name)]
@@ -91,17 +108,14 @@ def _open(probe: SourceProbe) -> Source:
     from packfmt.sources.tables.parquet import ParquetReader
 
     paths, options = _files(probe), probe.options
-    root = os.path.commonpath(paths)
-    splits = sorted({split for path in paths for split in _SPLIT.findall(os.path.relpath(path, root).lower())[-1:]})
-    if len(splits) > 1 and not probe.files:
-        raise PackError(
-            f"{quoted(probe.tree.name)} holds the splits {some_of(splits)}. Pack each on its own, as with "
-            f"--pattern '*{splits[-1]}*' or a glob such as 'data/{splits[-1]}-*.parquet'."
-        )
-    reader = ParquetReader(paths, finds_media=options.kind != "table", is_glance=probe.is_dry_run)
-    if len(splits) > 1:
-        reader.notes.append(f"These files hold the splits {some_of(splits)}, which become one pack.")
-    own = TABLE_OPTIONS if probe.files else (*TABLE_OPTIONS, "pattern")
+    root = os.path.commonpath(list(map(os.path.dirname, map(os.path.abspath, paths))))
+    splits = splits_of([os.path.relpath(path, root).replace(os.sep, "/") for path in paths])
+    if options.split is None:
+        refuse_several(probe.command, splits, probe.path or "")
+    else:
+        paths = list(compress(paths, chosen_by(options.split, splits, probe.path or "")))
+    reader = ParquetReader(paths, probe)
+    own = _OPTIONS if probe.files else (*_OPTIONS, "pattern")
     if reader.media:
         options.refuse_all_but((*own, *IMAGE_OPTIONS, *VIDEO_OPTIONS), "Parquet files")
         return ImageTableSource(probe, paths, reader)
@@ -109,4 +123,4 @@ def _open(probe: SourceProbe) -> Source:
     return TableSource(probe, paths, reader)
 
 
-LAYOUT = Layout("Parquet", _evidence, (*TABLE_OPTIONS, "pattern", *IMAGE_OPTIONS, *VIDEO_OPTIONS), _open)
+LAYOUT = Layout("Parquet", _evidence, (*_OPTIONS, "pattern", *IMAGE_OPTIONS, *VIDEO_OPTIONS), _open)

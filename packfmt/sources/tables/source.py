@@ -13,7 +13,7 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.limits import MAX_FIELDS
 from packfmt.base.text import counted, quoted, some_of
-from packfmt.fields import Array, Column, Declared, DeclaredSchema, Schema, value_field
+from packfmt.fields import Array, Boxes, Column, Declared, DeclaredSchema, Schema, value_field
 from packfmt.fields.array import checked_array
 from packfmt.format.records import Records
 from packfmt.format.report import Report
@@ -76,7 +76,7 @@ class TableSource(Source):
         self.fingerprint = digest_of([self.size, self.count])
         self.stamp = repr([file_stamp(path) for path in paths])
         self._label = self._label_column(options)
-        for name in filter(None, [self._label, *options.types]):
+        for name in filter(None, [self._label, *(one for one in options.types if f"{one}.bytes" not in reader.schema)]):
             if name not in reader.schema:
                 known = some_of(list(reader.schema), 20)
                 raise UsageError(f"{quoted(paths[0])} has no column {name!r}. It has {known}.")
@@ -90,9 +90,12 @@ class TableSource(Source):
         others = [name for name in columns if name != self._label and name not in reader.field_names]
         self.names = field_names_for(others, ["label"] if self._label else [], self.report)
         self.names |= reader.field_names
+        self._label_name = "label" if options.label or self._label not in self._box_labels() else str(self._label)
         if self._label:
-            self.names[self._label] = "label"
-        self.schema = Schema({self.names[name]: kind for name, kind in columns.items()}).declared()
+            self.names[self._label] = self._label_name
+        self.schema = Schema(
+            {self.names[name]: self._renamed(kind) for name, kind in columns.items()}, is_part=True
+        ).declared()
         self.understood = {
             "record": "each row" + (f" of {counted(len(paths), 'file')}" if len(paths) > 1 else ""),
             "labels": f"the column {self._label!r}" if self._label else "no classes; --label chooses a column",
@@ -101,9 +104,9 @@ class TableSource(Source):
         self._missing: set[str] = set()
         self._classes = self._find_classes(self._label, read_classes(probe), options) if self._label else None
         if self._classes:
-            is_list = self._separator or isinstance(self.schema["label"], Array)
+            is_list = self._separator or isinstance(self.schema[self._label_name], Array)
             self.classes = self._classes.names
-            self.schema["label"] = _SEVERAL if is_list else int
+            self.schema[self._label_name] = _SEVERAL if is_list else int
 
     def read(self, steps: Sequence[int], workspace: Workspace) -> Generator[Piece, None, None]:
         start, stop = steps[0], steps[-1] + 1
@@ -128,11 +131,21 @@ class TableSource(Source):
             return options.label or "label"
         if "label" in named or (has_media and "label" in self._reader.schema and "label" not in self._reader.media):
             return "label"
-        if len(named) == 1 and has_media:
-            return named[0]
+        if has_media and (len(named) == 1 or len(self._box_labels()) == 1):
+            return (self._box_labels() or named)[0]
         if named:
             self.report.notes.append(f"The file names the classes of {some_of(named)}. To keep those, give --label.")
         return "label" if options.classes is not None else None
+
+    def _box_labels(self) -> list[str]:
+        """The columns with a class for each box, which keep their names."""
+        boxes = [field for field in self._reader.schema.values() if isinstance(field, Boxes)]
+        return [name for field in boxes for name in field.companions if name in self._reader.class_names]
+
+    def _renamed(self, field: Declared) -> Declared:
+        if not isinstance(field, Boxes):
+            return field
+        return Boxes(field.format, field.relative, [self.names[name] for name in field.companions])
 
     def _stacked(self, options: Options) -> DeclaredSchema:
         """The columns, with each stack in the place of its members."""
@@ -155,8 +168,8 @@ class TableSource(Source):
         if own := self._reader.class_names.get(column):
             self.understood["labels"] += ", with the class names that the file gives"
             return given or Classes(own, tuple(range(len(own))))
-        if self.schema["label"] is not str:
-            if options.label_separator or (given and self.schema["label"] is not int):
+        if self.schema[self._label_name] is not str:
+            if options.label_separator or (given and self.schema[self._label_name] is not int):
                 raise UsageError(
                     "--classes and --label-separator need labels that are names or whole numbers. "
                     "Choose another column with --label."
@@ -197,13 +210,15 @@ class TableSource(Source):
             columns = [self._member(records, first, member, field) for member in members if isinstance(field, Array)]
             arrays[self.names[name]] = Column(np.column_stack(columns))
         if self._classes:
-            field = self.schema["label"]
+            field = self.schema[self._label_name]
             labels = without_missing(split_labels(self._labels(records), self._separator), self._missing)
             own = self._reader.class_names.get(self._label or "", self._classes.names)
             if own != self._classes.names:
                 labels = Classes(own).named(labels)
             numbers = self._classes.numbered(labels, lambda at: self.place_of(first + at))
-            arrays["label"] = value_field(field).column_of([value_field(field).validate(number) for number in numbers])
+            arrays[self._label_name] = value_field(field).column_of(
+                [value_field(field).validate(number) for number in numbers]
+            )
         return arrays
 
     def _member(self, records: Records, first: int, name: str, field: Array) -> NDArray:

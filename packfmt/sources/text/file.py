@@ -13,6 +13,7 @@ from statistics import multimode
 from typing import IO, Any, NamedTuple
 
 import chardet
+import ijson
 
 from packfmt.base.errors import PackError
 from packfmt.base.limits import check_nesting
@@ -22,6 +23,7 @@ from packfmt.sources.files.kinds import DAMAGE, decompressed, unknown_format
 
 _BETWEEN_WORDS = re.compile(rb'[\0- ,;"]')
 _HEAD_BYTES = 4096
+_BLOCK = 64 * 1024
 _ROWS_IN_A_GLANCE = 50_000
 _BLOCKS_IN_A_GLANCE = 64
 # Among all that chardet knows, it takes short texts in Windows-1252 for rare code pages.
@@ -106,7 +108,9 @@ class TextFile:
     @cached_property
     def is_json(self) -> bool:
         # Past a comment, so that the error is about JSON.
-        first = next((text for _, text in self.lines() if not text.startswith(("//", "#", "```"))), "")
+        with self.opened() as file:
+            lines = (line.strip().strip("\x1a\ufeff") for line in iter(partial(file.readline, _BLOCK), ""))
+            first = next((text for text in lines if text and not text.startswith(("//", "#", "```"))), "")
         return bool(re.match(r'[\[{]\s*(["\[{\]}]|$)|\[[-\d\s,.]*\]?$', first))
 
     @cached_property
@@ -120,6 +124,26 @@ class TextFile:
         except PackError:
             return self._parse(0, self.text())
         return None
+
+    def entries(self, member: str) -> Iterator[Any]:
+        """Of a list in the file's JSON object, one at a time."""
+        if self._is_strict_json:
+            return self._streamed(member)
+        entries = self.document.get(member) if isinstance(self.document, dict) else None
+        return iter(entries if isinstance(entries, list) else ())
+
+    @cached_property
+    def _is_strict_json(self) -> bool:
+        """Any other is left to Python's parser, which holds it whole, but takes NaN and names the line of a mistake."""
+        try:
+            return not any(self._streamed("\0"))
+        except ijson.JSONError:
+            return False
+
+    def _streamed(self, member: str) -> Iterator[Any]:
+        with self.opened() as file:
+            blocks = (block.encode() for block in iter(partial(file.read, _BLOCK), ""))
+            yield from ijson.items(ijson.from_iter(blocks), f"{member}.item", use_float=True)
 
     def json_values(self) -> Iterator[tuple[int | None, Any]]:
         """Each line's value with its number, or the one document with None."""

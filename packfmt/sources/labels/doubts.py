@@ -1,0 +1,120 @@
+"""Folders that can be read in more than one way. The build stops, and prints the command for each."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from packfmt.base.text import counted, quoted, some_of
+from packfmt.sources.files.kinds import IMAGE, OTHER, VIDEO, suffix_of, without_suffix
+from packfmt.sources.files.tree import Entry
+from packfmt.sources.media.bursts import look_like_bursts
+from packfmt.sources.media.items import Listing
+from packfmt.sources.probe import SourceProbe
+
+Readings = dict[str, dict[str, Any]]
+
+_IMAGE_FOLDER = re.compile(r"(\w*[_-]|jpeg|png)?(images?|imgs?|rgb|photos|frames|inputs?|hr|left\w*)", re.I)
+_MASK_ENDING = re.compile(r"(.+)([._-](mask|seg|segmentation|label|gt)s?)", re.I | re.S)
+_YOLO_LINES = re.compile(rb"(\d+( +-?[\d.e-]+){4,}\s*)+")
+_YOLO_SETTINGS = ("data.yaml", "data.yml", "dataset.yaml")
+_FEWEST_OF_A_KIND = 0.1  # fewer are strays, such as a video among photos
+_AS_THEY_ARE: Readings = {"each file as a record of its own": {"pattern": "*"}}
+
+
+def refuse_doubts(listing: Listing, probe: SourceProbe) -> None:
+    """For files without labels, unless an option has said how to read them."""
+    options, where = probe.options, quoted(listing.tree.name)
+    if any(map(options.is_given, ("pattern", "masks", "mask_key", "fields"))) or listing.side_fields:
+        return
+    if not options.kind:
+        _refuse_other_kinds(listing, probe)
+    files = [entry for item in listing.items for entry in item.files]
+    if readings := _in_other_folders(listing, files, probe):
+        raise probe.command.choice(f"The folders in {where} hold files of the same names.", readings | _AS_THEY_ARE)
+    if listing.kind != "frames" and (readings := _side_by_side(listing, files, probe)):
+        raise probe.command.choice(f"In {where}, many files are named after others.", readings | _AS_THEY_ARE)
+    if listing.kind == "images" and not options.kind and look_like_bursts(listing.tree, files):
+        readings = {"a video from each folder": {"kind": "frames"}, "single images": {"kind": "images"}}
+        raise probe.command.choice(f"The images in {where} look like the frames of videos.", readings)
+
+
+def _refuse_other_kinds(listing: Listing, probe: SourceProbe) -> None:
+    counts = Counter(entry.kind for entry in listing.unused) + Counter({listing.primary: len(listing.items)})
+    if min(counts[IMAGE], counts[VIDEO]) >= _FEWEST_OF_A_KIND * len(listing.items):
+        found = f"{counted(counts[IMAGE], 'image')} and {counted(counts[VIDEO], 'video')}"
+        readings = {"the videos": {"kind": "videos"}, "the images": {"kind": "images"}}
+        raise probe.command.choice(f"{quoted(listing.tree.name)} holds {found}.", readings)
+
+
+def _in_other_folders(listing: Listing, files: Sequence[Entry], probe: SourceProbe) -> Readings:
+    """As images/ and labels/. Class folders may number their files alike, so one must be called as images are."""
+    stems: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for entry in (*files, *listing.unused):
+        top, _, rest = entry.name.partition("/")
+        if rest:
+            stems[top, suffix_of(rest)].add(without_suffix(rest))
+    own = Counter((entry.name.partition("/")[0], suffix_of(entry.name)) for entry in files if "/" in entry.name)
+    first = next((place for place, _ in own.most_common() if _IMAGE_FOLDER.fullmatch(place[0])), None)
+    others = [
+        one for one in stems if first and one[0] != first[0] and 2 * len(stems[one] & stems[first]) >= len(stems[first])
+    ]
+    if not first or not others:
+        return {}
+    root, readings = listing.tree.name, {}
+    for top, suffix in others:
+        if _are_labels(listing, [entry for entry in listing.unused if entry.name.startswith(f"{top}/")], suffix):
+            changes = {"src": os.path.join(root, first[0]), "labels": os.path.join(root, top)}
+            readings["boxes"] = changes | (_class_file(root, probe) if suffix == "txt" else {})
+    if listing.kind == "frames":
+        fields = {"video": f"{first[0]}/{{}}:frames"} | {"mask": f"{others[0][0]}/{{}}:mask"}
+        return {"frames with masks": {"kind": None, "fields": fields}}
+    templates = {listing.primary: f"{first[0]}/{{}}"} | {top: f"{top}/{{}}.{suffix}" for top, suffix in others}
+    return readings or {"one record from the files of each name": {"kind": None, "fields": templates}}
+
+
+def _side_by_side(listing: Listing, files: Sequence[Entry], probe: SourceProbe) -> Readings:
+    stems, readings = Counter(without_suffix(entry.name) for entry in files), {}
+    beside = [entry for entry in listing.unused if entry.kind == OTHER and without_suffix(entry.name) in stems]
+    suffixes = [
+        suffix for suffix, count in Counter(suffix_of(e.name) for e in beside).items() if 2 * count >= len(stems)
+    ]
+    for suffix in suffixes:
+        if _are_labels(listing, beside, suffix):
+            readings["boxes"] = {"labels": listing.tree.name} | (
+                _class_file(listing.tree.name, probe) if suffix == "txt" else {}
+            )
+    endings = Counter(match[2] for match in map(_MASK_ENDING.fullmatch, stems) if match and match[1] in stems)
+    if listing.kind == "images" and 3 * endings.total() >= len(files):
+        readings["masks"] = {"mask_key": f"{{}}={{}}{endings.most_common(1)[0][0]}"}
+    elif suffixes or (listing.kind == "images" and 3 * (len(files) - len(stems)) >= len(files)):
+        what = some_of(["." + suffix for suffix in suffixes]) or "the images of one name"
+        readings[f"{what} as further fields"] = {"side_files": True}
+    return readings
+
+
+def _are_labels(listing: Listing, entries: Sequence[Entry], suffix: str) -> bool:
+    """Of YOLO or of Pascal VOC."""
+    example = next((entry for entry in entries if suffix_of(entry.name) == suffix and entry.size > 8), None)
+    if example is None or listing.kind != "images" or suffix not in ("txt", "xml"):
+        return False
+    data = listing.tree.look_into(example, lambda file: file.read(4096)) or b""
+    listing.tree.close()
+    return b"<annotation" in data or bool(_YOLO_LINES.match(data.removeprefix(b"\xef\xbb\xbf")))
+
+
+def _class_file(root: str, probe: SourceProbe) -> dict[str, Any]:
+    paths = (os.path.normpath(os.path.join(root, up, name)) for up in (".", "..") for name in _YOLO_SETTINGS)
+    return {} if probe.options.classes is not None else {"classes": next(filter(os.path.isfile, paths), None)}
+
+
+def refuse_yolo_dataset(listing: Listing, probe: SourceProbe) -> None:
+    """A folder with a YAML file at its top, and text files in it."""
+    root, options = listing.tree.name, probe.options
+    settings = next(filter(os.path.isfile, (os.path.join(root, name) for name in _YOLO_SETTINGS)), None)
+    is_settled = any(map(options.is_given, ("pattern", "fields", "masks")))
+    if settings and not is_settled and any(suffix_of(entry.name) == "txt" for entry in listing.unused):
+        readings: Readings = {"its boxes": {"src": settings, "split": options.split or "train"}}
+        readings["only the images"] = {"pattern": "*"}
+        raise probe.command.choice(f"{quoted(root)} looks like a dataset for YOLO.", readings)

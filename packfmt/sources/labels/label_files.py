@@ -1,0 +1,78 @@
+"""A label file for each image, as YOLO and Pascal VOC have them, and what their boxes share with COCO's."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from packfmt.base.errors import BadMediaError, PackError, UsageError
+from packfmt.base.text import quoted, some_of
+from packfmt.sources.files.kinds import suffix_of, unread_format, without_suffix
+from packfmt.sources.files.tree import Entry, Tree
+from packfmt.sources.labels.lists import select_rows
+from packfmt.sources.labels.paths import Matcher
+from packfmt.sources.labels.sheet import Sheet
+from packfmt.sources.media.items import Item, Listing
+from packfmt.sources.probe import SourceProbe
+from packfmt.writing.record_encoder import STORED, UPRIGHT
+
+_FILES_AT_ONCE = 256
+
+
+def select_listed(listing: Listing, probe: SourceProbe) -> None:
+    """If --split is a file, with an image's path on each line."""
+    if probe.options.split is not None and os.path.isfile(probe.options.split):
+        file = probe.text(probe.options.split)
+        rows = [(line, text) for line, text in file.lines() if not text.startswith("#")]
+        sheet = Sheet(file, {}, [line for line, _ in rows], True)
+        select_rows(
+            listing, sheet, [text for _, text in rows], Matcher([item.key for item in listing.items], listing.tree.name)
+        )
+
+
+def label_files(
+    listing: Listing, tree: Tree, suffix: str, stem_of: Callable[[str], str] = without_suffix
+) -> Iterator[tuple[Item, Entry, bytes]]:
+    """For the items that have one, in the order in which the files lie. `stem_of` leads from a key to its file."""
+    if listing.kind != "images":
+        raise UsageError(f"These labels describe images, and the source has {listing.kind}. Check SRC and --labels.")
+    items = {stem_of(item.key): item for item in listing.items}
+    if len(items) < len(listing.items):
+        twins = [item.key for item in listing.items if items[stem_of(item.key)] is not item]
+        raise PackError(f"Two images would share the label file of {twins[0]!r}. Choose one kind with --pattern.")
+    files = [entry for entry in tree.entries if suffix_of(entry.name) == suffix and entry.name != "classes.txt"]
+    paired = [entry for entry in files if without_suffix(entry.name) in items]
+    if not paired:
+        raise _nothing_paired(tree, listing, suffix)
+    listing.report.ignored["label files without an image"] += len(files) - len(paired)
+    if tree.name == listing.tree.name:
+        names = {entry.name for entry in files}
+        listing.report.ignored["not images"] -= sum(entry.name in names for entry in listing.unused)
+        listing.unused = [entry for entry in listing.unused if entry.name not in names]
+    paired = [paired[at] for at in tree.reading_order(paired).tolist()]
+    with closing(tree):
+        for start in range(0, len(paired), _FILES_AT_ONCE):
+            some = paired[start : start + _FILES_AT_ONCE]
+            for entry, opener in zip(some, tree.stage(some, None), strict=True):
+                with opener() as file:
+                    yield items[without_suffix(entry.name)], entry, file.read()
+
+
+def _nothing_paired(tree: Tree, listing: Listing, suffix: str) -> PackError:
+    names = sorted(entry.name for entry in tree.entries)
+    unread = unread_format(f"{tree.name}/{names[0]}") if names and suffix != "xml" else None
+    return unread or PackError(
+        f"{quoted(tree.name)} has no label file for an image such as {listing.items[0].key!r}: it holds "
+        f"{some_of(names, 3) or 'nothing'}. Give the folder whose .{suffix} files have the images' paths. "
+        "Masks go after --masks."
+    )
+
+
+def placed_by_stated_size(
+    item: Item, sides: Mapping[str, tuple[int, int]], lie_on: str | None
+) -> tuple[dict[str, Any], str]:
+    """Annotation tools show the upright image, unless the sides that they state are those of the stored one."""
+    if item.stated_size not in (None, *sides.values()):
+        (height, width), (stated_height, stated_width) = sides[UPRIGHT], item.stated_size or (0, 0)
+        raise BadMediaError(f"it is {width}x{height}, and its boxes were drawn for {stated_width}x{stated_height}")
+    return item.values, lie_on or (UPRIGHT if item.stated_size in (None, sides[UPRIGHT]) else STORED)
