@@ -119,6 +119,9 @@ def say_findings(findings: Findings) -> None:
         say(f"{which}{'' if key is None else f' ({key})'}{f' in {file}' if file else ''}: {cause}")
     if not findings.complete:
         say("Both the manifest and the index are lost, so nothing shows whether shards are missing at the end.")
+    if findings.damaged_fields:
+        command = f"packfmt fields drop {quoted(findings.path)} {' '.join(map(quoted, findings.damaged_fields))}"
+        say(f"Only added fields are damaged. To keep all the records without those fields: `{command}`.")
 
 
 def _earlier_report(path: str) -> dict[str, Any]:

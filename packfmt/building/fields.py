@@ -72,8 +72,10 @@ def _columns_of(values: Mapping[str, Any], count: int) -> dict[str, Any]:
         raise UsageError(f'Give a dict of one or more fields, such as {{"score": scores}}, not {values!r:.60}.')
     for name, column in values.items():
         if (length := length_of(column)) != count:
-            has = "one value for all" if length is None else counted(length, "value")
-            raise UsageError(f"{name!r} has {has}, and the pack has {counted(count, 'record')}. Give one for each.")
+            has = "no list of values" if length is None else counted(length, "value")
+            raise UsageError(
+                f"{name!r} has {has}, and the pack has {counted(count, 'record')}. Give one for each, in their order."
+            )
     return {name: _by_number(column) for name, column in values.items()}
 
 

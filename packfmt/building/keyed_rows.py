@@ -47,6 +47,8 @@ def add_table(path: str, table: str, *, key: str | None = None, may_replace: boo
     records = Records.concat([piece.records for piece in source.read(range(source.count), Workspace("", 1, 64 * MIB))])
     values = {one: _loaded(schema, one, records.column(one)) for one in schema}
     rows = _rows_of(pack.column(field).tolist(), values.pop(name).tolist(), source)
+    if "column_1" in values and values["column_1"].tolist() == list(range(source.count)) and len(values) > 1:
+        del values["column_1"]  # the row numbers that pandas saves
     declared = {one: source.schema[one] for one in values}
     classes = source.classes if source.classes != pack.selection.classes else None
     add_fields(pack, {one: values[one][rows] for one in values}, schema=declared, replace=may_replace, classes=classes)
@@ -71,7 +73,7 @@ def _key_column(source: TableSource, pack: Pack, table: str) -> str:
     texts = [column for column, name in source.names.items() if source.schema[name] is str]
     found = [column for column in texts if keys.intersection(first.column(source.names[column]).values)]
     if len(found) != 1:
-        example = f", such as {min(keys)!r}" if keys else ""
+        example = f", such as {min(keys)!r}" if keys else ", which is a field that both have"
         raise UsageError(
             f"Which column of {quoted(table)} has the keys of the records{example}? "
             f"It has {some_of(list(source.names), 20)}. Name one with --key."
@@ -84,6 +86,8 @@ def _read_as_the_pack_is(options: Options, source: TableSource, pack: Pack, colu
     if pack.schema[field] is str and source.schema[source.names[column]] is not str:
         options = replace(options, types={**options.types, column: "str"})
     label = source.schema.get("label") if column != "label" else None
+    if label in (str, int) and options.classes is not None:
+        return replace(options, label="label")
     if label in (str, int) and pack.classes and pack.selection.schema.get("label") == INT:
         return replace(options, label="label", classes=pack.path)
     return replace(options, label="label") if label is str and not pack.classes else options

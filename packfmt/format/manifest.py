@@ -248,7 +248,7 @@ def common_classes(packs: Sequence[tuple[str, Contents]]) -> tuple[str, ...] | N
             differ_in_codec = has_same_videos and contents.layout.with_key_frames != first.layout.with_key_frames
             raise PackError(
                 f"{quoted(name)} has the fields {contents.layout.schema}, but {quoted(first_name)} "
-                f"has {first.layout.schema}. Build them with the same options."
+                f"has {first.layout.schema}. Build them with the same options, or add or drop fields."
                 + (" `packfmt merge --codec` joins videos of two codecs." if differ_in_codec else "")
             )
         ours, theirs = contents.classes or (), first.classes or ()

@@ -1,7 +1,7 @@
 """Random access to a pack."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any, overload
@@ -33,8 +33,8 @@ class Pack(AbstractContextManager["Pack"]):
         self._selection: Selection | None = selection
         self.path = selection.packs[0].location
         self._key_hashes: tuple[NDArray, NDArray] | None = None
-        self.is_being_loaded = False
-        """Whether a loader or a dataset reads it, and so gives out the numbers of its records."""
+        self.on_loading: Callable[[Selection], None] | None = None
+        """Is called when a loader or a dataset begins to number the records of this pack, or of a subset of it."""
 
     @property
     def selection(self) -> Selection:
@@ -148,7 +148,9 @@ class Pack(AbstractContextManager["Pack"]):
         numbers = many_numbers(indices, len(self))
         if numbers.ndim != 1:
             raise UsageError(f"subset takes a list of record numbers, not an array of shape {numbers.shape}.")
-        return Pack(self.selection.subset(numbers))
+        subset = Pack(self.selection.subset(numbers))
+        subset.on_loading = self.on_loading
+        return subset
 
     def split(
         self,
@@ -268,7 +270,8 @@ def open_pack(path: "str | os.PathLike[str] | Pack", *, storage_options: Storage
 
 def open_for_loading(path: "str | os.PathLike[str] | Pack") -> Pack:
     pack = open_pack(path)
-    pack.is_being_loaded = True
+    if pack.on_loading:
+        pack.on_loading(pack.selection)
     return pack
 
 

@@ -42,6 +42,8 @@ class Findings:
     """Each has "file" and "cause"."""
     damaged_records: list[dict[str, Any]] = field(default_factory=list)
     """Each has "record", "key" (or None), "position" (or None), "file" and "cause"."""
+    damaged_fields: list[str] = field(default_factory=list)
+    """If only added fields are damaged, those that share their files."""
     complete: bool = True
     """False if both manifest and index are lost, so that missing last shards would go unnoticed."""
 
@@ -126,6 +128,7 @@ def _sound_records(survey: Survey, group: SurveyedGroup, findings: Findings, pro
     def lose(record: int, file: str, cause: str, key: str | None = None, position: int | None = None) -> None:
         loss = {"record": record, "key": key, "position": position, "file": file, "cause": cause}
         findings.damaged_records.append(loss)
+        findings.damaged_fields += [name for name in group.fields if name not in findings.damaged_fields]
 
     end, stored_fields = 0, list(group.contents.layout.schema)
     for shard, first, stored in survey.shards(group):
@@ -184,6 +187,8 @@ def _conclude(survey: Survey, findings: Findings) -> None:
     """A record may be lost in several column groups, and only some of them know its key and its position."""
     findings.damaged_files = [{"file": name, "cause": cause} for name, cause in survey.problems]
     findings.complete = survey.complete
+    if set(findings.damaged_fields) & set(survey.groups[0].fields):
+        findings.damaged_fields = []
     if not survey.contents.groups:
         return
     by_record = {loss["record"]: loss for loss in reversed(findings.damaged_records)}

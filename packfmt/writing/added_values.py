@@ -73,6 +73,8 @@ class AddedValues:
         return records
 
     def _numbered(self, labels: Any, places: NDArray) -> Any:
+        if all(isinstance(label, float) and label.is_integer() for label in labels):  # as pandas often gives them
+            return list(map(int, labels))
         if hasattr(labels, "dtype") and str(labels.dtype) != "object" and not isinstance(labels[0], str):
             return labels
         numbers = {name: number for number, name in enumerate(self._classes or ())}

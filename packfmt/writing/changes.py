@@ -65,6 +65,8 @@ class Change:
             raise UsageError("classes names the values of the field 'label', and there is none. Leave it out.")
         has_lost_labels = not has_labels and any(name in old for name in _LABELS)
         self.classes = tuple(classes) if classes is not None else None if has_lost_labels else pack.contents.classes
+        if classes is not None and not any(name in new for name in _LABELS):
+            _check_renaming(pack, tuple(classes), may_replace)
 
     def empty_group(self) -> Contents:
         """Values of a fixed size stay uncompressed, so that they can be mapped."""
@@ -139,6 +141,16 @@ class Change:
                         f"In record {differs.argmax()}, {after!r} would differ in its {part} from what {name!r} "
                         f"describes. Give values that fit, or replace or drop {name!r} too."
                     )
+
+
+def _check_renaming(pack: StoredPack, classes: tuple[str, ...], may_replace: bool) -> None:
+    """For labels that stay as they are."""
+    old = pack.contents.classes or ()
+    if len(classes) < len(old) or (classes[: len(old)] != old and not may_replace):
+        raise UsageError(
+            f"classes would rename the {len(old)} classes of {quoted(pack.location)}, {some_of(old)}. "
+            "Leave it out, or give a name for each and replace=True."
+        )
 
 
 def selection_to_change(pack: PackOrPath, job: str) -> Selection:

@@ -40,8 +40,8 @@ _SECONDS_AT_THE_GATE = 600
 class _Attempt:
     shards: list[str]
     """The digests of the pack's first column group. An append adds to them, and leaves the records' numbers."""
-    replaces: list[str]
-    """The column groups that hold these fields already, or else the first, by the digests of their first shards."""
+    holders: dict[str, str]
+    """The column group of each field of the pack, by the digest of its first shard."""
     number: int = 0
     world_size: int = 0
     opened: list[int] = field(default_factory=list)
@@ -57,7 +57,7 @@ class FieldWork:
         self._root = os.path.join(pack.location, FIELD_WORK)
         self.folder = os.path.join(self._root, xxh3_64_hexdigest(dump_json(empty.layout.to_json())))
         self._lock, self._has_closed = -1, False
-        self.own_runs: list[str] = []
+        self._has_written = False
         try:
             with self._gate():
                 readers_of_packs([pack.storage], [pack.location]).limit(self._root)
@@ -72,11 +72,17 @@ class FieldWork:
         write_run_in(self._path(name + ".tmp"), self._empty, slabs)
         os.rename(self._path(name + ".tmp"), self._path(name))
         sync_folder(self.folder)
-        self.own_runs.append(name)
+        self._has_written = True
 
-    def remove_own_runs(self) -> None:
-        while self.own_runs:
-            self._remove(self.own_runs.pop())
+    def doubt_attempt(self) -> None:
+        """Its values may lie on the wrong records. They count for nothing, unless some rank trusts it."""
+        replace_file(self._path(f"doubted-{self._attempt}"), b"")
+
+    def trust_attempt(self) -> None:
+        replace_file(self._path(f"trusted-{self._attempt}"), b"")
+
+    def is_in_doubt(self) -> bool:
+        return _is_doubted(self._attempt, self._names())
 
     def missing(self, *, before_this_attempt: bool = False) -> NDArray:
         """The records that have no value."""
@@ -90,7 +96,7 @@ class FieldWork:
             assert attempt is not None
             attempt.closed.append(self._rank)
             is_last = len(set(attempt.closed)) == attempt.world_size
-            if not is_last and self.own_runs and len(field_writers(self._pack)) == 1:
+            if not is_last and self._has_written and len(field_writers(self._pack)) == 1:
                 is_last = not len(self.missing())  # the others may have done their share in an earlier attempt
             attempt.is_publishing, self._has_closed = is_last, True
             self._save(attempt)
@@ -119,7 +125,7 @@ class FieldWork:
         with contextlib.suppress(OSError), self._gate():
             attempt, was_in = self._saved(), self._lock >= 0
             self._unlock()
-            if was_in and attempt and self._rank in attempt.opened and not self.own_runs and not self._has_closed:
+            if was_in and attempt and self._rank in attempt.opened and not self._has_written and not self._has_closed:
                 attempt.opened.remove(self._rank)  # it only looked, and may come again
                 self._save(attempt)
             is_awaited = attempt and attempt.opened and not attempt.is_publishing
@@ -132,10 +138,9 @@ class FieldWork:
         others, attempt = field_writers(self._pack), self._saved()
         if others and (others != self._writers_of_the_job() or not attempt):
             raise being_changed(self._pack)
-        replaced = [name for name in self._empty.layout.schema if name in pack.group_of]
-        holders = [shard.digest for group in pack.by_group(replaced) for shard in group.contents.shards[:1]]
-        if attempt is None or attempt.shards != shards[: len(attempt.shards)] or attempt.replaces != holders:
-            self._remove_job()  # it was for another pack, or has been published
+        holders = {name: shard.digest for name, group in pack.group_of.items() for shard in group.contents.shards[:1]}
+        if attempt is None or attempt.shards != shards[: len(attempt.shards)] or self._is_stale(attempt, holders):
+            self._remove_job()
             attempt = _Attempt(shards, holders)
         if others and (attempt.world_size != world_size or attempt.is_publishing):
             raise being_changed(self._pack)
@@ -153,9 +158,15 @@ class FieldWork:
         attempt.closed = [rank for rank in attempt.closed if rank != self._rank]
         self._save(attempt)
 
+    def _is_stale(self, attempt: _Attempt, holders: dict[str, str]) -> bool:
+        """If its fields have been published since, or a field that their values may come from has been replaced."""
+        names = {*self._empty.layout.schema, *(attempt.holders.keys() & holders.keys())}
+        return any(attempt.holders.get(name) != holders.get(name) for name in names)
+
     def _runs(self, before: int | None) -> list[StoredPack]:
         """Of the attempts before one, or of all. Where two have a record, the value of the first counts."""
-        found = [match for match in map(_RUN.fullmatch, self._names()) if match]
+        names = self._names()
+        found = [match for match in map(_RUN.fullmatch, names) if match and not _is_doubted(match["attempt"], names)]
         found = [match for match in found if before is None or int(match["attempt"]) < before]
         found.sort(key=lambda match: (-int(match["precedence"]), int(match["attempt"]), int(match["time"])))
         runs = []
@@ -244,3 +255,7 @@ class FieldWork:
 
 def _records_in(run: StoredPack) -> NDArray:
     return run.first.positions(np.arange(run.count))
+
+
+def _is_doubted(attempt: int | str, names: list[str]) -> bool:
+    return f"doubted-{attempt}" in names and f"trusted-{attempt}" not in names

@@ -6,11 +6,12 @@ import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from packfmt.base.arrays import NDArray, as_array
+from packfmt.base.arrays import as_array
 from packfmt.base.errors import PackError, UsageError, file_errors
 from packfmt.base.launcher import find_rank, find_world_size
 from packfmt.base.text import KIB, counted, parse_size, quoted, some_of
@@ -22,13 +23,23 @@ from packfmt.reading.whole import PackOrPath
 from packfmt.writing.added_values import AddedValues
 from packfmt.writing.changes import Change, as_it_is_now, selection_to_change
 from packfmt.writing.field_work import FieldWork
+from packfmt.writing.numbering import Numbering
 from packfmt.writing.runs import in_order
 from packfmt.writing.validator import check_classes
 
 _SECONDS_BETWEEN_RUNS = 60
 
-# For each subset that `missing` gave, its writer.
-_asked: "weakref.WeakKeyDictionary[Selection, weakref.ref[FieldWriter]]" = weakref.WeakKeyDictionary()
+
+@dataclass(frozen=True)
+class _Missing:
+    """What `missing` gave. It goes with that Pack and its subsets, as their `on_loading`."""
+
+    writer: "weakref.ref[FieldWriter]"
+    selection: Selection
+
+    def __call__(self, loaded: Selection) -> None:
+        if writer := self.writer():
+            writer._numbering.note_loaded(self.selection, loaded)
 
 
 class FieldWriter(AbstractContextManager["FieldWriter"]):
@@ -74,18 +85,19 @@ class FieldWriter(AbstractContextManager["FieldWriter"]):
         self._values = AddedValues(
             stored, self._change, coordinates=coordinates, quality=quality, fps=fps, gop=gop, crf=crf
         )
-        self._missing: Pack | None = None
         self._is_written = np.zeros(stored.count, bool)
         self._held: list[Records] = []
         self._held_bytes = self._saved_bytes = self._held_since = 0
         self._is_closed, self._lock = False, threading.RLock()
-        self._goes_on = self._selection in _asked
-        if self._goes_on and (earlier := _asked[self._selection]()):
+        origin = pack.on_loading if isinstance(pack, Pack) else None
+        self._goes_on = isinstance(origin, _Missing)
+        if isinstance(origin, _Missing) and (earlier := origin.writer()):
             earlier._hand_over()
         with file_errors(self._path):
             self._work = FieldWork(
                 stored, self._change.empty_group(), find_rank(rank, world_size), find_world_size(world_size)
             )
+        self._numbering = Numbering(self._selection, self._work)
         self._leave = weakref.finalize(self, _leave, self._work, os.getpid())
 
     def __exit__(self, kind: type | None, *exception: object) -> None:
@@ -104,10 +116,11 @@ class FieldWriter(AbstractContextManager["FieldWriter"]):
             numbers = self._work.missing(before_this_attempt=is_open) if not self._is_published() else np.arange(0)
             stored = as_it_is_now(self._selection.packs[0], hold=True)
             whole = Selection((stored,), stored.contents.classes)
-            self._missing = Pack(whole.subset(numbers[~self._is_written[numbers]] if is_open else numbers))
+            missing = Pack(whole.subset(numbers[~self._is_written[numbers]] if is_open else numbers))
+            missing.on_loading = _Missing(weakref.ref(self), missing.selection)
+            self._numbering.note_missing(missing.selection.places(np.arange(len(missing))))
             self._goes_on = True
-            _asked[self._missing.selection] = weakref.ref(self)
-            return self._missing
+            return missing
 
     def write(self, index: int, record: Mapping[str, Any]) -> None:
         """The values of one record."""
@@ -118,7 +131,7 @@ class FieldWriter(AbstractContextManager["FieldWriter"]):
         """An array or a list for each field. A record that comes again keeps its first value."""
         with self._lock:
             self._check_open()
-            places = self._places_of(as_array(indices))
+            places = self._numbering.places_of(as_array(indices))
             count = self._values.validator(self._work.folder).count_of(columns, places[0] if len(places) else 0)
             if count != len(places):
                 raise UsageError(f"There are {len(places):,} indices and {count:,} values. Give one for each.")
@@ -152,22 +165,6 @@ class FieldWriter(AbstractContextManager["FieldWriter"]):
         self.abort()
         self._is_closed = True
 
-    def _places_of(self, numbers: NDArray) -> NDArray:
-        is_resumed = self._missing is not None and self._missing.is_being_loaded
-        selection = self._missing.selection if self._missing is not None and is_resumed else self._selection
-        if numbers.ndim != 1 or (len(numbers) and numbers.dtype.kind not in "iu"):
-            raise UsageError(f'Give the numbers of the records, such as batch["index"], not {numbers!r:.60}.')
-        if len(unknown := numbers[(numbers < 0) | (numbers >= len(selection))]):
-            if is_resumed:  # its earlier numbers cannot have been meant as they were taken
-                self._work.remove_own_runs()
-                self._leave()
-            of = "the subset that missing() gave, which a loader reads," if is_resumed else "the writer's pack"
-            raise UsageError(
-                f"There is no record {unknown[0]}: {of} has {counted(len(selection), 'record')}. "
-                "Give the writer the pack or the subset that the loader reads."
-            )
-        return selection.places(numbers.astype(np.int64))
-
     def _hold(self, records: Records) -> None:
         """Runs start small and double, so that a kill costs at most half of the work, or a minute."""
         if not len(records):
@@ -188,6 +185,12 @@ class FieldWriter(AbstractContextManager["FieldWriter"]):
             self._held, self._held_bytes, self._saved_bytes = [], 0, self._saved_bytes + self._held_bytes
 
     def _publish(self) -> None:
+        if self._work.is_in_doubt():
+            raise PackError(
+                f"{quoted(self._path)} is unchanged, and this run's values are not kept, since their numbers seem to "
+                "count in other records than the writer's. To count in what missing() gives, give that to a "
+                "FieldWriter of its own."
+            )
         if len(missing := self._work.missing()):
             raise PackError(
                 f"{quoted(self._path)} is unchanged, since {counted(len(missing), 'record')} got no value: "

@@ -93,7 +93,7 @@ class Validator:
 
 def length_of(values: Any) -> int | None:
     """None for what is not a value for each record."""
-    is_single = isinstance(values, str | bytes | Mapping) or getattr(values, "ndim", 1) == 0
+    is_single = isinstance(values, str | bytes | Mapping | set) or getattr(values, "ndim", 1) == 0
     return len(values) if hasattr(values, "__len__") and not is_single else None
 
 

@@ -320,3 +320,47 @@ def test_each_sync_and_rename_fails_in_turn(path, monkeypatch, name, lasting):
         if next(calls) <= doomed:
             break
     assert doomed > 5
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_loop_that_counts_in_the_missing_records_spoils_nothing(path, stopped, ranks):
+    stop_after(path, range(1, COUNT, 2))
+    writers = [FieldWriter(path, SCHEMA, rank=rank, world_size=ranks) for rank in range(ranks)]
+    for rank, writer in enumerate(writers):
+        todo = writer.missing()
+        write(writer, np.arange(len(todo))[rank::ranks], todo.column("n")[rank::ranks])
+    for writer in writers[not stopped :]:
+        writer.abort() if stopped else writer.close()
+    if not stopped:
+        with pytest.raises(PackError, match=r"values are not kept.*FieldWriter of its own"):
+            writers[0].close()
+    go_on(path)
+    assert_done(path)
+
+
+def test_a_subset_of_the_missing_records_needs_a_writer_of_its_own(path):
+    first = FieldWriter(path, SCHEMA)
+    backwards = first.missing().subset(np.arange(COUNT)[::-1])
+    (batch,) = packfmt.Loader(backwards, COUNT)
+    with pytest.raises(UsageError, match="subset of missing"):
+        write(first, batch["index"], batch["n"])
+    with FieldWriter(backwards, SCHEMA) as writer:
+        write(writer, batch["index"], batch["n"])
+    assert_done(path)
+
+
+def test_asking_again_what_is_missing_changes_no_number(path):
+    stop_after(path, range(0, COUNT, 2))
+    with FieldWriter(path, SCHEMA) as writer:
+        for batch in packfmt.Loader(writer.missing(), 16):
+            assert len(writer.missing())
+            write(writer, batch["index"], batch["n"])
+    assert_done(path)
+
+
+def test_values_do_not_outlast_a_field_that_they_may_come_from(path):
+    stop_after(path, range(50))
+    packfmt.add_fields(path, {"n": np.arange(COUNT) + 1000}, replace=True)
+    go_on(path)
+    assert_done(path)

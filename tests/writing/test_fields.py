@@ -120,7 +120,7 @@ def test_a_type_follows_from_the_values(tmp_path, values, declared):
     ("values", "options", "message"),
     [
         ({"x": [1] * 59}, {}, "59 values, and the pack has 60"),
-        ({"x": 3}, {}, "one value for all"),
+        ({"x": 3}, {}, "no list of values"),
         ({"label": [1] * 60}, {}, "replace=True"),
         ({"label": [3] * 60}, {"replace": True}, "3 classes do not include"),
         ({"label": ["cow"] * 60}, {"replace": True}, "'cow'"),
@@ -505,3 +505,35 @@ def test_the_golden_pack_opens_and_needs_its_features():
     assert golden.selection.packs[0].contents.required_features == ("bfloat16", "column_groups")
     assert (list(golden.schema), golden.column("label").tolist()) == (["image", "label", "key", "latent"], [2, 2, 1, 1])
     assert (golden[3]["latent"].tolist(), packfmt.verify(GOLDEN).ok) == ([1.5, 1.75], True)
+
+
+def test_classes_are_renamed_only_on_purpose(path):
+    for classes, options in ((["a", "b", "c"], {}), (["a"], {"replace": True})):
+        with pytest.raises(UsageError, match="would rename the 3 classes"):
+            packfmt.add_fields(path, {"animal": ["a"] * 60}, classes=classes, **options)
+
+
+def test_whole_floats_are_labels(path):
+    with pytest.raises(UsageError, match="classes do not include"):
+        packfmt.add_fields(path, {"label": np.full(60, 99.0)}, replace=True)
+    packfmt.add_fields(path, {"label": np.full(60, 2.0)}, replace=True)
+    assert (packfmt.open(path).schema["label"], packfmt.open(path)[0]["label"]) == (int, 2)
+
+
+def test_the_command_takes_new_classes_and_no_row_numbers(path, tmp_path):
+    rows = [f"{row},{key},fox" for row, key in enumerate(packfmt.open(path).column("key"))]
+    write_files(tmp_path, {"t.csv": "\n".join([",path,label", *rows]), "c.txt": "cat\nfox\n"})
+    command("fields", "add", path, tmp_path / "t.csv", "--replace", "--classes", tmp_path / "c.txt")
+    pack = packfmt.open(path)
+    assert (set(pack.schema), pack.classes, pack[0]["label"]) == ({"image", "label", "key"}, ["cat", "fox"], 1)
+
+
+def test_the_loss_of_an_added_field_is_mended_by_dropping_it(path, tmp_path):
+    before = set(path.glob("shard-*"))
+    packfmt.add_fields(path, {"score": np.arange(60.0)})
+    (set(path.glob("shard-*")) - before).pop().unlink()
+    advice = f"`packfmt fields drop {path} score`"
+    assert advice in command("verify", path, status=1)
+    assert advice in command("repair", path, tmp_path / "r", status=1)
+    command("fields", "drop", path, "score")
+    assert packfmt.verify(path).ok

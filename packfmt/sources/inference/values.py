@@ -25,7 +25,7 @@ def field_for_values(name: str, values: Any, old: Schema, has_classes: bool) -> 
         return old[name].declared
     if field is None:
         raise UsageError(f"The values of {name!r} do not show its type. Give it, as in schema={{{name!r}: ...}}.")
-    return int if name == "label" and has_classes and field is str else field
+    return int if name == "label" and has_classes and field in (str, float) else field
 
 
 def _shows_in_values(declared: Declared) -> bool:
