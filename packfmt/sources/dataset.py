@@ -122,7 +122,8 @@ class DatasetSource(Source):
         )
         for name, field in self._fields.value_fields.items():
             try:
-                row[name] = field.validate(self._value(name, record[name]))
+                if name not in row:
+                    row[name] = field.validate(self._value(name, record[name]))
             except (ValueError, TypeError) as error:
                 raise BadMediaError(f"{name!r} is {field}, and {error}") from error
         row = self._encoder.aligned(row)

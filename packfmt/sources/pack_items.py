@@ -10,6 +10,7 @@ from packfmt.codecs.encoding import Encoded
 from packfmt.codecs.image.decode import opened
 from packfmt.codecs.image.orientation import exif_orientation
 from packfmt.codecs.video.frames import EncodedVideo
+from packfmt.fields import ImageFiles
 from packfmt.reading.copying import read_for_copy
 from packfmt.reading.pack import Pack
 from packfmt.writing.encoded import encoded_of
@@ -29,15 +30,23 @@ class PackItem:
         self._pack, self._number, schema = pack, number, pack.selection.schema
         values = pack.read(number, None if decode else list(schema.value_fields))
         self.values = {name: values[name] if name in values else object() for name in schema}
-        self._media = {name: (self.values[name], _checksum(self.values[name])) for name in schema.media}
+        self._with_files = [name for name, field in schema.items() if isinstance(field, ImageFiles)]
+        self._media = {
+            name: (self.values[name], _checksum(self.values[name])) for name in (*schema.media, *self._with_files)
+        }
         self._stored: dict[str, Encoded] = {}
 
     def encoded(self, record: dict[str, Any], encoder: RecordEncoder, spool_folder: str) -> dict[str, Any]:
         """The media of a record that was made from `values`."""
         row: dict[str, Any] = {}
+        selection = self._pack.selection
+        for name in self._with_files:
+            is_same = encoder.schema.get(name) == selection.schema[name] and self._origin_of(record[name]) == name
+            if is_same and record[name] is not None:
+                row[name] = bytes(selection.read(np.array([self._number]), [name]).column(name).values[0])
         for name in encoder.media:
             origin = self._origin_of(record[name])
-            if origin is None:
+            if origin is None or origin in self._with_files:
                 row[name] = encoder.encode_named(name, record[name], spool_folder, row)
                 continue
             stored = self._stored[name] = self._read(origin)
@@ -75,6 +84,8 @@ class PackItem:
 
 
 def _checksum(value: Any) -> int:
+    if isinstance(value, list):
+        return hash(tuple(map(_checksum, value)))
     return xxh3_64_intdigest(np.ascontiguousarray(value).data) if isinstance(value, np.ndarray) else 0
 
 

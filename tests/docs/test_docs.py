@@ -49,6 +49,8 @@ def datasets(tmp_path_factory):
             "coco/val2017/1.jpg",
             "coco/val2017/2.jpg",
             "yolo/images/train2017/1.jpg",
+            "VOC2012/JPEGImages/1.jpg",
+            "labelme/1.jpg",
             "imagenet/val/v_79.JPEG",
             "ytbb/images/q_0.jpg",
             "tar/cifar10/train/cat/0.jpg",
@@ -63,7 +65,17 @@ def datasets(tmp_path_factory):
         "scenes/masks/a.png": encoded(np.zeros((40, 56), np.uint8), "PNG"),
         "scans/chest/a.png": encoded(np.full((40, 56), 3000, np.uint16), "PNG"),
         "yolo/labels/train2017/1.txt": "0 0.5 0.5 0.2 0.2\n",
-        "yolo/config.yaml": "names: [cup]\n",
+        "yolo/data.yaml": "train: images/train2017\nnames: [cup]\n",
+        "VOC2012/Annotations/1.xml": "<annotation/>",
+        "VOC2012/ImageSets/Main/train.txt": "1\n",
+        "labelme/1.json": json.dumps(
+            {
+                "imagePath": "1.jpg",
+                "imageHeight": 40,
+                "imageWidth": 56,
+                "shapes": [{"label": "cup", "shape_type": "rectangle", "points": [[3, 4], [33, 24]]}],
+            }
+        ),
         "coco/annotations/instances_val2017.json": json.dumps(
             {
                 "images": [{"id": n, "file_name": f"{n}.jpg"} for n in (1, 2)],
@@ -117,6 +129,8 @@ def datasets(tmp_path_factory):
 def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_path, monkeypatch, request, page):
     if "import packfmt.dali" in (text := page.read_text()):
         pytest.importorskip("nvidia.dali")
+    if "import supervision" in text:
+        pytest.importorskip("supervision")
     if "s3://bucket" in text:
         text = text.replace("s3://bucket/", request.getfixturevalue("store").s3(""))
         text = re.sub(r"(?=/nvme/|/disk\d/)", str(tmp_path), text)
@@ -132,6 +146,9 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(datasets, tmp_p
                 shutil.rmtree(arguments[2], ignore_errors=True)
             write_files(tmp_path / "here", {saved or "output": command(*arguments)})
     names.clear()
+    if "labelme.pack" in text:
+        pack = packfmt.open("labelme.pack")
+        assert (pack.classes, pack[0]["boxes"].tolist()) == (["cup"], [[3, 4, 33, 24]])
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         path = page.parent / (target or page.name)
         assert path.exists()

@@ -1,11 +1,12 @@
 """COCO and YOLO, against pycocotools and against images whose boxes are painted on them."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import REPOSITORY, built, by_key, command, encoded, jpeg, write_files
+from helpers import REPOSITORY, built, by_key, command, encoded, jpeg, offered, pasted, write_files
 
 import packfmt
 
@@ -189,3 +190,52 @@ def test_yolo_that_is_wrong_gets_a_message(tmp_path, files, message):
     write_files(write_files(tmp_path, {"i/0.jpg": jpeg(0), "c.yaml": "names: [a, b]"}) / "l", files)
     arguments = ("--labels", tmp_path / "l", "--classes", tmp_path / "c.yaml")
     assert message in command("build", tmp_path / "i", tmp_path / "p", *arguments, status=1)
+
+
+def with_points(coco, tmp_path, *categories, **options):
+    listed = [{"id": at, "name": f"kind {at}", "keypoints": names} for at, names in enumerate(categories)]
+    objects = [
+        {"image_id": 10, "category_id": at, "keypoints": [5, 5, 2] * (len(names) or 2), **options}
+        for at, names in enumerate(categories)
+    ]
+    write_files(coco, {"l.json": coco_json(objects, categories=listed)})
+    return coco / "val2017", tmp_path / "p", "--labels", coco / "l.json"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["left_eye", "right_eye"],
+        ["L_Eye", "R_Eye"],
+        ["LEye", "REye"],
+        ["eye.l", "eye.r"],
+        ["rwrist", "lwrist"],
+        ["Left Front Paw", "Right Front Paw"],
+    ],
+)
+def test_flip_pairs_in_any_spelling(coco, tmp_path, names):
+    pack = pasted(["build", *with_points(coco, tmp_path, ["nose", *names, "tail"], bbox=[1, 1, 9, 9])])
+    assert pack.schema["keypoints"].flip_pairs == ((1, 2),)
+
+
+def test_keypoints_need_neither_names_nor_boxes(coco, tmp_path):
+    record = by_key(pasted(["build", *with_points(coco, tmp_path, [])]))["0.jpg"]
+    assert (record["keypoints"].tolist(), "boxes" in record) == ([[[5, 5, 2]] * 2], False)
+
+
+def test_categories_that_flip_differently_need_a_choice(coco, tmp_path):
+    commands = offered(*with_points(coco, tmp_path, ["left", "right", "top"], ["top", "left", "right"]))
+    assert [pasted(one).schema["keypoints"].flip_pairs for one in commands.values()] == [((0, 1),), ((1, 2),), ()]
+
+
+def test_coco_is_never_held_whole(coco, tmp_path):
+    outline = [[round(1.37 + at * 0.13, 2) for at in range(48)]]
+    text = coco_json([OBJECTS[0] | {"segmentation": outline}] * 20_000)
+    write_files(coco, {"l.json": text})
+    tracemalloc.start()
+    try:
+        packfmt.build(coco / "val2017", tmp_path / "p", labels=coco / "l.json", workers=1)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * len(text)

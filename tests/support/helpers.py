@@ -2,6 +2,8 @@
 
 import io
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tarfile
@@ -220,6 +222,18 @@ def command(*arguments, status=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
+
+
+def offered(*arguments):
+    """The commands that a refused build prints, by what each is for, as a shell would split them."""
+    found = re.findall(r"For ([^`]+?): `packfmt (build [^`]+)`", command("build", *arguments, status=1))
+    return {reading: shlex.split(line) for reading, line in found}
+
+
+def pasted(arguments):
+    """The pack that one of those makes."""
+    command(*arguments, "--overwrite")
+    return packfmt.open(arguments[2])
 
 
 def run_python(*arguments, with_errors=False, **options):

@@ -47,7 +47,10 @@ _READERS: dict[str | None, Callable[[Any], Any]] = {
     "xz": lzma.open,
     "zst": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False),
 }
-_BY_PYTHON = "Open it in Python, and give it to packfmt.build(dataset, dst, schema=...) or to a packfmt.Writer."
+_BY_PYTHON = (
+    "Open it in Python, and give it to packfmt.build(dataset, dst, schema=...) or to a packfmt.Writer. "
+    "The manual has a recipe under 'Other formats'."
+)
 _UNPACK = "Unpack it first."
 _FORMATS = {
     "a spreadsheet": ("xlsx xls ods", "Save it as CSV."),

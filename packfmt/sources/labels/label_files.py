@@ -25,9 +25,9 @@ def select_listed(listing: Listing, probe: SourceProbe) -> None:
         file = probe.text(probe.options.split)
         rows = [(line, text) for line, text in file.lines() if not text.startswith("#")]
         sheet = Sheet(file, {}, [line for line, _ in rows], True)
-        select_rows(
-            listing, sheet, [text for _, text in rows], Matcher([item.key for item in listing.items], listing.tree.name)
-        )
+        items = {item.key: item for item in listing.items}
+        select_rows(listing, sheet, [text for _, text in rows], Matcher(list(items), listing.tree.name))
+        listing.items = [items[key] for key in dict.fromkeys(item.key for item in listing.items)]
 
 
 def label_files(
@@ -64,7 +64,7 @@ def _nothing_paired(tree: Tree, listing: Listing, suffix: str) -> PackError:
     return unread or PackError(
         f"{quoted(tree.name)} has no label file for an image such as {listing.items[0].key!r}: it holds "
         f"{some_of(names, 3) or 'nothing'}. Give the folder whose .{suffix} files have the images' paths. "
-        "Masks go after --masks."
+        "Masks go after --masks. For other labels, the manual has a recipe under 'Other formats'."
     )
 
 

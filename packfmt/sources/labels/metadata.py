@@ -72,8 +72,8 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
     if not options.split:
         refuse_several(probe.command, splits_of([item.key.rpartition("/")[0] + "/" for item in listing.items]), root)
     _attach(listing, probe, sheet, paths, own)
-    _split_objects(sheet)
     label, _ = label_column(sheet, probe, listing, may_be_none=True)
+    _split_objects(sheet)
     give_values(listing, probe, sheet, label, from_folders=len(paths) == 1)
     _find_boxes(listing, probe)
 

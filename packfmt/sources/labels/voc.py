@@ -27,27 +27,29 @@ def _evidence(probe: SourceProbe) -> str | None:
 def _label(listing: Listing, probe: SourceProbe) -> None:
     tree = probe.label_tree
     assert tree
-    select_listed(listing, probe)
     problems = {}
     for item, entry, data in label_files(listing, tree, "xml"):
         try:
             _read(item, ElementTree.fromstring(data.lstrip()))
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             problems[item.key] = f"{entry.name} is not valid ({error})"
-    for item in listing.items:
-        if not item.values:
-            add_bad_file(listing.report, item.key, problems.get(item.key, "it has no XML file"))
-    listing.items = items = [item for item in listing.items if item.values]
-    if not items:
-        raise bad_files(listing.report, "Nothing else is left to pack.")
-    names = [item.values[BOX_LABEL] for item in items]
-    labels, classes = number_labels(names, read_classes(probe), listing.where)
-    corners = np.vstack([item.values[BOXES] for item in items])
+    items = [item for item in listing.items if item.values]  # of all splits, so that each is read in the same way
+    labels, classes = number_labels(
+        [item.values[BOX_LABEL] for item in items], read_classes(probe), lambda at: items[at].key
+    )
+    corners = np.vstack([np.zeros((0, 4)), *(item.values[BOXES] for item in items)])
     # VOC counts pixels from 1, and includes both ends. Many tools write coordinates, and then 0 or fractions occur.
     counts_from_1 = bool((corners >= 1).all() and not (corners % 1).any())
     for item, own in zip(items, labels, strict=True):
         item.values[BOX_LABEL] = own
         item.values[BOXES][:, :2] -= counts_from_1
+    select_listed(listing, probe)
+    for item in listing.items:
+        if not item.values:
+            add_bad_file(listing.report, item.key, problems.get(item.key, "it has no XML file"))
+    listing.items = [item for item in listing.items if item.values]
+    if not listing.items:
+        raise bad_files(listing.report, "Nothing else is left to pack.")
     listing.classes, listing.placing = classes.names if classes else None, placed_by_stated_size
     listing.value_fields = object_fields(difficult=Array("bool", (None,)))
     listing.understood["labels"] = f"each object's name, box and 'difficult' from {quoted(tree.name)}, " + (

@@ -84,11 +84,8 @@ class ParquetReader(TableReader):
     def _column(self, name: str, array: Any) -> Column:
         field = self.schema[name]
         if name in self._lists_of_files:
-            return Column(
-                objects(
-                    ([(one or {}).get("bytes") or b"" for one in row or ()] for row in array.to_pylist()), len(array)
-                )
-            )
+            files = ([(one or {}).get("bytes") or b"" for one in row or ()] for row in array.to_pylist())
+            return Column(objects(files, len(array)))
         if isinstance(field, Json):
             return field.column_of(list(map(field.validate, as_json(array))))
         try:
@@ -105,10 +102,8 @@ class ParquetReader(TableReader):
             for _, table in islice(self._tables(0, lists), 16 if self._probe.is_dry_run else None):
                 self.schema |= {name: Json() for name in lists if isinstance(field_of(plain(table[name])), Json)}
         for name, feature in features.items():
-            if (
-                name in self.schema and "shape" in feature and feature.get("dtype") in ARRAY_DTYPES
-            ):  # Array2D to Array5D
-                self.schema[name] = Array(feature["dtype"], feature["shape"])
+            if name in self.schema and "shape" in feature and feature.get("dtype") in ARRAY_DTYPES:
+                self.schema[name] = Array(feature["dtype"], feature["shape"])  # Array2D to Array5D
 
     def _find_media(self, first: Any, features: dict[str, Any]) -> None:
         """Hugging Face keeps each file as a struct of its bytes and its path. The primary image is called "image"."""
@@ -149,11 +144,10 @@ class ParquetReader(TableReader):
         files = [(one or {}).get("bytes") for row in cells for one in row or ()] if is_list else cells
         example, feature = next(filter(None, files), b""), features.get(name, {})
         found = str(feature.get("feature", feature).get("_type", "")).lower() or kind_by_content(example[:HEAD_BYTES])
+        declared = self._probe.options.types.get(name)
         if is_list:
-            return "frames" if self._probe.options.types.get(
-                name
-            ) == "frames" else "list" if found == IMAGE else "", example
-        return self._probe.options.types.get(name) or (found if f"{name}.path" in self.schema else ""), example
+            return "frames" if declared == "frames" else "list" if found == IMAGE else "", example
+        return declared or (found if f"{name}.path" in self.schema else ""), example
 
     def _find_boxes(self, primary: str) -> None:
         lists = [

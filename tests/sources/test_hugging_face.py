@@ -1,0 +1,103 @@
+"""Parquet and folders as `datasets` writes and reads them."""
+
+import itertools
+import json
+
+import numpy as np
+import PIL.Image
+import pytest
+from helpers import built, encoded, jpeg, offered, pasted, synthetic_image, write_files
+
+import packfmt
+
+hub = pytest.importorskip("datasets")
+IDS = np.arange(40 * 56).reshape(40, 56).astype(np.uint8) // 100
+
+
+def picture(seed):
+    return {"bytes": encoded(synthetic_image(seed), "PNG"), "path": f"{seed}.png"}
+
+
+def saved(path, **columns):
+    """Each column is a feature and its values."""
+    features = hub.Features({name: feature for name, (feature, _) in columns.items()})
+    dataset = hub.Dataset.from_dict({name: values for name, (_, values) in columns.items()}, features)
+    dataset.to_parquet(path)
+    return dataset
+
+
+IMAGES = hub.Image(), [picture(0), picture(1)]
+
+
+def test_every_kind_of_column_gives_what_datasets_reads(tmp_path):
+    theirs = saved(
+        tmp_path / "train.parquet",
+        image=IMAGES,
+        edited=(hub.Image(), [picture(2), picture(3)]),
+        hint=(hub.Image(), [None, picture(4)]),
+        pages=([hub.Image()], [[picture(5), picture(6)], []]),
+        annotation=(hub.Image(), [PIL.Image.fromarray(IDS + n) for n in range(2)]),
+        grid=(hub.Array2D((2, 3), "float32"), np.arange(12.0).reshape(2, 2, 3)),
+        cube=(hub.Array5D((None, 1, 2, 1, 2), "int16"), [np.full((n, 1, 2, 1, 2), n) for n in (1, 3)]),
+        meta=({"kind": hub.ClassLabel(names=["ant", "bee"])}, [{"kind": 1}, {"kind": 0}]),
+    )
+    pack = built(tmp_path / "train.parquet", tmp_path / "p", shuffle=False)
+    assert (type(pack.schema["annotation"]), type(pack.schema["edited"])) == (packfmt.Mask, packfmt.Image)
+    assert (pack.classes, pack.column("label").tolist()) == (["ant", "bee"], [1, 0])
+    for record, row in zip(pack, theirs, strict=True):
+        for name in ("image", "edited", "annotation", "grid", "cube"):
+            assert np.array_equal(record[name], row[name])
+        np.testing.assert_equal(record["hint"], row["hint"] and np.asarray(row["hint"]))
+        np.testing.assert_equal(record["pages"], list(map(np.asarray, row["pages"])))
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_detection_columns_are_boxes(tmp_path, as_list):
+    members = {"bbox": hub.Sequence(hub.Value("float32"), length=4), "category": hub.ClassLabel(names=["ant", "bee"])}
+    rows = [[{"bbox": [30, 20, 10, 5], "category": 1}, {"bbox": [0, 0, 5, 5], "category": 0}], []]
+    by_member = [{name: [one[name] for one in row] for name in members} for row in rows]
+    objects = ([members], rows) if as_list else (hub.Sequence(members), by_member)
+    saved(tmp_path / "t.parquet", image=IMAGES, objects=objects)
+    pack = built(tmp_path / "t.parquet", tmp_path / "p", shuffle=False, max_side=28)
+    assert pack.schema["objects.bbox"] == packfmt.Boxes("xywh", companions=["objects.category"])
+    assert (pack[0]["objects.bbox"][0].tolist(), pack[0]["objects.category"].tolist()) == ([15, 10, 5, 2.5], [1, 0])
+    assert (pack.classes, pack[1]["objects.bbox"].shape) == (["ant", "bee"], (0, 4))
+
+
+def test_boxes_whose_format_does_not_show_need_it(tmp_path):
+    saved(tmp_path / "t.parquet", image=IMAGES, bbox=([[hub.Value("float32")]], [[[2, 2, 9, 9]], []]))
+    fields = {name: pasted(one).schema["bbox"] for name, one in offered(tmp_path / "t.parquet", tmp_path / "p").items()}
+    assert fields == {"xywh": packfmt.Boxes("xywh"), "xyxy": packfmt.Boxes("xyxy"), "plain numbers": packfmt.Json()}
+
+
+FORMS = ["{}-00000-of-00001.parquet", "{}/0000.parquet", "my_{}.parquet"]
+NAMES = ["validation", "valid", "val", "dev", "testing", "eval"]
+
+
+@pytest.mark.parametrize(("name", "form"), [*itertools.product(NAMES, FORMS), ("extra", FORMS[0])])
+def test_no_split_joins_train(tmp_path, name, form):
+    for split, seed in (("train", 0), (name, 1)):
+        (tmp_path / "src" / form.format(split)).parent.mkdir(exist_ok=True, parents=True)
+        saved(tmp_path / "src" / form.format(split), image=(hub.Image(), [picture(seed)]))
+    assert list(pasted(offered(tmp_path / "src", tmp_path / "p")["train"]).column("key")) == ["0.png"]
+    assert list(built(tmp_path / "src", tmp_path / "q", split=name).column("key")) == ["1.png"]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_metadata_may_name_several_images(tmp_path, suffix):
+    rows = [
+        {"input_file_name": "0.png", "output_file_name": "1.png", "more_file_names": ["2.png", "3.png"], "text": "a"},
+        {"input_file_name": "4.png", "output_file_name": "5.png", "more_file_names": ["6.png"], "text": "b"},
+    ]
+    src = write_files(tmp_path / "src", {f"{n}.png": picture(n)["bytes"] for n in range(7)})
+    getattr(hub.Dataset.from_list(rows), "to_json" if suffix == "jsonl" else "to_parquet")(src / f"metadata.{suffix}")
+    records = built(src, tmp_path / "p", shuffle=False)
+    for record, first, more in zip(records, (0, 4), ([2, 3], [6]), strict=True):
+        np.testing.assert_equal([record["input"], record["output"]], [synthetic_image(first + n) for n in (0, 1)])
+        np.testing.assert_equal(record["more"], list(map(synthetic_image, more)))
+
+
+def test_metadata_with_objects_gives_boxes(tmp_path):
+    row = {"file_name": "a.jpg", "objects": {"bbox": [[30, 20, 10, 5]], "categories": [3]}}
+    pack = built(write_files(tmp_path / "src", {"a.jpg": jpeg(0), "metadata.jsonl": json.dumps(row)}), tmp_path / "p")
+    assert pack.schema["objects.bbox"] == packfmt.Boxes("xywh", companions=["objects.categories"])

@@ -1,0 +1,179 @@
+"""--field, --split and --mask-colors, and the commands that a build prints when it is in doubt."""
+
+import io
+import json
+import re
+
+import numpy as np
+import PIL.Image
+import pytest
+from helpers import built, by_key, command, encoded, jpeg, offered, pasted, synthetic_image, tar_of, write_files
+
+import packfmt
+
+IDS = np.arange(40 * 56).reshape(40, 56).astype(np.uint8) // 100
+
+
+def npy(array):
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+@pytest.fixture(params=["folder", "archive"])
+def source(request, tmp_path):
+    if request.param == "folder":
+        return lambda files: write_files(tmp_path / "my files", files)
+    return lambda files: tar_of(tmp_path / "my files.tar", files)
+
+
+def rooms():
+    files = {}
+    for n, key in enumerate(["a", "b.1", "up/c"]):
+        files[f"rgb/{key}.jpg"] = jpeg(n)
+        files[f"depth/{key}_d.png"] = encoded(np.full((40, 56), 1000 * n, np.uint16), "PNG")
+        files[f"gt/{key}.png"] = encoded(IDS + n, "PNG")
+        files[f"notes/{key}.txt"] = f"caf\xe9 {n}".encode()
+        files[f"notes/{key}.json"] = json.dumps({"n": n}).encode()
+        files[f"notes/{key}.npy"] = npy(np.arange(n + 1.0))
+    return files
+
+
+def test_each_template_gives_a_field(source, tmp_path):
+    fields = {"image": "rgb/{}.jpg", "depth": "depth/{}_d.png", "ids": "gt/{}.png:mask", "text": "notes/{}.txt"}
+    fields |= {"meta": "notes/{}.json", "row": "notes/{}.npy", "blob": "notes/{}.json:bytes"}
+    pack = built(source(rooms()), tmp_path / "p", fields=fields, shuffle=False)
+    assert (list(pack.column("key")), pack.classes) == (["a", "b.1", "up/c"], None)
+    for n, record in enumerate(pack):
+        assert pack.raw(n)["image"] == jpeg(n)
+        assert (record["text"], record["meta"], record["blob"]) == (f"caf\xe9 {n}", {"n": n}, b'{"n": %d}' % n)
+        assert (record["depth"].max(), record["row"].tolist()) == (1000 * n, list(range(n + 1)))
+        assert np.array_equal(record["ids"], IDS + n)
+
+
+def test_records_need_no_image(source, tmp_path):
+    pack = built(source(rooms()), tmp_path / "p", fields={"text": "notes/{}.txt", "row": "notes/{}.npy"})
+    assert {key: record["text"] for key, record in by_key(pack).items()}["up/c"] == "caf\xe9 2"
+
+
+@pytest.mark.parametrize("lost", ["rgb/a.jpg", "depth/a_d.png"])
+def test_a_record_that_lacks_a_file_is_bad(source, tmp_path, lost):
+    src = source({name: data for name, data in rooms().items() if name != lost})
+    arguments = "build", src, tmp_path / "p", "--field", "image=rgb/{}.jpg", "--field", "depth=depth/{}_d.png"
+    assert f"a: it has no {lost}" in command(*arguments, status=1)
+    command(*arguments, "--skip-bad")
+    assert sorted(packfmt.open(tmp_path / "p").column("key")) == ["b.1", "up/c"]
+
+
+def test_a_folder_of_masks_beside_frames_is_per_frame(source, tmp_path):
+    files = {f"JPEGImages/{video}/{n:05d}.jpg": jpeg(n) for video in "ab" for n in range(3)}
+    files |= {f"Annotations/{video}/{n:05d}.png": encoded(IDS + n, "PNG") for video in "ab" for n in range(3)}
+    pack = built(source(files), tmp_path / "p", fields={"video": "JPEGImages/{}:frames", "mask": "Annotations/{}:mask"})
+    assert (len(pack), pack.raw(0)["video"]) == (2, [jpeg(n) for n in range(3)])
+    assert np.array_equal(pack[0]["mask"], [IDS + n for n in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [("image=rgb/a.jpg", "with {} for"), ("image=rgb/{}.png", "fits 'rgb/{}.png'"), ("image=rgb/{}.jpg:pic", "'pic'")],
+)
+def test_a_wrong_template_gets_a_message(source, tmp_path, field, message):
+    with pytest.raises(packfmt.PackError, match=re.escape(message)):
+        packfmt.build(source(rooms()), tmp_path / "p", fields=[field])
+
+
+PICTURE, MASK, BOX = jpeg(0), encoded(IDS, "PNG"), b"0 0.5 0.5 0.25 0.25"
+XML = b"<annotation><object><name>a</name><bndbox>%s</bndbox></object></annotation>" % (
+    b"<xmin>0</xmin><ymin>0</ymin><xmax>9</xmax><ymax>9</ymax>"
+)
+
+
+@pytest.mark.parametrize(
+    ("files", "results"),
+    [
+        ({"images/{}.jpg": PICTURE, "masks/{}.png": MASK}, [(3, "image masks"), (6, "image label")]),
+        ({"images/{}.jpg": PICTURE, "labels/{}.txt": BOX}, [(3, "image boxes box_label"), (3, "image label")]),
+        ({"{}.jpg": PICTURE, "{}_mask.png": MASK}, [(3, "image mask"), (6, "image")]),
+        ({"{}.jpg": PICTURE, "{}.txt": BOX}, [(3, "image boxes box_label"), (3, "image txt"), (3, "image")]),
+        ({"{}.jpg": PICTURE, "{}.xml": XML}, [(3, "image boxes box_label difficult"), (3, "image xml"), (3, "image")]),
+    ],
+)
+def test_each_reading_has_a_command_that_works(tmp_path, files, results):
+    src = write_files(tmp_path / "it's here", {name.format(n): files[name] for name in files for n in "abc"})
+    packs = map(pasted, offered(src, tmp_path / "p", "--max-side", "99").values())
+    assert [(len(pack), " ".join(name for name in pack.schema if name != "key")) for pack in packs] == results
+
+
+SPLIT_LAYOUTS = {
+    "shards": lambda root: [
+        tar_of(root / f"{name}-000000.tar", {f"{name}{n}.jpg": jpeg(n) for n in range(count)})
+        for name, count in (("train", 2), ("val", 1))
+    ],
+    "metadata": lambda root: write_files(
+        root,
+        dict.fromkeys(["train/a.jpg", "train/b.jpg", "validation/a.jpg"], PICTURE)
+        | {"train/metadata.csv": "file_name,x\na.jpg,1\nb.jpg,2", "validation/metadata.csv": "file_name,x\na.jpg,3"},
+    ),
+    "yolo": lambda root: write_files(
+        root,
+        dict.fromkeys(["images/train/a.jpg", "images/train/b.jpg", "images/val/a.jpg"], PICTURE)
+        | dict.fromkeys(["labels/train/a.txt", "labels/val/a.txt"], BOX)
+        | {"data.yaml": "train: images/train\nval: images/val\nnames: [a]"},
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", list(SPLIT_LAYOUTS))
+def test_splits_are_joined_only_if_asked(tmp_path, layout):
+    SPLIT_LAYOUTS[layout](tmp_path / "src")
+    commands = offered(tmp_path / ("src/data.yaml" if layout == "yolo" else "src"), tmp_path / "p")
+    sizes = {reading: len(pasted(one)) for reading, one in commands.items()}
+    assert sizes == {"train": 2, "val": 1, "all of them in one pack": 3}
+
+
+def test_each_split_numbers_the_classes_of_all(tmp_path):
+    src = write_files(tmp_path / "src", ["train/ant/1.jpg", "train/bee/1.jpg", "valid/bee/2.jpg"])
+    with pytest.warns(packfmt.PackWarning, match="keep their numbers: 'ant'"):
+        pack = built(src, tmp_path / "p", split="validation")
+    assert (pack.classes, pack.column("label").tolist()) == (["ant", "bee"], [1])
+    assert "has the splits 'train', 'val'" in command("build", src, tmp_path / "q", "--split", "test", status=2)
+
+
+COLOURS = np.uint8([[0, 0, 0], [128, 0, 0], [7, 8, 9]])
+
+
+@pytest.mark.parametrize(
+    ("table", "ids", "classes"),
+    [
+        ("# label:color_rgb:parts:actions\nsky:7,8,9::\nno thing:0,0,0::\ncar:128,0,0::", [1, 2, 0], 3),
+        ("r,g,b,id\n0,0,0,255\n128,0,0,300\n7,8,9,0", [255, 300, 0], 0),
+        ("#000000 4\n#800000 5\n#070809 4", [4, 5, 4], 0),
+    ],
+)
+@pytest.mark.parametrize("as_palette", [False, True])
+def test_colours_become_ids(tmp_path, table, ids, classes, as_palette):
+    mask = PIL.Image.fromarray(IDS if as_palette else COLOURS[IDS])
+    if as_palette:
+        mask.putpalette(COLOURS.tobytes())
+    mask.save(buffer := io.BytesIO(), "PNG")
+    write_files(tmp_path, {"i/a.jpg": PICTURE, "m/a.png": buffer.getvalue(), "t.txt": table})
+    pack = built(tmp_path / "i", tmp_path / "p", masks=tmp_path / "m", mask_colors=tmp_path / "t.txt")
+    assert np.array_equal(pack[0]["mask"], np.array(ids)[IDS])
+    assert len(pack.classes or ()) == classes
+
+
+def test_values_become_ids_and_none_may_be_unknown(tmp_path):
+    write_files(tmp_path, {"i/a.jpg": PICTURE, "m/a.png": MASK, "t.txt": "0 255\n1 7\n2 7", "few.txt": "0 1\n1 0"})
+    arguments = "build", tmp_path / "i", tmp_path / "p", "--masks", tmp_path / "m", "--mask-colors"
+    assert "it holds 2, which --mask-colors lacks" in command(*arguments, tmp_path / "few.txt", status=1)
+    command(*arguments, tmp_path / "t.txt")
+    assert np.array_equal(packfmt.open(tmp_path / "p")[0]["mask"], np.where(IDS, 7, 255))
+
+
+def test_a_further_image_that_may_be_a_mask_needs_its_type(tmp_path):
+    files = {"a.jpg": PICTURE, "a.right.png": encoded(synthetic_image(1), "PNG"), "a.extra.png": MASK}
+    commands = offered(tar_of(tmp_path / "s.tar", files), tmp_path / "p")
+    schemas = [pasted(one).schema for one in commands.values()]
+    assert [(type(one["right.png"]), type(one["extra.png"])) for one in schemas] == [
+        (packfmt.Image, packfmt.Image),
+        (packfmt.Image, packfmt.Mask),
+    ]

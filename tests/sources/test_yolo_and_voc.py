@@ -1,0 +1,160 @@
+"""YOLO against Ultralytics, and Pascal VOC against torchvision."""
+
+import importlib.util
+import json
+import os
+
+import numpy as np
+import pytest
+from helpers import built, by_key, command, jpeg, offered, pasted, run_python, write_files
+
+SIDES = np.array([56, 40])
+LINES = {
+    "box": ["1 0.5 0.5 0.25 0.5", "0 0.2 0.3 0.1 0.2"],
+    "outline": ["1 0.1 0.1 0.9 0.2 0.5 0.8", "0 0.2 0.2 0.6 0.1 0.7 0.7 0.4 0.9 0.1 0.5"],
+    "oriented": ["1 0.5 0.1 0.9 0.5 0.5 0.9 0.1 0.5", "0 0.3 0.1 0.5 0.2 0.4 0.6 0.2 0.5"],
+    "pose2": ["1 0.5 0.5 0.5 0.5 0.4 0.4 0.6 0.4", "0 0.3 0.3 0.2 0.2 0.3 0.3 0.35 0.3"],
+    "pose3": ["1 0.5 0.5 0.5 0.5 0.4 0.4 2 0.6 0.4 1", "0 0.3 0.3 0.2 0.2 0.3 0.3 2 0 0 0"],
+}
+
+
+def dataset(root, lines, settings="train: images/train\nval: images/val\n"):
+    files = {f"images/{name}.jpg": jpeg(0) for name in ("train/a", "train/empty", "val/b")}
+    files |= {f"labels/{name}.txt": "\n".join(lines) for name in ("train/a", "val/b")}
+    return write_files(root, files | {"data.yaml": f"{settings}names:\n  0: ant\n  1: bee\n"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", list(LINES))
+def test_yolo_gives_what_ultralytics_reads(tmp_path, shape):
+    size = int(shape[-1]) if "pose" in shape else 0
+    settings = "train: images/train\nval: images/val\n" + (f"kpt_shape: [2, {size}]\nflip_idx: [1, 0]\n" * bool(size))
+    root = dataset(tmp_path / "set", LINES[shape], settings)
+    pack = built(root / "data.yaml", tmp_path / "p", split="train")
+    records = by_key(pack)
+    assert (sorted(records), pack.classes, len(records["empty.jpg"]["boxes"])) == (
+        ["a.jpg", "empty.jpg"],
+        ["ant", "bee"],
+        0,
+    )
+    record, theirs = pack[pack.find("a.jpg")], read_by_ultralytics(root, size)
+    low, high = record["boxes"][:, :2] / SIDES, record["boxes"][:, 2:] / SIDES
+    np.testing.assert_allclose(np.c_[record["box_label"], (low + high) / 2, high - low], theirs["rows"], atol=1e-6)
+    if size:
+        np.testing.assert_allclose(record["keypoints"] / [*SIDES, 1], theirs["keypoints"], atol=1e-6)
+        assert pack.schema["keypoints"].flip_pairs == ((0, 1),)
+    if shape == "oriented":
+        np.testing.assert_allclose(record["box_corners"][..., :2] / SIDES, theirs["outlines"], atol=1e-6)
+
+
+def read_by_ultralytics(root, point_size):
+    """In a process of its own, since importing it patches OpenCV and Pillow."""
+    if not importlib.util.find_spec("ultralytics"):
+        pytest.skip("Ultralytics is not installed")
+    script = f"""
+import json, numpy as np
+from ultralytics.data.utils import verify_image_label
+paths = "images/train/a.jpg", "labels/train/a.txt"
+found = verify_image_label((*paths, "", {bool(point_size)}, 2, 2, {point_size}, False))
+print(json.dumps(dict(rows=found[1], outlines=found[3], keypoints=found[4]), default=np.ndarray.tolist))
+"""
+    environment = os.environ | {"YOLO_OFFLINE": "1", "YOLO_CONFIG_DIR": str(root)}
+    return json.loads(run_python("-c", script, cwd=root, env=environment).splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("settings", "keys"),
+    [
+        ("path: /elsewhere\ntrain: images/train\nval: images/val\n", ["a.jpg", "empty.jpg"]),
+        ("train: ../images/train\nval: ../images/val\n", ["a.jpg", "empty.jpg"]),
+        ("train: [images/train, images/val]\nval: images/val\n", ["train/a.jpg", "train/empty.jpg", "val/b.jpg"]),
+        ("train: list.txt\nval: images/val\n", ["train/a.jpg", "val/b.jpg"]),
+    ],
+)
+def test_a_split_may_be_folders_or_a_list(tmp_path, settings, keys):
+    root = write_files(
+        dataset(tmp_path / "set", LINES["box"], settings), {"list.txt": "./images/train/a.jpg\r\nimages\\val\\b.jpg"}
+    )
+    records = by_key(built(root / "data.yaml", tmp_path / "p", split="train"))
+    assert {key: len(record["boxes"]) for key, record in records.items()} == {
+        key: 2 * ("empty" not in key) for key in keys
+    }
+
+
+def test_roboflows_folders(tmp_path):
+    files = {"data.yaml": "train: ../train/images\nval: ../valid/images\nnc: 2\nnames: ['ant', 'bee']"}
+    for split in ("train", "valid"):
+        files |= {f"{split}/images/{split}.rf.1.jpg": jpeg(0), f"{split}/labels/{split}.rf.1.txt": LINES["box"][0]}
+    root = write_files(tmp_path / "set", files)
+    assert pasted(offered(root, tmp_path / "p")["its boxes"])[0]["key"] == "train.rf.1.jpg"
+    assert built(root / "data.yaml", tmp_path / "q", split="valid")[0]["boxes"].tolist() == [[21, 10, 35, 30]]
+
+
+def test_lines_that_fit_two_shapes_are_not_guessed(tmp_path):
+    root = dataset(tmp_path / "set", LINES["pose2"])
+    commands = offered(root / "images/train", tmp_path / "p", "--labels", root / "labels/train")
+    first_boxes = {shape: by_key(pasted(one))["a.jpg"]["boxes"][0].round(1).tolist() for shape, one in commands.items()}
+    assert first_boxes["pose2"] == [14, 10, 42, 30]
+    assert first_boxes["outline"] == pytest.approx([22.4, 16, 33.6, 20])
+
+
+def test_saved_predictions_keep_their_further_columns(tmp_path):
+    root = dataset(tmp_path / "set", [f"{LINES['box'][0]} 0.75", f"{LINES['box'][1]} 0.5"])
+    assert by_key(built(root / "data.yaml", tmp_path / "p", split="train"))["a.jpg"]["box_score"].tolist() == [
+        0.75,
+        0.5,
+    ]
+    root = dataset(tmp_path / "set", [f"{LINES['box'][0]} 0.75 12"])
+    record = built(root / "data.yaml", tmp_path / "q", split="val")[0]
+    assert (record["boxes"].tolist(), record["box_track"].tolist()) == ([[21, 10, 35, 30]], [12])
+
+
+def voc_file(objects, width=56):
+    def tags(**values):
+        return "".join(f"<{name}>{value}</{name}>" for name, value in values.items())
+
+    def box(corners):
+        return tags(**dict(zip(("xmin", "ymin", "xmax", "ymax"), corners, strict=True)))
+
+    hand = tags(name="hand", bndbox=box([2, 2, 3, 3]))
+    listed = [tags(object=tags(part=hand, name=name, difficult=hard, bndbox=box(at))) for name, hard, at in objects]
+    return tags(annotation=tags(size=tags(width=width, height=40)) + "".join(listed))
+
+
+@pytest.fixture
+def voc(tmp_path):
+    files = {f"JPEGImages/{name}.jpg": jpeg(0) for name in "abc"} | {"ImageSets/Main/train.txt": "a\nb\n"}
+    files["Annotations/a.xml"] = voc_file([("person", 0, [1, 1, 56, 40]), ("caf\xe9", 1, [5, 6, 7, 8])]).encode()
+    files |= {"Annotations/b.xml": voc_file([]), "Annotations/c.xml": voc_file([("dog", 0, [3, 3, 9, 9])])}
+    return write_files(tmp_path / "VOCdevkit/VOC2012", files)
+
+
+def test_voc_gives_what_torchvision_reads(voc, tmp_path):
+    pack = built(voc / "JPEGImages", tmp_path / "p", labels=voc / "Annotations", split=voc / "ImageSets/Main/train.txt")
+    theirs = pytest.importorskip("torchvision").datasets.VOCDetection(tmp_path)
+    assert len(pack) == len(theirs) == 2
+    for key, (_, target) in zip(["a.jpg", "b.jpg"], theirs, strict=True):
+        record, objects = pack[pack.find(key)], target["annotation"]["object"]
+        assert [pack.classes[n] for n in record["box_label"]] == [one["name"] for one in objects]
+        assert record["difficult"].tolist() == [one["difficult"] == "1" for one in objects]
+        assert (record["boxes"] + [1, 1, 0, 0]).tolist() == [list(map(int, one["bndbox"].values())) for one in objects]
+    assert "difficult" in pack.schema["boxes"].companions
+
+
+def test_a_split_of_voc_numbers_the_classes_of_all(voc, tmp_path):
+    pack = built(voc / "JPEGImages", tmp_path / "p", labels=voc / "Annotations", split=voc / "ImageSets/Main/train.txt")
+    assert pack.classes == ["caf\xe9", "dog", "person"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (voc_file([("a", 0, [9, 1, 3, 4])]), "ends before it starts"),
+        (voc_file([("a", 0, [1, 1, 3, 4])], width=112), "drawn for 112x40"),
+        (voc_file([])[:-5], "c.xml is not valid"),
+        ("<annotations/>", "starts with <annotations>"),
+    ],
+)
+def test_voc_that_is_wrong_gets_a_message(voc, tmp_path, text, message):
+    write_files(voc, {"Annotations/c.xml": text})
+    assert message in command("build", voc / "JPEGImages", tmp_path / "p", "--labels", voc / "Annotations", status=1)
