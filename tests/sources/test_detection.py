@@ -239,3 +239,9 @@ def test_coco_is_never_held_whole(coco, tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < 2 * len(text)
+
+
+def test_an_id_may_be_written_in_several_ways(coco, tmp_path):
+    write_files(coco, {"l.json": coco_json([OBJECTS[0] | {"image_id": "10", "category_id": 2.0}])})
+    record = built(coco / "val2017", tmp_path / "p", labels=coco / "l.json", shuffle=False)[0]
+    assert (record["image_id"], record["box_label"].tolist()) == (10, [1])

@@ -6,7 +6,7 @@ from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
 from packfmt.fields import Array, DeclaredSchema, InstanceMasks, Json, Keypoints, ValueField
 from packfmt.sources.inference.classes import Classes, read_classes
-from packfmt.sources.labels.coco_objects import Annotations, Category
+from packfmt.sources.labels.coco_objects import Annotations, Category, id_of
 from packfmt.sources.labels.flip_pairs import flip_pairs_of
 from packfmt.sources.labels.label_files import placed_by_stated_size
 from packfmt.sources.labels.lists import select_rows
@@ -44,23 +44,21 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
         _read(listing, probe, file)
     except PackError:
         raise
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
         cause = f"an entry lacks {error}" if isinstance(error, KeyError) else error
         raise file.error(None, f"it is not valid COCO ({cause}). Correct it.") from error
 
 
 def _read(listing: Listing, probe: SourceProbe, file: TextFile) -> None:
     images = list(map(_image, file.entries("images")))
-    categories = [
-        Category(one["id"], str(one["name"]), list(one.get("keypoints") or ())) for one in file.entries("categories")
-    ]
+    categories = list(map(_category, file.entries("categories")))
     for what, entries in (("images", images), ("categories", categories)):
-        if len({one.id for one in entries}) < len(entries):
+        if len({str(one.id) for one in entries}) < len(entries):
             raise ValueError(f"two {what} have the same id")
     annotations = Annotations(categories, keeps_masks=probe.options.instance_masks)
     for annotation in file.entries("annotations"):
         annotations.add(annotation)
-    if lost := annotations.of_other_images({image.id for image in images}):
+    if lost := annotations.of_other_images({str(image.id) for image in images}):
         listing.report.ignored["annotations without an image"] += sum(lost.values())
         listing.report.notes.append(f"Some annotations name an image_id that no image has: {some_of(list(lost))}.")
     matcher = Matcher([item.key for item in listing.items], listing.tree.name)
@@ -89,7 +87,13 @@ def _read(listing: Listing, probe: SourceProbe, file: TextFile) -> None:
 
 def _image(entry: dict[str, Any]) -> _Image:
     size = (int(entry["height"]), int(entry["width"])) if entry.get("height") and entry.get("width") else None
-    return _Image(entry["id"], str(entry.get("file_name") or entry["coco_url"].rpartition("/")[2]), size)
+    return _Image(id_of(entry["id"]), str(entry.get("file_name") or entry["coco_url"].rpartition("/")[2]), size)
+
+
+def _category(entry: dict[str, Any]) -> Category:
+    if entry["name"] is None:
+        raise ValueError(f"the category {entry['id']!r} has no name")
+    return Category(id_of(entry["id"]), str(entry["name"]), list(entry.get("keypoints") or ()))
 
 
 def _fields(annotations: Annotations, probe: SourceProbe, file: TextFile) -> DeclaredSchema:

@@ -36,7 +36,7 @@ class _OfImage:
 class Annotations:
     def __init__(self, categories: list[Category], *, keeps_masks: bool) -> None:
         self.categories, self._keeps_masks = categories, keeps_masks
-        self._places = {one.id: at for at, one in enumerate(categories)}
+        self._places = {str(one.id): at for at, one in enumerate(categories)}
         self._by_image: dict[Any, _OfImage] = defaultdict(_OfImage)
         self.members: set[str] = set()
         self.used: set[int] = set()
@@ -45,13 +45,13 @@ class Annotations:
 
     def add(self, annotation: Mapping[str, Any]) -> None:
         """A panoptic annotation holds a list of objects."""
-        image = self._by_image[annotation["image_id"]]
+        image = self._by_image[str(id_of(annotation["image_id"]))]
         for one in annotation.get("segments_info", [annotation]):
             image.count += 1
             self.members.update(one)
             try:
                 self._add_to(image, one)
-            except (ValueError, TypeError, KeyError) as error:
+            except (ValueError, TypeError, KeyError, OverflowError) as error:
                 cause = f"lacks {error}" if isinstance(error, KeyError) else f"is not valid: {error}"
                 image.problem = (
                     f"its annotation {one['id']!r} {cause}" if "id" in one else f"one of its annotations {cause}"
@@ -70,7 +70,7 @@ class Annotations:
         self, image_id: Any, fields: DeclaredSchema, numbers: Mapping[int, int], problem: str | None
     ) -> tuple[dict[str, Any], str | None]:
         """And what is wrong with them, unless there is a `problem` already. It can be asked once for each image."""
-        image = self._by_image.pop(image_id, _OfImage())
+        image = self._by_image.pop(str(image_id), _OfImage())
         try:
             return self._values(image, fields, numbers), problem or image.problem
         except ValueError as error:
@@ -81,9 +81,9 @@ class Annotations:
             image.captions.append(one["caption"])
             if "category_id" not in one:
                 return
-        if one["category_id"] not in self._places:
+        category, box = self._places.get(str(id_of(one["category_id"]))), _NO_BOX
+        if category is None:
             raise ValueError(f"no category has the id {one['category_id']!r}")
-        category, box = self._places[one["category_id"]], _NO_BOX
         self.used.add(category)
         if "bbox" in one:
             box = _numbers(one, "bbox")
@@ -126,6 +126,11 @@ class Annotations:
             "captions": image.captions,
         }
         return {name: values[name] for name in fields}
+
+
+def id_of(value: Any) -> Any:
+    """Tools write 7 also as 7.0. Ids are matched as texts, since some write "7" in one list only."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _numbers(annotation: Mapping[str, Any], member: str) -> list[float]:

@@ -29,7 +29,9 @@ class Dataset:
         places = [self._found(str(entry)) for entry in self._chosen_entries()]
         self._folders = tuple(os.path.join(place, "") for place in places if os.path.isdir(place))
         self._listed = {path: None for place in places if os.path.isfile(place) for path in self._paths_in(place)}
-        self._root = os.path.commonpath([*self._folders, *map(os.path.dirname, self._listed)] or places)
+        if not self._folders and not self._listed:
+            raise self.file.error(None, f"{quoted(places[0])} lists no image. Correct it.")
+        self._root = os.path.commonpath([*self._folders, *map(os.path.dirname, self._listed)])
         probe.tree = probe.open_tree(self._root)
         probe.options = replace(probe.options, split=None)
 
