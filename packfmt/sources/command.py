@@ -18,6 +18,8 @@ class Command:
     src: Any
     dst: Any
     given: Mapping[str, Any]
+    split: str | None = None
+    """One of several that the source has, if the user has yet to choose."""
 
     def line(self, **changes: Any) -> str:
         """`changes` are options, `src` or `dst`. Types are added to those given, and None leaves an option out."""
@@ -30,9 +32,11 @@ class Command:
 
     def choice(self, doubt: str, readings: Mapping[str, Mapping[str, Any]]) -> PackError:
         """Each reading completes "For ...", and has the changes that choose it."""
-        return PackError(
-            " ".join([doubt, *(f"For {one}: {self.line(**changes)}." for one, changes in readings.items())])
-        )
+        sentences = [doubt]
+        for reading, changes in readings.items():
+            split = {"split": self.split} if self.split and "src" not in changes else {}
+            sentences.append(f"For {reading}: {self.line(**split | dict(changes))}.")
+        return PackError(" ".join(sentences))
 
 
 def _words(name: str, value: Any) -> Iterator[str]:
@@ -54,9 +58,6 @@ def _pair(name: str, value: Any) -> str:
 
 
 def _word(value: Any) -> str:
-    value = value if isinstance(value, os.PathLike) else getattr(value, "path", value)
-    return (
-        quoted(value if isinstance(value, os.PathLike) else str(value))
-        if isinstance(value, str | os.PathLike | int | float)
-        else "..."
-    )
+    if isinstance(value, str | os.PathLike):
+        return quoted(value)
+    return str(value) if isinstance(value, int | float) else quoted(value.path) if hasattr(value, "path") else "..."

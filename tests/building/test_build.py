@@ -117,7 +117,7 @@ def test_any_file_name_comes_back(tmp_path):
 
 def test_splits_get_advice_and_a_class_called_train_does_not(tmp_path):
     src = write_files(tmp_path / "src", ["train/cat/1.jpg", "train/dog/1.jpg", "val/dog/2.jpg"])
-    assert f"packfmt build {src}/train train.pack" in command("build", src, tmp_path / "p", status=1)
+    assert f"packfmt build {src}/train {tmp_path / 'p'}" in command("build", src, tmp_path / "p", status=1)
     built(src / "train", tmp_path / "train.pack")
     val = built(src / "val", tmp_path / "val.pack", classes=tmp_path / "train.pack")
     assert (val.classes, val[0]["label"]) == (["cat", "dog"], 1)

@@ -245,3 +245,9 @@ def test_an_id_may_be_written_in_several_ways(coco, tmp_path):
     write_files(coco, {"l.json": coco_json([OBJECTS[0] | {"image_id": "10", "category_id": 2.0}])})
     record = built(coco / "val2017", tmp_path / "p", labels=coco / "l.json", shuffle=False)[0]
     assert (record["image_id"], record["box_label"].tolist()) == (10, [1])
+
+
+def test_roboflows_coco_file_is_not_passed_over(tmp_path):
+    files = {f"{split}/{n}.jpg": jpeg(0) for split in ("train", "valid") for n in range(3)}
+    files |= {f"{split}/_annotations.coco.json": FILES["instances"] for split in ("train", "valid")}
+    assert "boxes" in pasted(offered(write_files(tmp_path / "src", files), tmp_path / "p")["its labels"]).schema

@@ -178,3 +178,57 @@ def test_a_further_image_that_may_be_a_mask_needs_its_type(tmp_path):
         (packfmt.Image, packfmt.Image),
         (packfmt.Image, packfmt.Mask),
     ]
+
+
+@pytest.mark.parametrize(
+    ("folders", "split", "taken"),
+    [
+        (["val", "test-dev", "dev"], "val", ["val"]),
+        (["val", "test-dev", "dev"], "dev", ["dev"]),
+        (["val2014", "val2017"], "val2017", ["val2017"]),
+        (["train2017", "val2017"], "val", ["val2017"]),
+        (["Training Set", "Test Set"], "train", ["Training Set"]),
+        (["Drone-DET-train", "Drone-DET-val"], "val", ["Drone-DET-val"]),
+        (["trainA", "testA"], "test", ["testA"]),
+        (["train", "val", "extra"], "all", ["extra", "train", "val"]),
+    ],
+)
+def test_a_split_takes_its_own_folders_alone(tmp_path, folders, split, taken):
+    src = write_files(tmp_path / "src", [f"{folder}/{kind}/1.jpg" for folder in folders for kind in ("cat", "dog")])
+    assert "holds the splits" in command("build", src, tmp_path / "p", status=1)
+    pack = built(src, tmp_path / "p", split=split)
+    assert (sorted({key.partition("/")[0] for key in pack.column("key")}), pack.classes) == (taken, ["cat", "dog"])
+
+
+def test_classes_may_have_a_splits_word_in_their_names(tmp_path):
+    names = ["bullet_train", "test_tube", "train station"]
+    assert built(write_files(tmp_path / "src", [f"{name}/1.jpg" for name in names]), tmp_path / "p").classes == names
+
+
+def test_a_split_without_class_folders_adds_no_class(tmp_path):
+    src = write_files(tmp_path / "src", ["train/n1/images/1.jpg", "train/n2/images/2.jpg", "val/images/3.jpg"])
+    assert built(src, tmp_path / "p", split="train").classes == ["n1", "n2"]
+    assert "none of the class folders" in command("build", src, tmp_path / "q", "--split", "val", status=1)
+
+
+@pytest.mark.parametrize(
+    ("image", "other"),
+    [
+        ("leftImg8bit/{split}/bonn/bonn_{n}_leftImg8bit.png", "gtFine/{split}/bonn/bonn_{n}_gtFine_labelIds.png"),
+        ("images/{split}/{n}.png", "annotations/{split}/{n}.png"),
+        ("{split}/images/{n}.png", "{split}/masks/{n}.png"),
+        ("DIV2K_{split}_HR/{n}.png", "DIV2K_{split}_LR/X2/{n}x2.png"),
+    ],
+)
+@pytest.mark.parametrize("flags", [(), ("--split", "train")])
+def test_one_command_settles_both_the_split_and_the_layout(tmp_path, image, other, flags):
+    colour, places = encoded(synthetic_image(0), "PNG"), [("train", 1), ("train", 10), ("val", 3)]
+    files = {image.format(split=split, n=n): colour for split, n in places}
+    files |= {other.format(split=split, n=n): colour if "LR" in other else MASK for split, n in places}
+    first, *_ = offered(write_files(tmp_path / "src", files), tmp_path / "p", *flags).values()
+    pack = pasted(first)
+    assert (len(pack), len(pack.schema), isinstance(list(pack.schema.values())[1], packfmt.Mask)) == (
+        2,
+        3,
+        "LR" not in other,
+    )

@@ -158,3 +158,13 @@ def test_a_split_of_voc_numbers_the_classes_of_all(voc, tmp_path):
 def test_voc_that_is_wrong_gets_a_message(voc, tmp_path, text, message):
     write_files(voc, {"Annotations/c.xml": text})
     assert message in command("build", voc / "JPEGImages", tmp_path / "p", "--labels", voc / "Annotations", status=1)
+
+
+def test_splits_in_folders_and_in_image_sets(voc, tmp_path):
+    assert sorted(by_key(built(voc / "JPEGImages", tmp_path / "p", labels=voc / "Annotations", split="train"))) == [
+        "a.jpg",
+        "b.jpg",
+    ]
+    files = {"train/a.xml": voc_file([("ant", 0, [1, 1, 3, 3])]), "valid/a.xml": voc_file([("dog", 0, [1, 1, 3, 3])])}
+    root = write_files(tmp_path / "set", files | {"train/a.jpg": jpeg(0), "valid/a.jpg": jpeg(0)})
+    assert built(root, tmp_path / "q", labels=root, split="valid")[0]["box_label"].tolist() == [1]

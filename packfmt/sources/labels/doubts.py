@@ -1,9 +1,11 @@
 """Folders that can be read in more than one way. The build stops, and prints the command for each."""
 
 import os
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import compress, islice, product
 from typing import Any
 
 from packfmt.base.text import counted, quoted, some_of
@@ -11,6 +13,8 @@ from packfmt.sources.files.kinds import IMAGE, OTHER, VIDEO, suffix_of, without_
 from packfmt.sources.files.tree import Entry
 from packfmt.sources.media.bursts import look_like_bursts
 from packfmt.sources.media.items import Listing
+from packfmt.sources.media.listing import splits_in
+from packfmt.sources.media.templates import shared_part
 from packfmt.sources.probe import SourceProbe
 
 Readings = dict[str, dict[str, Any]]
@@ -18,8 +22,11 @@ Readings = dict[str, dict[str, Any]]
 _IMAGE_FOLDER = re.compile(r"(\w*[_-]|jpeg|png)?(images?|imgs?|rgb|photos|frames|inputs?|hr|left\w*)", re.I)
 _MASK_ENDING = re.compile(r"(.+)([._-](mask|seg|segmentation|label|gt)s?)", re.I | re.S)
 _YOLO_LINES = re.compile(rb"(\d+( +-?[\d.e-]+){4,}\s*)+")
+_COCO_FILE = re.compile(r"(^|/)_annotations\.coco\.json$")  # as Roboflow calls it
+_OWN_ENDING = re.compile(r"[._-][A-Za-z][A-Za-z0-9]*$")
 _YOLO_SETTINGS = ("data.yaml", "data.yml", "dataset.yaml")
 _FEWEST_OF_A_KIND = 0.1  # fewer are strays, such as a video among photos
+_MOST_READINGS = 4
 _AS_THEY_ARE: Readings = {"each file as a record of its own": {"pattern": "*"}}
 
 
@@ -31,7 +38,15 @@ def refuse_doubts(listing: Listing, probe: SourceProbe) -> None:
     if not options.kind:
         _refuse_other_kinds(listing, probe)
     files = [entry for item in listing.items for entry in item.files]
-    if readings := _in_other_folders(listing, files, probe):
+    entries = [*files, *listing.unused]
+    if probe.command.split:
+        entries = list(compress(entries, (one == probe.command.split for one in splits_in(listing.tree, entries))))
+    if coco := next((entry.name for entry in entries if _COCO_FILE.search(entry.name)), None):
+        path = os.path.join(listing.tree.name, coco)
+        if listing.kind == "images" and os.path.isfile(path):
+            readings: Readings = {"its labels": {"src": os.path.dirname(path), "labels": path, "split": None}}
+            raise probe.command.choice(f"{quoted(path)} lies among the images.", readings | _AS_THEY_ARE)
+    if readings := _in_other_folders(listing, entries, probe):
         raise probe.command.choice(f"The folders in {where} hold files of the same names.", readings | _AS_THEY_ARE)
     if listing.kind != "frames" and (readings := _side_by_side(listing, files, probe)):
         raise probe.command.choice(f"In {where}, many files are named after others.", readings | _AS_THEY_ARE)
@@ -48,30 +63,49 @@ def _refuse_other_kinds(listing: Listing, probe: SourceProbe) -> None:
         raise probe.command.choice(f"{quoted(listing.tree.name)} holds {found}.", readings)
 
 
-def _in_other_folders(listing: Listing, files: Sequence[Entry], probe: SourceProbe) -> Readings:
+def _in_other_folders(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) -> Readings:
     """As images/ and labels/. Class folders may number their files alike, so one must be called as images are."""
-    stems: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for entry in (*files, *listing.unused):
-        top, _, rest = entry.name.partition("/")
-        if rest:
-            stems[top, suffix_of(rest)].add(without_suffix(rest))
-    own = Counter((entry.name.partition("/")[0], suffix_of(entry.name)) for entry in files if "/" in entry.name)
-    first = next((place for place, _ in own.most_common() if _IMAGE_FOLDER.fullmatch(place[0])), None)
-    others = [
-        one for one in stems if first and one[0] != first[0] and 2 * len(stems[one] & stems[first]) >= len(stems[first])
-    ]
-    if not first or not others:
+    above = posixpath.commonpath({posixpath.dirname(entry.name) for entry in entries} or [""])
+    start = len(above) + bool(above)
+    folders: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if (end := entry.name.find("/", start)) > 0:
+            folders[entry.name[:end]].append(entry)
+    named = (name for name in folders if _IMAGE_FOLDER.fullmatch(name[start:]))
+    first = max(named, key=lambda name: len(folders[name]), default="")
+    stems = [without_suffix(one.name)[len(first) + 1 :] for one in folders.pop(first, ()) if one.kind != OTHER]
+    if not stems:
         return {}
-    root, readings = listing.tree.name, {}
-    for top, suffix in others:
-        if _are_labels(listing, [entry for entry in listing.unused if entry.name.startswith(f"{top}/")], suffix):
-            changes = {"src": os.path.join(root, first[0]), "labels": os.path.join(root, top)}
-            readings["boxes"] = changes | (_class_file(root, probe) if suffix == "txt" else {})
+    for ending in ("", *_OWN_ENDING.findall(min(stems))):
+        keys = {stem.removesuffix(ending) for stem in stems}
+        found = {name: templates for name in sorted(folders) if (templates := _templates(name, folders[name], keys))}
+        if found:
+            break
+    else:
+        return {}
+    root, names = listing.tree.name, {folder: folder[start:] for folder in found}
+    for folder, (template, *_) in found.items():
+        if _are_labels(listing, folders[folder], suffix_of(template)):
+            changes: dict[str, Any] = {"src": os.path.join(root, first), "labels": os.path.join(root, folder)}
+            changes |= {"split": None if start else probe.command.split or probe.options.split}
+            return {"boxes": changes | (_class_file(root, probe) if suffix_of(template) == "txt" else {})}
     if listing.kind == "frames":
-        fields = {"video": f"{first[0]}/{{}}:frames"} | {"mask": f"{others[0][0]}/{{}}:mask"}
+        fields = {"video": f"{first}/{{}}:frames", "mask": f"{min(found)}/{{}}:mask"}
         return {"frames with masks": {"kind": None, "fields": fields}}
-    templates = {listing.primary: f"{first[0]}/{{}}"} | {top: f"{top}/{{}}.{suffix}" for top, suffix in others}
-    return readings or {"one record from the files of each name": {"kind": None, "fields": templates}}
+    readings = {}
+    for chosen in islice(product(*found.values()), _MOST_READINGS):
+        fields = {listing.primary: f"{first}/{{}}{ending}"} | dict(zip(names.values(), chosen, strict=True))
+        readings[f"records with {some_of(chosen)}"] = {"kind": None, "fields": fields}
+    return readings
+
+
+def _templates(folder: str, entries: Sequence[Entry], keys: set[str]) -> list[str]:
+    """Those under which a folder has a file for most of the keys."""
+    found, names = set(), [entry.name for entry in entries]
+    for key in sorted(keys)[:: len(keys) // 3 + 1]:
+        around = (name.rpartition(f"/{key}") for name in names if f"/{key}" in name[len(folder) :])
+        found |= {f"{before}/{{}}{after}" for before, _, after in around if not re.match(r"\d|.*/", after)}
+    return [one for one in sorted(found) if 2 * len(keys & {shared_part(one, name) for name in names}) >= len(keys)]
 
 
 def _side_by_side(listing: Listing, files: Sequence[Entry], probe: SourceProbe) -> Readings:
@@ -82,9 +116,8 @@ def _side_by_side(listing: Listing, files: Sequence[Entry], probe: SourceProbe) 
     ]
     for suffix in suffixes:
         if _are_labels(listing, beside, suffix):
-            readings["boxes"] = {"labels": listing.tree.name} | (
-                _class_file(listing.tree.name, probe) if suffix == "txt" else {}
-            )
+            classes = _class_file(listing.tree.name, probe) if suffix == "txt" else {}
+            readings["boxes"] = {"labels": listing.tree.name} | classes
     endings = Counter(match[2] for match in map(_MASK_ENDING.fullmatch, stems) if match and match[1] in stems)
     if listing.kind == "images" and 3 * endings.total() >= len(files):
         readings["masks"] = {"mask_key": f"{{}}={{}}{endings.most_common(1)[0][0]}"}

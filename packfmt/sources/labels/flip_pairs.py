@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from packfmt.base.errors import UsageError
 from packfmt.base.text import some_of
 from packfmt.sources.probe import SourceProbe
 
@@ -15,6 +16,9 @@ _SIDES = (("left", "right"), (r"(?<![a-z])l(?![a-z])", "r"), ("^l", "r"), ("l$",
 def flip_pairs_of(categories: Mapping[str, Sequence[str]], probe: SourceProbe) -> Pairs:
     """One list serves all categories, which are given with the names of their points."""
     if probe.options.flip_pairs is not None:
+        count = max(map(len, categories.values()))
+        if any(max(pair) >= count for pair in probe.options.flip_pairs):
+            raise UsageError(f"--flip-pairs counts the {count} points from 0 to {count - 1}. Correct it.")
         return list(probe.options.flip_pairs)
     own = {category: _pairs(names) for category, names in categories.items()}
     pairs = sorted({pair for found in own.values() for pair in found})

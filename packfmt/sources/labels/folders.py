@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.sources.files.kinds import OTHER
-from packfmt.sources.files.splits import SPLIT_NAME, meaning_of, split_choice, without_split
+from packfmt.sources.files.splits import split_choice, split_folders, training_split
 from packfmt.sources.inference.classes import Classes, number_labels, read_classes
 from packfmt.sources.labels.doubts import refuse_doubts, refuse_yolo_dataset
 from packfmt.sources.media.items import Item, Listing
@@ -52,17 +54,16 @@ def settle_labels(
 def _refuse_splits(listing: Listing, probe: SourceProbe) -> None:
     """A lone train/ among other folders is a class of vehicles."""
     folders = sorted({item.key.partition("/")[0] for item in listing.items if "/" in item.key})
-    splits, root, options = [name for name in folders if SPLIT_NAME.fullmatch(name)], listing.tree.name, probe.options
-    if len(splits) < 2 and not (
-        splits and splits == folders and all(item.key.count("/") > 1 for item in listing.items)
-    ):
+    found, root, options = split_folders(folders), listing.tree.name, probe.options
+    splits, has_classes = sorted(found), all(item.key.count("/") > 1 for item in listing.items)
+    if len(splits) < 2 and not (splits and splits == folders and has_classes):
         return
-    if options.masks is not None or options.pattern or (listing.tree.is_archive and not os.path.isfile(root)):
-        raise split_choice(probe.command, sorted(set(map(meaning_of, splits))), root)
+    has_no_folders = listing.tree.is_archive and not os.path.isfile(root)
+    if options.masks is not None or options.pattern or has_no_folders or len(set(found.values())) < len(splits):
+        raise split_choice(probe.command, sorted(set(found.values())), root)
     train = next((name for name in splits if "train" in name.lower()), splits[0])
     commands = probe.command.line(src=os.path.join(root, train))
     if other := next((name for name in splits if name != train), None):
-        has_classes = all(item.key.count("/") > 1 for item in listing.items)
         dst = os.path.join(os.path.dirname(os.fspath(probe.command.dst)), other + ".pack")
         then = probe.command.line(
             src=os.path.join(root, other), dst=dst, classes=probe.command.dst if has_classes else None
@@ -77,7 +78,11 @@ def _refuse_splits(listing: Listing, probe: SourceProbe) -> None:
 def _label_by_folders(listing: Listing, probe: SourceProbe, *, trusted: bool) -> list[str] | None:
     """Label each item with the name of its top folder, if there are any. Gives the classes."""
     tree, items, report = listing.tree, listing.items, listing.report
-    below: Callable[[str], str] = without_split if probe.options.split else str
+    splits = split_folders(tree.top_folders) if probe.options.split else {}
+
+    def below(key: str) -> str:
+        return key.partition("/")[2] if splits else key
+
     inside = [item for item in items if "/" in below(item.key)]
     if not inside or (listing.side_fields and not trusted and all(_IN_A_SHARD.fullmatch(item.key) for item in items)):
         return None
@@ -93,13 +98,27 @@ def _label_by_folders(listing: Listing, probe: SourceProbe, *, trusted: bool) ->
     for item in inside:
         item.values["label"] = below(item.key).partition("/")[0]
     listing.items, listing.understood["labels"] = inside, "the names of the top folders or archives"
-    tops = tree.top_folders
-    if probe.options.split:  # those of all splits, so that each gets the same numbers
-        paths = (below(entry.name) for entry in tree.entries if entry.kind != OTHER)
-        tops = {path.partition("/")[0] for path in paths if path.count("/") > (listing.kind == "frames")}
+    tops = _classes_of_all_splits(listing, splits) if splits else tree.top_folders
     used, classes = {item.values["label"] for item in inside}, sorted(tops - set(loose))
     if empty := [name for name in classes if name not in used]:
         report.notes.append(f"These classes have no records, and keep their numbers: {some_of(empty)}.")
+    return classes
+
+
+def _classes_of_all_splits(listing: Listing, splits: dict[str, str]) -> set[str]:
+    """So that each split gets the same numbers. Folders such as test/unknown or val/images are none."""
+    folders: dict[str, set[str]] = defaultdict(set)
+    for entry in listing.tree.entries:
+        top, *rest = entry.name.split("/")
+        if entry.kind != OTHER and top in splits and len(rest) > 1 + (listing.kind == "frames"):
+            folders[splits[top]].add(rest[0])
+    train = folders[training_split(folders)] if folders else set()
+    classes = train.union(*(own for own in folders.values() if own & train))
+    if stray := next((item for item in listing.items if item.values["label"] not in classes), None):
+        raise PackError(
+            f"{stray.key!r} lies in none of the class folders of the training split, such as {some_of(sorted(train))}. "
+            f"Give --labels, or pack {quoted(os.path.join(listing.tree.name, stray.key.partition('/')[0]))} on its own."
+        )
     return classes
 
 
@@ -135,12 +154,12 @@ def _evidence(probe: SourceProbe) -> str:
 
 def _label(listing: Listing, probe: SourceProbe) -> None:
     classes, options = read_classes(probe), probe.options
+    if classes and split_folders(classes.names):
+        listing.is_chosen, probe.command = True, replace(probe.command, split=None)
     refuse_yolo_dataset(listing, probe)
-    if classes and any(map(SPLIT_NAME.fullmatch, classes.names)):
-        listing.is_chosen = True
-    elif not listing.is_chosen and not options.fields:
-        _refuse_splits(listing, probe)
     refuse_doubts(listing, probe)
+    if not listing.is_chosen and not options.fields:
+        _refuse_splits(listing, probe)
     settle_labels(listing, probe, classes, listing.where, from_folders=True)
 
 

@@ -1,6 +1,7 @@
 """A label file for each image, as YOLO and Pascal VOC have them, and what their boxes share with COCO's."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
@@ -23,7 +24,8 @@ def select_listed(listing: Listing, probe: SourceProbe) -> None:
     """If --split is a file, with an image's path on each line."""
     if probe.options.split is not None and os.path.isfile(probe.options.split):
         file = probe.text(probe.options.split)
-        rows = [(line, text) for line, text in file.lines() if not text.startswith("#")]
+        rows = [(line, text) for line, text in file.lines() if not text.startswith("#") and not text.endswith(" -1")]
+        rows = [(line, re.sub(r" +[01]$", "", text)) for line, text in rows]  # VOC's lists for one class
         sheet = Sheet(file, {}, [line for line, _ in rows], True)
         items = {item.key: item for item in listing.items}
         select_rows(listing, sheet, [text for _, text in rows], Matcher(list(items), listing.tree.name))
@@ -31,9 +33,9 @@ def select_listed(listing: Listing, probe: SourceProbe) -> None:
 
 
 def label_files(
-    listing: Listing, tree: Tree, suffix: str, stem_of: Callable[[str], str] = without_suffix
+    listing: Listing, tree: Tree, suffix: str, stem_of: Callable[[str], str] = without_suffix, *, every: bool = False
 ) -> Iterator[tuple[Item, Entry, bytes]]:
-    """For the items that have one, in the order in which the files lie. `stem_of` leads from a key to its file."""
+    """In the order in which they lie. `stem_of` leads from a key to its file. With `every`, others get new items."""
     if listing.kind != "images":
         raise UsageError(f"These labels describe images, and the source has {listing.kind}. Check SRC and --labels.")
     items = {stem_of(item.key): item for item in listing.items}
@@ -49,13 +51,14 @@ def label_files(
         names = {entry.name for entry in files}
         listing.report.ignored["not images"] -= sum(entry.name in names for entry in listing.unused)
         listing.unused = [entry for entry in listing.unused if entry.name not in names]
+    paired = files if every else paired
     paired = [paired[at] for at in tree.reading_order(paired).tolist()]
     with closing(tree):
         for start in range(0, len(paired), _FILES_AT_ONCE):
             some = paired[start : start + _FILES_AT_ONCE]
             for entry, opener in zip(some, tree.stage(some, None), strict=True):
                 with opener() as file:
-                    yield items[without_suffix(entry.name)], entry, file.read()
+                    yield items.get(without_suffix(entry.name)) or Item(entry.name, ()), entry, file.read()
 
 
 def _nothing_paired(tree: Tree, listing: Listing, suffix: str) -> PackError:

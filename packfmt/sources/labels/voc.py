@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image, with a name and a box for each object."""
 
+import os
 from collections import Counter
 from xml.etree import ElementTree
 
@@ -11,9 +12,9 @@ from packfmt.sources.files.kinds import suffix_of
 from packfmt.sources.inference.classes import number_labels, read_classes
 from packfmt.sources.labels.label_files import label_files, placed_by_stated_size, select_listed
 from packfmt.sources.media.items import BOX_LABEL, BOXES, Item, Listing, object_fields
-from packfmt.sources.media.layout import media_layout
+from packfmt.sources.media.layout import media_layout, media_source
 from packfmt.sources.probe import SourceProbe
-from packfmt.sources.source import add_bad_file, bad_files
+from packfmt.sources.source import Source, add_bad_file, bad_files
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUTHS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
@@ -27,13 +28,13 @@ def _evidence(probe: SourceProbe) -> str | None:
 def _label(listing: Listing, probe: SourceProbe) -> None:
     tree = probe.label_tree
     assert tree
-    problems = {}
-    for item, entry, data in label_files(listing, tree, "xml"):
+    problems, items = {}, []  # of all splits, so that each is read in the same way
+    for item, entry, data in label_files(listing, tree, "xml", every=True):
         try:
             _read(item, ElementTree.fromstring(data.lstrip()))
+            items.append(item)
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             problems[item.key] = f"{entry.name} is not valid ({error})"
-    items = [item for item in listing.items if item.values]  # of all splits, so that each is read in the same way
     labels, classes = number_labels(
         [item.values[BOX_LABEL] for item in items], read_classes(probe), lambda at: items[at].key
     )
@@ -79,4 +80,14 @@ def _text(element: ElementTree.Element, path: str) -> str:
     return text
 
 
-LAYOUT = media_layout("Pascal VOC", _evidence, ("labels",), _label)
+def _open(probe: SourceProbe) -> Source:
+    """A split's name stands for its list in ImageSets, beside the folder of XML files."""
+    folder = os.path.join(os.path.dirname(os.path.abspath(str(probe.options.labels))), "ImageSets")
+    for task in ("Main", "Segmentation")[:: -1 if probe.options.masks else 1]:
+        if os.path.isfile(path := os.path.join(folder, task, f"{probe.options.split}.txt")):
+            probe.options.split = path
+            break
+    return media_source(probe, _label)
+
+
+LAYOUT = media_layout("Pascal VOC", _evidence, ("labels",), _label)._replace(open=_open)

@@ -9,7 +9,7 @@ import numpy as np
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError, UsageError
-from packfmt.base.text import quoted
+from packfmt.base.text import counted, quoted
 from packfmt.fields import Array, InstanceMasks, Keypoints, ValueField
 from packfmt.sources.files.kinds import suffix_of, without_suffix
 from packfmt.sources.files.tree import Tree
@@ -28,6 +28,7 @@ Line = tuple[int, int, NDArray]
 """Its number in the file, its class, and the numbers after that."""
 
 _POINTS = {"oriented": "box_corners", "pose2": "keypoints", "pose3": "keypoints"}
+_CLASS_FILES = ("classes.txt", "obj.names")  # of labelImg, and of Darknet and CVAT
 _OPTIONS = ("instance_masks", "yolo", "flip_pairs")
 
 
@@ -64,7 +65,7 @@ def _read(
     settings: Mapping[str, Any],
 ) -> None:
     """`settings` are those of the dataset's YAML file."""
-    listed = next((entry for entry in tree.entries if entry.name == "classes.txt"), None)  # as labelImg keeps them
+    listed = next((entry for entry in tree.entries if entry.name in _CLASS_FILES), None)
     classes = classes or (classes_in(probe.text_in(tree, listed)) if listed else None)
     files: dict[str, tuple[str, list[Line]]] = {}
     for item, entry, data in label_files(listing, tree, "txt", stem_of):
@@ -94,7 +95,7 @@ def _read(
         listing.classes, listing.report.class_ids = classes.names, list(classes.ids or ())
     listing.value_fields, listing.placing = object_fields(**fields), partial(_placed, _POINTS.get(form.shape))
     listing.understood["labels"] = (
-        f"boxes from {len(files):,} files in {quoted(tree.name)}, read as --yolo {form}; "
+        f"boxes from {counted(len(files), 'file')} in {quoted(tree.name)}, read as --yolo {form}; "
         f"images without such a file have no objects ({len(listing.items) - len(files):,})"
     )
     probe.has_read_text = True

@@ -8,7 +8,7 @@ from typing import Any
 from packfmt.base.errors import UsageError
 from packfmt.base.text import quoted, some_of
 from packfmt.sources.files.kinds import without_suffix
-from packfmt.sources.files.splits import ALL, meaning_of, split_choice
+from packfmt.sources.files.splits import ALL, split_choice, usual_name
 from packfmt.sources.files.tree import Tree
 from packfmt.sources.inference.classes import yaml_in
 from packfmt.sources.media.items import Listing
@@ -62,7 +62,7 @@ class Dataset:
         )
 
     def _chosen_entries(self) -> list[Any]:
-        given = {meaning_of(name): entry for name, entry in self.settings.items() if meaning_of(name) in SPLITS}
+        given = {usual_name(name): entry for name, entry in self.settings.items() if usual_name(name) in SPLITS}
         splits = {
             name: entry if isinstance(entry, list) else [entry]
             for name, entry in given.items()
@@ -75,7 +75,7 @@ class Dataset:
         split = self._probe.options.split
         if split is None and len(set(map(str, splits.values()))) > 1:
             raise split_choice(self._probe.command, list(splits), self.file.path)
-        names = list(splits) if split in (None, ALL) else [meaning_of(name) for name in str(split).split(",")]
+        names = list(splits) if split in (None, ALL) else [usual_name(name) for name in str(split).split(",")]
         if not set(names) <= splits.keys():
             raise UsageError(
                 f"--split is {split!r}, and {quoted(self.file.path)} has {some_of(list(splits))}. Name one."

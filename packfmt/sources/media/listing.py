@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 
 from packfmt.base.errors import PackError, UsageError
@@ -12,7 +13,7 @@ from packfmt.codecs.libraries import import_av
 from packfmt.format.report import Report
 from packfmt.sources.files.archive import Archives
 from packfmt.sources.files.kinds import ARCHIVE_SUFFIX, IMAGE, OTHER, VIDEO, suffix_of, unread_format
-from packfmt.sources.files.splits import chosen_by, splits_of
+from packfmt.sources.files.splits import chosen_by, splits_of, training_split
 from packfmt.sources.files.tree import Entry, Tree, glob_matcher
 from packfmt.sources.inference.classes import read_classes
 from packfmt.sources.media.bursts import burst_items
@@ -55,7 +56,7 @@ def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
     entries, masks = tree.entries, list[Entry]()
     if (options.masks is not None or options.mask_key) and not probe.masks:
         entries, masks = images_and_masks(entries, options.mask_key)
-    entries = _of_the_split(listing, _matching(tree, entries, pattern, listing.report), options)
+    entries = _of_the_split(listing, _matching(tree, entries, pattern, listing.report), probe)
     if options.fields:
         fill_by_templates(listing, entries, probe)
     else:
@@ -77,11 +78,17 @@ def splits_in(tree: Tree, entries: Sequence[Entry]) -> list[str | None]:
     return [of_archive[entry.where[0]] or own for entry, own in zip(entries, inside, strict=True)]
 
 
-def _of_the_split(listing: Listing, entries: list[Entry], options: Options) -> list[Entry]:
-    if options.split is None or os.path.isfile(options.split):  # a list is for the labels to apply
+def _of_the_split(listing: Listing, entries: list[Entry], probe: SourceProbe) -> list[Entry]:
+    split, tree = probe.options.split, listing.tree
+    if split is not None and os.path.isfile(split):  # a list is for the labels to apply
+        return entries
+    if split is None:
+        splits = set(filter(None, splits_in(tree, entries))) if probe.options.labels is None else set()
+        if len(splits) > 1:
+            probe.command = replace(probe.command, split=training_split(splits))
         return entries
     listing.is_chosen = True
-    chosen = list(compress(entries, chosen_by(options.split, splits_in(listing.tree, entries), listing.tree.name)))
+    chosen = list(compress(entries, chosen_by(split, splits_in(tree, entries), tree.name)))
     listing.report.ignored["of other splits"] += len(entries) - len(chosen)
     return chosen
 
