@@ -14,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import packfmt
+from packfmt.sources.tables import csv_rows
 from packfmt.sources.text import cells
-from packfmt.sources.text.file import TextFile
+from packfmt.sources.text.file import Delimited, TextFile
 
 CSV = 'id,price,code,ok,name,tokens\n1,1.5,007,true,"Müller, ""A""\nB","[1, 2]"\n-2,,010,False,NA,[]\n3,2e3,9,,,[7]\n'
 ROWS = [
@@ -295,3 +296,19 @@ def test_older_western_code_pages_do_not_pass_for_windows_1252(encoding):
 @pytest.mark.parametrize("text", ["a\n\x1b[0m\x1a", "a\n\x1b$B$3\x1b(B", '<meta charset="koi8-r">é', "é\x7f\x01"])
 def test_utf_8_with_odd_content_stays_utf_8(text):
     assert TextFile("t", None, text.encode()).text() == text
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_lines_that_are_split_in_bulk_give_what_the_csv_module_gives(tmp_path, monkeypatch, ending):
+    lines = ["n,x,note", *(f"{n},{n / 8},caf\xe9 {n}" for n in range(1000))]
+    lines[64], lines[300], lines[384], lines[700] = '63,1,"two\nlines"', "299,,null", ",,", "n,x,note"
+    (tmp_path / "t.csv").write_bytes(ending.join(lines).encode())
+    monkeypatch.setattr(csv_rows, "_BYTES_AT_A_TIME", 1)
+    split, results = Delimited.plain_columns, []
+    monkeypatch.setattr(Delimited, "plain_columns", lambda *args: results.append(split(*args)) or results[-1])
+    packfmt.build(tmp_path / "t.csv", tmp_path / "fast")
+    monkeypatch.setattr(Delimited, "plain_columns", lambda *_: None)
+    packfmt.build(tmp_path / "t.csv", tmp_path / "plain")
+    fast = packfmt.open(tmp_path / "fast")
+    assert (any(results), len(fast), fast[63]["note"], fast[299]["x"]) == (ending != "\r", 998, "two\nlines", None)
+    assert list(fast) == list(packfmt.open(tmp_path / "plain"))

@@ -1,9 +1,10 @@
 """CSV and TSV tables."""
 
+import contextlib
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, repeat
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from packfmt.sources.text.cells import Evidence, cell_values, choose_readings, f
 from packfmt.sources.text.file import SPACES, Delimited, TextFile, filled_width, is_blank, ways_to_cut
 from packfmt.sources.text.header import TOTALS, find_header, repeats, total_problem
 
-_NO_DELIMITER = "\x1f"
-_BYTES_AT_A_TIME = MIB // 8  # the cells then stay in the CPU's cache
+_NO_DELIMITER, _BLANKS = "\x1f", " \t\x1a"
+_BYTES_AT_A_TIME = MIB // 4  # the cells then stay in the CPU's cache
 
 
 class CsvReader(TableReader):
@@ -51,15 +52,18 @@ class CsvReader(TableReader):
 
     def read(self, memory: int, start: int = 0, names: Sequence[str] | None = None) -> Iterator[tuple[int, Records]]:
         first = 0
-        for rows in self._batches(Counter()):
-            if first + len(rows) > start:
-                cells = dict(zip(self._names, zip(*rows, strict=True), strict=True))
+        for batch in self._batches(Counter()):
+            if first + len(batch[0]) > start:
+                cells = dict(zip(self._names, batch, strict=True))
                 columns = {name: self._column(name, cells[name]) for name in names or self.schema}
-                yield first, Records(len(rows), columns)
-            first += len(rows)
+                yield first, Records(len(batch[0]), columns)
+            first += len(batch[0])
 
     def _column(self, name: str, cells: Sequence[str]) -> Column:
         field = self.schema[name]
+        if self._readings[name] in ("int", "point") and isinstance(field, type):
+            with contextlib.suppress(ValueError):  # unless some cell is no plain number
+                return Column(np.fromiter(map(field, cells), np.int64 if field is int else np.float64, len(cells)))
         values = cell_values(cells, self._readings[name])
         if isinstance(field, Array):
             values = [None if value is None else np.array(value, field.dtype) for value in values]
@@ -69,11 +73,11 @@ class CsvReader(TableReader):
         columns = [Evidence(name, types.get(name)) for name in self._names]
         self.ignored = Counter({"rows above the header": len(self._header.passed_over)})
         self.count, last = 0, []
-        for rows in self._batches(self.ignored):
-            for column, cells in zip(columns, zip(*rows, strict=True), strict=True):
+        for batch in self._batches(self.ignored):
+            for column, cells in zip(columns, batch, strict=True):
                 column.see(cells, self.count)
-            self.count += len(rows)
-            last = rows[-1]
+            self.count += len(batch[0])
+            last = [cells[-1] for cells in batch]
         if self.count == self._file.most_rows:
             self.bytes_seen = self._file.bytes_read
         elif self._most_rows == self._file.most_rows and self._ends_with_a_total(last):
@@ -84,7 +88,7 @@ class CsvReader(TableReader):
 
     def _ends_with_a_total(self, last: list[str]) -> bool:
         def rows_above() -> Iterator[dict[str, str]]:
-            rows = (self._named(cells) for batch in self._batches(Counter()) for cells in batch)
+            rows = (self._named(row) for batch in self._batches(Counter()) for row in zip(*batch, strict=True))
             return islice(rows, max(self.count - 1, 0))
 
         problem = total_problem(self._named(last), self._options.types, rows_above)
@@ -92,45 +96,64 @@ class CsvReader(TableReader):
             raise self._row_error(self.count - 1, problem)
         return problem is not None
 
-    def _batches(self, ignored: Counter[str]) -> Iterator[list[list[str]]]:
-        """Rows of the header's width. Empty ones count only between others, since spreadsheets add many at the end."""
+    def _batches(self, ignored: Counter[str]) -> Iterator[Sequence[Sequence[str]]]:
+        """The cells of each column, for some rows at a time."""
         sample, most = self._text.sample, self._most_rows
         step = max(_BYTES_AT_A_TIME * len(sample) // sum(len(",".join(row.cells)) + 1 for row in sample), 64)
-        count = waiting = 0
-        with self._text.reader(spaced=self._is_spaced) as reader:
-            while reader.line_num < self._header.first_line - 1 and next(reader, None) is not None:
-                pass
-            while batch := list(islice(reader, step if most is None else min(step, most - count))):
-                rows: list[list[str]] = []
-                for cells in filter(None, batch):
-                    if cells[0].strip(" \t\x1a") in self._odd_starts:
-                        if is_blank(cells):
-                            waiting += 1
-                            continue
-                        if reason := self._why_no_record(cells):
-                            ignored[reason] += 1
-                            continue
-                        if problem := total_problem(self._named(cells), self._options.types):
-                            raise self._row_error(count + len(rows), problem)
-                    rows.append(cells if len(cells) == len(self._names) else self._fitted(cells, count + len(rows)))
-                    if waiting:
-                        ignored["empty rows"] += waiting
-                        waiting = 0
-                count += len(rows)
-                if rows:
-                    yield rows
+        count, line, waiting = 0, self._header.first_line - 1, Counter[str]()
+        with self._file.opened(newline="") as text:
+            deque(islice(text, line), maxlen=0)
+            while lines := list(islice(text, step if most is None else min(step, most - count))):
+                end = line + len(lines)
+                columns: Sequence[Sequence[str]] | None = self._plain_columns(lines)
+                if columns and not waiting:
+                    line = end
+                else:
+                    rows: list[list[str]] = []
+                    for line, cells in self._text.parsed(chain(lines, text), end - len(lines), spaced=self._is_spaced):
+                        if cells and self._is_a_record(cells, count + len(rows), ignored, waiting):
+                            rows.append(self._fitted(cells, count + len(rows)))
+                        if line >= end:
+                            break
+                    columns = list(zip(*rows, strict=True))
+                if columns:
+                    count += len(columns[0])
+                    yield columns
+
+    def _plain_columns(self, lines: list[str]) -> list[list[str]] | None:
+        """None if a row needs a closer look."""
+        columns = None if self._is_spaced else self._text.plain_columns(lines, len(self._names))
+        return columns if columns and self._odd_starts.isdisjoint(map(str.strip, columns[0], repeat(_BLANKS))) else None
+
+    def _is_a_record(self, cells: list[str], row: int, ignored: Counter[str], waiting: Counter[str]) -> bool:
+        """Empty rows are `waiting`, and count only between others, since spreadsheets add many at the end."""
+        if cells[0].strip(_BLANKS) in self._odd_starts:
+            if is_blank(cells):
+                waiting["empty rows"] += 1
+                return False
+            if reason := self._why_no_record(cells):
+                ignored[reason] += 1
+                return False
+            if problem := total_problem(self._named(cells), self._options.types):
+                raise self._row_error(row, problem)
+        if waiting:
+            ignored.update(waiting)
+            waiting.clear()
+        return True
 
     def _why_no_record(self, cells: list[str]) -> str | None:
         if repeats(cells, self._header.cells):
             return "repeated headers"
         return "totals" if self._options.skip_bad and total_problem(self._named(cells), self._options.types) else None
 
-    def _named(self, cells: list[str]) -> dict[str, str]:
+    def _named(self, cells: Sequence[str]) -> dict[str, str]:
         return dict(zip(self._names, cells, strict=False))
 
     def _fitted(self, cells: list[str], row: int) -> list[str]:
         """Columns without a name may be left out, and empty ones added."""
         width = len(self._names)
+        if len(cells) == width:
+            return cells
         least = max(n for n, name in enumerate(self._names, 1) if name != f"column_{n}" or n == 1)
         if len(cells) < least or filled_width([cell.strip("\x1a") for cell in cells]) > width:
             remedy = "Correct the row, quote its text, or give --delimiter."

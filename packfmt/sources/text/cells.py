@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted
 from packfmt.fields import Array, Declared
@@ -43,8 +45,6 @@ _NUMERIC = ("point", "comma", "point with thousands", "comma with thousands")
 _TYPESET = "\u2212[0-9.,]+|[-+\u2212]?[0-9]{1,3}(([\u00a0\u202f][0-9]{3})+([.,][0-9]+)?|( [0-9]{3})+[.,][0-9]+)"
 """A number with a real minus sign, or with spaces between its thousands."""
 _is_typeset = re.compile(_TYPESET).fullmatch
-_LEADING_ZERO = re.compile(r"0(?<!\d0)")
-_TO_SHAPE = str.maketrans("023456789\x01", "1111111110")
 _is_number = re.compile("|".join(PATTERNS[name] for name in ("int", *_NUMERIC)), re.ASCII).fullmatch
 _is_several = re.compile(r"\d+( *[|;] *\d+)+").fullmatch
 _is_ambiguous = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
@@ -259,9 +259,11 @@ def parse_number(text: str, decimal_mark: str) -> float:
 
 def _shapes(cells: Sequence[str]) -> Counter[str]:
     """The cells with every digit as 1, but for leading zeros. They match the same patterns, and are far fewer."""
-    joined = "\n".join(cells)
-    shapes = _LEADING_ZERO.sub("\x01", joined).translate(_TO_SHAPE).split("\n")
-    return Counter(shapes if len(shapes) == len(cells) and "\x01" not in joined else cells)
+    text = np.frombuffer("\n".join(("", *cells)).encode(errors="surrogatepass"), np.uint8)
+    is_digit = text - ord("0") < 10
+    is_changed = is_digit[1:] & (is_digit[:-1] | (text[1:] != ord("0")))
+    shapes = np.where(is_changed, np.uint8(ord("1")), text[1:]).tobytes().decode(errors="surrogatepass").split("\n")
+    return Counter(shapes if len(shapes) == len(cells) else cells)
 
 
 def _plain_text(cell: str) -> str:

@@ -5,10 +5,10 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from statistics import multimode
 from typing import IO, Any, NamedTuple
 
@@ -214,15 +214,23 @@ class Delimited:
     def sample(self) -> list[Row]:
         return list(islice(self.rows(), _SAMPLE_LINES))
 
-    @contextmanager
-    def reader(self, *, spaced: bool = True) -> Iterator[Any]:
-        """The csv module's. With `spaced`, spaces after a delimiter are dropped."""
-        with self.file.opened(newline="") as text:
-            reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=spaced, quoting=self._quoting)
-            try:
-                yield reader
-            except csv.Error as error:
-                raise self.file.error(reader.line_num, f"it cannot be read as CSV ({error}). Correct it.") from error
+    def parsed(self, lines: Iterable[str], before: int, *, spaced: bool) -> Iterator[tuple[int, list[str]]]:
+        """Rows, each with the number of its last line. With `spaced`, spaces after a delimiter are dropped."""
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=spaced, quoting=self._quoting)
+        try:
+            for cells in reader:
+                yield before + reader.line_num, cells
+        except csv.Error as error:
+            message = f"it cannot be read as CSV ({error}). Correct it."
+            raise self.file.error(before + reader.line_num, message) from error
+
+    def plain_columns(self, lines: list[str], width: int) -> list[list[str]] | None:
+        """Several times faster than `parsed`. None unless all lines have this width and no quote."""
+        text = "".join(lines).replace("\r\n", "\n")
+        if '"' in text or "\r" in text or set(map(str.count, lines, repeat(self.delimiter))) != {width - 1}:
+            return None
+        cells = text.removesuffix("\n").replace("\n", self.delimiter).split(self.delimiter)
+        return [cells[at::width] for at in range(width)]
 
     def rows(self, *, spaced: bool = True) -> Iterator[Row]:
         """Those that hold anything."""
@@ -231,18 +239,20 @@ class Delimited:
                 words = re.findall(r'"([^"]+)"(?=\s|$)|(\S+)', text) if '"' in text else None
                 yield Row(line, [a or b for a, b in words] if words else text.split())
             return
-        with self.reader(spaced=spaced) as reader:
+        with self.file.opened(newline="") as lines:
             line = 1
-            for cells in reader:
+            for last, cells in self.parsed(lines, 0, spaced=spaced):
                 if not is_blank(cells) and not (line == 1 and cells[0].startswith("sep=")):
                     yield Row(line, cells)
-                line = reader.line_num + 1
+                line = last + 1
 
     def with_quoting_settled(self) -> "Delimited":
         """Many programs write TSV without quoting, so that a quote is plain text. In CSV that is an error."""
         settled = Delimited(self.file, self.delimiter)
         with self.file.opened() as lines:
-            if self.delimiter == SPACES or not any('"' in line for line in islice(lines, self.file.most_rows)):
+            most = self.file.most_rows
+            pieces = islice(lines, most) if most else iter(partial(lines.read, _BLOCK), "")
+            if self.delimiter == SPACES or not any('"' in piece for piece in pieces):
                 return settled
         padding = re.compile(f'" +(?={re.escape(self.delimiter)}|\\s*$)')
         with self.file.opened(newline="") as lines:
