@@ -1,119 +1,26 @@
 """A pack at any URL that fsspec can read in ranges."""
 
-import netrc
-import os
-import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import numpy as np
 
 from packfmt.base.arrays import NDArray
-from packfmt.base.errors import MissingExtraError, PackError, UsageError, needs_extra
+from packfmt.base.errors import PackError
 from packfmt.base.text import MIB, quoted
 from packfmt.base.workers import in_parallel, watcher
 from packfmt.storage.address import Address
+from packfmt.storage.clients import HTTP, Client
 from packfmt.storage.protocol import REQUESTS_IN_FLIGHT, Device, Read, ReadLimits, Storage
 from packfmt.storage.retrying import PastTheEndError, RefusedError, Retrying
 
 # A request costs the client about as much work as a mebibyte does.
 LIMITS = ReadLimits(request_bytes=8 * MIB, merged_gap=MIB)
 
-_EXTRAS = {"s3": ("s3", "s3fs"), "s3a": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
-_SECONDS_OF_SILENCE = 15
-
-# A forked child keeps its parent's clients here. Freeing them would close connections that the parent still uses.
-_clients: dict[tuple[Any, ...], tuple[Any, str]] = {}
-_locks: dict[int, threading.Lock] = {}
-
 Result = TypeVar("Result")
-
-
-class Client:
-    """fsspec's client, set up for many requests at once. Each process makes its own.
-
-    With `retries`, the client library tries again by itself too, which saves the other parts of an upload.
-    """
-
-    def __init__(self, address: Address, *, retries: bool = False) -> None:
-        self._address, self._retries = address, retries
-        self.protocol, _, rest = address.folder.partition("://")
-        # Packs in one bucket share a client, unless the environment has changed. "::" chains URLs, as for a zip file.
-        place = address.folder if "::" in address.folder else rest.partition("/")[0]
-        self._key = self.protocol, place, retries, repr(address.options), hash(frozenset(os.environ.items()))
-
-    def file(self, name: str) -> tuple[Any, str]:
-        """An fsspec file system, and the path there of one of the pack's files."""
-        key = os.getpid(), *self._key
-        connected = _clients.get(key)
-        if connected is None:
-            with _locks.setdefault(os.getpid(), threading.Lock()):
-                connected = _clients[key] = _clients.get(key) or self._connect()
-        files, folder = connected
-        if "::" not in self._address.folder:
-            folder = files._strip_protocol(self._address.folder)
-        return files, f"{folder}/{name}".rstrip("/") + self._address.query
-
-    def is_anonymous(self) -> bool:
-        """Whether its requests are sure to carry no credentials, so that anybody could make them."""
-        address, options = self._address, self._options()
-        if self.protocol in ("http", "https"):
-            return not options and address.location == address.folder + address.query and not _has_login(address.folder)
-        return options.get("anon") is True or options.get("token") == "anon"
-
-    def forget(self) -> None:
-        """After a refusal, since the user may mend the credentials and try again."""
-        _clients.pop((os.getpid(), *self._key), None)
-
-    def _options(self) -> dict[str, Any]:
-        import fsspec
-
-        return dict(fsspec.config.conf.get(self.protocol, {})) | self._address.options
-
-    def _connect(self) -> tuple[Any, str]:
-        import fsspec
-
-        if self.protocol in _EXTRAS:
-            with needs_extra(*_EXTRAS[self.protocol]):
-                fsspec.get_filesystem_class(self.protocol)
-        elif self.protocol.partition("::")[0] not in fsspec.available_protocols():
-            raise UsageError(f"{quoted(self._address.location)}: fsspec knows no {self.protocol!r}. Check the URL.")
-        options = self._options()
-        try:
-            files, folder = fsspec.url_to_fs(self._address.folder, **self._tuned(options), skip_instance_cache=True)
-        except ImportError as error:
-            raise MissingExtraError(f"{quoted(self._address.location)} needs another package. {error}.") from error
-        files.dircache.use_listings_cache = False
-        if self.protocol in ("s3", "s3a"):
-            files.retries = files.retries if self._retries else 1
-            files.connect()  # or each of the first requests would make a connection pool of its own
-        return files, folder
-
-    def _tuned(self, options: dict[str, Any]) -> dict[str, Any]:
-        """The user's own settings win."""
-        if self.protocol in ("s3", "s3a"):
-            ours: dict[str, Any] = {"max_pool_connections": REQUESTS_IN_FLIGHT, "read_timeout": _SECONDS_OF_SILENCE}
-            if not self._retries:
-                ours |= {"retries": {"total_max_attempts": 1}, "parameter_validation": False}
-            return options | {"config_kwargs": ours | options.get("config_kwargs", {})}
-        if self.protocol in ("http", "https"):
-            import aiohttp
-
-            timeout = aiohttp.ClientTimeout(sock_connect=_SECONDS_OF_SILENCE, sock_read=_SECONDS_OF_SILENCE)
-            ours = {"timeout": timeout, "trust_env": True, "skip_auto_headers": ["Accept-Encoding"]}
-            return options | {"client_kwargs": ours | options.get("client_kwargs", {})}
-        return options
-
-
-def _has_login(url: str) -> bool:
-    """In ~/.netrc, where the HTTP client looks by itself."""
-    try:
-        return netrc.netrc(os.environ.get("NETRC")).authenticators(urlsplit(url).hostname or "") is not None
-    except (OSError, netrc.NetrcParseError) as error:
-        return not isinstance(error, FileNotFoundError)
 
 
 class RemoteStorage(Storage):
@@ -129,7 +36,7 @@ class RemoteStorage(Storage):
     @property
     def is_plain_http(self) -> bool:
         """Such a server can be neither listed nor written."""
-        return self.client.protocol in ("http", "https")
+        return self.client.protocol in HTTP
 
     def devices(self) -> set[Device]:
         return {self._device}
@@ -163,6 +70,8 @@ class RemoteStorage(Storage):
         return memoryview(self._ranged(name, whole_range) if size else b"")
 
     def start_of(self, name: str, most: int) -> NDArray:
+        if self.client.protocol == "hf":  # its client remembers sizes, and a manifest may have been replaced
+            self.request(name, lambda files, path: files.invalidate_cache(path))
         # Three at once, since the first batch waits for each round trip. One byte shows a server without ranges.
         first = partial(self._ranged, name, partial(self._fetch, 0, min(most, self.limits.request_bytes)))
         requests: list[Callable[[], Any]] = [first, partial(self.read, name, 0, 1), partial(self.size, name)]
@@ -180,8 +89,17 @@ class RemoteStorage(Storage):
 
     def request(self, name: str, call: Callable[[Any, str], Result]) -> Result:
         """`call` gets the fsspec file system and the file's path there."""
+
+        def once() -> Result:
+            with self.client.file(name) as (files, path):
+                return call(files, path)
+
+        if self._retrying.has_answered:
+            with suppress(RefusedError):
+                return self._retrying(name, once)
+            self.client.forget()  # a new client finds credentials that have been renewed
         try:
-            return self._retrying(name, lambda: call(*self.client.file(name)))
+            return self._retrying(name, once)
         except RefusedError:
             self.client.forget()
             raise
@@ -193,7 +111,9 @@ class RemoteStorage(Storage):
             return b""
 
     def _fetch(self, offset: int, size: int, files: Any, path: str) -> bytes:
-        data: bytes = files.cat_file(path, start=offset, end=offset + size)
+        # The Hub's client would read megabytes ahead.
+        options = {"cache_type": "none"} if self.client.protocol == "hf" else {}
+        data: bytes = files.cat_file(path, start=offset, end=offset + size, **options)
         if len(data) > size:
             raise PackError(
                 f"The server of {quoted(self.location)} does not answer requests for ranges of a file. "

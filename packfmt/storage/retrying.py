@@ -18,7 +18,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _NAP = 0.05, 2, 0.05
 _LONGEST_CAUSE = 300
 _RANGE_NOT_SATISFIABLE = 416
 _NO_CREDENTIALS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "DefaultCredentialsError"}
-_BAD_SETTINGS = {"ParamValidationError", "SSLError", "ClientConnectorCertificateError"}
+_BAD_SETTINGS = {"ParamValidationError", "SSLCertVerificationError", "ClientConnectorCertificateError"}
+_BAD_LOGINS = {"AuthenticationException", "BadAuthenticationType"}
 
 Result = TypeVar("Result")
 
@@ -38,7 +39,7 @@ class Retrying:
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._has_answered = False
+        self.has_answered = False
 
     def __call__(self, name: str, request: Callable[[], Result]) -> Result:
         """Raises FileNotFoundError or PastTheEndError for what the store lacks, and a PackError for all else."""
@@ -50,13 +51,13 @@ class Retrying:
             watcher().count(requests=1)
             try:
                 result = request()
-                self._has_answered = True
+                self.has_answered = True
                 return result
             except (PackError, CancelledError, MemoryError):
                 raise
             except Exception as error:
                 cause = self._cause(error)
-                lasting = _lasting_error(error, where, cause)
+                lasting = _lasting_error(error, where, cause, self.has_answered)
             if lasting:
                 raise lasting
             first_failure = first_failure or time.monotonic()
@@ -73,7 +74,7 @@ class Retrying:
     def _deadline(self) -> float:
         text = os.environ.get(DEADLINE_VARIABLE)
         try:
-            return float(text or (_SECONDS if self._has_answered else _SECONDS_IF_NEVER_REACHED))
+            return float(text or (_SECONDS if self.has_answered else _SECONDS_IF_NEVER_REACHED))
         except ValueError:
             raise UsageError(f"{DEADLINE_VARIABLE} must be a number of seconds, not {text!r}.") from None
 
@@ -85,7 +86,7 @@ class Retrying:
         return printable(f"{kind}: {text}".strip(": ."))
 
 
-def _lasting_error(error: Exception, where: str, cause: str) -> Exception | None:
+def _lasting_error(error: Exception, where: str, cause: str, has_answered: bool) -> Exception | None:
     """None if the failure may pass."""
     root, status = _chain(error)[-1], _status(error)
     kinds = {type(one).__name__ for one in _chain(error)}
@@ -99,14 +100,15 @@ def _lasting_error(error: Exception, where: str, cause: str) -> Exception | None
         )
     if status in (408, 429) or status >= 500 or "RequestTimeout)" in cause:
         return None
-    if status in (401, 403) or isinstance(error, PermissionError):
+    if status in (401, 403) or isinstance(error, PermissionError) or kinds & _BAD_LOGINS:
         return RefusedError(f"{quoted(where)}: access is refused ({cause}). Check the credentials and their rights.")
     if status == _RANGE_NOT_SATISFIABLE:
         return PastTheEndError()
     if status == 404 or (isinstance(error, FileNotFoundError) and isinstance(root, FileNotFoundError | KeyError)):
         return FileNotFoundError(errno.ENOENT, "No such file", where)
     is_misused = isinstance(root, TypeError | ValueError | NotImplementedError) or kinds & _BAD_SETTINGS
-    if status >= 300 or is_misused:
+    is_another_protocol = "SSLError" in kinds and not has_answered and "ALERT_INTERNAL_ERROR" not in cause
+    if status >= 300 or is_misused or is_another_protocol:
         return RefusedError(f"{quoted(where)} cannot be used ({cause}). Check the URL, the keys and the settings.")
     return None
 
@@ -122,7 +124,10 @@ def _status(error: Exception) -> int:
         response: Any = getattr(one, "response", None)
         of_s3 = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
         of_gcs = getattr(one, "code", None) if type(one).__module__.startswith("gcsfs") else None
-        for status in (of_s3, of_gcs, getattr(one, "status", None), getattr(one, "status_code", None)):
+        if type(one) is OSError and str(one).startswith("Forbidden"):
+            of_gcs = 403
+        of_the_hub = getattr(response, "status_code", None)
+        for status in (of_s3, of_gcs, of_the_hub, getattr(one, "status", None), getattr(one, "status_code", None)):
             if isinstance(status, int):
                 return status
     return 0

@@ -17,6 +17,7 @@ from packfmt.base.text import KIB, MIB, counted, quoted
 from packfmt.format.manifest import MANIFEST, Manifest, is_pack_file
 from packfmt.reading.manifests import COPY_JOURNAL, SPREAD_NOTE, is_pack, read_manifest
 from packfmt.storage.address import Address
+from packfmt.storage.clients import S3
 from packfmt.storage.durable import TEMPORARY, NewFile, make_folder
 from packfmt.storage.files import with_retries
 from packfmt.storage.local import LocalStorage
@@ -123,6 +124,8 @@ class RemoteDestination:
             if not (is_resumed and published and published.index_digest == digest):
                 raise already_exists(self.location)
         self._writer.request("", _make_folder)
+        if self._journal and self._writer.client.protocol in S3:
+            self._abort_uploads(manifest, progress)
         self._put(COPY_JOURNAL, json.dumps({"index": digest}).encode())
         return is_resumed
 
@@ -150,6 +153,14 @@ class RemoteDestination:
             self._put(MANIFEST, text)
             read_manifest(self.storage)
         self._remove(COPY_JOURNAL)
+
+    def _abort_uploads(self, manifest: Manifest, progress: Progress) -> None:
+        """S3 keeps the parts of a killed upload, and charges for them. MinIO lists them only by whole name."""
+        try:
+            for name in ("", *sorted(manifest.files - self.names)):
+                self._writer.request(name, partial(_abort_uploads, is_folder=not name))
+        except RefusedError:
+            progress.note("The earlier copy may have left a multipart upload open, and this user may not abort it.")
 
     def _published(self) -> Manifest | None:
         """None unless there is a manifest that this release can read."""
@@ -182,6 +193,14 @@ def _make_folder(files: Any, path: str) -> None:
     """Object stores, whose clients are the asynchronous ones, have no folders. There it would make a bucket."""
     if not files.async_impl:
         files.makedirs(path, exist_ok=True)
+
+
+def _abort_uploads(files: Any, path: str, *, is_folder: bool) -> None:
+    bucket, key, _ = files.split_path(path)
+    start = f"{key}/".lstrip("/") if is_folder else key
+    for upload in files.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=start).get("Uploads", ()):
+        if upload["Key"] == key or (is_folder and is_pack_file(upload["Key"].removeprefix(start))):
+            files.call_s3("abort_multipart_upload", Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"])
 
 
 def _transfer(source: Storage, name: str, size: int, write: Callable[[Any], object], advance: Advance) -> None:

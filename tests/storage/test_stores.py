@@ -23,7 +23,8 @@ from helpers import command, files_in, flip_bit, indices_of, number_pack
 
 import packfmt
 from packfmt.doctor import diagnose, report_text
-from packfmt.storage import remote, retrying
+from packfmt.reading.manifests import COPY_JOURNAL
+from packfmt.storage import clients, remote, retrying
 from packfmt.storage.protocol import ReadLimits
 
 CROP = packfmt.RandomResizedCrop(24, flip=True)
@@ -164,7 +165,7 @@ def test_other_file_systems_of_fsspec(photo_pack, tmp_path, protocol):
 
 @pytest.mark.parametrize("fault", ["reset", "cut", "short", "flip", "silence", 408, 429, 500, 502, 503])
 def test_a_passing_fault_costs_nothing(store, url_of, photo_pack, monkeypatch, fault):
-    monkeypatch.setattr(remote, "_SECONDS_OF_SILENCE", 0.3 if fault == "silence" else 15)
+    monkeypatch.setattr(clients, "_SECONDS_OF_SILENCE", 0.3 if fault == "silence" else 15)
     url, failed = url_of(photo_pack), []
 
     def once_for_each_file(method, path):
@@ -314,3 +315,14 @@ def test_a_pickle_without_its_credentials_says_so(store, photo_pack):
         [sys.executable, "-c", script], input=b"".join(map(pickle.dumps, packs)), capture_output=True
     )
     assert (int(result.stdout), b"which a pickle does not carry" in result.stderr) == (photo_pack[0]["label"], True)
+
+
+def test_a_resumed_copy_aborts_the_upload_that_was_killed(store, photo_pack):
+    files, url = stores.files_at(store.store_port), store.s3("p")
+    bucket, folder, _ = files.split_path(url)
+    key = f"{folder}/{min(Path(photo_pack.path).glob('shard-*')).name}"
+    files.pipe_file(f"{url}/{COPY_JOURNAL}", b'{"index": "another"}')
+    files.call_s3("create_multipart_upload", Bucket=bucket, Key=key)
+    assert files.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)["Uploads"]
+    packfmt.copy(photo_pack, url)
+    assert not files.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key).get("Uploads")
