@@ -9,10 +9,11 @@ from nvidia.dali import backend
 from packfmt.base.errors import UsageError
 from packfmt.dali.decoder import DaliDecoder, can_decode, possible_ops
 from packfmt.format.layout import ORIENTATION
+from packfmt.loading.batch.normalising import Normaliser
 from packfmt.loading.batch.spec import BatchSpec
 from packfmt.loading.buffer.budget import frames_per_sample
 from packfmt.reading.pack import Pack
-from packfmt.torch.convert import Normaliser, TorchAdapter, on_stream
+from packfmt.torch.convert import TorchAdapter, on_stream
 from packfmt.torch.loader import Loader as TorchLoader
 
 _MOST_FRAMES_AT_ONCE = 64  # for each sample
@@ -77,7 +78,7 @@ class DaliAdapter(TorchAdapter):
                 frames = frames_per_sample(selection, name, spec.clip).mean() if selection.videos([name]) else 1
                 most = batch_size * min(int(frames), _MOST_FRAMES_AT_ONCE)
                 may_be_turned = any(ORIENTATION in group.display_parts(name) for group in selection.groups([name]))
-                self._lookup_table[name] = None
+                self._lookup_tables[name] = None
                 self.decoders[name] = DaliDecoder(
                     name, spec.view_specs, most, threads, device, self._stream, may_be_turned=may_be_turned
                 )

@@ -22,6 +22,7 @@ from packfmt.fields.unaligned import checked_keep_as_is
 from packfmt.format.damage import Damage
 from packfmt.loading.batch.adapter import Adapter
 from packfmt.loading.batch.checks import check_spec
+from packfmt.loading.batch.normalising import ByField, Normaliser, NormalisingAdapter, float_type
 from packfmt.loading.batch.spec import CLIP_KEYS, GEOMETRY_KEYS, Batch, BatchSpec, Transform
 from packfmt.loading.batch.tasks import TASK_BYTES, TASK_BYTES_OF_ROWS, Batching
 from packfmt.loading.buffer.budget import BatchMemory, check_memory, default_threads, page_cache_limits
@@ -79,6 +80,8 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
             sample, unless this is a dict by field.
         augment: a list from `packfmt.augment`, which follows the crop, or a dict of those by field.
         min_box: boxes with a shorter side, in the delivered image, are dropped.
+        dtype, mean, std: media is uint8 unless one is given. Floats are 0 to 1 before mean and std apply.
+            They act on uint8 RGB, or else on a first image of uint8. As dicts they act on the fields that they name.
         views: a dict of Views, in place of `crop` and `augment`. These three can be set later, for the next loop.
         repeats: how often each record comes in an epoch, from one read and with different draws.
         clip: Clip, Segments, or `f(n_frames, rng) -> frame numbers`; whole videos by default.
@@ -104,7 +107,8 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
     batch_size: int = read_only(lambda self: self._cursor.sizes.batch_size)
     pad_last: bool = read_only(lambda self: self._spec.pad_last)
     shuffle = seed = fields = decode = clip = transform = weights = repeats = keep_as_is = min_box = FIXED
-    window = prefetch = cache = cache_dir = cache_dir_size = on_error = FIXED
+    window = prefetch = cache = cache_dir = cache_dir_size = on_error = dtype = mean = std = FIXED
+    _float_type: Callable[[Any, ByField, ByField], Any] = staticmethod(float_type)
 
     def __init__(
         self,
@@ -135,7 +139,11 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         cache_dir_size: int | str | None = None,
         keep_as_is: Sequence[str] = (),
         min_box: float = 0,
+        dtype: Any = None,
+        mean: ByField = None,
+        std: ByField = None,
     ) -> None:
+        self._normaliser = Normaliser(self._float_type(dtype, mean, std), mean, std)
         selection = open_for_loading(pack).selection
         self._pack = Pack(selection)
         self._transforms = {"crop": crop, "augment": augment, "views": views}
@@ -297,6 +305,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
 
     def _set_spec(self, spec: BatchSpec) -> None:
         """From the next loop on."""
+        self._normaliser.check(spec)
         check_spec(spec)
         mean_cost = self._order.total_cost // max(self._order.samples, 1)
         self._memory = BatchMemory(spec, mean_cost)
@@ -308,7 +317,9 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         self._adapter = None
 
     def _adapter_for_a_loop(self) -> Adapter:
-        self._adapter = self._adapter or Adapter(self._spec)
+        if self._adapter is None:
+            spec, normaliser = self._spec, self._normaliser
+            self._adapter = NormalisingAdapter(spec, normaliser) if normaliser.gives_floats else Adapter(spec)
         return self._adapter
 
     def _share_the_machine(self) -> None:

@@ -1,117 +1,38 @@
 """NumPy batches as tensors: the layout, the copy to a device, and normalising."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
-from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.bfloat16 import BFLOAT16, as_buffer, kind_of
 from packfmt.base.errors import UsageError
-from packfmt.base.text import some_of
-from packfmt.fields.image import as_raw_image
-from packfmt.loading.batch.adapter import Adapter
+from packfmt.loading.batch.normalising import ByField, Normaliser, NormalisingAdapter
 from packfmt.loading.batch.spec import Batch, BatchSpec, Kind
-
-Channels = float | Sequence[float] | None
-ByField = Channels | Mapping[str, Channels]
 
 _CARRIERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-class Scaling:
-    """Divides one kind of image by its white, subtracts the means and divides by the deviations."""
-
-    def __init__(self, dtype: torch.dtype, means: NDArray, deviations: NDArray, white: int) -> None:
-        self.dtype = dtype
-        self._terms = torch.tensor(np.stack([-means / deviations, 1 / (white * deviations)]), dtype=torch.float32)
-        self._placed: dict[torch.device, torch.Tensor] = {}
-
-    def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.device not in self._placed:
-            self._placed[tensor.device] = self._terms.to(tensor.device)
-        # Whole rows at a time: an innermost axis of 3 is several times slower.
-        shift, scale = self._placed[tensor.device].repeat(1, tensor.shape[-2])
-        rows = tensor.flatten(-2).to(torch.float64 if self.dtype == torch.float64 else torch.float32, copy=True)
-        return rows.mul_(scale).add_(shift).to(self.dtype).view(tensor.shape)
-
-    def lookup_table(self) -> NDArray | None:
-        """What each byte of each channel becomes, as integers with the same bits, since NumPy lacks bfloat16."""
-        carrier = _CARRIERS.get(self.dtype.itemsize)
-        if carrier is None:
-            return None
-        ramp = torch.arange(256, dtype=torch.uint8, device="cpu")[:, None].repeat(1, self._terms.shape[1])
-        return self(ramp).T.contiguous().view(carrier).numpy()
+def float_type(dtype: Any, mean: ByField, std: ByField) -> torch.dtype | None:
+    """None for uint8."""
+    if dtype is None:
+        return None if mean is None and std is None else torch.float32
+    if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or dtype == torch.uint8):
+        raise UsageError(f"dtype must be torch.uint8 or a floating type such as torch.float16, not {dtype!r}.")
+    return None if dtype == torch.uint8 else dtype
 
 
-class Normaliser:
-    """`dtype`, `mean` and `std` act on all images of uint8 RGB, or else on the first one. Others need dicts."""
-
-    def __init__(self, dtype: torch.dtype | None, mean: ByField, std: ByField) -> None:
-        if dtype is None:
-            dtype = torch.uint8 if mean is None and std is None else torch.float32
-        if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or dtype == torch.uint8):
-            raise UsageError(f"dtype must be torch.uint8 or a floating type such as torch.float16, not {dtype!r}.")
-        if dtype == torch.uint8 and (mean is not None or std is not None):
-            raise UsageError("mean and std need a floating dtype. Leave out dtype, or give torch.float32.")
-        if len({isinstance(given, Mapping) for given in (mean, std) if given is not None}) > 1:
-            raise UsageError("Give both mean and std as dicts by field, or neither.")
-        self._dtype, self._mean, self._std = dtype, mean, std
-        self.gives_floats = dtype != torch.uint8
-        self.names = {name for given in (mean, std) if isinstance(given, Mapping) for name in given}
-        lengths = [
-            np.size(given) for given in (mean, std) if isinstance(given, list | tuple | np.ndarray | torch.Tensor)
-        ]
-        self.scaling("", max(lengths, default=3), is_bytes=True, first="" if self.gives_floats else None)
-
-    def check(self, spec: BatchSpec) -> None:
-        """A transform may return any key, so with one the names are checked at the first batch."""
-        images = {name: field for name, field in spec.media.items() if not field.holds_ids}
-        known = [name for name in spec.fields if name in images or as_raw_image(spec.selection.schema[name])]
-        unknown = sorted(self.names.difference(known), key=str)
-        if unknown and not spec.transform:
-            raise UsageError(f"mean and std name {some_of(unknown)}. Name the fields of images: {some_of(known)}.")
-        first = self.in_place_of_rgb(spec)
-        for name, field in images.items():
-            scaling = self.scaling(name, field.channels, is_bytes=field.dtype == "uint8", first=first)
-            if name == first and not spec.transform and (field.dtype in ("uint16", "int16") or not scaling):
-                raise UsageError(
-                    f"The image {name!r} is {field.dtype}, so dtype, mean and std do not know its unit. "
-                    f"Give dicts by field in that unit, as in mean={{{name!r}: 2000}}, std={{{name!r}: 500}}."
-                )
-
-    def in_place_of_rgb(self, spec: BatchSpec) -> str | None:
-        """The first image, if none is uint8 RGB and no dict says which to act on."""
-        if not self.gives_floats or self.names or any(field.is_rgb for field in spec.media.values()):
-            return None
-        return spec.primary
-
-    def scaling(self, name: str, channels: int, *, is_bytes: bool, first: str | None = None) -> Scaling | None:
-        """Bytes are scaled to 0..1 first. Values of more bits keep their own unit."""
-        is_only_cast = self._mean is None and self._std is None
-        is_usual = self.gives_floats and is_bytes and channels == 3
-        if not (name in self.names or is_usual or (name == first and (is_bytes or is_only_cast))):
-            return None
-        mean, std = (given.get(name) if isinstance(given, Mapping) else given for given in (self._mean, self._std))
-        means, deviations = _channels("mean", mean, 0, channels), _channels("std", std, 1, channels)
-        if is_bytes and (means > 1).any():
-            raise UsageError(f"mean is {mean!r}, but pixels are scaled to 0..1 first. Divide mean and std by 255.")
-        if (deviations <= 0).any():
-            raise UsageError(f"std must be above 0, not {std!r}.")
-        return Scaling(self._dtype, means, deviations, 255 if is_bytes else 1)
-
-
-def _channels(name: str, value: Channels, default: float, count: int) -> NDArray:
-    try:
-        return np.broadcast_to(np.asarray(default if value is None else value, np.float64).ravel(), count)
-    except (TypeError, ValueError):
-        raise UsageError(f"{name} must be one number{f' or {count}' if count > 1 else ''}, not {value!r}.") from None
+def _scaled(tensor: torch.Tensor, terms: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    # Whole rows at a time: an innermost axis of 3 is several times slower.
+    shift, scale = terms.repeat(1, tensor.shape[-2])
+    rows = tensor.flatten(-2).to(torch.float64 if dtype == torch.float64 else torch.float32, copy=True)
+    return rows.mul_(scale).add_(shift).to(dtype).view(tensor.shape)
 
 
 @dataclass
@@ -124,24 +45,14 @@ class Pixels:
     """The last axes, before which the channels go: 3 for an image and 4 for a clip."""
 
 
-class TorchAdapter(Adapter):
+class TorchAdapter(NormalisingAdapter):
     """With `overlap`, the threads copy batches to a GPU. Without it, they make no call to CUDA."""
 
     def __init__(self, spec: BatchSpec, device: torch.device, normaliser: Normaliser, *, overlap: bool) -> None:
-        super().__init__(spec)
-        self._normaliser, self.device = normaliser, device
+        super().__init__(spec, normaliser, in_the_core=device.type == "cpu")
+        self.device = device
         self._stream = _copy_stream(device) if overlap and device.type == "cuda" else None
-        self._scaling = cache(partial(normaliser.scaling, first=normaliser.in_place_of_rgb(spec)))
-        self._scaled: set[str] = set()
-        self._lookup_table: dict[str, NDArray | None] = {}
-        for name, field in spec.media.items():
-            is_plain = spec.decode and not spec.transform and name not in spec.selection.nullable
-            if is_plain and device.type == "cpu" and core.kernels and field.holds_colours:
-                scaling = self._scaling(name, field.channels, is_bytes=True)
-                self._lookup_table[name] = scaling.lookup_table() if scaling else None
-
-    def lookup_table(self, name: str) -> NDArray | None:
-        return self._lookup_table.get(name)
+        self._placed_terms: dict[tuple[bytes, torch.device], torch.Tensor] = {}
 
     def allocate(self, key: str, shape: tuple[int, ...], dtype: Any) -> Any:
         if self.spec.kind(key) is Kind.MASK and not self.spec.transform:
@@ -175,25 +86,18 @@ class TorchAdapter(Adapter):
             _mapped(batch, _on_tensors(lambda t: t.record_stream(stream) or t))  # or it would be reused too soon
         if self.device.type != "cpu":
             batch = _mapped(_mapped(batch, _on_tensors(self._on_the_device)), self._normalised)
-        if self._normaliser.gives_floats:
-            self._check_used()
-        return batch
+        return super().complete(batch)
+
+    def _table_of(self, terms: NDArray) -> NDArray | None:
+        dtype = self._normaliser.dtype
+        if dtype.itemsize not in _CARRIERS:
+            return None
+        ramp = torch.arange(256, dtype=torch.uint8, device="cpu")[:, None].repeat(1, terms.shape[1])
+        return _scaled(ramp, torch.from_numpy(terms), dtype).T.contiguous().view(_CARRIERS[dtype.itemsize]).numpy()
 
     def _on_the_device(self, tensor: torch.Tensor) -> torch.Tensor:
         """Apple's GPUs have no float64, which `to_source` is."""
         return tensor if self.device.type == "mps" and tensor.dtype == torch.float64 else tensor.to(self.device)
-
-    def _check_used(self) -> None:
-        if unused := sorted(self._normaliser.names - self._scaled):
-            raise UsageError(
-                f"mean and std find nothing to act on under {some_of(unused)}. "
-                "Return images [H, W, C] there, or leave out those names."
-            )
-        if not self._scaled:
-            raise UsageError(
-                "dtype, mean and std find nothing to act on. They apply to decoded images of uint8, and to "
-                "others as dicts by field. Have the transform return uint8 [H, W, C], or leave them out."
-            )
 
     def _normalised(self, value: Any) -> Any:
         """The channels go first without being moved."""
@@ -201,10 +105,20 @@ class TorchAdapter(Adapter):
             return value
         tensor, has_lookup_table = value.tensor, self.lookup_table(value.name) is not None
         is_bytes = has_lookup_table or tensor.dtype == torch.uint8
-        if scaling := self._scaling(value.name, tensor.shape[-1], is_bytes=is_bytes):
-            tensor = tensor.view(scaling.dtype) if has_lookup_table else scaling(tensor)
+        terms, dtype = self._terms(value.name, tensor.shape[-1], is_bytes=is_bytes), self._normaliser.dtype
+        if terms is not None:
+            tensor = (
+                tensor.view(dtype) if has_lookup_table else _scaled(tensor, self._placed(terms, tensor.device), dtype)
+            )
             self._scaled.add(value.name)
         return tensor.movedim(-1, -value.axes)
+
+    def _placed(self, terms: NDArray, device: torch.device) -> torch.Tensor:
+        """Once, since a copy to a GPU would wait for its stream."""
+        key = terms.tobytes(), device
+        if key not in self._placed_terms:
+            self._placed_terms[key] = torch.from_numpy(terms).to(device)
+        return self._placed_terms[key]
 
     def _tensors(self, key: str, value: Any, batch_axes: int) -> Any:
         if isinstance(value, list | tuple):
@@ -218,14 +132,7 @@ class TorchAdapter(Adapter):
             return value
         if kind is Kind.MASK and value.dtype.kind in "iu":
             return as_tensor(value.astype(np.int64, copy=False))
-        channels = value.shape[-1] if value.ndim - batch_axes >= 3 else None
-        is_transformed = kind is Kind.UNKNOWN and self.added_keys.is_image(key)
-        may_be_rgb = is_transformed or (kind is Kind.ARRAY and self._normaliser.gives_floats)
-        if may_be_rgb and value.dtype == np.uint8 and channels == 3:
-            return self._pixels(key, value, batch_axes)
-        if kind is Kind.OTHER_PIXELS and channels in (1, 3, self.spec.media[self.spec.field_of[key]].channels):
-            return self._pixels(key, value, batch_axes)
-        return as_tensor(value)
+        return self._pixels(key, value, batch_axes) if self._is_image(key, value, batch_axes) else as_tensor(value)
 
     def _pixels(self, key: str, value: Any, batch_axes: int) -> Pixels:
         name = self.spec.field_of.get(key, key)

@@ -8,11 +8,12 @@ import torch
 
 from packfmt.base.errors import UsageError
 from packfmt.loading.batch.adapter import Adapter
-from packfmt.loading.batch.spec import Batch, BatchSpec
+from packfmt.loading.batch.normalising import ByField
+from packfmt.loading.batch.spec import Batch
 from packfmt.loading.loader import Loader as NumpyLoader
 from packfmt.loading.state import FIXED, Cursor
 from packfmt.reading.pack import Pack
-from packfmt.torch.convert import ByField, Normaliser, TorchAdapter
+from packfmt.torch.convert import TorchAdapter, float_type
 
 
 class Loader(NumpyLoader):
@@ -20,15 +21,14 @@ class Loader(NumpyLoader):
 
     Args:
         device: where the tensors go. Copies to a GPU are pinned, and overlap the training step.
-        dtype, mean, std: media is uint8 unless one is given. Floats are 0 to 1 before mean and std apply.
-            They act on uint8 RGB, or else on a first image of uint8. As dicts they act on the fields that they name.
         pin_memory: False copies to a GPU in the training loop, so that no thread disturbs a CUDA graph's capture.
         keywords: those of `packfmt.Loader`.
     """
 
     # Frameworks read these as a DataLoader's. There are no worker processes.
     num_workers, prefetch_factor = 0, None
-    dtype = mean = std = pin_memory = FIXED
+    pin_memory = FIXED
+    _float_type = staticmethod(float_type)
 
     def __init__(
         self,
@@ -44,8 +44,7 @@ class Loader(NumpyLoader):
     ) -> None:
         self._overlaps = bool(pin_memory)
         self.device = device
-        self._normaliser = Normaliser(dtype, mean, std)
-        super().__init__(pack, batch_size, **keywords)
+        super().__init__(pack, batch_size, dtype=dtype, mean=mean, std=std, **keywords)
 
     @property
     def device(self) -> torch.device:
@@ -64,10 +63,6 @@ class Loader(NumpyLoader):
         if checked.type == "cuda" and (checked.index or 0) >= torch.cuda.device_count():
             raise UsageError(f'There is no GPU {device!r}: torch sees {torch.cuda.device_count()}. Use device="cpu".')
         return checked
-
-    def _set_spec(self, spec: BatchSpec) -> None:
-        self._normaliser.check(spec)
-        super()._set_spec(spec)
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
