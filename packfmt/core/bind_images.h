@@ -34,13 +34,13 @@ static int to_pixel_type(PyObject *pair, void *type) {
 static void borrow_stored(Loan *loan, PyObject *stored, PyObject *tables, Py_ssize_t count, Image *images) {
     bool is_array = PyObject_CheckBuffer(stored);
     const Py_buffer *pixels = is_array ? borrow_buffer(loan, stored, PyBUF_SIMPLE) : NULL;
-    PyObject *files = is_array ? NULL : borrow_bytes(loan, stored, count);
-    PyObject *seek_tables = tables == Py_None ? NULL : borrow_bytes(loan, tables, count);
+    const Bytes *files = is_array ? NULL : borrow_bytes(loan, stored, count);
+    const Bytes *seek_tables = tables == Py_None ? NULL : borrow_bytes(loan, tables, count);
     for (Py_ssize_t at = 0; at < count && !PyErr_Occurred(); at++) {
         size_t each = pixels ? pixels->len / count : 0;
-        images[at].stored = files ? bytes_at(files, at) : (Bytes){(uint8_t *)pixels->buf + at * each, each};
+        images[at].stored = files ? files[at] : (Bytes){(uint8_t *)pixels->buf + at * each, each};
         if (seek_tables)
-            images[at].seek_table = bytes_at(seek_tables, at);
+            images[at].seek_table = seek_tables[at];
     }
 }
 
@@ -67,10 +67,7 @@ static void borrow_stream(Loan *loan, PyObject *sequence, PyObject *video, Batch
     if (PyErr_Occurred() || !PyArg_Parse(video, "(OOOO)", &is_key, &picks, &order, &addresses))
         return;
     Py_ssize_t count = PyObject_Length(sequence);
-    PyObject *tuple = borrow_bytes(loan, sequence, count);
-    Bytes *packets = borrow_zeros(loan, count, sizeof(Bytes));
-    for (Py_ssize_t at = 0; packets && at < count; at++)
-        packets[at] = bytes_at(tuple, at);
+    const Bytes *packets = borrow_bytes(loan, sequence, count);
     const Ffmpeg *ffmpeg = borrow_numbers(loan, addresses, FFMPEG_FUNCTIONS, 1);
     batch->stream = (Stream){ffmpeg, packets, borrow_array(loan, is_key, count, 1, 1, PyBUF_SIMPLE), count};
     batch->picks = borrow_numbers(loan, picks, batch->count, 1);
@@ -159,12 +156,12 @@ static PyObject *render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (content < COLOURS || content > IDS)
         return refuse("there is no such content");
     Loan loan = {0};
-    Batch batch = {.output_count = PyTuple_GET_SIZE(dicts)};
+    Batch batch = {.output_count = PyTuple_Size(dicts)};
     borrow_images(&loan, images, &batch);
     bool *is_done = borrow_zeros(&loan, batch.count, sizeof(bool));
     Output *outputs = borrow_zeros(&loan, batch.output_count, sizeof(Output));
     for (size_t at = 0; at < batch.output_count && !PyErr_Occurred(); at++)
-        borrow_output(&loan, PyTuple_GET_ITEM(dicts, at), content, batch.count, &outputs[at]);
+        borrow_output(&loan, PyTuple_GetItem(dicts, at), content, batch.count, &outputs[at]);
     if (PyErr_Occurred())
         return give_back(&loan, NULL);
     batch.outputs = outputs;

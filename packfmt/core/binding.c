@@ -2,6 +2,8 @@
 // does its work without the GIL.
 #include "loan.h" // first, since Python.h must come before the system's headers
 
+#include <errno.h>
+
 #include "bind_images.h"
 #include "io/checksum.h"
 #include "io/gather.h"
@@ -29,7 +31,7 @@ static PyObject *failing(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     Loan loan = {0};
     Py_ssize_t count = PyObject_Length(sequence);
-    PyObject *extents = borrow_bytes(&loan, sequence, count);
+    const Bytes *extents = borrow_bytes(&loan, sequence, count);
     const uint64_t *seeds = borrow_numbers(&loan, seed_array, count, 1);
     const uint64_t *expected = borrow_numbers(&loan, expected_array, count, 1);
     bool *is_sound = borrow_zeros(&loan, count, sizeof(bool));
@@ -37,7 +39,7 @@ static PyObject *failing(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return give_back(&loan, NULL);
     PyThreadState *thread = PyEval_SaveThread();
     for (Py_ssize_t at = 0; at < count; at++)
-        is_sound[at] = checksum(kernels, bytes_at(extents, at), seeds[at]) == expected[at];
+        is_sound[at] = checksum(kernels, extents[at], seeds[at]) == expected[at];
     PyEval_RestoreThread(thread);
     return give_back(&loan, failed_places(is_sound, count));
 }
@@ -86,7 +88,7 @@ static PyObject *new_pieces(Loan *loan, PyObject *offset_array, PyObject *size_a
             size = end - offset;
         PyObject *item = offset < 0 || size < 0
                              ? refuse("a piece is negative")
-                             : destination(given ? PyTuple_GET_ITEM(given, at) : Py_None, sizes[at], size);
+                             : destination(given ? PyTuple_GetItem(given, at) : Py_None, sizes[at], size);
         if (!item || PyList_SetItem(list, at, item))
             Py_CLEAR(list);
         else
@@ -105,7 +107,7 @@ static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *list = view ? new_pieces(&loan, offsets, sizes, into, view->len, &pieces) : NULL;
     if (!list)
         return give_back(&loan, NULL);
-    const Piece *stop = pieces + PyList_GET_SIZE(list);
+    const Piece *stop = pieces + PyList_Size(list);
     PyThreadState *thread = PyEval_SaveThread();
     for (const Piece *piece = pieces; piece < stop; piece++) {
         if (piece->size)
@@ -117,10 +119,10 @@ static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 // Each must hold the same kind of item as `like`.
 static const Table *borrow_tables(Loan *loan, PyObject *tuple, const Py_buffer *like, size_t row_size) {
-    Table *tables = borrow_zeros(loan, PyTuple_GET_SIZE(tuple), sizeof(Table));
-    for (Py_ssize_t at = 0; tables && at < PyTuple_GET_SIZE(tuple); at++) {
+    Table *tables = borrow_zeros(loan, PyTuple_Size(tuple), sizeof(Table));
+    for (Py_ssize_t at = 0; tables && at < PyTuple_Size(tuple); at++) {
         int flags = PyBUF_FORMAT | (holds_objects(like) ? PyBUF_WRITABLE : 0);
-        const Py_buffer *view = borrow_buffer(loan, PyTuple_GET_ITEM(tuple, at), flags);
+        const Py_buffer *view = borrow_buffer(loan, PyTuple_GetItem(tuple, at), flags);
         if (!view)
             return NULL;
         if (holds_objects(view) != holds_objects(like) || view->len % row_size)
@@ -136,7 +138,7 @@ static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     Loan loan = {0};
     Py_ssize_t count = PyObject_Length(places);
-    Gathering gathering = {.table_count = PyTuple_GET_SIZE(sources), .count = count};
+    Gathering gathering = {.table_count = PyTuple_Size(sources), .count = count};
     gathering.owners = borrow_numbers(&loan, owners, count, 1);
     gathering.places = borrow_numbers(&loan, places, count, 1);
     const Py_buffer *view = borrow_buffer(&loan, out, PyBUF_WRITABLE | PyBUF_FORMAT);
@@ -160,14 +162,14 @@ static PyObject *split(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OOO!", &rows, &offset_array, &PyTuple_Type, &outs))
         return NULL;
     Loan loan = {0};
-    Py_ssize_t count = PyObject_Length(rows), slot_count = PyTuple_GET_SIZE(outs);
+    Py_ssize_t count = PyObject_Length(rows), slot_count = PyTuple_Size(outs);
     const int64_t *offsets = borrow_numbers(&loan, offset_array, slot_count, 1);
     const Py_buffer *view = borrow_buffer(&loan, rows, PyBUF_SIMPLE);
     Slot *slots = borrow_zeros(&loan, slot_count, sizeof(Slot));
     if (PyErr_Occurred() || !count)
         return give_back(&loan, PyErr_Occurred() ? NULL : Py_NewRef(Py_None));
     for (Py_ssize_t at = 0; at < slot_count; at++) {
-        const Py_buffer *out = borrow_buffer(&loan, PyTuple_GET_ITEM(outs, at), PyBUF_WRITABLE);
+        const Py_buffer *out = borrow_buffer(&loan, PyTuple_GetItem(outs, at), PyBUF_WRITABLE);
         if (!out)
             return give_back(&loan, NULL);
         if (out->len % count || offsets[at] < 0 || offsets[at] > view->len / count - out->len / count)
@@ -191,7 +193,7 @@ static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *list = new_pieces(&loan, offsets, sizes, into, INT64_MAX, &pieces);
     if (!list)
         return give_back(&loan, NULL);
-    Py_ssize_t count = PyList_GET_SIZE(list);
+    Py_ssize_t count = PyList_Size(list);
     PyThreadState *thread = PyEval_SaveThread();
     int error = read_pieces(file, pieces, count);
     PyEval_RestoreThread(thread);
@@ -201,7 +203,7 @@ static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return give_back(&loan, PyErr_SetFromErrno(PyExc_OSError));
     }
     for (Py_ssize_t at = 0; list && at < count; at++) {
-        if (pieces[at].size == bytes_of(PyList_GET_ITEM(list, at)).size)
+        if (pieces[at].size == bytes_of(PyList_GetItem(list, at)).size)
             continue;
         PyObject *shorter = PyBytes_FromStringAndSize((const char *)pieces[at].data, pieces[at].size);
         if (!shorter || PyList_SetItem(list, at, shorter))
@@ -225,6 +227,17 @@ static PyMethodDef FUNCTIONS[] = {
     {0},
 };
 
-static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = FUNCTIONS};
+static PyModuleDef_Slot SLOTS[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0},
+};
 
-PyMODINIT_FUNC PyInit__native(void) { return PyType_Ready(&VIEW_TYPE) ? NULL : PyModuleDef_Init(&MODULE); }
+static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = FUNCTIONS, .m_slots = SLOTS};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    if (!view_type)
+        view_type = (PyTypeObject *)PyType_FromSpec(&VIEW_SPEC);
+    return view_type ? PyModuleDef_Init(&MODULE) : NULL;
+}

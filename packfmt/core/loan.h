@@ -78,34 +78,34 @@ static PyObject *borrow_tuple(Loan *loan, PyObject *sequence, Py_ssize_t count) 
     if (!tuple)
         return NULL;
     loan->tuples[loan->tuple_count++] = tuple;
-    return PyTuple_GET_SIZE(tuple) == count ? tuple : refuse("a sequence has the wrong length");
+    return PyTuple_Size(tuple) == count ? tuple : refuse("a sequence has the wrong length");
 }
 
-static PyObject *borrow_bytes(Loan *loan, PyObject *sequence, Py_ssize_t count) {
-    PyObject *tuple = borrow_tuple(loan, sequence, count);
-    for (Py_ssize_t at = 0; tuple && at < count; at++) {
-        PyObject *item = PyTuple_GET_ITEM(tuple, at);
-        if (!PyBytes_Check(item) && !as_view(item))
-            return refuse("a sequence holds something other than bytes and views");
-    }
-    return tuple;
-}
-
-// This needs no GIL, since neither bytes nor a view can move.
 static Bytes bytes_of(PyObject *item) {
     const View *view = as_view(item);
     if (view)
         return (Bytes){view->data, view->size};
-    return (Bytes){(const uint8_t *)PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)};
+    return (Bytes){(const uint8_t *)PyBytes_AsString(item), PyBytes_Size(item)};
 }
-
-static Bytes bytes_at(PyObject *tuple, Py_ssize_t at) { return bytes_of(PyTuple_GET_ITEM(tuple, at)); }
 
 static void *borrow_zeros(Loan *loan, size_t count, size_t size) {
     Borrowed *entry = new_entry(loan);
     if (entry && !(entry->memory = PyMem_Calloc(count, size)))
         PyErr_NoMemory();
     return entry ? entry->memory : NULL;
+}
+
+// They can be read without the GIL, since neither bytes nor a view can move.
+static const Bytes *borrow_bytes(Loan *loan, PyObject *sequence, Py_ssize_t count) {
+    PyObject *tuple = borrow_tuple(loan, sequence, count);
+    Bytes *all = borrow_zeros(loan, count, sizeof(Bytes));
+    for (Py_ssize_t at = 0; all && at < count; at++) {
+        PyObject *item = PyTuple_GetItem(tuple, at);
+        if (!as_view(item) && !PyBytes_Check(item))
+            return refuse("a sequence holds something other than bytes and views");
+        all[at] = bytes_of(item);
+    }
+    return all;
 }
 
 static PyObject *failed_places(const bool *is_sound, Py_ssize_t count) {
