@@ -5,7 +5,7 @@ SECONDS_OF_FUZZING ?= 1200
 CORE := setup.py $(wildcard packfmt/core/*.[ch] packfmt/core/*/*.[ch])
 export SRC
 
-.PHONY: demo test test-slow lint core-check fuzz package gpu-check test-oldest test-newest
+.PHONY: demo test test-slow lint core-check fuzz package gpu-check test-oldest test-newest test-windows
 
 demo: $(DEMO_VENV)/ready
 	$(DEMO_VENV)/bin/python examples/demo.py $${SRC:+"$$SRC"}
@@ -26,6 +26,10 @@ test-oldest:
 
 test-newest:
 	.ci/test-on-conda newest
+
+# This needs micromamba, and Debian's wine and wine64.
+test-windows: $(VENV)/ready
+	.ci/test-on-wine $(VENV)/bin/python
 
 # These two need the compilers and tools that .ci/run installs.
 core-check: $(VENV)/ready

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import subprocess
 from collections.abc import Sequence
 
 from packfmt.base.errors import UsageError
@@ -43,7 +44,8 @@ def printable(text: object) -> str:
 
 def quoted(path: str | os.PathLike[str]) -> str:
     """A path as it would be typed in a shell, for messages and the commands that they suggest."""
-    return printable(shlex.quote(without_credentials(os.fspath(path))))
+    text = without_credentials(os.fspath(path))
+    return printable(subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text))
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

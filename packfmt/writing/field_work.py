@@ -210,11 +210,16 @@ class FieldWork:
             with open(fd, "rb"), locked(fd, _SECONDS_AT_THE_GATE):
                 if os.fstat(fd).st_nlink:
                     yield
-                    with contextlib.suppress(OSError):
-                        if os.listdir(self._root) == [_GATE]:
-                            os.unlink(path)
-                            os.rmdir(self._root)
-                    return
+                    self._remove_the_gate()
+                    break
+        if os.name == "nt":  # where only a file that nobody has open can be removed
+            self._remove_the_gate()
+
+    def _remove_the_gate(self) -> None:
+        with contextlib.suppress(OSError):
+            if os.listdir(self._root) == [_GATE]:
+                os.unlink(os.path.join(self._root, _GATE))
+                os.rmdir(self._root)
 
     def _writers_of_the_job(self) -> list[str]:
         return [path for path in field_writers(self._pack) if os.path.dirname(path) == self.folder]

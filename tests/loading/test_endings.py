@@ -11,7 +11,7 @@ import weakref
 from itertools import islice
 
 import pytest
-from helpers import indices_of, run_python
+from helpers import indices_of, needs_the_gil, run_python
 
 import packfmt
 from packfmt.loading import epoch
@@ -66,6 +66,7 @@ def test_no_thread_or_descriptor_outlives_a_loop(photo_pack, ending):
 
 @pytest.mark.parametrize("batches", [1, 7, None])
 @pytest.mark.parametrize("options", [{}, {"decode": False}, {"transform": lambda sample, rng: sample}, {"cache": 0}])
+@needs_the_gil
 def test_an_ended_loop_frees_its_memory_without_the_garbage_collector(photo_pack, options, batches):
     gc.disable()
     try:

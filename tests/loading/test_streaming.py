@@ -21,6 +21,7 @@ from helpers import (
     evict,
     evicted_pack,
     indices_of,
+    needs_the_gil,
     number_pack,
     run_python,
 )
@@ -211,6 +212,7 @@ print(before - resident())
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators do this by themselves")
+@needs_the_gil
 def test_a_loop_gives_back_what_malloc_keeps_for_threads_that_have_ended(tmp_path):
     with packfmt.Writer(tmp_path / "p", {"x": bytes}) as writer:
         writer.write_batch({"x": [bytes(20_000)] * 1000})

@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from fractions import Fraction
 from pathlib import Path
@@ -24,7 +25,10 @@ from packfmt_cli import main
 
 REPOSITORY = Path(__file__).parents[2]
 NEARLY_ALL = 0.9  # of what was put in the page cache, since the kernel may take pages back at any time
-needs_simplejpeg = pytest.mark.skipif(sys.version_info >= (3, 15), reason="simplejpeg has no wheel for this Python")
+needs_the_gil = pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="free-threaded Python frees memory in another way"
+)
+needs_simplejpeg = pytest.mark.skipif(sys.version_info >= (3, 14), reason="simplejpeg is not installed on this Python")
 needs_core = pytest.mark.skipif(not core.kernels, reason="the compiled core is missing or turned off")
 
 

@@ -4,6 +4,9 @@
 #include "io/pieces.h"
 
 #include <errno.h>
+
+#ifndef _WIN32 // see pieces_windows.c
+
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -56,3 +59,5 @@ int read_pieces(int file, Piece *pieces, size_t count) {
     }
     return 0;
 }
+
+#endif

@@ -88,7 +88,8 @@ def _leave_the_inherited_group() -> None:
         _members[distributed.group.WORLD] = None
 
 
-os.register_at_fork(after_in_child=_leave_the_inherited_group)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_the_inherited_group)
 
 
 class Agreement:
