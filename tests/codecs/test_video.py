@@ -52,9 +52,9 @@ def test_class_folders_above_bursts_and_the_hint(tmp_path):
     names = [f"{n}.png" for n in range(5)]
     counts = {"run/a": 5, "jump/a": 5, "jump/b": 4}
     files = {
-        f"{video}/{name}": encoded(synthetic_image(0), "PNG")
+        f"{video}/{name}": encoded(synthetic_image(0) // 2 + at, "PNG")
         for video, count in counts.items()
-        for name in names[:count]
+        for at, name in enumerate(names[:count])
     }
     src = write_files(tmp_path / "src", files)
     pack = built(src, tmp_path / "p", kind="frames")
@@ -63,7 +63,7 @@ def test_class_folders_above_bursts_and_the_hint(tmp_path):
         "jump/b": (0, 4),
         "run/a": (1, 5),
     }
-    assert "--kind frames" in command("build", src, tmp_path / "images")
+    assert "--kind frames" in command("build", src, tmp_path / "images", status=1)
     assert "--kind frames" not in command(
         "build",
         write_files(tmp_path / "cats", [f"{kind}/images/{n}.jpg" for kind in ("cat", "dog") for n in range(9)]),

@@ -101,3 +101,5 @@ def test_metadata_with_objects_gives_boxes(tmp_path):
     row = {"file_name": "a.jpg", "objects": {"bbox": [[30, 20, 10, 5]], "categories": [3]}}
     pack = built(write_files(tmp_path / "src", {"a.jpg": jpeg(0), "metadata.jsonl": json.dumps(row)}), tmp_path / "p")
     assert pack.schema["objects.bbox"] == packfmt.Boxes("xywh", companions=["objects.categories"])
+    kept = built(tmp_path / "src", tmp_path / "q", keep_as_is=["objects"], max_side=28)
+    assert kept[0]["objects"] == row["objects"]

@@ -1,6 +1,7 @@
 """Hugging Face's folders: a label list called metadata, whose columns that end in file_name have the paths."""
 
 import re
+from collections.abc import Collection
 from contextlib import closing
 from itertools import islice
 from typing import Any
@@ -73,7 +74,7 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
         refuse_several(probe.command, splits_of([item.key.rpartition("/")[0] + "/" for item in listing.items]), root)
     _attach(listing, probe, sheet, paths, own)
     label, _ = label_column(sheet, probe, listing, may_be_none=True)
-    _split_objects(sheet)
+    _split_objects(sheet, options.keep_as_is or ())
     give_values(listing, probe, sheet, label, from_folders=len(paths) == 1)
     _find_boxes(listing, probe)
 
@@ -105,11 +106,12 @@ def _attach(listing: Listing, probe: SourceProbe, sheet: Sheet, paths: dict[str,
             attach_files(listing, probe, name, cells, probe.options.types.get(name))
 
 
-def _split_objects(sheet: Sheet) -> None:
+def _split_objects(sheet: Sheet, kept: Collection[str]) -> None:
     """{"bbox": [...], "category": [...]} in the column objects becomes objects.bbox and objects.category."""
     for name, cells in list(sheet.columns.items()):
         members = dict.fromkeys(member for cell in cells if isinstance(cell, dict) for member in cell)
-        if any(map(BOX_COLUMN.fullmatch, members)) and all(isinstance(cell, dict | None) for cell in cells):
+        has_boxes = name not in kept and any(map(BOX_COLUMN.fullmatch, members))
+        if has_boxes and all(isinstance(cell, dict | None) for cell in cells):
             del sheet.columns[name]
             sheet.columns |= {f"{name}.{one}": [(cell or {}).get(one) for cell in cells] for one in members}
 
