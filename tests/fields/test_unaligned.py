@@ -81,7 +81,7 @@ def test_relative_coordinates_survive_resizing_and_no_crop(tmp_path):
     [
         ({"l.csv": "file,xmin,ymin,xmax,ymax\na.jpg,5,6,30,31\n"}, ["--labels", "l.csv"], "xmin,ymin,xmax,ymax"),
         ({"src/a.json": json.dumps({"bbox": [5, 6, 30, 31]})}, ["--side-files"], "json"),
-        ({"src/metadata.jsonl": json.dumps({"file_name": "a.jpg", "face": {"xmin": 5, "ymin": 6}})}, [], "face"),
+        ({"src/metadata.jsonl": json.dumps({"file_name": "a.jpg", "face": {"bbox": [5, 6, 30, 31]}})}, [], "face"),
     ],
 )
 @pytest.mark.parametrize("change", ["resized", "turned"])

@@ -26,9 +26,9 @@ def find_boxes(
     for name, rows in columns.items():
         declared = BOX_TYPES.get(options.types.get(name, ""))
         is_named = BOX_COLUMN.fullmatch(name) and name not in (*options.types, *(options.keep_as_is or ()))
-        if not declared and not (is_named and _are_boxes(rows) and any(rows)):
+        if not declared and not (is_named and are_boxes(rows) and any(rows)):
             continue
-        if not _are_boxes(rows):
+        if not are_boxes(rows):
             raise UsageError(f"The column {name!r} does not have a list of boxes in each row. Leave it out of --types.")
         field = declared or _format_of(probe, name, rows, images)
         companions = [one for one in columns if one not in taken and _goes_with(name, rows, one, columns[one])]
@@ -37,7 +37,7 @@ def find_boxes(
     return found
 
 
-def _are_boxes(rows: Sequence[Any]) -> bool:
+def are_boxes(rows: Sequence[Any]) -> bool:
     def is_box(box: Any) -> bool:
         return isinstance(box, list) and len(box) == 4 and all(isinstance(number, int | float) for number in box)
 

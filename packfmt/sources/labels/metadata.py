@@ -9,7 +9,7 @@ from typing import Any
 from packfmt.sources.files.kinds import OTHER
 from packfmt.sources.files.splits import chosen_by, refuse_several, splits_of
 from packfmt.sources.files.tree import Entry, glob_matcher
-from packfmt.sources.inference.boxes import BOX_COLUMN, find_boxes
+from packfmt.sources.inference.boxes import BOX_COLUMN, are_boxes, find_boxes
 from packfmt.sources.inference.classes import each_label
 from packfmt.sources.labels.lists import COLUMN_OPTIONS, attach_files, give_values, select_rows
 from packfmt.sources.labels.paths import Matcher
@@ -110,10 +110,12 @@ def _split_objects(sheet: Sheet, kept: Collection[str]) -> None:
     """{"bbox": [...], "category": [...]} in the column objects becomes objects.bbox and objects.category."""
     for name, cells in list(sheet.columns.items()):
         members = dict.fromkeys(member for cell in cells if isinstance(cell, dict) for member in cell)
-        has_boxes = name not in kept and any(map(BOX_COLUMN.fullmatch, members))
-        if has_boxes and all(isinstance(cell, dict | None) for cell in cells):
+        if name in kept or not all(isinstance(cell, dict | None) for cell in cells):
+            continue
+        parts = {f"{name}.{one}": [(cell or {}).get(one) for cell in cells] for one in members}
+        if any(BOX_COLUMN.fullmatch(part) and are_boxes(rows) for part, rows in parts.items()):
             del sheet.columns[name]
-            sheet.columns |= {f"{name}.{one}": [(cell or {}).get(one) for cell in cells] for one in members}
+            sheet.columns |= parts
 
 
 def _find_boxes(listing: Listing, probe: SourceProbe) -> None:
