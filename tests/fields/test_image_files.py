@@ -34,9 +34,10 @@ def test_a_record_gives_their_pixels(tmp_path, is_golden):
 
 
 def test_a_batch_has_lists_that_no_crop_changes(tmp_path):
-    import packfmt.torch
+    pytest.importorskip("torch")
+    from packfmt.torch import Loader
 
-    (batch,) = packfmt.torch.Loader(make(tmp_path / "p"), 2, shuffle=False, crop=packfmt.CenterCrop(8), device="cpu")
+    (batch,) = Loader(make(tmp_path / "p"), 2, shuffle=False, crop=packfmt.CenterCrop(8), device="cpu")
     assert (batch["hint"][0], batch["pages"][1]) == (None, [])
     np.testing.assert_equal(list(map(np.asarray, batch["pages"][0])), PAGES)
     assert np.array_equal(batch["hint"][1], pillow_rgb(jpeg(2)))
