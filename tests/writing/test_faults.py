@@ -1,7 +1,5 @@
 """Whatever stops a build, the old pack or the new one opens, and the same command finishes the job."""
 
-import errno
-import itertools
 import os
 import shutil
 import signal
@@ -12,6 +10,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from full_disk import fail_each_step
 from helpers import class_folders, command, files_in, flip_bit, jpeg, watch_images, write_files
 from power_cut import PowerCuts, restore
 
@@ -88,28 +87,11 @@ def only_at_first(failing_write, real_write):
 def test_each_write_sync_and_rename_fails_in_turn(tmp_path, monkeypatch, name, lasting):
     monkeypatch.setattr(os, "fsync", lambda fd: None)
     case = Case(name, tmp_path)
-    for doomed in itertools.count():
-        calls, disk = itertools.count(), case.fresh()
 
-        def failing(real, calls=calls, doomed=doomed):
-            def call(*arguments, **options):
-                if (number := next(calls)) == doomed or (lasting and number > doomed):
-                    raise OSError(errno.ENOSPC, "No space left on device")
-                return real(*arguments, **options)
+    def fail_writes(patch, failing):
+        patch.setattr(NewFile, "write", only_at_first(failing(NewFile.write), NewFile.write))
 
-            return call
-
-        with monkeypatch.context() as patch:
-            patch.setattr(NewFile, "write", only_at_first(failing(NewFile.write), NewFile.write))
-            for function in ("fsync", "replace", "rename", "mkdir"):
-                patch.setattr(os, function, failing(getattr(os, function)))
-            try:
-                case.run(disk)
-            except packfmt.PackError as error:
-                assert "No space left on device. Free some space" in str(error)
-        case.check_and_finish(disk)
-        if next(calls) <= doomed:
-            break
+    doomed = fail_each_step(case, monkeypatch, lasting, fail_writes)
     assert doomed > 15
 
 

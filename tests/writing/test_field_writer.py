@@ -1,7 +1,5 @@
 """Values in any order, from several ranks, and across kills."""
 
-import errno
-import itertools
 import os
 import shutil
 import signal
@@ -12,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from full_disk import fail_each_step
 from helpers import files_in, flip_bit, jpeg, number_pack
 from power_cut import PowerCuts, restore
 
@@ -298,27 +297,7 @@ def test_a_power_cut_at_every_step(path, tmp_path, monkeypatch, name):
 def test_each_sync_and_rename_fails_in_turn(path, monkeypatch, name, lasting):
     monkeypatch.setattr(os, "fsync", lambda fd: None)
     case = Case(name, path)
-    for doomed in itertools.count():
-        calls, disk = itertools.count(), case.fresh()
-
-        def failing(real, calls=calls, doomed=doomed):
-            def call(*arguments, **options):
-                if (number := next(calls)) == doomed or (lasting and number > doomed):
-                    raise OSError(errno.ENOSPC, "No space left on device")
-                return real(*arguments, **options)
-
-            return call
-
-        with monkeypatch.context() as patch:
-            for function in ("fsync", "replace", "rename", "mkdir"):
-                patch.setattr(os, function, failing(getattr(os, function)))
-            try:
-                case.run(disk)
-            except PackError as error:
-                assert "No space left on device. Free some space" in str(error)
-        case.check_and_finish(disk)
-        if next(calls) <= doomed:
-            break
+    doomed = fail_each_step(case, monkeypatch, lasting)
     assert doomed > 5
 
 
