@@ -74,3 +74,5 @@ def split(rows: NDArray, offsets: NDArray, outs: tuple[NDArray, ...], /) -> None
     """Fill each of `outs` with the bytes that start at its offset in each row."""
 
 def read(fd: int, offsets: NDArray, sizes: NDArray, into: Sequence[View | None] | None, /) -> list[bytes | View]: ...
+def short_decimals(texts: Sequence[str], values: NDArray, shapes: NDArray, /) -> None:
+    """Fill `values` and `shapes`, which are uint16, as text/decimal.h describes them."""

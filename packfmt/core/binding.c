@@ -1,5 +1,5 @@
 // The core as a Python module. _native.pyi describes it. Each function checks the sizes of its arguments, and then
-// does its work without the GIL.
+// does any long work without the GIL.
 #include "loan.h" // first, since Python.h must come before the system's headers
 
 #include <errno.h>
@@ -8,6 +8,7 @@
 #include "io/checksum.h"
 #include "io/gather.h"
 #include "io/pieces.h"
+#include "text/decimal.h"
 
 // A shorter copy keeps the GIL, since getting that back can take 5 ms.
 enum { WORTH_THE_GIL = 1 << 16 };
@@ -212,6 +213,28 @@ static PyObject *read_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return give_back(&loan, list);
 }
 
+static PyObject *short_decimals(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *sequence, *value_array, *shape_array;
+    if (!PyArg_ParseTuple(arguments, "OOO", &sequence, &value_array, &shape_array))
+        return NULL;
+    Loan loan = {0};
+    Py_ssize_t count = PyObject_Length(sequence), size;
+    PyObject *texts = borrow_tuple(&loan, sequence, count);
+    double *values = borrow_array(&loan, value_array, count, 8, 8, PyBUF_WRITABLE);
+    uint16_t *shapes = borrow_array(&loan, shape_array, count, 2, 2, PyBUF_WRITABLE);
+    if (PyErr_Occurred())
+        return give_back(&loan, NULL);
+    for (Py_ssize_t at = 0; at < count; at++) {
+        const char *text = PyUnicode_AsUTF8AndSize(PyTuple_GetItem(texts, at), &size);
+        if (!text) // such as a lone surrogate, which is no number either
+            PyErr_Clear();
+        Decimal decimal = short_decimal((Bytes){(const uint8_t *)text, text ? size : 0});
+        values[at] = decimal.value;
+        shapes[at] = decimal.shape;
+    }
+    return give_back(&loan, Py_NewRef(Py_None));
+}
+
 static PyMethodDef FUNCTIONS[] = {
     {"kernel_names", kernel_names, METH_NOARGS, NULL},
     {"render", render, METH_VARARGS, NULL},
@@ -224,6 +247,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"gather", gather, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},
     {"read", read_file, METH_VARARGS, NULL},
+    {"short_decimals", short_decimals, METH_VARARGS, NULL},
     {0},
 };
 

@@ -1,20 +1,16 @@
 """CSV and TSV tables."""
 
-import contextlib
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
 
-import numpy as np
-
 from packfmt.base.errors import PackError
 from packfmt.base.text import MIB
-from packfmt.fields import Array, Column, value_field
 from packfmt.format.records import Records
 from packfmt.sources.probe import Layout, SourceProbe
 from packfmt.sources.tables.source import TABLE_OPTIONS, TableReader, TableSource
-from packfmt.sources.text.cells import Evidence, cell_values, choose_readings, field_of, refuse_stray_words
+from packfmt.sources.text.cells import Evidence, cell_column, choose_readings, field_of, refuse_stray_words
 from packfmt.sources.text.file import SPACES, Delimited, TextFile, filled_width, is_blank, ways_to_cut
 from packfmt.sources.text.header import TOTALS, find_header, repeats, total_problem
 
@@ -55,19 +51,9 @@ class CsvReader(TableReader):
         for batch in self._batches(Counter()):
             if first + len(batch[0]) > start:
                 cells = dict(zip(self._names, batch, strict=True))
-                columns = {name: self._column(name, cells[name]) for name in names or self.schema}
+                columns = {name: cell_column(cells[name], self._readings[name]) for name in names or self.schema}
                 yield first, Records(len(batch[0]), columns)
             first += len(batch[0])
-
-    def _column(self, name: str, cells: Sequence[str]) -> Column:
-        field = self.schema[name]
-        if self._readings[name] in ("int", "point") and isinstance(field, type):
-            with contextlib.suppress(ValueError):  # unless some cell is no plain number
-                return Column(np.fromiter(map(field, cells), np.int64 if field is int else np.float64, len(cells)))
-        values = cell_values(cells, self._readings[name])
-        if isinstance(field, Array):
-            values = [None if value is None else np.array(value, field.dtype) for value in values]
-        return value_field(field).column_of(values)
 
     def _look_through(self, types: dict[str, str]) -> list[Evidence]:
         columns = [Evidence(name, types.get(name)) for name in self._names]

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from packfmt.base.arrays import NDArray
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted
-from packfmt.fields import Array, Declared
+from packfmt.core.decimals import count_shapes, floats_of
+from packfmt.fields import Array, Column, Declared, value_field
 from packfmt.sources.options import Options
 
 SPREADSHEET_ERRORS = frozenset(
@@ -91,7 +93,7 @@ class Evidence:
             self._count(cells, first_row)
             return
         shapes: Counter[str] = Counter()
-        for shape, count in _shapes(cells).items():
+        for shape, count in count_shapes(cells).items():
             text = _plain_text(shape)
             if text not in NULLS:
                 shapes[text] += count
@@ -234,10 +236,27 @@ def field_of(reading: str) -> Declared:
 def cell_values(cells: Sequence[str], reading: str) -> list[Any]:
     if reading == "str":
         return list(cells)
-    if reading in ("int", "point"):
-        with contextlib.suppress(ValueError):  # a null, or a typeset number
-            return list(map(int if reading == "int" else float, cells))
-    return [_value(_plain_text(cell), reading) for cell in cells]
+    numbers = _plain_numbers(cells, reading)
+    return [_value(_plain_text(cell), reading) for cell in cells] if numbers is None else list(numbers.tolist())
+
+
+def cell_column(cells: Sequence[str], reading: str) -> Column:
+    numbers, field = _plain_numbers(cells, reading), value_field(field_of(reading))
+    if numbers is not None:
+        return Column(numbers)
+    values = list(cells) if reading == "str" else [_value(_plain_text(cell), reading) for cell in cells]
+    if isinstance(field, Array):
+        values = [None if value is None else np.array(value, field.dtype) for value in values]
+    return field.column_of(values)
+
+
+def _plain_numbers(cells: Sequence[str], reading: str) -> NDArray | None:
+    with contextlib.suppress(ValueError):  # a null, or a typeset number
+        if reading == "int":
+            return np.fromiter(map(int, cells), np.int64, len(cells))
+        if reading == "point":
+            return floats_of(cells)
+    return None
 
 
 def _value(text: str, reading: str) -> Any:
@@ -255,15 +274,6 @@ def _value(text: str, reading: str) -> Any:
 def parse_number(text: str, decimal_mark: str) -> float:
     thousands = "." if decimal_mark == "," else ","
     return float(text.replace(thousands, "").replace(decimal_mark, "."))
-
-
-def _shapes(cells: Sequence[str]) -> Counter[str]:
-    """The cells with every digit as 1, but for leading zeros. They match the same patterns, and are far fewer."""
-    text = np.frombuffer("\n".join(("", *cells)).encode(errors="surrogatepass"), np.uint8)
-    is_digit = text - ord("0") < 10
-    is_changed = is_digit[1:] & (is_digit[:-1] | (text[1:] != ord("0")))
-    shapes = np.where(is_changed, np.uint8(ord("1")), text[1:]).tobytes().decode(errors="surrogatepass").split("\n")
-    return Counter(shapes if len(shapes) == len(cells) else cells)
 
 
 def _plain_text(cell: str) -> str:
