@@ -47,9 +47,7 @@ def pack_options(command: Any) -> Any:
 @option("--dry-run", is_flag=True, help="Say what a build would understand and make, and write nothing.")
 @option("--kind", type=Choice(KINDS), help="Guessed from SRC, except frames.")
 @option("--pattern", metavar="GLOB", help="Take only these files, such as 'img_*.jpg'.")
-@option(
-    "--split", metavar="NAME|all|FILE", help="Which of several splits to take; for YOLO and VOC also a list of images."
-)
+@option("--split", metavar="NAME|all|FILE", help="Which of several splits to take, or a file that lists the records.")
 @option(
     "--field",
     "fields",

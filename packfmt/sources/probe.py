@@ -39,6 +39,8 @@ class SourceProbe:
         """All that have been opened, so that the summary can name their encodings."""
         self.has_read_text = False
         """Whether --encoding has a bearing on other files than those."""
+        self.split_list: TextFile | None = None
+        """If the split is a list of names."""
         if self.path is not None:
             local_path(self.path)
 

@@ -1,8 +1,5 @@
 """The core's numbers against Python's."""
 
-import re
-from collections import Counter
-
 import numpy as np
 import pytest
 from helpers import needs_core
@@ -10,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from packfmt import core
-from packfmt.core.decimals import count_shapes, floats_of
-from packfmt.sources.text.cells import PATTERNS
+from packfmt.core.decimals import floats_of
 
 pytestmark = needs_core
 
@@ -37,11 +33,3 @@ def test_any_text_gives_what_float_gives(text):
             floats_of(["1.5", text])
     else:
         assert floats_of(["1.5", text]).tobytes() == expected.tobytes()
-
-
-@given(st.lists(st.text("0019.-,e\n\udc80", max_size=5) | st.from_regex(r"-?[0-2]{0,17}\.?[0-2]{0,4}", fullmatch=True)))
-def test_a_shape_fits_the_same_readings_as_the_texts_that_it_stands_for(texts):
-    def readings(text):
-        return tuple(name for name, pattern in PATTERNS.items() if re.fullmatch(pattern, text))
-
-    assert Counter(map(readings, count_shapes(texts).elements())) == Counter(map(readings, texts))

@@ -97,6 +97,12 @@ def test_metadata_may_name_several_images(tmp_path, suffix):
         np.testing.assert_equal(record["more"], list(map(synthetic_image, more)))
 
 
+def test_small_boxes_round_their_centres_do_not_pass_for_xywh(tmp_path):
+    row = {"file_name": "a.jpg", "objects": {"bbox": [[10 + n, 20, 4, 4] for n in range(30)]}}
+    source = write_files(tmp_path / "src", {"a.jpg": jpeg(0), "metadata.jsonl": json.dumps(row)})
+    assert pasted(offered(source, tmp_path / "p")["cxcywh"]).schema["objects.bbox"] == packfmt.Boxes("cxcywh")
+
+
 def test_metadata_with_objects_gives_boxes(tmp_path):
     row = {"file_name": "a.jpg", "objects": {"bbox": [[30, 20, 10, 5]], "categories": [3]}}
     pack = built(write_files(tmp_path / "src", {"a.jpg": jpeg(0), "metadata.jsonl": json.dumps(row)}), tmp_path / "p")

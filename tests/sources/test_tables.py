@@ -269,9 +269,10 @@ def test_the_shapes_of_cells_allow_the_readings_that_the_cells_do(column):
     fast, plain = cells.Evidence("a", None), cells.Evidence("a", None)
     fast.see(column)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cells, "_shapes", Counter)
+        patch.setattr(cells, "count_shapes", Counter)
         plain.see(column)
-    assert (fast, cells._shapes(["12.50", "98.76", "007"])) == (plain, {"11.11": 2, "011": 1})
+    assert fast == plain
+    assert sorted(cells.count_shapes(["12.50", "98.76", "007", "1e5", "2e6"]).values()) == [1, 2, 2]
 
 
 @given(st.text("\u2212\u00a0\u00c3\u00a9\u732b\U0001f431\u00b0 ;1a", min_size=1).filter(str.strip))

@@ -3,10 +3,11 @@
 import importlib.util
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
-from helpers import built, by_key, command, jpeg, offered, pasted, run_python, write_files
+from helpers import built, by_key, command, encoded, jpeg, offered, pasted, run_python, write_files
 
 SIDES = np.array([56, 40])
 LINES = {
@@ -139,6 +140,48 @@ def test_voc_gives_what_torchvision_reads(voc, tmp_path):
         assert record["difficult"].tolist() == [one["difficult"] == "1" for one in objects]
         assert (record["boxes"] + [1, 1, 0, 0]).tolist() == [list(map(int, one["bndbox"].values())) for one in objects]
     assert "difficult" in pack.schema["boxes"].companions
+
+
+@pytest.mark.parametrize("is_archive", [False, True])
+@pytest.mark.parametrize(
+    ("source", "flags", "train"),
+    [
+        ("JPEGImages", ["--labels", "{}/Annotations"], "ab"),
+        ("JPEGImages", [], "ab"),
+        ("JPEGImages", ["--masks", "{}/SegmentationClass"], "a"),
+        ("", ["--field", "image=JPEGImages/{{}}.jpg", "--field", "mask=SegmentationClass/{{}}.png"], "a"),
+    ],
+)
+def test_the_splits_in_image_sets_are_not_merged_unasked(voc, tmp_path, source, flags, train, is_archive):
+    lists = {"Main/val": "c", "Main/dog_val": "c 1", "Segmentation/train": "a", "Segmentation/val": "c"}
+    write_files(voc, {f"ImageSets/{name}.txt": text for name, text in lists.items()})
+    write_files(voc, {f"SegmentationClass/{name}.png": encoded(np.ones((40, 56), np.uint8), "PNG") for name in "ac"})
+    root = f"{shutil.make_archive(tmp_path / 'voc', 'tar', voc.parent)}/VOC2012" if is_archive else voc
+    arguments = [f"{root}/{source}", tmp_path / "p", *(flag.format(root) for flag in flags)]
+    commands = offered(*arguments)
+    assert list(commands) == ["train", "val", "all of them in one pack"]
+    both = ["build", *arguments, "--split", "train,val"]
+    for given, names in ((commands["train"], train), (commands["val"], "c"), (both, train + "c")):
+        assert sorted(key[0] for key in by_key(pasted(given))) == list(names)
+    assert len(pasted([*commands["all of them in one pack"], "--skip-bad"])) == len(train) + 1
+
+
+def test_davis_has_a_split_for_each_year(tmp_path):
+    files = {f"JPEGImages/480p/{name}/0000{n}.jpg": jpeg(n) for name in ("bear", "cows", "dog") for n in range(2)}
+    lists = {"2016/train": "bear", "2017/train": "bear\ndog\n", "2017/val": "cows"}
+    davis = write_files(tmp_path / "DAVIS", files | {f"ImageSets/{name}.txt": text for name, text in lists.items()})
+    for arguments in (
+        [davis, "--field", "video=JPEGImages/480p/{}:frames"],
+        [davis / "JPEGImages", "--kind", "frames"],
+    ):
+        commands = offered(arguments[0], tmp_path / "p", *arguments[1:], "--overwrite")
+        assert sorted(key.removeprefix("480p/") for key in by_key(pasted(commands["2017/train"]))) == ["bear", "dog"]
+
+
+def test_a_list_after_split_is_never_passed_over(voc, tmp_path):
+    split = ["--split", voc / "ImageSets/Main/train.txt"]
+    write_files(voc, {"labels.csv": "path,label\na.jpg,x\nc.jpg,y\n"})
+    assert "Leave it out" in command("build", voc, tmp_path / "p", "--labels", voc / "labels.csv", *split, status=2)
 
 
 def test_a_split_of_voc_numbers_the_classes_of_all(voc, tmp_path):

@@ -42,10 +42,10 @@ def split_folders(names: Iterable[str]) -> dict[str, str]:
 def chosen_by(split: str | os.PathLike[str], found: Sequence[str | None], where: str) -> list[bool]:
     """Whether --split, which may name several, takes each of these."""
     names, known, wanted = os.fspath(split).split(","), set(filter(None, found)), set()
-    if not known:
-        raise UsageError(f"--split is {os.fspath(split)!r}, and no name in {quoted(where)} shows a split. Check both.")
     if names == [ALL]:
         return [True] * len(found)
+    if not known:
+        raise UsageError(f"--split is {os.fspath(split)!r}, and no name in {quoted(where)} shows a split. Check both.")
     for name in map(str.strip, names):
         usual = usual_name(name)
         fitting = known & {name} or known & {usual} or {one for one in known if usual in _may_mean(one)}

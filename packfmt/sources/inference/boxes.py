@@ -15,6 +15,7 @@ from packfmt.sources.probe import SourceProbe
 
 BOX_COLUMN = re.compile(r"(.*\.)?(bbox(es)?|boxes)", re.I | re.S)
 _OVERHANG = 1.05
+_ENOUGH_FOR_CENTRES = 30  # centres in pixels are rare, and a few boxes of any format pass for them by chance
 
 
 def find_boxes(
@@ -65,7 +66,7 @@ def _format_of(probe: SourceProbe, name: str, rows: Sequence[Any], images: Seque
     )
     first, second = boxes[:, :2], boxes[:, 2:]
     corners = {"xywh": (first, first + second), "xyxy": (first, second)}
-    if are_relative:  # in pixels, no published set has it
+    if are_relative or len(boxes) >= _ENOUGH_FOR_CENTRES:
         corners["cxcywh"] = first - second / 2, first + second / 2
     fitting = [
         one

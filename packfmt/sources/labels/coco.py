@@ -9,8 +9,7 @@ from packfmt.sources.inference.classes import Classes, read_classes
 from packfmt.sources.labels.coco_objects import Annotations, Category, id_of
 from packfmt.sources.labels.flip_pairs import flip_pairs_of
 from packfmt.sources.labels.label_files import placed_by_stated_size
-from packfmt.sources.labels.lists import select_rows
-from packfmt.sources.labels.paths import Matcher
+from packfmt.sources.labels.paths import Matcher, select_rows
 from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import BOX_LABEL, BOX_MASK, Listing, object_fields
 from packfmt.sources.media.layout import media_layout

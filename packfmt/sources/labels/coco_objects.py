@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from packfmt.fields import DeclaredSchema, InstanceMasks
+from packfmt.fields.annotation import are_fractions
 from packfmt.fields.instance_masks import Shapes
 from packfmt.sources.media.items import BOX_LABEL, BOX_MASK, BOXES
 
@@ -107,6 +108,8 @@ class Annotations:
         labels = [numbers[place] for place in rows[:, 0].astype(int).tolist()] if numbers else []
         if BOXES in fields and np.isnan(rows).any():
             raise ValueError("one of its annotations lacks 'bbox'")
+        if BOXES in fields and are_fractions(rows[:, 2:]):
+            raise ValueError("its boxes are fractions, and COCO's are in pixels; multiply them by the image's sides")
         if "label" in fields and len(set(labels)) > 1:
             raise ValueError("its annotations give it a second class, and have no 'bbox'")
         keypoints = np.zeros((len(rows), 3 * max(self.points.values(), default=0)), np.float32)  # invisible by default

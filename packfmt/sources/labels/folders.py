@@ -12,6 +12,7 @@ from packfmt.sources.files.kinds import OTHER
 from packfmt.sources.files.splits import split_choice, split_folders, training_split
 from packfmt.sources.inference.classes import Classes, number_labels, read_classes
 from packfmt.sources.labels.doubts import refuse_doubts, refuse_yolo_dataset
+from packfmt.sources.labels.split_lists import select_listed, with_split_lists
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
@@ -153,6 +154,7 @@ def _evidence(probe: SourceProbe) -> str:
 
 
 def _label(listing: Listing, probe: SourceProbe) -> None:
+    select_listed(listing, probe)
     classes, options = read_classes(probe), probe.options
     if classes and split_folders(classes.names):
         listing.is_chosen, probe.command = True, replace(probe.command, split=None)
@@ -163,4 +165,4 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
     settle_labels(listing, probe, classes, listing.where, from_folders=True)
 
 
-LAYOUT = media_layout("files without a label list", _evidence, (), _label)
+LAYOUT = with_split_lists(media_layout("files without a label list", _evidence, (), _label))

@@ -1,7 +1,5 @@
 """A label file for each image, as YOLO and Pascal VOC have them, and what their boxes share with COCO's."""
 
-import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
@@ -10,26 +8,10 @@ from packfmt.base.errors import BadMediaError, PackError, UsageError
 from packfmt.base.text import quoted, some_of
 from packfmt.sources.files.kinds import suffix_of, unread_format, without_suffix
 from packfmt.sources.files.tree import Entry, Tree
-from packfmt.sources.labels.lists import select_rows
-from packfmt.sources.labels.paths import Matcher
-from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import Item, Listing
-from packfmt.sources.probe import SourceProbe
 from packfmt.writing.record_encoder import STORED, UPRIGHT
 
 _FILES_AT_ONCE = 256
-
-
-def select_listed(listing: Listing, probe: SourceProbe) -> None:
-    """If --split is a file, with an image's path on each line."""
-    if probe.options.split is not None and os.path.isfile(probe.options.split):
-        file = probe.text(probe.options.split)
-        rows = [(line, text) for line, text in file.lines() if not text.startswith("#") and not text.endswith(" -1")]
-        rows = [(line, re.sub(r" +[01]$", "", text)) for line, text in rows]  # VOC's lists for one class
-        sheet = Sheet(file, {}, [line for line, _ in rows], True)
-        items = {item.key: item for item in listing.items}
-        select_rows(listing, sheet, [text for _, text in rows], Matcher(list(items), listing.tree.name))
-        listing.items = [items[key] for key in dict.fromkeys(item.key for item in listing.items)]
 
 
 def label_files(

@@ -1,6 +1,5 @@
 """A label list selects the records, and its columns become their fields."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +12,7 @@ from packfmt.sources.files.kinds import IMAGE, unread_format
 from packfmt.sources.inference.classes import Classes, each_label, read_classes
 from packfmt.sources.labels.folders import settle_labels
 from packfmt.sources.labels.frames import frame_column, give_rows_to_frames
-from packfmt.sources.labels.paths import Matcher, count_other_rows, match_rows, path_column, paths_from_key
+from packfmt.sources.labels.paths import Matcher, path_column, paths_from_key, select_rows
 from packfmt.sources.labels.ranges import cut_to_ranges
 from packfmt.sources.labels.sheet import Sheet, read_sheet
 from packfmt.sources.labels.values import field_values, label_column, make_box_fields
@@ -24,23 +23,6 @@ from packfmt.sources.options import CELL_TYPES
 from packfmt.sources.probe import SourceProbe, head_of
 
 COLUMN_OPTIONS = ("label", "label_separator", "group", "first_frame", "stack", "decimal", "delimiter")
-
-
-def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Matcher) -> Sheet:
-    """Make one item for each row that names a file, and give those rows."""
-    found, files = match_rows(sheet, paths, matcher), listing.items
-    count_other_rows(listing, sheet, paths, found, matcher)
-    listing.report.ignored["titles, headings and comments in the label list"] += sheet.passed_over
-    listing.report.ignored["not named by the label list"] += len(files) - len(set(found.values()))
-    # A list may lie in the folder that it describes.
-    own_name = os.path.relpath(sheet.file.path, listing.tree.name).replace(os.sep, "/")
-    others = [entry for entry in listing.unused if entry.name != own_name]
-    listing.report.ignored[f"not {listing.primary}s"] -= len(listing.unused) - len(others)
-    listing.unused = others
-    named = [files[number] for number in found.values()]
-    listing.items = [Item(one.key, one.files, one.numbers, dict(one.beside), problem=one.problem) for one in named]
-    listing.is_chosen, listing.typed_columns = True, list(sheet.columns)
-    return sheet.only(list(found))
 
 
 def attach_files(listing: Listing, probe: SourceProbe, name: str, cells: list[Any], kind: str | None) -> None:

@@ -11,8 +11,8 @@ from packfmt.sources.files.splits import chosen_by, refuse_several, splits_of
 from packfmt.sources.files.tree import Entry, glob_matcher
 from packfmt.sources.inference.boxes import BOX_COLUMN, are_boxes, find_boxes
 from packfmt.sources.inference.classes import each_label
-from packfmt.sources.labels.lists import COLUMN_OPTIONS, attach_files, give_values, select_rows
-from packfmt.sources.labels.paths import Matcher
+from packfmt.sources.labels.lists import COLUMN_OPTIONS, attach_files, give_values
+from packfmt.sources.labels.paths import Matcher, select_rows
 from packfmt.sources.labels.sheet import Sheet, read_sheet, sheet_of_rows
 from packfmt.sources.labels.values import label_column
 from packfmt.sources.media.items import Listing

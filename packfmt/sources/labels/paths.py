@@ -16,7 +16,7 @@ from packfmt.base.text import quoted, some_of
 from packfmt.sources.files.kinds import OTHER, kind_by_name, without_suffix
 from packfmt.sources.files.splits import SPLIT_NAME
 from packfmt.sources.labels.sheet import Sheet
-from packfmt.sources.media.items import Listing
+from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.options import Options
 from packfmt.sources.source import add_bad_file
 from packfmt.sources.text.header import PATH
@@ -170,6 +170,23 @@ def paths_from_key(sheet: Sheet, key: str) -> list[str]:
         except (ValueError, TypeError) as error:
             raise sheet.error(row, f"--key cannot be filled in ({error}). Correct the row or --key.") from error
     return paths
+
+
+def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Matcher) -> Sheet:
+    """Make one item for each row that names a file, and give those rows."""
+    found, files = match_rows(sheet, paths, matcher), listing.items
+    count_other_rows(listing, sheet, paths, found, matcher)
+    listing.report.ignored["titles, headings and comments in the label list"] += sheet.passed_over
+    listing.report.ignored["not named by the label list"] += len(files) - len(set(found.values()))
+    # A list may lie in the folder that it describes.
+    own_name = os.path.relpath(sheet.file.path, listing.tree.name).replace(os.sep, "/")
+    others = [entry for entry in listing.unused if entry.name != own_name]
+    listing.report.ignored[f"not {listing.primary}s"] -= len(listing.unused) - len(others)
+    listing.unused = others
+    named = [files[number] for number in found.values()]
+    listing.items = [Item(one.key, one.files, one.numbers, dict(one.beside), problem=one.problem) for one in named]
+    listing.is_chosen, listing.typed_columns = True, list(sheet.columns)
+    return sheet.only(list(found))
 
 
 def match_rows(sheet: Sheet, paths: list[str], matcher: Matcher) -> dict[int, int]:

@@ -1,6 +1,5 @@
 """Pascal VOC: an XML file for each image, with a name and a box for each object."""
 
-import os
 from collections import Counter
 from xml.etree import ElementTree
 
@@ -10,11 +9,12 @@ from packfmt.base.text import quoted
 from packfmt.fields import Array
 from packfmt.sources.files.kinds import suffix_of
 from packfmt.sources.inference.classes import number_labels, read_classes
-from packfmt.sources.labels.label_files import label_files, placed_by_stated_size, select_listed
+from packfmt.sources.labels.label_files import label_files, placed_by_stated_size
+from packfmt.sources.labels.split_lists import select_listed, with_split_lists
 from packfmt.sources.media.items import BOX_LABEL, BOXES, Item, Listing, object_fields
-from packfmt.sources.media.layout import media_layout, media_source
+from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
-from packfmt.sources.source import Source, add_bad_file, bad_files
+from packfmt.sources.source import add_bad_file, bad_files
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUTHS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
@@ -80,14 +80,4 @@ def _text(element: ElementTree.Element, path: str) -> str:
     return text
 
 
-def _open(probe: SourceProbe) -> Source:
-    """A split's name stands for its list in ImageSets, beside the folder of XML files."""
-    folder = os.path.join(os.path.dirname(os.path.abspath(str(probe.options.labels))), "ImageSets")
-    for task in ("Main", "Segmentation")[:: -1 if probe.options.masks else 1]:
-        if os.path.isfile(path := os.path.join(folder, task, f"{probe.options.split}.txt")):
-            probe.options.split = path
-            break
-    return media_source(probe, _label)
-
-
-LAYOUT = media_layout("Pascal VOC", _evidence, ("labels",), _label)._replace(open=_open)
+LAYOUT = with_split_lists(media_layout("Pascal VOC", _evidence, ("labels",), _label))

@@ -14,7 +14,8 @@ from packfmt.fields import Array, InstanceMasks, Keypoints, ValueField
 from packfmt.sources.files.kinds import suffix_of, without_suffix
 from packfmt.sources.files.tree import Tree
 from packfmt.sources.inference.classes import Classes, classes_in, read_classes, yaml_in
-from packfmt.sources.labels.label_files import label_files, select_listed
+from packfmt.sources.labels.label_files import label_files
+from packfmt.sources.labels.split_lists import select_listed, with_split_lists
 from packfmt.sources.labels.yolo_dataset import SPLITS, Dataset
 from packfmt.sources.labels.yolo_lines import SHAPES, Format, formats_of
 from packfmt.sources.media.items import BOX_LABEL, BOX_MASK, BOXES, Item, Listing, object_fields
@@ -210,5 +211,5 @@ def _is_a_dataset(probe: SourceProbe) -> str | None:
     return "the source is a YAML file" if is_yaml else None
 
 
-LAYOUT = media_layout("YOLO", _has_labels, ("labels", *_OPTIONS), _label)
+LAYOUT = with_split_lists(media_layout("YOLO", _has_labels, ("labels", *_OPTIONS), _label))
 DATASET_LAYOUT = media_layout("a dataset for YOLO", _is_a_dataset, _OPTIONS, _label)._replace(open=_open_dataset)

@@ -83,8 +83,6 @@ def media_source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], Non
 def _check_options(listing: Listing, probe: SourceProbe) -> None:
     options, tree = probe.options, listing.tree
     if not listing.is_chosen:
-        if options.split is not None:
-            raise UsageError("A list after --split is for YOLO's or VOC's labels. Here, give the list as --labels.")
         refuse_several(probe.command, splits_in(tree, [item.all_files[0] for item in listing.items]), tree.name)
     known = {listing.primary, *listing.side_fields, *listing.typed_columns}
     if unknown := [name for name in options.types if name not in known]:

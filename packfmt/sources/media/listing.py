@@ -80,8 +80,8 @@ def splits_in(tree: Tree, entries: Sequence[Entry]) -> list[str | None]:
 
 def _of_the_split(listing: Listing, entries: list[Entry], probe: SourceProbe) -> list[Entry]:
     split, tree = probe.options.split, listing.tree
-    if split is not None and os.path.isfile(split):  # a list is for the labels to apply
-        return entries
+    if split is not None and os.path.isfile(split):
+        raise UsageError("These labels choose their own files, and --split is a list. Leave it out.")
     if split is None:
         splits = set(filter(None, splits_in(tree, entries))) if probe.options.labels is None else set()
         if len(splits) > 1:
