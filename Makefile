@@ -5,7 +5,7 @@ SECONDS_OF_FUZZING ?= 1200
 CORE := setup.py $(wildcard packfmt/core/*.[ch] packfmt/core/*/*.[ch])
 export SRC
 
-.PHONY: demo test test-slow lint core-check fuzz package gpu-check test-oldest test-newest test-windows
+.PHONY: demo test test-slow lint core-check fuzz package gpu-check test-oldest test-newest test-windows docs docs-pictures
 
 demo: $(DEMO_VENV)/ready
 	$(DEMO_VENV)/bin/python examples/demo.py $${SRC:+"$$SRC"}
@@ -43,6 +43,17 @@ lint: $(VENV)/ready
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# The site ends up in build/docs/site. A broken link fails it.
+docs: $(VENV)/ready
+	$(VENV)/bin/python docs/site/reference.py
+	rm -rf build/docs && mkdir -p build/docs/pages
+	tar --create *.md docs/*.md docs/*.png docs/pictures examples/*.md examples/*.py | tar --extract --directory build/docs/pages
+	cp docs/site/zensical.toml build/docs
+	$(VENV)/bin/zensical build --strict --config-file build/docs/zensical.toml
+
+docs-pictures: $(VENV)/ready
+	$(VENV)/bin/python docs/site/pictures.py
 
 package:
 	.ci/check-package $(PYTHON)

@@ -10,7 +10,10 @@ from packfmt.base.urls import without_credentials
 
 
 class PackError(Exception):
-    """A problem with data, files or arguments. The message names the cause and the remedy."""
+    """A problem with data, files or arguments. The message names the cause and the remedy.
+
+    All other errors of packfmt are of this kind.
+    """
 
 
 class CorruptError(PackError):

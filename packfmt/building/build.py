@@ -55,6 +55,8 @@ def build(
     record's dict. With `dry_run`, nothing is written, and the result says what a build would make.
     If `dst` is a URL, the pack is built in the current folder and then copied, with `storage_options` for fsspec.
 
+    The result has `path`, `records`, `size`, `shards`, `classes`, `seconds`, `resumed`, `report` and `understood`.
+
     With an `executor` (a concurrent.futures.Executor, a Dask Client, or anything else with such a `submit`),
     the source is built in `parts` pieces on its workers, which must see the same files, and then merged.
     """

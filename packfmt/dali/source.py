@@ -173,9 +173,11 @@ class Source(Resumable, AbstractContextManager["Source"]):
         self._chosen, self._delivered = True, None
 
     def stats(self, *, reset: bool = False) -> Stats:
+        """Those of `packfmt.Loader`."""
         return self._loader.stats(reset=reset)
 
     def close(self) -> None:
+        """End the threads, and free what was read ahead."""
         self._batches, self._expected = iter(()), None
         self._loader.close()
 

@@ -7,6 +7,7 @@ from packfmt.loading.shuffle_quality import mixing_text
 
 
 def report_text(report: dict[str, Any]) -> str:
+    """What `packfmt doctor` prints for a diagnosis."""
     rows = _rows(report)
     lines = [f"{name:<{max(map(len, rows)) + 2}}{value}" for name, value in rows.items()]
     lines += ["", _verdict(report), f"This assumes {report['assumes']}, and a cold cache."]

@@ -72,6 +72,9 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         for batch in loader:
             batch["image"], batch["label"], batch["index"]
 
+    `pack`, `batch_size`, `drop_last`, `pad_last`, `rank` and `world_size` can be read as attributes. Of all arguments,
+    only `crop`, `augment`, `views` and `threads` can be set later.
+
     Args:
         shuffle, seed: False gives the pack's order.
         fields: the fields to deliver; all by default. It may also name what `pack.column` gives, such as "position".
@@ -82,7 +85,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         min_box: boxes with a shorter side, in the delivered image, are dropped.
         dtype, mean, std: media is uint8 unless one is given. Floats are 0 to 1 before mean and std apply.
             They act on uint8 RGB, or else on a first image of uint8. As dicts they act on the fields that they name.
-        views: a dict of Views, in place of `crop` and `augment`. These three can be set later, for the next loop.
+        views: a dict of Views, in place of `crop` and `augment`. A change to these three counts from the next loop on.
         repeats: how often each record comes in an epoch, from one read and with different draws.
         clip: Clip, Segments, or `f(n_frames, rng) -> frame numbers`; whole videos by default.
         transform: `f(sample, rng) -> sample`, run on the decode threads.

@@ -27,7 +27,10 @@ _STEP_BYTES, _REMOTE_STEP_BYTES = 4 * MIB, 32 * MIB
 
 
 class Pack(AbstractContextManager["Pack"]):
-    """A sequence of records. It pickles as its address, and is safe across fork and threads. Use `packfmt.open`."""
+    """A sequence of records. It pickles as its address, and is safe across fork and threads.
+
+    `packfmt.open` gives one, and `path` says where it lies.
+    """
 
     def __init__(self, selection: Selection) -> None:
         self._selection: Selection | None = selection
@@ -45,6 +48,7 @@ class Pack(AbstractContextManager["Pack"]):
 
     @property
     def schema(self) -> DeclaredSchema:
+        """The type of each field, by its name."""
         return self.selection.schema.declared()
 
     @property

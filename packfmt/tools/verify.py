@@ -56,7 +56,7 @@ class Findings:
 
 
 def verify(path: PackOrPath, *, progress: bool = False, storage_options: StorageOptions = None) -> Findings:
-    """Check every byte of a pack. Damage is reported in the result, not raised."""
+    """Check every byte of a pack. Damage is not raised: the result has `ok`, `damaged_files` and `damaged_records`."""
     survey = _survey_of("verify", path, storage_options)
     findings = Findings(survey.storage.location)
     with progress_display(progress) as display:

@@ -93,7 +93,10 @@ class Dataset(BatchedDataset):
 
 
 class ImageFolder(BatchedDataset):
-    """(PIL image, label) from a pack: a stand-in for torchvision's ImageFolder."""
+    """(PIL image, label) from a pack: a stand-in for torchvision's ImageFolder.
+
+    It has that one's `classes`, `class_to_idx`, `targets` and `imgs`.
+    """
 
     def __init__(
         self,
