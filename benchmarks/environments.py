@@ -17,6 +17,9 @@ INSTALLS = {
     "torchcodec": [["torchcodec"]],
     "gulpio": [["gulpio2"]],
     "ffcv": [["setuptools", "wheel", "numba", "opencv-python-headless"], ["--no-build-isolation", "ffcv"]],
+    "spdl": [["spdl"]],
+    "turboloader": [["turboloader"]],
+    "ferroload": [["ferroload"]],
     "lance": [["pylance"]],
     "py-spy": [["py-spy"]],
 }

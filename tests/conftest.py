@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "minio_port" in item.fixturenames:
             item.add_marker("stores")
+        if os.name == "nt" and item.get_closest_marker("posix"):
+            item.add_marker(pytest.mark.skip("needs POSIX"))
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def inflater() -> tuple[int, ...]:
     They are zeros on a platform whose modules do not export them, and Pillow then decodes PNGs.
     """
     names = ("libdeflate_alloc_decompressor", "libdeflate_zlib_decompress", "libdeflate_free_decompressor")
-    return _addresses("deflate._deflate", names)
+    return _addresses([_file_of("deflate._deflate")], names)
 
 
 @functools.cache
@@ -50,11 +51,17 @@ def ffmpeg() -> NDArray | None:
     av = import_av()
     if av.library_versions["libavutil"][0] not in _KNOWN_AVUTILS:
         return None
-    addresses = _addresses("av.codec.context", _FFMPEG_FUNCTIONS)
+    dlls = Path(av.__file__).parent.with_suffix(".libs").glob("av*.dll")  # Windows looks in no library that is linked
+    addresses = _addresses([_file_of("av.codec.context"), *dlls], _FFMPEG_FUNCTIONS)
     return np.array(addresses, np.uint64) if all(addresses) else None
 
 
-def _addresses(module: str, names: Iterable[str]) -> tuple[int, ...]:
-    """In an extension module or the libraries that it links. 0 for one that is not found."""
-    library = ctypes.CDLL(importlib.import_module(module).__file__)
-    return tuple(ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0 for name in names)
+def _file_of(module: str) -> Path:
+    return Path(importlib.import_module(module).__file__ or "")
+
+
+def _addresses(files: Iterable[Path], names: Iterable[str]) -> tuple[int, ...]:
+    """In these libraries or the ones that they link. 0 for a function that is not found."""
+    libraries = [ctypes.CDLL(str(file)) for file in files]
+    functions = (next((getattr(one, name) for one in libraries if hasattr(one, name)), 0) for name in names)
+    return tuple(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)

@@ -95,7 +95,8 @@ def read_index(storage: Storage, digest: str, *, hold: bool) -> Table:
         table = read_table(storage, index_name(digest), INDEX_MAGIC, hold=hold)
     if table.digest != digest:
         raise damaged_file(storage.location, index_name(digest), "it belongs to another pack")
-    return table
+    # Windows removes no file that is mapped, and whoever does not hold an index may be about to replace it.
+    return Table(table.data.copy(), INDEX_MAGIC) if os.name == "nt" and not hold else table
 
 
 def read_table(storage: Storage, name: str, magic: bytes, **how: bool) -> Table:

@@ -14,6 +14,7 @@ import portalocker
 
 from packfmt.base.text import MIB
 from packfmt.storage.access import PRIVATE_FILE
+from packfmt.storage.files import with_retries
 
 if sys.platform == "darwin":
     import fcntl
@@ -56,6 +57,8 @@ class NewFile:
             _sync(self._file.fileno())
         if keep_equal and _are_equal(self._path, path):
             os.unlink(self._path)
+        elif sys.platform == "win32":  # a reader has the manifest open for a moment
+            with_retries(lambda: os.replace(self._path, path))
         else:
             os.replace(self._path, path)
 

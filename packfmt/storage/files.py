@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from packfmt import core
 from packfmt.base.arrays import NDArray
-from packfmt.base.text import KIB, MIB
+from packfmt.base.text import GIB, KIB, MIB
 from packfmt.core.extents import Buffer, Destinations
 
 if sys.platform == "linux":
@@ -22,11 +22,14 @@ if sys.platform == "linux":
     import resource
 
 _DIRECT_ALIGNMENT = 4096
+_LONGEST_READ = GIB  # macOS refuses one of 2 GiB, where Linux cuts it short
 _KEPT_BUFFER = 3 * MIB  # holds the largest merged request
 # Linux cuts each WILLNEED request down to the device's read-ahead, which is rarely below this.
 _ADVICE_STEP = 128 * KIB
 
-_MAY_PASS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN)
+_MAY_PASS: tuple[int, ...] = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN)
+if sys.platform == "win32":  # which refuses while another program, such as a virus scanner, has the file open
+    _MAY_PASS += (errno.EACCES,)
 RETRY_PAUSES = (0.05, 0.15, 0.5)
 
 _FS_IOC_FIEMAP = 0xC020660B
@@ -152,7 +155,7 @@ def _fill(fd: int, view: memoryview, offset: int, unit: int = 1) -> memoryview:
     done = 0
     while done < len(view):
         if hasattr(os, "preadv"):
-            count = os.preadv(fd, [view[done:]], offset + done)
+            count = os.preadv(fd, [view[done : done + _LONGEST_READ]], offset + done)
         else:
             with open(fd, "rb", buffering=0, closefd=False) as file:
                 file.seek(offset + done)

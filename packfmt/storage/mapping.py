@@ -19,7 +19,11 @@ from packfmt.storage.files import bytes_from_devices, opened
 
 _MAP_NORESERVE, _RWF_NOWAIT = 0x4000, 8
 _PAGES_PROBED = 16
+_OPEN_MAX = 10240  # the highest limit that macOS always accepts
 _MAP_FAILED = ctypes.c_void_p(-1).value
+
+if sys.platform != "win32":
+    import resource
 
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None, use_errno=True)
@@ -41,6 +45,8 @@ def map_file(fd: int, *, editable: bool = False) -> NDArray:
     size = os.fstat(fd).st_size
     if not size:
         return np.zeros(0, np.uint8)
+    if sys.platform == "darwin":
+        _allow_more_descriptors()
     if sys.platform != "linux":
         return np.frombuffer(mmap.mmap(fd, 0, access=mmap.ACCESS_COPY if editable else mmap.ACCESS_READ), np.uint8)
     if editable:  # without NORESERVE a file larger than RAM is refused
@@ -50,6 +56,13 @@ def map_file(fd: int, *, editable: bool = False) -> NDArray:
     memory = (ctypes.c_ubyte * size).from_address(address)
     weakref.finalize(memory, _libc.munmap, address, size).atexit = False
     return np.frombuffer(memoryview(memory) if editable else memoryview(memory).toreadonly(), np.uint8)
+
+
+def _allow_more_descriptors() -> None:
+    """macOS starts a process with 256, and a build maps all of its shards at once."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < min(_OPEN_MAX, hard):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_MAX, hard), hard))
 
 
 def blank_pages(size: int) -> NDArray:

@@ -8,7 +8,7 @@ from packfmt.base.text import quoted
 from packfmt.base.urls import is_url
 
 _LOCAL = "file://"
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+:)/")  # one slash, since pathlib joins the two
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+:)[/\\]")  # one slash, since pathlib joins the two
 
 
 def is_remote(path: object) -> bool:

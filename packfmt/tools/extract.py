@@ -37,7 +37,10 @@ from packfmt.storage.paths import local_path
 _TABLE = "records.jsonl"
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}
 _LOSSY_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif")
-_UNSAFE = re.compile(r'[\0\\:*?"<>|]' if os.name == "nt" else r"\0")
+# Windows drops a dot or a space at the end of a name, and takes names such as aux.jpg for devices.
+_BEFORE_A_DEVICE = r"(?<![^/])(?=(con|prn|aux|nul|com\d|lpt\d) *([./]|$))"
+_UNSAFE_ON_WINDOWS = rf'[\0-\37\\:*?"<>|]|(?<=[^/])[. ](?=/|$)|{_BEFORE_A_DEVICE}'
+_UNSAFE = re.compile(_UNSAFE_ON_WINDOWS if os.name == "nt" else r"\0", re.I)
 _SUFFIX = re.compile(r"\.(3gp|[a-z][a-z0-9]{1,3})$", re.I)
 _LONGEST_NAME, _LONGEST_PATH, _MOST_FOLDERS = 255, 2000, 64
 _STEP_BYTES = 32 * MIB

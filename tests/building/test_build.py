@@ -63,6 +63,7 @@ def test_resizing(tmp_path, options, size):
     assert (pack.raw(1)["image"] == jpeg(1, 20, 30)) == ("max_side" in options or "short_side" in options)
 
 
+@pytest.mark.posix
 def test_leftovers_are_neither_records_nor_classes(tmp_path):
     junk = [
         ".ipynb_checkpoints/a.jpg",
@@ -96,6 +97,7 @@ def test_leftovers_are_neither_records_nor_classes(tmp_path):
     assert packfmt.open(tmp_path / "again").classes == pack.classes
 
 
+@pytest.mark.posix
 def test_any_file_name_comes_back(tmp_path):
     names = [
         "a b/ü.jpg",
@@ -115,6 +117,7 @@ def test_any_file_name_comes_back(tmp_path):
     assert r"\x1b[2J[bold]\udcfe.jpg" in command("build", src, tmp_path / "q", status=1)
 
 
+@pytest.mark.posix
 def test_splits_get_advice_and_a_class_called_train_does_not(tmp_path):
     src = write_files(tmp_path / "src", ["train/cat/1.jpg", "train/dog/1.jpg", "val/dog/2.jpg"])
     assert f"packfmt build {src}/train {tmp_path / 'p'}" in command("build", src, tmp_path / "p", status=1)
@@ -129,6 +132,7 @@ def test_splits_get_advice_and_a_class_called_train_does_not(tmp_path):
     ]
 
 
+@pytest.mark.posix
 def test_bad_files_are_all_named_and_the_work_is_kept(tmp_path, monkeypatch):
     src = class_folders(tmp_path / "src", 9)
     huge = bytearray(encoded(synthetic_image(0), "PNG"))
@@ -312,6 +316,7 @@ def test_merge_shuffles_and_joins(photos, tmp_path):
     assert 15 < (both.column("position")[:60] < 60).sum() < 45
 
 
+@pytest.mark.posix
 def test_a_file_system_without_locks(photos, tmp_path, monkeypatch):
     def refuse(*arguments):
         raise OSError(errno.ENOLCK, "No locks available")

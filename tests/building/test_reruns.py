@@ -110,7 +110,7 @@ def test_a_file_that_could_not_be_opened_is_tried_again(tmp_path, monkeypatch, s
     src = class_folders(tmp_path / "src", 40)
     with monkeypatch.context() as patch:
         fail(patch, folder, "_open", errno.EACCES, lambda path: path.endswith("004.jpg"))
-        fail(patch, os, "replace", errno.ENOSPC, lambda _, to: "pack/shard-00003" in to)
+        fail(patch, os, "replace", errno.ENOSPC, lambda _, to: f"pack{os.sep}shard-00003" in to)
         with pytest.raises(packfmt.PackError, match="004.jpg" if stopped_in == "reading" else "No space"):
             packfmt.build(src, tmp_path / "p", skip_bad=stopped_in == "the merge", **SMALL)
     assert packfmt.build(src, tmp_path / "p", skip_bad=True, **SMALL).records == 40
@@ -148,6 +148,7 @@ def test_a_passing_error_in_the_source_makes_no_bad_file(tmp_path, monkeypatch, 
     assert (packfmt.build(src, tmp_path / "p").records, Flaky.failures < 0) == (1, True)
 
 
+@pytest.mark.posix
 def test_a_lasting_error_that_is_not_the_files_stops_the_build_and_skips_nothing(tmp_path, monkeypatch):
     src = class_folders(tmp_path / "src", 9)
     for owner, name, ending in ((os, "stat", "/dog"), (folder, "_open", "004.jpg")):

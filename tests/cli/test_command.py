@@ -75,6 +75,7 @@ def test_a_missing_extra_gives_its_install_command(tmp_path, missing, use, advic
     assert advice in run_python("-c", script, cwd=tmp_path / "src")
 
 
+@pytest.mark.posix
 def test_the_installed_command_reports_errors_without_a_traceback(tmp_path):
     program = shutil.which("packfmt", path=sys.executable.rpartition("/")[0]) or "packfmt"
     result = subprocess.run(

@@ -52,6 +52,7 @@ def test_more_pieces_than_one_system_call_takes(file):
     assert read_pieces(file, offsets, np.full(len(offsets), 5)) == [DATA[at : at + 5] for at in offsets]
 
 
+@pytest.mark.posix
 def test_a_failed_read_raises_its_error(tmp_path):
     folder = os.open(tmp_path, os.O_RDONLY)
     with pytest.raises(OSError, match=os.strerror(errno.EISDIR)):

@@ -128,6 +128,7 @@ def test_a_lost_shard_can_be_skipped_but_not_all(photo_pack, tmp_path):
         list(loader)
 
 
+@pytest.mark.posix
 def test_a_pack_that_has_gone_is_an_error_after_few_tries(tmp_path, monkeypatch):
     loader, tries = packfmt.Loader(number_pack(tmp_path / "p", 50_000, shard_size="64KiB"), 8, on_error="skip"), []
     shutil.rmtree(tmp_path / "p")
@@ -137,6 +138,7 @@ def test_a_pack_that_has_gone_is_an_error_after_few_tries(tmp_path, monkeypatch)
     assert len(tries) < 1000
 
 
+@pytest.mark.posix
 def test_no_other_pack_stands_in_for_one_that_has_gone(tmp_path):
     both = packfmt.concat([number_pack(tmp_path / name, 100) for name in "ab"])
     shutil.rmtree(tmp_path / "b")

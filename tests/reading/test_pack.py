@@ -119,6 +119,7 @@ def test_mmap_indexes_like_an_array(tmp_path, options):
     assert np.array_equal(pack.mmap("label"), np.arange(100))
 
 
+@pytest.mark.posix
 def test_a_pack_prints_usefully(tmp_path):
     pack = built(class_folders(tmp_path / "src", 4, ("<b>cat", "dog")), tmp_path / "p")
     assert "4 records, 2 classes" in repr(pack)

@@ -26,6 +26,7 @@ def test_an_archive_gives_the_pack_that_its_folder_gives(photos, tmp_path, kind,
     assert files_in(tmp_path / "p") == files_in(tmp_path / "expected")
 
 
+@pytest.mark.posix
 def test_a_folder_inside_an_archive(tmp_path):
     names = ["data/train/cat/1.jpg", "data/train/dog/1.jpg", "data/test/cat/2.jpg", "__MACOSX/data/train/._1.jpg"]
     archive = tar_of(tmp_path / "a.tar.gz", {name: jpeg(n) for n, name in enumerate(names)})

@@ -80,6 +80,7 @@ def test_an_upload_outlasts_faults(store, source):
 
 
 @pytest.mark.parametrize("name", ["shard-00000-*", "shard-00001-*", "shard-00002-*", "index-*"])
+@pytest.mark.posix
 def test_damage_is_not_copied_and_harms_no_sound_copy(source, tmp_path, name):
     spread = "--spread", tmp_path / "shards"
     sound = files_in(packfmt.copy(source, tmp_path / "sound", spread=spread[1]))
@@ -125,6 +126,7 @@ def test_only_what_is_new_is_uploaded_again(store, source, tmp_path):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.posix
 def test_shards_are_spread_evenly_and_gathered_again(source, tmp_path, in_place):
     files, dst = files_in(source), tmp_path / ("src" if in_place else "p")
     command("copy", source, dst, "--spread", tmp_path / "other/shards", *["--overwrite"] * in_place)
@@ -138,7 +140,7 @@ def test_shards_are_spread_evenly_and_gathered_again(source, tmp_path, in_place)
     assert "a disk that is not mounted" in command("verify", dst, status=1)
 
 
-@pytest.mark.parametrize("place", ["folder", "spread", "store"])
+@pytest.mark.parametrize("place", ["folder", pytest.param("spread", marks=pytest.mark.posix), "store"])
 def test_a_resumed_copy_mends_what_was_damaged_meanwhile(request, source, tmp_path, place):
     store = request.getfixturevalue("store") if place == "store" else None
     dst, spread = store.s3("p") if store else tmp_path / "p", [tmp_path / "shards"] * (place == "spread")
@@ -177,6 +179,7 @@ def test_a_store_keeps_only_the_pack_that_was_replaced_last(store, tmp_path):
     assert list(reader) == list(packfmt.open(second))
 
 
+@pytest.mark.posix
 def test_an_overwrite_removes_spread_shards_once_no_reader_uses_them(source, tmp_path):
     dst, far = tmp_path / "p", tmp_path / "shards"
     reader = packfmt.open(packfmt.copy(source, dst, spread=far))
@@ -191,6 +194,7 @@ def test_an_overwrite_removes_spread_shards_once_no_reader_uses_them(source, tmp
     assert shards_in(tmp_path / "elsewhere") == set()
 
 
+@pytest.mark.posix
 def test_the_spread_shards_of_a_copy_that_is_given_up_are_removed(source, tmp_path):
     max((tmp_path / "src").glob("shard-*")).unlink()
     command("copy", source, tmp_path / "p", "--spread", far := tmp_path / "shards", status=1)
@@ -200,6 +204,7 @@ def test_the_spread_shards_of_a_copy_that_is_given_up_are_removed(source, tmp_pa
 
 
 @pytest.mark.parametrize("how", ["copy", "move", "cp -r", "lost note"])
+@pytest.mark.posix
 def test_shards_that_another_pack_links_to_stay(source, tmp_path, how):
     dst, far, other = tmp_path / "p", tmp_path / "shards", tmp_path / ("other" if how == "cp -r" else "afar/other")
     packfmt.copy(source, dst if how in ("move", "cp -r") else other, spread=far)
@@ -216,6 +221,7 @@ def test_shards_that_another_pack_links_to_stay(source, tmp_path, how):
     assert len(shards_in(far)) == (0 if how in ("copy", "move") else 2)
 
 
+@pytest.mark.posix
 def test_a_renamed_pack_takes_its_shards_with_it_and_a_copy_of_its_links_does_not(source, tmp_path):
     far, renamed, links = tmp_path / "shards", tmp_path / "afar/renamed", tmp_path / "backups/p"
     packfmt.copy(source, tmp_path / "p", spread=far)

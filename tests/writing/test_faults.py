@@ -96,6 +96,7 @@ def test_each_write_sync_and_rename_fails_in_turn(tmp_path, monkeypatch, name, l
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.posix
 def test_a_power_cut_at_every_step(tmp_path, monkeypatch, name):
     monkeypatch.setattr(os, "fsync", lambda fd: None)
     case = Case(name, tmp_path)
@@ -123,6 +124,7 @@ def test_a_power_cut_at_every_step(tmp_path, monkeypatch, name):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.posix
 def test_a_real_build_is_killed_and_goes_on(tmp_path, monkeypatch, stop):
     source = write_files(tmp_path / "src", dict.fromkeys((f"{n % 3}/{n}.jpg" for n in range(500)), jpeg(0, 200, 200)))
     flags = ["--memory", "128KiB", "--shard-size", "100KiB", "--kind", "images"]

@@ -208,6 +208,7 @@ with packfmt.FieldWriter(sys.argv[1], {"twice": packfmt.Array("int32", (50,))}, 
 
 
 @pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.posix
 def test_a_rank_is_killed_and_the_job_goes_on(path, alone):
     before = files_in(path)
     with FieldWriter(path, SCHEMA, rank=0, world_size=2) as writer:
@@ -270,6 +271,7 @@ class Case:
 
 
 @pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.posix
 def test_a_power_cut_at_every_step(path, tmp_path, monkeypatch, name):
     monkeypatch.setattr(os, "fsync", lambda fd: None)
     case = Case(name, path)

@@ -310,7 +310,7 @@ def test_added_fields_are_mapped(changed):
     assert (type(latents), latents[:, 9].tolist(), pack.mmap("label")[3]) == (np.ndarray, list(range(60)), 1)
 
 
-@pytest.mark.parametrize("spread", [False, True])
+@pytest.mark.parametrize("spread", [False, pytest.param(True, marks=pytest.mark.posix)])
 def test_a_copy_has_all_the_files(changed, tmp_path, spread):
     packfmt.copy(changed, tmp_path / "copy", spread=[tmp_path / "far"] * spread)
     assert files_in(tmp_path / "copy") == files_in(changed)
@@ -452,6 +452,7 @@ def test_groups_that_contradict_their_manifest_are_damage(changed, monkeypatch, 
         packfmt.open(changed)
 
 
+@pytest.mark.posix
 def test_new_files_are_as_private_as_the_pack(path):
     for file in path.iterdir():
         file.chmod(0o600)

@@ -175,6 +175,7 @@ def test_tensors_are_taken_as_arrays(tmp_path):
     assert packfmt.open(tmp_path / "p")[0]["x"].tolist() == [1, 1]
 
 
+@pytest.mark.posix
 def test_input_past_a_limit_is_refused_before_it_is_read(tmp_path):
     with open(tmp_path / "huge.png", "wb") as file:
         file.truncate(1 << 40)  # sparse, and too large for any memory

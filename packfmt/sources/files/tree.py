@@ -83,7 +83,7 @@ class Tree(ABC):
 def files_named(pattern: str) -> list[str]:
     """The files that a path with * or {0..9} stands for. Each that a range names must exist."""
     try:
-        paths = bracex.expand(pattern, keep_escapes=True, limit=_MOST_FILES)
+        paths = bracex.expand(pattern.replace(os.sep, "/"), keep_escapes=True, limit=_MOST_FILES)
     except bracex.ExpansionLimitException:
         raise PackError(f"{quoted(pattern)} names more than {_MOST_FILES:,} files. Check its range.") from None
     files = []
