@@ -5,7 +5,7 @@ SECONDS_OF_FUZZING ?= 1200
 CORE := setup.py $(wildcard packfmt/core/*.[ch] packfmt/core/*/*.[ch])
 export SRC
 
-.PHONY: demo test test-slow lint core-check fuzz package gpu-check test-oldest test-newest test-windows docs docs-pictures
+.PHONY: demo test test-slow lint core-check fuzz package gpu-check test-oldest test-newest test-free-threaded test-windows docs docs-pictures
 
 demo: $(DEMO_VENV)/ready
 	$(DEMO_VENV)/bin/python examples/demo.py $${SRC:+"$$SRC"}
@@ -20,12 +20,15 @@ test-slow: $(VENV)/ready
 gpu-check: $(VENV)/ready
 	@$(VENV)/bin/python -m benchmarks.gpu_check
 
-# The tests that need no torch, on conda-forge's Pythons. These two need micromamba.
+# The tests that need no torch, on conda-forge's Pythons. These three need micromamba.
 test-oldest:
 	.ci/test-on-conda oldest
 
 test-newest:
 	.ci/test-on-conda newest
+
+test-free-threaded:
+	.ci/test-on-conda free-threaded
 
 # This needs micromamba, and Debian's wine and wine64.
 test-windows: $(VENV)/ready

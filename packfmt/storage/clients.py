@@ -39,6 +39,9 @@ class Client:
     def __init__(self, address: Address, *, retries: bool = False) -> None:
         self._address, self._retries = address, retries
         self.protocol, _, rest = address.folder.partition("://")
+        # The Hub limits requests for sizes, and its client needs one for each read. It would also read megabytes ahead.
+        self.remembers_sizes = self.protocol == "hf"
+        self.read_options = {"cache_type": "none"} if self.protocol == "hf" else {}
         # Packs in one bucket share a client, unless the environment has changed. "::" chains URLs, as for a zip file.
         place = address.folder if "::" in address.folder else rest.partition("/")[0]
         self._key = self.protocol, place, retries, repr(address.options), hash(frozenset(os.environ.items()))
@@ -75,10 +78,8 @@ class Client:
     @contextmanager
     def _borrowed(self) -> Iterator[Connection]:
         """One that has failed is not used again, since such clients never connect anew."""
-        empty = LifoQueue[Connection | None]()
-        for _ in range(_MOST_CONNECTIONS):
-            empty.put(None)
-        pool = _pools.setdefault((os.getpid(), *self._key), empty)
+        key = os.getpid(), *self._key
+        pool = _pools.get(key) or _pools.setdefault(key, _unconnected_pool())
         connection = pool.get()
         try:
             connection = connection or self._connect()
@@ -107,7 +108,7 @@ class Client:
             files, folder = fsspec.url_to_fs(self._address.folder, **self._tuned(options), skip_instance_cache=True)
         except ImportError as error:
             raise MissingExtraError(f"{quoted(self._address.location)} needs another package. {error}.") from error
-        if self.protocol != "hf":  # the Hub limits such requests, and its client needs a file's size for each read
+        if not self.remembers_sizes:
             files.dircache.use_listings_cache = False
         if self.protocol in S3:
             files.retries = files.retries if self._retries else 1
@@ -130,6 +131,13 @@ class Client:
             return {"requests_timeout": timeout} | options
         ours = {"timeout": timeout, "trust_env": True, "skip_auto_headers": ["Accept-Encoding"]}
         return {"encoded": True} | options | {"client_kwargs": ours | options.get("client_kwargs", {})}
+
+
+def _unconnected_pool() -> "LifoQueue[Connection | None]":
+    pool = LifoQueue[Connection | None]()
+    for _ in range(_MOST_CONNECTIONS):
+        pool.put(None)
+    return pool
 
 
 def _as_sent(url: str) -> str:

@@ -70,7 +70,7 @@ class RemoteStorage(Storage):
         return memoryview(self._ranged(name, whole_range) if size else b"")
 
     def start_of(self, name: str, most: int) -> NDArray:
-        if self.client.protocol == "hf":  # its client remembers sizes, and a manifest may have been replaced
+        if self.client.remembers_sizes:  # a manifest may have been replaced
             self.request(name, lambda files, path: files.invalidate_cache(path))
         # Three at once, since the first batch waits for each round trip. One byte shows a server without ranges.
         first = partial(self._ranged, name, partial(self._fetch, 0, min(most, self.limits.request_bytes)))
@@ -111,9 +111,7 @@ class RemoteStorage(Storage):
             return b""
 
     def _fetch(self, offset: int, size: int, files: Any, path: str) -> bytes:
-        # The Hub's client would read megabytes ahead.
-        options = {"cache_type": "none"} if self.client.protocol == "hf" else {}
-        data: bytes = files.cat_file(path, start=offset, end=offset + size, **options)
+        data: bytes = files.cat_file(path, start=offset, end=offset + size, **self.client.read_options)
         if len(data) > size:
             raise PackError(
                 f"The server of {quoted(self.location)} does not answer requests for ranges of a file. "

@@ -60,7 +60,7 @@ class TorchAdapter(NormalisingAdapter):
         if not self._stream or self.spec.kind(key) is not Kind.PIXELS:
             return super().allocate(key, shape, dtype)
         with on_stream(self._stream):
-            return torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
+            return torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
 
     def prepare_thread(self) -> None:
         """Keep torch from starting a team for this thread. torch.set_num_threads would change the whole process."""

@@ -144,6 +144,7 @@ def test_a_frame_needs_its_group_up_to_itself(videos):
         assert np.array_equal(needed.is_key[own], needed.numbers[own] % gop == 0)
 
 
+@pytest.mark.posix
 def test_only_the_frames_from_the_key_frame_on_are_read_and_checked(tmp_path, monkeypatch):
     pack = pack_of(tmp_path / "p", [moving_frames(0, 20), moving_frames(1, 4)], gop=5)
     whole, reads = pack[0]["video"], []

@@ -72,7 +72,7 @@ def test_split_keeps_groups_whole(photo_pack):
     assert (len(first), len(second), first & second) == (12, 3, set())
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.posix), "spawn"])
 def test_a_pack_crosses_processes_and_threads(photo_pack, method):
     pack = photo_pack.subset([5, 1, 9])
     expected = [pillow_rgb(pack.raw(n)["image"]) for n in range(3)]
