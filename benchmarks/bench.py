@@ -23,7 +23,7 @@ from benchmarks.environments import ROOT, python_for
 from packfmt.base.properties import cached_property
 
 VIDEOS, FRAMES = 900, 165
-TURNS = 5
+TURNS = 3
 
 
 @dataclass

@@ -1,5 +1,7 @@
-"""ferroload has no random crop, so it resizes the whole image. It streams in blocks, which suits a slow disk."""
+"""ferroload has no random crop, so it resizes the whole image. From a cold disk it streams in blocks."""
 
+import atexit
+import os
 from pathlib import Path
 
 import ferroload
@@ -15,7 +17,8 @@ def write(source, destination):
     writer.close()
 
 
-def read(path, decode, workers, streaming=True):
+def read(path, decode, workers, cached=False):
+    atexit.register(os._exit, 0)  # its thread aborts a Python that ends in the middle of an epoch
     images = {"images": ["image"], "resize": (224, 224)} if decode else {"raw": ["image"]}
-    loader = ferroload.make_loader(path, BATCH, meta=["label"], streaming=streaming, **images)
+    loader = ferroload.make_loader(path, BATCH, meta=["label"], streaming=not cached, **images)
     return lambda: (len(batch["label"]) for batch in loader)

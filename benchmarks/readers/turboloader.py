@@ -13,7 +13,7 @@ def write(source, destination):
             tar.add(name, f"{number}.jpg")
 
 
-def read(path, decode, workers, antialias=True):
-    options = {"image_size": 224, "output_format": "pytorch", "train_aug": True, "antialias": antialias}
+def read(path, decode, workers):
+    options = {"image_size": 224, "output_format": "pytorch", "train_aug": True, "antialias": True}
     loader = turboloader.DataLoader(f"{path}/photos.tar", BATCH, workers, shuffle=True, **options)
     return lambda: (len(images) for images, _ in loader)

@@ -5,17 +5,19 @@ import os
 from benchmarks.bench import in_turns
 from benchmarks.suites.peers import NAMES, photos_for
 
+_ONLY = {"ffcv": ["bytes"], "turboloader": ["originals"]}
+
 
 def run(bench):
     workers, trials = len(os.sched_getaffinity(0)), {}
     for reader in filter(bench.wants, NAMES):
-        paths = dict.fromkeys(["bytes"] if reader == "ffcv" else ["bytes", "originals"], photos_for(bench, reader))
+        paths = dict.fromkeys(_ONLY.get(reader, ["bytes", "originals"]), photos_for(bench, reader))
         if reader == "packfmt":
             paths["small"] = bench.small_photos
         elif reader == "ffcv":
             paths["small"] = bench.written_by(reader, bench.photos, max_side=512)
         for work, path in paths.items():
-            options = {"cached": True} if reader == "ffcv" else {}
+            options = {"cached": True} if reader in ("ffcv", "ferroload") else {}
             trials[reader, work] = bench.warm_trial(
                 f"readers.{reader}:read", path, decode=work != "bytes", workers=workers, **options
             )

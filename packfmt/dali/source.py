@@ -55,7 +55,7 @@ class Source(Resumable, AbstractContextManager["Source"]):
         streams: bool = False,
         **keywords: Any,
     ) -> None:
-        for name in ("augment", "decode", "transform", "views"):
+        for name in ("augment", "decode", "dtype", "mean", "std", "transform", "views"):
             if name in keywords:
                 raise UsageError(f"Source takes no {name}: the pipeline does that work.")
         self.fields = [fields] if isinstance(fields, str) else list(fields)

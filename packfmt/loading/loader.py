@@ -84,7 +84,7 @@ class Loader(Resumable, AbstractContextManager["Loader"]):
         augment: a list from `packfmt.augment`, which follows the crop, or a dict of those by field.
         min_box: boxes with a shorter side, in the delivered image, are dropped.
         dtype, mean, std: media is uint8 unless one is given. Floats are 0 to 1 before mean and std apply.
-            They act on uint8 RGB, or else on a first image of uint8. As dicts they act on the fields that they name.
+            They act on uint8 RGB, or else on a first image of uint8. mean and std may be dicts by field.
         views: a dict of Views, in place of `crop` and `augment`. A change to these three counts from the next loop on.
         repeats: how often each record comes in an epoch, from one read and with different draws.
         clip: Clip, Segments, or `f(n_frames, rng) -> frame numbers`; whole videos by default.

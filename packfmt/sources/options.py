@@ -69,7 +69,7 @@ class Options:
 
     kind: str | None = None
     pattern: str | None = None
-    split: Path | None = None
+    split: Any = None
     fields: Any = None
     masks: Path | None = None
     mask_key: str | None = None
@@ -129,6 +129,8 @@ class Options:
         return cls(**given)
 
     def __post_init__(self) -> None:
+        if isinstance(self.split, list | tuple):
+            self.split = ",".join(self.split)
         for name, choices in _CHOICES.items():
             if getattr(self, name) is not None:
                 one_of(name, getattr(self, name), choices)

@@ -275,3 +275,9 @@ def test_a_batchs_memory_is_used_again_only_when_nothing_refers_to_it(photo_pack
             kept[number] = batch["image"][1, ::2].T
     assert all(np.array_equal(view, expected[number][1, ::2].T) for number, view in kept.items())
     assert len(set(map(id, blocks))) < len(blocks) / 2
+
+
+@pytest.mark.parametrize("keywords", [{"dtype": {"image": "float16"}}, {"mean": float("nan")}, {"std": float("inf")}])
+def test_normalising_that_has_no_meaning_is_refused(photo_pack, keywords):
+    with pytest.raises(packfmt.UsageError, match="must be"):
+        packfmt.Loader(photo_pack, 4, **keywords)

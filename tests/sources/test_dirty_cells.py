@@ -173,3 +173,10 @@ def test_a_last_row_of_sums_is_no_record(tmp_path, form, last):
 @pytest.mark.parametrize("cells", [[1, 2, 3], [1, 2, 3, 6], [1, -1, 1, -1, 1, -1, 1, 1], [0] * 9])
 def test_a_last_row_that_is_a_sum_by_chance_is_a_record(tmp_path, cells):
     assert built(write(tmp_path, "csv", v=cells), tmp_path / "p").column("v").tolist() == cells
+
+
+def test_a_long_whole_number_does_not_make_text_of_the_floats_beside_it(tmp_path):
+    table = write_files(tmp_path, {"t.csv": "v\n2.5\n12345678901234568\n"}) / "t.csv"
+    with pytest.raises(packfmt.PackError, match=r"line 3: .* --types v=float"):
+        packfmt.build(table, tmp_path / "p")
+    assert built(table, tmp_path / "p", types="v=float").column("v").tolist() == [2.5, 12345678901234568.0]

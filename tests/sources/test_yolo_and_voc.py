@@ -148,6 +148,7 @@ def test_voc_gives_what_torchvision_reads(voc, tmp_path):
     [
         ("JPEGImages", ["--labels", "{}/Annotations"], "ab"),
         ("JPEGImages", [], "ab"),
+        ("", ["--field", "image=JPEGImages/{{}}.jpg", "--field", "xml=Annotations/{{}}.xml"], "ab"),
         ("JPEGImages", ["--masks", "{}/SegmentationClass"], "a"),
         ("", ["--field", "image=JPEGImages/{{}}.jpg", "--field", "mask=SegmentationClass/{{}}.png"], "a"),
     ],
@@ -163,7 +164,7 @@ def test_the_splits_in_image_sets_are_not_merged_unasked(voc, tmp_path, source, 
     both = ["build", *arguments, "--split", "train,val"]
     for given, names in ((commands["train"], train), (commands["val"], "c"), (both, train + "c")):
         assert sorted(key[0] for key in by_key(pasted(given))) == list(names)
-    assert len(pasted([*commands["all of them in one pack"], "--skip-bad"])) == len(train) + 1
+    assert len(pasted(commands["all of them in one pack"])) == len(train) + 1
 
 
 def test_davis_has_a_split_for_each_year(tmp_path):
@@ -176,6 +177,34 @@ def test_davis_has_a_split_for_each_year(tmp_path):
     ):
         commands = offered(arguments[0], tmp_path / "p", *arguments[1:], "--overwrite")
         assert sorted(key.removeprefix("480p/") for key in by_key(pasted(commands["2017/train"]))) == ["bear", "dog"]
+
+
+@pytest.mark.filterwarnings("ignore:These classes have no records")
+@pytest.mark.parametrize("line", ["{0}", "/JPEGImages/480p/{0}/00000.jpg /Annotations/480p/{0}/00000.png"])
+def test_a_listed_folder_stands_for_its_files(tmp_path, line):
+    files = {f"JPEGImages/480p/{name}/0000{n}.jpg": jpeg(n) for name in ("bear", "cows") for n in range(2)}
+    files |= {"ImageSets/480p/train.txt": line.format("bear"), "ImageSets/480p/val.txt": line.format("cows")}
+    images = write_files(tmp_path / "DAVIS", files) / "JPEGImages/480p"
+    assert list(by_key(pasted(offered(images, tmp_path / "p", "--kind", "frames")["val"]))) == ["cows"]
+    pack = built(images, tmp_path / "q", kind="images", split=["val"])
+    assert sorted(by_key(pack)) == ["cows/00000.jpg", "cows/00001.jpg"]
+    assert len(built(images / "bear", tmp_path / "r", kind="images")) == 2
+
+
+def test_split_names_a_list_exactly(voc, tmp_path):
+    write_files(voc, {"ImageSets/Main/cat_train.txt": "a  1\nb -1\n", "ImageSets/Main/fold1.txt": "c"})
+    for name, keys in (("cat_train", ["a.jpg"]), ("fold1", ["c.jpg"]), ("Main/fold1", ["c.jpg"])):
+        assert list(by_key(built(voc / "JPEGImages", tmp_path / "p", split=name, overwrite=True))) == keys
+    assert "neither a file nor" in command("build", voc / "JPEGImages", tmp_path / "q", "--split", "x_train", status=2)
+
+
+@pytest.mark.parametrize("option", ["split", "labels"])
+def test_listed_files_in_split_folders_keep_their_classes(tmp_path, option):
+    source = write_files(tmp_path / "src", ["train/a/1.jpg", "train/b/2.jpg", "val/a/3.jpg"])
+    write_files(tmp_path, {"list.txt": "train/b/2.jpg\nval/a/3.jpg\n", "labels.txt": "train/b/2.jpg 1\n"})
+    pack = built(source, tmp_path / "p", shuffle=False, **{option: tmp_path / "list.txt"})
+    assert (pack.classes, pack.column("label").tolist()) == (["a", "b"], [1, 0])
+    assert "has labels" in command("build", source, tmp_path / "q", "--split", tmp_path / "labels.txt", status=1)
 
 
 def test_a_list_after_split_is_never_passed_over(voc, tmp_path):

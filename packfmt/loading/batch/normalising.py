@@ -64,6 +64,8 @@ class Normaliser:
             return None
         mean, std = (given.get(name) if isinstance(given, Mapping) else given for given in (self._mean, self._std))
         means, deviations = _channels("mean", mean, 0, channels), _channels("std", std, 1, channels)
+        if not np.isfinite([means, deviations]).all():
+            raise UsageError(f"mean and std must be finite numbers, not {mean!r} and {std!r}.")
         if is_bytes and (means > 1).any():
             raise UsageError(f"mean is {mean!r}, but pixels are scaled to 0..1 first. Divide mean and std by 255.")
         if (deviations <= 0).any():
@@ -82,7 +84,7 @@ def float_type(dtype: Any, mean: ByField, std: ByField) -> "np.dtype[Any] | None
     """None for uint8."""
     try:
         found = BFLOAT16 if dtype == "bfloat16" else np.dtype(np.float32 if dtype is None else dtype)
-    except TypeError:
+    except (TypeError, ValueError):
         found = np.dtype(object)
     if found != np.uint8 and kind_of(found) != "f":
         raise UsageError(f"dtype must be uint8 or a floating type such as float16, not {dtype!r}.")

@@ -45,7 +45,10 @@ def chosen_by(split: str | os.PathLike[str], found: Sequence[str | None], where:
     if names == [ALL]:
         return [True] * len(found)
     if not known:
-        raise UsageError(f"--split is {os.fspath(split)!r}, and no name in {quoted(where)} shows a split. Check both.")
+        raise UsageError(
+            f"--split is {os.fspath(split)!r}. That is no file, and no name in {quoted(where)} shows a split. "
+            "Check both."
+        )
     for name in map(str.strip, names):
         usual = usual_name(name)
         fitting = known & {name} or known & {usual} or {one for one in known if usual in _may_mean(one)}

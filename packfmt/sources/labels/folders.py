@@ -79,7 +79,7 @@ def _refuse_splits(listing: Listing, probe: SourceProbe) -> None:
 def _label_by_folders(listing: Listing, probe: SourceProbe, *, trusted: bool) -> list[str] | None:
     """Label each item with the name of its top folder, if there are any. Gives the classes."""
     tree, items, report = listing.tree, listing.items, listing.report
-    splits = split_folders(tree.top_folders) if probe.options.split else {}
+    splits = split_folders(tree.top_folders) if probe.options.split or _lists_split_folders(listing, probe) else {}
 
     def below(key: str) -> str:
         return key.partition("/")[2] if splits else key
@@ -104,6 +104,13 @@ def _label_by_folders(listing: Listing, probe: SourceProbe, *, trusted: bool) ->
     if empty := [name for name in classes if name not in used]:
         report.notes.append(f"These classes have no records, and keep their numbers: {some_of(empty)}.")
     return classes
+
+
+def _lists_split_folders(listing: Listing, probe: SourceProbe) -> bool:
+    """Whether a list has chosen files from folders such as train/ and val/, which --classes does not name."""
+    found, classes = split_folders(listing.tree.top_folders), read_classes(probe)
+    are_splits = len(found) > 1 or found.keys() == listing.tree.top_folders
+    return listing.is_chosen and are_splits and not (classes and split_folders(classes.names))
 
 
 def _classes_of_all_splits(listing: Listing, splits: dict[str, str]) -> set[str]:

@@ -179,6 +179,10 @@ def _reading(column: Evidence, mark: str, is_chosen: bool, fail: Fail) -> str:
         row, cell = max(column.ruled_out[reading] for reading in ("point", "comma"))
         remedy = f"Use one, or give --types {name}=str."
         raise fail(row, f"the column {name!r} mixes decimal points and commas, as in {cell!r}. {remedy}")
+    if column.clear and column.numbers and not column.words and not column.declared:
+        row, cell = column.ruled_out["comma" if mark == "," else "point"]
+        remedy = f"Give --types {quoted(name + '=float')} or {quoted(name + '=str')}."
+        raise fail(row, f"{cell!r} is too long for a float, or unlike the other numbers in {name!r}. {remedy}")
     return next((reading for reading in ("ints", "floats") if reading in possible), "str")
 
 
