@@ -32,4 +32,6 @@ def epoch(names, decode, workers):
 
 
 def read(path, decode, workers):
-    return partial(epoch, [name for name, _ in mixed_files(path)], decode, workers)
+    names = [name for name, _ in mixed_files(path)]
+    cropped(names[0])  # SPDL aborts if two threads load its library at once
+    return partial(epoch, names, decode, workers)

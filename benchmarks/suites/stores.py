@@ -17,7 +17,7 @@ import packfmt
 from benchmarks.bench import in_turns
 from benchmarks.suites.peers import NAMES, photos_for
 from packfmt.base.text import counted
-from tests import stores
+from tests.support import stores
 
 DELAY, MIB = 0.1, 1 << 20
 
