@@ -1,3 +1,4 @@
+import gc
 import pickle
 import shutil
 import time
@@ -263,10 +264,13 @@ def test_stats_do_not_blame_the_disk_for_batching(photo_pack, monkeypatch):
     assert loader.stats().bottleneck == "decode"
 
 
-def test_a_batchs_memory_is_used_again_only_when_nothing_refers_to_it(photo_pack):
+@pytest.mark.parametrize("crop", [packfmt.Resize((400, 500)), packfmt.Mosaic((400, 500))])
+def test_a_batchs_memory_is_used_again_as_soon_as_nothing_refers_to_it(photo_pack, crop, request):
     def loader():
-        return packfmt.Loader(photo_pack, 2, crop=packfmt.Resize((400, 500)), prefetch=1)
+        return packfmt.Loader(photo_pack, 2, crop=crop, prefetch=1)
 
+    gc.disable()  # it runs too seldom to be relied on
+    request.addfinalizer(gc.enable)
     expected, kept, blocks = [batch["image"].copy() for batch in loader()], {}, []
     for number, batch in enumerate(loader()):
         assert np.array_equal(batch["image"], expected[number])

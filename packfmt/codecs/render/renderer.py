@@ -34,7 +34,7 @@ class Renderer:
         allocate: Allocate = lambda key, shape, dtype: np.empty(shape, dtype),
         lookup_table: NDArray | None = None,
     ) -> None:
-        self._decoder, self._allocate, self._sizes = decoder, allocate, media.sizes
+        self._decoder, self._sizes = decoder, media.sizes
         clip_axes = next(iter(params.values())).shape[:-1]
         self._clips = math.prod(clip_axes)
         if media.frames is None:
@@ -53,7 +53,7 @@ class Renderer:
         self._plan.lookup_table = lookup_table
         self.values: dict[str, Any] = {}
         for key, own in params.items():
-            self.values[key], pixels = self._memory_for(key, own)
+            self.values[key], pixels = self._memory_for(key, own, allocate)
             self._plan.outputs += self._outputs(own, pixels)
 
     @property
@@ -87,17 +87,17 @@ class Renderer:
             owners = self._owners[chosen]
         return {int(owners[row]): error for row, error in failures.items()}
 
-    def _memory_for(self, key: str, params: TransformParams) -> tuple[Any, Any]:
+    def _memory_for(self, key: str, params: TransformParams, allocate: Allocate) -> tuple[Any, Any]:
         """The value, and the same memory image by image."""
         count, dtype, channels = len(self._sizes), self._decoder.dtype(self._plan, params.fill), self._decoder.channels
         size = params.geometry and params.geometry.size
         sides = [size] if size else list(map(tuple, self._sizes.tolist()))
         if len(set(sides)) == len(set(self._frame_axes)) == 1:
-            value = self._allocate(key, (count, *params.shape, *self._frame_axes[0], *sides[0], *channels), dtype)
+            value = allocate(key, (count, *params.shape, *self._frame_axes[0], *sides[0], *channels), dtype)
             return value, value.reshape(-1, *sides[0], *channels)
         values, pixels = [], []
         for frames, side in zip(_for_each(self._frame_axes, count), _for_each(sides, count), strict=True):
-            values.append(self._allocate(key, (*params.shape, *frames, *side, *channels), dtype))
+            values.append(allocate(key, (*params.shape, *frames, *side, *channels), dtype))
             pixels.extend(values[-1].reshape(-1, *side, *channels))
         return values, pixels
 
