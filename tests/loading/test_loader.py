@@ -13,6 +13,7 @@ from helpers import REPOSITORY, damage_record, encoded, indices_of, jpeg, number
 import packfmt
 from packfmt.codecs.image.codec import ImageCodec
 from packfmt.codecs.image.encode import EncodedImage
+from packfmt.loading.batch.adapter import Recycler
 from packfmt.loading.batch.collate import BatchBuilder
 from packfmt.loading.buffer import budget, samples
 from packfmt.loading.buffer import shuffle_buffer as held
@@ -279,6 +280,17 @@ def test_a_batchs_memory_is_used_again_as_soon_as_nothing_refers_to_it(photo_pac
             kept[number] = batch["image"][1, ::2].T
     assert all(np.array_equal(view, expected[number][1, ::2].T) for number, view in kept.items())
     assert len(set(map(id, blocks))) < len(blocks) / 2
+
+
+def test_memory_is_used_again_for_batches_that_differ_in_size():
+    recycler, blocks = Recycler(), []
+    for count in [9, 3, 7, 4, 9, 2, 8, 3, 6]:  # as instance masks do
+        masks = recycler.empty((count, 1024, 1024), np.uint8)
+        assert masks.shape == (count, 1024, 1024)
+        blocks.append(masks.base.base.obj)
+        assert len(blocks[-1]) <= min(4 * count, 9) << 20
+        del masks
+    assert len(set(map(id, blocks))) == 3
 
 
 @pytest.mark.parametrize("keywords", [{"dtype": {"image": "float16"}}, {"mean": float("nan")}, {"std": float("inf")}])

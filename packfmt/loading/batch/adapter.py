@@ -71,17 +71,20 @@ class Recycler:
 
     def __init__(self) -> None:
         self._spare: deque[NDArray] = deque(maxlen=2)
+        self._largest = 0
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size < _SMALLEST_RECYCLED:
             return np.empty(shape, dtype)
+        self._largest = largest = max(self._largest, size)
         try:
             block = self._spare.pop()
-            while not size <= len(block) <= 2 * size:  # batches may differ in shape
+            while not size <= len(block) <= 4 * size:  # batches may differ in shape
                 block = self._spare.pop()
         except IndexError:  # asking first would not do: other threads take blocks too
-            block = np.empty(size, np.uint8)
+            # Room for a larger batch takes no memory until it is written.
+            block = np.empty(min(largest, 2 * size), np.uint8)
         # Every view and tensor refers to `lent`, since NumPy looks for an array's base no further than a memoryview.
         lent = np.frombuffer(block.data, dtype, math.prod(shape))
         weakref.finalize(lent, self._spare.append, block).atexit = False
