@@ -31,7 +31,7 @@ def machine():
 
 def run_tests():
     """Gives pytest's summary, and whether nothing failed."""
-    files = [f"tests/adapters/test_{name}.py" for name in ("gpu", "torch", "dali")]
+    files = [f"tests/adapters/test_{name}.py" for name in ("gpu", "torch", "dali", "normalising", "bfloat16")]
     command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-rfEs", "--tb=short", *files]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     return (done.stdout + done.stderr).strip(), done.returncode == 0
