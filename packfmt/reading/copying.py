@@ -17,6 +17,7 @@ from packfmt.codecs.render.native import Form, ImageKind, render_with_core
 from packfmt.codecs.render.plan import Output, RenderPlan
 from packfmt.fields import Image
 from packfmt.format.layout import FRAME_ARRAYS, Layout
+from packfmt.format.read_plan import ReadPlan
 from packfmt.format.records import LONG_VIDEO_BYTES, Media, Records, StreamedFrames
 from packfmt.reading.groups import StoredGroup
 from packfmt.reading.stored import StoredPack
@@ -24,6 +25,7 @@ from packfmt.reading.stored import StoredPack
 Result = TypeVar("Result")
 
 _IMAGES_IN_A_TASK = 16
+_MOST_READS_AHEAD = 64  # one record may be a video of many gigabytes
 
 
 def read_for_copy(pack: StoredPack, numbers: NDArray, fields: Collection[str] | None = None) -> Records:
@@ -32,6 +34,13 @@ def read_for_copy(pack: StoredPack, numbers: NDArray, fields: Collection[str] | 
     records = Records.side_by_side([read_group(group, numbers, names) for group, names in held.items()])
     records.positions = pack.first.positions(numbers)
     return records
+
+
+def read_ahead_for_copy(pack: StoredPack, numbers: NDArray) -> None:
+    """Have the disk fetch these records, without waiting for them."""
+    for group in pack.groups:
+        reads = ReadPlan(group, numbers, list(group.layout.schema), {}, group.storage.limits).reads
+        group.storage.read_ahead(reads[:_MOST_READS_AHEAD])
 
 
 def read_group(stored: StoredGroup, numbers: NDArray, fields: Sequence[str]) -> Records:

@@ -40,21 +40,27 @@ class NewFile:
     def write(self, data: Any) -> None:
         self.size += self._file.write(data)
         # Otherwise the disk would idle until the sync, and the CPU during it.
-        if sys.platform == "linux" and self.size - self._sent >= _WRITE_BEHIND:
-            self._file.flush()
-            end = self.size - self.size % MIB
+        if self.size - self._sent >= _WRITE_BEHIND:
+            self._send(self.size - self.size % MIB)
+
+    def _send(self, end: int) -> None:
+        """Have the disk start to write, without waiting for it."""
+        self._file.flush()
+        if sys.platform == "linux":
             offset, size = ctypes.c_int64(self._sent), ctypes.c_int64(end - self._sent)
             _libc.sync_file_range(self._file.fileno(), offset, size, _START_WRITING)
-            self._sent = end
+        self._sent = end
 
-    def seal(self, path: str, *, keep_equal: bool = False) -> None:
+    def seal(self, path: str, *, keep_equal: bool = False, sync: bool = True) -> None:
         """Sync and rename. The new name is durable once its folder is synced.
 
         With `keep_equal`, a file that has this name and the same bytes already stays in place.
+        Without `sync`, nothing may refer to the file until `sync_files` has been called.
         """
         with self._file:
-            self._file.flush()
-            _sync(self._file.fileno())
+            self._send(self.size)
+            if sync:
+                _sync(self._file.fileno())
         if keep_equal and _are_equal(self._path, path):
             os.unlink(self._path)
         elif sys.platform == "win32":  # a reader has the manifest open for a moment
@@ -102,6 +108,22 @@ def sync_folder(path: str) -> None:
             raise
     finally:
         os.close(fd)
+
+
+def write_unsynced(path: str, data: bytes) -> None:
+    with contextlib.closing(NewFile(path + TEMPORARY)) as file:
+        file.write(data)
+        file.seal(path, sync=False)
+
+
+def sync_files(folder: str) -> None:
+    """Make a new folder durable, with its files. A sync of each as it is written would cost a disk several seeks."""
+    # The sync of the newest commits the file system's journal for all.
+    for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime_ns):
+        with open(entry.path, "r+b") as file:
+            _sync(file.fileno())
+    sync_folder(folder)
+    sync_folder(os.path.dirname(folder))
 
 
 def make_folder(path: str) -> None:

@@ -27,7 +27,7 @@ from packfmt.reading.copying import make_new_tables, read_for_copy, stretches
 from packfmt.reading.groups import open_shard
 from packfmt.reading.manifests import read_manifest
 from packfmt.reading.stored import StoredPack
-from packfmt.storage.durable import make_folder, sync_folder
+from packfmt.storage.durable import make_folder, sync_files, sync_folder
 from packfmt.storage.local import LocalStorage
 from packfmt.writing.appending import append_to_groups, check_appendable
 from packfmt.writing.runs import Merge, Signatures, in_order, positions_in, write_run
@@ -210,6 +210,7 @@ class Assembler:
     def _add_run(self, name: str) -> None:
         if self._signatures:
             self._signatures.write(self._path(name))
+        sync_files(self._path(name))
         self._runs.append(name)
 
     def _renumber(self, name: str, positions: NDArray) -> None:

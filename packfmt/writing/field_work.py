@@ -27,7 +27,7 @@ from packfmt.reading.copying import read_for_copy
 from packfmt.reading.manifests import readers_of_packs
 from packfmt.reading.selection import Selection
 from packfmt.reading.stored import StoredPack
-from packfmt.storage.durable import locked, make_folder, replace_file, sync_folder, try_lock
+from packfmt.storage.durable import locked, make_folder, replace_file, sync_files, sync_folder, try_lock
 from packfmt.writing.runs import write_run_in
 from packfmt.writing.staging import FIELD_WORK, being_changed, field_writers, is_being_written
 
@@ -70,6 +70,7 @@ class FieldWork:
         """`since` is when its first value came. A job that starts over may have been mended, so its values win."""
         name = f"run-{self._attempt if starts_over else 0}-{self._attempt}-{since}-{self._rank}"
         write_run_in(self._path(name + ".tmp"), self._empty, slabs)
+        sync_files(self._path(name + ".tmp"))
         os.rename(self._path(name + ".tmp"), self._path(name))
         sync_folder(self.folder)
         self._has_written = True

@@ -19,9 +19,9 @@ from packfmt.base.text import MIB
 from packfmt.format.manifest import MANIFEST, Contents
 from packfmt.format.records import Records
 from packfmt.order.keys import sort_keys
-from packfmt.reading.copying import read_for_copy, stretches
+from packfmt.reading.copying import read_ahead_for_copy, read_for_copy, stretches
 from packfmt.reading.stored import StoredPack
-from packfmt.storage.durable import make_folder, replace_file
+from packfmt.storage.durable import write_unsynced
 from packfmt.writing.shards import ShardWriter, write_index
 
 _SHARD_BYTES = 64 * MIB
@@ -37,7 +37,7 @@ class Signatures:
     first: int
 
     def write(self, run: str) -> None:
-        replace_file(os.path.join(run, _SIGNATURES), self.values[positions_in(run) - self.first].tobytes())
+        write_unsynced(os.path.join(run, _SIGNATURES), self.values[positions_in(run) - self.first].tobytes())
 
     def locate(self, runs: Iterable[str]) -> list[NDArray] | None:
         """Where each run's records lie in the source now. None if any of them has changed or gone."""
@@ -64,13 +64,14 @@ def write_run(work: str, taken: Iterable[str], empty: Contents, slabs: Iterable[
 
 
 def write_run_in(folder: str, empty: Contents, slabs: Iterable[Records]) -> None:
+    """The run is durable only after `sync_files`."""
     shutil.rmtree(folder, ignore_errors=True)
-    make_folder(folder)
-    with contextlib.closing(ShardWriter(folder, empty, _SHARD_BYTES)) as writer:
+    os.mkdir(folder)
+    with contextlib.closing(ShardWriter(folder, empty, _SHARD_BYTES, sync=False)) as writer:
         for records in slabs:
             writer.add(records)
-        manifest = write_index(folder, writer.finish())
-    replace_file(os.path.join(folder, MANIFEST), manifest.to_bytes())
+        manifest = write_index(folder, writer.finish(), sync=False)
+    write_unsynced(os.path.join(folder, MANIFEST), manifest.to_bytes())
 
 
 def positions_in(run: str) -> NDArray:
@@ -130,17 +131,27 @@ class _Run:
         self._buffer: list[Records] = []
         self._low_water = 0
         self.keys = np.zeros(0, np.uint64)
-        self.has_more = start < stored.count
+        self._plan_next()
+
+    @property
+    def has_more(self) -> bool:
+        return self._next is not None
+
+    def _plan_next(self) -> None:
+        """A read that had to wait behind the merge's writes would leave the disk without work afterwards."""
+        self._next = next(self._stretches, None)
+        if self._next is not None:
+            read_ahead_for_copy(self._stored, self._next)
 
     def refill(self) -> bool:
         """Says whether any record is left."""
-        if self.has_more and len(self.keys) <= self._low_water:
-            numbers = next(self._stretches)
+        numbers = self._next
+        if numbers is not None and len(self.keys) <= self._low_water:
             records = Records.concat([*self._buffer, read_for_copy(self._stored, numbers).raise_damage()])
             self._buffer = [records]
             self.keys = sort_keys(records.placed(), self._seed)
             self._low_water = len(numbers) // 2
-            self.has_more = numbers[-1] + 1 < self._stored.count
+            self._plan_next()
         return bool(len(self.keys))
 
     def take(self, bound: np.uint64 | None) -> Records:

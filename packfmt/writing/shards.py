@@ -56,10 +56,16 @@ class ShardWriter:
     """Adds shards to `contents`. Their bytes depend on the records alone, not on how these were batched."""
 
     def __init__(
-        self, folder: str, contents: Contents, shard_size: int, on_seal: Callable[[Contents], None] | None = None
+        self,
+        folder: str,
+        contents: Contents,
+        shard_size: int,
+        on_seal: Callable[[Contents], None] | None = None,
+        *,
+        sync: bool = True,
     ) -> None:
         self.contents = contents
-        self._folder, self._shard_size, self._on_seal = folder, shard_size, on_seal
+        self._folder, self._shard_size, self._on_seal, self._sync = folder, shard_size, on_seal, sync
         self._layout = contents.layout
         self._unfinished_group: list[Records] = []
         self._file: NewFile | None = None
@@ -201,7 +207,8 @@ class ShardWriter:
         del metadata["shards"], metadata["report"], metadata["mixed_runs"]
         digest = write_table(file, SHARD_MAGIC, sorted(arrays.items()), metadata)
         shard = Shard(number, digest, file.size, self._count)
-        file.seal(os.path.join(self._folder, shard.name), keep_equal=True)  # the pack may have it already
+        # The pack may have it already.
+        file.seal(os.path.join(self._folder, shard.name), keep_equal=True, sync=self._sync)
         self._nullable.update(self.contents.nullable)
         nullable = tuple(name for name in self._layout.schema if name in self._nullable)
         self.contents = replace(self.contents, shards=(*self.contents.shards, shard), nullable=nullable)
@@ -227,7 +234,7 @@ class ShardWriter:
         return name.partition(".")[2] in ("null", *DISPLAY_ARRAYS) and not any(part.any() for part in parts)
 
 
-def write_index(folder: str, contents: Contents) -> Manifest:
+def write_index(folder: str, contents: Contents, *, sync: bool = True) -> Manifest:
     """The arrays of every shard's footer, joined, so that opening a pack reads one file."""
     footers = [read_footer(LocalStorage(folder), shard) for shard in contents.shards]
 
@@ -257,5 +264,5 @@ def write_index(folder: str, contents: Contents) -> Manifest:
         digest = write_table(file, INDEX_MAGIC, ((name, joined(name)) for name in names), contents.to_json())
         manifest = Manifest(contents, digest)
         # A running reader holds its lock on the file itself, so an equal index must not be replaced.
-        file.seal(os.path.join(folder, manifest.index_name), keep_equal=True)
+        file.seal(os.path.join(folder, manifest.index_name), keep_equal=True, sync=sync)
     return manifest
