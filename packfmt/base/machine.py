@@ -1,8 +1,10 @@
 """The CPUs, memory and file systems that this process really has, inside a container or not."""
 
+import ctypes
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 import psutil
 
 _NETWORK = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "glusterfs", "9p", "afs", "wekafs", "virtiofs")
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 def read_text(path: Path) -> str:
@@ -54,6 +57,12 @@ def usable_memory(root: Path = Path("/")) -> int:
         for name in ("memory.max", "memory.limit_in_bytes")
     ]
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def return_freed_memory() -> None:
+    """glibc keeps it for the thread that took it, where no other can use it."""
+    if _malloc_trim:
+        _malloc_trim(ctypes.c_size_t(0))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from xxhash import xxh3_128_hexdigest
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.machine import usable_cpus
 from packfmt.base.progress import Progress
-from packfmt.base.text import MIB, quoted, size_text
+from packfmt.base.text import quoted, size_text
 from packfmt.fields import Schema
 from packfmt.format.manifest import Manifest
 from packfmt.format.report import Report
@@ -97,10 +97,12 @@ class Job:
             left = self._steps_left(assembler)
             self._check_space(len(self._steps) - len(left), arrive_sorted)
             progress.stage("Resuming" if self._resumed else "Reading", len(self._steps), len(self._steps) - len(left))
+            steps_left = len(left)
             with closing(self._read(left)) as pieces:
                 for piece in pieces:
+                    steps_left -= piece.steps
                     assembler.report.add(piece.report)
-                    assembler.add(piece.records, piece.steps)
+                    assembler.add(piece.records, piece.steps, steps_left)
                     progress.advance(piece.steps, piece.size)
             bad = len(assembler.report.skipped)
             are_all_bad = bad >= len(self._steps)
@@ -139,8 +141,6 @@ class Job:
         """Of files, all that no run holds, so that those which were bad are tried again."""
         if self.source.one_record_per_step:
             return self._steps[assembler.steps :]
-        if "output" in self.staging.journal:
-            return []
         assembler.report.skipped.clear()
         steps = np.arange(self._steps.start, self._steps.stop)
         left: list[int] = np.setdiff1d(steps, assembler.kept_positions()).tolist()
@@ -177,8 +177,8 @@ class Job:
     def _check_space(self, done: int, arrive_sorted: bool) -> None:
         size = self.source.stored_size * len(self._steps) // max(self.source.count, 1)
         needed = size * (len(self._steps) - done) // max(len(self._steps), 1)
-        if not arrive_sorted and size >= self.settings.memory // 3 and "output" not in self.staging.journal:
-            needed += min(size, self.settings.shard_size + 64 * MIB)  # while runs are merged, one shard exists twice
+        if not arrive_sorted and "output" not in self.staging.journal:
+            needed += self.settings.room_to_merge(size)
         free = shutil.disk_usage(self.staging.work).free
         if needed > free:
             raise PackError(

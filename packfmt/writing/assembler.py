@@ -14,6 +14,7 @@ from packfmt import core
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import CorruptError, PackError, UsageError, one_of, whole_number
 from packfmt.base.limits import MAX_VALUE_BYTES, check_document_size, dump_json
+from packfmt.base.machine import return_freed_memory
 from packfmt.base.progress import Progress
 from packfmt.base.text import GIB, KIB, MIB, parse_size, quoted
 from packfmt.fields import Schema
@@ -30,7 +31,7 @@ from packfmt.reading.stored import StoredPack
 from packfmt.storage.durable import make_folder, sync_files, sync_folder
 from packfmt.storage.local import LocalStorage
 from packfmt.writing.appending import append_to_groups, check_appendable
-from packfmt.writing.runs import Merge, Signatures, in_order, positions_in, write_run
+from packfmt.writing.runs import RUN_SHARD_BYTES, Merge, Signatures, in_order, positions_in, write_run
 from packfmt.writing.shards import ShardWriter, writable, write_index
 from packfmt.writing.staging import Staging
 
@@ -40,6 +41,7 @@ WITHOUT_THE_CORE = (
     "`packfmt merge` adds the tables where the core is installed."
 )
 _SECONDS_BETWEEN_RUNS = 300
+_FEW_RUNS = 16  # a merge of more has better use for the memory than to hold the last records
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,17 @@ class PackSettings:
             compress,
         )
 
+    @property
+    def run_bytes(self) -> int:
+        """The rest of the memory is for the source, which reads ahead."""
+        return self.memory // 2
+
+    def room_to_merge(self, size: int) -> int:
+        """On the disk, beside a pack of this size. One shard exists twice, and so does a part of each run."""
+        if size < self.memory // 3:
+            return 0
+        return min(size, self.shard_size + RUN_SHARD_BYTES * (size // self.run_bytes + 1))
+
 
 class Assembler:
     """Call `add` for the steps of a source from `steps` on, then `finish`, and `discard` in any case.
@@ -92,7 +105,7 @@ class Assembler:
     ) -> None:
         self._staging, self._settings, self._arrive_sorted = staging, settings, arrive_sorted
         self._progress = progress
-        self._run_bytes = settings.memory // 3  # sorting copies the arrays once, and the source reads ahead
+        self._run_bytes = settings.run_bytes
         layout = Layout.choose(schema, settings.compress == "zstd")
         names = None if classes is None else tuple(classes)
         self._start = Contents(
@@ -123,20 +136,23 @@ class Assembler:
         self._runs: list[str] = list(journal.get("runs", []))
         self._merge: Merge | None = None
         self._held: list[Records] = []
-        self._held_bytes, self._last_run_time = 0, time.monotonic()
+        self._held_bytes, self._held_steps, self._last_run_time = 0, 0, time.monotonic()
         self.steps: int = written.records - self._start.records if arrive_sorted else journal.get("steps", 0)
         self.report = Report.from_json(journal.get("tally", {}))
 
-    def add(self, records: Records, steps: int) -> None:
+    def add(self, records: Records, steps: int, steps_left: int | None = None) -> None:
         self.steps += steps
+        self._held_steps += steps
         if len(records):
             records = replace(records, positions=records.placed() + self._offset)
             if self._arrive_sorted:
                 self._writer.add(records)
                 return
             self._held.append(records)
-            self._held_bytes += records.memory()
-        if self._held_bytes > self._run_bytes or time.monotonic() - self._last_run_time > _SECONDS_BETWEEN_RUNS:
+            # Sorting copies the arrays, but not the images in them.
+            self._held_bytes += records.memory() + sum(array.nbytes for array in records.arrays()) // 2
+        is_due = time.monotonic() - self._last_run_time > _SECONDS_BETWEEN_RUNS
+        if self._held_bytes > self._run_bytes or is_due or self._makes_room_for_the_rest(steps_left):
             self.save()
 
     def adopt(self, parts: Sequence[str], steps: int) -> None:
@@ -152,7 +168,7 @@ class Assembler:
         """Seal what is held as a sorted run."""
         if self._held:
             self._write_run(self._held)
-        self._held, self._held_bytes, self._last_run_time = [], 0, time.monotonic()
+        self._held, self._held_bytes, self._held_steps, self._last_run_time = [], 0, 0, time.monotonic()
         self._staging.save(steps=self.steps, runs=list(self._runs), tally=self.report.to_json())
 
     def kept_positions(self) -> NDArray:
@@ -173,10 +189,7 @@ class Assembler:
             merge = Merge(parts, seed, memory)
             self._write((make_new_tables(one, self._start.layout) for one in merge.records(None)), merge.count)
         elif self._runs:
-            self.save()
-            with self._reading_work():
-                self._merge = Merge([StoredPack.open(self._path(name)) for name in self._runs], seed, memory)
-                self._write(self._merge.records(self._last_position()), self._merge.count)
+            self._merge_runs()
         else:
             self._write(in_order(self._held, seed), sum(map(len, self._held)))
         contents = self._writer.finish()
@@ -203,6 +216,26 @@ class Assembler:
         self._writer.close()
         self._merge = None  # it maps the runs, and NFS and Windows do not remove a file that is mapped
 
+    def _makes_room_for_the_rest(self, steps_left: int | None) -> bool:
+        """The records that are held at the end are written only once, so they should be as many as fit."""
+        if not steps_left or not self._held or len(self._runs) >= _FEW_RUNS:
+            return False
+        rest = self._held_bytes * steps_left // self._held_steps
+        return rest < 0.95 * self._run_bytes and self._held_bytes + rest > self._run_bytes
+
+    def _merge_runs(self) -> None:
+        """What is held joins from memory. If the merge is stopped, the next build takes that from the source again."""
+        # The next build must know of all bad files, since one that has been mended could not join.
+        if self.report.skipped or len(self._runs) > _FEW_RUNS:
+            self.save()
+            return_freed_memory()
+        with self._reading_work():
+            runs = [StoredPack.open(self._path(name)) for name in self._runs]
+            self._merge = Merge(runs, self._settings.seed, self._settings.memory, self._held)
+            self._write(self._merge.records(self._last_position()), self._merge.count)
+            if self._writer.finish().records != self._start.records + self._merge.count:
+                raise CorruptError("The source gave other records than before.")
+
     def _write_run(self, parts: Sequence[Records]) -> None:
         empty = replace(self._start, shards=(), classes=None, nullable=(), mixed_runs=0, report={})
         self._add_run(write_run(self._staging.work, self._runs, empty, in_order(parts, self._settings.seed)))
@@ -218,7 +251,7 @@ class Assembler:
         run = StoredPack.open(self._path(name))
         if len(positions) != run.count:
             raise CorruptError("The run's signatures are cut short.")
-        for numbers in stretches(run.groups, self._run_bytes):
+        for numbers in stretches(run.groups, self._settings.memory // 3):
             records = read_for_copy(run, numbers).raise_damage()
             records.positions = positions[numbers]
             self._write_run([records])

@@ -24,9 +24,10 @@ from packfmt.reading.stored import StoredPack
 from packfmt.storage.durable import write_unsynced
 from packfmt.writing.shards import ShardWriter, write_index
 
-_SHARD_BYTES = 64 * MIB
+RUN_SHARD_BYTES = 64 * MIB
 _SIGNATURES = "signatures.bin"
 _SLAB_BYTES = 8 * MIB
+_LARGEST_READ = 32 * MIB  # a larger one saves no time, and delays the first write
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def write_run_in(folder: str, empty: Contents, slabs: Iterable[Records]) -> None
     """The run is durable only after `sync_files`."""
     shutil.rmtree(folder, ignore_errors=True)
     os.mkdir(folder)
-    with contextlib.closing(ShardWriter(folder, empty, _SHARD_BYTES, sync=False)) as writer:
+    with contextlib.closing(ShardWriter(folder, empty, RUN_SHARD_BYTES, sync=False)) as writer:
         for records in slabs:
             writer.add(records)
         manifest = write_index(folder, writer.finish(), sync=False)
@@ -79,31 +80,33 @@ def positions_in(run: str) -> NDArray:
     return stored.first.positions(np.arange(stored.count))
 
 
-def in_order(parts: Sequence[Records], seed: int | None) -> Iterator[Records]:
-    """Records sorted in memory, a few megabytes at a time."""
+def in_order(parts: Sequence[Records], seed: int | None, after: int | None = None) -> Iterator[Records]:
+    """Records sorted in memory, a few megabytes at a time. With `after`, those that follow this position's record."""
     if parts:
         records = Records.concat(parts)
-        order = np.argsort(sort_keys(records.placed(), seed))
+        keys = sort_keys(records.placed(), seed)
+        order = np.argsort(keys)
         step = max(1, len(order) * _SLAB_BYTES // max(sum(array.nbytes for array in records.arrays()), 1))
+        if after is not None:
+            order = order[keys[order] > _key_of(after, seed)]
         yield from map(records.take, pieces(order, np.arange(0, len(order) + step, step)))
 
 
 class Merge:
-    """Joins sorted runs, reading each in large pieces, in about `memory` bytes."""
+    """Joins sorted runs, reading each in large pieces, in about `memory` bytes. `held` are records in no run."""
 
-    def __init__(self, runs: Sequence[StoredPack], seed: int | None, memory: int) -> None:
-        self._runs, self._seed = runs, seed
-        self.count = sum(run.count for run in runs)
+    def __init__(self, runs: Sequence[StoredPack], seed: int | None, memory: int, held: Sequence[Records] = ()) -> None:
+        self._runs, self._seed, self._held = runs, seed, held
+        self.count = sum(run.count for run in runs) + sum(map(len, held))
         weights = [sum(int(group.group_memory().sum()) for group in run.groups) for run in runs]
         # Shuffled runs drain in proportion to their sizes.
-        self._quotas = [max(1, memory // 6 * weight // max(sum(weights), 1)) for weight in weights]
+        room = min(memory // (16 if held else 6), len(runs) * _LARGEST_READ)
+        self._quotas = [max(1, room * weight // max(sum(weights), 1)) for weight in weights]
 
     def records(self, after: int | None) -> Iterator[Records]:
         """All that follows the record whose position is `after`."""
-        runs = [
-            _Run(run, self._seed, quota, self._done(run, after))
-            for run, quota in zip(self._runs, self._quotas, strict=True)
-        ]
+        slabs = [_read(run, quota, self._done(run, after)) for run, quota in zip(self._runs, self._quotas, strict=True)]
+        runs = [_Run(own, self._seed) for own in (*slabs, in_order(self._held, self._seed, after))]
         while runs := [run for run in runs if run.refill()]:
             bound = min((run.keys[-1] for run in runs if run.has_more), default=None)
             parts = [run.take(bound) for run in runs]
@@ -119,39 +122,41 @@ class Merge:
     def _done(self, run: StoredPack, position: int | None) -> int:
         if position is None:
             return 0
-        last = sort_keys(np.array([position]), self._seed)[0]
-        numbers = range(run.count)
+        last, numbers = _key_of(position, self._seed), range(run.count)
         return bisect.bisect(numbers, last, key=lambda n: sort_keys(run.first.positions(np.array([n])), self._seed)[0])
 
 
+def _key_of(position: int, seed: int | None) -> np.uint64:
+    return np.uint64(sort_keys(np.array([position]), seed)[0])
+
+
+def _read(run: StoredPack, quota: int, start: int) -> Iterator[Records]:
+    """Each stretch is asked for early. A read that waited behind the merge's writes would leave the disk idle after."""
+    for numbers, following in itertools.pairwise(itertools.chain(stretches(run.groups, quota, start), [None])):
+        assert numbers is not None
+        records = [read_for_copy(run, numbers).raise_damage()]
+        if following is not None:
+            read_ahead_for_copy(run, following)
+        yield records.pop()  # so that this frame does not keep them
+
+
 class _Run:
-    def __init__(self, stored: StoredPack, seed: int | None, quota: int, start: int) -> None:
-        self._stored, self._seed = stored, seed
-        self._stretches = stretches(stored.groups, quota, start)
+    def __init__(self, slabs: Iterator[Records], seed: int | None) -> None:
+        self._slabs, self._seed = slabs, seed
         self._buffer: list[Records] = []
         self._low_water = 0
         self.keys = np.zeros(0, np.uint64)
-        self._plan_next()
-
-    @property
-    def has_more(self) -> bool:
-        return self._next is not None
-
-    def _plan_next(self) -> None:
-        """A read that had to wait behind the merge's writes would leave the disk without work afterwards."""
-        self._next = next(self._stretches, None)
-        if self._next is not None:
-            read_ahead_for_copy(self._stored, self._next)
+        self.has_more = True
 
     def refill(self) -> bool:
         """Says whether any record is left."""
-        numbers = self._next
-        if numbers is not None and len(self.keys) <= self._low_water:
-            records = Records.concat([*self._buffer, read_for_copy(self._stored, numbers).raise_damage()])
-            self._buffer = [records]
-            self.keys = sort_keys(records.placed(), self._seed)
-            self._low_water = len(numbers) // 2
-            self._plan_next()
+        if self.has_more and len(self.keys) <= self._low_water:
+            slab = next(self._slabs, None)
+            self.has_more = slab is not None
+            if slab is not None:
+                self._buffer = [Records.concat([*self._buffer, slab])]
+                self.keys = sort_keys(self._buffer[0].placed(), self._seed)
+                self._low_water = len(slab) // 2
         return bool(len(self.keys))
 
     def take(self, bound: np.uint64 | None) -> Records:

@@ -12,9 +12,11 @@ from helpers import (
     before_reads,
     built,
     class_folders,
+    encoded,
     files_in,
     grey_frame,
     jpeg,
+    synthetic_image,
     video_file,
     watch_images,
     write_files,
@@ -117,6 +119,45 @@ def test_a_file_that_could_not_be_opened_is_tried_again(tmp_path, monkeypatch, s
     assert_as_if_built_at_once(src, tmp_path / "p", **SMALL)
 
 
+def stop_in_the_merge(monkeypatch, src, path, **options):
+    with monkeypatch.context() as patch:
+        fail(patch, os, "replace", errno.ENOSPC, lambda _, to: f"pack{os.sep}shard-00003" in to)
+        with pytest.raises(packfmt.PackError, match="No space"):
+            packfmt.build(src, path, **SMALL, **options)
+
+
+@pytest.mark.parametrize(("count", "are_held"), [(40, True), (300, False)])
+def test_a_stopped_merge_reads_again_only_what_was_held_in_memory(tmp_path, monkeypatch, count, are_held):
+    src = class_folders(tmp_path / "src", count)
+    stop_in_the_merge(monkeypatch, src, tmp_path / "p")
+    prepared = watch_images(monkeypatch)
+    assert packfmt.build(src, tmp_path / "p", **SMALL).resumed
+    again = sum(map(len, prepared))
+    assert 16 * 1024 < again <= 32 * 1024 if are_held else again == 0
+    assert_as_if_built_at_once(src, tmp_path / "p", **SMALL)
+
+
+def test_an_item_that_has_turned_bad_in_mid_merge_is_not_both_packed_and_reported(tmp_path, monkeypatch):
+    rows = [{"image": jpeg(n, 80, 80), "n": n} for n in range(40)]
+    options = {"schema": {"image": packfmt.Image(), "n": int}, "skip_bad": True}
+    stop_in_the_merge(monkeypatch, rows, tmp_path / "p", **options)
+    for row in rows[33:39]:  # the items that tell one dataset from another stay
+        row["image"] = b"x"
+    with pytest.raises(packfmt.PackError, match="run the command again"):
+        packfmt.build(rows, tmp_path / "p", **SMALL, **options)
+    pack = built(rows, tmp_path / "p", **SMALL, **options)
+    assert sorted(pack.column("n")) == [*range(33), 39]
+
+
+@pytest.mark.parametrize("png_first", [False, True])
+@pytest.mark.parametrize("count", [12, 120])
+def test_runs_with_and_without_seek_tables_are_merged(tmp_path, png_first, count):
+    images = [encoded(synthetic_image(n, 150, 150), kind) for kind in ("JPEG", "PNG") for n in range(count)]
+    rows, options = sorted(images, key=len, reverse=png_first), {"schema": {"image": packfmt.Image()}}
+    packfmt.build(rows, tmp_path / "p", memory="256KiB", **options)
+    assert_as_if_built_at_once(rows, tmp_path / "p", **options)
+
+
 @pytest.mark.parametrize("name", ["a.jpg", "no suffix", "a.mp4"])
 @pytest.mark.parametrize("code", [errno.EIO, errno.ESTALE])
 def test_a_passing_error_in_the_source_makes_no_bad_file(tmp_path, monkeypatch, name, code):
@@ -185,7 +226,8 @@ class TestPacks:
             with pytest.raises(packfmt.PackError, match=r"reading fails.*run the command again"):
                 packfmt.build(src, tmp_path / "p", **SMALL)
         prepared = watch_images(monkeypatch)
-        assert (len(built(src, tmp_path / "p", **SMALL)), prepared) == (40, [])
+        assert len(built(src, tmp_path / "p", **SMALL)) == 40
+        assert sum(map(len, prepared)) <= 32 * 1024  # what was held in memory
 
     @pytest.mark.parametrize("manner", ["small", "runs", "executor", "writer"])
     def test_nothing_is_open_or_mapped_when_its_folder_is_removed(self, photos, tmp_path, monkeypatch, manner):

@@ -1,8 +1,6 @@
 """Sharing the machine's CPUs and memory between a loader, its siblings and the page cache."""
 
-import ctypes
 import math
-import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +9,7 @@ import psutil
 from packfmt.base.arrays import NDArray, offsets_of
 from packfmt.base.errors import UsageError
 from packfmt.base.launcher import LocalRanks
-from packfmt.base.machine import usable_cpus, usable_memory
+from packfmt.base.machine import return_freed_memory, usable_cpus, usable_memory
 from packfmt.base.text import MIB, parse_size, size_text
 from packfmt.loading.batch.recipes import Recipe
 from packfmt.loading.batch.spec import BatchSpec
@@ -25,7 +23,6 @@ _CACHEABLE_SHARE = 0.6
 _SMALL_GROUP = 1 / 64  # of what is cached
 _MOST_THREADS = 1024
 _SLACK, _SLACK_SIDE_BY_SIDE = 48 * MIB, 96 * MIB  # more buffers come and go when many reads are under way
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 _most_in_use = 0
 
 
@@ -145,8 +142,8 @@ def trim_if_grown(*, side_by_side: bool) -> None:
     Only past the most that the process has needed, since pages that were given back take time to get again.
     """
     global _most_in_use
-    if _malloc_trim and _resident() > _most_in_use + (_SLACK_SIDE_BY_SIDE if side_by_side else _SLACK):
-        _malloc_trim(ctypes.c_size_t(0))
+    if _resident() > _most_in_use + (_SLACK_SIDE_BY_SIDE if side_by_side else _SLACK):
+        return_freed_memory()
         _most_in_use = max(_most_in_use, _resident())
 
 
