@@ -20,7 +20,7 @@ from packfmt.format.manifest import Manifest
 from packfmt.format.report import Report
 from packfmt.reading.stored import StoredPack
 from packfmt.sources.options import Options
-from packfmt.sources.source import Piece, Source, Workspace, bad_files
+from packfmt.sources.source import NOTHING_LEFT, Piece, Source, Workspace, bad_files
 from packfmt.writing.assembler import Assembler, PackSettings
 from packfmt.writing.runs import Signatures
 from packfmt.writing.staging import Staging
@@ -29,7 +29,6 @@ _MEND_OR_SKIP = (
     "Mend or remove them and run the same command again, or add --skip-bad to finish without them. "
     "The work so far is kept."
 )
-_NOTHING_LEFT = "Nothing else is left to pack. Check the source and the flags against the reasons below."
 _WORK_VERSION = 2  # of what lies in a work folder; work of another version is not resumed
 
 
@@ -104,11 +103,11 @@ class Job:
                     assembler.report.add(piece.report)
                     assembler.add(piece.records, piece.steps, steps_left)
                     progress.advance(piece.steps, piece.size)
-            bad = len(assembler.report.skipped)
-            are_all_bad = bad >= len(self._steps)
-            if bad and (not self.options.skip_bad or (are_all_bad and not self.options.part)):
+            bad = Report(skipped=[*source.bad_files, *assembler.report.skipped])
+            are_all_bad = len(assembler.report.skipped) >= len(self._steps)
+            if bad.skipped and (not self.options.skip_bad or (are_all_bad and not self.options.part)):
                 assembler.save()
-                raise bad_files(assembler.report, _NOTHING_LEFT if are_all_bad else _MEND_OR_SKIP)
+                raise bad_files(bad, NOTHING_LEFT if are_all_bad else _MEND_OR_SKIP)
             return self._finish(assembler, ())
         finally:
             assembler.discard()

@@ -9,7 +9,7 @@ from packfmt.sources.files.kinds import OTHER, kind_by_content, kind_by_name, un
 from packfmt.sources.inference.mask_colors import read_mask_colors
 from packfmt.sources.labels import array, coco, folders, lists, metadata, voc, yolo
 from packfmt.sources.probe import SourceProbe
-from packfmt.sources.source import Source, bad_files
+from packfmt.sources.source import Source
 from packfmt.sources.tables import csv_rows, json_rows, parquet_files
 
 LAYOUTS = (
@@ -48,11 +48,6 @@ def open_source(probe: SourceProbe) -> Source:
         source.understood["text"] = f"read {', '.join(guesses)}; if that is wrong, give --encoding"
     if options.encoding and not (probe.texts or probe.has_read_text):
         raise UsageError("--encoding is for text files, and this build reads none. Leave it out.")
-    # The bad files that the listing shows stop a build before its work. A dry run reports them.
-    if source.report.skipped and not options.skip_bad and not probe.is_dry_run:
-        raise bad_files(source.report, "Add or move the files below, or give --skip-bad to build without them.")
-    if options.skip_bad and options.part and options.part[0] > 0:
-        source.report.skipped.clear()  # every part lists them, and a merge joins the parts' reports
     return source
 
 

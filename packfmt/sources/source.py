@@ -24,6 +24,7 @@ from packfmt.format.report import Report
 from packfmt.reading.stored import StoredPack
 from packfmt.writing.encoded import records_of
 
+NOTHING_LEFT = "Nothing else is left to pack. Check the source and the flags against the reasons below."
 _BAD_FILES_IN_MESSAGE = 20
 _MOST_NAMED = 100_000  # bad files in the report, since a manifest's size is limited
 _MOST_READ_AHEAD = 128 * MIB
@@ -65,6 +66,8 @@ class Source(ABC):
     """About what the pack will take, or 0 if that cannot be told."""
     report: Report
     """What listing the source found. Its bad files are not among the steps."""
+    bad_files: Sequence[dict[str, Any]] = ()
+    """Those of the report that fail the build, unless they may be skipped."""
     understood: dict[str, str]
     """For the summary: what makes a "record", where the "labels" come from, and which files are "unused"."""
     share_listed = 1.0

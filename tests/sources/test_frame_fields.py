@@ -57,7 +57,7 @@ def test_masks_follow_a_range_and_a_missing_one_is_named(davis):
     )
     assert packfmt.open(davis / "p")[0]["mask"][:, 0, 0].tolist() == [2, 3, 4, 5]
     (davis / "masks/b/00004.png").unlink()
-    assert "b/00004.jpg: it has no mask" in command("build", davis / "frames", davis / "q", *flags, status=1)
+    assert "b: it has no mask '00004'" in command("build", davis / "frames", davis / "q", *flags, status=1)
 
 
 @pytest.fixture

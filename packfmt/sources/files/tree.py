@@ -6,8 +6,9 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, closing
+from functools import partial
 from typing import IO, Any, NamedTuple, TypeVar
 
 import bracex
@@ -48,8 +49,9 @@ class Tree(ABC):
     def stage(self, entries: Sequence[Entry], spool_folder: str | None) -> list[Opener]:
         """Get ready to read entries. Called on one thread, in reading order; the openers may go to others."""
 
-    def sample(self, entries: Sequence[Entry], most: int) -> list[Entry]:
+    def sample(self, among: Iterable[Entry], most: int) -> list[Entry]:
         """From all over a folder, or from the start of an archive, which is quick to reach."""
+        entries = list(dict.fromkeys(among))
         if self.is_archive:
             return [entries[at] for at in self.reading_order(entries)[:most]]
         count = min(len(entries), most)
@@ -63,21 +65,28 @@ class Tree(ABC):
         with closing(self), self.stage([entry], None)[0]() as file:
             return file.read()
 
-    def look_into(self, entry: Entry, look: Callable[[IO[bytes]], Result]) -> Result | None:
-        """None for a bad file, which the build will name."""
+    def look_into(self, entries: Sequence[Entry], look: Callable[[IO[bytes]], Result]) -> dict[Entry, Result]:
+        """Before a build. Bad files are left out, since the build will name them."""
 
-        def attempt() -> Result:
+        def attempt(entry: Entry) -> Result:
             with self.stage([entry], None)[0]() as file:
                 return look(file)
 
-        try:
-            return with_retries(attempt)
-        except BadMediaError:
-            return None
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.EACCES, errno.EIO):
-                raise
-            return None
+        found = {}
+        with closing(self):
+            for entry in (entries[at] for at in self.reading_order(entries)):
+                try:
+                    found[entry] = with_retries(partial(attempt, entry))
+                except BadMediaError:
+                    pass
+                except OSError as error:
+                    if error.errno not in (errno.ENOENT, errno.EACCES, errno.EIO):
+                        raise
+        return found
+
+    def glance_at(self, entry: Entry, size: int = -1) -> bytes:
+        """Nothing, if it is a bad file."""
+        return self.look_into([entry], lambda file: file.read(size)).get(entry, b"")
 
 
 def files_named(pattern: str) -> list[str]:

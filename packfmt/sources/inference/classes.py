@@ -60,7 +60,7 @@ class Classes:
 
     def numbered(self, labels: Sequence[Any], where: Callable[[int], str]) -> list[Any]:
         """Each label, or list of labels, as class numbers. `where` words the place of a label for the error."""
-        numbers = {label: self.number_of(label) for label in each_label(labels)}
+        numbers = {label: self.number_of(label) for label in dict.fromkeys(each_label(labels))}
         if unknown := [label for label, number in numbers.items() if number is None]:
             at = next(at for at, label in enumerate(labels) if unknown[0] in each_label([label]))
             known = f"{min(self.ids or [0])} to {max(self.ids or [len(self.names) - 1])}: {some_of(self.names, 3)}"

@@ -67,8 +67,10 @@ def _read(listing: Listing, probe: SourceProbe, file: TextFile) -> None:
     has_classes = fields.keys() & {BOX_LABEL, "label"} or not annotations.members
     numbers = _class_numbers(listing, probe, file, annotations) if has_classes else {}
     for item, image in zip(listing.items, rows, strict=True):
-        item.values, item.problem = annotations.values_of(image.id, fields, numbers, item.problem)
-        item.values["image_id"] = image.id
+        try:
+            item.values = annotations.values_of(image.id, fields, numbers) | {"image_id": image.id}
+        except ValueError as error:
+            item.problem = str(error)
         item.stated_size = image.size if BOX_LABEL in fields else None
     listing.value_fields, listing.placing = fields, placed_by_stated_size if BOX_LABEL in fields else None
     listing.understood["record"] += " that the JSON lists, also if it has no annotation"

@@ -54,9 +54,8 @@ class Annotations:
                 self._add_to(image, one)
             except (ValueError, TypeError, KeyError, OverflowError) as error:
                 cause = f"lacks {error}" if isinstance(error, KeyError) else f"is not valid: {error}"
-                image.problem = (
-                    f"its annotation {one['id']!r} {cause}" if "id" in one else f"one of its annotations {cause}"
-                )
+                which = f"its annotation {one['id']!r}" if "id" in one else "one of its annotations"
+                image.problem = f"{which} {cause}"
 
     def of_other_images(self, ids: Container[Any]) -> dict[Any, int]:
         return {image_id: image.count for image_id, image in self._by_image.items() if image_id not in ids}
@@ -66,16 +65,6 @@ class Annotations:
         return {
             self.categories[at].name: self.categories[at].points or [""] * count for at, count in self.points.items()
         }
-
-    def values_of(
-        self, image_id: Any, fields: DeclaredSchema, numbers: Mapping[int, int], problem: str | None
-    ) -> tuple[dict[str, Any], str | None]:
-        """And what is wrong with them, unless there is a `problem` already. It can be asked once for each image."""
-        image = self._by_image.pop(str(image_id), _OfImage())
-        try:
-            return self._values(image, fields, numbers), problem or image.problem
-        except ValueError as error:
-            return self._values(_OfImage(), fields, numbers), problem or image.problem or str(error)
 
     def _add_to(self, image: _OfImage, one: Mapping[str, Any]) -> None:
         if "caption" in one:
@@ -103,7 +92,11 @@ class Annotations:
             image.masks.append(InstanceMasks().validate([one["segmentation"]]))
         image.rows.extend((category, bool(int(one.get("iscrowd") or 0)), *box))
 
-    def _values(self, image: _OfImage, fields: DeclaredSchema, numbers: Mapping[int, int]) -> dict[str, Any]:
+    def values_of(self, image_id: Any, fields: DeclaredSchema, numbers: Mapping[int, int]) -> dict[str, Any]:
+        """Raises ValueError. It can be asked once for each image."""
+        image = self._by_image.pop(str(image_id), _OfImage())
+        if image.problem:
+            raise ValueError(image.problem)
         rows = np.array(image.rows).reshape(-1, 6)
         labels = [numbers[place] for place in rows[:, 0].astype(int).tolist()] if numbers else []
         if BOXES in fields and np.isnan(rows).any():
@@ -114,8 +107,7 @@ class Annotations:
             raise ValueError("its annotations give it a second class, and have no 'bbox'")
         keypoints = np.zeros((len(rows), 3 * max(self.points.values(), default=0)), np.float32)  # invisible by default
         for at, points in image.keypoints.items():
-            if at < len(rows):
-                keypoints[at, : len(points)] = points
+            keypoints[at, : len(points)] = points
         sizes = {one.size for one in image.masks} - {None}
         if len(sizes) > 1:
             raise ValueError("its masks differ in size")

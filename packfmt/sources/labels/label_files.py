@@ -30,9 +30,7 @@ def label_files(
         raise _nothing_paired(tree, listing, suffix)
     listing.report.ignored["label files without an image"] += len(files) - len(paired)
     if tree.name == listing.tree.name:
-        names = {entry.name for entry in files}
-        listing.report.ignored["not images"] -= sum(entry.name in names for entry in listing.unused)
-        listing.unused = [entry for entry in listing.unused if entry.name not in names]
+        listing.use(files)
     paired = files if every else paired
     paired = [paired[at] for at in tree.reading_order(paired).tolist()]
     with closing(tree):

@@ -30,12 +30,8 @@ def attach_files(listing: Listing, probe: SourceProbe, name: str, cells: list[An
     entries = listing.tree.entries
     matcher = Matcher([entry.name for entry in entries], listing.tree.name)
     for item, cell in zip(listing.items, cells, strict=True):
-        paths = list(map(str, each_label([cell])))
-        found = [matcher.find(path)[0] for path in paths]
-        if unclear := [path for path, numbers in zip(paths, found, strict=True) if len(numbers) != 1]:
-            item.problem = item.problem or f"its {name} {unclear[0]!r} is missing, or could be several files"
-        elif found:
-            item.beside[name] = [entries[number] for (number,) in found]
+        for path in map(str, each_label([cell])):
+            item.attach(name, [entries[number] for number in matcher.find(path)[0]], f"{name} {path!r}")
     attached = {entry for item in listing.items for entry in item.beside.get(name, ())}
     if not attached:
         raise PackError(f"No path in the column for {name!r} names a file in {quoted(listing.tree.name)}. Check SRC.")
@@ -47,7 +43,7 @@ def attach_files(listing: Listing, probe: SourceProbe, name: str, cells: list[An
     else:
         add_field(listing, probe, name, kind)
     listing.report.ignored["not named by the label list"] -= sum(entry.kind == IMAGE for entry in attached)
-    listing.unused = [entry for entry in listing.unused if entry not in attached]
+    listing.use(attached)
 
 
 def give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str | None, *, from_folders: bool) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from contextlib import closing
 from itertools import islice
 from typing import Any
 
@@ -56,8 +55,7 @@ def _sheet(probe: SourceProbe, entry: Entry, matcher: Matcher | None) -> Sheet:
 
 def _label(listing: Listing, probe: SourceProbe) -> None:
     entries, options, root = _files(probe), probe.options, listing.tree.name
-    listing.unused = [entry for entry in listing.unused if entry not in entries]
-    listing.report.ignored["not videos" if listing.kind == "videos" else "not images"] -= len(entries)
+    listing.use(entries)
     splits = splits_of([entry.name for entry in entries])
     if options.split and any(splits):
         entries = [entry for entry, is_so in zip(entries, chosen_by(options.split, splits, root), strict=True) if is_so]
@@ -124,13 +122,9 @@ def _find_boxes(listing: Listing, probe: SourceProbe) -> None:
     if listing.kind != "images" or not any(BOX_COLUMN.fullmatch(name) or name in probe.options.types for name in names):
         return
     items = {item.files[0]: item for item in listing.items}
-    tried = listing.tree.sample(list(items), _ROWS_TRIED)
-    with closing(listing.tree):
-        images = [listing.tree.look_into(entry, lambda file: file.read()) for entry in tried]
-    columns = {
-        name: [items[entry].values[name] for entry in tried] for name in names if name not in listing.value_fields
-    }
-    listing.value_fields |= find_boxes(probe, columns, images)
+    images = listing.tree.look_into(listing.tree.sample(items, _ROWS_TRIED), lambda file: file.read())
+    columns = {name: [items[one].values[name] for one in images] for name in names if name not in listing.value_fields}
+    listing.value_fields |= find_boxes(probe, columns, list(images.values()))
 
 
 LAYOUT = media_layout("files with Hugging Face's metadata", _evidence, COLUMN_OPTIONS, _label)

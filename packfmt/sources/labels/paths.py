@@ -180,9 +180,7 @@ def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Match
     listing.report.ignored["not named by the label list"] += len(files) - len(set(found.values()))
     # A list may lie in the folder that it describes.
     own_name = os.path.relpath(sheet.file.path, listing.tree.name).replace(os.sep, "/")
-    others = [entry for entry in listing.unused if entry.name != own_name]
-    listing.report.ignored[f"not {listing.primary}s"] -= len(listing.unused) - len(others)
-    listing.unused = others
+    listing.use(entry for entry in listing.unused if entry.name == own_name)
     named = [files[number] for number in found.values()]
     listing.items = [Item(one.key, one.files, one.numbers, dict(one.beside), problem=one.problem) for one in named]
     listing.is_chosen, listing.typed_columns = True, list(sheet.columns)

@@ -9,7 +9,7 @@ from typing import Any
 from packfmt.base.errors import PackError
 from packfmt.codecs.video.ranges import WHOLE, Range
 from packfmt.sources.media.items import Item, Listing
-from packfmt.sources.media.videos import some_lengths
+from packfmt.sources.media.videos import FILES_TRIED, look_into_videos
 from packfmt.sources.options import Options
 
 _IN_FRAMES = ("start", "end", "offset", "frames")
@@ -87,12 +87,13 @@ def _refuse_half_a_range(names: list[str], columns: list[str], where: Callable[[
 
 def _refuse_what_may_be_seconds(listing: Listing, column: str, where: Callable[[int], str]) -> None:
     """Most frame numbers lie past their video's length in seconds. Of seconds, only a mistyped one does."""
-    lengths = some_lengths(listing.tree, [item.files[0] for item in listing.items if not item.problem])
+    tried = listing.tree.sample((item.files[0] for item in listing.items if not item.problem), FILES_TRIED)
+    lengths = look_into_videos(listing.tree, tried, lambda video: video.seconds)
     fits = []
     for item in listing.items:
-        if item.key in lengths and item.range != WHOLE:
+        if item.range != WHOLE and (seconds := lengths.get(item.files[0])):
             largest = item.range.start if math.isinf(item.range.stop) else item.range.stop - 1
-            fits.append(largest <= lengths[item.key] + _ROUNDED_UP_SECONDS)
+            fits.append(largest <= seconds + _ROUNDED_UP_SECONDS)
     if fits and 2 * sum(fits) >= len(fits):
         raise _unclear_unit(column, where)
 

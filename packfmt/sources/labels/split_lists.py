@@ -73,10 +73,8 @@ def select_listed(listing: Listing, probe: SourceProbe) -> None:
     items = {item.key: item for item in listing.items}
     matcher = Matcher(list(items), listing.tree.name)
     rows = _rows(file, matcher)
-    incomplete, listing.report.skipped = {bad["name"]: bad for bad in listing.report.skipped}, []
     select_rows(listing, Sheet(file, {}, [line for line, _ in rows], True), [text for _, text in rows], matcher)
     listing.items = [items[key] for key in dict.fromkeys(item.key for item in listing.items)]
-    listing.report.skipped = [incomplete.get(bad["name"], bad) for bad in listing.report.skipped]
     listing.understood["split"] = f"the records that {quoted(file.path)} lists"
 
 

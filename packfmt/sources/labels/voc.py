@@ -14,7 +14,6 @@ from packfmt.sources.labels.split_lists import select_listed, with_split_lists
 from packfmt.sources.media.items import BOX_LABEL, BOXES, Item, Listing, object_fields
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
-from packfmt.sources.source import add_bad_file, bad_files
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUTHS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
@@ -28,13 +27,13 @@ def _evidence(probe: SourceProbe) -> str | None:
 def _label(listing: Listing, probe: SourceProbe) -> None:
     tree = probe.label_tree
     assert tree
-    problems, items = {}, []  # of all splits, so that each is read in the same way
+    items = []  # of all splits, so that each is read in the same way
     for item, entry, data in label_files(listing, tree, "xml", every=True):
         try:
             _read(item, ElementTree.fromstring(data.lstrip()))
             items.append(item)
         except (ElementTree.ParseError, ValueError, LookupError) as error:
-            problems[item.key] = f"{entry.name} is not valid ({error})"
+            item.problem = f"{entry.name} is not valid ({error})"
     labels, classes = number_labels(
         [item.values[BOX_LABEL] for item in items], read_classes(probe), lambda at: items[at].key
     )
@@ -46,11 +45,8 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
         item.values[BOXES][:, :2] -= counts_from_1
     select_listed(listing, probe)
     for item in listing.items:
-        if not item.values:
-            add_bad_file(listing.report, item.key, problems.get(item.key, "it has no XML file"))
-    listing.items = [item for item in listing.items if item.values]
-    if not listing.items:
-        raise bad_files(listing.report, "Nothing else is left to pack.")
+        if not item.values and not item.problem:
+            item.problem = "it has no XML file"
     listing.classes, listing.placing = classes.names if classes else None, placed_by_stated_size
     listing.value_fields = object_fields(difficult=Array("bool", (None,)))
     listing.understood["labels"] = f"each object's name, box and 'difficult' from {quoted(tree.name)}, " + (

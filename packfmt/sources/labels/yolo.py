@@ -83,7 +83,7 @@ def _read(
         try:
             item.values = _values(TextFile(name, "utf-8", b""), own, form, fields, points)
         except PackError as error:
-            item.values, item.problem = _values(TextFile(name, "utf-8", b""), [], form, fields, points), str(error)
+            item.problem = str(error)
     if form.shape == "outline" and BOX_MASK not in fields:
         listing.report.converted["outline, stored as the box round it"] += sum(
             len(one) > 4 + len(form.further) for one in lines

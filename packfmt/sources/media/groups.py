@@ -49,9 +49,8 @@ def group_files(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) 
             listing.primary = ranks[0][1]
         entry = files.pop(ranks[0][1])
         listing.items.append(Item(entry.name, [entry], beside={suffix: [one] for suffix, one in files.items()}))
-    listing.unused = [entry for key, files in groups.items() if key not in samples for entry in files.values()]
-    reason = "side files without an image" if wanted == IMAGE else "side files without a video"
-    listing.report.ignored[reason] += len(listing.unused)
+    alone = (entry for key, files in groups.items() if key not in samples for entry in files.values())
+    listing.leave_out(alone, "side files without an image" if wanted == IMAGE else "side files without a video")
     listing.understood["record"] = "the files that share a name"
     _make_fields(listing, probe)
     return True
@@ -59,15 +58,13 @@ def group_files(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) 
 
 def add_side_files(listing: Listing, probe: SourceProbe) -> None:
     """To bursts, from the unused files that are named as they are."""
-    items, unused = {item.key: item for item in listing.items}, []
-    for entry in listing.unused:
+    items = {item.key: item for item in listing.items}
+    for entry in list(listing.unused):
         folder, slash, name = entry.name.rpartition("/")
         key, _, suffix = name.partition(".")
         if item := items.get(folder + slash + key):
             item.beside[suffix.lower() or "data"] = [entry]
-        else:
-            unused.append(entry)
-    listing.unused = unused
+            listing.use([entry])
     _make_fields(listing, probe)
 
 

@@ -1,11 +1,11 @@
 """The records to be of a folder or an archive."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from packfmt.base.text import quoted
+from packfmt.base.text import quoted, some_of
 from packfmt.codecs.video.frames import EncodedVideo
 from packfmt.codecs.video.ranges import WHOLE, Range
 from packfmt.fields import Array, Boxes, DeclaredSchema, ValueField
@@ -26,6 +26,7 @@ class Item:
     """The files of each other field: one, or one for each frame."""
     values: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
+    """Why it is a bad file, if the listing shows that."""
     range: Range = WHOLE
     """Of a video file."""
     stated_size: tuple[int, int] | None = None
@@ -44,6 +45,14 @@ class Item:
     @property
     def size(self) -> int:
         return sum(entry.size for entry in self.all_files)
+
+    def attach(self, name: str, found: Sequence[Entry], wanted: str) -> None:
+        """Add a file to a field. `found` are those that fit what is `wanted`, and must be just one."""
+        if len(found) == 1:
+            self.beside[name] = [*self.beside.get(name, ()), *found]
+        elif not self.problem:
+            names = some_of(sorted(entry.name for entry in found))
+            self.problem = f"{names} could each be its {wanted}" if found else f"it has no {wanted}"
 
 
 Placing = Callable[[Item, Mapping[str, tuple[int, int]], str | None], tuple[dict[str, Any], str]]
@@ -68,16 +77,19 @@ class Listing:
     placing: Placing | None = None
     by_frame: Callable[[Item, EncodedVideo], dict[str, Any]] | None = None
     """Gives an item's values for each frame of its video. Raises BadMediaError."""
-    unused: list[Entry] = field(default_factory=list)
-    """The files that belong to no record."""
+    unused: dict[Entry, str] = field(default_factory=dict)
+    """The files that belong to no record, each with the reason."""
     typed_columns: Sequence[str] = ()
     """Those of a label list, which --types may name."""
     is_chosen: bool = False
     """Whether the user has said which files to take, so that they may be of several splits."""
 
-    def left_out(self, entries: Sequence[Entry], reason: str) -> None:
-        self.unused += entries
-        self.report.ignored[reason] += len(entries)
+    def leave_out(self, entries: Iterable[Entry], reason: str) -> None:
+        self.unused |= dict.fromkeys(entries, reason)
+
+    def use(self, entries: Iterable[Entry]) -> None:
+        for entry in list(entries):
+            self.unused.pop(entry, None)
 
     def where(self, at: int) -> str:
         return quoted(f"{self.tree.name}/{self.items[at].key}")

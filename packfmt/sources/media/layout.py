@@ -6,23 +6,23 @@ from collections.abc import Callable
 from typing import Any
 
 from packfmt.base.errors import UsageError
+from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import some_of
-from packfmt.fields import Array, Declared, DeclaredSchema, Mask, MediaField, value_field
-from packfmt.format.report import Report
+from packfmt.fields import Array, Declared, DeclaredSchema, MediaField, value_field
 from packfmt.sources.files.kinds import suffix_of
 from packfmt.sources.files.splits import refuse_several
 from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, field_for, record_encoder, with_options
 from packfmt.sources.media.bursts import note_irregular_numbers
 from packfmt.sources.media.items import Listing
 from packfmt.sources.media.listing import list_media, splits_in
-from packfmt.sources.media.masks import pair_frame_masks, pair_masks
+from packfmt.sources.media.masks import add_masks
 from packfmt.sources.media.per_frame import find_frame_arrays
 from packfmt.sources.media.pixels import primary_field, tiles_notes
 from packfmt.sources.media.source import MediaSource
 from packfmt.sources.media.videos import jpeg_size_notes
 from packfmt.sources.options import Options
 from packfmt.sources.probe import Layout, SourceProbe
-from packfmt.sources.source import add_bad_file, bad_files
+from packfmt.sources.source import NOTHING_LEFT, add_bad_file, bad_files
 
 _OPTIONS = ("pattern", "split", "fields", "types", "masks", "mask_key", "side_files", *IMAGE_OPTIONS, *VIDEO_OPTIONS)
 
@@ -43,6 +43,10 @@ def media_source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], Non
     bursts = {item.key: item.files for item in listing.items if listing.kind == "frames"}
     label(listing, probe)
     _check_options(listing, probe)
+    if options.masks is not None or options.mask_key:
+        tree = probe.masks or listing.tree
+        add_masks(listing, probe.masks.entries if probe.masks else masks, tree.name, options.mask_key)
+    _leave_out_bad_files(listing, probe)
     schema: DeclaredSchema = {}
     if listing.primary:
         schema[listing.primary] = primary = primary_field(listing, probe)
@@ -52,26 +56,16 @@ def media_source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], Non
             listing.report.notes += jpeg_size_notes(listing.tree, [item.files[0] for item in listing.items], options)
     if listing.kind == "frames":
         note_irregular_numbers(listing.items, listing.report)
-        mixed = Report()  # the listing shows these, so there is no need to build first
         for item in listing.items:
-            whole = bursts.get(item.key, item.files)
-            item.source_frames, item.first_frame = len(whole), whole.index(item.files[0]) if item.files else 0
-            if item.problem and not item.numbers:
-                add_bad_file(mixed, item.key, item.problem)
-        if mixed.skipped and not options.skip_bad:
-            raise bad_files(mixed, "Folders of frames must hold one series each. Use --pattern, or --skip-bad.")
+            item.source_frames, item.first_frame = len(bursts[item.key]), bursts[item.key].index(item.files[0])
     if options.masks is not None or options.mask_key:
-        if "mask" in listing.side_fields:
-            raise UsageError("Both the side files and --masks give a field 'mask'. Leave one out.")
-        where, masks = (probe.masks or listing.tree).name, probe.masks.entries if probe.masks else masks
-        (pair_frame_masks if listing.kind == "frames" else pair_masks)(listing, masks, where, options.mask_key)
-        schema["mask"] = Mask(per_frame=listing.kind == "frames")
+        schema["mask"] = listing.side_fields["mask"]  # it comes before the labels
     if listing.kind in ("frames", "videos"):
         find_frame_arrays(listing, list(options.keep_as_is or ()))
     schema |= _value_fields(listing, options) | listing.side_fields | {"key": str}
     schema |= {name: one.with_codec(options.codec) for name, one in schema.items() if isinstance(one, MediaField)}
     probe.has_read_text |= str in listing.side_fields.values()
-    listing.report.ignored = +listing.report.ignored
+    listing.report.ignored += Counter(listing.unused.values())
     if counts := Counter(suffix_of(entry.name) for entry in listing.unused):
         shown = [f"{n:,} {'.' + suffix if suffix else 'without a suffix'}" for suffix, n in counts.most_common()]
         listing.understood["unused"] = textwrap.shorten(", ".join(shown), 100, placeholder=" and others")
@@ -83,7 +77,8 @@ def media_source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], Non
 def _check_options(listing: Listing, probe: SourceProbe) -> None:
     options, tree = probe.options, listing.tree
     if not listing.is_chosen:
-        refuse_several(probe.command, splits_in(tree, [item.all_files[0] for item in listing.items]), tree.name)
+        files = [entry for item in listing.items for entry in item.all_files[:1]]
+        refuse_several(probe.command, splits_in(tree, files), tree.name)
     known = {listing.primary, *listing.side_fields, *listing.typed_columns}
     if unknown := [name for name in options.types if name not in known]:
         raise UsageError(
@@ -91,6 +86,23 @@ def _check_options(listing: Listing, probe: SourceProbe) -> None:
         )
     if not listing.primary:
         with_options(listing.side_fields, options)  # refuses those for images
+
+
+def _leave_out_bad_files(listing: Listing, probe: SourceProbe) -> None:
+    """A list whose files are missing may be the wrong one, so that stops a build at once. Others wait for its end."""
+    options, are_missing = probe.options, bool(listing.report.skipped)
+    for item in listing.items:
+        if any(entry.size > MAX_VALUE_BYTES for entry in item.all_files[listing.kind == "videos" :]):
+            item.problem = "it is larger than the limit of 2 GiB"
+        if item.problem:
+            add_bad_file(listing.report, item.key, item.problem)
+    listing.items = [item for item in listing.items if not item.problem]
+    if not listing.items:
+        raise bad_files(listing.report, NOTHING_LEFT)
+    if are_missing and not options.skip_bad and not probe.is_dry_run:
+        raise bad_files(listing.report, "Mend, add or move the files below, or give --skip-bad to build without them.")
+    if options.skip_bad and options.part and options.part[0] > 0:
+        listing.report.skipped.clear()  # every part lists them, and a merge joins the parts' reports
 
 
 def _value_fields(listing: Listing, options: Options) -> DeclaredSchema:

@@ -115,10 +115,9 @@ def _fill(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) -> Non
     may_group = options.side_files or (tree.is_archive and not has_masks)
     if may_group and kind != "frames" and group_files(listing, entries, probe):
         return
-    media: list[Entry] = []
-    for entry in entries:
-        is_wanted = entry.kind == wanted or (wanted == VIDEO and suffix_of(entry.name) == "gif")
-        (media if is_wanted else listing.unused).append(entry)
+    media = [entry for entry in entries if entry.kind == wanted or (wanted == VIDEO and suffix_of(entry.name) == "gif")]
+    listing.leave_out(entries, f"not {wanted}s")
+    listing.use(media)
     media.sort(key=lambda entry: (entry.name.partition("/")[0], *entry.name.rpartition("/")[::2]))  # as torchvision
     if kind == "frames":
         listing.items = burst_items(media, listing, by_key=may_group, chosen_by_pattern=bool(options.pattern))
@@ -128,7 +127,6 @@ def _fill(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) -> Non
         listing.items = [Item(entry.name, [entry]) for entry in media]
     if options.side_files and media and not listing.side_fields and kind != "frames":
         raise UsageError(f"No file in {quoted(tree.name)} shares its name with another. Leave out --side-files.")
-    listing.report.ignored[f"not {wanted}s"] += len(listing.unused)
 
 
 def _count_archives_as_folders(tree: Archives, probe: SourceProbe) -> bool:

@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from packfmt.base.errors import PackError
-from packfmt.base.text import quoted, some_of
-from packfmt.format.report import Report
+from packfmt.base.errors import PackError, UsageError
+from packfmt.base.text import quoted
+from packfmt.fields import Mask
 from packfmt.sources.files.kinds import IMAGE, suffix_of, without_suffix
 from packfmt.sources.files.tree import Entry
-from packfmt.sources.media.items import Item, Listing
-from packfmt.sources.media.templates import shared_part
+from packfmt.sources.media.items import Listing
+from packfmt.sources.media.templates import filled_in, shared_part
 
 _ENDING = re.compile(r"[._-][A-Za-z]+$")
 # Of two files with one name, the mask is the one whose format comes first.
@@ -34,56 +33,41 @@ def images_and_masks(entries: Sequence[Entry], mask_key: str | None) -> tuple[li
     return images, [entry for entry, is_mask in zip(entries, are_masks, strict=True) if is_mask]
 
 
-def pair_masks(listing: Listing, masks: Sequence[Entry], where: str, mask_key: str | None) -> None:
-    """By the path or, failing that, by the name. Without a key, all masks may have an ending such as _mask."""
-    report = listing.report
-    report.ignored["beside the masks"] += sum(not _may_be_a_mask(entry) for entry in masks)
-    masks = [entry for entry in masks if _may_be_a_mask(entry)]
-    image_key, _, key = (mask_key or "{}={}" + _common_ending(masks, listing)).partition("=")
+def add_masks(listing: Listing, files: Sequence[Entry], where: str, mask_key: str | None) -> None:
+    """To each image or frame, by its path or else its name. Without a key, all may have an ending such as _mask."""
+    if "mask" in listing.side_fields:
+        raise UsageError("Both the side files and --masks give a field 'mask'. Leave one out.")
+    masks, images = list(filter(_may_be_a_mask, files)), [one.name for item in listing.items for one in item.files]
+    own, _, template = (mask_key or "{}={}" + _common_ending(masks, images)).partition("=")
     by_path, by_name = defaultdict(list), defaultdict(list)
     for entry in masks:
-        if shared := _shared(key, entry.name):
-            by_path[shared].append(entry)
-            by_name[shared[1:]].append(entry)
-    matched = [(item, _shared(image_key, item.key)) for item in listing.items]
-    keyed = [(item, shared) for item, shared in matched if shared]
-    names = Counter(shared[1:] for shared in {shared for _, shared in keyed})
-    used = set()
-    for item, shared in keyed:
-        found = by_path.get(shared) or (by_name.get(shared[1:], []) if names[shared[1:]] == 1 else [])
-        if len(found) == 1:
-            item.beside["mask"] = found
-            used.add(found[0].name)
-        elif found:
-            item.problem = f"it has several masks: {some_of(sorted(entry.name for entry in found))}"
-        else:
-            item.problem = f"it has no mask called {(key.replace('{}', shared[1]) if key.count('{}') == 1 else key)!r}"
+        if key := _shared(template, entry.name):
+            by_path[key].append(entry)
+            by_name[key[1]].append(entry)
+    keys = {name: key for name in images if (key := _shared(own, name))}
+    namesakes = Counter(name for _, name in set(keys.values()))
+    matched = [item for item in listing.items if listing.kind == "frames" or item.key in keys]
+    for item in matched:
+        for entry in item.files:
+            if key := keys.get(entry.name):
+                found = by_path.get(key) or (by_name.get(key[1], []) if namesakes[key[1]] == 1 else [])
+                item.attach("mask", found, f"mask {filled_in(template, key[1])!r}")
+            else:
+                item.problem = f"--mask-key does not match {entry.name}"
+    used = {entry for item in matched for entry in item.beside.get("mask", ())}
     if not used:
         example = f", and the masks are named like {masks[0].name!r}" if masks else ""
         raise PackError(
-            f"No mask in {quoted(where)} goes with an image such as {listing.items[0].key!r}{example}. "
+            f"No mask in {quoted(where)} goes with an image such as {images[0]!r}{example}. "
             "Check --masks, or say how the names match, as in --mask-key '{}_image={}_mask'."
         )
-    report.ignored["masks without an image"] += len(masks) - len(used)
-    report.ignored["images that --mask-key does not match"] += len(listing.items) - len(keyed)
-    listing.items = [item for item, _ in keyed]
-    first = next(item for item in listing.items if "mask" in item.beside)
-    listing.understood["masks"] = f"paired by name, as {first.key!r} with {first.beside['mask'][0].name!r}"
-
-
-def pair_frame_masks(listing: Listing, masks: list[Entry], where: str, mask_key: str | None) -> None:
-    """Each frame of a burst is paired as an image is."""
-    frames = {entry.name: Item(entry.name, [entry]) for item in listing.items for entry in item.files}
-    paired = replace(listing, items=list(frames.values()), report=Report(), understood={})
-    pair_masks(paired, masks, where, mask_key)
-    listing.report.ignored += paired.report.ignored
-    listing.understood["masks"] = f"one for each frame, {paired.understood['masks']}"
-    for item in listing.items:
-        own = [frames[entry.name] for entry in item.files]
-        if lacking := next((frame for frame in own if "mask" not in frame.beside), None):
-            item.problem = item.problem or f"{lacking.key}: {lacking.problem or '--mask-key does not match it'}"
-        else:
-            item.beside["mask"] = [frame.beside["mask"][0] for frame in own]
+    listing.report.ignored["beside the masks"] += len(files) - len(masks)
+    listing.report.ignored["masks without an image"] += len(masks) - len(used)
+    listing.report.ignored["images that --mask-key does not match"] += len(listing.items) - len(matched)
+    listing.items, listing.side_fields["mask"] = matched, Mask(per_frame=listing.kind == "frames")
+    first = next(item for item in matched if "mask" in item.beside)
+    pair = f"paired by name, as {first.files[0].name!r} with {first.beside['mask'][0].name!r}"
+    listing.understood["masks"] = f"one for each frame, {pair}" if listing.kind == "frames" else pair
 
 
 def _may_be_a_mask(entry: Entry) -> bool:
@@ -97,22 +81,18 @@ def _format_rank(entry: Entry) -> int:
 
 def _is_named_after_another(entry: Entry, formats: dict[str, list[int]]) -> bool:
     stem, rank = without_suffix(entry.name), _format_rank(entry)
-    return rank < len(_MASK_FORMATS) and (rank < max(formats[stem]) or _is_named_after(stem, _ENDING, formats))
+    shorter = _ENDING.sub("", stem)
+    return rank < len(_MASK_FORMATS) and (rank < max(formats[stem]) or (shorter != stem and shorter in formats))
 
 
-def _is_named_after(stem: str, ending: re.Pattern[str], stems: Container[str]) -> bool:
-    shorter = ending.sub("", stem)
-    return shorter != stem and shorter in stems
-
-
-def _common_ending(masks: Sequence[Entry], listing: Listing) -> str:
+def _common_ending(masks: Sequence[Entry], images: Sequence[str]) -> str:
     """None counts if the images have it too."""
     endings = {match and match[0] for match in (_ENDING.search(without_suffix(entry.name)) for entry in masks)}
     ending = endings.pop() if len(endings) == 1 else None
-    return "" if not ending or all(without_suffix(item.key).endswith(ending) for item in listing.items) else ending
+    return "" if not ending or all(without_suffix(name).endswith(ending) for name in images) else ending
 
 
-def _shared(template: str, path: str) -> tuple[str, ...] | None:
+def _shared(template: str, path: str) -> tuple[str, str] | None:
     """A file's folder, and what the {} stand for in its stem. A template with "/" is for the whole path."""
     stem = without_suffix(path)
     folder, _, name = ("", "", stem) if "/" in template else stem.rpartition("/")

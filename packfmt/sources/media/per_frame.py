@@ -1,16 +1,15 @@
 """Side arrays that have a row for each frame of their video."""
 
 import io
+from typing import IO
 
 import numpy as np
 
 from packfmt.base.text import some_of
 from packfmt.fields import Array
-from packfmt.sources.files.tree import Entry
 from packfmt.sources.media.items import Item, Listing
-from packfmt.sources.media.videos import stated_frames
+from packfmt.sources.media.videos import FILES_TRIED, look_into_videos
 
-_RECORDS_TRIED = 6
 _FEWEST_FRAMES = 4  # as many rows as fewer frames would be no evidence
 _SLACK = 2  # a header's count may be off, and an array may be meant for the steps between frames
 
@@ -21,11 +20,9 @@ def find_frame_arrays(listing: Listing, kept_as_is: list[str]) -> None:
     for name, field in listing.side_fields.items():
         if not isinstance(field, Array) or not field.shape or name in kept_as_is:
             continue
-        items = {item.beside[name][0]: item for item in listing.items if name in item.beside and not item.problem}
-        tried = [
-            (_shape(listing, entry), _frames(listing, items[entry]))
-            for entry in listing.tree.sample(list(items), _RECORDS_TRIED)
-        ]
+        items = {item.beside[name][0]: item for item in listing.items if name in item.beside}
+        shapes = listing.tree.look_into(listing.tree.sample(items, FILES_TRIED), _shape_of)
+        tried = [(shape, _frames(listing, items[entry])) for entry, shape in shapes.items()]
         known = [(shape, count) for shape, count in tried if len(shape) == len(field.shape) and count]
         is_near = all(abs(shape[0] - count) <= _SLACK for shape, count in known)
         if is_near and any(count >= _FEWEST_FRAMES for _, count in known):
@@ -34,15 +31,19 @@ def find_frame_arrays(listing: Listing, kept_as_is: list[str]) -> None:
                 field.dtype, [min(one) if len(one) == 1 else None for one in axes], per_frame=True
             )
             found.append(name)
-    listing.tree.close()
     if found:
         listing.understood["per frame"] = f"{some_of(found)}, with a row for each frame; if not, give --keep-as-is"
 
 
-def _shape(listing: Listing, entry: Entry) -> tuple[int, ...]:
-    shape = listing.tree.look_into(entry, lambda file: np.load(io.BytesIO(file.read()), allow_pickle=False).shape)
-    return shape or ()
+def _shape_of(file: IO[bytes]) -> tuple[int, ...]:
+    try:
+        return tuple(np.load(io.BytesIO(file.read()), allow_pickle=False).shape)
+    except (ValueError, EOFError):  # the build will name it
+        return ()
 
 
 def _frames(listing: Listing, item: Item) -> int:
-    return item.source_frames if listing.kind == "frames" else stated_frames(listing.tree, item.files[0])
+    """As a video's header says, or 0."""
+    if listing.kind == "frames":
+        return item.source_frames
+    return look_into_videos(listing.tree, item.files, lambda video: video.stated_count).get(item.files[0]) or 0

@@ -1,15 +1,14 @@
 """Looking into image files before a build: which pixels they hold, and whether tiles would load faster."""
 
-from contextlib import closing
+from typing import IO
 
-from packfmt.base.errors import BadMediaError, UsageError
+from packfmt.base.errors import UsageError
 from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import KIB, quoted
 from packfmt.codecs.image.bands import UndecidedError
 from packfmt.fields import Image, MediaField, Video
 from packfmt.fields.pixels import TILES
 from packfmt.sources.files.kinds import suffix_of
-from packfmt.sources.files.tree import Entry
 from packfmt.sources.inference.pixels import commonest, field_in
 from packfmt.sources.media.items import Listing
 from packfmt.sources.options import Options
@@ -41,21 +40,19 @@ def primary_field(listing: Listing, probe: SourceProbe) -> MediaField:
 
 
 def _field_in_files(listing: Listing, options: Options) -> Image:
-    tried = listing.tree.sample([item.files[0] for item in listing.items if item.files], _FILES_TRIED)
-
-    def field_of(entry: Entry) -> Image | None:
-        if suffix_of(entry.name) in _ALWAYS_8_BITS or entry.size > MAX_VALUE_BYTES:
-            return Image()
-        data = listing.tree.look_into(entry, lambda file: file.read())
+    def field_of(file: IO[bytes]) -> Image | UndecidedError:
         try:
-            return field_in(data or b"", options.channels, options.dtype)
+            return field_in(file.read(), options.channels, options.dtype)
         except UndecidedError as error:
-            raise UsageError(f"{quoted(f'{listing.tree.name}/{entry.name}')}: {error}.") from error
-        except BadMediaError:  # the build will name it
-            return None
+            return error
 
-    with closing(listing.tree):
-        fields = list(filter(None, map(field_of, tried)))
+    tried = listing.tree.sample((item.files[0] for item in listing.items), _FILES_TRIED)
+    unclear = [one for one in tried if suffix_of(one.name) not in _ALWAYS_8_BITS and one.size <= MAX_VALUE_BYTES]
+    fields = [Image()] * (len(tried) - len(unclear))
+    for entry, field in listing.tree.look_into(unclear, field_of).items():
+        if isinstance(field, UndecidedError):
+            raise UsageError(f"{quoted(f'{listing.tree.name}/{entry.name}')}: {field}.") from field
+        fields.append(field)
     return commonest(fields) if fields else Image()
 
 
@@ -63,7 +60,7 @@ def tiles_notes(listing: Listing, field: MediaField, options: Options) -> list[s
     stay_as_they_are = not (field.raw or options.codec or options.max_side or options.short_side or options.quality)
     if not stay_as_they_are or field.codec == TILES:
         return []
-    files = [item.files[0] for item in listing.items if item.files]
+    files = [item.files[0] for item in listing.items]
     slow = [one for one in files if one.size >= _BYTES_THAT_MATTER and suffix_of(one.name) in _SLOW_AND_LOSSLESS]
     if 2 * len(slow) <= len(files):
         return []

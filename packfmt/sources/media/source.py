@@ -5,7 +5,7 @@ import errno
 import io
 import json
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, islice
@@ -17,7 +17,6 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
-from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import MIB, counted, quoted, some_of
 from packfmt.codecs.encoding import Encoded, encode_frames
 from packfmt.codecs.video.frames import EncodedVideo
@@ -25,7 +24,7 @@ from packfmt.codecs.video.ranges import WHOLE, Range, prepare_ranges
 from packfmt.fields import STR, Array, Declared, ImageList, Json
 from packfmt.reading.stored import StoredPack
 from packfmt.sources.files.kinds import VIDEO
-from packfmt.sources.files.tree import Opener, Tree
+from packfmt.sources.files.tree import Entry, Opener, Tree
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.videos import abridged
 from packfmt.sources.options import Options
@@ -58,7 +57,7 @@ class MediaSource(Source):
         self._placing, self._annotations, self._text_encoding = listing.placing, options.annotations, options.encoding
         self._first, self._by_frame = 0, listing.by_frame
         self.schema, self.classes = encoder.schema.declared(), listing.classes
-        self.report, self.understood = listing.report, listing.understood
+        self.report, self.bad_files, self.understood = listing.report, listing.report.skipped, listing.understood
         self.count, self.size = len(items), sum(item.size for item in items)
         raw_type = self._encoding.field.raw_type
         self._raw_bytes = raw_type.nbytes if raw_type else 0
@@ -121,16 +120,10 @@ class MediaSource(Source):
                 tree.close()
 
     def _staged(self, task: list[tuple[int, Item]], workspace: Workspace) -> Callable[[], Piece]:
-        staged = []
-        for at, (position, item) in enumerate(task):
-            openers = self._stage(item, workspace.folder, shares_its_file=at > 0 and item.range != WHOLE)
-            staged.append(
-                (
-                    position,
-                    item,
-                    {name: [_guarded(one, workspace.stopped) for one in own] for name, own in openers.items()},
-                )
-            )
+        staged = [
+            (position, item, self._stage(item, workspace, shares_its_file=at > 0 and item.range != WHOLE))
+            for at, (position, item) in enumerate(task)
+        ]
         return partial(self._prepare_all, staged, workspace.folder)
 
     def _weight(self, task: list[tuple[int, Item]]) -> int:
@@ -139,14 +132,13 @@ class MediaSource(Source):
             return 8 * MIB
         return sum(max(item.size, self._raw_bytes * len(item.files)) for _, item in task)
 
-    def _stage(self, item: Item, folder: str, *, shares_its_file: bool) -> Openers:
-        read_whole = item.all_files[self._kind == "videos" :]
-        if item.problem or any(entry.size > MAX_VALUE_BYTES for entry in read_whole):
-            item.problem = item.problem or "it is larger than the limit of 2 GiB"
-            return {}
+    def _stage(self, item: Item, workspace: Workspace, *, shares_its_file: bool) -> Openers:
+        def staged(tree: Tree, entries: Iterable[Entry]) -> Iterator[Opener]:
+            return iter([_guarded(one, workspace.stopped) for one in tree.stage(list(entries), workspace.folder)])
+
         files = {self._primary: item.files[shares_its_file:], **item.beside}
-        masks = {"mask": self._masks.stage(files.pop("mask"), folder)} if self._masks else {}
-        openers = iter(self._tree.stage(list(chain.from_iterable(files.values())), folder))
+        masks = {"mask": list(staged(self._masks, files.pop("mask")))} if self._masks else {}
+        openers = staged(self._tree, chain.from_iterable(files.values()))
         return {name: list(islice(openers, len(own))) for name, own in files.items()} | masks
 
     def _prepare_all(self, staged: list[Staged], folder: str) -> Piece:
@@ -171,8 +163,6 @@ class MediaSource(Source):
             return video
 
         def prepare(at: int, item: Item, openers: Openers) -> dict[str, Any]:
-            if item.problem:
-                raise BadMediaError(item.problem)
             try:
                 return with_retries(lambda: self._row(item, openers, folder, encode(at, item, openers[self._primary])))
             except OSError as error:
@@ -268,7 +258,7 @@ def _signatures(kind: str, items: list[Item]) -> NDArray:
         files = [(entry.name, entry.size, entry.stamp) for entry in item.all_files]
         seen[item.key] += 1  # a label list may name a file twice, in equal rows
         values = [_exact(value) for value in item.values.values()]
-        metadata = (kind, item.key, seen[item.key], item.problem, item.stated_size, files, values, *item.frame_of_rows)
+        metadata = (kind, item.key, seen[item.key], item.stated_size, files, values, *item.frame_of_rows)
         signatures.append(xxh3_128_digest(ascii(metadata).encode()))
     return np.array(signatures, "S16")
 

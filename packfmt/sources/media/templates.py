@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from functools import cache
 
 from packfmt.base.errors import PackError, UsageError, one_of
@@ -16,7 +15,6 @@ from packfmt.sources.media.bursts import burst_of
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.options import CELL_TYPES, FILE_TYPES
 from packfmt.sources.probe import SourceProbe
-from packfmt.sources.source import add_bad_file
 
 _KINDS = {IMAGE: "images", VIDEO: "videos", "frames": "frames"}
 
@@ -33,6 +31,11 @@ def shared_part(template: str, path: str) -> str | None:
     return "/".join(match.groups()) if match else None
 
 
+def filled_in(template: str, key: str) -> str:
+    """For messages."""
+    return template.replace("{}", key) if template.count("{}") == 1 else template
+
+
 def add_field(listing: Listing, probe: SourceProbe, name: str, kind: str | None = None) -> None:
     """For the files that the items have under this name. Without a `kind`, --types or the first of them decides."""
     example = next(item.beside[name][0] for item in listing.items if item.beside.get(name))
@@ -42,8 +45,7 @@ def add_field(listing: Listing, probe: SourceProbe, name: str, kind: str | None 
     if kind == VIDEO and listing.kind == "images" and not declared:  # nothing says how its frames go with an image
         kind = "bytes"
     if kind in (IMAGE, "frames", "array"):
-        with closing(listing.tree):
-            data = listing.tree.look_into(example, lambda file: file.read()) or b""
+        data = listing.tree.glance_at(example)
     listing.side_fields[name] = field_for_file(probe, name, kind, data, is_declared=bool(declared))
 
 
@@ -63,28 +65,26 @@ def fill_by_templates(listing: Listing, entries: Sequence[Entry], probe: SourceP
     media = [name for name in templates if kinds[name] in _KINDS and (types[name] or not names_a_mask(name))]
     listing.primary, listing.kind = (media[0], _KINDS[kinds[media[0]]]) if media else ("", "files")
     for key in sorted({key for files in found.values() for key in files}):
-        files = {name: found[name].get(key, []) for name in templates}
-        if problem := next(filter(None, (_problem(key, templates[n], files[n], n in several) for n in files)), None):
-            add_bad_file(listing.report, key, problem)
-            continue
-        bursts = {name: burst_of(key, files[name], chosen_by_pattern=False) for name in several}
-        item = bursts.get(listing.primary) or Item(key, files.get(listing.primary, ()))
-        item.beside = {n: bursts[n].files if n in bursts else files[n] for n in files if n != listing.primary}
-        item.problem = next((burst.problem for burst in bursts.values() if burst.problem), None)
+        item = Item(key, ())
+        for name, template in templates.items():
+            if name in several and key in found[name]:
+                burst = burst_of(key, found[name][key], chosen_by_pattern=False)
+                item.beside[name], item.problem = burst.files, item.problem or burst.problem
+                item.numbers = burst.numbers if name == listing.primary else item.numbers
+            else:
+                item.attach(name, found[name].get(key, []), filled_in(template, key))
+        item.files = item.beside.pop(listing.primary, ())
         listing.items.append(item)
-    if not listing.items:
+    if all(item.problem for item in listing.items):
         keys = ", and ".join(f"{templates[name]!r} has {min(files)!r}" for name, files in found.items())
         raise PackError(f"No record has one file for each field: for {{}}, {keys}. Correct the templates.")
-    for name in templates.keys() - {listing.primary}:
-        add_field(listing, probe, name, types[name])
-    listing.side_fields = {
-        name: Mask(per_frame=True) if name in several and types[name] == "mask" else listing.side_fields[name]
-        for name in templates
-        if name != listing.primary
-    }
-    listing.understood["record"] = (
-        f"the files that --field names, such as {some_of([e.name for e in listing.items[0].all_files], 3)}"
-    )
+    for name in templates:
+        if name in several and types[name] == "mask":
+            listing.side_fields[name] = Mask(per_frame=True)
+        elif name != listing.primary:
+            add_field(listing, probe, name, types[name])
+    example = [entry.name for entry in next(item for item in listing.items if not item.problem).all_files]
+    listing.understood["record"] = f"the files that --field names, such as {some_of(example, 3)}"
 
 
 def _parsed(fields: Mapping[str, str | None], types: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str | None]]:
@@ -114,7 +114,7 @@ def _files_by_key(
             if len(key) == min(map(len, keys.values())):
                 found[name][key].append(entry)
         if not keys:
-            listing.left_out([entry], "not named by --field")
+            listing.leave_out([entry], "not named by --field")
     for name, files in found.items():
         if not files:
             names = some_of(sorted(entry.name for entry in entries), 3) or "nothing"
@@ -132,12 +132,6 @@ def _key_of(entry: Entry, template: str, are_frames: bool) -> str | None:
         return shared_part(template, without_suffix(entry.name))
     is_frame = entry.kind == IMAGE or suffix_of(entry.name) == "npy"
     return shared_part(template.removesuffix("/*"), entry.name.rpartition("/")[0]) if is_frame else None
-
-
-def _problem(key: str, template: str, files: Sequence[Entry], are_frames: bool) -> str | None:
-    if not files:
-        return f"it has no {template.replace('{}', key) if template.count('{}') == 1 else template}"
-    return None if are_frames or len(files) == 1 else f"{some_of(sorted(one.name for one in files))} all fit {template}"
 
 
 def _type_of(entry: Entry) -> str:

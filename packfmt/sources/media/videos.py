@@ -1,7 +1,6 @@
 """Looking into files before a build: which are videos, and how large their JPEG frames would be."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -17,9 +16,9 @@ from packfmt.sources.media.items import Item
 from packfmt.sources.options import Options
 
 H264_ADVICE = "For a pack near the size of the files, add --codec h264."
+FILES_TRIED = 6
 
 _SIDE_FILES = ("json", "jsonl", "txt", "csv", "cls", "xml", "npy", "npz")
-_FILES_TRIED = 6
 _LARGE_GROWTH = 3
 _BYTES_THAT_MATTER = 100 * KIB
 _SECONDS_TRIED = 2
@@ -27,47 +26,24 @@ _SECONDS_TRIED = 2
 
 def with_videos_found(tree: Tree, entries: Sequence[Entry]) -> list[Entry]:
     """FFmpeg knows many containers that neither a suffix nor the first bytes give away."""
-    entries = list(entries)
-    unknown = [at for at, entry in enumerate(entries) if _may_be_a_video(entry)] if find_spec("av") else []
-    with closing(tree):
-        for number in tree.reading_order([entries[at] for at in unknown]):
-            at = unknown[number]
-            if _looked_into(tree, entries[at], lambda video: next(video.frames(), None) is not None):
-                entries[at] = entries[at]._replace(kind=VIDEO)
-    return entries
+    unknown = list(filter(_may_be_a_video, entries)) if find_spec("av") else []
+    has_frames = look_into_videos(tree, unknown, lambda video: next(video.frames(), None) is not None)
+    return [entry._replace(kind=VIDEO) if has_frames.get(entry) else entry for entry in entries]
 
 
-def jpeg_size_notes(tree: Tree, files: Sequence[Entry], options: Options) -> list[str]:
+def jpeg_size_notes(tree: Tree, files: Collection[Entry], options: Options) -> list[str]:
     """Judged by one frame from each of a few files."""
-    files = list({entry.name: entry for entry in files}.values())
-    look = partial(_size_as_jpegs, options)
-    with closing(tree):
-        sizes = [(entry.size, _looked_into(tree, entry, look)) for entry in tree.sample(files, _FILES_TRIED)]
-    before, after = sum(size for size, stored in sizes if stored), sum(stored or 0 for _, stored in sizes)
-    growth = after / max(before, 1)
-    if growth < _LARGE_GROWTH or growth * sum(entry.size for entry in files) < _BYTES_THAT_MATTER:
+    sizes = look_into_videos(tree, tree.sample(files, FILES_TRIED), partial(_size_as_jpegs, options))
+    growth = sum(sizes.values()) / max(sum(entry.size for entry in sizes if sizes[entry]), 1)
+    if growth < _LARGE_GROWTH or growth * sum(entry.size for entry in set(files)) < _BYTES_THAT_MATTER:
         return []
     return [f"As JPEG frames, these videos take about {growth:.0f} times the room of their files. {H264_ADVICE}"]
-
-
-def some_lengths(tree: Tree, files: Sequence[Entry]) -> dict[str, float]:
-    """In seconds and by name, for a few of the files whose headers tell."""
-    tried = tree.sample(list({entry.name: entry for entry in files}.values()), _FILES_TRIED)
-    with closing(tree):
-        lengths = {entry.name: _looked_into(tree, entry, lambda video: video.seconds) for entry in tried}
-    return {name: seconds for name, seconds in lengths.items() if seconds}
-
-
-def stated_frames(tree: Tree, entry: Entry) -> int:
-    """As its header says, or 0."""
-    return _looked_into(tree, entry, lambda video: video.stated_count) or 0
 
 
 def abridged(tree: Tree, item: Item) -> Item:
     """The first seconds of a video, for a dry run. Its file's size shrinks to their share of what the item wants."""
     (entry,), wanted = item.files, item.range
-    with closing(tree):
-        start, seconds, rate = _looked_into(tree, entry, _timing) or (0, 0, 1)
+    start, seconds, rate = look_into_videos(tree, [entry], _timing).get(entry, (0, 0, 1))
     if not seconds:
         return item
     unit = 1 if wanted.in_seconds else rate
@@ -93,9 +69,9 @@ def _size_as_jpegs(options: Options, video: VideoFile) -> float:
     return frame_bytes * video.seconds * (options.fps or video.rate)
 
 
-def _looked_into(tree: Tree, entry: Entry, look: Callable[[VideoFile], Result]) -> Result | None:
+def look_into_videos(tree: Tree, entries: Sequence[Entry], look: Callable[[VideoFile], Result]) -> dict[Entry, Result]:
     def as_video(file: IO[bytes]) -> Result:
         with opened_video(file) as video:
             return look(video)
 
-    return tree.look_into(entry, as_video)
+    return tree.look_into(entries, as_video)
