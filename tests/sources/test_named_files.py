@@ -7,7 +7,19 @@ import re
 import numpy as np
 import PIL.Image
 import pytest
-from helpers import built, by_key, command, encoded, jpeg, offered, pasted, synthetic_image, tar_of, write_files
+from helpers import (
+    built,
+    by_key,
+    command,
+    encoded,
+    jpeg,
+    offered,
+    pasted,
+    synthetic_image,
+    tar_of,
+    watch_images,
+    write_files,
+)
 
 import packfmt
 
@@ -232,3 +244,29 @@ def test_one_command_settles_both_the_split_and_the_layout(tmp_path, image, othe
         3,
         "LR" not in other,
     )
+
+
+@pytest.mark.parametrize(
+    "options", [{"fields": {"image": "i/{}.jpg", "mask": "m/{}:mask"}}, {"masks": "m"}], ids=["field", "masks"]
+)
+def test_one_build_names_lacking_doubled_and_damaged_files_and_keeps_its_work(tmp_path, monkeypatch, options):
+    files = {f"i/{key}.jpg": PICTURE for key in "abcd"} | {f"m/{key}.png": MASK for key in "acd"}
+    monkeypatch.chdir(write_files(tmp_path, files | {"m/c.bmp": encoded(IDS, "BMP"), "i/d.jpg": PICTURE[:200]}))
+    src = "." if "fields" in options else "i"
+    with pytest.raises(packfmt.BadFilesError) as caught:
+        packfmt.build(src, "p", **options)
+    reasons = {name[0]: reason for name, reason in caught.value.files}
+    assert (sorted(reasons), "it has no" in reasons["b"], "could each be" in reasons["c"]) == (list("bcd"), True, True)
+    write_files(tmp_path, {"m/b.png": MASK, "i/d.jpg": PICTURE})
+    (tmp_path / "m/c.bmp").unlink()
+    prepared = watch_images(monkeypatch)
+    assert (len(built(src, "p", **options)), prepared.count(PICTURE)) == (4, 3)
+
+
+def test_a_damaged_array_beside_frames_is_a_bad_file(tmp_path):
+    files = {f"f/{key}/{n}.jpg": PICTURE for key in "ab" for n in range(5)}
+    src = write_files(tmp_path / "src", files | {"x/a.npy": npy(np.arange(5.0)), "x/b.npy": b"cut"})
+    arguments = "build", src, tmp_path / "p", "--field", "video=f/{}:frames", "--field", "x=x/{}.npy"
+    assert "b: x/b.npy" in command(*arguments, status=1)
+    command(*arguments, "--skip-bad")
+    assert packfmt.open(tmp_path / "p").schema["x"].per_frame
