@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, filterfalse
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
@@ -115,9 +115,12 @@ def _fill(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) -> Non
     may_group = options.side_files or (tree.is_archive and not has_masks)
     if may_group and kind != "frames" and group_files(listing, entries, probe):
         return
-    media = [entry for entry in entries if entry.kind == wanted or (wanted == VIDEO and suffix_of(entry.name) == "gif")]
-    listing.leave_out(entries, f"not {wanted}s")
-    listing.use(media)
+
+    def is_wanted(entry: Entry) -> bool:
+        return entry.kind == wanted or (wanted == VIDEO and suffix_of(entry.name) == "gif")
+
+    listing.leave_out(filterfalse(is_wanted, entries), f"not {wanted}s")
+    media = list(filter(is_wanted, entries))
     media.sort(key=lambda entry: (entry.name.partition("/")[0], *entry.name.rpartition("/")[::2]))  # as torchvision
     if kind == "frames":
         listing.items = burst_items(media, listing, by_key=may_group, chosen_by_pattern=bool(options.pattern))

@@ -13,7 +13,7 @@ from threading import Event
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_hexdigest
 
 from packfmt.base.arrays import NDArray
 from packfmt.base.errors import BadMediaError, PackError
@@ -28,7 +28,7 @@ from packfmt.sources.files.tree import Entry, Opener, Tree
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.videos import abridged
 from packfmt.sources.options import Options
-from packfmt.sources.source import Piece, Source, Step, Workspace, digest_of, in_order, piece_of
+from packfmt.sources.source import Piece, Source, Step, Workspace, in_order, piece_of
 from packfmt.storage.files import with_retries
 from packfmt.writing.per_frame import of_stored_frames
 from packfmt.writing.record_encoder import RecordEncoder
@@ -67,13 +67,7 @@ class MediaSource(Source):
             self.stored_size = self._raw_bytes * sum(len(item.files) for item in items)
         elif kind != "videos" and not is_encoded_anew:
             self.stored_size = self.size
-        files = [entry for item in items for entry in item.all_files]
-        values = (
-            (item.key, len(item.files), [_exact(value) for value in item.values.values()], *item.frame_of_rows)
-            for item in items
-        )
-        self.fingerprint = digest_of([kind, digest_of(values), digest_of((e.name, e.size) for e in files)])
-        self.signatures = _signatures(kind, items)
+        self.fingerprint, self.signatures = _identities(kind, items)
         self.stamp = xxh3_128_hexdigest(self.signatures.tobytes())
         for tree in filter(None, (listing.tree, masks)):
             tree.entries = []
@@ -252,15 +246,17 @@ def _frames(item: Item, openers: list[Opener]) -> Iterator[tuple[bytes, int, str
             raise BadMediaError(f"{entry.name}: {error}") from error
 
 
-def _signatures(kind: str, items: list[Item]) -> NDArray:
-    signatures, seen = [], Counter[str]()
+def _identities(kind: str, items: list[Item]) -> tuple[str, NDArray]:
+    """The source's fingerprint, and the items' signatures, which also change when a file is touched."""
+    fingerprint, signatures, seen = xxh3_128(), [], Counter[str]()
     for item in items:
-        files = [(entry.name, entry.size, entry.stamp) for entry in item.all_files]
         seen[item.key] += 1  # a label list may name a file twice, in equal rows
-        values = [_exact(value) for value in item.values.values()]
-        metadata = (kind, item.key, seen[item.key], item.stated_size, files, values, *item.frame_of_rows)
-        signatures.append(xxh3_128_digest(ascii(metadata).encode()))
-    return np.array(signatures, "S16")
+        files, values = item.all_files, list(map(_exact, item.values.values()))
+        sizes = [(entry.name, entry.size) for entry in files]
+        text = ascii((kind, item.key, seen[item.key], item.stated_size, sizes, values, *item.frame_of_rows))
+        fingerprint.update(text.encode())
+        signatures.append(xxh3_128_digest(f"{text}{[entry.stamp for entry in files]}".encode()))
+    return fingerprint.hexdigest(), np.array(signatures, "S16")
 
 
 def _tasks(items: list[tuple[int, Item]], most_bytes: int, are_videos: bool) -> Iterator[list[tuple[int, Item]]]:
