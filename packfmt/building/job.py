@@ -29,7 +29,7 @@ _MEND_OR_SKIP = (
     "Mend or remove them and run the same command again, or add --skip-bad to finish without them. "
     "The work so far is kept."
 )
-_WORK_VERSION = 2  # of what lies in a work folder; work of another version is not resumed
+_WORK_VERSION = 3  # of what lies in a work folder; work of another version is not resumed
 
 
 @dataclass(frozen=True)
@@ -93,15 +93,17 @@ class Job:
         try:
             if parts:
                 assembler.adopt(parts, len(self._steps))
-            left = self._steps_left(assembler)
-            self._check_space(len(self._steps) - len(left), arrive_sorted)
-            progress.stage("Resuming" if self._resumed else "Reading", len(self._steps), len(self._steps) - len(left))
-            steps_left = len(left)
-            with closing(self._read(left)) as pieces:
+            steps = self._steps_left(assembler)
+            done, is_merging = len(self._steps) - len(steps), has_runs and "output" in self.staging.journal
+            if not is_merging:
+                self._check_space(done, arrive_sorted)
+            progress.stage("Resuming" if self._resumed else "Reading", len(self._steps), done)
+            with closing(self._read(steps)) as pieces:
                 for piece in pieces:
-                    steps_left -= piece.steps
-                    assembler.report.add(piece.report)
-                    assembler.add(piece.records, piece.steps, steps_left)
+                    done += piece.steps
+                    # A merge has saved the count of all conversions.
+                    assembler.report.add(Report(skipped=piece.report.skipped) if is_merging else piece.report)
+                    assembler.add(piece.records, piece.steps, len(self._steps) - done)
                     progress.advance(piece.steps, piece.size)
             bad = Report(skipped=[*source.bad_files, *assembler.report.skipped])
             are_all_bad = len(assembler.report.skipped) >= len(self._steps)
@@ -137,12 +139,14 @@ class Job:
             yield from self.source.read(steps, workspace)
 
     def _steps_left(self, assembler: Assembler) -> Sequence[int]:
-        """Of files, all that no run holds, so that those which were bad are tried again."""
+        """Of files, all that are not stored. Those that were bad are tried again, unless the merge has begun."""
         if self.source.one_record_per_step:
             return self._steps[assembler.steps :]
-        assembler.report.skipped.clear()
+        if "output" not in self.staging.journal:
+            assembler.report.skipped.clear()
         steps = np.arange(self._steps.start, self._steps.stop)
-        left: list[int] = np.setdiff1d(steps, assembler.kept_positions()).tolist()
+        bad = [entry["position"] for entry in assembler.report.skipped]
+        left: list[int] = np.setdiff1d(assembler.not_stored(steps), bad).tolist()
         return left
 
     def _runs_still_hold(self) -> bool:
@@ -176,7 +180,7 @@ class Job:
     def _check_space(self, done: int, arrive_sorted: bool) -> None:
         size = self.source.stored_size * len(self._steps) // max(self.source.count, 1)
         needed = size * (len(self._steps) - done) // max(len(self._steps), 1)
-        if not arrive_sorted and "output" not in self.staging.journal:
+        if not arrive_sorted:
             needed += self.settings.room_to_merge(size)
         free = shutil.disk_usage(self.staging.work).free
         if needed > free:

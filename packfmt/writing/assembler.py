@@ -21,7 +21,7 @@ from packfmt.fields import Schema
 from packfmt.format.damage import UnreadableRecord
 from packfmt.format.layout import SEEK_TABLES, Layout
 from packfmt.format.manifest import Contents, Manifest, common_classes
-from packfmt.format.records import Records
+from packfmt.format.records import Records, StreamedFrames
 from packfmt.format.report import Report
 from packfmt.reading.checking import check_shard
 from packfmt.reading.copying import make_new_tables, read_for_copy, stretches
@@ -31,7 +31,7 @@ from packfmt.reading.stored import StoredPack
 from packfmt.storage.durable import make_folder, sync_files, sync_folder
 from packfmt.storage.local import LocalStorage
 from packfmt.writing.appending import append_to_groups, check_appendable
-from packfmt.writing.runs import RUN_SHARD_BYTES, Merge, Signatures, in_order, positions_in, write_run
+from packfmt.writing.runs import RUN_SHARD_BYTES, Merge, Signatures, come_after, in_order, positions_in, write_run
 from packfmt.writing.shards import ShardWriter, writable, write_index
 from packfmt.writing.staging import Staging
 
@@ -41,6 +41,7 @@ WITHOUT_THE_CORE = (
     "`packfmt merge` adds the tables where the core is installed."
 )
 _SECONDS_BETWEEN_RUNS = 300
+_MARGIN = 1.05  # for a forecast of the records to come
 _FEW_RUNS = 16  # a merge of more has better use for the memory than to hold the last records
 
 
@@ -74,16 +75,10 @@ class PackSettings:
             compress,
         )
 
-    @property
-    def run_bytes(self) -> int:
-        """The rest of the memory is for the source, which reads ahead."""
-        return self.memory // 2
-
     def room_to_merge(self, size: int) -> int:
         """On the disk, beside a pack of this size. One shard exists twice, and so does a part of each run."""
-        if size < self.memory // 3:
-            return 0
-        return min(size, self.shard_size + RUN_SHARD_BYTES * (size // self.run_bytes + 1))
+        runs = size // (self.memory // 3)
+        return min(size, self.shard_size + RUN_SHARD_BYTES * (runs + 1)) if runs else 0
 
 
 class Assembler:
@@ -105,7 +100,7 @@ class Assembler:
     ) -> None:
         self._staging, self._settings, self._arrive_sorted = staging, settings, arrive_sorted
         self._progress = progress
-        self._run_bytes = settings.run_bytes
+        self._run_bytes = settings.memory // 2  # a quarter is for the source, which reads ahead
         layout = Layout.choose(schema, settings.compress == "zstd")
         names = None if classes is None else tuple(classes)
         self._start = Contents(
@@ -149,10 +144,10 @@ class Assembler:
                 self._writer.add(records)
                 return
             self._held.append(records)
-            # Sorting copies the arrays, but not the images in them.
+            # Sorting copies arrays, so a run of them may take only a third of the memory. Images are not copied.
             self._held_bytes += records.memory() + sum(array.nbytes for array in records.arrays()) // 2
         is_due = time.monotonic() - self._last_run_time > _SECONDS_BETWEEN_RUNS
-        if self._held_bytes > self._run_bytes or is_due or self._makes_room_for_the_rest(steps_left):
+        if self._held_bytes > self._run_bytes or is_due or self._would_the_rest_fit_alone(steps_left):
             self.save()
 
     def adopt(self, parts: Sequence[str], steps: int) -> None:
@@ -171,8 +166,8 @@ class Assembler:
         self._held, self._held_bytes, self._held_steps, self._last_run_time = [], 0, 0, time.monotonic()
         self._staging.save(steps=self.steps, runs=list(self._runs), tally=self.report.to_json())
 
-    def kept_positions(self) -> NDArray:
-        """Where the runs' records lie in the source. Runs whose files have moved in it are sorted anew."""
+    def not_stored(self, steps: NDArray) -> NDArray:
+        """Those whose records are in no run and no shard. Runs whose files have moved in the source are sorted anew."""
         with self._reading_work():
             located = self._signatures.locate(map(self._path, self._runs)) if self._signatures else None
             if located:
@@ -180,7 +175,8 @@ class Assembler:
                     if not np.array_equal(positions, positions_in(self._path(name))):
                         self._renumber(name, positions)
             kept = [positions_in(self._path(name)) - self._offset for name in self._runs]
-        return np.concatenate([np.zeros(0, np.int64), *kept])
+            is_unwritten = come_after(steps + self._offset, self._last_position(), self._settings.seed)
+        return np.setdiff1d(steps[is_unwritten], np.concatenate([np.zeros(0, np.int64), *kept]))
 
     def finish(self, listed: Report, parts: Sequence[StoredPack] = (), **more_report: Any) -> Manifest:
         """Write the shards and publish. `listed` joins the report. `parts` are packs sorted as this one will be."""
@@ -216,25 +212,26 @@ class Assembler:
         self._writer.close()
         self._merge = None  # it maps the runs, and NFS and Windows do not remove a file that is mapped
 
-    def _makes_room_for_the_rest(self, steps_left: int | None) -> bool:
+    def _would_the_rest_fit_alone(self, steps_left: int | None) -> bool:
         """The records that are held at the end are written only once, so they should be as many as fit."""
-        if not steps_left or not self._held or len(self._runs) >= _FEW_RUNS:
+        if not steps_left or not self._held or len(self._runs) + 1 > _FEW_RUNS:
             return False
         rest = self._held_bytes * steps_left // self._held_steps
-        return rest < 0.95 * self._run_bytes and self._held_bytes + rest > self._run_bytes
+        return rest * _MARGIN < self._run_bytes < self._held_bytes + rest
 
     def _merge_runs(self) -> None:
         """What is held joins from memory. If the merge is stopped, the next build takes that from the source again."""
-        # The next build must know of all bad files, since one that has been mended could not join.
-        if self.report.skipped or len(self._runs) > _FEW_RUNS:
+        videos = (one for records in self._held for media in records.media.values() for one in media.images)
+        # A long video is read as it is written, and damage in it must not pass for damage in the runs.
+        if len(self._runs) > _FEW_RUNS or any(isinstance(one, StreamedFrames) for one in videos):
             self.save()
-            return_freed_memory()
+        elif self._held:
+            self._held = [Records.concat(self._held)]
+        return_freed_memory()
         with self._reading_work():
             runs = [StoredPack.open(self._path(name)) for name in self._runs]
             self._merge = Merge(runs, self._settings.seed, self._settings.memory, self._held)
             self._write(self._merge.records(self._last_position()), self._merge.count)
-            if self._writer.finish().records != self._start.records + self._merge.count:
-                raise CorruptError("The source gave other records than before.")
 
     def _write_run(self, parts: Sequence[Records]) -> None:
         empty = replace(self._start, shards=(), classes=None, nullable=(), mixed_runs=0, report={})
@@ -262,7 +259,8 @@ class Assembler:
 
     def _write(self, slabs: Iterable[Records], total: int) -> None:
         if total:
-            self._progress.stage("Writing", total, self._writer.contents.records - self._start.records)
+            written = self._writer.contents.records - self._start.records
+            self._progress.stage("Writing", total, min(written, total))
         for records in slabs:
             self._writer.add(records)
             self._progress.advance(len(records))
@@ -273,7 +271,7 @@ class Assembler:
         if can_resume and contents.size - self._saved_size >= min(16 * MIB, self._settings.memory // 8):
             self._saved_size = contents.size
             sync_folder(self._folder)
-            self._staging.save(output=contents.to_json())
+            self._staging.save(output=contents.to_json(), tally=self.report.to_json())
             if self._merge:
                 self._merge.free(self._last_position())
 

@@ -80,15 +80,21 @@ def positions_in(run: str) -> NDArray:
     return stored.first.positions(np.arange(stored.count))
 
 
+def come_after(positions: NDArray, last: int | None, seed: int | None) -> NDArray:
+    """For each, whether its record follows the one at the position `last` in the pack."""
+    if last is None:
+        return np.ones(len(positions), bool)
+    return np.asarray(sort_keys(positions, seed) > sort_keys(np.array([last]), seed))
+
+
 def in_order(parts: Sequence[Records], seed: int | None, after: int | None = None) -> Iterator[Records]:
     """Records sorted in memory, a few megabytes at a time. With `after`, those that follow this position's record."""
     if parts:
         records = Records.concat(parts)
-        keys = sort_keys(records.placed(), seed)
-        order = np.argsort(keys)
-        step = max(1, len(order) * _SLAB_BYTES // max(sum(array.nbytes for array in records.arrays()), 1))
+        order = np.argsort(sort_keys(records.placed(), seed))
+        step = max(1, len(order) * _SLAB_BYTES // max(records.memory(), 1))
         if after is not None:
-            order = order[keys[order] > _key_of(after, seed)]
+            order = order[come_after(records.placed()[order], after, seed)]
         yield from map(records.take, pieces(order, np.arange(0, len(order) + step, step)))
 
 
@@ -100,6 +106,7 @@ class Merge:
         self.count = sum(run.count for run in runs) + sum(map(len, held))
         weights = [sum(int(group.group_memory().sum()) for group in run.groups) for run in runs]
         # Shuffled runs drain in proportion to their sizes.
+        # The buffers take up to twice this. Held records take half of the memory.
         room = min(memory // (16 if held else 6), len(runs) * _LARGEST_READ)
         self._quotas = [max(1, room * weight // max(sum(weights), 1)) for weight in weights]
 
@@ -120,24 +127,20 @@ class Merge:
                     os.unlink(os.path.join(run.location, run.contents.shards[shard].name))
 
     def _done(self, run: StoredPack, position: int | None) -> int:
-        if position is None:
-            return 0
-        last, numbers = _key_of(position, self._seed), range(run.count)
-        return bisect.bisect(numbers, last, key=lambda n: sort_keys(run.first.positions(np.array([n])), self._seed)[0])
+        """How many of its records come no later than the one at this position."""
 
+        def is_left(number: int) -> bool:
+            return bool(come_after(run.first.positions(np.array([number])), position, self._seed)[0])
 
-def _key_of(position: int, seed: int | None) -> np.uint64:
-    return np.uint64(sort_keys(np.array([position]), seed)[0])
+        return bisect.bisect_left(range(run.count), True, key=is_left)
 
 
 def _read(run: StoredPack, quota: int, start: int) -> Iterator[Records]:
-    """Each stretch is asked for early. A read that waited behind the merge's writes would leave the disk idle after."""
-    for numbers, following in itertools.pairwise(itertools.chain(stretches(run.groups, quota, start), [None])):
-        assert numbers is not None
-        records = [read_for_copy(run, numbers).raise_damage()]
-        if following is not None:
-            read_ahead_for_copy(run, following)
-        yield records.pop()  # so that this frame does not keep them
+    """The disk gets each read early, so that it has work while the merge waits or computes."""
+    following = itertools.islice(stretches(run.groups, quota, start), 1, None)
+    for numbers in stretches(run.groups, quota, start):
+        read_ahead_for_copy(run, next(following, numbers))
+        yield read_for_copy(run, numbers).raise_damage()
 
 
 class _Run:

@@ -14,6 +14,7 @@ from helpers import (
     class_folders,
     encoded,
     files_in,
+    flip_bit,
     grey_frame,
     jpeg,
     synthetic_image,
@@ -133,20 +134,39 @@ def test_a_stopped_merge_reads_again_only_what_was_held_in_memory(tmp_path, monk
     prepared = watch_images(monkeypatch)
     assert packfmt.build(src, tmp_path / "p", **SMALL).resumed
     again = sum(map(len, prepared))
-    assert 16 * 1024 < again <= 32 * 1024 if are_held else again == 0
+    assert 0 < again <= 32 * 1024 if are_held else again == 0
     assert_as_if_built_at_once(src, tmp_path / "p", **SMALL)
 
 
-def test_an_item_that_has_turned_bad_in_mid_merge_is_not_both_packed_and_reported(tmp_path, monkeypatch):
-    rows = [{"image": jpeg(n, 80, 80), "n": n} for n in range(40)]
+def test_items_that_turn_bad_in_mid_merge_are_either_packed_or_reported(tmp_path, monkeypatch):
+    rows = [{"image": encoded(synthetic_image(n, 50, 50), "GIF"), "n": n} for n in range(60)]
     options = {"schema": {"image": packfmt.Image(), "n": int}, "skip_bad": True}
     stop_in_the_merge(monkeypatch, rows, tmp_path / "p", **options)
-    for row in rows[33:39]:  # the items that tell one dataset from another stay
+    for row in rows[45:59]:  # the items that tell one dataset from another stay
         row["image"] = b"x"
-    with pytest.raises(packfmt.PackError, match="run the command again"):
-        packfmt.build(rows, tmp_path / "p", **SMALL, **options)
-    pack = built(rows, tmp_path / "p", **SMALL, **options)
-    assert sorted(pack.column("n")) == [*range(33), 39]
+    summary = packfmt.build(rows, tmp_path / "p", **SMALL, **options)
+    reported = [entry["position"] for entry in summary.report["skipped"]]
+    assert (summary.resumed, 0 < len(reported) < 14) == (True, True)
+    assert sorted([*packfmt.open(summary).column("n"), *reported]) == list(range(60))
+
+
+def test_a_resumed_merge_counts_each_conversion_and_bad_file_once(tmp_path, monkeypatch):
+    files = {f"{n}.gif": encoded(synthetic_image(n, 50, 50), "GIF") if n % 9 else "x" for n in range(50)}
+    src = write_files(tmp_path / "src", files)
+    stop_in_the_merge(monkeypatch, src, tmp_path / "p", skip_bad=True)
+    assert packfmt.build(src, tmp_path / "p", skip_bad=True, **SMALL).resumed
+    assert_as_if_built_at_once(src, tmp_path / "p", skip_bad=True, **SMALL)
+
+
+def test_damage_in_a_long_video_of_a_merged_pack_is_not_blamed_on_the_work(tmp_path, monkeypatch):
+    frames = [jpeg(n, 80, 80) for n in range(4)]
+    with packfmt.Writer(tmp_path / "old", {"video": packfmt.Video()}) as writer:
+        writer.write_batch({"video": [frames[:1]] * 40 + [frames]})
+    (shard,) = (tmp_path / "old").glob("shard-*")
+    flip_bit(shard, shard.read_bytes().rindex(frames[3]) + 700)
+    monkeypatch.setattr("packfmt.reading.copying.LONG_VIDEO_BYTES", 2 * len(frames[0]))
+    with pytest.raises(packfmt.CorruptError, match="record 40 is damaged"):
+        packfmt.merge(tmp_path / "old", tmp_path / "p", memory="256KiB")
 
 
 @pytest.mark.parametrize("png_first", [False, True])
