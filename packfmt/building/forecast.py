@@ -68,7 +68,7 @@ def forecast(source: Source, options: Options, listing_seconds: float) -> Foreca
     scale = source.size / max(sum(piece.size for piece in pieces), 1) / share
     found = [piece.records for piece in pieces if len(piece.records)]
     return Forecast(
-        records=round(source.count / share),
+        records=round(source.count / share) - sum(len(piece.report.skipped) for piece in pieces),
         size=round(scale * sum(_stored_bytes(layout, records, settings.compress) for records in found)),
         seconds=listing_seconds / source.share_listed + scale * seconds,
         schema=source.schema,

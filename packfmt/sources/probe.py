@@ -37,6 +37,8 @@ class SourceProbe:
         self._excluded = excluded
         self.texts: dict[str, TextFile] = {}
         """All that have been opened, so that the summary can name their encodings."""
+        self.notes: list[str] = []
+        """From the layouts that do not apply."""
         self.has_read_text = False
         """Whether --encoding has a bearing on other files than those."""
         self.split_list: TextFile | None = None

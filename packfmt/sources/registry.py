@@ -41,6 +41,7 @@ def open_source(probe: SourceProbe) -> Source:
     if isinstance(options.mask_colors, str | os.PathLike):
         options.mask_colors, names_of_ids = read_mask_colors(probe.text(options.mask_colors))
     source = layout.open(probe)
+    source.report.notes += probe.notes
     if names_of_ids and not source.classes and "label" not in source.schema:
         source.classes = names_of_ids
     source.understood = {"layout": f"{layout.name}, since {evidence}", **source.understood}

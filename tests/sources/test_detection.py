@@ -112,8 +112,8 @@ def test_coco_without_boxes_gives_a_class_for_each_image(coco, tmp_path):
         (coco_json([OBJECTS[0] | {"bbox": [9, 9, -3, 3]}]), "and is [9, 9, -3, 3]"),
         (coco_json([OBJECTS[0] | {"bbox": [0.1, 0.2, 0.3, 0.4]}]), "multiply them by the image's sides"),
         (coco_json(OBJECTS).replace('"width": 56', '"width": 112'), "it is 56x40, and its boxes were drawn for 112x40"),
-        (coco_json(OBJECTS).replace('"id": 11', '"id": 10'), "two images have the same id"),
-        (coco_json([{"bbox": [1, 2, 3, 4]}]), "lacks 'image_id'"),
+        (coco_json(OBJECTS).replace('"id": 11', '"id": 10'), "two images have the id"),
+        (coco_json([{"bbox": [1, 2, 3, 4]}]), "has no 'image_id'"),
     ],
 )
 def test_coco_that_is_wrong_gets_a_message(coco, tmp_path, text, message):
@@ -252,3 +252,16 @@ def test_roboflows_coco_file_is_not_passed_over(tmp_path):
     files = {f"{split}/{n}.jpg": jpeg(0) for split in ("train", "valid") for n in range(3)}
     files |= {f"{split}/_annotations.coco.json": FILES["instances"] for split in ("train", "valid")}
     assert "boxes" in pasted(offered(write_files(tmp_path / "src", files), tmp_path / "p")["its labels"]).schema
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"annotations": [OBJECTS[0] | {"image_id": 99}]}, "no annotation has the id of an image"),
+        ({"annotations": [OBJECTS[0], None]}, "annotation 2 has no 'image_id'"),
+        ({"categories": [*CATEGORIES, {"id": 7, "name": "x"}]}, "two categories have the id 7"),
+    ],
+)
+def test_coco_with_wrong_ids_is_refused(coco, tmp_path, changes, message):
+    labels = write_files(tmp_path, {"l.json": json.dumps(json.loads(FILES["instances"]) | changes)}) / "l.json"
+    assert message in command("build", coco / "val2017", tmp_path / "p", "--labels", labels, status=1)

@@ -109,3 +109,24 @@ def test_metadata_with_objects_gives_boxes(tmp_path):
     assert pack.schema["objects.bbox"] == packfmt.Boxes("xywh", companions=["objects.categories"])
     kept = built(tmp_path / "src", tmp_path / "q", keep_as_is=["objects"], max_side=28)
     assert kept[0]["objects"] == row["objects"]
+
+
+@pytest.mark.parametrize("count", [5, 500])
+@pytest.mark.parametrize("fault", [{"kind": [1, 2]}, {"bbox": [[1, 2, 3]]}, {"bbox": "none"}])
+def test_a_row_with_wrong_objects_is_a_bad_file_and_changes_no_field(tmp_path, fault, count):
+    objects = {"bbox": [[30, 20, 10, 5]], "kind": [1]}
+    rows = [{"file_name": f"{n:03}.jpg", "objects": objects | (fault if n == 1 else {})} for n in range(count)]
+    files = dict.fromkeys((row["file_name"] for row in rows), jpeg(0))
+    src = write_files(tmp_path / "s", files | {"metadata.jsonl": "\n".join(map(json.dumps, rows))})
+    summary = packfmt.build(src, tmp_path / "p", types="objects.bbox=boxes:xywh", skip_bad=True)
+    assert [entry["name"] for entry in summary.report["skipped"]] == ["001.jpg"]
+    assert packfmt.open(summary).schema["objects.bbox"] == packfmt.Boxes("xywh", companions=["objects.kind"])
+
+
+def test_metadata_that_is_not_read_is_named(tmp_path):
+    src = write_files(tmp_path / "s", {"a.jpg": jpeg(0), "metadata.jsonl": '{"filename": "a.jpg", "x": 1}'})
+    with pytest.warns(packfmt.PackWarning, match="metadata.jsonl.*file_name.*--labels"):
+        packfmt.build(src, tmp_path / "p")
+    write_files(src, {"metadata.jsonl": '{"file_name": "a.jpg", "x": 1\n{"file_name": "a.jpg", "x": 1}'})
+    with pytest.raises(packfmt.PackError, match="line 1: it is not valid JSON"):
+        packfmt.build(src, tmp_path / "q")

@@ -137,7 +137,7 @@ def test_a_missing_file_counts_once_however_the_work_is_divided(tmp_path):
 
 
 def test_files_that_the_pattern_leaves_out_are_not_missing(build):
-    assert build(CSV, pattern="a/*").info()["ignored"]["rows for files that --pattern leaves out"] == 1
+    assert build(CSV, pattern="a/*").info()["ignored"]["rows for files that --pattern or --split leaves out"] == 1
     assert len(build("v 1\nw 0\n", ["v/1.jpg", "w/1.jpg"], kind="frames", pattern="v/*")) == 1
     with pytest.raises(packfmt.BadFilesError, match=r"1 file.*\n.*b/gone.jpg"):
         build(CSV + "b/gone.jpg,cat\n", pattern="a/*")

@@ -270,3 +270,84 @@ def test_a_damaged_array_beside_frames_is_a_bad_file(tmp_path):
     assert "b: x/b.npy" in command(*arguments, status=1)
     command(*arguments, "--skip-bad")
     assert packfmt.open(tmp_path / "p").schema["x"].per_frame
+
+
+@pytest.mark.parametrize(
+    ("images", "masks", "src", "options", "lacking"),
+    [
+        (["train/0", "test/0"], ["train/0"], "i", {"split": "test"}, None),
+        (["train/0", "test/0"], ["0"], "i", {"split": "test"}, None),
+        (["test/0"], ["train/0"], "i/test", {}, None),
+        (["train/1", "val/0", "val/1"], ["train/1", "val/0"], "i", {"split": "val"}, "val/1.jpg"),
+        (["a/0", "b/0", "b/1"], ["a/0", "a/1", "b/0"], "i", {}, "b/1.jpg"),
+        (["bear/0", "bus/0"], ["bear/0"], "i", {"kind": "frames", "pattern": "bus/*"}, None),
+    ],
+)
+def test_no_image_gets_the_mask_of_its_namesake(tmp_path, images, masks, src, options, lacking):
+    write_files(tmp_path, {f"i/{key}.jpg": PICTURE for key in images} | {f"m/{key}.png": MASK for key in masks})
+    with pytest.raises(packfmt.PackError, match=f"{lacking}: it has no mask" if lacking else "No mask in"):
+        packfmt.build(tmp_path / src, tmp_path / "p", masks=tmp_path / "m", **options)
+
+
+def test_a_split_takes_its_own_masks_from_those_of_all(tmp_path):
+    write_files(tmp_path, {"i/val/0.jpg": PICTURE, "m/train/0.png": MASK, "m/val/0.png": encoded(IDS + 1, "PNG")})
+    assert np.array_equal(built(tmp_path / "i/val", tmp_path / "p", masks=tmp_path / "m")[0]["mask"], IDS + 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "numbers"), [("mask", (0, 1, 3, 7)), ("mask", (1, 2, 3, 4)), ("frames", (0, 1, 3, 7))]
+)
+def test_files_for_each_frame_must_have_the_frames_numbers(tmp_path, kind, numbers):
+    files = {f"f/bear/{n}.jpg": PICTURE for n in range(4)} | {f"m/bear/{n}.png": MASK for n in numbers}
+    files |= {"f/bus/0.jpg": PICTURE, "m/bus/0.png": MASK}
+    with pytest.raises(packfmt.BadFilesError, match=r"bear: .*'other' are numbered"):
+        packfmt.build(
+            write_files(tmp_path / "s", files), tmp_path / "p", fields=["v=f/{}:frames", f"other=m/{{}}:{kind}"]
+        )
+
+
+@pytest.mark.parametrize("odd", [0, 7])
+def test_a_doubled_or_lacking_image_among_side_files_is_the_only_bad_file(source, tmp_path, odd):
+    files = {f"{n}.{suffix}": data for n in range(9) for suffix, data in [("jpg", PICTURE), ("mask.png", MASK)]}
+    del files["3.jpg"]
+    src = source(files | {f"{odd}.png": MASK})
+    summary = packfmt.build(src, tmp_path / "p", side_files=True, skip_bad=True)
+    reasons = {entry["name"]: entry["reason"] for entry in summary.report["skipped"]}
+    assert (summary.records, sorted(reasons)) == (7, sorted([f"{odd}.jpg", "3.mask.png"]))
+    assert (list(packfmt.open(summary).schema), "no image" in reasons["3.mask.png"]) == (
+        ["image", "mask.png", "key"],
+        True,
+    )
+
+
+def test_cities_that_differ_between_splits_are_no_classes_beside_masks(tmp_path):
+    keys = ["train/aachen/a", "train/bochum/b", "val/lindau/c"]
+    write_files(tmp_path, {f"i/{key}.jpg": PICTURE for key in keys} | {f"m/{key}.png": MASK for key in keys})
+    packs = map(pasted, offered(tmp_path / "i", tmp_path / "p", "--masks", tmp_path / "m").values())
+    assert [(len(pack), list(pack.schema)) for pack in packs] == [(n, ["image", "mask", "key"]) for n in (2, 1, 3)]
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "list.csv"])
+def test_one_list_for_several_splits_joins_them_only_if_asked(tmp_path, name):
+    keys = ["train/a.jpg", "train/b.jpg", "test/a.jpg"]
+    src = write_files(
+        write_files(tmp_path / "s", keys), {name: "file_name,label\n" + "".join(f"{k},1\n" for k in keys)}
+    )
+    commands = offered(src, tmp_path / "p", *(["--labels", src / name] if name == "list.csv" else []))
+    assert [sorted(by_key(pasted(one))) for one in commands.values()] == [keys[2:], keys[:2], sorted(keys)]
+
+
+@pytest.mark.parametrize(
+    ("files", "sizes"),
+    [
+        (
+            {f"D_{split}_{path}": PICTURE for split in ("train", "valid") for path in ("HR/{}.png", "LR/X2/{}x2.png")},
+            [3, 6],
+        ),
+        ({"images/{}.jpg": PICTURE, "images/{}.mat": b"x", "masks/{}.png": MASK}, [3, 6]),
+        ({"{}.jpg": PICTURE, "{}.mask.png": MASK, "{}.cls": b"1"}, [3, 3, 6]),
+    ],
+)
+def test_further_files_spoil_no_printed_command(tmp_path, files, sizes):
+    src = write_files(tmp_path / "s", {name.format(n): files[name] for name in files for n in "abc"})
+    assert [len(pasted(one)) for one in offered(src, tmp_path / "p").values()] == sizes

@@ -202,7 +202,7 @@ def test_split_names_a_list_exactly(voc, tmp_path):
 def test_listed_files_in_split_folders_keep_their_classes(tmp_path, option):
     source = write_files(tmp_path / "src", ["train/a/1.jpg", "train/b/2.jpg", "val/a/3.jpg"])
     write_files(tmp_path, {"list.txt": "train/b/2.jpg\nval/a/3.jpg\n", "labels.txt": "train/b/2.jpg 1\n"})
-    pack = built(source, tmp_path / "p", shuffle=False, **{option: tmp_path / "list.txt"})
+    pack = built(source, tmp_path / "p", shuffle=False, **{"split": "all", option: tmp_path / "list.txt"})
     assert (pack.classes, pack.column("label").tolist()) == (["a", "b"], [1, 0])
     assert "has labels" in command("build", source, tmp_path / "q", "--split", tmp_path / "labels.txt", status=1)
 
@@ -240,3 +240,22 @@ def test_splits_in_folders_and_in_image_sets(voc, tmp_path):
     files = {"train/a.xml": voc_file([("ant", 0, [1, 1, 3, 3])]), "valid/a.xml": voc_file([("dog", 0, [1, 1, 3, 3])])}
     root = write_files(tmp_path / "set", files | {"train/a.jpg": jpeg(0), "valid/a.jpg": jpeg(0)})
     assert built(root, tmp_path / "q", labels=root, split="valid")[0]["box_label"].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("xml", "message"),
+    [(voc_file([("Person", 0, [3, 3, 9, 9])]), "may be one class"), ("<annotation><obj", "c.xml is not valid")],
+)
+def test_no_file_of_another_split_shifts_the_classes_unnoticed(voc, tmp_path, xml, message):
+    write_files(voc, {"Annotations/c.xml": xml})
+    arguments = "build", voc / "JPEGImages", tmp_path / "p", "--labels", voc / "Annotations", "--split", "train"
+    assert message in command(*arguments, status=1)
+    command(*arguments, "--classes", write_files(tmp_path, {"c.txt": "person\ncaf\xe9".encode()}) / "c.txt")
+
+
+@pytest.mark.posix
+def test_a_broken_link_is_no_image_without_objects(tmp_path):
+    root = dataset(tmp_path / "d", LINES["box"])
+    (root / "labels/train/empty.txt").symlink_to("gone.txt")
+    assert "empty.txt" in command("build", root / "data.yaml", tmp_path / "p", "--split", "train", status=1)
+    assert len(built(root / "data.yaml", tmp_path / "p", split="train", skip_bad=True)) == 1

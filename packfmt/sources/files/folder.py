@@ -15,7 +15,15 @@ from packfmt.base.arrays import NDArray
 from packfmt.base.text import MIB
 from packfmt.format.manifest import MANIFEST
 from packfmt.reading.manifests import is_pack
-from packfmt.sources.files.kinds import HEAD_BYTES, LEFTOVER, is_leftover, kind_by_content, kind_by_name
+from packfmt.sources.files.kinds import (
+    HEAD_BYTES,
+    LEFTOVER,
+    OTHER,
+    is_leftover,
+    kind_by_content,
+    kind_by_name,
+    suffix_of,
+)
 from packfmt.sources.files.tree import Entry, Opener, Tree
 from packfmt.storage.files import disk_address, open_regular, read_ahead, with_retries
 
@@ -71,8 +79,8 @@ class Folder(Tree):
         elif status and stat.S_ISREG(status.st_mode):
             stamp = status.st_mtime_ns ^ status.st_ino << 64
             self.entries.append(Entry(name, kind or "", status.st_size, stamp, status.st_ino))
-        elif not status and kind:
-            self.entries.append(Entry(name, kind, 0, 0, 0))  # reading it will name it as bad
+        elif not status and suffix_of(name):
+            self.entries.append(Entry(name, kind or OTHER, 0, 0, 0))  # reading it will name it as bad
         else:
             self.ignored["pipes, devices and broken links"] += 1
         return None

@@ -39,31 +39,34 @@ def find_boxes(
 
 
 def are_boxes(rows: Sequence[Any]) -> bool:
+    """In most rows. The others are bad ones."""
+    filled = list(filter(None, rows))
+    return 2 * sum(map(_has_boxes, filled)) > len(filled) or not filled
+
+
+def _has_boxes(row: Any) -> bool:
     def is_box(box: Any) -> bool:
         return isinstance(box, list) and len(box) == 4 and all(isinstance(number, int | float) for number in box)
 
-    return all(row is None or (isinstance(row, list) and all(map(is_box, row))) for row in rows)
+    return isinstance(row, list) and all(map(is_box, row))
 
 
 def _goes_with(name: str, boxes: Sequence[Any], other: str, rows: Sequence[Any]) -> bool:
-    is_beside = (
-        other.rpartition(".")[0] == name.rpartition(".")[0] and not BOX_COLUMN.fullmatch(other) and other != name
-    )
-    pairs = zip(boxes, rows, strict=True)
-    return (
-        is_beside
-        and all(len(own or ()) == len(row or ()) if isinstance(row, list | None) else False for own, row in pairs)
-        and any(rows)
-    )
+    """A column outside a struct may have as many entries by chance, and so needs more rows to agree."""
+    struct = name.rpartition(".")[0]
+    if other.rpartition(".")[0] != struct or BOX_COLUMN.fullmatch(other) or other == name:
+        return False
+    pairs = [(own, row) for own, row in zip(boxes, rows, strict=True) if own or row]
+    agreeing = sum(isinstance(own, list) and isinstance(row, list) and len(own) == len(row) for own, row in pairs)
+    return agreeing > (0.5 if struct else 0.95) * len(pairs)
 
 
 def _format_of(probe: SourceProbe, name: str, rows: Sequence[Any], images: Sequence[bytes | None]) -> Boxes:
     """The only one under which nearly all boxes have an area and lie in their images."""
-    boxes = np.array([box for row in rows for box in row or ()], np.float64)
+    rows = [row if _has_boxes(row) else [] for row in rows]
+    boxes = np.array([box for row in rows for box in row], np.float64)
     are_relative = bool((abs(boxes) <= _OVERHANG).all())
-    sides = np.repeat(
-        [(1, 1) if are_relative else _sides_of(image) for image in images], [len(row or ()) for row in rows], 0
-    )
+    sides = np.repeat([(1, 1) if are_relative else _sides_of(image) for image in images], list(map(len, rows)), 0)
     first, second = boxes[:, :2], boxes[:, 2:]
     corners = {"xywh": (first, first + second), "xyxy": (first, second)}
     if are_relative or len(boxes) >= _ENOUGH_FOR_CENTRES:

@@ -1,5 +1,6 @@
 """COCO's JSON: boxes, crowds, outlines, keypoints and captions, or one class for each image."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from packfmt.base.errors import PackError, UsageError
@@ -52,12 +53,16 @@ def _read(listing: Listing, probe: SourceProbe, file: TextFile) -> None:
     images = list(map(_image, file.entries("images")))
     categories = list(map(_category, file.entries("categories")))
     for what, entries in (("images", images), ("categories", categories)):
-        if len({str(one.id) for one in entries}) < len(entries):
-            raise ValueError(f"two {what} have the same id")
+        if repeated := [one for one, count in Counter(str(one.id) for one in entries).items() if count > 1]:
+            raise ValueError(f"two {what} have the id {repeated[0]}")
     annotations = Annotations(categories, keeps_masks=probe.options.instance_masks)
-    for annotation in file.entries("annotations"):
+    for number, annotation in enumerate(file.entries("annotations"), 1):
+        if not isinstance(annotation, dict) or "image_id" not in annotation:
+            raise ValueError(f"annotation {number} has no 'image_id'")
         annotations.add(annotation)
     if lost := annotations.of_other_images({str(image.id) for image in images}):
+        if len(lost) == len(annotations.of_other_images(())):
+            raise ValueError(f"no annotation has the id of an image: they have {some_of(list(lost))}")
         listing.report.ignored["annotations without an image"] += sum(lost.values())
         listing.report.notes.append(f"Some annotations name an image_id that no image has: {some_of(list(lost))}.")
     matcher = Matcher([item.key for item in listing.items], listing.tree.name)

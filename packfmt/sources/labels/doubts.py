@@ -73,7 +73,11 @@ def _in_other_folders(listing: Listing, entries: Sequence[Entry], probe: SourceP
             folders[entry.name[:end]].append(entry)
     named = (name for name in folders if _IMAGE_FOLDER.fullmatch(name[start:]))
     first = max(named, key=lambda name: len(folders[name]), default="")
-    stems = [without_suffix(one.name)[len(first) + 1 :] for one in folders.pop(first, ()) if one.kind != OTHER]
+    images = [one.name for one in folders.pop(first, ()) if one.kind != OTHER]
+    stems, suffixes = (
+        [without_suffix(name)[len(first) + 1 :] for name in images],
+        {posixpath.splitext(name)[1] for name in images},
+    )
     if not stems:
         return {}
     for ending in ("", *_OWN_ENDING.findall(min(stems))):
@@ -92,7 +96,7 @@ def _in_other_folders(listing: Listing, entries: Sequence[Entry], probe: SourceP
     if listing.kind == "frames":
         fields = {"video": f"{first}/{{}}:frames", "mask": f"{min(found)}/{{}}:mask"}
         return {"frames with masks": {"kind": None, "fields": fields}}
-    readings = {}
+    readings, ending = {}, ending + (min(suffixes) if len(suffixes) == 1 else "")
     for chosen in islice(product(*found.values()), _MOST_READINGS):
         fields = {listing.primary: f"{first}/{{}}{ending}"} | dict(zip(names.values(), chosen, strict=True))
         readings[f"records with {some_of(chosen)}"] = {"kind": None, "fields": fields}
@@ -119,9 +123,10 @@ def _side_by_side(listing: Listing, files: Sequence[Entry], probe: SourceProbe) 
             classes = _class_file(listing.tree.name, probe) if suffix == "txt" else {}
             readings["boxes"] = {"labels": listing.tree.name} | classes
     endings = Counter(match[2] for match in map(_MASK_ENDING.fullmatch, stems) if match and match[1] in stems)
-    if listing.kind == "images" and 3 * endings.total() >= len(files):
+    has_masks = listing.kind == "images" and 3 * endings.total() >= len(files)
+    if has_masks:
         readings["masks"] = {"mask_key": f"{{}}={{}}{endings.most_common(1)[0][0]}"}
-    elif suffixes or (listing.kind == "images" and 3 * (len(files) - len(stems)) >= len(files)):
+    if suffixes or (listing.kind == "images" and not has_masks and 3 * (len(files) - len(stems)) >= len(files)):
         what = some_of(["." + suffix for suffix in suffixes]) or "the images of one name"
         readings[f"{what} as further fields"] = {"side_files": True}
     return readings

@@ -15,6 +15,7 @@ from packfmt.sources.labels.doubts import refuse_doubts, refuse_yolo_dataset
 from packfmt.sources.labels.split_lists import select_listed, with_split_lists
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.layout import media_layout
+from packfmt.sources.options import Options
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.source import add_bad_file
 
@@ -87,7 +88,12 @@ def _label_by_folders(listing: Listing, probe: SourceProbe, *, trusted: bool) ->
     inside = [item for item in items if "/" in below(item.key)]
     if not inside or (listing.side_fields and not trusted and all(_IN_A_SHARD.fullmatch(item.key) for item in items)):
         return None
-    if loose := [item.key for item in items if "/" not in below(item.key)]:
+    loose, folders = [item.key for item in items if "/" not in below(item.key)], _folders_by_split(listing, splits)
+    # DIV2K has several folders for each split, and some of them hold the images themselves.
+    flat = {key.partition("/")[0] for key in loose} - {item.key.partition("/")[0] for item in inside if loose}
+    if not trusted and (any(splits.get(top) in folders for top in flat) or _are_places(folders, probe.options)):
+        return None
+    if loose:
         if len(loose) > len(inside):
             raise probe.command.choice(
                 f"{quoted(tree.name)} holds {counted(len(loose), 'record')} at its top and {len(inside):,} in folders "
@@ -99,7 +105,7 @@ def _label_by_folders(listing: Listing, probe: SourceProbe, *, trusted: bool) ->
     for item in inside:
         item.values["label"] = below(item.key).partition("/")[0]
     listing.items, listing.understood["labels"] = inside, "the names of the top folders or archives"
-    tops = _classes_of_all_splits(listing, splits) if splits else tree.top_folders
+    tops = _classes_of_all_splits(listing, folders) if splits else tree.top_folders
     used, classes = {item.values["label"] for item in inside}, sorted(tops - set(loose))
     if empty := [name for name in classes if name not in used]:
         report.notes.append(f"These classes have no records, and keep their numbers: {some_of(empty)}.")
@@ -113,13 +119,23 @@ def _lists_split_folders(listing: Listing, probe: SourceProbe) -> bool:
     return listing.is_chosen and are_splits and not (classes and split_folders(classes.names))
 
 
-def _classes_of_all_splits(listing: Listing, splits: dict[str, str]) -> set[str]:
-    """So that each split gets the same numbers. Folders such as test/unknown or val/images are none."""
+def _folders_by_split(listing: Listing, splits: dict[str, str]) -> dict[str, set[str]]:
     folders: dict[str, set[str]] = defaultdict(set)
-    for entry in listing.tree.entries:
+    for entry in listing.tree.entries if splits else ():
         top, *rest = entry.name.split("/")
         if entry.kind != OTHER and top in splits and len(rest) > 1 + (listing.kind == "frames"):
             folders[splits[top]].add(rest[0])
+    return folders
+
+
+def _are_places(folders: dict[str, set[str]], options: Options) -> bool:
+    """Beside masks, folders that no two splits share are no classes. Cityscapes has cities there."""
+    are_apart = len(folders) > 1 and sum(map(len, folders.values())) == len(set().union(*folders.values()))
+    return are_apart and (options.masks is not None or options.mask_key is not None)
+
+
+def _classes_of_all_splits(listing: Listing, folders: dict[str, set[str]]) -> set[str]:
+    """So that each split gets the same numbers. Folders such as test/unknown or val/images are none."""
     train = folders[training_split(folders)] if folders else set()
     classes = train.union(*(own for own in folders.values() if own & train))
     if stray := next((item for item in listing.items if item.values["label"] not in classes), None):

@@ -37,8 +37,12 @@ def label_files(
         for start in range(0, len(paired), _FILES_AT_ONCE):
             some = paired[start : start + _FILES_AT_ONCE]
             for entry, opener in zip(some, tree.stage(some, None), strict=True):
-                with opener() as file:
-                    yield items.get(without_suffix(entry.name)) or Item(entry.name, ()), entry, file.read()
+                item = items.get(without_suffix(entry.name)) or Item(entry.name, ())
+                try:
+                    with opener() as file:
+                        yield item, entry, file.read()
+                except (FileNotFoundError, BadMediaError) as error:
+                    item.problem = f"{entry.name} cannot be opened ({getattr(error, 'strerror', error)})"
 
 
 def _nothing_paired(tree: Tree, listing: Listing, suffix: str) -> PackError:

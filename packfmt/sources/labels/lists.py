@@ -9,6 +9,7 @@ from packfmt.base.errors import PackError
 from packfmt.base.text import quoted, some_of
 from packfmt.fields import ImageList, OptionalImage
 from packfmt.sources.files.kinds import IMAGE, unread_format
+from packfmt.sources.files.splits import split_folders
 from packfmt.sources.inference.classes import Classes, each_label, read_classes
 from packfmt.sources.labels.folders import settle_labels
 from packfmt.sources.labels.frames import frame_column, give_rows_to_frames
@@ -80,6 +81,8 @@ def give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str |
     make_box_fields(listing, options, column)
     if column:
         give_rows_to_frames(listing, column, options, where)
+    # Many datasets have one list for all their splits.
+    listing.is_chosen = options.split is not None or bool(split_folders(listing.classes or ()))
 
 
 def _rows_of_one_record(items: list[Item]) -> list[list[int]]:

@@ -37,7 +37,10 @@ def _evidence(probe: SourceProbe) -> str | None:
         lines = list(_sheet(probe, entry, None).columns)
     elif not (lines := [text for _, text in islice(probe.text_in(probe.tree, entry).lines(), 10)]):
         raise probe.text_in(probe.tree, entry).error(None, "it is empty. Export it again, or remove it.")
-    return f"{entry.name!r} has the column file_name" if any(map(_PATHS.search, lines)) else None
+    if any(map(_PATHS.search, lines)):
+        return f"{entry.name!r} has the column file_name"
+    probe.notes.append(f"{entry.name!r} has no column file_name, and is not read. If it has the labels, give --labels.")
+    return None
 
 
 def _is_parquet(entry: Entry) -> bool:
@@ -68,8 +71,6 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
     own = min(paths, key=lambda column: (bool(paths[column][2]), bool(paths[column][1])))
     first_paths = [str(next(iter(each_label([cell])), "")) for cell in sheet.columns[own]]
     sheet = select_rows(listing, sheet, first_paths, matcher)
-    if not options.split:
-        refuse_several(probe.command, splits_of([item.key.rpartition("/")[0] + "/" for item in listing.items]), root)
     _attach(listing, probe, sheet, paths, own)
     label, _ = label_column(sheet, probe, listing, may_be_none=True)
     _split_objects(sheet, options.keep_as_is or ())

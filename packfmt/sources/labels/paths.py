@@ -6,7 +6,7 @@ import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,7 +14,7 @@ from packfmt.base.errors import UsageError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted, some_of
 from packfmt.sources.files.kinds import OTHER, kind_by_name, without_suffix
-from packfmt.sources.files.splits import SPLIT_NAME
+from packfmt.sources.files.splits import are_compatible, split_of_folder
 from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.options import Options
@@ -62,7 +62,6 @@ class Matcher:
         self._exact = {key: number for number, key in enumerate(keys)}
         self._depth = max(key.count("/") for key in keys) + 1
         self._index = cache(self._make_index)
-        self._is_another_split = lru_cache(1 << 12)(self._names_another_split)
         self.find = cache(self._find)  # each cell is asked about while the columns are told apart, and again after
         """The numbers of the keys that fit best, and the leading folders that had to be dropped."""
 
@@ -115,10 +114,9 @@ class Matcher:
                 return found
         return []
 
-    def _names_another_split(self, folder: str) -> bool:
+    def _is_another_split(self, folder: str) -> bool:
         """Both train/ and val/ may hold cat/1.jpg."""
-        splits = [SPLIT_NAME.fullmatch(name) for name in (folder, self.root_name)]
-        return len({split[2][:3].lower() for split in splits if split}) == 2
+        return not are_compatible(split_of_folder(folder), split_of_folder(self.root_name))
 
     def _make_index(self, spelling: int) -> dict[str, list[int]]:
         """From each ending of a key to that key's number."""
@@ -224,14 +222,14 @@ def count_other_rows(listing: Listing, sheet: Sheet, paths: list[str], found: di
     """Each missing file is one bad file, however many rows name it."""
     if len(found) == len(paths):
         return
-    is_left_out = _left_out_by_pattern(listing)
+    is_left_out = _left_out_by_options(listing)
     starts_above = all(matcher.root_name in _parts_of(paths[row])[:-1] for row in found)
     missing: dict[str, int] = {}
     for row, path in enumerate(paths):
         if row in found:
             continue
         if is_left_out(path):
-            listing.report.ignored["rows for files that --pattern leaves out"] += 1
+            listing.report.ignored["rows for files that --pattern or --split leaves out"] += 1
         elif matcher.lies_elsewhere(path, starts_above):
             listing.report.ignored["rows for other folders"] += 1
         else:
@@ -240,10 +238,10 @@ def count_other_rows(listing: Listing, sheet: Sheet, paths: list[str], found: di
         add_bad_file(listing.report, path, f"it is missing, and listed in {sheet.place_of(row, path)}")
 
 
-def _left_out_by_pattern(listing: Listing) -> Callable[[str], bool]:
-    """The tree has all files, whatever the pattern."""
+def _left_out_by_options(listing: Listing) -> Callable[[str], bool]:
+    """The tree has all files, whatever the pattern and the split."""
     names = [entry.name for entry in listing.tree.entries if entry.kind != OTHER]
-    if not names or not listing.report.ignored["not matching --pattern"]:
+    if not names or not any(listing.report.ignored[reason] for reason in ("not matching --pattern", "of other splits")):
         return lambda path: False
     if listing.kind == "frames":
         names = sorted({name.rpartition("/")[0] or "." for name in names})

@@ -23,7 +23,7 @@ from packfmt.sources.text.file import TextFile
 _BESIDE_IMAGE_SETS = ("JPEGImages", "Annotations", "SegmentationClass", "SegmentationObject")
 _FOR_ONE_CLASS = re.compile(r"(\S+) +(-1|0|1)")
 _FRAME_OF_DAVIS = re.compile(r"/JPEGImages/\S+/(\S+)/\S+ /Annotations/\S+")
-_WITH_A_LABEL = re.compile(r".+\.\w+[ ,\t]+-?\d+")
+_WITH_A_LABEL = re.compile(r".+\.\w+[ ,\t]+-?\d+|\S+( +-?\d+){2,}")
 
 
 class _ImageSets:

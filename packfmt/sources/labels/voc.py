@@ -9,11 +9,13 @@ from packfmt.base.text import quoted
 from packfmt.fields import Array
 from packfmt.sources.files.kinds import suffix_of
 from packfmt.sources.inference.classes import number_labels, read_classes
+from packfmt.sources.inference.dirty_labels import missing_labels
 from packfmt.sources.labels.label_files import label_files, placed_by_stated_size
 from packfmt.sources.labels.split_lists import select_listed, with_split_lists
 from packfmt.sources.media.items import BOX_LABEL, BOXES, Item, Listing, object_fields
 from packfmt.sources.media.layout import media_layout
 from packfmt.sources.probe import SourceProbe
+from packfmt.sources.source import add_bad_file
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUTHS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
@@ -27,23 +29,29 @@ def _evidence(probe: SourceProbe) -> str | None:
 def _label(listing: Listing, probe: SourceProbe) -> None:
     tree = probe.label_tree
     assert tree
-    items = []  # of all splits, so that each is read in the same way
+    items, broken = [], []  # of all splits, so that each is read in the same way
     for item, entry, data in label_files(listing, tree, "xml", every=True):
         try:
             _read(item, ElementTree.fromstring(data.lstrip()))
             items.append(item)
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             item.problem = f"{entry.name} is not valid ({error})"
-    labels, classes = number_labels(
-        [item.values[BOX_LABEL] for item in items], read_classes(probe), lambda at: items[at].key
-    )
+            broken.append(item)
+    select_listed(listing, probe)
+    given, chosen = read_classes(probe), {item.key for item in listing.items}
+    first_with = {name: item.key for item in reversed(items) for name in item.values[BOX_LABEL]}
+    if not given:
+        missing_labels(list(first_with), None, None, False, first_with.__getitem__)  # refuses a second spelling
+        for item in (item for item in broken if item.key not in chosen):
+            add_bad_file(listing.report, item.key, f"{item.problem}, and may name a class; mend it, or give --classes")
+    named = [item for item in items if item.key in chosen or not given]
+    labels, classes = number_labels([item.values[BOX_LABEL] for item in named], given, lambda at: named[at].key)
     corners = np.vstack([np.zeros((0, 4)), *(item.values[BOXES] for item in items)])
     # VOC counts pixels from 1, and includes both ends. Many tools write coordinates, and then 0 or fractions occur.
     counts_from_1 = bool((corners >= 1).all() and not (corners % 1).any())
-    for item, own in zip(items, labels, strict=True):
+    for item, own in zip(named, labels, strict=True):
         item.values[BOX_LABEL] = own
         item.values[BOXES][:, :2] -= counts_from_1
-    select_listed(listing, probe)
     for item in listing.items:
         if not item.values and not item.problem:
             item.problem = "it has no XML file"

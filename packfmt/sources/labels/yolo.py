@@ -95,9 +95,10 @@ def _read(
     else:
         listing.classes, listing.report.class_ids = classes.names, list(classes.ids or ())
     listing.value_fields, listing.placing = object_fields(**fields), partial(_placed, _POINTS.get(form.shape))
+    without_a_file = sum(item.key not in files and not item.problem for item in listing.items)
     listing.understood["labels"] = (
         f"boxes from {counted(len(files), 'file')} in {quoted(tree.name)}, read as --yolo {form}; "
-        f"images without such a file have no objects ({len(listing.items) - len(files):,})"
+        f"images without such a file have no objects ({without_a_file:,})"
     )
     probe.has_read_text = True
 
@@ -111,7 +112,9 @@ def _lines(file: TextFile, classes: Classes | None) -> list[Line]:
             label, *values = map(float, text.split())
         except ValueError:
             raise file.error(line, f"{text!r:.60} is not numbers with spaces between them. Correct it.") from None
-        if len(values) < 4 or not label.is_integer() or label < 0:
+        if not label.is_integer() or label < 0:
+            raise file.error(line, f"its class is {label:g}, and must be a whole number from 0 on. Correct it.")
+        if len(values) < 4:
             raise file.error(line, "it needs a class, and then a box of four numbers or an outline. Correct it.")
         number = classes.number_of(int(label)) if classes else int(label)
         if number is None:

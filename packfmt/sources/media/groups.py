@@ -39,6 +39,7 @@ def group_files(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) 
     counts = Counter(suffix for files in samples.values() for suffix in files)
     if wanted == OTHER:
         listing.kind, listing.primary = "files", ""
+    own_suffixes = []
     for key in sorted(samples):
         files = dict(samples[key])
         if wanted == OTHER:
@@ -49,11 +50,24 @@ def group_files(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) 
             listing.primary = ranks[0][1]
         entry = files.pop(ranks[0][1])
         listing.items.append(Item(entry.name, [entry], beside={suffix: [one] for suffix, one in files.items()}))
+        own_suffixes.append(ranks[0][1])
+    _find_odd_records(listing, own_suffixes, wanted)
     alone = (entry for key, files in groups.items() if key not in samples for entry in files.values())
     listing.leave_out(alone, "side files without an image" if wanted == IMAGE else "side files without a video")
     listing.understood["record"] = "the files that share a name"
     _make_fields(listing, probe)
     return True
+
+
+def _find_odd_records(listing: Listing, own_suffixes: Sequence[str], wanted: str) -> None:
+    """Every record needs each further image. So where few have one, the fault is theirs, and it makes no field."""
+    counts = Counter(suffix for item in listing.items for suffix, (one,) in item.beside.items() if one.kind == wanted)
+    rare = {suffix for suffix, count in counts.items() if 2 * count < len(listing.items)}
+    for item, own in zip(listing.items, own_suffixes, strict=False):
+        if own in counts.keys() - rare:
+            item.problem = f"it has no {wanted} beside it"
+        for suffix in sorted(rare & item.beside.keys()):
+            item.problem = f"{item.beside.pop(suffix)[0].name} shares its name, and most records have no such file"
 
 
 def add_side_files(listing: Listing, probe: SourceProbe) -> None:

@@ -44,8 +44,8 @@ def media_source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], Non
     label(listing, probe)
     _check_options(listing, probe)
     if options.masks is not None or options.mask_key:
-        tree = probe.masks or listing.tree
-        add_masks(listing, probe.masks.entries if probe.masks else masks, tree.name, options.mask_key)
+        add_masks(listing, probe, masks)
+    value_fields = _value_fields(listing, options)
     _leave_out_bad_files(listing, probe)
     schema: DeclaredSchema = {}
     if listing.primary:
@@ -62,7 +62,7 @@ def media_source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], Non
         schema["mask"] = listing.side_fields["mask"]  # it comes before the labels
     if listing.kind in ("frames", "videos"):
         find_frame_arrays(listing, list(options.keep_as_is or ()))
-    schema |= _value_fields(listing, options) | listing.side_fields | {"key": str}
+    schema |= value_fields | listing.side_fields | {"key": str}
     schema |= {name: one.with_codec(options.codec) for name, one in schema.items() if isinstance(one, MediaField)}
     probe.has_read_text |= str in listing.side_fields.values()
     listing.report.ignored += Counter(listing.unused.values())
@@ -108,12 +108,15 @@ def _leave_out_bad_files(listing: Listing, probe: SourceProbe) -> None:
 def _value_fields(listing: Listing, options: Options) -> DeclaredSchema:
     """The fields for the items' values, which are put in their stored form."""
     schema: DeclaredSchema = {}
-    for name in listing.items[0].values:
-        values = [item.values[name] for item in listing.items]
-        schema[name] = listing.value_fields.get(name) or _inferred(name, values, options)
+    items = [item for item in listing.items if not item.problem]
+    for name in items[0].values if items else ():
+        schema[name] = listing.value_fields.get(name) or _inferred(name, [item.values[name] for item in items], options)
         field = value_field(schema[name])
-        for item in () if field.per_frame else listing.items:  # the frames are not known yet
-            item.values[name] = field.validate(item.values[name])
+        for item in () if field.per_frame else items:  # the frames are not known yet
+            try:
+                item.values[name] = field.validate(item.values[name])
+            except (ValueError, TypeError) as error:
+                item.problem = f"its {name!r} cannot be stored: {error}"
     return schema
 
 

@@ -1,16 +1,23 @@
 """--masks and --mask-key: templates for the stems of images and of their masks."""
 
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
 from packfmt.fields import Mask
 from packfmt.sources.files.kinds import IMAGE, suffix_of, without_suffix
-from packfmt.sources.files.tree import Entry
+from packfmt.sources.files.splits import are_compatible, split_of_folder
+from packfmt.sources.files.tree import Entry, glob_matcher
 from packfmt.sources.media.items import Listing
 from packfmt.sources.media.templates import filled_in, shared_part
+from packfmt.sources.probe import SourceProbe
+
+Key = tuple[str, str]
+"""A folder, and what the {} of a template stand for."""
+Masks = dict[Key, list[Entry]]
 
 _ENDING = re.compile(r"[._-][A-Za-z]+$")
 # Of two files with one name, the mask is the one whose format comes first.
@@ -33,25 +40,27 @@ def images_and_masks(entries: Sequence[Entry], mask_key: str | None) -> tuple[li
     return images, [entry for entry, is_mask in zip(entries, are_masks, strict=True) if is_mask]
 
 
-def add_masks(listing: Listing, files: Sequence[Entry], where: str, mask_key: str | None) -> None:
-    """To each image or frame, by its path or else its name. Without a key, all may have an ending such as _mask."""
+def add_masks(listing: Listing, probe: SourceProbe, among_the_images: Sequence[Entry]) -> None:
+    """To each image or frame. Without a key, all masks may have an ending such as _mask."""
     if "mask" in listing.side_fields:
         raise UsageError("Both the side files and --masks give a field 'mask'. Leave one out.")
+    where, files = (probe.masks.name, probe.masks.entries) if probe.masks else (listing.tree.name, among_the_images)
     masks, images = list(filter(_may_be_a_mask, files)), [one.name for item in listing.items for one in item.files]
-    own, _, template = (mask_key or "{}={}" + _common_ending(masks, images)).partition("=")
-    by_path, by_name = defaultdict(list), defaultdict(list)
+    own, _, template = (probe.options.mask_key or "{}={}" + _common_ending(masks, images)).partition("=")
+    # The images that are not packed count too, since a mask may be theirs.
+    in_source = [entry.name for entry in set(listing.tree.entries) - set(among_the_images) if entry.kind == IMAGE]
+    keys = {name: key for name in (*in_source, *images) if (key := _shared(own, name))}
+    masks_by_key: Masks = defaultdict(list)
     for entry in masks:
         if key := _shared(template, entry.name):
-            by_path[key].append(entry)
-            by_name[key[1]].append(entry)
-    keys = {name: key for name in images if (key := _shared(own, name))}
-    namesakes = Counter(name for _, name in set(keys.values()))
+            masks_by_key[key].append(entry)
+    if masks_by_key.keys().isdisjoint(keys.values()):
+        masks_by_key = _by_name_alone(masks_by_key, keys, listing.tree.name, probe.options.pattern)
     matched = [item for item in listing.items if listing.kind == "frames" or item.key in keys]
     for item in matched:
         for entry in item.files:
             if key := keys.get(entry.name):
-                found = by_path.get(key) or (by_name.get(key[1], []) if namesakes[key[1]] == 1 else [])
-                item.attach("mask", found, f"mask {filled_in(template, key[1])!r}")
+                item.attach("mask", masks_by_key[key], f"mask {filled_in(template, key[1])!r}")
             else:
                 item.problem = f"--mask-key does not match {entry.name}"
     used = {entry for item in matched for entry in item.beside.get("mask", ())}
@@ -68,6 +77,22 @@ def add_masks(listing: Listing, files: Sequence[Entry], where: str, mask_key: st
     first = next(item for item in matched if "mask" in item.beside)
     pair = f"paired by name, as {first.files[0].name!r} with {first.beside['mask'][0].name!r}"
     listing.understood["masks"] = f"one for each frame, {pair}" if listing.kind == "frames" else pair
+
+
+def _by_name_alone(masks: Masks, images: Mapping[str, Key], root: str, pattern: str | None) -> Masks:
+    """Where the masks have other folders than the images. No image may get the mask of its namesake."""
+    is_taken, root_name = glob_matcher(pattern or "*"), os.path.basename(os.path.abspath(root))
+    keys = {key for path, key in images.items() if is_taken(path)}
+    namesakes = Counter(name for _, name in keys)
+    by_name: dict[str, list[tuple[str | None, Entry]]] = defaultdict(list)
+    for (folder, name), entries in masks.items():
+        by_name[name] += [(split_of_folder(folder), entry) for entry in entries]
+    found: Masks = defaultdict(list)
+    for folder, name in keys:
+        own = split_of_folder(f"{root_name}/{folder}")
+        if namesakes[name] == 1:
+            found[folder, name] = [entry for split, entry in by_name[name] if are_compatible(split, own)]
+    return found
 
 
 def _may_be_a_mask(entry: Entry) -> bool:
@@ -92,7 +117,7 @@ def _common_ending(masks: Sequence[Entry], images: Sequence[str]) -> str:
     return "" if not ending or all(without_suffix(name).endswith(ending) for name in images) else ending
 
 
-def _shared(template: str, path: str) -> tuple[str, str] | None:
+def _shared(template: str, path: str) -> Key | None:
     """A file's folder, and what the {} stand for in its stem. A template with "/" is for the whole path."""
     stem = without_suffix(path)
     folder, _, name = ("", "", stem) if "/" in template else stem.rpartition("/")

@@ -65,12 +65,11 @@ def fill_by_templates(listing: Listing, entries: Sequence[Entry], probe: SourceP
     media = [name for name in templates if kinds[name] in _KINDS and (types[name] or not names_a_mask(name))]
     listing.primary, listing.kind = (media[0], _KINDS[kinds[media[0]]]) if media else ("", "files")
     for key in sorted({key for files in found.values() for key in files}):
-        item = Item(key, ())
+        bursts = {name: burst_of(key, found[name][key], False) for name in several if key in found[name]}
+        item = Item(key, (), bursts[listing.primary].numbers if listing.primary in bursts else ())
         for name, template in templates.items():
-            if name in several and key in found[name]:
-                burst = burst_of(key, found[name][key], chosen_by_pattern=False)
-                item.beside[name], item.problem = burst.files, item.problem or burst.problem
-                item.numbers = burst.numbers if name == listing.primary else item.numbers
+            if name in bursts:
+                _attach_frames(item, name, bursts[name], are_masks=types[name] == "mask")
             else:
                 item.attach(name, found[name].get(key, []), filled_in(template, key))
         item.files = item.beside.pop(listing.primary, ())
@@ -85,6 +84,18 @@ def fill_by_templates(listing: Listing, entries: Sequence[Entry], probe: SourceP
             add_field(listing, probe, name, types[name])
     example = [entry.name for entry in next(item for item in listing.items if not item.problem).all_files]
     listing.understood["record"] = f"the files that --field names, such as {some_of(example, 3)}"
+
+
+def _attach_frames(item: Item, name: str, burst: Item, *, are_masks: bool) -> None:
+    """Their places pair them with the item's frames, so their numbers must agree. A video file has no gaps."""
+    item.beside[name], item.problem = burst.files, item.problem or burst.problem
+    numbers = list(burst.numbers)
+    if item.problem or not (are_masks or len(numbers) == len(item.numbers)):
+        return
+    own = list(item.numbers or range(numbers[0], numbers[0] + len(numbers)))
+    shift = 0 if are_masks else numbers[0] - own[0]  # optical flow may count from another frame
+    if odd := {number + shift for number in own} ^ set(numbers):
+        item.problem = f"the files of {name!r} are numbered unlike its frames: only one of the two has {min(odd)}"
 
 
 def _parsed(fields: Mapping[str, str | None], types: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str | None]]:

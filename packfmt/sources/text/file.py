@@ -117,13 +117,16 @@ class TextFile:
     def document(self) -> Any:
         """The file's one JSON value, or None if it has one on each of several lines."""
         first, *others = (text for _, text in islice(self.lines(), 2))
-        if not others:
-            return self._parse(0, self.text())
+        if others and (self._is_valid(first) or first[0] == others[0][0] == "{"):  # no document starts with two {
+            return None
+        return self._parse(0, self.text())
+
+    def _is_valid(self, text: str) -> bool:
         try:
-            self._parse(1, first)
+            self._parse(1, text)
         except PackError:
-            return self._parse(0, self.text())
-        return None
+            return False
+        return True
 
     def entries(self, member: str) -> Iterator[Any]:
         """Of a list in the file's JSON object, one at a time."""
