@@ -265,3 +265,8 @@ def test_roboflows_coco_file_is_not_passed_over(tmp_path):
 def test_coco_with_wrong_ids_is_refused(coco, tmp_path, changes, message):
     labels = write_files(tmp_path, {"l.json": json.dumps(json.loads(FILES["instances"]) | changes)}) / "l.json"
     assert message in command("build", coco / "val2017", tmp_path / "p", "--labels", labels, status=1)
+
+
+def test_an_object_with_too_few_keypoints_is_a_bad_file(coco, tmp_path):
+    labels = write_files(tmp_path, {"l.json": coco_json([OBJECTS[2] | {"keypoints": [6, 6, 2]}])}) / "l.json"
+    assert "has 3 numbers" in command("build", coco / "val2017", tmp_path / "p", "--labels", labels, status=1)

@@ -166,3 +166,22 @@ def test_the_summary_counts_the_videos_with_sound(tmp_path):
             output.mux([*stream.encode(frame), *stream.encode()])
     assert "sound, which is not stored" in command("build", tmp_path / "src", tmp_path / "p")
     assert packfmt.open(tmp_path / "p").info()["converted"] == {"video with sound, which is not stored": 1}
+
+
+@pytest.mark.parametrize("odd", ["a", "c"])
+def test_one_short_array_is_a_bad_file_and_the_others_stay_per_frame(tmp_path, odd):
+    files = {f"f/{key}/{n}.jpg": encoded(grey_frame(n)) for key in "abcde" for n in range(9)}
+    files |= {f"x/{key}.npy": npy(np.ones((4 if key == odd else 9, 2))) for key in "abcde"}
+    fields = {"video": "f/{}:frames", "x": "x/{}.npy"}
+    pack = built(write_files(tmp_path / "s", files), tmp_path / "p", fields=fields, skip_bad=True)
+    assert (sorted(by_key(pack)), pack.schema["x"].per_frame) == ([key for key in "abcde" if key != odd], True)
+
+
+def test_a_further_camera_that_would_be_out_of_step_is_a_bad_file(tmp_path):
+    files = bursts("left/") | bursts("right/") | {f"v/{key}.mp4": video_file([grey_frame(0)] * 6) for key in "ab"}
+    del files["right/b/00002.jpg"]
+    src = write_files(tmp_path / "s", files | {"r.csv": "path,start,end\na,1,3"})
+    with pytest.raises(packfmt.BadFilesError, match="b: the files of 'right' are numbered unlike"):
+        packfmt.build(src, tmp_path / "p", fields=["left=left/{}:frames", "right=right/{}:frames"])
+    with pytest.raises(packfmt.BadFilesError, match=r"a: .*first --field"):
+        packfmt.build(src, tmp_path / "q", fields=["left=left/{}:frames", "v=v/{}.mp4"], labels=src / "r.csv")

@@ -130,3 +130,28 @@ def test_metadata_that_is_not_read_is_named(tmp_path):
     write_files(src, {"metadata.jsonl": '{"file_name": "a.jpg", "x": 1\n{"file_name": "a.jpg", "x": 1}'})
     with pytest.raises(packfmt.PackError, match="line 1: it is not valid JSON"):
         packfmt.build(src, tmp_path / "q")
+
+
+@pytest.mark.parametrize("odd", [None, {"bytes": jpeg(0), "path": "x.jpg"}])
+def test_one_odd_cell_leaves_a_column_of_masks_as_masks(tmp_path, odd):
+    masks = [odd, *[{"bytes": encoded(IDS, "PNG"), "path": "m.png"}] * 4]
+    saved(tmp_path / "t.parquet", image=(hub.Image(), list(map(picture, range(5)))), annotation=(hub.Image(), masks))
+    pack = built(tmp_path / "t.parquet", tmp_path / "p", skip_bad=True)
+    assert (len(pack), pack.schema["annotation"]) == (4, packfmt.Mask())
+
+
+def test_each_split_of_parquet_numbers_the_names_of_all(tmp_path):
+    for split, names in {"train": ["a", "b"], "test": ["c", "b"]}.items():
+        saved(tmp_path / f"d/{split}-00000-of-00001.parquet", image=IMAGES, label=(hub.Value("string"), names))
+    saved(tmp_path / "d/extra-00000-of-00001.parquet", image=IMAGES)
+    pack = built(tmp_path / "d", tmp_path / "p", split="test", shuffle=False)
+    assert (pack.classes, pack.column("label").tolist()) == (list("abc"), [2, 1])
+
+
+def test_configurations_are_joined_only_if_asked_and_lacking_shards_are_named(tmp_path):
+    for name in ("cropped", "whole"):
+        saved(tmp_path / f"d/{name}/train-00000-of-00001.parquet", image=IMAGES)
+    assert [len(pasted(one)) for one in offered(tmp_path / "d", tmp_path / "p").values()] == [2, 2, 4]
+    saved(tmp_path / "e/train-00001-of-00003.parquet", image=IMAGES)
+    with pytest.warns(packfmt.PackWarning, match="1 of 3 shards"):
+        packfmt.build(tmp_path / "e", tmp_path / "q")

@@ -351,3 +351,69 @@ def test_one_list_for_several_splits_joins_them_only_if_asked(tmp_path, name):
 def test_further_files_spoil_no_printed_command(tmp_path, files, sizes):
     src = write_files(tmp_path / "s", {name.format(n): files[name] for name in files for n in "abc"})
     assert [len(pasted(one)) for one in offered(src, tmp_path / "p").values()] == sizes
+
+
+@pytest.mark.parametrize(
+    ("images", "masks", "lacking"),
+    [
+        (["good/0"], ["crack/0"], "No mask in"),
+        (["a/rgb/0", "b/rgb/1"], ["a/seg/0", "a/seg/1"], "b/rgb/1.jpg: it has no mask"),
+    ],
+)
+def test_folders_must_share_a_word_for_their_files_to_pair(tmp_path, images, masks, lacking):
+    write_files(tmp_path, {f"i/{key}.jpg": PICTURE for key in images} | {f"m/{key}.png": MASK for key in masks})
+    with pytest.raises(packfmt.PackError, match=lacking):
+        packfmt.build(tmp_path / "i", tmp_path / "p", masks=tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("images", "masks"),
+    [
+        (["train/0", "val/0"], ["training/0", "validation/0"]),
+        (["train/0", "val/0"], ["train_labels/0", "val_labels/0"]),
+        (["a/rgb/0", "b/rgb/0"], ["a/seg/0", "b/seg/0"]),
+        (["cat/0", "dog/0"], ["cat_gt/0", "dog_gt/0"]),
+        (["0", "1", "2"], ["0_mask", "1_mask", "2_mask", "2_mask_1"]),
+    ],
+)
+def test_masks_pair_across_folders_that_share_a_word(tmp_path, images, masks):
+    files = {f"m/{key}.png": encoded(IDS + n, "PNG") for n, key in enumerate(masks)}
+    write_files(tmp_path, files | {f"i/{key}.jpg": PICTURE for key in images})
+    pack = built(tmp_path / "i", tmp_path / "p", masks=tmp_path / "m", split="all", shuffle=False)
+    assert [record["mask"].min() for record in pack] == list(range(len(images)))
+
+
+@pytest.mark.parametrize(("suffix", "sound", "odd"), [("npy", npy(np.ones(2)), b""), ("seg.png", MASK, PICTURE)])
+def test_a_bad_first_file_does_not_choose_its_fields_type(source, tmp_path, suffix, sound, odd):
+    files = {f"{n}.jpg": PICTURE for n in range(9)} | {f"{n}.{suffix}": sound if n else odd for n in range(9)}
+    summary = packfmt.build(source(files), tmp_path / "p", side_files=True, skip_bad=True)
+    assert [entry["name"] for entry in summary.report["skipped"]] == ["0.jpg"]
+
+
+@pytest.mark.parametrize("name", ["list.csv", "metadata.csv"])
+def test_each_split_of_a_label_list_numbers_the_classes_of_all(tmp_path, name):
+    rows = {"train": ["0.jpg,a", "1.jpg,b"], "val": ["2.jpg,b", "3.jpg,c"]}
+    src = write_files(tmp_path / "s", [f"{split}/{row[:5]}" for split in rows for row in rows[split]])
+    if name == "list.csv":
+        write_files(src, {name: "\n".join(f"{split}/{row}" for split in rows for row in rows[split])})
+    else:
+        write_files(src, {f"{split}/{name}": "\n".join(["file_name,label", *rows[split]]) for split in rows})
+    options = {"labels": src / name} if name == "list.csv" else {}
+    packs = [built(src, tmp_path / split, split=split, shuffle=False, **options) for split in rows]
+    assert [(pack.classes, pack.column("label").tolist()) for pack in packs] == [
+        (list("abc"), [0, 1]),
+        (list("abc"), [1, 2]),
+    ]
+
+
+def test_a_name_that_two_splits_have_labels_neither(tmp_path):
+    src = write_files(write_files(tmp_path / "s", ["train/0.jpg", "val/0.jpg"]), {"l.csv": "path,label\n0.jpg,a"})
+    with pytest.raises(packfmt.PackError, match=r"line 2: '0.jpg' could be .*train/0.jpg"):
+        packfmt.build(src, tmp_path / "p", labels=src / "l.csv", split="val")
+
+
+def test_one_list_of_labels_among_single_ones_makes_lists_of_all(tmp_path):
+    rows = json.dumps([{"path": "0.jpg", "label": "b"}, {"path": "1.jpg", "label": ["a", "b"]}])
+    src = write_files(write_files(tmp_path / "s", ["0.jpg", "1.jpg"]), {"l.json": rows})
+    pack = built(src, tmp_path / "p", labels=src / "l.json", shuffle=False)
+    assert [record["label"].tolist() for record in pack] == [[1], [0, 1]]

@@ -4,7 +4,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted, some_of
@@ -14,9 +13,9 @@ _WORDS = "test-dev|train(?:ing|val)?|val(?:id(?:ation)?)?|test(?:ing)?|dev|eval(
 SPLIT_NAME = re.compile(rf"(\w+[_-])??({_WORDS})(?:[ _-]?(?:(20\d\d)|\d+|set|data|images))?", re.I)
 """Of a folder."""
 _IN_A_NAME = re.compile(rf"(?<![a-zA-Z])((?i:{_WORDS}))(?![a-z])")
-_SHARD_OF_THE_HUB = re.compile(r"(.+)-\d{5}-of-\d{5}\b.*")
+SHARD_OF_THE_HUB = re.compile(r"(.+)-\d{5}-of-(\d{5})\b.*")
 _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test", "evaluation": "eval"}
-_PARTS = ({"train", "trainval"}, {"val", "trainval"})
+USUAL_NAMES = {"train", "val", "test", "dev", "eval"}
 ALL = "all"
 
 
@@ -39,18 +38,6 @@ def split_folders(names: Iterable[str]) -> dict[str, str]:
         elif word := _IN_A_NAME.search(name):
             twins[name[: word.start()] + name[word.end() :]][name] = usual_name(word[0])
     return found | {name: one for own in twins.values() if len(set(own.values())) > 1 for name, one in own.items()}
-
-
-@lru_cache(1 << 12)
-def split_of_folder(path: str) -> str | None:
-    """The innermost that it names, without its year."""
-    names = (usual_name(name).rstrip("0123456789") for name in reversed(path.split("/")) if SPLIT_NAME.fullmatch(name))
-    return next(names, None)
-
-
-def are_compatible(split: str | None, other: str | None) -> bool:
-    """Whether a file may belong to both."""
-    return split is None or other is None or split == other or {split, other} in _PARTS
 
 
 def chosen_by(split: str | os.PathLike[str], found: Sequence[str | None], where: str) -> list[bool]:
@@ -102,7 +89,7 @@ def _may_mean(name: str) -> set[str]:
 
 def _of_name(path: str) -> str | None:
     name = path.rpartition("/")[2].lower()
-    if shard := _SHARD_OF_THE_HUB.fullmatch(name):  # any name may stand there
+    if shard := SHARD_OF_THE_HUB.fullmatch(name):  # any name may stand there
         return _SPELLINGS.get(shard[1], shard[1])
     words = _IN_A_NAME.findall(name)
     return usual_name(words[-1]) if words else None

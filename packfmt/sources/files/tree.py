@@ -84,10 +84,6 @@ class Tree(ABC):
                         raise
         return found
 
-    def glance_at(self, entry: Entry, size: int = -1) -> bytes:
-        """Nothing, if it is a bad file."""
-        return self.look_into([entry], lambda file: file.read(size)).get(entry, b"")
-
 
 def files_named(pattern: str) -> list[str]:
     """The files that a path with * or {0..9} stands for. Each that a range names must exist."""

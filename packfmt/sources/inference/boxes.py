@@ -76,7 +76,8 @@ def _format_of(probe: SourceProbe, name: str, rows: Sequence[Any], images: Seque
         for one, (low, high) in corners.items()
         if ((low <= high) & (low >= sides * (1 - _OVERHANG)) & (high <= sides * _OVERHANG)).all(axis=1).mean() >= 0.98
     ]
-    types = [f"boxes:{one}{':relative' if are_relative else ''}" for one in fitting or corners]
+    possible = [one for one, (low, high) in corners.items() if (low <= high).all(axis=1).mean() > 0.5] or list(corners)
+    types = [f"boxes:{one}{':relative' if are_relative else ''}" for one in fitting or possible]
     if len(fitting) == 1:
         return BOX_TYPES[types[0]]
     readings: dict[str, dict[str, Any]] = {one.split(":")[1]: {"types": {name: one}} for one in types}

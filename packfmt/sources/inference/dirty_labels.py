@@ -49,6 +49,12 @@ def missing_labels(
     return missing
 
 
+def class_names(names: Iterable[str], of_other_splits: Iterable[Any]) -> tuple[str, ...]:
+    """In sorted order. The labels of other splits count too, so that all splits have the same numbers."""
+    others = (name for name in each_label(of_other_splits) if isinstance(name, str))
+    return tuple(sorted({*map(tidy, names), *(tidy(name) for name in others if name.strip() not in _MAY_BE_MISSING)}))
+
+
 def _stray_zero(names: list[str]) -> tuple[str, str] | None:
     """Codes such as 01 to 12 sort as their numbers do. One 07 among 1 to 12 makes names of them, which do not."""
     padded = [name for name in names if re.fullmatch(r"0\d+", name)]

@@ -2,15 +2,18 @@
 
 import io
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
-from packfmt.base.errors import BadMediaError
+from packfmt.base.errors import BadMediaError, PackError
 from packfmt.codecs.image.decode import opened
 from packfmt.fields import Array, Declared, Image, Json, Mask, MediaField, Video
 from packfmt.sources.inference.pixels import field_in
 from packfmt.sources.probe import SourceProbe
 
+FILES_TRIED = 5
 _TYPES_BY_SUFFIX = {
     **dict.fromkeys(("cls", "cls2", "class", "count", "index", "inx", "id"), "int"),
     **dict.fromkeys(("txt", "text", "transcript", "caption"), "text"),
@@ -38,8 +41,22 @@ def names_a_map(name: str) -> bool:
     return bool(_MASK.search(name) or _MAYBE_A_MASK.search(name) or _MEASURED.search(name) or "target" in name)
 
 
-def field_for_file(probe: SourceProbe, name: str, kind: str, example: bytes, *, is_declared: bool) -> Declared:
-    """`kind` is one of those that --types takes."""
+def field_for_files(
+    probe: SourceProbe, name: str, kind: str, examples: Sequence[bytes], *, is_declared: bool
+) -> Declared:
+    """`kind` is one of those that --types takes. Most of the examples decide, since any one may be a bad file."""
+    fields, doubts = Counter[Declared](), []
+    for example in examples or [b""]:
+        try:
+            fields[_field_for_file(probe, name, kind, example, is_declared)] += 1
+        except PackError as doubt:
+            doubts.append(doubt)
+    if len(doubts) >= max(fields.values(), default=0):
+        raise doubts[0]
+    return fields.most_common(1)[0][0]
+
+
+def _field_for_file(probe: SourceProbe, name: str, kind: str, example: bytes, is_declared: bool) -> Declared:
     if kind in _PLAIN:
         return _PLAIN[kind]
     if kind == "array":

@@ -81,7 +81,7 @@ class Annotations:
                 raise ValueError(f"its 'bbox' must be x, y, width and height, and is {one['bbox']!r:.60}")
         if one.get("keypoints"):
             points, names = _numbers(one, "keypoints"), self.categories[category].points
-            if len(points) % 3 or 0 < len(names) < len(points) // 3:
+            if len(points) % 3 or len(names) not in (0, len(points) // 3):
                 raise ValueError(
                     f"its 'keypoints' has {len(points)} numbers, and needs x, y and a visibility "
                     f"for each of {len(names) or 'its'} points"

@@ -137,7 +137,7 @@ def _are_labels(listing: Listing, entries: Sequence[Entry], suffix: str) -> bool
     example = next((entry for entry in entries if suffix_of(entry.name) == suffix and entry.size > 8), None)
     if example is None or listing.kind != "images" or suffix not in ("txt", "xml"):
         return False
-    data = listing.tree.glance_at(example, 4096)
+    data = listing.tree.look_into([example], lambda file: file.read(4096)).get(example, b"")
     return b"<annotation" in data or bool(_YOLO_LINES.match(data.removeprefix(b"\xef\xbb\xbf")))
 
 

@@ -10,7 +10,7 @@ from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import counted, quoted, some_of
 from packfmt.sources.files.kinds import OTHER
 from packfmt.sources.files.splits import split_choice, split_folders, training_split
-from packfmt.sources.inference.classes import Classes, number_labels, read_classes
+from packfmt.sources.inference.classes import Classes, each_label, number_labels, read_classes
 from packfmt.sources.labels.doubts import refuse_doubts, refuse_yolo_dataset
 from packfmt.sources.labels.split_lists import select_listed, with_split_lists
 from packfmt.sources.media.items import Item, Listing
@@ -149,6 +149,8 @@ def _classes_of_all_splits(listing: Listing, folders: dict[str, set[str]]) -> se
 def _number(listing: Listing, given: Classes | None, where: Callable[[int], str]) -> None:
     items, report = listing.items, listing.report
     written = [item.values["label"] for item in items]
+    if any(isinstance(label, list) for label in written):
+        written = [list(each_label([label])) for label in written]
     labels, classes = number_labels([None if label == "" else label for label in written], given, where)
     listing.classes = classes.names if classes else None
     report.class_ids = list(given.ids or ()) if given else []

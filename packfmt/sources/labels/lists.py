@@ -7,7 +7,7 @@ from typing import Any
 
 from packfmt.base.errors import PackError
 from packfmt.base.text import quoted, some_of
-from packfmt.fields import ImageList, OptionalImage
+from packfmt.fields import Image, ImageList, OptionalImage
 from packfmt.sources.files.kinds import IMAGE, unread_format
 from packfmt.sources.files.splits import split_folders
 from packfmt.sources.inference.classes import Classes, each_label, read_classes
@@ -39,10 +39,10 @@ def attach_files(listing: Listing, probe: SourceProbe, name: str, cells: list[An
     are_images = kind in (None, IMAGE) and all(entry.kind == IMAGE for entry in attached)
     if are_images and any(isinstance(cell, list) for cell in cells):
         listing.side_fields[name] = ImageList()
-    elif are_images and not kind and not all(cells):
-        listing.side_fields[name] = OptionalImage()
     else:
         add_field(listing, probe, name, kind)
+        if listing.side_fields[name] == Image() and not kind and not all(cells):
+            listing.side_fields[name] = OptionalImage()
     listing.report.ignored["not named by the label list"] -= sum(entry.kind == IMAGE for entry in attached)
     listing.use(attached)
 
@@ -56,6 +56,7 @@ def give_values(listing: Listing, probe: SourceProbe, sheet: Sheet, label: str |
     for name, values in field_values(sheet, label, classes, options, listing).items():
         for item, value in zip(items, values, strict=True):
             item.values[name] = value
+    classes = classes or (Classes(sheet.classes) if sheet.classes else None)  # now with those of other splits
     rows = list(range(len(items)))
 
     def where(at: int) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 from packfmt.sources.files.kinds import OTHER
@@ -60,17 +60,20 @@ def _label(listing: Listing, probe: SourceProbe) -> None:
     entries, options, root = _files(probe), probe.options, listing.tree.name
     listing.use(entries)
     splits = splits_of([entry.name for entry in entries])
-    if options.split and any(splits):
-        entries = [entry for entry, is_so in zip(entries, chosen_by(options.split, splits, root), strict=True) if is_so]
-    elif not options.split:
+    if not options.split:
         refuse_several(probe.command, splits, root)
+    are_chosen = chosen_by(options.split, splits, root) if options.split and any(splits) else [True] * len(entries)
     matcher = Matcher([item.key for item in listing.items], root)
-    sheet = Sheet.joined([_from_its_folder(_sheet(probe, entry, matcher), entry) for entry in entries])
+    sheets = [_from_its_folder(_sheet(probe, entry, matcher), entry) for entry in entries]
+    sheet = Sheet.joined(list(compress(sheets, are_chosen)))
     paths = {column: match for column in sheet.columns if (match := _PATHS.fullmatch(column))}
     sheet.require([] if paths else ["file_name"])
     own = min(paths, key=lambda column: (bool(paths[column][2]), bool(paths[column][1])))
     first_paths = [str(next(iter(each_label([cell])), "")) for cell in sheet.columns[own]]
     sheet = select_rows(listing, sheet, first_paths, matcher)
+    for other in (one for one, is_chosen in zip(sheets, are_chosen, strict=True) if not is_chosen):
+        for name, cells in other.columns.items():
+            sheet.of_other_splits.setdefault(name, []).extend(cells)
     _attach(listing, probe, sheet, paths, own)
     label, _ = label_column(sheet, probe, listing, may_be_none=True)
     _split_objects(sheet, options.keep_as_is or ())

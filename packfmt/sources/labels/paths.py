@@ -6,7 +6,8 @@ import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,7 +15,7 @@ from packfmt.base.errors import UsageError
 from packfmt.base.properties import cached_property
 from packfmt.base.text import quoted, some_of
 from packfmt.sources.files.kinds import OTHER, kind_by_name, without_suffix
-from packfmt.sources.files.splits import are_compatible, split_of_folder
+from packfmt.sources.files.splits import SPLIT_NAME, splits_of
 from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.options import Options
@@ -62,6 +63,7 @@ class Matcher:
         self._exact = {key: number for number, key in enumerate(keys)}
         self._depth = max(key.count("/") for key in keys) + 1
         self._index = cache(self._make_index)
+        self._is_another_split = lru_cache(1 << 12)(self._names_another_split)
         self.find = cache(self._find)  # each cell is asked about while the columns are told apart, and again after
         """The numbers of the keys that fit best, and the leading folders that had to be dropped."""
 
@@ -114,9 +116,10 @@ class Matcher:
                 return found
         return []
 
-    def _is_another_split(self, folder: str) -> bool:
+    def _names_another_split(self, folder: str) -> bool:
         """Both train/ and val/ may hold cat/1.jpg."""
-        return not are_compatible(split_of_folder(folder), split_of_folder(self.root_name))
+        splits = [SPLIT_NAME.fullmatch(name) for name in (folder, self.root_name)]
+        return len({split[2][:3].lower() for split in splits if split}) == 2
 
     def _make_index(self, spelling: int) -> dict[str, list[int]]:
         """From each ending of a key to that key's number."""
@@ -173,7 +176,7 @@ def paths_from_key(sheet: Sheet, key: str) -> list[str]:
 def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Matcher) -> Sheet:
     """Make one item for each row that names a file, and give those rows."""
     found, files = match_rows(sheet, paths, matcher), listing.items
-    count_other_rows(listing, sheet, paths, found, matcher)
+    left_out = _count_other_rows(listing, sheet, paths, found, matcher)
     listing.report.ignored["titles, headings and comments in the label list"] += sheet.passed_over
     listing.report.ignored["not named by the label list"] += len(files) - len(set(found.values()))
     # A list may lie in the folder that it describes.
@@ -182,7 +185,8 @@ def select_rows(listing: Listing, sheet: Sheet, paths: list[str], matcher: Match
     named = [files[number] for number in found.values()]
     listing.items = [Item(one.key, one.files, one.numbers, dict(one.beside), problem=one.problem) for one in named]
     listing.is_chosen, listing.typed_columns = True, list(sheet.columns)
-    return sheet.only(list(found))
+    others = sheet.only(left_out).columns if listing.report.ignored["of other splits"] else {}
+    return replace(sheet.only(list(found)), of_other_splits=others)
 
 
 def match_rows(sheet: Sheet, paths: list[str], matcher: Matcher) -> dict[int, int]:
@@ -218,31 +222,37 @@ def _formatted(cell: Any, form: str | None) -> str:
     return format(float(cell) if form[-1] in "fge" else int(str(cell).removesuffix(".0")), form)
 
 
-def count_other_rows(listing: Listing, sheet: Sheet, paths: list[str], found: dict[int, int], matcher: Matcher) -> None:
-    """Each missing file is one bad file, however many rows name it."""
-    if len(found) == len(paths):
-        return
-    is_left_out = _left_out_by_options(listing)
-    starts_above = all(matcher.root_name in _parts_of(paths[row])[:-1] for row in found)
-    missing: dict[str, int] = {}
-    for row, path in enumerate(paths):
-        if row in found:
-            continue
-        if is_left_out(path):
-            listing.report.ignored["rows for files that --pattern or --split leaves out"] += 1
-        elif matcher.lies_elsewhere(path, starts_above):
+def _count_other_rows(
+    listing: Listing, sheet: Sheet, paths: list[str], found: dict[int, int], matcher: Matcher
+) -> list[int]:
+    """Each missing file is one bad file, however many rows name it. Gives the rows whose files an option leaves out."""
+    whole = _matcher_of_all(listing)
+    if whole and listing.report.ignored["of other splits"]:
+        for row in found:
+            keys = [whole.keys[number] for number in whole.find(paths[row])[0]]
+            if len(keys) > 1 and len(set(splits_of(keys))) > 1:
+                raise sheet.error(row, f"{paths[row]!r} could be {some_of(keys)}. Give the split's own folder as SRC.")
+    others = [row for row in range(len(paths)) if row not in found]
+    starts_above = bool(others) and all(matcher.root_name in _parts_of(paths[row])[:-1] for row in found)
+    left_out, missing = [], dict[str, int]()
+    for row in others:
+        if whole and whole.names_a_file(paths[row]):
+            left_out.append(row)
+        elif matcher.lies_elsewhere(paths[row], starts_above):
             listing.report.ignored["rows for other folders"] += 1
         else:
-            missing.setdefault(path or "(no path)", row)
+            missing.setdefault(paths[row] or "(no path)", row)
+    listing.report.ignored["rows for files that --pattern or --split leaves out"] += len(left_out)
     for path, row in missing.items():
         add_bad_file(listing.report, path, f"it is missing, and listed in {sheet.place_of(row, path)}")
+    return left_out
 
 
-def _left_out_by_options(listing: Listing) -> Callable[[str], bool]:
-    """The tree has all files, whatever the pattern and the split."""
+def _matcher_of_all(listing: Listing) -> Matcher | None:
+    """If --pattern or --split has left files out. The tree still has them."""
+    if not any(listing.report.ignored[reason] for reason in ("not matching --pattern", "of other splits")):
+        return None
     names = [entry.name for entry in listing.tree.entries if entry.kind != OTHER]
-    if not names or not any(listing.report.ignored[reason] for reason in ("not matching --pattern", "of other splits")):
-        return lambda path: False
     if listing.kind == "frames":
         names = sorted({name.rpartition("/")[0] or "." for name in names})
-    return Matcher(names, listing.tree.name).names_a_file
+    return Matcher(names, listing.tree.name) if names else None

@@ -8,6 +8,7 @@ from typing import Any
 
 from packfmt.base.errors import PackError
 from packfmt.codecs.video.ranges import WHOLE, Range
+from packfmt.sources.files.kinds import VIDEO
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.media.videos import FILES_TRIED, look_into_videos
 from packfmt.sources.options import Options
@@ -168,7 +169,9 @@ def _cut_burst_by_time(item: Item, wanted: Range, fps: float | None) -> None:
 
 def _keep(item: Item, first: int, stop: int, asked: str) -> None:
     numbers = item.numbers
-    if 0 <= first < stop <= len(numbers):
+    if stop - first < len(numbers) and any(entry.kind == VIDEO for entry in item.all_files):
+        item.problem = "a range of its frames cannot cut the video file beside them; make that the first --field"
+    elif 0 <= first < stop <= len(numbers):
         item.files, item.numbers = item.files[first:stop], numbers[first:stop]
     else:
         item.problem = (

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from packfmt.base.errors import PackError, UsageError
@@ -35,6 +35,8 @@ class Sheet:
     """For each row, if they come from several."""
     classes: tuple[str, ...] | None = None
     """If the file lists them."""
+    of_other_splits: dict[str, list[Any]] = field(default_factory=dict)
+    """The columns of the rows that --split leaves out. Their classes count too, so that each split has the same."""
 
     @classmethod
     def joined(cls, sheets: Sequence["Sheet"]) -> "Sheet":

@@ -16,7 +16,13 @@ from packfmt.fields.boxes import BOX_FORMATS
 from packfmt.format.report import Report
 from packfmt.sources.files.kinds import kind_by_name
 from packfmt.sources.inference.classes import Classes, each_label
-from packfmt.sources.inference.dirty_labels import find_separator, missing_labels, split_labels, without_missing
+from packfmt.sources.inference.dirty_labels import (
+    class_names,
+    find_separator,
+    missing_labels,
+    split_labels,
+    without_missing,
+)
 from packfmt.sources.inference.fields import stacked_columns
 from packfmt.sources.labels.sheet import Sheet
 from packfmt.sources.media.items import Listing
@@ -104,8 +110,10 @@ def _labels(
         return sheet.place_of(row, listing.items[row].key)
 
     names = [name for name in each_label(labels) if isinstance(name, str)]
-    are_names = options.types.get(column) == "str"
-    return without_missing(labels, missing_labels(names, classes, column, are_names, place_of))
+    missing = missing_labels(names, classes, column, options.types.get(column) == "str", place_of)
+    if names and not classes and (others := sheet.of_other_splits.get(column)):
+        sheet.classes = class_names(set(names) - missing, split_labels(others, separator))
+    return without_missing(labels, missing)
 
 
 def _are_row_numbers(cells: list[str], sheet: Sheet, listing: Listing) -> bool:

@@ -3,13 +3,14 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
 from packfmt.fields import Mask
 from packfmt.sources.files.kinds import IMAGE, suffix_of, without_suffix
-from packfmt.sources.files.splits import are_compatible, split_of_folder
+from packfmt.sources.files.splits import SPLIT_NAME, USUAL_NAMES, usual_name
 from packfmt.sources.files.tree import Entry, glob_matcher
 from packfmt.sources.media.items import Listing
 from packfmt.sources.media.templates import filled_in, shared_part
@@ -41,7 +42,7 @@ def images_and_masks(entries: Sequence[Entry], mask_key: str | None) -> tuple[li
 
 
 def add_masks(listing: Listing, probe: SourceProbe, among_the_images: Sequence[Entry]) -> None:
-    """To each image or frame. Without a key, all masks may have an ending such as _mask."""
+    """To each image or frame. Without a key, the masks may have an ending such as _mask."""
     if "mask" in listing.side_fields:
         raise UsageError("Both the side files and --masks give a field 'mask'. Leave one out.")
     where, files = (probe.masks.name, probe.masks.entries) if probe.masks else (listing.tree.name, among_the_images)
@@ -55,7 +56,11 @@ def add_masks(listing: Listing, probe: SourceProbe, among_the_images: Sequence[E
         if key := _shared(template, entry.name):
             masks_by_key[key].append(entry)
     if masks_by_key.keys().isdisjoint(keys.values()):
-        masks_by_key = _by_name_alone(masks_by_key, keys, listing.tree.name, probe.options.pattern)
+        is_taken, root_name = (
+            glob_matcher(probe.options.pattern or "*"),
+            os.path.basename(os.path.abspath(listing.tree.name)),
+        )
+        masks_by_key = _across_folders(masks_by_key, {key for path, key in keys.items() if is_taken(path)}, root_name)
     matched = [item for item in listing.items if listing.kind == "frames" or item.key in keys]
     for item in matched:
         for entry in item.files:
@@ -68,7 +73,7 @@ def add_masks(listing: Listing, probe: SourceProbe, among_the_images: Sequence[E
         example = f", and the masks are named like {masks[0].name!r}" if masks else ""
         raise PackError(
             f"No mask in {quoted(where)} goes with an image such as {images[0]!r}{example}. "
-            "Check --masks, or say how the names match, as in --mask-key '{}_image={}_mask'."
+            "Give --masks their own folder, or say how the names match, as in --mask-key '{}_image={}_mask'."
         )
     listing.report.ignored["beside the masks"] += len(files) - len(masks)
     listing.report.ignored["masks without an image"] += len(masks) - len(used)
@@ -79,20 +84,31 @@ def add_masks(listing: Listing, probe: SourceProbe, among_the_images: Sequence[E
     listing.understood["masks"] = f"one for each frame, {pair}" if listing.kind == "frames" else pair
 
 
-def _by_name_alone(masks: Masks, images: Mapping[str, Key], root: str, pattern: str | None) -> Masks:
-    """Where the masks have other folders than the images. No image may get the mask of its namesake."""
-    is_taken, root_name = glob_matcher(pattern or "*"), os.path.basename(os.path.abspath(root))
-    keys = {key for path, key in images.items() if is_taken(path)}
-    namesakes = Counter(name for _, name in keys)
-    by_name: dict[str, list[tuple[str | None, Entry]]] = defaultdict(list)
+def _across_folders(masks: Masks, images: Collection[Key], root_name: str) -> Masks:
+    """Where no mask has an image's path. Two folders go together by the words that both sides use, as cat and cat_gt.
+
+    No image may get the mask of its namesake, so folders that share no word go together only if one is a root.
+    """
+    of_images = {folder: _words(f"{root_name}/{folder}") for folder, _ in images}
+    of_masks = {folder: _words(folder) for folder, _ in masks}
+    here, there = set[str]().union(*of_images.values()), set[str]().union(*of_masks.values())
+    common = here & there | (USUAL_NAMES if here & USUAL_NAMES and there & USUAL_NAMES else set())
+    by_words: dict[tuple[frozenset[str], str], list[tuple[str, Entry]]] = defaultdict(list)
     for (folder, name), entries in masks.items():
-        by_name[name] += [(split_of_folder(folder), entry) for entry in entries]
+        by_words[of_masks[folder] & common, name] += [(folder, entry) for entry in entries]
+    namesakes = Counter((of_images[folder] & common, name) for folder, name in images)
     found: Masks = defaultdict(list)
-    for folder, name in keys:
-        own = split_of_folder(f"{root_name}/{folder}")
-        if namesakes[name] == 1:
-            found[folder, name] = [entry for split, entry in by_name[name] if are_compatible(split, own)]
+    for folder, name in images:
+        words = of_images[folder] & common
+        if namesakes[words, name] == 1:
+            found[folder, name] = [entry for own, entry in by_words[words, name] if words or not (own and folder)]
     return found
+
+
+@lru_cache(1 << 12)
+def _words(folder: str) -> frozenset[str]:
+    words = re.findall(r"[^\W_]+", folder.casefold())
+    return frozenset(usual_name(word).rstrip("0123456789") if SPLIT_NAME.fullmatch(word) else word for word in words)
 
 
 def _may_be_a_mask(entry: Entry) -> bool:
@@ -111,9 +127,9 @@ def _is_named_after_another(entry: Entry, formats: dict[str, list[int]]) -> bool
 
 
 def _common_ending(masks: Sequence[Entry], images: Sequence[str]) -> str:
-    """None counts if the images have it too."""
-    endings = {match and match[0] for match in (_ENDING.search(without_suffix(entry.name)) for entry in masks)}
-    ending = endings.pop() if len(endings) == 1 else None
+    """That of most masks. None counts if the images have it too."""
+    endings = Counter(match[0] for entry in masks if (match := _ENDING.search(without_suffix(entry.name))))
+    ending = next((one for one, count in endings.items() if 2 * count > len(masks)), None)
     return "" if not ending or all(without_suffix(name).endswith(ending) for name in images) else ending
 
 

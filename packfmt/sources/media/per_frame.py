@@ -15,7 +15,7 @@ _SLACK = 2  # a header's count may be off, and an array may be meant for the ste
 
 
 def find_frame_arrays(listing: Listing, kept_as_is: list[str]) -> None:
-    """A side array becomes per frame if it has about a row for each frame, in each of a few records."""
+    """A side array becomes per frame if it has about a row for each frame, in most of a few records."""
     found = []
     for name, field in listing.side_fields.items():
         if not isinstance(field, Array) or not field.shape or name in kept_as_is:
@@ -24,9 +24,9 @@ def find_frame_arrays(listing: Listing, kept_as_is: list[str]) -> None:
         shapes = listing.tree.look_into(listing.tree.sample(items, FILES_TRIED), _shape_of)
         tried = [(shape, _frames(listing, items[entry])) for entry, shape in shapes.items()]
         known = [(shape, count) for shape, count in tried if len(shape) == len(field.shape) and count]
-        is_near = all(abs(shape[0] - count) <= _SLACK for shape, count in known)
-        if is_near and any(count >= _FEWEST_FRAMES for _, count in known):
-            axes = [set(lengths) for lengths in zip(*(shape[1:] for shape, _ in known), strict=True)]
+        near = [(shape, count) for shape, count in known if abs(shape[0] - count) <= _SLACK]
+        if 2 * len(near) > len(known) and any(count >= _FEWEST_FRAMES for _, count in near):
+            axes = [set(lengths) for lengths in zip(*(shape[1:] for shape, _ in near), strict=True)]
             listing.side_fields[name] = Array(
                 field.dtype, [min(one) if len(one) == 1 else None for one in axes], per_frame=True
             )

@@ -4,13 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import pairwise
+from statistics import mode
 
 from packfmt.base.errors import PackError, UsageError, one_of
 from packfmt.base.text import quoted, some_of
 from packfmt.fields import Mask
 from packfmt.sources.files.kinds import IMAGE, OTHER, VIDEO, kind_by_name, suffix_of, without_suffix
 from packfmt.sources.files.tree import Entry
-from packfmt.sources.inference.files import field_for_file, names_a_mask, type_by_suffix
+from packfmt.sources.inference.files import FILES_TRIED, field_for_files, names_a_mask, type_by_suffix
 from packfmt.sources.media.bursts import burst_of
 from packfmt.sources.media.items import Item, Listing
 from packfmt.sources.options import CELL_TYPES, FILE_TYPES
@@ -37,16 +39,15 @@ def filled_in(template: str, key: str) -> str:
 
 
 def add_field(listing: Listing, probe: SourceProbe, name: str, kind: str | None = None) -> None:
-    """For the files that the items have under this name. Without a `kind`, --types or the first of them decides."""
-    example = next(item.beside[name][0] for item in listing.items if item.beside.get(name))
+    """For the files that the items have under this name. Without a `kind`, --types or a few of them decide."""
+    tried = listing.tree.sample((item.beside[name][0] for item in listing.items if name in item.beside), FILES_TRIED)
     declared = kind or probe.options.types.get(name)
     one_of(f"The type of {name!r}", declared or "bytes", (*FILE_TYPES, *CELL_TYPES))
-    kind, data = declared or _type_of(example), b""
+    kind = declared or mode(map(_type_of, tried))
     if kind == VIDEO and listing.kind == "images" and not declared:  # nothing says how its frames go with an image
         kind = "bytes"
-    if kind in (IMAGE, "frames", "array"):
-        data = listing.tree.glance_at(example)
-    listing.side_fields[name] = field_for_file(probe, name, kind, data, is_declared=bool(declared))
+    files = listing.tree.look_into(tried if kind in (IMAGE, "frames", "array") else [], lambda file: file.read())
+    listing.side_fields[name] = field_for_files(probe, name, kind, list(files.values()), is_declared=bool(declared))
 
 
 def fill_by_templates(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) -> None:
@@ -89,12 +90,15 @@ def fill_by_templates(listing: Listing, entries: Sequence[Entry], probe: SourceP
 def _attach_frames(item: Item, name: str, burst: Item, *, are_masks: bool) -> None:
     """Their places pair them with the item's frames, so their numbers must agree. A video file has no gaps."""
     item.beside[name], item.problem = burst.files, item.problem or burst.problem
-    numbers = list(burst.numbers)
-    if item.problem or not (are_masks or len(numbers) == len(item.numbers)):
+    if item.problem:
         return
-    own = list(item.numbers or range(numbers[0], numbers[0] + len(numbers)))
-    shift = 0 if are_masks else numbers[0] - own[0]  # optical flow may count from another frame
-    if odd := {number + shift for number in own} ^ set(numbers):
+    numbers = burst.numbers
+    own = item.numbers or range(numbers[0], numbers[0] + len(numbers))
+    odd = set(own) ^ set(numbers)
+    if not are_masks:  # such as optical flow, which may start later, or a camera with a rate of its own
+        is_regular = all(len({b - a for a, b in pairwise(one)}) < 2 for one in (own, numbers)) or not item.numbers
+        odd = {n for n in odd if not is_regular and max(own[0], numbers[0]) <= n <= min(own[-1], numbers[-1])}
+    if odd:
         item.problem = f"the files of {name!r} are numbered unlike its frames: only one of the two has {min(odd)}"
 
 

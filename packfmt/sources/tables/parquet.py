@@ -8,12 +8,12 @@ from typing import Any
 from packfmt.base.arrays import objects
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import MIB, quoted, some_of
-from packfmt.fields import Array, Boxes, Column, Declared, ImageList, Json, Mask, OptionalImage, Video
+from packfmt.fields import Array, Boxes, Column, Declared, Image, ImageList, Json, Mask, OptionalImage, Video
 from packfmt.fields.array import ARRAY_DTYPES
 from packfmt.format.records import Records
 from packfmt.sources.files.kinds import HEAD_BYTES, IMAGE, VIDEO, kind_by_content
 from packfmt.sources.inference.boxes import BOX_COLUMN, find_boxes
-from packfmt.sources.inference.files import field_for_file, names_a_map
+from packfmt.sources.inference.files import FILES_TRIED, field_for_files, names_a_map
 from packfmt.sources.probe import SourceProbe
 from packfmt.sources.tables.arrow import (
     as_json,
@@ -33,9 +33,9 @@ _ROWS_TRIED = 200
 class ParquetReader(TableReader):
     """Times and decimals become text."""
 
-    def __init__(self, paths: Sequence[str], probe: SourceProbe) -> None:
+    def __init__(self, paths: Sequence[str], other_splits: Sequence[str], probe: SourceProbe) -> None:
         super().__init__()
-        self._paths, self._probe = paths, probe
+        self._paths, self._other_splits, self._probe = paths, other_splits, probe
         self._with_nulls: set[str] = set()
         self._lists_of_files: set[str] = set()
         counts, schemas = [], []
@@ -81,6 +81,17 @@ class ParquetReader(TableReader):
                 Records(len(table), {name: self._column(name, plain(table[name])) for name in names or self.schema}),
             )
 
+    def labels_of_other_splits(self, column: str) -> list[Any]:
+        labels: list[Any] = []
+        for path in self._other_splits:
+            with opened(path) as file:
+                for table in map(flattened, file.iter_batches(columns=[self._top_name(column)], use_threads=False)):
+                    labels += table[column].to_pylist() if column in table.column_names else []
+        return labels
+
+    def _top_name(self, column: str) -> str:
+        return column if column in self._top_names else column.partition(".")[0]
+
     def _column(self, name: str, array: Any) -> Column:
         field = self.schema[name]
         if name in self._lists_of_files:
@@ -113,14 +124,14 @@ class ParquetReader(TableReader):
         single = [column for column, (kind, _) in kinds.items() if kind in (IMAGE, VIDEO, "frames")]
         primary = min(single, key=lambda one: (names[one] not in (IMAGE, VIDEO), names_a_map(names[one])), default=None)
         media: dict[str, Declared] = {}
-        for column, (kind, example) in kinds.items():
+        for column, (kind, examples) in kinds.items():
             is_declared = column == primary or names[column] in self._probe.options.types
             if kind == "list":
                 media[column] = ImageList()
-            elif kind == IMAGE and column in self._with_nulls and not is_declared:
-                media[column] = OptionalImage()
             else:
-                media[column] = field_for_file(self._probe, names[column], kind, example, is_declared=is_declared)
+                media[column] = field_for_files(self._probe, names[column], kind, examples, is_declared=is_declared)
+            if media[column] == Image() and column in self._with_nulls and not is_declared:
+                media[column] = OptionalImage()
             if members_of_list(first[column].type):
                 self._lists_of_files.add(column)
                 self.schema[column] = bytes
@@ -135,19 +146,21 @@ class ParquetReader(TableReader):
         if primary and kinds[primary][0] == IMAGE:
             self._find_boxes(primary)
 
-    def _kind_of(self, column: str, first: Any, features: dict[str, Any]) -> tuple[str, bytes]:
-        """As --types names it, or "list" for several images. Also gives a file of the column."""
+    def _kind_of(self, column: str, first: Any, features: dict[str, Any]) -> tuple[str, list[bytes]]:
+        """As --types names it, or "list" for several images. Also gives some files of the column."""
         name, is_list = _without_member(column), members_of_list(first[column].type).keys() == {"bytes", "path"}
         if not is_list and self.schema[column] is not bytes:
-            return "", b""
+            return "", []
         cells = first[column].to_pylist()
         files = [(one or {}).get("bytes") for row in cells for one in row or ()] if is_list else cells
-        example, feature = next(filter(None, files), b""), features.get(name, {})
-        found = str(feature.get("feature", feature).get("_type", "")).lower() or kind_by_content(example[:HEAD_BYTES])
+        examples, feature = list(islice(filter(None, files), FILES_TRIED)) or [b""], features.get(name, {})
+        found = str(feature.get("feature", feature).get("_type", "")).lower() or kind_by_content(
+            examples[0][:HEAD_BYTES]
+        )
         declared = self._probe.options.types.get(name)
         if is_list:
-            return "frames" if declared == "frames" else "list" if found == IMAGE else "", example
-        return declared or (found if f"{name}.path" in self.schema else ""), example
+            return "frames" if declared == "frames" else "list" if found == IMAGE else "", examples
+        return declared or (found if f"{name}.path" in self.schema else ""), examples
 
     def _find_boxes(self, primary: str) -> None:
         lists = [
@@ -166,9 +179,7 @@ class ParquetReader(TableReader):
 
     def _tables(self, start: int, names: Sequence[str] | None) -> Iterator[tuple[int, Any]]:
         """From the row group that holds the row `start` on."""
-        wanted = names and list(
-            dict.fromkeys(one if one in self._top_names else one.partition(".")[0] for one in names)
-        )
+        wanted = names and list(dict.fromkeys(map(self._top_name, names)))
         for path, first in zip(self._paths, self.file_offsets, strict=True):
             with opened(path) as file:
                 groups = list(map(file.metadata.row_group, range(file.num_row_groups)))

@@ -1,6 +1,7 @@
 """Parquet files, also as Hugging Face publishes them: in shards, with images and class names."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from itertools import compress
@@ -10,11 +11,11 @@ import numpy as np
 
 from packfmt.base.arrays import offsets_of, pieces, stretch_offsets
 from packfmt.base.errors import BadMediaError
-from packfmt.base.text import MIB, some_of
+from packfmt.base.text import MIB, quoted, some_of
 from packfmt.fields import ImageFiles, MediaField, Schema
 from packfmt.format.records import Records, memory_of
 from packfmt.sources.files.kinds import OTHER
-from packfmt.sources.files.splits import chosen_by, refuse_several, splits_of
+from packfmt.sources.files.splits import ALL, SHARD_OF_THE_HUB, chosen_by, refuse_several, splits_of
 from packfmt.sources.files.tree import glob_matcher
 from packfmt.sources.inference.fields import IMAGE_OPTIONS, VIDEO_OPTIONS, record_encoder, with_options
 from packfmt.sources.probe import Layout, SourceProbe
@@ -104,6 +105,20 @@ def _evidence(probe: SourceProbe) -> str | None:
     return "the source starts as Parquet does" if probe.files else "the folder holds Parquet files and no images"
 
 
+def _check_shards(paths: Sequence[str], probe: SourceProbe) -> list[str]:
+    """Of a folder from Hugging Face, which has a folder of shards for each configuration. Gives notes."""
+    shards = {path: match for path in paths if (match := SHARD_OF_THE_HUB.fullmatch(os.path.basename(path)))}
+    folders = sorted(set(map(os.path.dirname, shards)))
+    if len({(os.path.dirname(path), one[1]) for path, one in shards.items()}) > len(
+        {one[1] for one in shards.values()}
+    ):
+        readings: dict[str, dict[str, str]] = {os.path.basename(folder): {"src": folder} for folder in folders}
+        doubt = f"{quoted(probe.tree.name)} holds several configurations."
+        raise probe.command.choice(doubt, readings | {"all of them in one pack": {"pattern": "*"}})
+    counts = Counter((match[1], int(match[2])) for match in shards.values())
+    return [f"The folder has {n} of {of} shards of {name!r}." for (name, of), n in counts.items() if n < of]
+
+
 def _open(probe: SourceProbe) -> Source:
     from packfmt.sources.tables.parquet import ParquetReader
 
@@ -112,15 +127,16 @@ def _open(probe: SourceProbe) -> Source:
     splits = splits_of([os.path.relpath(path, root).replace(os.sep, "/") for path in paths])
     if options.split is None:
         refuse_several(probe.command, splits, probe.path or "")
-    else:
-        paths = list(compress(paths, chosen_by(options.split, splits, probe.path or "")))
-    reader = ParquetReader(paths, probe)
+    chosen = list(compress(paths, chosen_by(options.split or ALL, splits, probe.path or "")))
+    notes = [] if probe.files or options.pattern else _check_shards(chosen, probe)
+    reader = ParquetReader(chosen, sorted(set(paths) - set(chosen)), probe)
+    reader.notes += notes
     own = _OPTIONS if probe.files else (*_OPTIONS, "pattern")
     if reader.media:
         options.refuse_all_but((*own, *IMAGE_OPTIONS, *VIDEO_OPTIONS), "Parquet files")
-        return ImageTableSource(probe, paths, reader)
+        return ImageTableSource(probe, chosen, reader)
     options.refuse_all_but(own, "a Parquet table without images")
-    return TableSource(probe, paths, reader)
+    return TableSource(probe, chosen, reader)
 
 
 LAYOUT = Layout("Parquet", _evidence, (*_OPTIONS, "pattern", *IMAGE_OPTIONS, *VIDEO_OPTIONS), _open)

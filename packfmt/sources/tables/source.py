@@ -17,8 +17,14 @@ from packfmt.fields import Array, Boxes, Column, Declared, DeclaredSchema, Schem
 from packfmt.fields.array import checked_array
 from packfmt.format.records import Records
 from packfmt.format.report import Report
-from packfmt.sources.inference.classes import Classes, each_label, number_labels, read_classes
-from packfmt.sources.inference.dirty_labels import find_separator, missing_labels, split_labels, without_missing
+from packfmt.sources.inference.classes import Classes, each_label, read_classes
+from packfmt.sources.inference.dirty_labels import (
+    class_names,
+    find_separator,
+    missing_labels,
+    split_labels,
+    without_missing,
+)
 from packfmt.sources.inference.fields import stacked_columns
 from packfmt.sources.options import Options
 from packfmt.sources.probe import SourceProbe
@@ -53,6 +59,9 @@ class TableReader(ABC):
     def read(self, memory: int, start: int = 0, names: Sequence[str] | None = None) -> Iterator[tuple[int, Records]]:
         """Rows in order, each batch with the number of its first. It may leave out what lies before `start`, and the
         columns that `names` lacks."""
+
+    def labels_of_other_splits(self, column: str) -> list[Any]:
+        return []
 
     def line_of(self, row: int) -> int | None:
         """In a text file. It is for messages, and may read the file again."""
@@ -187,7 +196,9 @@ class TableSource(Source):
             for name in each_label(split_labels([cell], self._separator)):
                 names[name] += cells[cell]
         self._missing = missing_labels(names, given, column, are_names, self._place_of_label)
-        return given or number_labels(without_missing(list(names), self._missing), None, str)[1]
+        if given or not (found := names.keys() - self._missing):
+            return given
+        return Classes(class_names(found, split_labels(self._reader.labels_of_other_splits(column), self._separator)))
 
     def _place_of_label(self, name: str) -> str:
         for first, records in self._reader.read(1 << 26, names=[self._label or ""]):
