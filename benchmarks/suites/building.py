@@ -15,11 +15,9 @@ def run(bench):
         return result
 
     on_disk = bench.disk.place(bench.photos, gib=6)
-    cold = build(on_disk, Path(f"{on_disk}.pack"), bench.disk.cold, memory="512MiB")
+    from_disk = partial(build, on_disk, Path(f"{on_disk}.pack"), bench.disk.cold)
+    cold = in_turns({"default": from_disk, "small": partial(from_disk, memory="512MiB")})
     from_cache = partial(build, bench.photos, bench.work / "built.pack", partial(fill_cache, bench.photos))
     warm = in_turns({"warm": from_cache})["warm"]
-    yield {
-        "Cold, MB/s": cold["rate"] * bench.photo_mb,
-        "Cold, memory, MiB": cold["memory"] >> 20,
-        "Warm, MB/s": warm["rate"] * bench.photo_mb,
-    }
+    for name, result in {"Cold": cold["default"], "Cold, with `--memory 512MiB`": cold["small"], "Warm": warm}.items():
+        yield {"Build": name, "MB/s": result["rate"] * bench.photo_mb, "Memory, MiB": result["memory"] >> 20}

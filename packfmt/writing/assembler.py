@@ -76,9 +76,9 @@ class PackSettings:
         )
 
     def room_to_merge(self, size: int) -> int:
-        """On the disk, beside a pack of this size. One shard exists twice, and so does a part of each run."""
-        runs = size // (self.memory // 3)
-        return min(size, self.shard_size + RUN_SHARD_BYTES * (runs + 1)) if runs else 0
+        """The least on the disk, beside a pack of this size. One shard exists twice, and so does a part of each run."""
+        runs = size // (self.memory // 2)
+        return min(size, self.shard_size + RUN_SHARD_BYTES * runs) if runs else 0
 
 
 class Assembler:
