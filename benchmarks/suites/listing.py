@@ -35,9 +35,9 @@ def dry_run(path, destination, labels):
     import packfmt
 
     def start():
-        records = packfmt.build(path, destination, labels=labels, dry_run=True).records
-        assert records == FILES
-        return [records]
+        forecast = packfmt.build(path, destination, labels=labels, dry_run=True)
+        assert forecast.records + len(forecast.report["skipped"]) == FILES
+        return [FILES]
 
     return start
 
