@@ -311,3 +311,10 @@ def test_a_label_list_among_its_images_is_not_called_unused(tmp_path):
     summary = packfmt.build(src, tmp_path / "p", labels=src / "list.csv")
     assert ("unused" in summary.understood, summary.report.get("ignored", {})) == (False, {})
     assert "--label chooses" in summary.understood["labels"]
+
+
+@pytest.mark.parametrize("empty", ["src", "masks", "labels"])
+def test_an_empty_path_is_named(photos, tmp_path, empty):
+    """As a shell gives it for a variable that is not set."""
+    with pytest.raises(packfmt.PackError, match=r"^''( does not exist|: No such file)"):
+        packfmt.build(**{"src": photos, "dst": tmp_path / "p", empty: ""})

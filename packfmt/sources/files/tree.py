@@ -92,7 +92,7 @@ def files_named(pattern: str) -> list[str]:
     except bracex.ExpansionLimitException:
         raise PackError(f"{quoted(pattern)} names more than {_MOST_FILES:,} files. Check its range.") from None
     files = []
-    for path in paths:
+    for path in paths or [pattern]:
         found = [path] if os.path.isfile(path) else sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))
         if not found and os.path.exists(path):
             raise PackError(f"{quoted(path)} is not a plain file, and a source is read twice. Save it to a file first.")
