@@ -1,10 +1,13 @@
 """Printing results and errors. Users' text is shown, never obeyed."""
 
+import _thread
+import contextlib
 import io
 import json
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -24,7 +27,7 @@ class Commands(click.Group):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), _no_interrupt_lost():
                 warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
                 return super().invoke(context)
         except click.UsageError as error:
@@ -44,6 +47,24 @@ class Commands(click.Group):
             complain("Interrupted. It goes on if you run the same command again." if resumes else "Interrupted.")
             context.exit(130)
         raise SystemExit(1)
+
+
+@contextlib.contextmanager
+def _no_interrupt_lost() -> Iterator[None]:
+    """Python prints a Ctrl-C that falls into a finalizer, and goes on. It is sent again once that has ended."""
+    usual = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if unraisable.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        else:
+            usual(unraisable)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
 
 
 def complain(*lines: str) -> None:

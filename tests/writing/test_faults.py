@@ -143,6 +143,22 @@ def test_a_real_build_is_killed_and_goes_on(tmp_path, monkeypatch, stop):
     assert files_in(tmp_path / "p") == files_in(tmp_path / "direct")
 
 
+def test_an_interrupt_that_falls_into_a_finalizer_still_stops_the_command(tmp_path):
+    script = """if True:
+        import signal, time, weakref, packfmt, packfmt_cli
+
+        def build(*arguments, **options):
+            weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+            for _ in range(500):
+                time.sleep(0.01)
+
+        packfmt.build = build
+        packfmt_cli.main(["build", "src", "p"])
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
+    assert (result.returncode, result.stderr.startswith("Interrupted.")) == (130, True)
+
+
 def test_damaged_work_is_not_published(tmp_path):
     source = write_files(class_folders(tmp_path / "src", 9), {"cat/bad.jpg": "x"})
     command("build", source, tmp_path / "p", status=1)
