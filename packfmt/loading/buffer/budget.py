@@ -1,6 +1,7 @@
 """Sharing the machine's CPUs and memory between a loader, its siblings and the page cache."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -142,12 +143,12 @@ def trim_if_grown(*, side_by_side: bool) -> None:
     Only past the most that the process has needed, since pages that were given back take time to get again.
     """
     global _most_in_use
-    if _resident() > _most_in_use + (_SLACK_SIDE_BY_SIDE if side_by_side else _SLACK):
+    if sys.platform == "linux" and _resident() > _most_in_use + (_SLACK_SIDE_BY_SIDE if side_by_side else _SLACK):
         return_freed_memory()
         _most_in_use = max(_most_in_use, _resident())
 
 
 def _resident() -> int:
-    """Without mapped files."""
+    """Without mapped files, which only Linux tells."""
     memory = psutil.Process().memory_info()
     return int(memory.rss - memory.shared)
