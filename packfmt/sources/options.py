@@ -193,6 +193,10 @@ class Options:
         )
 
     @property
+    def has_masks(self) -> bool:
+        return self.masks is not None or self.mask_key is not None
+
+    @property
     def stacks(self) -> dict[str, list[str] | None]:
         """`stack` by the names of its fields."""
         return {_BOX_STACK.sub(r"\g<name>", name): columns for name, columns in self.stack.items()}

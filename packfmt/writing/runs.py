@@ -137,9 +137,12 @@ class Merge:
 
 def _read(run: StoredPack, quota: int, start: int) -> Iterator[Records]:
     """The disk gets each read early, so that it has work while the merge waits or computes."""
-    following = itertools.islice(stretches(run.groups, quota, start), 1, None)
-    for numbers in stretches(run.groups, quota, start):
-        read_ahead_for_copy(run, next(following, numbers))
+    rest = stretches(run.groups, quota, start)
+    following = next(rest, None)
+    while following is not None:
+        numbers, following = following, next(rest, None)
+        if following is not None:
+            read_ahead_for_copy(run, following)
         yield read_for_copy(run, numbers).raise_damage()
 
 

@@ -112,7 +112,7 @@ def test_coco_without_boxes_gives_a_class_for_each_image(coco, tmp_path):
         (coco_json([OBJECTS[0] | {"bbox": [9, 9, -3, 3]}]), "and is [9, 9, -3, 3]"),
         (coco_json([OBJECTS[0] | {"bbox": [0.1, 0.2, 0.3, 0.4]}]), "multiply them by the image's sides"),
         (coco_json(OBJECTS).replace('"width": 56', '"width": 112'), "it is 56x40, and its boxes were drawn for 112x40"),
-        (coco_json(OBJECTS).replace('"id": 11', '"id": 10'), "two images have the id"),
+        (coco_json(OBJECTS).replace('"id": 11', '"id": 10'), "two images have the id 10"),
         (coco_json([{"bbox": [1, 2, 3, 4]}]), "has no 'image_id'"),
     ],
 )

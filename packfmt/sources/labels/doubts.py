@@ -74,10 +74,8 @@ def _in_other_folders(listing: Listing, entries: Sequence[Entry], probe: SourceP
     named = (name for name in folders if _IMAGE_FOLDER.fullmatch(name[start:]))
     first = max(named, key=lambda name: len(folders[name]), default="")
     images = [one.name for one in folders.pop(first, ()) if one.kind != OTHER]
-    stems, suffixes = (
-        [without_suffix(name)[len(first) + 1 :] for name in images],
-        {posixpath.splitext(name)[1] for name in images},
-    )
+    stems = [without_suffix(name)[len(first) + 1 :] for name in images]
+    suffixes = {posixpath.splitext(name)[1] for name in images}
     if not stems:
         return {}
     for ending in ("", *_OWN_ENDING.findall(min(stems))):

@@ -131,7 +131,7 @@ def _folders_by_split(listing: Listing, splits: dict[str, str]) -> dict[str, set
 def _are_places(folders: dict[str, set[str]], options: Options) -> bool:
     """Beside masks, folders that no two splits share are no classes. Cityscapes has cities there."""
     are_apart = len(folders) > 1 and sum(map(len, folders.values())) == len(set().union(*folders.values()))
-    return are_apart and (options.masks is not None or options.mask_key is not None)
+    return are_apart and options.has_masks
 
 
 def _classes_of_all_splits(listing: Listing, folders: dict[str, set[str]]) -> set[str]:

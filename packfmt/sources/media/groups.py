@@ -64,7 +64,7 @@ def _find_odd_records(listing: Listing, own_suffixes: Sequence[str], wanted: str
     counts = Counter(suffix for item in listing.items for suffix, (one,) in item.beside.items() if one.kind == wanted)
     rare = {suffix for suffix, count in counts.items() if 2 * count < len(listing.items)}
     for item, own in zip(listing.items, own_suffixes, strict=False):
-        if own in counts.keys() - rare:
+        if own in counts and own not in rare:
             item.problem = f"it has no {wanted} beside it"
         for suffix in sorted(rare & item.beside.keys()):
             item.problem = f"{item.beside.pop(suffix)[0].name} shares its name, and most records have no such file"

@@ -43,7 +43,7 @@ def media_source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], Non
     bursts = {item.key: item.files for item in listing.items if listing.kind == "frames"}
     label(listing, probe)
     _check_options(listing, probe)
-    if options.masks is not None or options.mask_key:
+    if options.has_masks:
         add_masks(listing, probe, masks)
     value_fields = _value_fields(listing, options)
     _leave_out_bad_files(listing, probe)
@@ -58,7 +58,7 @@ def media_source(probe: SourceProbe, label: Callable[[Listing, SourceProbe], Non
         note_irregular_numbers(listing.items, listing.report)
         for item in listing.items:
             item.source_frames, item.first_frame = len(bursts[item.key]), bursts[item.key].index(item.files[0])
-    if options.masks is not None or options.mask_key:
+    if options.has_masks:
         schema["mask"] = listing.side_fields["mask"]  # it comes before the labels
     if listing.kind in ("frames", "videos"):
         find_frame_arrays(listing, list(options.keep_as_is or ()))

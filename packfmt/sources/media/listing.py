@@ -54,7 +54,7 @@ def list_media(probe: SourceProbe) -> tuple[Listing, list[Entry]]:
     if isinstance(tree, Archives) and not options.fields and _count_archives_as_folders(tree, probe):
         listing.understood["archives"] = "shards, whose names are no labels; if they are, list them with --classes"
     entries, masks = tree.entries, list[Entry]()
-    if (options.masks is not None or options.mask_key) and not probe.masks:
+    if options.has_masks and not probe.masks:
         entries, masks = images_and_masks(entries, options.mask_key)
     entries = _of_the_split(listing, _matching(tree, entries, pattern, listing.report), probe)
     if options.fields:
@@ -111,8 +111,7 @@ def _with_their_kind(listing: Listing, entries: list[Entry], probe: SourceProbe)
 def _fill(listing: Listing, entries: Sequence[Entry], probe: SourceProbe) -> None:
     tree, kind, options = listing.tree, listing.kind, probe.options
     wanted = VIDEO if kind == "videos" else IMAGE
-    has_masks = options.masks is not None or options.mask_key
-    may_group = options.side_files or (tree.is_archive and not has_masks)
+    may_group = options.side_files or (tree.is_archive and not options.has_masks)
     if may_group and kind != "frames" and group_files(listing, entries, probe):
         return
 

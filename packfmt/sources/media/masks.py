@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 
 from packfmt.base.errors import PackError, UsageError
 from packfmt.base.text import quoted
@@ -49,17 +48,16 @@ def add_masks(listing: Listing, probe: SourceProbe, among_the_images: Sequence[E
     masks, images = list(filter(_may_be_a_mask, files)), [one.name for item in listing.items for one in item.files]
     own, _, template = (probe.options.mask_key or "{}={}" + _common_ending(masks, images)).partition("=")
     # The images that are not packed count too, since a mask may be theirs.
-    in_source = [entry.name for entry in set(listing.tree.entries) - set(among_the_images) if entry.kind == IMAGE]
-    keys = {name: key for name in (*in_source, *images) if (key := _shared(own, name))}
+    in_source = {entry.name for entry in listing.tree.entries if entry.kind == IMAGE}
+    in_source -= {entry.name for entry in among_the_images}
+    keys = {name: key for name in in_source.union(images) if (key := _shared(own, name))}
     masks_by_key: Masks = defaultdict(list)
     for entry in masks:
         if key := _shared(template, entry.name):
             masks_by_key[key].append(entry)
     if masks_by_key.keys().isdisjoint(keys.values()):
-        is_taken, root_name = (
-            glob_matcher(probe.options.pattern or "*"),
-            os.path.basename(os.path.abspath(listing.tree.name)),
-        )
+        is_taken = glob_matcher(probe.options.pattern or "*")
+        root_name = os.path.basename(os.path.abspath(listing.tree.name))
         masks_by_key = _across_folders(masks_by_key, {key for path, key in keys.items() if is_taken(path)}, root_name)
     matched = [item for item in listing.items if listing.kind == "frames" or item.key in keys]
     for item in matched:
@@ -89,8 +87,8 @@ def _across_folders(masks: Masks, images: Collection[Key], root_name: str) -> Ma
 
     No image may get the mask of its namesake, so folders that share no word go together only if one is a root.
     """
-    of_images = {folder: _words(f"{root_name}/{folder}") for folder, _ in images}
-    of_masks = {folder: _words(folder) for folder, _ in masks}
+    of_images = {folder: _words(f"{root_name}/{folder}") for folder in {folder for folder, _ in images}}
+    of_masks = {folder: _words(folder) for folder in {folder for folder, _ in masks}}
     here, there = set[str]().union(*of_images.values()), set[str]().union(*of_masks.values())
     common = here & there | (USUAL_NAMES if here & USUAL_NAMES and there & USUAL_NAMES else set())
     by_words: dict[tuple[frozenset[str], str], list[tuple[str, Entry]]] = defaultdict(list)
@@ -105,7 +103,6 @@ def _across_folders(masks: Masks, images: Collection[Key], root_name: str) -> Ma
     return found
 
 
-@lru_cache(1 << 12)
 def _words(folder: str) -> frozenset[str]:
     words = re.findall(r"[^\W_]+", folder.casefold())
     return frozenset(usual_name(word).rstrip("0123456789") if SPLIT_NAME.fullmatch(word) else word for word in words)

@@ -3,7 +3,6 @@
 from typing import IO
 
 from packfmt.base.errors import UsageError
-from packfmt.base.limits import MAX_VALUE_BYTES
 from packfmt.base.text import KIB, quoted
 from packfmt.codecs.image.bands import UndecidedError
 from packfmt.fields import Image, MediaField, Video
@@ -47,7 +46,7 @@ def _field_in_files(listing: Listing, options: Options) -> Image:
             return error
 
     tried = listing.tree.sample((item.files[0] for item in listing.items), _FILES_TRIED)
-    unclear = [one for one in tried if suffix_of(one.name) not in _ALWAYS_8_BITS and one.size <= MAX_VALUE_BYTES]
+    unclear = [one for one in tried if suffix_of(one.name) not in _ALWAYS_8_BITS]
     fields = [Image()] * (len(tried) - len(unclear))
     for entry, field in listing.tree.look_into(unclear, field_of).items():
         if isinstance(field, UndecidedError):

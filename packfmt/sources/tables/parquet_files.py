@@ -109,9 +109,8 @@ def _check_shards(paths: Sequence[str], probe: SourceProbe) -> list[str]:
     """Of a folder from Hugging Face, which has a folder of shards for each configuration. Gives notes."""
     shards = {path: match for path in paths if (match := SHARD_OF_THE_HUB.fullmatch(os.path.basename(path)))}
     folders = sorted(set(map(os.path.dirname, shards)))
-    if len({(os.path.dirname(path), one[1]) for path, one in shards.items()}) > len(
-        {one[1] for one in shards.values()}
-    ):
+    places = {(os.path.dirname(path), match[1]) for path, match in shards.items()}
+    if len(places) > len({split for _, split in places}):  # a split lies in two folders
         readings: dict[str, dict[str, str]] = {os.path.basename(folder): {"src": folder} for folder in folders}
         doubt = f"{quoted(probe.tree.name)} holds several configurations."
         raise probe.command.choice(doubt, readings | {"all of them in one pack": {"pattern": "*"}})
