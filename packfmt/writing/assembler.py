@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -229,9 +229,11 @@ class Assembler:
             self._held = [Records.concat(self._held)]
         return_freed_memory()
         with self._reading_work():
-            runs = [StoredPack.open(self._path(name)) for name in self._runs]
-            self._merge = Merge(runs, self._settings.seed, self._settings.memory, self._held)
-            self._write(self._merge.records(self._last_position()), self._merge.count)
+            # Only the merge may refer to the runs, or an error's traceback would keep them mapped.
+            runs = map(StoredPack.open, map(self._path, self._runs))
+            self._merge = Merge(list(runs), self._settings.seed, self._settings.memory, self._held)
+            with closing(self._merge.records(self._last_position())) as slabs:
+                self._write(slabs, self._merge.count)
 
     def _write_run(self, parts: Sequence[Records]) -> None:
         empty = replace(self._start, shards=(), classes=None, nullable=(), mixed_runs=0, report={})

@@ -9,7 +9,7 @@ import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,7 +67,7 @@ def write_run(work: str, taken: Iterable[str], empty: Contents, slabs: Iterable[
 def write_run_in(folder: str, empty: Contents, slabs: Iterable[Records]) -> None:
     """The run is durable only after `sync_files`."""
     shutil.rmtree(folder, ignore_errors=True)
-    os.mkdir(folder)
+    os.makedirs(folder, exist_ok=True)  # Windows does not remove a file that is mapped
     with contextlib.closing(ShardWriter(folder, empty, RUN_SHARD_BYTES, sync=False)) as writer:
         for records in slabs:
             writer.add(records)
@@ -110,7 +110,7 @@ class Merge:
         room = min(memory // (16 if held else 6), len(runs) * _LARGEST_READ)
         self._quotas = [max(1, room * weight // max(sum(weights), 1)) for weight in weights]
 
-    def records(self, after: int | None) -> Iterator[Records]:
+    def records(self, after: int | None) -> Generator[Records, None, None]:
         """All that follows the record whose position is `after`."""
         slabs = [_read(run, quota, self._done(run, after)) for run, quota in zip(self._runs, self._quotas, strict=True)]
         runs = [_Run(own, self._seed) for own in (*slabs, in_order(self._held, self._seed, after))]

@@ -25,6 +25,7 @@ from helpers import (
 )
 
 import packfmt
+from packfmt.base.text import quoted
 from packfmt.sources.options import Options
 from packfmt.sources.registry import LAYOUTS
 
@@ -316,5 +317,5 @@ def test_a_label_list_among_its_images_is_not_called_unused(tmp_path):
 @pytest.mark.parametrize("empty", ["src", "masks", "labels"])
 def test_an_empty_path_is_named(photos, tmp_path, empty):
     """As a shell gives it for a variable that is not set."""
-    with pytest.raises(packfmt.PackError, match=r"^''( does not exist|: No such file)"):
+    with pytest.raises(packfmt.PackError, match=rf"^({quoted('')} does not exist|'': No such file)"):
         packfmt.build(**{"src": photos, "dst": tmp_path / "p", empty: ""})
